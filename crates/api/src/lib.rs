@@ -1,0 +1,1 @@
+//! The resource types, their CRDs, and Kubernetes' own schemas.

@@ -1,0 +1,1 @@
+//! Registries and image signatures: cosign, Sigstore bundles and Notary.
