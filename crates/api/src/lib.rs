@@ -1,1 +1,5 @@
 //! The resource types, their CRDs, and Kubernetes' own schemas.
+
+mod field_error;
+
+pub use field_error::FieldError;

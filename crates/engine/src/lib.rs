@@ -1,1 +1,35 @@
 //! Compiles policies and exceptions, and decides.
+//!
+//! [`compile`] turns each document into a [`Compiled`] item, a [`PolicySet`] indexes them, and an
+//! [`Evaluation`] runs one [`Request`] through the set, one [`Stage`] at a time. Nothing here does
+//! I/O or reads a clock: the caller supplies both as an [`Environment`].
+
+mod access;
+pub mod cel_policy;
+pub mod checks;
+pub mod classic;
+mod environment;
+mod evaluation;
+pub mod images;
+mod kind;
+pub mod patch;
+pub mod pod_security;
+mod policy;
+pub mod report;
+mod request;
+mod result;
+mod set;
+mod settings;
+pub mod trace;
+
+pub use environment::{
+    Environment, HttpRequest, HttpResponse, Isolated, LookupError, Method, Presets, ResourceName, ResourceQuery,
+};
+pub use evaluation::Evaluation;
+pub use kanon_api::FieldError;
+pub use kind::{ApiResource, GroupVersionKind, GroupVersionResource, KindSelector};
+pub use policy::{Compiled, Exception, FailurePolicy, Interest, ObjectName, Policy, PolicyKind, Stage, Subject, Traits, compile};
+pub use request::{Operation, Operations, Origin, Payload, Request, User};
+pub use result::{Actions, Cause, CloneSource, Effect, Outcome, PolicyResult, RuleResult};
+pub use set::PolicySet;
+pub use settings::{ExceptionScope, Settings};

@@ -1,0 +1,168 @@
+//! The one place that confines a namespaced policy to its namespace. Every lookup and every write
+//! that a policy asks for passes through here, after its variables were substituted.
+
+use kanon_api::meta::LabelSelector;
+use kanon_value::Value;
+
+use crate::{
+    ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, Policy, ResourceName, ResourceQuery,
+    Settings,
+};
+
+/// The environment, as one policy may use it.
+#[derive(Clone, Copy)]
+pub(crate) struct Access<'a> {
+    environment: &'a dyn Environment,
+    home: Option<&'a str>,
+    http_allowed: bool,
+}
+
+impl<'a> Access<'a> {
+    pub fn new(environment: &'a dyn Environment, policy: &'a Policy, settings: &Settings) -> Self {
+        let home = policy.kind().is_namespaced().then(|| policy.name().namespace.as_str());
+        Self { environment, home, http_allowed: home.is_none() || settings.http_in_namespaced_policies }
+    }
+
+    /// The namespace that the policy is confined to, if any.
+    pub fn home(&self) -> Option<&'a str> {
+        self.home
+    }
+
+    /// Refuses a namespaced policy anything in another namespace, or outside all (`""`).
+    pub fn check_namespace(&self, namespace: &str) -> Result<(), LookupError> {
+        match self.home {
+            Some(home) if namespace.is_empty() => Err(confined(home, "cluster-scoped resources")),
+            Some(home) if namespace != home => Err(confined(home, &format!("namespace {namespace:?}"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// The namespace in which `resource` is read or written when the policy asks for `namespace`.
+    pub fn namespace_for<'n>(&self, resource: &ApiResource, namespace: &'n str) -> Result<&'n str, LookupError>
+    where
+        'a: 'n,
+    {
+        let namespace = match namespace {
+            _ if !resource.namespaced => "",
+            "" => self.home.unwrap_or_default(),
+            named => named,
+        };
+        self.check_namespace(namespace)?;
+        check_segment(namespace)?;
+        Ok(namespace)
+    }
+
+    pub fn discover(&self, name: ResourceName<'_>) -> Result<Vec<ApiResource>, LookupError> {
+        self.environment.discover(name)
+    }
+
+    /// The preferred resource that `name` selects.
+    pub fn resource(&self, name: ResourceName<'_>) -> Result<ApiResource, LookupError> {
+        self.discover(name)?.into_iter().next().ok_or_else(|| {
+            LookupError::Failed(match name {
+                ResourceName::Kind(kind) => format!("the server has no resource of kind {kind}"),
+                ResourceName::Plural { api_version, plural } => format!("the server has no {plural} in {api_version}"),
+            })
+        })
+    }
+
+    pub fn get(&self, resource: &ApiResource, namespace: &str, name: &str) -> Result<Value, LookupError> {
+        check_segment(name)?;
+        if name.is_empty() {
+            return Err(LookupError::Failed("resource name may not be empty".into()));
+        }
+        self.environment.get(resource, self.namespace_for(resource, namespace)?, name)
+    }
+
+    pub fn list(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        selector: Option<&LabelSelector>,
+    ) -> Result<Vec<Value>, LookupError> {
+        self.environment.list(ResourceQuery { resource, namespace: self.namespace_for(resource, namespace)?, selector })
+    }
+
+    pub fn call_api(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, LookupError> {
+        if let Some(home) = self.home {
+            let namespace = namespace_of_path(path).ok_or_else(|| confined(home, &format!("the path {path:?}")))?;
+            self.check_namespace(&namespace)?;
+        }
+        self.environment.call_api(method, path, body)
+    }
+
+    pub fn call_service(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
+        if !self.http_allowed {
+            let cause = "HTTP calls are not allowed in namespaced policies: see --allowHTTPInNamespacedPolicies";
+            return Err(LookupError::Forbidden(cause.into()));
+        }
+        self.environment.call_service(request)
+    }
+
+    /// An entry may hold any namespace's objects, so it counts as cluster-scoped.
+    pub fn global_context(&self, name: &str, projection: &str) -> Result<Value, LookupError> {
+        match self.home {
+            Some(home) => Err(confined(home, "the global context")),
+            None => self.environment.global_context(name, projection),
+        }
+    }
+}
+
+fn confined(home: &str, wanted: &str) -> LookupError {
+    LookupError::Forbidden(format!("a policy in namespace {home:?} may not access {wanted}"))
+}
+
+/// A name or namespace becomes one segment of a URL, and must not be able to leave it.
+fn check_segment(segment: &str) -> Result<(), LookupError> {
+    if matches!(segment, "." | "..") || segment.contains(['/', '%', '?', '#']) {
+        return Err(LookupError::Failed(format!("{segment:?} is not a valid name")));
+    }
+    Ok(())
+}
+
+/// The namespace that an API path stays within. A path that a server or proxy could normalise into
+/// another one has none.
+fn namespace_of_path(path: &str) -> Option<String> {
+    let path = percent_encoding::percent_decode_str(path.split(['?', '#']).next()?).decode_utf8().ok()?;
+    if path.contains(['%', '\\', '?', '#']) || path.contains(char::is_control) {
+        return None;
+    }
+    let segments: Vec<&str> = path.strip_prefix('/').unwrap_or(&path).trim_end_matches('/').split('/').collect();
+    if segments.iter().any(|segment| matches!(*segment, "" | "." | "..")) {
+        return None;
+    }
+    match segments.as_slice() {
+        ["api", _, "namespaces", namespace, ..] | ["apis", _, _, "namespaces", namespace, ..] => {
+            Some((*namespace).to_owned())
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::namespace_of_path;
+
+    #[test]
+    fn a_path_names_its_namespace() {
+        assert_eq!(namespace_of_path("/api/v1/namespaces/a/pods?limit=1").as_deref(), Some("a"));
+        assert_eq!(namespace_of_path("/apis/apps/v1/namespaces/%61/deployments/").as_deref(), Some("a"));
+    }
+
+    #[test]
+    fn a_path_that_could_leave_has_none() {
+        for path in [
+            "/api/v1/secrets",
+            "/api/v1/secrets?x=/namespaces/a/",
+            "/api/v1/nodes/n/proxy/namespaces/a/pods",
+            "/api/v1/namespaces/a/../b/secrets",
+            "/api/v1/namespaces/a/%2e%2e/b/secrets",
+            "/api/v1/namespaces/a/%252e%252e/b/secrets",
+            "/api/v1/namespaces/a%2F..%2Fb/secrets",
+            "/api/v1/namespaces//secrets",
+            "https://elsewhere/api/v1/namespaces/a/pods",
+        ] {
+            assert_eq!(namespace_of_path(path), None, "{path}");
+        }
+    }
+}

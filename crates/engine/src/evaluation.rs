@@ -1,0 +1,192 @@
+//! One request's way through a policy set: the function that the command line, the webhooks and the
+//! controllers all call.
+
+use std::sync::Arc;
+
+use kanon_value::Value;
+
+use crate::access::Access;
+use crate::cel_policy::Binding;
+use crate::policy::{Body, ExceptionBody};
+use crate::set::Entry;
+use crate::trace::{Event, ExceptionMiss, Trace, Tracer};
+use crate::{
+    Environment, Exception, ExceptionScope, Policy, PolicyResult, PolicySet, Request, RuleResult, Settings, Stage,
+    cel_policy, classic, images,
+};
+
+pub struct Evaluation<'a> {
+    set: &'a PolicySet,
+    request: &'a Request,
+    environment: &'a dyn Environment,
+    settings: &'a Settings,
+    tracer: Tracer<'a>,
+    object: Value,
+    memo: Memo,
+    images: images::Verified,
+}
+
+/// Work on the current object that policies share. It is dropped when the object changes.
+#[derive(Default)]
+pub(crate) struct Memo {
+    pub classic: classic::Memo,
+    pub cel: cel_policy::Memo,
+}
+
+/// What one policy sees while it runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Run<'a> {
+    pub policy: &'a Policy,
+    pub stage: Stage,
+    pub request: &'a Request,
+    /// The request's object after the mutations so far; null on DELETE.
+    pub object: &'a Value,
+    /// For the clock, random numbers, presets and images. Cluster and network go through `access`.
+    pub environment: &'a dyn Environment,
+    pub access: Access<'a>,
+    pub settings: &'a Settings,
+    pub tracer: Tracer<'a>,
+    /// Those that name the policy, in force or not: see [`Run::exception_out_of_force`].
+    pub exceptions: &'a [Arc<Exception>],
+    pub bindings: &'a [Arc<Binding>],
+    pub memo: &'a Memo,
+    /// What `VerifyImages` found, for `Validate` in the same evaluation.
+    pub images: &'a images::Verified,
+}
+
+/// What one policy found.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub rules: Vec<RuleResult>,
+    pub patched: Option<Value>,
+}
+
+impl Findings {
+    pub fn push(&mut self, tracer: Tracer<'_>, result: RuleResult) {
+        tracer.record(|| Event::Result(Box::new(result.clone())));
+        self.rules.push(result);
+    }
+}
+
+impl Run<'_> {
+    /// The object, or on DELETE the old one.
+    pub fn subject(&self) -> &Value {
+        if self.object.is_null() { &self.request.old_object } else { self.object }
+    }
+
+    /// Why `exception` exempts nothing at this moment, whatever it selects.
+    pub fn exception_out_of_force(&self, exception: &Exception) -> Option<ExceptionMiss> {
+        match &self.settings.exceptions {
+            ExceptionScope::Disabled => Some(ExceptionMiss::Disabled),
+            ExceptionScope::Unset if matches!(exception.body, ExceptionBody::Classic(_)) => {
+                Some(ExceptionMiss::WrongNamespace { honoured: None })
+            }
+            ExceptionScope::Namespace(honoured) if *honoured != exception.name().namespace => {
+                Some(ExceptionMiss::WrongNamespace { honoured: Some(honoured.clone()) })
+            }
+            _ => exception.expires_at().filter(|end| *end <= self.environment.now()).map(ExceptionMiss::Expired),
+        }
+    }
+}
+
+impl<'a> Evaluation<'a> {
+    pub fn new(
+        set: &'a PolicySet,
+        request: &'a Request,
+        environment: &'a dyn Environment,
+        settings: &'a Settings,
+    ) -> Self {
+        let (tracer, memo, images) = Default::default();
+        Self { set, request, environment, settings, tracer, object: request.object.clone(), memo, images }
+    }
+
+    /// Records every step in `trace`. The index is then bypassed, so that the trace also says why a
+    /// policy for other kinds did not match; the results are the same.
+    #[must_use]
+    pub fn traced(self, trace: &'a Trace) -> Self {
+        Self { tracer: Tracer(Some(trace)), ..self }
+    }
+
+    /// The request's object after the mutations so far.
+    pub fn object(&self) -> &Value {
+        &self.object
+    }
+
+    /// Runs `stage` of the policies that `wanted` accepts, each seeing the mutations of those before
+    /// it. Policies without a result are left out.
+    pub fn run(&mut self, stage: Stage, wanted: impl Fn(&Policy) -> bool) -> Vec<PolicyResult> {
+        let set = self.set;
+        let entries: Vec<&Entry> = if self.tracer.is_on() {
+            set.policies().filter(|policy| policy.has_stage(stage)).filter_map(|policy| set.entry(policy)).collect()
+        } else {
+            set.candidate_entries(stage, self.request).collect()
+        };
+        let mut results = Vec::with_capacity(entries.len());
+        for entry in entries.into_iter().filter(|entry| wanted(&entry.policy)) {
+            let Findings { rules, patched } = self.run_entry(stage, entry);
+            if !rules.is_empty() || patched.is_some() {
+                results.push(PolicyResult { policy: entry.policy.clone(), stage, rules, patched });
+            }
+        }
+        results
+    }
+
+    /// Runs `stage` of one of the set's policies. A policy of another set has no results.
+    pub fn run_policy(&mut self, stage: Stage, policy: &Arc<Policy>) -> PolicyResult {
+        let Findings { rules, patched } =
+            self.set.entry(policy).map(|entry| self.run_entry(stage, entry)).unwrap_or_default();
+        PolicyResult { policy: policy.clone(), stage, rules, patched }
+    }
+
+    fn run_entry(&mut self, stage: Stage, entry: &Entry) -> Findings {
+        let Entry { policy, exceptions, bindings } = entry;
+        self.tracer.record(|| Event::PolicyStarted { policy: policy.clone(), stage });
+        let run = Run {
+            policy,
+            stage,
+            request: self.request,
+            object: &self.object,
+            environment: self.environment,
+            access: Access::new(self.environment, policy, self.settings),
+            settings: self.settings,
+            tracer: self.tracer,
+            exceptions,
+            bindings,
+            memo: &self.memo,
+            images: &self.images,
+        };
+        if !run.is_in_policy_namespace() {
+            return Findings::default();
+        }
+        let mut findings = match &policy.body {
+            Body::Rules(rules) => rules.run(run),
+            Body::Cleanup(cleanup) => cleanup.run(run),
+            Body::Cel(cel) => cel.run(run),
+        };
+        findings.patched.take_if(|patched| *patched == self.object);
+        if let Some(patched) = &findings.patched {
+            self.object = patched.clone();
+            self.memo = Memo::default();
+        }
+        findings
+    }
+}
+
+impl Run<'_> {
+    /// A namespaced policy sees only the objects in its namespace, which the Namespace itself is not.
+    fn is_in_policy_namespace(&self) -> bool {
+        let Some(home) = self.access.home().filter(|_| self.request.payload == crate::Payload::Kubernetes) else {
+            return true;
+        };
+        let is_namespace = self.request.kind.kind == "Namespace" && self.request.kind.group.is_empty();
+        let found = if is_namespace { "" } else { self.request.namespace.as_str() };
+        if found != home {
+            self.tracer.record(|| {
+                let path = kanon_value::FieldPath::of(&["metadata", "namespace"]);
+                let clause = crate::trace::Clause { path, subject: "namespace", wanted: home.into(), found: found.into() };
+                Event::NotMatched(vec![clause])
+            });
+        }
+        found == home
+    }
+}

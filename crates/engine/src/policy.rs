@@ -1,0 +1,320 @@
+//! Compiled policies and exceptions of every kind, behind one type each.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kanon_value::{FieldPath, Str, Value};
+
+use crate::{FieldError, Operations, cel_policy, classic};
+
+/// A namespace, empty for a cluster-scoped object, and a name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ObjectName {
+    pub namespace: Str,
+    pub name: Str,
+}
+
+impl ObjectName {
+    pub fn of(object: &Value) -> Self {
+        let field = |key| object.str_at(&["metadata", key]).into();
+        Self { namespace: field("namespace"), name: field("name") }
+    }
+}
+
+/// `name`, or `namespace/name`.
+impl fmt::Display for ObjectName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.namespace.is_empty() {
+            write!(formatter, "{}/", self.namespace)?;
+        }
+        self.name.fmt(formatter)
+    }
+}
+
+const CLASSIC_GROUP: &str = "kyverno.io";
+const CEL_GROUP: &str = "policies.kyverno.io";
+const NATIVE_GROUP: &str = "admissionregistration.k8s.io";
+
+macro_rules! policy_kinds {
+    ($($kind:ident: $group:expr, $namespaced:expr;)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum PolicyKind {
+            $($kind),+
+        }
+
+        impl PolicyKind {
+            pub const ALL: &[Self] = &[$(Self::$kind),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$kind => stringify!($kind)),+ }
+            }
+
+            pub fn group(self) -> &'static str {
+                match self { $(Self::$kind => $group),+ }
+            }
+
+            pub fn is_namespaced(self) -> bool {
+                match self { $(Self::$kind => $namespaced),+ }
+            }
+        }
+    };
+}
+
+policy_kinds! {
+    ClusterPolicy: CLASSIC_GROUP, false;
+    Policy: CLASSIC_GROUP, true;
+    ClusterCleanupPolicy: CLASSIC_GROUP, false;
+    CleanupPolicy: CLASSIC_GROUP, true;
+    ValidatingPolicy: CEL_GROUP, false;
+    NamespacedValidatingPolicy: CEL_GROUP, true;
+    MutatingPolicy: CEL_GROUP, false;
+    NamespacedMutatingPolicy: CEL_GROUP, true;
+    GeneratingPolicy: CEL_GROUP, false;
+    NamespacedGeneratingPolicy: CEL_GROUP, true;
+    DeletingPolicy: CEL_GROUP, false;
+    NamespacedDeletingPolicy: CEL_GROUP, true;
+    ImageValidatingPolicy: CEL_GROUP, false;
+    NamespacedImageValidatingPolicy: CEL_GROUP, true;
+    ValidatingAdmissionPolicy: NATIVE_GROUP, false;
+    MutatingAdmissionPolicy: NATIVE_GROUP, false;
+}
+
+impl PolicyKind {
+    /// The kind of policy that `document` is, if it is one.
+    pub fn of(document: &Value) -> Option<Self> {
+        let wanted = group_and_kind(document);
+        Self::ALL.iter().copied().find(|kind| (kind.group(), kind.as_str()) == wanted)
+    }
+
+    /// ClusterPolicy or Policy.
+    pub fn has_rules(self) -> bool {
+        matches!(self, Self::ClusterPolicy | Self::Policy)
+    }
+
+    /// Whether Kubernetes itself enforces this kind.
+    pub fn is_native(self) -> bool {
+        self.group() == NATIVE_GROUP
+    }
+}
+
+impl fmt::Display for PolicyKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.as_str())
+    }
+}
+
+fn group_and_kind(document: &Value) -> (&str, &str) {
+    (document.str_at(&["apiVersion"]).split_once('/').unwrap_or_default().0, document.str_at(&["kind"]))
+}
+
+/// What a policy is asked to do. A request meets the stages in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Stage {
+    Mutate,
+    /// Verifies images, and pins them to their digests.
+    VerifyImages,
+    Validate,
+    Generate,
+    MutateExisting,
+    Delete,
+}
+
+impl Stage {
+    pub const ALL: [Self; 6] =
+        [Self::Mutate, Self::VerifyImages, Self::Validate, Self::Generate, Self::MutateExisting, Self::Delete];
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum FailurePolicy {
+    #[default]
+    Fail,
+    Ignore,
+}
+
+/// What a request must be about for a policy to have anything to say.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Kind(Str),
+    /// A plural, without a subresource.
+    Resource(Str),
+    Anything,
+}
+
+/// Requests that a policy might match. The index needs a superset, not an exact answer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Interest {
+    pub stage: Stage,
+    pub subject: Subject,
+    pub operations: Operations,
+}
+
+/// What callers need to know about a policy of any kind.
+#[derive(Clone, Debug, Default)]
+pub struct Traits {
+    pub admission: bool,
+    pub background: bool,
+    pub failure_policy: FailurePolicy,
+    pub timeout_seconds: Option<i32>,
+    /// Whether evaluation may block on the cluster, a registry or the network.
+    pub needs_lookups: bool,
+    /// Whether it reads a user's roles or cluster roles.
+    pub needs_roles: bool,
+    /// Whether it reads `metadata.managedFields`, or might by reading all of an object.
+    pub needs_managed_fields: bool,
+    pub interests: Vec<Interest>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Body {
+    Rules(classic::RulePolicy),
+    Cleanup(classic::CleanupPolicy),
+    Cel(cel_policy::CelPolicy),
+}
+
+#[derive(Debug)]
+pub struct Policy {
+    kind: PolicyKind,
+    name: ObjectName,
+    document: Value,
+    traits: Traits,
+    pub(crate) body: Body,
+}
+
+impl Policy {
+    pub fn kind(&self) -> PolicyKind {
+        self.kind
+    }
+
+    pub fn name(&self) -> &ObjectName {
+        &self.name
+    }
+
+    /// The document that this was compiled from.
+    pub fn document(&self) -> &Value {
+        &self.document
+    }
+
+    pub fn traits(&self) -> &Traits {
+        &self.traits
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.document.at(&["metadata", "annotations", key]).as_str()
+    }
+
+    /// An unscored policy's failures are reported as warnings.
+    pub fn is_scored(&self) -> bool {
+        self.annotation("policies.kyverno.io/scored") != Some("false")
+    }
+
+    pub fn has_stage(&self, stage: Stage) -> bool {
+        self.traits.interests.iter().any(|interest| interest.stage == stage)
+    }
+
+    pub fn as_rules(&self) -> Option<&classic::RulePolicy> {
+        if let Body::Rules(policy) = &self.body { Some(policy) } else { None }
+    }
+
+    pub fn as_cleanup(&self) -> Option<&classic::CleanupPolicy> {
+        if let Body::Cleanup(policy) = &self.body { Some(policy) } else { None }
+    }
+
+    pub fn as_cel(&self) -> Option<&cel_policy::CelPolicy> {
+        if let Body::Cel(policy) = &self.body { Some(policy) } else { None }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum ExceptionBody {
+    Classic(classic::RuleException),
+    Cel(cel_policy::CelException),
+}
+
+/// A PolicyException of either API group.
+#[derive(Debug)]
+pub struct Exception {
+    name: ObjectName,
+    document: Value,
+    pub(crate) body: ExceptionBody,
+}
+
+impl Exception {
+    pub fn name(&self) -> &ObjectName {
+        &self.name
+    }
+
+    pub fn document(&self) -> &Value {
+        &self.document
+    }
+
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        match &self.body {
+            ExceptionBody::Classic(_) => None,
+            ExceptionBody::Cel(exception) => exception.expires_at(),
+        }
+    }
+
+    /// Whether this lists `policy`, whichever rules and resources it selects.
+    pub fn names(&self, policy: &Policy) -> bool {
+        match &self.body {
+            ExceptionBody::Classic(exception) => exception.names(policy),
+            ExceptionBody::Cel(exception) => exception.names(policy),
+        }
+    }
+
+    pub(crate) fn needs_lookups(&self) -> bool {
+        matches!(&self.body, ExceptionBody::Cel(exception) if exception.needs_lookups())
+    }
+}
+
+/// Anything that a [`crate::PolicySet`] is made of.
+#[derive(Clone, Debug)]
+pub enum Compiled {
+    Policy(Arc<Policy>),
+    Exception(Arc<Exception>),
+    /// A native admission policy's binding.
+    Binding(Arc<cel_policy::Binding>),
+}
+
+/// Compiles a policy, exception or binding, or gives `None` for a document of any other kind. This
+/// finds what stops a document from running; [`crate::checks`] finds what stops it being accepted.
+pub fn compile(document: &Value) -> Option<Result<Compiled, Vec<FieldError>>> {
+    let exception = |body| {
+        Compiled::Exception(Arc::new(Exception { name: ObjectName::of(document), document: document.clone(), body }))
+    };
+    Some(match group_and_kind(document) {
+        (CLASSIC_GROUP, "PolicyException") => {
+            classic::RuleException::compile(document).map(ExceptionBody::Classic).map(exception)
+        }
+        (CEL_GROUP, "PolicyException") => {
+            cel_policy::CelException::compile(document).map(ExceptionBody::Cel).map(exception)
+        }
+        (NATIVE_GROUP, "ValidatingAdmissionPolicyBinding" | "MutatingAdmissionPolicyBinding") => {
+            cel_policy::Binding::compile(document).map(|binding| Compiled::Binding(Arc::new(binding)))
+        }
+        _ => compile_policy(PolicyKind::of(document)?, document).map(|policy| Compiled::Policy(Arc::new(policy))),
+    })
+}
+
+fn compile_policy(kind: PolicyKind, document: &Value) -> Result<Policy, Vec<FieldError>> {
+    let mut name = ObjectName::of(document);
+    if name.name.is_empty() {
+        return Err(vec![FieldError::new(&FieldPath::of(&["metadata", "name"]), "a policy needs a name")]);
+    }
+    name.namespace = match name.namespace {
+        _ if !kind.is_namespaced() => Str::default(),
+        unset if unset.is_empty() => "default".into(),
+        namespace => namespace,
+    };
+    let (body, traits) = match kind {
+        PolicyKind::ClusterPolicy | PolicyKind::Policy => {
+            classic::RulePolicy::compile(document).map(|(policy, traits)| (Body::Rules(policy), traits))
+        }
+        PolicyKind::ClusterCleanupPolicy | PolicyKind::CleanupPolicy => {
+            classic::CleanupPolicy::compile(document).map(|(policy, traits)| (Body::Cleanup(policy), traits))
+        }
+        _ => cel_policy::CelPolicy::compile(kind, document).map(|(policy, traits)| (Body::Cel(policy), traits)),
+    }?;
+    Ok(Policy { kind, name, document: document.clone(), traits, body })
+}

@@ -1,0 +1,224 @@
+//! What a policy is asked about.
+
+use std::fmt;
+use std::str::FromStr;
+
+use kanon_value::{Map, Str, Value};
+
+use crate::{GroupVersionKind, GroupVersionResource};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Operation {
+    #[default]
+    Create,
+    Update,
+    Delete,
+    Connect,
+}
+
+impl Operation {
+    pub const ALL: [Self; 4] = [Self::Create, Self::Update, Self::Delete, Self::Connect];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Connect => "CONNECT",
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("unknown operation {0:?}: expected CREATE, UPDATE, DELETE or CONNECT")]
+pub struct UnknownOperation(String);
+
+impl FromStr for Operation {
+    type Err = UnknownOperation;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::ALL.into_iter().find(|known| known.as_str() == text).ok_or_else(|| UnknownOperation(text.into()))
+    }
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.as_str())
+    }
+}
+
+/// A set of operations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Operations(u8);
+
+impl Operations {
+    pub const ALL: Self = Self(0b1111);
+
+    pub fn contains(self, operation: Operation) -> bool {
+        self.0 & (1 << operation as u8) != 0
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Operation> {
+        Operation::ALL.into_iter().filter(move |operation| self.contains(*operation))
+    }
+}
+
+impl FromIterator<Operation> for Operations {
+    fn from_iter<I: IntoIterator<Item = Operation>>(operations: I) -> Self {
+        Self(operations.into_iter().fold(0, |bits, operation| bits | 1 << operation as u8))
+    }
+}
+
+/// Who is asking.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    /// The API server, about a write.
+    Admission,
+    /// The scanner, about a stored object.
+    Scan,
+    /// A controller that generates, mutates existing objects or deletes.
+    Background,
+    #[default]
+    CommandLine,
+}
+
+/// What `object` holds. A CEL policy's `evaluation.mode` chooses which of these it sees.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Payload {
+    #[default]
+    Kubernetes,
+    Json,
+    Http,
+    Envoy,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct User {
+    pub username: Str,
+    pub uid: Str,
+    pub groups: Vec<Str>,
+    pub extra: Map,
+    /// Each as `namespace:name`.
+    pub roles: Vec<Str>,
+    pub cluster_roles: Vec<Str>,
+}
+
+impl User {
+    /// Reads an AdmissionRequest's `userInfo`.
+    pub fn from_user_info(info: &Value) -> Self {
+        Self {
+            username: info.str_at(&["username"]).into(),
+            uid: info.str_at(&["uid"]).into(),
+            groups: info.list_at(&["groups"]).iter().filter_map(Value::as_str).map(Str::from).collect(),
+            extra: info.at(&["extra"]).as_map().cloned().unwrap_or_default(),
+            ..Self::default()
+        }
+    }
+
+    /// An AdmissionRequest's `userInfo`, without the fields that are empty.
+    pub fn user_info(&self) -> Value {
+        let fields = [
+            ("extra", (!self.extra.is_empty()).then(|| self.extra.clone().into())),
+            ("groups", (!self.groups.is_empty()).then(|| self.groups.iter().cloned().collect())),
+            ("uid", (!self.uid.is_empty()).then(|| self.uid.clone().into())),
+            ("username", (!self.username.is_empty()).then(|| Value::from(self.username.clone()))),
+        ];
+        fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect::<Map>().into()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub origin: Origin,
+    pub payload: Payload,
+    pub uid: Str,
+    pub operation: Operation,
+    /// The kind that policies match on: for a subresource, its parent's.
+    pub kind: GroupVersionKind,
+    /// The AdmissionRequest's `kind`: for a subresource, its own, such as `Scale`.
+    pub object_kind: GroupVersionKind,
+    pub resource: GroupVersionResource,
+    pub subresource: Str,
+    pub name: Str,
+    pub namespace: Str,
+    /// Null on DELETE.
+    pub object: Value,
+    /// Null on CREATE and CONNECT.
+    pub old_object: Value,
+    pub user: User,
+    pub dry_run: bool,
+    pub options: Value,
+    /// The Namespace that the object is in; null if there is none.
+    pub namespace_object: Value,
+}
+
+impl Request {
+    /// Presents `object` as a CREATE by nobody. `plural` is its resource's name.
+    pub fn create(origin: Origin, object: Value, plural: &str) -> Self {
+        let kind = GroupVersionKind::of(&object);
+        let GroupVersionKind { group, version, .. } = kind.clone();
+        Self {
+            origin,
+            resource: GroupVersionResource { group, version, resource: plural.into() },
+            object_kind: kind.clone(),
+            kind,
+            name: object.str_at(&["metadata", "name"]).into(),
+            namespace: object.str_at(&["metadata", "namespace"]).into(),
+            object,
+            ..Self::default()
+        }
+    }
+
+    /// Presents a created object under another operation: an UPDATE changes nothing, and a DELETE
+    /// has the old object only.
+    #[must_use]
+    pub fn with_operation(mut self, operation: Operation) -> Self {
+        match operation {
+            Operation::Update => self.old_object = self.object.clone(),
+            Operation::Delete => self.old_object = std::mem::take(&mut self.object),
+            Operation::Create | Operation::Connect => {}
+        }
+        Self { operation, ..self }
+    }
+
+    /// The object, or on DELETE the old one.
+    pub fn subject(&self) -> &Value {
+        if self.object.is_null() { &self.old_object } else { &self.object }
+    }
+
+    pub fn namespace_labels(&self) -> &Value {
+        self.namespace_object.at(&["metadata", "labels"])
+    }
+
+    /// The AdmissionRequest, as policies read it, with `object` in place of the original.
+    pub fn admission_request(&self, object: &Value) -> Map {
+        let qualified = |group: &Str, version: &Str, key: &str, name: &Str| -> Value {
+            Map::from_iter([("group", group.clone()), (key, name.clone()), ("version", version.clone())]).into()
+        };
+        let kind = qualified(&self.object_kind.group, &self.object_kind.version, "kind", &self.object_kind.kind);
+        let resource = qualified(&self.resource.group, &self.resource.version, "resource", &self.resource.resource);
+        let if_set = |text: &Str| (!text.is_empty()).then(|| Value::from(text.clone()));
+        let fields = [
+            ("dryRun", Some(self.dry_run.into())),
+            ("kind", Some(kind.clone())),
+            ("name", if_set(&self.name)),
+            ("namespace", if_set(&self.namespace)),
+            ("object", Some(object.clone())),
+            ("oldObject", Some(self.old_object.clone())),
+            ("operation", Some(self.operation.as_str().into())),
+            ("options", Some(self.options.clone())),
+            ("requestKind", Some(kind)),
+            ("requestResource", Some(resource.clone())),
+            ("requestSubResource", if_set(&self.subresource)),
+            ("resource", Some(resource)),
+            ("subResource", if_set(&self.subresource)),
+            ("uid", Some(self.uid.clone().into())),
+            ("userInfo", Some(self.user.user_info())),
+        ];
+        fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+    }
+}

@@ -1,0 +1,152 @@
+//! What an evaluation found. Results are data; `Display` on a [`Cause`] gives Kyverno's wording.
+
+use std::fmt;
+use std::sync::Arc;
+
+use kanon_value::{FieldPath, Str, Value};
+
+use crate::{ApiResource, FailurePolicy, GroupVersionKind, ObjectName, Policy, Stage, cel_policy, classic, images};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Outcome {
+    Pass,
+    Fail,
+    Warn,
+    Error,
+    Skip,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::Fail => "fail",
+            Self::Warn => "warn",
+            Self::Error => "error",
+            Self::Skip => "skip",
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.as_str())
+    }
+}
+
+/// What a failure does at admission. A classic `Enforce` is `deny`, and its `Audit` is `audit`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Actions {
+    pub deny: bool,
+    pub audit: bool,
+    pub warn: bool,
+}
+
+impl Actions {
+    pub const DENY: Self = Self { deny: true, audit: false, warn: false };
+    pub const AUDIT: Self = Self { deny: false, audit: true, warn: false };
+}
+
+/// Why a rule came to its outcome.
+#[derive(Clone, Debug)]
+pub enum Cause {
+    Classic(classic::Cause),
+    Cel(cel_policy::Cause),
+    Image(images::Cause),
+}
+
+impl Cause {
+    /// The field of the resource that decided, where one did.
+    pub fn resource_path(&self) -> Option<FieldPath> {
+        match self {
+            Self::Classic(cause) => cause.resource_path(),
+            Self::Cel(_) | Self::Image(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Classic(cause) => cause.fmt(formatter),
+            Self::Cel(cause) => cause.fmt(formatter),
+            Self::Image(cause) => cause.fmt(formatter),
+        }
+    }
+}
+
+/// The object that a generated one is a copy of.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CloneSource {
+    pub kind: GroupVersionKind,
+    pub name: ObjectName,
+    pub uid: Str,
+}
+
+/// A write that a rule wants. The engine never makes one.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// `object` should exist. It has no `generate.kyverno.io` labels yet.
+    Generate { object: Value, source: Option<CloneSource> },
+    /// The stored `original` should become `patched`, which is equal to it if the rule changed nothing.
+    MutateTarget { resource: ApiResource, original: Value, patched: Value },
+    /// The request's object should be deleted.
+    Delete,
+}
+
+#[derive(Clone, Debug)]
+pub struct RuleResult {
+    /// Empty for a CEL policy, unless Kyverno names the result.
+    pub rule: Str,
+    pub outcome: Outcome,
+    pub cause: Cause,
+    pub actions: Actions,
+    /// The field of the policy that decided.
+    pub policy_path: Arc<FieldPath>,
+    /// The exceptions that applied.
+    pub exceptions: Vec<ObjectName>,
+    /// For the report: `reportProperties`, audit annotations, the binding, Pod security controls.
+    pub properties: Vec<(Str, Str)>,
+    pub effects: Vec<Effect>,
+}
+
+impl RuleResult {
+    pub fn new(rule: Str, outcome: Outcome, cause: Cause, actions: Actions, policy_path: Arc<FieldPath>) -> Self {
+        let (exceptions, properties, effects) = Default::default();
+        Self { rule, outcome, cause, actions, policy_path, exceptions, properties, effects }
+    }
+
+    pub fn property(&self, key: &str) -> Option<&str> {
+        self.properties.iter().find(|(other, _)| other == key).map(|(_, value)| value.as_str())
+    }
+
+    /// Kyverno's message for this result.
+    pub fn message(&self) -> String {
+        self.cause.to_string()
+    }
+}
+
+/// One policy's results in one stage. A rule that does not match has none.
+#[derive(Clone, Debug)]
+pub struct PolicyResult {
+    pub policy: Arc<Policy>,
+    pub stage: Stage,
+    pub rules: Vec<RuleResult>,
+    /// The request's object after this policy, if the policy changed it.
+    pub patched: Option<Value>,
+}
+
+impl PolicyResult {
+    pub fn has(&self, outcome: Outcome) -> bool {
+        self.rules.iter().any(|rule| rule.outcome == outcome)
+    }
+
+    /// Whether admission refuses the request because of `rule`, one of this policy's results.
+    pub fn blocks(&self, rule: &RuleResult) -> bool {
+        match rule.outcome {
+            Outcome::Fail => rule.actions.deny,
+            Outcome::Error => rule.actions.deny && self.policy.traits().failure_policy == FailurePolicy::Fail,
+            Outcome::Pass | Outcome::Warn | Outcome::Skip => false,
+        }
+    }
+}

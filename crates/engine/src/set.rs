@@ -1,0 +1,134 @@
+//! The immutable set of policies, indexed so that a request meets only those that could match it.
+
+use std::sync::Arc;
+
+use kanon_value::Str;
+use rustc_hash::FxHashMap;
+
+use crate::cel_policy::Binding;
+use crate::{Compiled, Exception, Operations, Policy, Request, Stage, Subject};
+
+/// A policy with the exceptions and bindings that name it.
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub policy: Arc<Policy>,
+    pub exceptions: Vec<Arc<Exception>>,
+    pub bindings: Vec<Arc<Binding>>,
+}
+
+#[derive(Debug)]
+struct Posting {
+    entry: usize,
+    stage: Stage,
+    operations: Operations,
+}
+
+#[derive(Debug, Default)]
+struct Index {
+    by_kind: FxHashMap<Str, Vec<Posting>>,
+    by_resource: FxHashMap<Str, Vec<Posting>>,
+    anything: Vec<Posting>,
+}
+
+impl Index {
+    fn add(&mut self, entry: usize, policy: &Policy) {
+        for interest in &policy.traits().interests {
+            let postings = match &interest.subject {
+                Subject::Kind(kind) => self.by_kind.entry(kind.clone()).or_default(),
+                Subject::Resource(plural) => self.by_resource.entry(plural.clone()).or_default(),
+                Subject::Anything => &mut self.anything,
+            };
+            postings.push(Posting { entry, stage: interest.stage, operations: interest.operations });
+        }
+    }
+
+    fn postings(&self, request: &Request) -> impl Iterator<Item = &Posting> {
+        let named = [self.by_kind.get(&request.kind.kind), self.by_resource.get(&request.resource.resource)];
+        named.into_iter().flatten().flatten().chain(&self.anything)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct PolicySet {
+    entries: Vec<Entry>,
+    exceptions: Vec<Arc<Exception>>,
+    cluster_wide: Index,
+    by_namespace: FxHashMap<Str, Index>,
+    by_address: FxHashMap<usize, usize>,
+}
+
+/// Policies run in the order given.
+impl FromIterator<Compiled> for PolicySet {
+    fn from_iter<I: IntoIterator<Item = Compiled>>(items: I) -> Self {
+        let (mut set, mut policies, mut bindings) = (Self::default(), Vec::new(), Vec::new());
+        for item in items {
+            match item {
+                Compiled::Policy(policy) => policies.push(policy),
+                Compiled::Exception(exception) => set.exceptions.push(exception),
+                Compiled::Binding(binding) => bindings.push(binding),
+            }
+        }
+        for (number, policy) in policies.into_iter().enumerate() {
+            let index = match &policy.name().namespace {
+                namespace if namespace.is_empty() => &mut set.cluster_wide,
+                namespace => set.by_namespace.entry(namespace.clone()).or_default(),
+            };
+            index.add(number, &policy);
+            set.by_address.insert(Arc::as_ptr(&policy).addr(), number);
+            set.entries.push(Entry {
+                exceptions: set.exceptions.iter().filter(|exception| exception.names(&policy)).cloned().collect(),
+                bindings: bindings.iter().filter(|binding| binding.binds(&policy)).cloned().collect(),
+                policy,
+            });
+        }
+        set
+    }
+}
+
+impl PolicySet {
+    pub fn policies(&self) -> impl ExactSizeIterator<Item = &Arc<Policy>> + Clone {
+        self.entries.iter().map(|entry| &entry.policy)
+    }
+
+    pub fn exceptions(&self) -> &[Arc<Exception>] {
+        &self.exceptions
+    }
+
+    /// The exceptions that name `policy`.
+    pub fn exceptions_of(&self, policy: &Arc<Policy>) -> &[Arc<Exception>] {
+        self.entry(policy).map_or(&[], |entry| &entry.exceptions)
+    }
+
+    pub fn bindings_of(&self, policy: &Arc<Policy>) -> &[Arc<Binding>] {
+        self.entry(policy).map_or(&[], |entry| &entry.bindings)
+    }
+
+    /// The policies that could have a result for `request` in `stage`, in order.
+    pub fn candidates(&self, stage: Stage, request: &Request) -> impl Iterator<Item = &Arc<Policy>> + use<'_> {
+        self.candidate_entries(stage, request).map(|entry| &entry.policy)
+    }
+
+    /// Whether running `stage` with the policies that `wanted` accepts may block.
+    pub fn needs_lookups(&self, stage: Stage, request: &Request, wanted: impl Fn(&Policy) -> bool) -> bool {
+        self.candidate_entries(stage, request).any(|Entry { policy, exceptions, .. }| {
+            (policy.traits().needs_lookups || exceptions.iter().any(|exception| exception.needs_lookups()))
+                && wanted(policy)
+        })
+    }
+
+    pub(crate) fn entry(&self, policy: &Arc<Policy>) -> Option<&Entry> {
+        self.entries.get(*self.by_address.get(&Arc::as_ptr(policy).addr())?)
+    }
+
+    pub(crate) fn candidate_entries(&self, stage: Stage, request: &Request) -> impl Iterator<Item = &Entry> + use<'_> {
+        let indexes = [Some(&self.cluster_wide), self.by_namespace.get(&request.namespace)];
+        let mut numbers: Vec<usize> = (indexes.into_iter().flatten())
+            .flat_map(|index| index.postings(request))
+            .filter(|posting| posting.stage == stage && posting.operations.contains(request.operation))
+            .map(|posting| posting.entry)
+            .collect();
+        numbers.sort_unstable();
+        numbers.dedup();
+        numbers.into_iter().filter_map(|number| self.entries.get(number))
+    }
+}

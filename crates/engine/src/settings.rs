@@ -1,0 +1,41 @@
+use kanon_value::Str;
+
+/// Which namespaces' exceptions count.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ExceptionScope {
+    /// `--enablePolicyException=false`.
+    Disabled,
+    /// Enabled without `--exceptionNamespace`: only `policies.kyverno.io` exceptions count.
+    Unset,
+    Namespace(Str),
+    #[default]
+    Everywhere,
+}
+
+/// The operator's choices that change a verdict.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub exceptions: ExceptionScope,
+    /// The registry of an image that names none.
+    pub default_registry: Str,
+    /// Whether image references are shown and pinned with the default registry in them.
+    pub default_registry_mutation: bool,
+    pub http_in_namespaced_policies: bool,
+    /// Whether a context entry is loaded on first use instead of before its rule.
+    pub deferred_loading: bool,
+    /// The most that one rule's context entries may hold, in bytes of JSON; 0 is no limit.
+    pub max_context_size: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            exceptions: ExceptionScope::default(),
+            default_registry: "docker.io".into(),
+            default_registry_mutation: true,
+            http_in_namespaced_policies: false,
+            deferred_loading: true,
+            max_context_size: 2 << 20,
+        }
+    }
+}
