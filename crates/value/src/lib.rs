@@ -1,14 +1,34 @@
 //! The JSON value that every other crate shares, how it is read from files, and the scalar types
 //! (quantities, durations, wildcards, image references) that policies compare.
 
+mod document;
+pub mod duration;
+pub mod go;
+mod image;
+pub mod json;
 mod map;
 mod path;
+mod quantity;
+pub mod re2;
+mod scan;
 mod serialization;
+mod source;
 mod value;
+pub mod wildcard;
+pub mod x509;
+pub mod yaml;
 
+pub use document::Document;
+pub use image::{ImageReference, ImageReferenceError};
 pub use map::Map;
 pub use path::{FieldPath, Segment};
+pub use quantity::{Quantity, QuantityError};
+pub use serialization::{DeserializeError, to_value};
+pub use source::{LoadError, Piece, Position, Source, SyntaxError};
 pub use value::{Str, Value};
+
+/// How deeply the lists and maps of a parsed value may nest. Code may recurse over such a value.
+pub const MAX_DEPTH: usize = 200;
 
 /// Builds a [`Value`] with the syntax of `serde_json::json!`.
 #[macro_export]

@@ -187,7 +187,7 @@ impl Hash for Value {
 /// Compact JSON, with sorted keys.
 impl fmt::Display for Value {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
+        formatter.write_str(&crate::json::to_string(self))
     }
 }
 

@@ -1,11 +1,50 @@
 //! [`Value`] as a serde data type.
 
-use std::fmt;
+mod deserializer;
 
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+pub use deserializer::DeserializeError;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::ser::{Serialize, Serializer};
 
 use crate::{Map, Value};
+
+/// Fails only for what JSON cannot hold, such as a map whose keys are not strings.
+pub fn to_value(data: &(impl Serialize + ?Sized)) -> Result<Value, serde_json::Error> {
+    serde_json::to_value(data).map(Value::from)
+}
+
+impl JsonSchema for Value {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "Value".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+    }
+}
+
+impl JsonSchema for Map {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "Map".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+    }
+}
 
 impl Serialize for Value {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -34,6 +73,18 @@ impl Serialize for Map {
 impl<'de> Deserialize<'de> for Value {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(ValueVisitor)
+    }
+}
+
+impl<'de> Deserialize<'de> for Map {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::Map(map) => Ok(Arc::unwrap_or_clone(map)),
+            Value::Null => Ok(Map::new()),
+            other => {
+                Err(serde::de::Error::invalid_type(deserializer::unexpected(&other), &"a map"))
+            }
+        }
     }
 }
 

@@ -1,0 +1,230 @@
+//! A file's text, split into the documents that it holds.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use crate::{Document, MAX_DEPTH, Value, json, yaml};
+
+/// A place in a text. Both numbers start at 1, and columns count characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.line, self.column)
+    }
+}
+
+/// Why a text is not JSON or YAML.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}, column {column}: {cause}")]
+pub struct SyntaxError {
+    pub line: usize,
+    pub column: usize,
+    pub cause: String,
+    pub(crate) offset: usize,
+}
+
+impl SyntaxError {
+    pub(crate) fn at(text: &str, offset: usize, cause: String) -> Self {
+        let (before, _) = text.split_at(text.floor_char_boundary(offset));
+        let line = 1 + memchr::memchr_iter(b'\n', before.as_bytes()).count();
+        let column = 1 + before.chars().rev().take_while(|c| *c != '\n').count();
+        Self { line, column, cause, offset }
+    }
+}
+
+pub(crate) fn too_deep() -> String {
+    format!("lists and maps nest more than {MAX_DEPTH} levels deep")
+}
+
+/// Why a file, or one document in it, could not be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{file}:{line}:{column}: {cause}")]
+pub struct LoadError {
+    pub file: String,
+    pub line: usize,
+    pub column: usize,
+    pub cause: String,
+}
+
+/// The name and text of a file.
+pub struct Source {
+    name: String,
+    text: String,
+    line_starts: OnceLock<Vec<usize>>,
+}
+
+impl Source {
+    /// Takes UTF-8 or UTF-16, with or without a byte order mark.
+    pub fn new(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Result<Arc<Self>, LoadError> {
+        let name = name.into();
+        match decode(bytes.into()) {
+            Ok(text) => Ok(Arc::new(Self { name, text, line_starts: OnceLock::new() })),
+            Err(SyntaxError { line, column, cause, .. }) => {
+                Err(LoadError { file: name, line, column, cause })
+            }
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The text as UTF-8, without a byte order mark. Spans index this.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Where the byte at `offset` of the text is.
+    pub fn position(&self, offset: usize) -> Position {
+        let starts = self.line_starts.get_or_init(|| {
+            let breaks = memchr::memchr_iter(b'\n', self.text.as_bytes());
+            std::iter::once(0).chain(breaks.map(|index| index + 1)).collect()
+        });
+        let offset = self.text.floor_char_boundary(offset);
+        let line = starts.partition_point(|start| *start <= offset);
+        let before = starts.get(line - 1).and_then(|start| self.text.get(*start..offset));
+        Position { line, column: 1 + before.unwrap_or_default().chars().count() }
+    }
+
+    /// Splits the text into documents without parsing them, so that several threads can.
+    pub fn pieces(self: &Arc<Self>) -> Vec<Piece> {
+        let piece = |section| Piece { source: Arc::clone(self), section };
+        split(&self.text).into_iter().map(piece).collect()
+    }
+
+    /// Parses each document in turn, passing over empty ones. One that is broken does not hide
+    /// the ones after it.
+    pub fn documents(
+        self: &Arc<Self>,
+    ) -> impl Iterator<Item = Result<Document, LoadError>> + use<> {
+        self.pieces().into_iter().filter_map(|piece| piece.parse().transpose())
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Source").field(&self.name).finish()
+    }
+}
+
+/// One document of a [`Source`], not parsed yet.
+#[derive(Clone, Debug)]
+pub struct Piece {
+    pub(crate) source: Arc<Source>,
+    pub(crate) section: Section,
+}
+
+impl Piece {
+    /// `None` for a document that is just null.
+    pub fn parse(&self) -> Result<Option<Document>, LoadError> {
+        match self.section.parse(&self.source.text) {
+            Ok(Value::Null) => Ok(None),
+            Ok(value) => Ok(Some(Document::new(value, self.clone()))),
+            Err(SyntaxError { offset, cause, .. }) => {
+                let Position { line, column } =
+                    self.source.position(self.section.range.start + offset);
+                Err(LoadError { file: self.source.name.clone(), line, column, cause })
+            }
+        }
+    }
+
+    /// Where the document is in the source's text, separators excluded.
+    pub fn range(&self) -> Range<usize> {
+        self.section.range.clone()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Section {
+    pub range: Range<usize>,
+    is_json: bool,
+}
+
+impl Section {
+    pub fn text<'t>(&self, whole: &'t str) -> &'t str {
+        whole.get(self.range.clone()).unwrap_or_default()
+    }
+
+    /// An error's place is relative to the section.
+    pub fn parse(&self, whole: &str) -> Result<Value, SyntaxError> {
+        let text = self.text(whole);
+        if self.is_json { json::parse(text.as_bytes()) } else { yaml::parse_document(text) }
+    }
+}
+
+/// Cuts at `---` and `...` lines, and between JSON values that follow one another.
+pub(crate) fn split(text: &str) -> Vec<Section> {
+    let mut sections = Vec::new();
+    let (mut start, mut offset) = (0, 0);
+    for line in text.split_inclusive('\n') {
+        let end = offset + line.len();
+        let bare = line.trim_start_matches('\u{feff}');
+        if let Some(rest) = bare.strip_prefix("---").or_else(|| bare.strip_prefix("...")) {
+            if is_blank(rest) {
+                add_sections(text, start..offset, &mut sections);
+                start = end;
+            } else if bare.starts_with("--- ") {
+                add_sections(text, start..offset, &mut sections);
+                start = offset;
+            }
+        }
+        offset = end;
+    }
+    add_sections(text, start..offset, &mut sections);
+    sections
+}
+
+fn is_blank(line: &str) -> bool {
+    let line = line.trim_ascii_start();
+    line.is_empty() || line.starts_with('#')
+}
+
+fn add_sections(whole: &str, range: Range<usize>, sections: &mut Vec<Section>) {
+    let end = range.end;
+    let mut text = whole.get(range).unwrap_or_default().trim_start_matches('\u{feff}');
+    let opens = |text: &str| text.trim_ascii_start().starts_with(['{', '[']);
+    while opens(text)
+        && let Some(length) = json::first_value_length(text)
+        && let (_, rest) = text.split_at(length)
+        && (opens(rest) || rest.trim_ascii().is_empty())
+    {
+        sections.push(Section { range: end - text.len()..end - rest.len(), is_json: true });
+        text = rest;
+    }
+    if !text.lines().all(|line| is_blank(line) || line.starts_with("%YAML")) {
+        sections.push(Section { range: end - text.len()..end, is_json: false });
+    }
+}
+
+fn decode(mut bytes: Vec<u8>) -> Result<String, SyntaxError> {
+    match bytes.as_slice() {
+        [0xff, 0xfe, rest @ ..] | rest @ [1..=0x7f, 0, ..] => {
+            return utf16(rest, u16::from_le_bytes);
+        }
+        [0xfe, 0xff, rest @ ..] | rest @ [0, 1..=0x7f, ..] => {
+            return utf16(rest, u16::from_be_bytes);
+        }
+        [0xef, 0xbb, 0xbf, ..] => drop(bytes.drain(..3)),
+        _ => {}
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let text = String::from_utf8_lossy(error.as_bytes());
+        SyntaxError::at(&text, error.utf8_error().valid_up_to(), "invalid UTF-8".into())
+    })
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, SyntaxError> {
+    let (pairs, odd) = bytes.as_chunks::<2>();
+    let invalid = |text: &str| SyntaxError::at(text, text.len(), "invalid UTF-16".into());
+    let mut text = String::with_capacity(pairs.len());
+    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
+        text.push(character.map_err(|_| invalid(&text))?);
+    }
+    if odd.is_empty() { Ok(text) } else { Err(invalid(&text)) }
+}

@@ -1,0 +1,45 @@
+//! Patterns in which `*` stands for any run of characters and `?` for exactly one.
+
+pub fn contains_wildcard(pattern: &str) -> bool {
+    pattern.bytes().any(|byte| matches!(byte, b'*' | b'?'))
+}
+
+/// Whether `pattern` matches all of `text`. It never backtracks past a `*`.
+pub fn matches(pattern: &str, text: &str) -> bool {
+    let Some(star) = pattern.bytes().position(|byte| byte == b'*') else {
+        return pattern == text || strip_start(pattern, text) == Some("");
+    };
+    let (head, starred) = pattern.split_at(star);
+    let (middle, tail) = starred.rsplit_once('*').unwrap_or_default();
+    strip_start(head, text)
+        .and_then(|text| strip_end(tail, text))
+        .and_then(|text| middle.split('*').try_fold(text, |text, part| strip_through(part, text)))
+        .is_some()
+}
+
+fn strip_start<'t>(part: &str, text: &'t str) -> Option<&'t str> {
+    let mut rest = text.chars();
+    let matched = part.chars().all(|wanted| fits(wanted, rest.next()));
+    matched.then_some(rest.as_str())
+}
+
+fn strip_end<'t>(part: &str, text: &'t str) -> Option<&'t str> {
+    let mut rest = text.chars();
+    let matched = part.chars().rev().all(|wanted| fits(wanted, rest.next_back()));
+    matched.then_some(rest.as_str())
+}
+
+fn fits(wanted: char, found: Option<char>) -> bool {
+    found.is_some_and(|found| wanted == found || wanted == '?')
+}
+
+/// What follows the first occurrence of `part`.
+fn strip_through<'t>(part: &str, text: &'t str) -> Option<&'t str> {
+    if part.is_empty() {
+        Some(text)
+    } else if part.contains('?') {
+        text.char_indices().find_map(|(start, _)| strip_start(part, text.get(start..)?))
+    } else {
+        text.split_once(part).map(|(_, rest)| rest)
+    }
+}

@@ -1,0 +1,29 @@
+//! YAML as Kubernetes reads and writes it.
+
+mod outline;
+mod read;
+mod scalar;
+mod write;
+
+pub(crate) use outline::Outline;
+pub(crate) use read::parse_document;
+pub use write::{to_string, to_string_unfolded};
+
+use crate::source::{Section, split};
+use crate::{SyntaxError, Value};
+
+/// The first document of `text`, or null if it has none.
+pub fn parse(text: &str) -> Result<Value, SyntaxError> {
+    split(text).first().map_or(Ok(Value::Null), |section| parse_section(text, section))
+}
+
+/// Every document of `text` that is not empty.
+pub fn parse_all(text: &str) -> Result<Vec<Value>, SyntaxError> {
+    let documents = split(text).into_iter().map(|section| parse_section(text, &section));
+    documents.filter(|document| !matches!(document, Ok(Value::Null))).collect()
+}
+
+fn parse_section(text: &str, section: &Section) -> Result<Value, SyntaxError> {
+    let start = section.range.start;
+    section.parse(text).map_err(|error| SyntaxError::at(text, start + error.offset, error.cause))
+}
