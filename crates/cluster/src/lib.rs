@@ -1,1 +1,29 @@
 //! The admission server and the controllers.
+//!
+//! [`serve::run`] builds one [`state::Cluster`], the state that every role shares, and starts the
+//! roles on it. The command line uses [`api`], [`environment`] and [`outbound`] on their own.
+
+pub mod api;
+mod backoff;
+pub mod config;
+pub mod environment;
+mod leader;
+pub mod observer;
+pub mod outbound;
+pub mod policies;
+pub mod queue;
+pub mod serve;
+pub mod state;
+
+/// An error followed by its causes, which HTTP libraries leave out of their own message.
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in
+        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string)
+    {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

@@ -1,0 +1,348 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use kanon_value::{Value, value};
+use kube::client::Body;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::collection::encoded;
+use super::{ApiError, Collection};
+use crate::observer::Observers;
+use crate::{backoff, with_causes};
+
+/// Longer than the 30 seconds that admission webhooks may add to a write.
+const CALL_TIMEOUT: Duration = Duration::from_secs(45);
+const THROTTLED_ATTEMPTS: u32 = 8;
+const LONGEST_THROTTLE_PAUSE: Duration = Duration::from_secs(5);
+pub(super) const MAX_ANSWER_BYTES: usize = 64 << 20;
+pub(super) const JSON: &str = "application/json";
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot connect to the cluster: {0}")]
+pub struct ConnectError(pub(crate) String);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Patch<'a> {
+    Merge(&'a Value),
+    /// A list of RFC 6902 operations.
+    Json(&'a Value),
+    /// Server-side apply, taking over the fields that other managers hold.
+    Apply {
+        object: &'a Value,
+        manager: &'a str,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Propagation {
+    Foreground,
+    Background,
+    Orphan,
+}
+
+/// One HTTP request to the API server.
+pub(super) struct Call<'a> {
+    pub method: Method,
+    pub path: &'a str,
+    pub headers: &'a [(HeaderName, &'a str)],
+    pub body: Option<&'a Value>,
+}
+
+/// Spaces calls `interval` apart, once a burst is used up.
+struct Throttle {
+    interval: Duration,
+    burst: Duration,
+    paid_until: Mutex<Instant>,
+}
+
+impl Throttle {
+    async fn wait(&self) {
+        let paid_until = {
+            let mut paid_until = self.paid_until.lock();
+            *paid_until = Instant::now().max(*paid_until) + self.interval;
+            *paid_until
+        };
+        if let Some(turn) = paid_until.checked_sub(self.burst) {
+            sleep_until(turn).await;
+        }
+    }
+}
+
+/// A connection to an API server. Clones share it. A call that is answered with 429 is repeated.
+#[derive(Clone)]
+pub struct Client {
+    kube: kube::Client,
+    throttle: Option<Arc<Throttle>>,
+    observers: Observers,
+}
+
+impl Client {
+    /// Without a path: `$KUBECONFIG`, then `~/.kube/config`, then the Pod's service account.
+    pub async fn connect(
+        kubeconfig: Option<&Path>,
+        context: Option<&str>,
+    ) -> Result<Self, ConnectError> {
+        let failed = |error: &dyn std::error::Error| ConnectError(with_causes(error));
+        let options = KubeConfigOptions {
+            context: context.map(str::to_owned),
+            ..KubeConfigOptions::default()
+        };
+        let mut config = match (kubeconfig, context) {
+            (Some(path), _) => {
+                let file = Kubeconfig::read_from(path).map_err(|error| failed(&error))?;
+                kube::Config::from_custom_kubeconfig(file, &options)
+                    .await
+                    .map_err(|error| failed(&error))?
+            }
+            (None, Some(_)) => {
+                kube::Config::from_kubeconfig(&options).await.map_err(|error| failed(&error))?
+            }
+            (None, None) => kube::Config::infer().await.map_err(|error| failed(&error))?,
+        };
+        // Its retries would repeat a write that timed out, and may have been made.
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(10));
+        config.headers.push((
+            USER_AGENT,
+            HeaderValue::from_static(concat!("kanon/", env!("CARGO_PKG_VERSION"))),
+        ));
+        let kube = kube::Client::try_from(config).map_err(|error| failed(&error))?;
+        Ok(Self { kube, throttle: None, observers: Observers::default() })
+    }
+
+    pub(crate) fn observed(self, observers: Observers) -> Self {
+        Self { observers, ..self }
+    }
+
+    /// A client that, with its clones, makes at most `per_second` calls after a `burst`.
+    pub(crate) fn throttled(&self, per_second: f64, burst: u32) -> Self {
+        let throttle = Duration::try_from_secs_f64(per_second.recip()).ok().map(|interval| {
+            let interval = interval.min(Duration::from_secs(60));
+            let burst = interval.saturating_mul(burst.max(1));
+            Arc::new(Throttle { interval, burst, paid_until: Mutex::new(Instant::now()) })
+        });
+        Self { throttle, ..self.clone() }
+    }
+
+    pub(crate) fn kube(&self) -> &kube::Client {
+        &self.kube
+    }
+
+    /// The namespace of the kubeconfig's context, or of the Pod.
+    pub fn default_namespace(&self) -> &str {
+        self.kube.default_namespace()
+    }
+
+    pub async fn get(&self, collection: &Collection, name: &str) -> Result<Value, ApiError> {
+        let path = object_path(collection, name)?;
+        self.on_object(
+            "Get",
+            collection,
+            Call { method: Method::GET, path: &path, headers: &[], body: None },
+        )
+        .await
+    }
+
+    /// Like [`Self::get`], with `None` for an object that does not exist.
+    pub async fn find(
+        &self,
+        collection: &Collection,
+        name: &str,
+    ) -> Result<Option<Value>, ApiError> {
+        match self.get(collection, name).await {
+            Err(ApiError::NotFound(_)) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub async fn create(&self, collection: &Collection, object: &Value) -> Result<Value, ApiError> {
+        let (path, headers) = (&collection.path(), &[(CONTENT_TYPE, JSON)]);
+        self.on_object(
+            "Create",
+            collection,
+            Call { method: Method::POST, path, headers, body: Some(object) },
+        )
+        .await
+    }
+
+    /// Fails with `Conflict` if `object` has a `resourceVersion` that is no longer current.
+    pub async fn replace(
+        &self,
+        collection: &Collection,
+        object: &Value,
+    ) -> Result<Value, ApiError> {
+        let path = &object_path(collection, object.str_at(&["metadata", "name"]))?;
+        let headers = &[(CONTENT_TYPE, JSON)];
+        self.on_object(
+            "Update",
+            collection,
+            Call { method: Method::PUT, path, headers, body: Some(object) },
+        )
+        .await
+    }
+
+    pub async fn patch(
+        &self,
+        collection: &Collection,
+        name: &str,
+        patch: Patch<'_>,
+    ) -> Result<Value, ApiError> {
+        let path = object_path(collection, name)?;
+        let (path, format, body) = match patch {
+            Patch::Merge(body) => (path, "application/merge-patch+json", body),
+            Patch::Json(body) => (path, "application/json-patch+json", body),
+            Patch::Apply { object, manager } => (
+                format!("{path}?force=true&fieldManager={}", encoded(manager)),
+                "application/apply-patch+yaml",
+                object,
+            ),
+        };
+        let call = Call {
+            method: Method::PATCH,
+            path: &path,
+            headers: &[(CONTENT_TYPE, format)],
+            body: Some(body),
+        };
+        self.on_object("Patch", collection, call).await
+    }
+
+    /// Deletes the object only if it still has `uid`. It is `false` if that object was already gone.
+    pub async fn delete(
+        &self,
+        collection: &Collection,
+        name: &str,
+        uid: &str,
+        propagation: Option<Propagation>,
+    ) -> Result<bool, ApiError> {
+        let mut options =
+            value!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}});
+        if let Some(propagation) = propagation {
+            options.set_at(&["propagationPolicy"], format!("{propagation:?}"));
+        }
+        let (path, headers) = (&object_path(collection, name)?, &[(CONTENT_TYPE, JSON)]);
+        let call = Call { method: Method::DELETE, path, headers, body: Some(&options) };
+        match self.on_object("Delete", collection, call).await {
+            Ok(_) => Ok(true),
+            Err(ApiError::NotFound(_) | ApiError::Conflict(_)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// GETs any path, which may have a query; with a `body`, POSTs to it.
+    pub async fn call(&self, path: &str, body: Option<&Value>) -> Result<Value, ApiError> {
+        let method = if body.is_some() { Method::POST } else { Method::GET };
+        let headers = &[(ACCEPT, "application/json, */*"), (CONTENT_TYPE, JSON)];
+        parse(self.fetch(&Call { method, path, headers, body }).await?.body())
+    }
+
+    async fn on_object(
+        &self,
+        verb: &'static str,
+        collection: &Collection,
+        call: Call<'_>,
+    ) -> Result<Value, ApiError> {
+        self.count(verb, collection);
+        parse(self.fetch(&call).await?.body()).map(|object| trimmed(collection, object))
+    }
+
+    pub(super) fn count(&self, verb: &'static str, collection: &Collection) {
+        self.observers.each(|observer| observer.api_called(verb, collection));
+    }
+
+    /// The whole answer, if it is a success or "not modified".
+    pub(super) async fn fetch(&self, call: &Call<'_>) -> Result<Response<Bytes>, ApiError> {
+        let (head, body) = self.open(call).await?.into_parts();
+        Ok(Response::from_parts(head, read_all(body).await?))
+    }
+
+    /// The answer with its body unread, if it is a success or "not modified".
+    pub(super) async fn open(&self, call: &Call<'_>) -> Result<Response<Body>, ApiError> {
+        let body = call
+            .body
+            .map(|body| Bytes::from(kanon_value::json::to_string(body)))
+            .unwrap_or_default();
+        let mut attempt = 0;
+        loop {
+            attempt += 1;
+            let response = self.send(call, body.clone()).await?;
+            match response.status() {
+                status if status.is_success() || status == StatusCode::NOT_MODIFIED => {
+                    return Ok(response);
+                }
+                StatusCode::TOO_MANY_REQUESTS if attempt < THROTTLED_ATTEMPTS => {
+                    let asked = response
+                        .headers()
+                        .get(RETRY_AFTER)
+                        .and_then(|text| text.to_str().ok()?.parse().ok());
+                    let asked = Duration::from_secs(asked.unwrap_or(0)).min(LONGEST_THROTTLE_PAUSE);
+                    sleep(asked.max(backoff::pause(attempt, LONGEST_THROTTLE_PAUSE))).await;
+                }
+                status => {
+                    let details =
+                        read_all(response.into_body()).await.and_then(|body| parse(&body));
+                    return Err(ApiError::from_status(
+                        status.as_u16(),
+                        &details.unwrap_or_default(),
+                    ));
+                }
+            }
+        }
+    }
+
+    async fn send(&self, call: &Call<'_>, body: Bytes) -> Result<Response<Body>, ApiError> {
+        // Only a path: a full URL must not take the credentials to another host.
+        let path = http::uri::PathAndQuery::try_from(call.path)
+            .ok()
+            .filter(|_| call.path.starts_with('/'));
+        let path = path
+            .ok_or_else(|| ApiError::Invalid(format!("{:?} is not a valid API path", call.path)))?;
+        let request = http::Request::builder().method(call.method.clone()).uri(path);
+        let request = call
+            .headers
+            .iter()
+            .fold(request, |request, (name, value)| request.header(name, *value));
+        let request =
+            request.body(Body::from(body)).map_err(|error| ApiError::Invalid(error.to_string()))?;
+        if let Some(throttle) = &self.throttle {
+            throttle.wait().await;
+        }
+        let response =
+            timeout(CALL_TIMEOUT, self.kube.send(request)).await.map_err(|_| ApiError::Timeout)?;
+        response.map_err(|error| ApiError::Transport(with_causes(&error)))
+    }
+}
+
+fn object_path(collection: &Collection, name: &str) -> Result<String, ApiError> {
+    collection
+        .object_path(name)
+        .ok_or_else(|| ApiError::Invalid(format!("{name:?} is not a valid resource name")))
+}
+
+async fn read_all(body: Body) -> Result<Bytes, ApiError> {
+    match timeout(CALL_TIMEOUT, Limited::new(body, MAX_ANSWER_BYTES).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            Err(ApiError::TooLarge(MAX_ANSWER_BYTES))
+        }
+        Ok(Err(error)) => Err(ApiError::Transport(with_causes(&*error))),
+        Err(_) => Err(ApiError::Timeout),
+    }
+}
+
+pub(super) fn parse(json: &[u8]) -> Result<Value, ApiError> {
+    kanon_value::json::parse(json).map_err(|error| ApiError::Unreadable(error.to_string()))
+}
+
+pub(super) fn trimmed(collection: &Collection, mut object: Value) -> Value {
+    if !collection.managed_fields {
+        object.remove_at(&["metadata", "managedFields"]);
+    }
+    object
+}

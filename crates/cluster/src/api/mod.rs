@@ -1,0 +1,17 @@
+//! The Kubernetes API, untyped: every object is a [`kanon_value::Value`].
+
+mod client;
+mod collection;
+mod discovery;
+mod error;
+mod list;
+mod mirror;
+mod watch;
+
+pub use client::{Client, ConnectError, Patch, Propagation};
+pub use collection::Collection;
+pub use discovery::{Catalog, Discovery, Served};
+pub use error::ApiError;
+pub use list::Pager;
+pub use mirror::{Change, Mirror};
+pub use watch::WatchEvent;

@@ -1,0 +1,282 @@
+//! The settings in the main ConfigMap, which apply without a restart.
+
+use kanon_engine::{GroupVersionKind, KindSelector, Settings, User};
+use kanon_value::{Map, Str, Value, wildcard};
+use rustc_hash::FxHashMap;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Config {
+    /// From the flags and the ConfigMap together.
+    pub engine: Settings,
+    pub generate_success_events: bool,
+    /// Empty means every action.
+    pub success_event_actions: Vec<Str>,
+    pub update_request_threshold: usize,
+    pub webhooks: WebhookSettings,
+    filters: Filters,
+    excluded: Subjects,
+    included: Subjects,
+}
+
+/// What is added to the webhook configurations.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WebhookSettings {
+    /// The `webhooks` key: a map with `namespaceSelector` and `objectSelector`.
+    pub selectors: Option<Value>,
+    pub annotations: Map,
+    pub labels: Map,
+    pub match_conditions: Vec<Value>,
+}
+
+impl Config {
+    /// Reads a ConfigMap's `data` over the `engine` settings that the flags gave. A value that cannot
+    /// be read is logged, and its default is used.
+    pub fn read(data: &Value, mut engine: Settings) -> Self {
+        engine.default_registry =
+            setting(data, "defaultRegistry", registry).unwrap_or(engine.default_registry);
+        engine.default_registry_mutation =
+            setting(data, "enableDefaultRegistryMutation", go_bool).unwrap_or(true);
+        engine.max_context_size =
+            setting(data, "maxContextSize", byte_count).unwrap_or(engine.max_context_size);
+        let string_map = |text: &str| {
+            json(text)?
+                .as_map()
+                .filter(|map| map.values().all(|value| value.as_str().is_some()))
+                .cloned()
+        };
+        Self {
+            engine,
+            generate_success_events: setting(data, "generateSuccessEvents", go_bool)
+                .unwrap_or_default(),
+            success_event_actions: comma_list(data.str_at(&["successEventActions"]))
+                .map(Str::from)
+                .collect(),
+            update_request_threshold: setting(data, "updateRequestThreshold", |text| {
+                text.parse().ok()
+            })
+            .unwrap_or(1000),
+            webhooks: WebhookSettings {
+                selectors: setting(data, "webhooks", selectors),
+                annotations: setting(data, "webhookAnnotations", string_map).unwrap_or_default(),
+                labels: setting(data, "webhookLabels", string_map).unwrap_or_default(),
+                match_conditions: setting(data, "matchConditions", |text| {
+                    Some(json(text)?.as_list()?.to_vec())
+                })
+                .unwrap_or_default(),
+            },
+            filters: Filters::parse(data.str_at(&["resourceFilters"])),
+            excluded: Subjects::read(data, |entry| (!entry.starts_with('!')).then_some(entry)),
+            included: Subjects::read(data, |entry| entry.strip_prefix('!').map(str::trim)),
+        }
+    }
+
+    /// Whether `resourceFilters` hides this object from policies.
+    pub fn filters(
+        &self,
+        kind: &GroupVersionKind,
+        subresource: &str,
+        namespace: &str,
+        name: &str,
+    ) -> bool {
+        let is_namespace = kind.kind == "Namespace" && kind.group.is_empty();
+        let named = self.filters.by_kind.get(&kind.kind).into_iter().flatten();
+        named.chain(&self.filters.any_kind).any(|filter| {
+            let selects = wildcard::matches(&filter.namespace, namespace)
+                && wildcard::matches(&filter.name, name);
+            (selects || is_namespace && wildcard::matches(&filter.namespace, name))
+                && filter.kind.matches(kind, subresource)
+        })
+    }
+
+    /// Whether `user`'s requests are exempt from policies.
+    pub fn excludes(&self, user: &User) -> bool {
+        self.excluded.contains(user) && !self.included.contains(user)
+    }
+
+    /// Whether [`Self::excludes`] reads the user's roles.
+    pub fn needs_roles(&self) -> bool {
+        [&self.excluded, &self.included]
+            .iter()
+            .any(|list| !list.roles.is_empty() || !list.cluster_roles.is_empty())
+    }
+}
+
+fn setting<T>(data: &Value, key: &str, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+    let text = data.str_at(&[key]).trim();
+    if matches!(text, "" | "null") {
+        return None;
+    }
+    let parsed = parse(text);
+    if parsed.is_none() {
+        tracing::error!(
+            key,
+            value = text,
+            "cannot read a setting in the ConfigMap; using its default"
+        );
+    }
+    parsed
+}
+
+pub(crate) fn go_bool(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
+        "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
+        _ => None,
+    }
+}
+
+fn registry(text: &str) -> Option<Str> {
+    let host = text.split('/').next().filter(|host| !host.is_empty())?;
+    host.chars()
+        .all(|letter| letter.is_ascii_alphanumeric() || "-._:".contains(letter))
+        .then(|| text.into())
+}
+
+fn byte_count(text: &str) -> Option<usize> {
+    let bytes = text.parse::<kanon_value::quantity::Quantity>().ok()?.as_f64();
+    (bytes >= 0.0).then_some(bytes as usize)
+}
+
+fn json(text: &str) -> Option<Value> {
+    kanon_value::json::parse(text.as_bytes()).ok()
+}
+
+/// Before Kyverno 1.13 this was a list, of which the first item counted.
+fn selectors(text: &str) -> Option<Value> {
+    let value = json(text)?;
+    let value = value.as_list().map_or(Some(&value), <[Value]>::first)?;
+    value.as_map().is_some().then(|| value.clone())
+}
+
+fn comma_list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|entry| !entry.is_empty())
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Filter {
+    kind: KindSelector,
+    namespace: Str,
+    name: Str,
+}
+
+/// The chart sets over a hundred, and every request meets them.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Filters {
+    by_kind: FxHashMap<Str, Vec<Filter>>,
+    any_kind: Vec<Filter>,
+}
+
+impl Filters {
+    /// Reads `[kind,namespace,name]` entries, ignoring what is between them.
+    fn parse(text: &str) -> Self {
+        let mut filters = Self::default();
+        for (entry, _) in text.split('[').skip(1).filter_map(|rest| rest.split_once(']')) {
+            let mut parts = entry.split(',').map(str::trim);
+            let [kind, namespace, name] = [(); 3].map(|()| parts.next().unwrap_or_default());
+            if kind.is_empty() || parts.next().is_some() {
+                tracing::error!(
+                    entry,
+                    "ignoring a resource filter that is not [kind,namespace,name]"
+                );
+                continue;
+            }
+            let filter = Filter {
+                kind: KindSelector::parse(kind),
+                namespace: namespace.into(),
+                name: name.into(),
+            };
+            if filter.kind.kind.contains(['*', '?']) {
+                filters.any_kind.push(filter);
+            } else {
+                filters.by_kind.entry(filter.kind.kind.clone()).or_default().push(filter);
+            }
+        }
+        filters
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Subjects {
+    usernames: Vec<Str>,
+    groups: Vec<Str>,
+    roles: Vec<Str>,
+    cluster_roles: Vec<Str>,
+}
+
+impl Subjects {
+    fn read(data: &Value, select: fn(&str) -> Option<&str>) -> Self {
+        let keys = ["excludeUsernames", "excludeGroups", "excludeRoles", "excludeClusterRoles"];
+        let [usernames, groups, roles, cluster_roles] = keys
+            .map(|key| comma_list(data.str_at(&[key])).filter_map(select).map(Str::from).collect());
+        Self { usernames, groups, roles, cluster_roles }
+    }
+
+    fn contains(&self, user: &User) -> bool {
+        let any = |patterns: &[Str], names: &[Str]| {
+            patterns.iter().any(|pattern| names.iter().any(|name| wildcard::matches(pattern, name)))
+        };
+        any(&self.usernames, std::slice::from_ref(&user.username))
+            || any(&self.groups, &user.groups)
+            || any(&self.roles, &user.roles)
+            || any(&self.cluster_roles, &user.cluster_roles)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kanon_value::value;
+
+    use super::*;
+
+    fn read(data: Value) -> Config {
+        Config::read(&data, Settings::default())
+    }
+
+    #[test]
+    fn filters_select_by_kind_namespace_and_name() {
+        let config = read(
+            value!({"resourceFilters": "[*/*,kube-system,*] [Pod/binding,*,*]\n[Secret,a,tls-*][a,b,c,d]"}),
+        );
+        let filtered = |kind, subresource, namespace, name| {
+            config.filters(&GroupVersionKind::new("v1", kind), subresource, namespace, name)
+        };
+        assert!(
+            filtered("Pod", "", "kube-system", "x") && filtered("Pod", "exec", "kube-system", "x")
+        );
+        assert!(
+            filtered("Namespace", "", "", "kube-system") && !filtered("Namespace", "", "", "a")
+        );
+        assert!(filtered("Pod", "binding", "a", "x") && !filtered("Pod", "", "a", "x"));
+        assert!(filtered("Secret", "", "a", "tls-1") && !filtered("Secret", "", "a", "token"));
+    }
+
+    #[test]
+    fn an_exclamation_mark_brings_a_user_back() {
+        let config = read(value!({"excludeGroups": "system:*", "excludeUsernames": "! scheduler"}));
+        let user = |name: &str| User {
+            username: name.into(),
+            groups: vec!["system:nodes".into()],
+            ..User::default()
+        };
+        assert!(config.excludes(&user("node")));
+        assert!(!config.excludes(&user("scheduler")) && !config.excludes(&User::default()));
+        assert!(
+            !config.needs_roles() && read(value!({"excludeClusterRoles": "admin"})).needs_roles()
+        );
+    }
+
+    #[test]
+    fn a_bad_value_leaves_its_default_and_the_other_settings() {
+        let config = read(value!({
+            "defaultRegistry": "not a host", "webhookLabels": "{\"a\": 1}", "maxContextSize": "4Mi",
+            "webhooks": "[{\"objectSelector\": {}}]", "updateRequestThreshold": "many",
+        }));
+        assert_eq!(
+            (config.engine.default_registry.as_str(), config.engine.max_context_size),
+            ("docker.io", 4 << 20)
+        );
+        assert_eq!(config.update_request_threshold, 1000);
+        assert_eq!(config.webhooks.selectors, Some(value!({"objectSelector": {}})));
+        assert!(config.webhooks.labels.is_empty());
+    }
+}

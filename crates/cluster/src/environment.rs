@@ -1,0 +1,219 @@
+//! The engine's [`Environment`], on a real cluster.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use jiff::Timestamp;
+use kanon_engine::{
+    ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, ResourceName,
+    ResourceQuery,
+};
+use kanon_value::Value;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use tokio::runtime::{Handle, Runtime};
+
+use crate::api::{Client, Collection, ConnectError, Discovery, Mirror};
+use crate::outbound::HttpClient;
+
+/// The most JSON that one list may bring into an evaluation.
+const MAX_LIST_BYTES: usize = 64 << 20;
+/// What a substituted variable may put in a path, but a URL may not hold.
+const NOT_IN_URLS: &AsciiSet =
+    &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'#');
+
+/// The data of the GlobalContextEntries.
+pub trait GlobalContext: Send + Sync {
+    /// See [`Environment::global_context`]. It may block until `deadline`.
+    fn get(&self, name: &str, projection: &str, deadline: Instant) -> Result<Value, LookupError>;
+}
+
+/// Everything that policies may look up. Evaluations share it, each with its own deadline.
+pub struct Lookups {
+    client: Client,
+    discovery: Arc<Discovery>,
+    http: HttpClient,
+    /// The ConfigMaps that are labelled for caching.
+    config_maps: Option<Mirror>,
+    runtime: Handle,
+    pub(crate) global_context: OnceLock<Arc<dyn GlobalContext>>,
+}
+
+impl Lookups {
+    pub(crate) fn new(
+        client: Client,
+        discovery: Arc<Discovery>,
+        http: HttpClient,
+        config_maps: Option<Mirror>,
+    ) -> Self {
+        Self {
+            client,
+            discovery,
+            http,
+            config_maps,
+            runtime: Handle::current(),
+            global_context: OnceLock::new(),
+        }
+    }
+
+    /// Never throttled, since a request or a lease may be waiting.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    pub fn discovery(&self) -> &Discovery {
+        &self.discovery
+    }
+
+    pub fn http(&self) -> &HttpClient {
+        &self.http
+    }
+
+    /// An environment whose lookups block, so it is not for an async thread.
+    pub fn until(&self, deadline: Instant) -> ClusterEnvironment<'_> {
+        ClusterEnvironment { lookups: self, deadline: Some(deadline), now: Timestamp::now() }
+    }
+
+    /// An environment for any thread, for policies that need no lookups: one would fail.
+    pub fn without_blocking(&self) -> ClusterEnvironment<'_> {
+        ClusterEnvironment { lookups: self, deadline: None, now: Timestamp::now() }
+    }
+}
+
+pub struct ClusterEnvironment<'a> {
+    lookups: &'a Lookups,
+    deadline: Option<Instant>,
+    now: Timestamp,
+}
+
+impl ClusterEnvironment<'_> {
+    fn deadline(&self) -> Result<Instant, LookupError> {
+        self.deadline.ok_or_else(|| {
+            LookupError::Failed("the policy was compiled as needing no lookups".into())
+        })
+    }
+
+    fn wait<T, E: Into<LookupError>>(
+        &self,
+        lookup: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, LookupError> {
+        let deadline = self.deadline()?.into();
+        match self
+            .lookups
+            .runtime
+            .block_on(async { tokio::time::timeout_at(deadline, lookup).await })
+        {
+            Ok(result) => result.map_err(Into::into),
+            Err(_) => {
+                Err(LookupError::Failed("the lookup did not finish before the deadline".into()))
+            }
+        }
+    }
+}
+
+impl Environment for ClusterEnvironment<'_> {
+    fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// Policies generate passwords from it, so it must not be predictable from earlier ones.
+    fn random_seed(&self) -> u64 {
+        let mut seed = [0; 8];
+        aws_lc_rs::rand::fill(&mut seed)
+            .map_or_else(|_| fastrand::u64(..), |()| u64::from_ne_bytes(seed))
+    }
+
+    fn discover(&self, name: ResourceName<'_>) -> Result<Vec<ApiResource>, LookupError> {
+        let select = || -> Vec<ApiResource> {
+            self.lookups
+                .discovery
+                .catalog()
+                .select(name)
+                .into_iter()
+                .map(|served| served.resource.clone())
+                .collect()
+        };
+        let known = select();
+        if known.is_empty() && self.deadline.is_some() {
+            // Its CRD may be newer than the last poll.
+            return self.wait(self.lookups.discovery.refresh()).map(|_| select());
+        }
+        Ok(known)
+    }
+
+    fn get(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Value, LookupError> {
+        let is_config_map = resource.plural == "configmaps" && resource.kind.group.is_empty();
+        let cache = self.lookups.config_maps.as_ref().filter(|_| is_config_map);
+        match cache.and_then(|cache| cache.get(namespace, name)) {
+            Some(cached) => Ok(cached),
+            None => self.wait(self.lookups.client.get(&collection(resource, namespace), name)),
+        }
+    }
+
+    fn list(&self, query: ResourceQuery<'_>) -> Result<Vec<Value>, LookupError> {
+        let selector = query.selector.map(ToString::to_string).unwrap_or_default();
+        let collection = collection(query.resource, query.namespace).labelled(&selector);
+        self.wait(self.lookups.client.list_within(&collection, MAX_LIST_BYTES))
+    }
+
+    fn call_api(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Value, LookupError> {
+        let path = format!("/{}", utf8_percent_encode(path.trim_start_matches('/'), NOT_IN_URLS));
+        let body = (method == Method::Post).then(|| body.cloned().unwrap_or_else(Value::empty_map));
+        self.wait(self.lookups.client.call(&path, body.as_ref()))
+    }
+
+    fn call_service(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
+        self.wait(self.lookups.http.send(request))
+    }
+
+    fn global_context(&self, name: &str, projection: &str) -> Result<Value, LookupError> {
+        let entries =
+            self.lookups.global_context.get().ok_or(LookupError::Offline("the global context"))?;
+        entries.get(name, projection, self.deadline()?)
+    }
+}
+
+fn collection(resource: &ApiResource, namespace: &str) -> Collection {
+    Collection::of(resource).in_namespace(namespace).with_managed_fields()
+}
+
+/// A cluster for a caller with no async runtime, such as the command line. Any thread may use it.
+pub struct Connection {
+    pub lookups: Lookups,
+    runtime: Runtime,
+}
+
+impl Connection {
+    /// See [`Client::connect`] for the arguments.
+    pub fn open(
+        kubeconfig: Option<&Path>,
+        context: Option<&str>,
+        http: HttpClient,
+    ) -> Result<Self, ConnectError> {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+        let runtime = runtime.map_err(|error| ConnectError(error.to_string()))?;
+        let lookups = runtime.block_on(async {
+            let client = Client::connect(kubeconfig, context).await?;
+            let discovery = Arc::new(Discovery::new(client.clone()));
+            discovery.refresh().await.map_err(|error| ConnectError(error.to_string()))?;
+            Ok(Lookups::new(client, discovery, http, None))
+        })?;
+        Ok(Self { lookups, runtime })
+    }
+
+    /// Waits for one of [`Lookups::client`]'s calls.
+    pub fn block_on<T>(&self, call: impl Future<Output = T>) -> T {
+        self.runtime.block_on(call)
+    }
+}

@@ -1,0 +1,185 @@
+//! One leader for each role, chosen by a Lease as client-go does it, so that kanon and Kyverno
+//! exclude each other while one replaces the other.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kanon_value::{Value, value};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::api::{ApiError, Client, Collection};
+use crate::state::Cluster;
+
+const RENEW_PERIODS: u32 = 5;
+const LEASE_PERIODS: u32 = 6;
+
+impl Cluster {
+    /// Runs `work` whenever this process holds the Lease `name`, until shutdown. The future is dropped
+    /// when the lease is lost, so whatever it spawns belongs in a `JoinSet`.
+    pub async fn lead<F: Future<Output = ()>>(&self, name: &str, work: impl Fn() -> F) {
+        let mut candidate = Candidate {
+            client: self.lookups.client(),
+            leases: Collection::new("coordination.k8s.io/v1", "leases")
+                .in_namespace(&self.args.namespace),
+            name,
+            identity: &self.identity,
+            period: self
+                .args
+                .leader_election_retry_period
+                .clamp(Duration::from_millis(200), Duration::from_secs(3600)),
+            seen: None,
+        };
+        let terms = async {
+            loop {
+                let acquired = candidate.acquire().await;
+                tracing::info!(lease = name, "leading");
+                let work = async {
+                    work().await;
+                    std::future::pending().await
+                };
+                tokio::select! {
+                    () = work => {}
+                    () = candidate.hold(acquired) => tracing::warn!(lease = name, "no longer leading"),
+                }
+            }
+        };
+        self.shutdown.run_until_cancelled(terms).await;
+        if let Ok(Err(error)) = timeout(Duration::from_secs(2), candidate.release()).await {
+            tracing::warn!(lease = name, %error, "cannot release the lease");
+        }
+    }
+}
+
+struct Candidate<'a> {
+    client: &'a Client,
+    leases: Collection,
+    name: &'a str,
+    identity: &'a str,
+    period: Duration,
+    /// The lease's spec, and since when it has been so. Other machines' clocks are never trusted.
+    seen: Option<(Value, Instant)>,
+}
+
+impl Candidate<'_> {
+    /// Returns when the attempt that succeeded began.
+    async fn acquire(&mut self) -> Instant {
+        loop {
+            let began = Instant::now();
+            match timeout(self.period * RENEW_PERIODS, self.claim()).await {
+                Ok(Ok(true)) => return began,
+                Ok(Err(error)) if !error.is_race() => {
+                    tracing::warn!(lease = self.name, %error, "cannot take the lease")
+                }
+                _ => {}
+            }
+            sleep(self.period).await;
+        }
+    }
+
+    /// Returns when the lease is lost, or a period before another candidate may take it.
+    async fn hold(&mut self, mut renewed: Instant) {
+        loop {
+            let deadline = renewed + self.period * RENEW_PERIODS;
+            let attempt = async {
+                sleep(self.period).await;
+                (Instant::now(), self.claim().await)
+            };
+            match timeout_at(deadline, attempt).await {
+                Ok((began, Ok(true))) => renewed = began,
+                Ok((_, Err(error))) => {
+                    tracing::warn!(lease = self.name, %error, "cannot renew the lease")
+                }
+                Ok((_, Ok(false))) | Err(_) => return,
+            }
+        }
+    }
+
+    /// Takes or renews the lease, unless another holds it.
+    async fn claim(&mut self) -> Result<bool, ApiError> {
+        let duration = self.period * LEASE_PERIODS;
+        let Some(mut lease) = self.client.find(&self.leases, self.name).await? else {
+            let spec = claimed(&Value::Null, self.identity, duration, Timestamp::now());
+            return self
+                .client
+                .create(&self.leases, &value!({"metadata": {"name": self.name}, "spec": spec}))
+                .await
+                .map(|_| true);
+        };
+        let spec = lease.at(&["spec"]).clone();
+        self.seen.take_if(|(seen, _)| *seen != spec);
+        let unchanged_for =
+            self.seen.get_or_insert_with(|| (spec.clone(), Instant::now())).1.elapsed();
+        if !is_free_for(&spec, self.identity, unchanged_for) {
+            return Ok(false);
+        }
+        lease.set_at(&["spec"], claimed(&spec, self.identity, duration, Timestamp::now()));
+        self.client.replace(&self.leases, &lease).await.map(|_| true)
+    }
+
+    /// Lets the next leader start at once.
+    async fn release(&self) -> Result<(), ApiError> {
+        let lease = self.client.find(&self.leases, self.name).await?;
+        if let Some(mut lease) =
+            lease.filter(|lease| lease.str_at(&["spec", "holderIdentity"]) == self.identity)
+        {
+            lease.set_at(&["spec", "holderIdentity"], "");
+            self.client.replace(&self.leases, &lease).await?;
+        }
+        Ok(())
+    }
+}
+
+fn is_free_for(spec: &Value, identity: &str, unchanged_for: Duration) -> bool {
+    let seconds = spec.at(&["leaseDurationSeconds"]).as_i64().unwrap_or_default().unsigned_abs();
+    let holder = spec.str_at(&["holderIdentity"]);
+    holder.is_empty() || holder == identity || unchanged_for >= Duration::from_secs(seconds)
+}
+
+fn claimed(spec: &Value, identity: &str, duration: Duration, now: Timestamp) -> Value {
+    let now = format!("{now:.6}");
+    let transitions = spec.at(&["leaseTransitions"]).as_i64();
+    let (acquired, transitions) = if spec.str_at(&["holderIdentity"]) == identity {
+        (spec.at(&["acquireTime"]).as_str().unwrap_or(&now), transitions.unwrap_or_default())
+    } else {
+        (now.as_str(), transitions.map_or(0, |count| count.saturating_add(1)))
+    };
+    value!({
+        "holderIdentity": identity,
+        "leaseDurationSeconds": duration.as_millis().div_ceil(1000) as u64,
+        "acquireTime": acquired,
+        "renewTime": now,
+        "leaseTransitions": transitions,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TWELVE: Duration = Duration::from_secs(12);
+
+    #[test]
+    fn another_holder_keeps_the_lease_until_it_stops_renewing() {
+        let spec = claimed(&Value::Null, "a", TWELVE, Timestamp::UNIX_EPOCH);
+        assert!(is_free_for(&spec, "a", Duration::ZERO));
+        assert!(!is_free_for(&spec, "b", Duration::from_secs(11)));
+        assert!(is_free_for(&spec, "b", TWELVE));
+    }
+
+    #[test]
+    fn only_a_new_holder_counts_as_a_transition() {
+        let later = Timestamp::from_second(60).unwrap();
+        let first = claimed(&Value::Null, "a", TWELVE, Timestamp::UNIX_EPOCH);
+        let summary = |spec: Value| {
+            (spec.at(&["leaseTransitions"]).as_i64(), spec.str_at(&["acquireTime"]).to_owned())
+        };
+        assert_eq!(
+            summary(claimed(&first, "a", TWELVE, later)),
+            (Some(0), "1970-01-01T00:00:00.000000Z".into())
+        );
+        assert_eq!(
+            summary(claimed(&first, "b", TWELVE, later)),
+            (Some(1), "1970-01-01T00:01:00.000000Z".into())
+        );
+    }
+}

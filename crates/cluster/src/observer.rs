@@ -1,0 +1,82 @@
+//! How reports, events, metrics and the background controller hear of what the process does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use kanon_engine::{PolicyResult, Request};
+use kanon_value::Value;
+
+use crate::api::Collection;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum WebhookKind {
+    Mutating,
+    Validating,
+}
+
+/// Which policies a resource webhook runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Family {
+    /// ClusterPolicies and Policies.
+    Classic,
+    Validating,
+    Mutating,
+    Generating,
+    ImageValidating,
+}
+
+/// One answered AdmissionReview.
+#[derive(Clone, Debug)]
+pub struct Reviewed {
+    pub webhook: WebhookKind,
+    /// The URL path, such as `/validate/fail`.
+    pub path: kanon_value::Str,
+    /// `None` if no policy was asked: the request was filtered out, or went to a webhook that checks
+    /// policies themselves.
+    pub family: Option<Family>,
+    /// It may be a dry run, which must leave nothing behind.
+    pub request: Request,
+    /// The request's object after this webhook's mutations.
+    pub object: Value,
+    pub results: Vec<PolicyResult>,
+    pub allowed: bool,
+    /// The policies with `Stage::Generate` or `Stage::MutateExisting` that this webhook stands for and
+    /// that the request could trigger. Empty if it was refused or is a dry run.
+    pub triggered: Vec<Arc<kanon_engine::Policy>>,
+    /// From the review's last byte to the answer.
+    pub elapsed: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reconciled {
+    Done,
+    Requeued,
+}
+
+/// Every method is called on an async thread, and must not block.
+pub trait Observer: Send + Sync {
+    /// Called after the answer was sent, and after any audit that was put off until then has run.
+    fn reviewed(&self, _review: &Arc<Reviewed>) {}
+
+    /// `verb` is `Get`, `List`, `Watch`, `Create`, `Update`, `Patch` or `Delete`.
+    fn api_called(&self, _verb: &'static str, _collection: &Collection) {}
+
+    fn reconciled(&self, _controller: &'static str, _outcome: Reconciled) {}
+
+    /// Work was dropped because the queue named `circuit` is full.
+    fn shed(&self, _circuit: &'static str) {}
+}
+
+#[derive(Clone, Default)]
+pub struct Observers(Arc<ArcSwap<Vec<Arc<dyn Observer>>>>);
+
+impl Observers {
+    pub fn add(&self, observer: Arc<dyn Observer>) {
+        self.0.rcu(|known| known.iter().chain([&observer]).cloned().collect::<Vec<_>>());
+    }
+
+    pub fn each(&self, call: impl Fn(&dyn Observer)) {
+        self.0.load().iter().for_each(|observer| call(observer.as_ref()));
+    }
+}

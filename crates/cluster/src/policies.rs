@@ -1,0 +1,279 @@
+//! The cluster's policies and exceptions, compiled as they change.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kanon_engine::{
+    Compiled, FieldError, KindSelector, ObjectName, Policy, PolicySet, ResourceName,
+};
+use kanon_value::{Str, Value};
+use tokio::sync::{mpsc, watch};
+
+use crate::api::{Catalog, Client, Collection, Mirror};
+use crate::serve::{Args, Role};
+
+/// Names one stored policy, exception or binding. Policies run in this order.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key {
+    pub group: Str,
+    pub kind: Str,
+    pub name: ObjectName,
+}
+
+impl Key {
+    pub fn of(document: &Value) -> Self {
+        let (group, _) = document.str_at(&["apiVersion"]).split_once('/').unwrap_or_default();
+        Self {
+            group: group.into(),
+            kind: document.str_at(&["kind"]).into(),
+            name: ObjectName::of(document),
+        }
+    }
+
+    pub fn of_policy(policy: &Policy) -> Self {
+        Self {
+            group: policy.kind().group().into(),
+            kind: policy.kind().as_str().into(),
+            name: policy.name().clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Stored {
+    /// As last seen, with its status. The compiled item keeps the document that it was compiled from.
+    pub document: Value,
+    /// Stays the same `Arc` until the spec, labels, annotations or `status.generated` change.
+    pub compiled: Result<Compiled, Arc<[FieldError]>>,
+}
+
+impl Stored {
+    pub fn policy(&self) -> Option<&Arc<Policy>> {
+        if let Ok(Compiled::Policy(policy)) = &self.compiled { Some(policy) } else { None }
+    }
+
+    /// Where the document is stored.
+    pub fn collection(&self) -> Collection {
+        let Key { kind, name, .. } = Key::of(&self.document);
+        Collection::new(self.document.str_at(&["apiVersion"]), &plural(&kind))
+            .in_namespace(&name.namespace)
+    }
+}
+
+/// Every policy, exception and binding that the process's roles use, at one moment.
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    /// Those that compiled. It stays the same `Arc` when only a status changes.
+    pub set: Arc<PolicySet>,
+    pub stored: BTreeMap<Key, Stored>,
+}
+
+impl Snapshot {
+    /// The snapshot of `documents`, compiling only those that differ from this one's.
+    #[must_use]
+    pub fn updated(&self, documents: impl IntoIterator<Item = Value>) -> Self {
+        let (mut stored, mut recompiled) = (BTreeMap::new(), false);
+        for document in documents {
+            let key = Key::of(&document);
+            let compiled = match self
+                .stored
+                .get(&key)
+                .filter(|known| compiles_alike(&known.document, &document))
+            {
+                Some(known) => known.compiled.clone(),
+                None => {
+                    let Some(compiled) = kanon_engine::compile(&document) else { continue };
+                    for error in compiled.as_ref().err().into_iter().flatten() {
+                        tracing::error!(kind = %key.kind, name = %key.name, %error, "does not compile, and is not applied");
+                    }
+                    recompiled = true;
+                    compiled.map_err(Arc::from)
+                }
+            };
+            stored.insert(key, Stored { document, compiled });
+        }
+        let set = if recompiled || stored.len() != self.stored.len() {
+            Arc::new(stored.values().filter_map(|item| item.compiled.clone().ok()).collect())
+        } else {
+            self.set.clone()
+        };
+        Self { set, stored }
+    }
+
+    pub fn get(&self, policy: &Policy) -> Option<&Stored> {
+        self.stored.get(&Key::of_policy(policy))
+    }
+}
+
+fn compiles_alike(known: &Value, document: &Value) -> bool {
+    let inputs: [&[&str]; 5] = [
+        &["metadata", "uid"],
+        &["metadata", "labels"],
+        &["metadata", "annotations"],
+        &["spec"],
+        &["status", "generated"],
+    ];
+    inputs.iter().all(|path| known.at(path) == document.at(path))
+}
+
+pub(crate) fn plural(kind: &str) -> String {
+    let kind = kind.to_lowercase();
+    kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |stem| format!("{stem}ies"))
+}
+
+/// What `args`' roles need, and their default rights allow them, to watch.
+fn collections(args: &Args, catalog: &Catalog) -> Vec<Collection> {
+    const CEL: &str = "policies.kyverno.io/v1beta1";
+    let any = |roles: &[Role]| roles.iter().any(|role| args.has(*role));
+    let (judges, cleans) = (any(&[Role::Admission, Role::Reports]), any(&[Role::Cleanup]));
+    let writes = judges || any(&[Role::Background]);
+    let own: [(bool, &str, &[&str]); 7] = [
+        (writes, "kyverno.io/v1", &["ClusterPolicy", "Policy"]),
+        (writes, "kyverno.io/v2", &["PolicyException"]),
+        (cleans, "kyverno.io/v2", &["ClusterCleanupPolicy", "CleanupPolicy"]),
+        (true, CEL, &["PolicyException"]),
+        (
+            judges,
+            CEL,
+            &[
+                "ValidatingPolicy",
+                "NamespacedValidatingPolicy",
+                "ImageValidatingPolicy",
+                "NamespacedImageValidatingPolicy",
+            ],
+        ),
+        (
+            writes,
+            CEL,
+            &[
+                "MutatingPolicy",
+                "NamespacedMutatingPolicy",
+                "GeneratingPolicy",
+                "NamespacedGeneratingPolicy",
+            ],
+        ),
+        (cleans, CEL, &["DeletingPolicy", "NamespacedDeletingPolicy"]),
+    ];
+    let own = own.into_iter().filter(|(wanted, ..)| *wanted);
+    let own = own.flat_map(|(_, version, kinds)| {
+        kinds.iter().map(move |kind| Collection::new(version, &plural(kind)))
+    });
+    let native = [
+        (
+            args.validating_admission_policy_reports,
+            ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"],
+        ),
+        (
+            args.mutating_admission_policy_reports,
+            ["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"],
+        ),
+    ];
+    let native = native.into_iter().filter(|(wanted, _)| *wanted && args.has(Role::Reports));
+    let native = native.flat_map(|(_, kinds)| kinds).filter_map(|kind| {
+        let selector = KindSelector::in_api_version("admissionregistration.k8s.io/*", kind);
+        catalog
+            .select(ResourceName::Kind(&selector))
+            .first()
+            .map(|served| Collection::of(&served.resource))
+    });
+    own.chain(native).collect()
+}
+
+/// The watches that snapshots are compiled from.
+pub(crate) struct Sources {
+    mirrors: Vec<Mirror>,
+    changes: mpsc::UnboundedReceiver<crate::api::Change>,
+}
+
+impl Sources {
+    /// Returns once every kind has been listed in full.
+    pub async fn watch(client: &Client, args: &Args, catalog: &Catalog) -> Self {
+        let (sender, changes) = mpsc::unbounded_channel();
+        let start = |collection| Mirror::start_trimmed(client, collection, without_last_applied);
+        let mirrors: Vec<Mirror> = collections(args, catalog).into_iter().map(start).collect();
+        for mirror in &mirrors {
+            mirror.synced().await;
+            mirror.send_changes_to(sender.clone());
+        }
+        Self { mirrors, changes }
+    }
+
+    /// Compiles off the async threads, which may be serving requests.
+    pub async fn compile(
+        &mut self,
+        previous: Arc<Snapshot>,
+    ) -> Result<Snapshot, tokio::task::JoinError> {
+        while self.changes.try_recv().is_ok() {}
+        let documents: Vec<Value> = self.mirrors.iter().flat_map(Mirror::all).collect();
+        tokio::task::spawn_blocking(move || previous.updated(documents)).await
+    }
+
+    pub async fn follow(mut self, snapshots: &watch::Sender<Arc<Snapshot>>) {
+        while self.changes.recv().await.is_some() {
+            let previous = snapshots.borrow().clone();
+            match self.compile(previous).await {
+                Ok(snapshot) => drop(snapshots.send_replace(Arc::new(snapshot))),
+                Err(error) => {
+                    tracing::error!(%error, "cannot compile the policies; keeping the previous ones")
+                }
+            }
+        }
+    }
+}
+
+/// kubectl's copy of the whole document would double its size.
+fn without_last_applied(mut document: Value) -> Value {
+    document.remove_at(&[
+        "metadata",
+        "annotations",
+        "kubectl.kubernetes.io/last-applied-configuration",
+    ]);
+    document
+}
+
+#[cfg(test)]
+mod tests {
+    use kanon_value::value;
+
+    use super::*;
+
+    fn policy(name: &str, key: &str) -> Value {
+        value!({"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": name}, "spec": {"rules": [{
+            "name": "r", "match": {"any": [{"resources": {"kinds": ["Pod"]}}]},
+            "validate": {"deny": {"conditions": {"all": [{"key": key, "operator": "Equals", "value": "a"}]}}},
+        }]}})
+    }
+
+    #[test]
+    fn only_what_changed_is_compiled_again() {
+        let first = Snapshot::default().updated([policy("a", "x"), policy("b", "x")]);
+        let second = first.updated([policy("a", "x"), policy("b", "y")]);
+        let kept: Vec<bool> = first
+            .set
+            .policies()
+            .zip(second.set.policies())
+            .map(|(a, b)| Arc::ptr_eq(a, b))
+            .collect();
+        assert_eq!(kept, [true, false]);
+        assert_eq!(second.updated([policy("a", "x")]).set.policies().len(), 1);
+    }
+
+    #[test]
+    fn a_new_status_keeps_the_set() {
+        let first = Snapshot::default().updated([policy("a", "x")]);
+        let mut ready = policy("a", "x");
+        ready.set_at(&["status", "ready"], true);
+        let second = first.updated([ready.clone()]);
+        assert!(Arc::ptr_eq(&first.set, &second.set));
+        assert_eq!(second.stored[&Key::of(&ready)].document, ready);
+    }
+
+    #[test]
+    fn a_policy_that_does_not_compile_leaves_the_others_serving() {
+        let mut broken = policy("b", "x");
+        broken.set_at(&["spec", "rules"], "not a list");
+        let snapshot = Snapshot::default().updated([policy("a", "x"), broken.clone()]);
+        assert_eq!(snapshot.set.policies().len(), 1);
+        assert!(snapshot.stored[&Key::of(&broken)].compiled.is_err());
+    }
+}

@@ -1,0 +1,169 @@
+//! What every role shares.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kanon_engine::ExceptionScope;
+use kanon_value::Value;
+use tokio::sync::watch;
+use tokio::task::JoinError;
+use tokio_util::sync::CancellationToken;
+
+use crate::api::{ApiError, Client, Collection, Discovery, Mirror};
+use crate::backoff;
+use crate::config::Config;
+use crate::environment::{ClusterEnvironment, Lookups};
+use crate::observer::Observers;
+use crate::outbound::HttpClient;
+use crate::policies::{Snapshot, Sources};
+use crate::serve::Args;
+
+/// One process's view of the cluster. It exists only once that view is complete.
+pub struct Cluster {
+    pub args: Args,
+    /// For the controllers: `--clientRateLimitQPS` applies to it.
+    pub client: Client,
+    pub discovery: Arc<Discovery>,
+    pub lookups: Lookups,
+    /// Every Namespace, under the namespace `""`.
+    pub namespaces: Mirror,
+    pub observers: Observers,
+    /// Cancelled when the roles must stop: after the webhook servers have answered their last request.
+    pub shutdown: CancellationToken,
+    /// Unique to this process.
+    pub(crate) identity: String,
+    snapshots: watch::Sender<Arc<Snapshot>>,
+    configs: watch::Sender<Arc<Config>>,
+}
+
+impl Cluster {
+    /// Waits, however long the API server takes, for the settings, namespaces and policies, and then
+    /// keeps them current.
+    pub(crate) async fn sync(
+        args: Args,
+        client: Client,
+        http: HttpClient,
+        observers: Observers,
+    ) -> Result<Arc<Self>, JoinError> {
+        let config_maps = Collection::new("v1", "configmaps");
+        let settings = Mirror::start(
+            &client,
+            config_maps.clone().in_namespace(&args.namespace).named(&args.config_map),
+        );
+        let namespaces = Mirror::start(&client, Collection::new("v1", "namespaces"));
+        let cached = config_maps.labelled("cache.kyverno.io/enabled");
+        let cached = args.enable_config_map_caching.then(|| Mirror::start(&client, cached));
+        let discovery = Arc::new(Discovery::new(client.clone()));
+        let mut failures = 0u32;
+        while let Err(error) = discovery.refresh().await {
+            failures = failures.saturating_add(1);
+            tracing::warn!(%error, "cannot list the served resources");
+            tokio::time::sleep(backoff::pause(failures, Duration::from_secs(5))).await;
+        }
+        let mut sources = Sources::watch(&client, &args, &discovery.catalog()).await;
+        tokio::join!(settings.synced(), namespaces.synced());
+        let cluster = Arc::new(Self {
+            client: client.throttled(args.client_rate_limit_qps, args.client_rate_limit_burst),
+            lookups: Lookups::new(client, discovery.clone(), http, cached),
+            discovery,
+            namespaces,
+            observers,
+            shutdown: CancellationToken::new(),
+            identity: format!("{}_{:08x}", args.pod_name, fastrand::u32(..)),
+            snapshots: watch::Sender::new(Arc::new(sources.compile(Arc::default()).await?)),
+            configs: watch::Sender::new(Arc::new(Config::read(
+                &Value::Null,
+                args.engine_settings(),
+            ))),
+            args,
+        });
+        let mut changed_settings = settings.changes();
+        cluster.read_config(&settings);
+        let follower = cluster.clone();
+        tokio::spawn(async move {
+            let follow_settings = async {
+                while changed_settings.recv().await.is_some() {
+                    follower.read_config(&settings);
+                }
+            };
+            tokio::join!(
+                sources.follow(&follower.snapshots),
+                follower.discovery.follow(),
+                follow_settings
+            )
+        });
+        Ok(cluster)
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshots.borrow().clone()
+    }
+
+    /// Notified of every change, a status too: compare `set` with `Arc::ptr_eq` to ignore those.
+    pub fn snapshots(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.snapshots.subscribe()
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.configs.borrow().clone()
+    }
+
+    pub fn configs(&self) -> watch::Receiver<Arc<Config>> {
+        self.configs.subscribe()
+    }
+
+    /// Puts `scope` in place of the one that this process's flags gave.
+    pub fn set_exception_scope(&self, scope: &ExceptionScope) {
+        self.update_config(|config| config.engine.exceptions = scope.clone());
+    }
+
+    fn read_config(&self, settings: &Mirror) {
+        let config_map =
+            settings.get(&self.args.namespace, &self.args.config_map).unwrap_or_default();
+        self.update_config(|config| {
+            let exceptions = config.engine.exceptions.clone();
+            let engine = kanon_engine::Settings { exceptions, ..self.args.engine_settings() };
+            *config = Config::read(config_map.at(&["data"]), engine);
+        });
+    }
+
+    fn update_config(&self, update: impl FnOnce(&mut Config)) {
+        self.configs.send_if_modified(|current| {
+            let mut config = Config::clone(current);
+            update(&mut config);
+            let changed = config != **current;
+            if changed {
+                *current = Arc::new(config);
+            }
+            changed
+        });
+    }
+
+    /// The Namespace, also if it is newer than the watch; null for `""` and for one that does not exist.
+    pub async fn namespace(&self, name: &str) -> Result<Value, ApiError> {
+        match self.namespaces.get("", name) {
+            Some(namespace) => Ok(namespace),
+            None if name.is_empty() => Ok(Value::Null),
+            None => Ok(self
+                .lookups
+                .client()
+                .find(&Collection::new("v1", "namespaces"), name)
+                .await?
+                .unwrap_or_default()),
+        }
+    }
+
+    /// Runs an evaluation that may look things up, on a blocking thread. Its lookups fail after `patience`.
+    pub async fn evaluate<T: Send + 'static>(
+        self: &Arc<Self>,
+        patience: Duration,
+        evaluate: impl FnOnce(&ClusterEnvironment<'_>) -> T + Send + 'static,
+    ) -> Result<T, JoinError> {
+        let (cluster, deadline, span) =
+            (self.clone(), Instant::now() + patience, tracing::Span::current());
+        tokio::task::spawn_blocking(move || {
+            span.in_scope(|| evaluate(&cluster.lookups.until(deadline)))
+        })
+        .await
+    }
+}
