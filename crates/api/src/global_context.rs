@@ -9,6 +9,7 @@ use crate::typed::Literal::{Int, Text};
 
 records! {
     /// What to cache: either `kubernetesResource` or `apiCall`.
+    #[constraint(ExactlyOne("kubernetesResource", "apiCall"))]
     pub struct GlobalContextEntrySpec {
         pub kubernetes_resource: Option<KubernetesResource>,
         pub api_call: Option<ExternalApiCall>,
@@ -35,7 +36,7 @@ records! {
         #[field(inline)]
         pub call: ApiCall,
         /// The time between calls, such as 30s or 1h.
-        #[field(default(Text("10m")))]
+        #[field(default(Text("10m")), duration)]
         pub refresh_interval: Str,
         /// How often a failing call is tried.
         #[field(default(Int(3)), minimum(1))]

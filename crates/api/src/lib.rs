@@ -7,12 +7,15 @@
 mod typed;
 
 pub mod admission;
+pub mod builtin;
 pub mod cel;
 pub mod classic;
+pub mod crd;
 mod field_error;
 pub mod global_context;
 pub mod meta;
 pub mod report;
+pub mod schema;
 pub mod trust;
 pub mod update_request;
 

@@ -47,6 +47,7 @@ records! {
     }
 
     /// Selects images, by either `glob` or `expression`.
+    #[constraint(ExactlyOne("glob", "expression"))]
     pub struct MatchImageReference {
         /// An image reference with wildcards.
         pub glob: Str,
@@ -86,6 +87,7 @@ records! {
     }
 
     /// A signer: either `cosign` or `notary`.
+    #[constraint(ExactlyOne("cosign", "notary"))]
     pub struct Attestor {
         /// The name by which expressions refer to it.
         #[field(required)]
@@ -95,6 +97,7 @@ records! {
     }
 
     /// Text that is either given or computed.
+    #[constraint(ExactlyOne("value", "expression"))]
     pub struct StringOrExpression {
         /// The text.
         pub value: Str,

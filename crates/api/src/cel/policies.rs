@@ -103,6 +103,7 @@ records! {
     }
 
     /// Creates resources, from either `expression` or `template`.
+    #[constraint(ExactlyOne("expression", "template"))]
     pub struct Generation {
         /// A CEL expression that calls `generator.Apply`.
         pub expression: Str,
@@ -112,7 +113,7 @@ records! {
     /// Resources written out in YAML.
     pub struct Template {
         /// One or more YAML documents.
-        #[field(required)]
+        #[field(required, non_empty)]
         pub value: Str,
         /// With cel, each `(( expression ))` in a value is replaced by its result.
         #[field(default(Text("none")))]

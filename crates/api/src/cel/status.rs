@@ -15,6 +15,11 @@ records! {
     }
 
     /// The policy's state.
+    pub struct GeneratingPolicyStatus {
+        pub condition_status: ConditionStatus,
+    }
+
+    /// The policy's state.
     pub struct DeletingPolicyStatus {
         pub condition_status: ConditionStatus,
         /// When the policy last ran.

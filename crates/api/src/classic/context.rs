@@ -21,6 +21,7 @@ enumerations! {
 
 records! {
     /// A named value from exactly one source, loaded on first use.
+    #[constraint(ExactlyOne("configMap", "apiCall", "imageRegistry", "variable", "globalReference"))]
     pub struct ContextEntry {
         /// The variable's name.
         #[field(required)]

@@ -16,6 +16,7 @@ enumerations! {
 
 records! {
     /// Selects requests with `any`, with `all`, or with one filter written in place.
+    #[constraint(NotTogether("any", "all"))]
     pub struct MatchResources {
         /// At least one of these filters must match.
         pub any: Vec<ResourceFilter>,
@@ -26,6 +27,7 @@ records! {
     }
 
     /// Selects requests with `any` or `all`.
+    #[constraint(NotTogether("any", "all"))]
     pub struct AnyAllFilters {
         /// At least one of these filters must match.
         pub any: Vec<ResourceFilter>,
@@ -45,6 +47,7 @@ records! {
     }
 
     /// What the request is about. Text may hold the wildcards `*` and `?`.
+    #[constraint(NotTogether("name", "names"))]
     pub struct ResourceDescription {
         /// Kinds, as `[[group/]version/]Kind[/subresource]`.
         pub kinds: Vec<Str>,

@@ -1,6 +1,5 @@
 use kanon_value::{Str, Value};
 
-use super::Rule;
 use crate::meta::Condition;
 
 records! {
@@ -19,7 +18,6 @@ records! {
     /// What was derived for Pod controllers.
     pub struct AutogenStatus {
         /// The derived rules, with the fields of `spec.rules`.
-        #[field(shaped(&Vec::<Rule>::SHAPE))]
         pub rules: Vec<Value>,
     }
 

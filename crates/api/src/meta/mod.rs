@@ -1,10 +1,12 @@
 //! Types that Kubernetes defines and many resources share.
 
+mod header;
 mod selector;
 
 use jiff::Timestamp;
 use kanon_value::Str;
 
+pub use header::{Header, ObjectMeta};
 pub use selector::{LabelSelector, LabelSelectorRequirement, SelectorOperator};
 
 enumerations! {

@@ -3,10 +3,10 @@
 
 use std::collections::HashSet;
 
-use kanon_value::{FieldPath, Map, Segment, Value};
+use kanon_value::{FieldPath, Map, Segment, Value, duration};
 
 use super::primitives::parse_time;
-use super::{Field, Record, Shape};
+use super::{Constraint, Field, Record, Shape};
 use crate::FieldError;
 
 pub(super) const REQUIRED: &str = "this field is required";
@@ -38,12 +38,10 @@ pub(crate) struct Findings {
 impl Findings {
     pub fn of(value: &Value, shape: &Shape, at: &FieldPath) -> Self {
         let mut findings = Self { invalid: Vec::new(), unknown: Vec::new(), path: at.clone() };
-        if !value.is_null() || matches!(shape, Shape::Record(_)) {
-            findings.check(
-                &if value.is_null() { Value::empty_map() } else { value.clone() },
-                shape,
-                false,
-            );
+        match (value, shape) {
+            (Value::Null, Shape::Record(_)) => findings.check(&Value::empty_map(), shape, false),
+            (Value::Null, _) => {}
+            _ => findings.check(value, shape, false),
         }
         findings
     }
@@ -111,6 +109,9 @@ impl Findings {
                 if !open {
                     self.find_unknown(entries, record);
                 }
+                if let Some(constraint) = record.constraint {
+                    self.check_constraint(value, constraint);
+                }
                 record.for_each_field(&mut |field| match field.given(value) {
                     Some(given) => self.within(field.name(), |this| this.check_field(given, field)),
                     None if field.required => {
@@ -132,6 +133,19 @@ impl Findings {
         }
     }
 
+    fn check_constraint(&mut self, value: &Value, constraint: Constraint) {
+        let given = |keys: &[&str]| keys.iter().filter(|key| !value.at(&[key]).is_null()).count();
+        match constraint {
+            Constraint::ExactlyOne(keys) if given(keys) != 1 => {
+                self.refuse(format!("exactly one of {} must be set", keys.join(", ")));
+            }
+            Constraint::NotTogether(keys) if given(keys) == keys.len() => {
+                self.refuse(format!("{} cannot be set together", keys.join(" and ")));
+            }
+            _ => {}
+        }
+    }
+
     fn check_field(&mut self, value: &Value, field: &Field) {
         self.check(value, field.shape, field.open);
         if let (Some(minimum), Some(number)) = (field.minimum, value.as_i64())
@@ -144,12 +158,14 @@ impl Findings {
         {
             self.refuse(format!("must not be longer than {limit} characters"));
         }
-        match value.as_list() {
-            Some([]) if field.non_empty => self.refuse("must have at least one item".into()),
-            Some(items @ [_, _, ..]) if field.unique || field.keyed_by_name => {
-                self.find_duplicates(items, field)
-            }
-            _ => {}
+        if field.duration && value.as_str().is_some_and(|text| duration::parse(text).is_err()) {
+            self.refuse(format!("{value} is not a duration, such as \"90s\" or \"1h30m\""));
+        }
+        if field.non_empty && (value.as_str() == Some("") || value.as_list() == Some(&[])) {
+            self.refuse("must not be empty".into());
+        }
+        if field.unique || field.keyed_by_name {
+            self.find_duplicates(value.as_list().unwrap_or_default(), field);
         }
     }
 

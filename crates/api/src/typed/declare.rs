@@ -6,6 +6,7 @@ macro_rules! records {
     ($(
         $(#[doc = $doc:literal])+
         $(#[derive($($derive:ident),+)])?
+        $(#[constraint($constraint:ident($($key:literal),+))])?
         pub struct $name:ident {$(
             $(#[doc = $field_doc:literal])*
             $(#[field($($option:ident $(($argument:expr))?),+)])?
@@ -26,7 +27,8 @@ macro_rules! records {
                 Field::of::<$type>(stringify!($field), concat!($($field_doc),*))
                     $($(.$option($($argument)?))+)?
             ),+];
-            static RECORD: Record = Record { description: concat!($($doc),+), fields: &FIELDS };
+            static RECORD: Record = Record::new(concat!($($doc),+), &FIELDS)
+                $(.with($crate::typed::Constraint::$constraint(&[$($key),+])))?;
 
             impl Typed for $name {
                 const SHAPE: Shape = Shape::Record(&RECORD);

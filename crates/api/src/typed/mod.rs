@@ -13,7 +13,7 @@ use kanon_value::{FieldPath, Value};
 
 pub(crate) use check::Findings;
 pub use check::closest;
-pub(crate) use shape::{Field, Literal, Record, Shape};
+pub(crate) use shape::{Constraint, Field, Literal, Record, Shape};
 
 use crate::FieldError;
 

@@ -26,10 +26,26 @@ pub enum Shape {
 #[derive(Debug)]
 pub struct Record {
     pub(crate) description: &'static str,
-    pub(crate) fields: &'static [Field],
+    fields: &'static [Field],
+    pub(crate) constraint: Option<Constraint>,
+}
+
+/// Which of a record's fields may be given at once.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Constraint {
+    ExactlyOne(&'static [&'static str]),
+    NotTogether(&'static [&'static str]),
 }
 
 impl Record {
+    pub(crate) const fn new(description: &'static str, fields: &'static [Field]) -> Self {
+        Self { description, fields, constraint: None }
+    }
+
+    pub(crate) const fn with(self, constraint: Constraint) -> Self {
+        Self { constraint: Some(constraint), ..self }
+    }
+
     /// Visits each field, with those of inline records in their place.
     pub(crate) fn for_each_field(&self, visit: &mut dyn FnMut(&'static Field)) {
         for field in self.fields {
@@ -92,6 +108,8 @@ pub(crate) struct Field {
     pub minimum: Option<i64>,
     pub max_length: Option<usize>,
     pub non_empty: bool,
+    /// The string is a Go duration.
+    pub duration: bool,
     /// Fields that the shape does not list are kept, and not refused.
     pub open: bool,
     /// The list's items are told apart by their `name`.
@@ -124,6 +142,7 @@ impl Field {
             minimum: None,
             max_length: None,
             non_empty: false,
+            duration: false,
             open: false,
             keyed_by_name: false,
             unique: false,
@@ -156,6 +175,10 @@ impl Field {
 
     pub const fn non_empty(self) -> Self {
         Self { non_empty: true, ..self }
+    }
+
+    pub const fn duration(self) -> Self {
+        Self { duration: true, ..self }
     }
 
     pub const fn open(self) -> Self {

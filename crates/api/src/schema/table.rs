@@ -1,0 +1,108 @@
+//! Reads `tables/types.txt`, which describes its own format. A type is parsed on first use.
+
+use std::sync::{LazyLock, OnceLock};
+
+use kanon_value::Value;
+
+use super::ListKey;
+
+static TYPES: LazyLock<Vec<NamedType>> = LazyLock::new(|| {
+    let lines =
+        include_str!("../../tables/types.txt").lines().filter(|line| !line.starts_with('#'));
+    let types = lines.filter_map(|line| line.split_once(' '));
+    types.map(|(name, body)| NamedType { name, body, fields: OnceLock::new() }).collect()
+});
+
+#[derive(Debug)]
+pub struct NamedType {
+    name: &'static str,
+    body: &'static str,
+    fields: OnceLock<Vec<(&'static str, Entry)>>,
+}
+
+impl NamedType {
+    pub fn is_atomic(&self) -> bool {
+        self.body.starts_with("atomic ")
+    }
+
+    /// Sorted by name.
+    pub fn fields(&self) -> &[(&'static str, Entry)] {
+        self.fields.get_or_init(|| {
+            let fields = self.body.split(' ').filter_map(|word| word.split_once('='));
+            fields.map(|(name, text)| (name, Entry::parse(text))).collect()
+        })
+    }
+
+    pub fn field(&self, name: &str) -> Option<Entry> {
+        let fields = self.fields();
+        fields
+            .get(fields.binary_search_by_key(&name, |(name, _)| name).ok()?)
+            .map(|(_, entry)| *entry)
+    }
+}
+
+/// A type as one field uses it.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub type_name: &'static str,
+    pub named: Option<&'static NamedType>,
+    options: &'static str,
+}
+
+impl Entry {
+    pub fn named(name: &str) -> Option<Self> {
+        let named = TYPES.get(TYPES.binary_search_by_key(&name, |named| named.name).ok()?)?;
+        Some(Self { type_name: named.name, named: Some(named), options: "" })
+    }
+
+    pub fn parse(text: &'static str) -> Self {
+        let (type_name, options) = text.split_once(';').unwrap_or((text, ""));
+        Self { type_name, named: Self::named(type_name).and_then(|entry| entry.named), options }
+    }
+
+    /// What a list (`[]`) or map (`{}`) holds.
+    pub fn contents(&self, brackets: &str) -> Option<Self> {
+        self.type_name.strip_prefix(brackets).map(Self::parse)
+    }
+
+    pub fn has(&self, flag: &str) -> bool {
+        self.options.split(';').any(|option| option == flag)
+    }
+
+    pub fn option(&self, name: &str) -> Option<&'static str> {
+        self.options.split(';').find_map(|option| option.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    pub fn list_keys(&self) -> Option<Vec<ListKey>> {
+        let key = |text: &str| match text.split_once(':') {
+            Some((name, default)) => {
+                ListKey { name: name.into(), default: serde_json::from_str::<Value>(default).ok() }
+            }
+            None => ListKey { name: text.into(), default: None },
+        };
+        Some(self.option("keys")?.split(',').map(key).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Entry, TYPES};
+
+    #[test]
+    fn the_table_is_sorted_and_every_type_that_it_mentions_is_in_it() {
+        assert!(TYPES.is_sorted_by(|a, b| a.name < b.name));
+        for named in TYPES.iter() {
+            assert!(named.fields().is_sorted_by(|a, b| a.0 < b.0), "{}", named.name);
+            for (field, entry) in named.fields() {
+                let inner = entry.type_name.trim_start_matches(['[', ']', '{', '}']);
+                let plain =
+                    ["string", "integer", "number", "boolean", "scalar", "any"].contains(&inner);
+                assert!(
+                    plain || Entry::named(inner).is_some(),
+                    "{}.{field} is a {inner}",
+                    named.name
+                );
+            }
+        }
+    }
+}
