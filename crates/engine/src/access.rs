@@ -67,10 +67,7 @@ impl<'a> Access<'a> {
     }
 
     pub fn get(&self, resource: &ApiResource, namespace: &str, name: &str) -> Result<Value, LookupError> {
-        check_segment(name)?;
-        if name.is_empty() {
-            return Err(LookupError::Failed("resource name may not be empty".into()));
-        }
+        check_name(name)?;
         self.environment.get(resource, self.namespace_for(resource, namespace)?, name)
     }
 
@@ -83,11 +80,21 @@ impl<'a> Access<'a> {
         self.environment.list(ResourceQuery { resource, namespace: self.namespace_for(resource, namespace)?, selector })
     }
 
+    pub fn config_map(&self, namespace: &str, name: &str) -> Result<Value, LookupError> {
+        let namespace = if namespace.is_empty() { self.home.unwrap_or("default") } else { namespace };
+        self.check_namespace(namespace)?;
+        check_segment(namespace)?;
+        check_name(name)?;
+        self.environment.config_map(namespace, name)
+    }
+
+    pub fn check_api_path(&self, path: &str) -> Result<(), LookupError> {
+        let Some(home) = self.home else { return Ok(()) };
+        self.check_namespace(&namespace_of_path(path).ok_or_else(|| confined(home, &format!("the path {path:?}")))?)
+    }
+
     pub fn call_api(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, LookupError> {
-        if let Some(home) = self.home {
-            let namespace = namespace_of_path(path).ok_or_else(|| confined(home, &format!("the path {path:?}")))?;
-            self.check_namespace(&namespace)?;
-        }
+        self.check_api_path(path)?;
         self.environment.call_api(method, path, body)
     }
 
@@ -110,6 +117,10 @@ impl<'a> Access<'a> {
 
 fn confined(home: &str, wanted: &str) -> LookupError {
     LookupError::Forbidden(format!("a policy in namespace {home:?} may not access {wanted}"))
+}
+
+fn check_name(name: &str) -> Result<(), LookupError> {
+    if name.is_empty() { Err(LookupError::Failed("resource name may not be empty".into())) } else { check_segment(name) }
 }
 
 /// A name or namespace becomes one segment of a URL, and must not be able to leave it.

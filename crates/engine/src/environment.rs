@@ -5,7 +5,7 @@ use kanon_api::meta::LabelSelector;
 use kanon_value::{Map, Str, Value};
 
 use crate::images::ImageService;
-use crate::{ApiResource, KindSelector, Policy};
+use crate::{ApiResource, GroupVersionKind, KindSelector, Policy};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LookupError {
@@ -87,6 +87,13 @@ pub trait Environment {
     /// The object, or `NotFound`.
     fn get(&self, _resource: &ApiResource, _namespace: &str, _name: &str) -> Result<Value, LookupError> {
         Err(CLUSTER)
+    }
+
+    /// The ConfigMap of a context entry.
+    fn config_map(&self, namespace: &str, name: &str) -> Result<Value, LookupError> {
+        let kind = GroupVersionKind::new("v1", "ConfigMap");
+        let resource = ApiResource { kind, plural: "configmaps".into(), subresource: Str::default(), namespaced: true };
+        self.get(&resource, namespace, name)
     }
 
     /// Every selected object, each with its `apiVersion` and `kind`; never a part of them.

@@ -72,7 +72,7 @@ impl KindSelector {
             ["*", subresource] if !subresource.contains(char::is_uppercase) => ["*", "*", "*", subresource],
             [version, kind] if is_version(version) => ["*", version, kind, ""],
             [kind, subresource] => ["*", "*", kind, subresource],
-            [version, kind, subresource] if is_version(version) && version != "*" => ["*", version, kind, subresource],
+            [version, kind, subresource] if is_version(version) => ["*", version, kind, subresource],
             [group, version, kind] => [group, version, kind, ""],
             [group, version, kind, subresource] => [group, version, kind, subresource],
             _ => [""; 4],

@@ -263,6 +263,11 @@ impl Exception {
         }
     }
 
+    /// Whether it reads a user's roles or cluster roles.
+    pub fn needs_roles(&self) -> bool {
+        matches!(&self.body, ExceptionBody::Classic(exception) if exception.needs_roles())
+    }
+
     pub(crate) fn needs_lookups(&self) -> bool {
         matches!(&self.body, ExceptionBody::Cel(exception) if exception.needs_lookups())
     }

@@ -1,0 +1,157 @@
+//! Rewrites a Pod rule for the controllers that make Pods.
+
+use kanon_api::Typed;
+use kanon_api::classic as api;
+use kanon_value::{FieldPath, Map, Str, Value};
+
+use crate::KindSelector;
+
+pub const CONTROLLERS_ANNOTATION: &str = "pod-policies.kyverno.io/autogen-controllers";
+
+const CRON_JOB: &str = "CronJob";
+const CONTROLLERS: [(&str, &str); 7] = [
+    (CRON_JOB, "batch/v1"),
+    ("DaemonSet", "apps/v1"),
+    ("Deployment", "apps/v1"),
+    ("Job", "batch/v1"),
+    ("ReplicaSet", "apps/v1"),
+    ("ReplicationController", "v1"),
+    ("StatefulSet", "apps/v1"),
+];
+const MAX_RULE_NAME: usize = 63;
+
+/// Controllers that keep their Pod template in one place.
+pub(super) struct Family {
+    prefix: &'static str,
+    pub template: &'static [&'static str],
+    pub kinds: Vec<Str>,
+}
+
+/// The field that turns autogen off for a whole policy, if one does.
+pub fn autogen_obstacle(spec: &api::Spec) -> Option<FieldPath> {
+    spec.rules.iter().enumerate().find_map(|(index, rule)| {
+        let is_specific = |filter: &api::ResourceFilter| {
+            let wanted = &filter.resources;
+            !(wanted.name.is_empty() && wanted.names.is_empty() && wanted.annotations.is_empty())
+                || wanted.selector.is_some()
+                || (wanted.kinds.len() > 1 && has_pod(&wanted.kinds))
+        };
+        let has_json_patch = |mutate: &api::Mutation| {
+            !mutate.patches_json6902.is_empty() || mutate.foreach.iter().any(|each| !each.patches_json6902.is_empty())
+        };
+        let obstacles = [
+            ("generate", rule.generate.is_some()),
+            ("mutate", rule.mutate.as_ref().is_some_and(has_json_patch)),
+            ("match", rule.r#match.filters().any(is_specific)),
+            ("exclude", rule.exclude.iter().flat_map(api::MatchResources::filters).any(is_specific)),
+        ];
+        let (field, _) = obstacles.into_iter().find(|(_, present)| *present)?;
+        Some(FieldPath::of(&["spec", "rules"]).join(index).join(field))
+    })
+}
+
+fn has_pod(kinds: &[Str]) -> bool {
+    kinds.iter().any(|kind| KindSelector::parse(kind).kind == "Pod")
+}
+
+fn kinds_of(filters: Option<&api::MatchResources>) -> Vec<Str> {
+    filters.into_iter().flat_map(api::MatchResources::filters).flat_map(|filter| filter.resources.kinds.clone()).collect()
+}
+
+pub(super) fn families(spec: &api::Spec, annotation: Option<&str>) -> Vec<Family> {
+    // `v1/Pod` and `Pod/exec` alone do not switch autogen on.
+    let is_trigger = |kind: &Str| kind == "Pod" || CONTROLLERS.iter().any(|(controller, _)| controller == kind);
+    let wanted = spec.rules.iter().any(|rule| [Some(&rule.r#match), rule.exclude.as_ref()].map(kinds_of).concat().iter().any(is_trigger));
+    let mut kinds: Vec<Str> = match annotation {
+        _ if !wanted || autogen_obstacle(spec).is_some() => Vec::new(),
+        None | Some("all") => CONTROLLERS.map(|(kind, _)| Str::new_static(kind)).into(),
+        Some(list) => list.split(',').map(str::trim).filter(|kind| !matches!(*kind, "" | "none")).map(Str::from).collect(),
+    };
+    kinds.sort();
+    kinds.dedup();
+    let (cron_jobs, others) = kinds.into_iter().partition(|kind| kind == CRON_JOB);
+    let families = [
+        Family { prefix: "autogen", template: &["spec", "template"], kinds: others },
+        Family { prefix: "autogen-cronjob", template: &["spec", "jobTemplate", "spec", "template"], kinds: cron_jobs },
+    ];
+    families.into_iter().filter(|family| !family.kinds.is_empty()).collect()
+}
+
+impl Family {
+    /// The rule for this family's controllers, if `rule` is about Pods and can be rewritten.
+    pub fn rewrite(&self, rule: &api::Rule) -> Option<api::Rule> {
+        let excluded = kinds_of(rule.exclude.as_ref());
+        let about_pods = has_pod(&kinds_of(Some(&rule.r#match))) && (excluded.is_empty() || has_pod(&excluded));
+        if !about_pods || rule.name.starts_with("autogen-") {
+            return None;
+        }
+        let mut rule = api::Rule { image_extractors: Default::default(), ..rule.clone() };
+        rule.name = format!("{}-{}", self.prefix, rule.name).chars().take(MAX_RULE_NAME).collect();
+        self.retarget(&mut rule.r#match, true);
+        rule.exclude.iter_mut().for_each(|exclude| self.retarget(exclude, false));
+        if let Some(mutate) = &mut rule.mutate {
+            // The patch of a rule with targets is not about the Pod.
+            mutate.targets.is_empty().then_some(())?;
+            mutate.patch_strategic_merge.iter_mut().for_each(|patch| self.wrap(patch));
+            mutate.foreach.iter_mut().try_for_each(|each| self.wrap_loop(each))?;
+        }
+        if let Some(validate) = &mut rule.validate {
+            validate.manifests.is_none().then_some(())?;
+            let alternatives = validate.any_pattern.iter_mut().filter_map(Value::as_list_mut).flatten();
+            validate.pattern.iter_mut().chain(alternatives).for_each(|pattern| self.wrap(pattern));
+        }
+        let is_cel = rule.validate.as_ref().is_some_and(|validate| validate.cel.is_some());
+        let roots = if is_cel { ["object", "oldObject"] } else { ["request.object", "request.oldObject"] };
+        let template = self.template.join(".");
+        let moves = ["spec", "metadata"].into_iter().flat_map(|field| roots.map(|root| (format!("{root}.{field}"), format!("{root}.{template}.{field}"))));
+        kanon_api::decode(&replace_text(&rule.encode(), &moves.collect::<Vec<_>>()), &FieldPath::root()).ok()
+    }
+
+    fn retarget(&self, filters: &mut api::MatchResources, is_match: bool) {
+        let qualified = |kind: &Str| match CONTROLLERS.iter().find(|(known, _)| known == kind) {
+            Some((_, api_version)) => format!("{api_version}/{kind}").into(),
+            None => kind.clone(),
+        };
+        let kinds: Vec<Str> = self.kinds.iter().map(qualified).collect();
+        let is_cron_job = self.kinds.iter().any(|kind| kind == CRON_JOB);
+        let listed = if filters.any.is_empty() { &mut filters.all } else { &mut filters.any };
+        if listed.is_empty() && (is_match || !filters.filter.resources.kinds.is_empty()) {
+            filters.filter.resources.kinds.clone_from(&kinds);
+        }
+        for wanted in listed.iter_mut().map(|filter| &mut filter.resources.kinds) {
+            if has_pod(wanted) || (is_cron_job && wanted.is_empty()) {
+                wanted.clone_from(&kinds);
+            }
+        }
+    }
+
+    fn wrap(&self, pod_level: &mut Value) {
+        let inner = std::mem::take(pod_level);
+        pod_level.set_at(self.template, inner);
+    }
+
+    /// `None` if the loop holds a JSON patch, whose paths cannot be moved.
+    fn wrap_loop(&self, each: &mut api::ForEachMutation) -> Option<()> {
+        each.order = None;
+        each.patch_strategic_merge.iter_mut().for_each(|patch| self.wrap(patch));
+        if let Some(nested) = &mut each.foreach {
+            let mut loops: Vec<api::ForEachMutation> = kanon_api::decode(nested, &FieldPath::root()).ok()?;
+            loops.iter_mut().try_for_each(|each| self.wrap_loop(each))?;
+            *nested = loops.encode();
+        }
+        each.patches_json6902.is_empty().then_some(())
+    }
+}
+
+fn replace_text(value: &Value, moves: &[(String, String)]) -> Value {
+    let text = |text: &Str| match text.contains("bject.") {
+        true => moves.iter().fold(text.to_string(), |text, (from, to)| text.replace(from, to)).into(),
+        false => text.clone(),
+    };
+    match value {
+        Value::String(string) => Value::String(text(string)),
+        Value::List(items) => items.iter().map(|item| replace_text(item, moves)).collect(),
+        Value::Map(map) => map.iter().map(|(key, child)| (text(key), replace_text(child, moves))).collect::<Map>().into(),
+        _ => value.clone(),
+    }
+}

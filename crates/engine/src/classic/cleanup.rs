@@ -1,0 +1,77 @@
+//! CleanupPolicy and ClusterCleanupPolicy: whether one stored object should go.
+
+use std::sync::Arc;
+
+use kanon_api::classic as api;
+use kanon_value::{FieldPath, Map, Str, Value};
+
+use super::conditions::Conditions;
+use super::matching::{Audience, Candidate, Usage};
+use super::variables::{ContextEntries, Scope};
+use super::{Cause, Compiler, Fault};
+use crate::evaluation::{Findings, Run};
+use crate::trace::Event;
+use crate::{Actions, Effect, FieldError, KindSelector, Outcome, RuleResult, Stage, Traits};
+
+#[derive(Debug)]
+pub struct CleanupPolicy {
+    spec: api::CleanupSpec,
+    path: Arc<FieldPath>,
+    audience: Audience,
+    context: ContextEntries,
+    conditions: Conditions,
+}
+
+impl CleanupPolicy {
+    pub(crate) fn compile(document: &Value) -> Result<(Self, Traits), Vec<FieldError>> {
+        let spec: api::CleanupSpec = kanon_api::decode_spec(document)?;
+        let (mut compiler, path) = (Compiler::default(), FieldPath::of(&["spec"]));
+        let audience = Audience::new(&spec.r#match, spec.exclude.as_ref(), &path, [Usage::Standalone; 2]);
+        let context = ContextEntries::compile(&spec.context, &path, &mut compiler);
+        let conditions = compiler.conditions(spec.conditions.as_ref(), &path.join("conditions"));
+        let traits = Traits {
+            needs_lookups: compiler.needs_lookups,
+            needs_managed_fields: true,
+            interests: audience.included.interests(Stage::Delete),
+            ..Traits::default()
+        };
+        compiler.finish((Self { spec, path: Arc::new(path), audience, context, conditions }, traits))
+    }
+
+    pub fn spec(&self) -> &api::CleanupSpec {
+        &self.spec
+    }
+
+    /// The kinds that `match` names.
+    pub fn kinds(&self) -> impl Iterator<Item = &KindSelector> {
+        self.audience.included.kinds()
+    }
+
+    pub(crate) fn run(&self, run: Run<'_>) -> Findings {
+        let mut findings = Findings::default();
+        if run.stage != Stage::Delete {
+            return findings;
+        }
+        run.tracer.record(|| Event::RuleStarted { rule: Str::default(), path: (*self.path).clone() });
+        let candidate = Candidate { request: run.request, object: run.subject() };
+        if !self.audience.contains(candidate) {
+            run.tracer.record(|| self.audience.explain(candidate));
+            return findings;
+        }
+        let (outcome, cause, effects) = match self.conditions_hold(Scope::new(&run)) {
+            Ok(true) => (Outcome::Pass, Cause::Selected, vec![Effect::Delete]),
+            Ok(false) => (Outcome::Skip, Cause::NotSelected, Vec::new()),
+            Err(fault) => (Outcome::Error, Cause::Fault(fault), Vec::new()),
+        };
+        let result = RuleResult::new(Str::default(), outcome, crate::Cause::Classic(cause), Actions::AUDIT, self.path.clone());
+        findings.push(run.tracer, RuleResult { effects, ..result });
+        findings
+    }
+
+    fn conditions_hold(&self, scope: Scope<'_>) -> Result<bool, Fault> {
+        let run = scope.run;
+        let presets = scope.with_presets(run.environment.policy_presets(run.policy).map_or(&[], Map::entries));
+        let target = presets.scope().with_values(Map::from_iter([("target", run.subject().clone())]));
+        self.conditions.hold_all_first(target.scope().with_context(&self.context)?.scope())
+    }
+}

@@ -1,0 +1,95 @@
+//! `kyverno.io` PolicyExceptions.
+
+use std::sync::Arc;
+
+use kanon_api::classic as api;
+use kanon_value::{FieldPath, Str, Value};
+
+use super::conditions::Conditions;
+use super::matching::{Candidate, Selection, Usage, any_matches};
+use super::variables::Scope;
+use super::{Compiler, reads_roles};
+use crate::policy::ExceptionBody;
+use crate::trace::{Event, ExceptionMiss};
+use crate::{Exception, FieldError, Origin, Policy};
+
+#[derive(Debug)]
+pub(crate) struct RuleException {
+    spec: api::ExceptionSpec,
+    selection: Selection,
+    conditions: Conditions,
+    needs_roles: bool,
+}
+
+impl RuleException {
+    pub fn compile(document: &Value) -> Result<Self, Vec<FieldError>> {
+        let spec: api::ExceptionSpec = kanon_api::decode_spec(document)?;
+        let mut compiler = Compiler::default();
+        let selection = Selection::new(&spec.r#match, &FieldPath::of(&["spec", "match"]), Usage::Standalone);
+        let conditions = compiler.conditions(spec.conditions.as_ref(), &FieldPath::of(&["spec", "conditions"]));
+        compiler.finish(Self { spec, selection, conditions, needs_roles: reads_roles(document) })
+    }
+
+    pub fn needs_roles(&self) -> bool {
+        self.needs_roles
+    }
+
+    pub fn names(&self, policy: &Policy) -> bool {
+        policy.kind().has_rules() && self.entries_for(policy).next().is_some()
+    }
+
+    pub fn pod_security(&self) -> &[api::PodSecurityStandard] {
+        &self.spec.pod_security
+    }
+
+    fn entries_for(&self, policy: &Policy) -> impl Iterator<Item = (usize, &api::ExceptedRules)> {
+        let wanted = (policy.name().namespace.as_str(), policy.name().name.as_str());
+        let names = move |name: &str| name.split_once('/').unwrap_or(("", name)) == wanted;
+        self.spec.exceptions.iter().enumerate().filter(move |(_, entry)| names(&entry.policy_name))
+    }
+
+    /// Why this does not cover `rule` here. Without a trace, the first reason is enough.
+    fn misses(&self, exception: &Exception, rule: &Str, scope: Scope<'_>) -> Vec<ExceptionMiss> {
+        let run = scope.run;
+        let mut misses: Vec<_> = run.exception_out_of_force(exception).into_iter().collect();
+        if run.request.origin == Origin::Scan && self.spec.background == Some(false) {
+            misses.push(ExceptionMiss::NotInBackground);
+        }
+        if !self.entries_for(run.policy).any(|(_, entry)| any_matches(&entry.rule_names, rule)) {
+            let index = self.entries_for(run.policy).next().map_or(0, |(index, _)| index);
+            let path = FieldPath::of(&["spec", "exceptions"]).join(index).join("ruleNames");
+            misses.push(ExceptionMiss::RuleNotListed { path, rule: rule.clone() });
+        }
+        let candidate = Candidate { request: run.request, object: run.subject() };
+        if !self.selection.selects(candidate) {
+            misses.extend(self.selection.explain(candidate).into_iter().map(ExceptionMiss::Mismatch));
+        }
+        if misses.is_empty() || run.tracer.is_on() {
+            let path = || FieldPath::of(&["spec", "conditions"]);
+            match self.conditions.hold_all_first(scope) {
+                Ok(true) => {}
+                Ok(false) => misses.push(ExceptionMiss::ConditionFalse { path: path() }),
+                Err(fault) => misses.push(ExceptionMiss::ConditionError { path: path(), error: fault.to_string() }),
+            }
+        }
+        misses
+    }
+}
+
+/// The exceptions that cover `rule` for this request.
+pub(super) fn applicable<'a>(rule: &Str, scope: Scope<'a>) -> Vec<(&'a Arc<Exception>, &'a RuleException)> {
+    let run = scope.run;
+    let candidate = Candidate { request: run.request, object: run.subject() };
+    let covering = |exception: &'a Arc<Exception>| {
+        let ExceptionBody::Classic(body) = &exception.body else { return None };
+        if !run.tracer.is_on() && !body.selection.selects(candidate) {
+            return None;
+        }
+        run.tracer.record(|| Event::ExceptionStarted(exception.clone()));
+        let misses = body.misses(exception, rule, scope);
+        let covers = misses.is_empty();
+        run.tracer.record(|| Event::ExceptionEnded(misses));
+        covers.then_some((exception, body))
+    };
+    run.exceptions.iter().filter_map(covering).collect()
+}

@@ -1,0 +1,51 @@
+//! The `kyverno.io` kinds: ClusterPolicy, Policy, the cleanup policies and their exceptions.
+
+mod action;
+mod autogen;
+mod cause;
+mod cleanup;
+mod compiler;
+mod conditions;
+mod exception;
+mod fault;
+mod gate;
+mod generate;
+mod matching;
+mod mutate;
+mod operator;
+mod pattern;
+mod policy;
+mod rule;
+mod validate;
+mod variables;
+
+use kanon_value::Value;
+
+pub use autogen::{CONTROLLERS_ANNOTATION, autogen_obstacle};
+pub use cause::{Cause, Exemption, PatternFailure};
+pub use cleanup::CleanupPolicy;
+pub(crate) use compiler::Compiler;
+pub(crate) use conditions::Conditions;
+pub(crate) use exception::RuleException;
+pub use fault::{Fault, FaultKind};
+pub use pattern::{Anchor, Mismatch};
+pub use policy::RulePolicy;
+pub use rule::Rule;
+pub(crate) use rule::RuleRun;
+pub use variables::split_dotted;
+pub(crate) use variables::{Memo, Scope, Template};
+
+/// Whether any key or string in `value` holds `word`.
+fn mentions(value: &Value, word: &str) -> bool {
+    match value {
+        Value::String(text) => text.contains(word),
+        Value::List(items) => items.iter().any(|item| mentions(item, word)),
+        Value::Map(map) => map.iter().any(|(key, child)| key.contains(word) || mentions(child, word)),
+        _ => false,
+    }
+}
+
+/// Errs towards yes, which only costs a look at the role bindings.
+fn reads_roles(document: &Value) -> bool {
+    ["roles", "clusterRoles"].into_iter().any(|word| mentions(document.at(&["spec"]), word))
+}

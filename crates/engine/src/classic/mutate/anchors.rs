@@ -1,0 +1,132 @@
+//! Turns a strategic merge patch with anchors into a plain one, for one object.
+
+use kanon_value::{Map, Str, Value};
+
+use crate::classic::pattern::{Anchor, Pattern};
+
+/// The condition that stopped a patch, or an element of one, from applying.
+#[derive(Clone, Copy, PartialEq)]
+enum Unmet {
+    Local,
+    Global,
+}
+
+/// The plain patch, or `None` if a condition does not hold.
+pub(super) fn resolve(patch: &Value, object: &Value) -> Option<Value> {
+    let mut resolved = expand(patch, Some(object)).ok()?;
+    resolved.as_map_mut()?.retain(|key, _| !is_condition(key));
+    Some(without_conditions(&resolved).unwrap_or_else(Value::empty_map))
+}
+
+fn anchor_of(key: &str) -> Option<Anchor> {
+    Anchor::split(key).0
+}
+
+fn is_condition(key: &str) -> bool {
+    anchor_of(key).is_some_and(Anchor::is_condition)
+}
+
+fn contains(patch: &Value, wanted: fn(Anchor) -> bool) -> bool {
+    match patch {
+        Value::Map(map) => map.iter().any(|(key, value)| anchor_of(key).is_some_and(wanted) || contains(value, wanted)),
+        Value::List(items) => items.iter().any(|item| contains(item, wanted)),
+        _ => false,
+    }
+}
+
+fn is_patch_anchor(anchor: Anchor) -> bool {
+    anchor.is_condition() || anchor == Anchor::Add
+}
+
+/// Checks the conditions, settles each `+(key)`, and repeats an anchored list element for each
+/// element of the object that it fits.
+fn expand(patch: &Value, object: Option<&Value>) -> Result<Value, Unmet> {
+    match patch {
+        Value::Map(map) => expand_map(map, object),
+        Value::List(items) if items.first().is_some_and(|first| first.as_map().is_some()) => expand_list(items, object),
+        _ => Ok(patch.clone()),
+    }
+}
+
+fn settle_additions(patch: &Map, object: Option<&Value>) -> Map {
+    let settled = patch.iter().filter_map(|(key, value)| match Anchor::split(key) {
+        (Some(Anchor::Add), name) => object.and_then(|object| object.get(name)).is_none().then(|| (name.into(), value.clone())),
+        _ => Some((key.clone(), value.clone())),
+    });
+    settled.collect::<Map>()
+}
+
+fn expand_map(patch: &Map, object: Option<&Value>) -> Result<Value, Unmet> {
+    let field = |name: &str| object.and_then(|object| object.get(name));
+    let mut entries: Vec<(Str, Value)> = settle_additions(patch, object).into_iter().collect();
+    for (anchor, unmet) in [(Anchor::Global, Unmet::Global), (Anchor::Conditional, Unmet::Local)] {
+        for (key, wanted) in entries.iter_mut().filter(|(key, _)| anchor_of(key) == Some(anchor)) {
+            let found = field(Anchor::split(key).1).ok_or(unmet)?;
+            // A condition that holds additions asks only that its key be there.
+            match wanted.as_map().filter(|map| map.keys().any(|key| anchor_of(key) == Some(Anchor::Add))) {
+                Some(additions) => *wanted = settle_additions(additions, Some(found)).into(),
+                None => Pattern::compile(&as_text(wanted)).check(&as_text(found)).map_err(|_| unmet)?,
+            }
+        }
+    }
+    for (key, value) in entries.iter_mut().filter(|(key, _)| !is_condition(key)) {
+        *value = expand(value, field(key))?;
+    }
+    Ok(Map::from_entries(entries).into())
+}
+
+/// A scalar condition is compared as text, so `(key): true` also fits `"true"`.
+fn as_text(value: &Value) -> Value {
+    match value {
+        Value::String(_) | Value::List(_) | Value::Map(_) => value.clone(),
+        scalar => scalar.to_string().into(),
+    }
+}
+
+fn expand_list(patch: &[Value], object: Option<&Value>) -> Result<Value, Unmet> {
+    let (anchored, plain): (Vec<&Value>, Vec<&Value>) = patch.iter().partition(|item| contains(item, is_patch_anchor));
+    let mut expanded: Vec<Value> = plain.into_iter().cloned().collect();
+    let elements = object.and_then(Value::as_list).unwrap_or_default();
+    for item in anchored {
+        if contains(item, |anchor| anchor == Anchor::Global) {
+            check_global(item, object, elements)?;
+            continue;
+        }
+        for element in elements {
+            let Some(name) = element.get("name").filter(|name| !name.is_null()) else { continue };
+            if let Some(mut fitted) = expand(item, Some(element)).ok().as_ref().and_then(without_conditions) {
+                fitted.set_at(&["name"], name.clone());
+                expanded.push(fitted);
+            }
+        }
+    }
+    // An empty list would replace the object's; an empty map is dropped later.
+    Ok(if expanded.is_empty() { Value::empty_map() } else { expanded.into() })
+}
+
+/// An element with a global condition patches nothing: it needs some element of the list to fit.
+fn check_global(item: &Value, list: Option<&Value>, elements: &[Value]) -> Result<(), Unmet> {
+    let candidates = elements.iter().map(Some).chain(list.is_none().then_some(None));
+    let outcomes: Vec<_> = candidates.map(|element| expand(item, element).err()).collect();
+    if outcomes.contains(&None) || !outcomes.contains(&Some(Unmet::Global)) { Ok(()) } else { Err(Unmet::Global) }
+}
+
+/// Drops the conditions, and whatever is empty without them. A condition on a map keeps its plain
+/// fields as part of the patch.
+fn without_conditions(patch: &Value) -> Option<Value> {
+    match patch {
+        Value::Map(map) => {
+            let kept = map.iter().filter_map(|(key, value)| match value {
+                _ if !is_condition(key) => Some((key.as_str(), without_conditions(value)?)),
+                Value::Map(_) | Value::List(_) => Some((Anchor::split(key).1, without_conditions(value)?)),
+                _ => None,
+            });
+            Some(kept.collect::<Map>()).filter(|kept| !kept.is_empty()).map(Value::from)
+        }
+        Value::List(items) if !items.is_empty() => {
+            let plain = items.iter().filter(|item| !contains(item, is_patch_anchor));
+            Some(plain.filter_map(without_conditions).collect::<Vec<_>>()).filter(|kept| !kept.is_empty()).map(Value::from)
+        }
+        _ => Some(patch.clone()),
+    }
+}

@@ -1,0 +1,107 @@
+//! ClusterPolicy and Policy: a list of rules, with those that autogen adds.
+
+use kanon_api::classic as api;
+use kanon_value::{FieldPath, Value};
+
+use super::{Cause, Compiler, Fault, Rule, autogen, mentions, reads_roles};
+use crate::cel_policy::Conditions;
+use crate::evaluation::{Findings, Memo, Run};
+use crate::{FailurePolicy, FieldError, Outcome, RuleResult, Stage, Traits};
+
+#[derive(Debug)]
+pub struct RulePolicy {
+    spec: api::Spec,
+    rules: Vec<Rule>,
+    match_conditions: Option<Conditions>,
+}
+
+impl RulePolicy {
+    pub(crate) fn compile(document: &Value) -> Result<(Self, Traits), Vec<FieldError>> {
+        let spec: api::Spec = kanon_api::decode_spec(document)?;
+        let mut compiler = Compiler::default();
+        let rules = compile_rules(&spec, document, &mut compiler);
+        let webhook = spec.webhook_configuration.as_ref();
+        let match_conditions = webhook.filter(|webhook| !webhook.match_conditions.is_empty()).and_then(|webhook| {
+            let path = FieldPath::of(&["spec", "webhookConfiguration", "matchConditions"]);
+            compiler.accept(Conditions::compile(&webhook.match_conditions, &path))
+        });
+        let failure_policy = webhook.and_then(|webhook| webhook.failure_policy).or(spec.failure_policy);
+        let is_ignored = failure_policy == Some(kanon_api::admission::FailurePolicy::Ignore);
+        let traits = Traits {
+            admission: spec.admission,
+            background: spec.background,
+            failure_policy: if is_ignored { FailurePolicy::Ignore } else { FailurePolicy::Fail },
+            timeout_seconds: webhook.and_then(|webhook| webhook.timeout_seconds).or(spec.webhook_timeout_seconds),
+            needs_lookups: compiler.needs_lookups,
+            needs_roles: reads_roles(document),
+            needs_managed_fields: compiler.needs_managed_fields || mentions(document.at(&["spec"]), "managedFields"),
+            interests: rules.iter().flat_map(Rule::interests).collect(),
+        };
+        compiler.finish((Self { spec, rules, match_conditions }, traits))
+    }
+
+    pub fn spec(&self) -> &api::Spec {
+        &self.spec
+    }
+
+    /// The rules as written, and then those that autogen made.
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    pub(crate) fn run(&self, run: Run<'_>) -> Findings {
+        let mut findings = Findings::default();
+        let rules = self.rules.iter().filter(|rule| rule.has_stage(run.stage));
+        match self.match_conditions.as_ref().map_or(Ok(true), |conditions| conditions.hold(run)) {
+            Ok(true) => {}
+            Ok(false) => return findings,
+            Err(error) => {
+                let cause = crate::Cause::Classic(Cause::Fault(Fault::invalid(error).during("failed to evaluate matchConditions")));
+                for rule in rules.filter(|rule| rule.selects(run.request, run.subject())) {
+                    let (name, actions, path) = (rule.name().clone(), rule.actions(run.request), rule.path().clone());
+                    findings.push(run.tracer, RuleResult::new(name, Outcome::Error, cause.clone(), actions, path.into()));
+                }
+                return findings;
+            }
+        }
+        let mut changed: Option<(Value, Memo)> = None;
+        for rule in rules {
+            let patched = match &changed {
+                Some((object, memo)) => rule.run(&Run { object, memo, ..run }, &mut findings),
+                None => rule.run(&run, &mut findings),
+            };
+            if let Some(object) = patched {
+                changed = Some((object, Memo::default()));
+            }
+            // A generate rule that failed still applied: the next must not take its place.
+            let applied = |result: &RuleResult| match result.outcome {
+                Outcome::Error => run.stage == Stage::Generate,
+                outcome => outcome != Outcome::Skip,
+            };
+            if self.spec.apply_rules == api::ApplyRules::One && findings.rules.iter().any(applied) {
+                break;
+            }
+        }
+        Findings { patched: changed.map(|(object, _)| object), ..findings }
+    }
+}
+
+fn compile_rules(spec: &api::Spec, document: &Value, compiler: &mut Compiler) -> Vec<Rule> {
+    let written = || spec.rules.iter().enumerate().map(|(index, rule)| (rule, FieldPath::of(&["spec", "rules"]).join(index)));
+    let mut rules: Vec<Rule> = written().filter_map(|(rule, path)| Rule::compile(rule.clone(), path, None, spec, compiler)).collect();
+    // Autogen would only repeat each error.
+    if !compiler.errors.is_empty() {
+        return rules;
+    }
+    let annotation = document.at(&["metadata", "annotations", autogen::CONTROLLERS_ANNOTATION]).as_str();
+    let families = autogen::families(spec, annotation);
+    for (rule, path) in written() {
+        for (family, rewritten) in families.iter().filter_map(|family| Some((family, family.rewrite(rule)?))) {
+            // Policies exported from old releases hold their generated rules in the spec.
+            rules.retain(|earlier| earlier.is_autogen() || *earlier.name() != rewritten.name);
+            compiler.wrapper_depth = family.template.len();
+            rules.extend(Rule::compile(rewritten, path.clone(), Some(family.kinds.clone()), spec, compiler));
+        }
+    }
+    rules
+}

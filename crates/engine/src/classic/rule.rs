@@ -1,0 +1,355 @@
+//! One classic rule: match, context, preconditions, exceptions, and then its body.
+
+use std::sync::Arc;
+
+use kanon_api::Typed;
+use kanon_api::classic as api;
+use kanon_value::{FieldPath, Str, Value};
+
+use super::action::Enforcement;
+use super::cause::Exemption;
+use super::gate::{Closed, Gate};
+use super::generate::Generation;
+use super::matching::{Audience, Candidate, Usage};
+use super::mutate::{Mutation, Targets};
+use super::validate::{Finding, Validation};
+use super::variables::{Scope, Template};
+use super::{Cause, Compiler, Fault, exception};
+use crate::cel_policy::RuleValidation;
+use crate::evaluation::{Findings, Memo, Run};
+use crate::images::{ManifestVerification, RuleVerification};
+use crate::pod_security::PodSecurity;
+use crate::trace::{Clause, Event, Tracer};
+use crate::{
+    Actions, GroupVersionKind, Interest, KindSelector, ObjectName, Operation, Outcome, Request, RuleResult, Stage, User,
+};
+
+#[derive(Debug)]
+enum Body {
+    Validate(Validation),
+    PodSecurity(PodSecurity),
+    Cel(RuleValidation),
+    Manifests(ManifestVerification),
+    Mutate(Mutation),
+    MutateExisting(Mutation, Targets),
+    Generate(Generation),
+    VerifyImages(RuleVerification),
+}
+
+#[derive(Debug)]
+pub struct Rule {
+    source: api::Rule,
+    path: Arc<FieldPath>,
+    /// For a rule made by autogen, the kinds that it was made for.
+    controllers: Option<Vec<Str>>,
+    audience: Audience,
+    gate: Gate,
+    properties: Option<Template>,
+    enforcement: Enforcement,
+    body: Body,
+}
+
+/// A rule that matched, as its body sees it.
+pub(crate) struct RuleRun<'a> {
+    pub run: Run<'a>,
+    pub scope: Scope<'a>,
+    pub name: &'a Str,
+    pub actions: Actions,
+    pub path: &'a Arc<FieldPath>,
+}
+
+impl RuleRun<'_> {
+    pub fn result(&self, outcome: Outcome, cause: crate::Cause) -> RuleResult {
+        RuleResult::new(self.name.clone(), outcome, cause, self.actions, self.path.clone())
+    }
+
+    pub fn error(&self, fault: Fault) -> RuleResult {
+        self.classic(Outcome::Error, Cause::Fault(fault))
+    }
+
+    pub(super) fn classic(&self, outcome: Outcome, cause: Cause) -> RuleResult {
+        self.result(outcome, crate::Cause::Classic(cause))
+    }
+
+    fn excepted(&self, exceptions: Vec<ObjectName>, exemption: Exemption) -> RuleResult {
+        let result = self.classic(Outcome::Skip, Cause::Excepted { exceptions: exceptions.clone(), exemption });
+        RuleResult { exceptions, ..result }
+    }
+}
+
+impl Body {
+    fn compile(rule: &api::Rule, path: &FieldPath, compiler: &mut Compiler) -> Option<Self> {
+        if let Some(validate) = &rule.validate {
+            let at = path.join("validate");
+            if validate.manifests.is_some() {
+                compiler.needs_lookups = true;
+                Some(Self::Manifests(ManifestVerification::compile(rule, path, compiler)))
+            } else if let Some(pod_security) = &validate.pod_security {
+                let compiled = PodSecurity::compile(pod_security, &at.join("podSecurity"));
+                compiler.accept(compiled.map_err(|error| [error])).map(Self::PodSecurity)
+            } else if validate.cel.is_some() {
+                let cel = compiler.accept(RuleValidation::compile(rule, path))?;
+                compiler.needs_lookups |= cel.needs_lookups();
+                Some(Self::Cel(cel))
+            } else {
+                Some(Self::Validate(Validation::compile(&rule.name, validate, &at, compiler)))
+            }
+        } else if let Some(mutate) = &rule.mutate {
+            let at = path.join("mutate");
+            let mutation = Mutation::compile(mutate, &at, compiler);
+            Some(match mutate.targets.as_slice() {
+                [] => Self::Mutate(mutation),
+                targets => Self::MutateExisting(mutation, Targets::compile(targets, &at, compiler)),
+            })
+        } else if let Some(generate) = &rule.generate {
+            Some(Self::Generate(Generation::compile(generate, &path.join("generate"), compiler)))
+        } else {
+            compiler.needs_lookups = true;
+            Some(Self::VerifyImages(RuleVerification::compile(rule, path, compiler)))
+        }
+    }
+}
+
+impl Rule {
+    pub(super) fn compile(
+        mut source: api::Rule,
+        path: FieldPath,
+        controllers: Option<Vec<Str>>,
+        spec: &api::Spec,
+        compiler: &mut Compiler,
+    ) -> Option<Self> {
+        source.mutate.take_if(|mutate| *mutate == api::Mutation::default());
+        source.generate.take_if(|generate| *generate == api::Generation::default());
+        let bodies = [source.validate.is_some(), source.mutate.is_some(), source.generate.is_some(), !source.verify_images.is_empty()];
+        let problem = match bodies.into_iter().filter(|present| *present).count() {
+            0 => Some("No operation defined in the rule"),
+            1 => None,
+            _ => Some("Multiple operations defined in the rule"),
+        };
+        if let Some(problem) = problem {
+            let advice = "only one operation (mutate,validate,generate,verifyImages) is allowed per rule";
+            compiler.error(&path, format!("{problem} '{}', {advice}", source.name));
+            return None;
+        }
+        let properties = (!source.report_properties.is_empty()).then(|| Template::compile(&source.report_properties.encode(), ""));
+        Some(Self {
+            audience: Audience::new(&source.r#match, source.exclude.as_ref(), &path, [Usage::RuleMatch, Usage::RuleExclude]),
+            gate: Gate::compile(&source.context, source.preconditions.as_ref(), &path, compiler),
+            enforcement: Enforcement::new(&source, spec),
+            body: Body::compile(&source, &path, compiler)?,
+            path: Arc::new(path),
+            controllers,
+            properties,
+            source,
+        })
+    }
+
+    pub fn name(&self) -> &Str {
+        &self.source.name
+    }
+
+    /// The rule as written, or as autogen rewrote it.
+    pub fn source(&self) -> &api::Rule {
+        &self.source
+    }
+
+    /// Where the rule, or the one that autogen made it from, is in the policy.
+    pub fn path(&self) -> &FieldPath {
+        &self.path
+    }
+
+    pub fn is_autogen(&self) -> bool {
+        self.controllers.is_some()
+    }
+
+    /// The kinds that `match` names.
+    pub fn kinds(&self) -> impl Iterator<Item = &KindSelector> {
+        self.audience.included.kinds()
+    }
+
+    pub fn has_stage(&self, stage: Stage) -> bool {
+        match &self.body {
+            Body::Validate(_) | Body::PodSecurity(_) | Body::Cel(_) | Body::Manifests(_) => stage == Stage::Validate,
+            Body::Mutate(_) => stage == Stage::Mutate,
+            Body::MutateExisting(..) => stage == Stage::MutateExisting,
+            Body::Generate(_) => stage == Stage::Generate,
+            Body::VerifyImages(images) => stage == Stage::VerifyImages || (stage == Stage::Validate && images.has_validate_checks()),
+        }
+    }
+
+    /// What a failure of this rule would do to `request`.
+    pub fn actions(&self, request: &Request) -> Actions {
+        self.enforcement.actions(request)
+    }
+
+    /// Whether `match` and `exclude` select `object`, which is the request's object or its old one.
+    pub fn selects(&self, request: &Request, object: &Value) -> bool {
+        self.is_for_kind(request) && self.audience.contains(Candidate { request, object })
+    }
+
+    fn is_for_kind(&self, request: &Request) -> bool {
+        self.controllers.as_ref().is_none_or(|kinds| kinds.contains(&request.kind.kind))
+    }
+
+    pub(super) fn interests(&self) -> impl Iterator<Item = Interest> {
+        Stage::ALL.into_iter().filter(|stage| self.has_stage(*stage)).flat_map(|stage| self.audience.included.interests(stage))
+    }
+
+    /// Adds this rule's results to `findings`, and gives the object if the rule changed it.
+    pub(super) fn run(&self, run: &Run<'_>, findings: &mut Findings) -> Option<Value> {
+        run.tracer.record(|| Event::RuleStarted { rule: self.name().clone(), path: self.path().clone() });
+        if !self.selects(run.request, run.subject()) {
+            run.tracer.record(|| self.explain_miss(run));
+            return None;
+        }
+        let (first, actions) = (findings.rules.len(), self.actions(run.request));
+        let entered = self.enter(run, |scope| {
+            let rule = RuleRun { run: *run, scope, name: self.name(), actions, path: &self.path };
+            let patched = self.run_body(&rule, &mut findings.rules);
+            self.add_properties(findings.rules.get_mut(first..).unwrap_or_default(), scope);
+            patched
+        });
+        let patched = entered.unwrap_or_else(|closed| {
+            let (outcome, cause) = match closed {
+                Closed::Unmet(_) if matches!(self.body, Body::Generate(_)) => (Outcome::Skip, Cause::NotSelected),
+                Closed::Unmet(_) => (Outcome::Skip, closed.into_cause()),
+                Closed::Fault(_) => (Outcome::Error, closed.into_cause()),
+            };
+            findings.rules.push(RuleResult::new(self.name().clone(), outcome, crate::Cause::Classic(cause), actions, self.path.clone()));
+            self.add_properties(findings.rules.get_mut(first..).unwrap_or_default(), Scope::new(run));
+            None
+        });
+        findings.rules.iter().skip(first).for_each(|result| run.tracer.record(|| Event::Result(Box::new(result.clone()))));
+        patched
+    }
+
+    fn explain_miss(&self, run: &Run<'_>) -> Event {
+        match &self.controllers {
+            Some(kinds) if !self.is_for_kind(run.request) => {
+                let (wanted, found) = (kinds.iter().cloned().collect(), run.request.kind.kind.clone().into());
+                Event::NotMatched(vec![Clause { path: self.path.join("match"), subject: "kind", wanted, found }])
+            }
+            _ => self.audience.explain(Candidate { request: run.request, object: run.subject() }),
+        }
+    }
+
+    fn enter<T>(&self, run: &Run<'_>, inside: impl FnOnce(Scope<'_>) -> T) -> Result<T, Closed> {
+        let (of_policy, of_rule) = (run.environment.policy_presets(run.policy), run.environment.rule_presets(run.policy, self.name()));
+        if of_policy.is_none() && of_rule.is_none() {
+            return self.gate.enter(Scope::new(run), inside);
+        }
+        let values = of_policy.into_iter().chain(of_rule.map(|presets| &presets.values)).flatten().cloned();
+        // Kyverno gives every element the first of a list of `foreachValues`.
+        let lists = of_rule.into_iter().flat_map(|presets| &presets.foreach_values);
+        let firsts = lists.filter_map(|(key, list)| Some((key.clone(), list.as_list()?.first()?.clone())));
+        self.gate.enter(Scope::new(run).with_presets(&values.chain(firsts).collect::<Vec<_>>()).scope(), inside)
+    }
+
+    fn add_properties(&self, results: &mut [RuleResult], scope: Scope<'_>) {
+        let Some(template) = &self.properties else { return };
+        let rendered = template.render(scope).and_then(|properties| Fault::decode(&properties));
+        let properties = rendered.unwrap_or_else(|_| self.source.report_properties.clone());
+        results.iter_mut().for_each(|result| result.properties.extend(properties.clone()));
+    }
+
+    fn run_body(&self, rule: &RuleRun<'_>, results: &mut Vec<RuleResult>) -> Option<Value> {
+        let run = &rule.run;
+        if let Body::Validate(_) | Body::PodSecurity(_) = self.body {
+            results.extend(self.validate(rule).map(|result| match result.outcome {
+                Outcome::Fail if self.is_existing_violation(run) => rule.classic(Outcome::Skip, Cause::ExistingViolation),
+                _ => result,
+            }));
+            return None;
+        }
+        if let Some(excepted) = self.whole_exemption(rule) {
+            results.push(excepted);
+            return None;
+        }
+        match &self.body {
+            Body::Validate(_) | Body::PodSecurity(_) => {}
+            Body::Cel(cel) => results.extend(cel.run(*run, rule.name, rule.actions)),
+            Body::Manifests(manifests) => results.extend(manifests.validate(rule)),
+            Body::Mutate(_) if run.object.is_null() => run.tracer.record(|| Event::NoResult("there is no object to mutate on DELETE")),
+            Body::Mutate(mutation) => {
+                let (outcome, cause, patched) = mutation.run(run.object, true, rule.scope);
+                results.push(rule.classic(outcome, cause));
+                return patched;
+            }
+            Body::MutateExisting(mutation, targets) => results.extend(targets.run(mutation, rule)),
+            Body::Generate(generation) => {
+                let (effects, failure) = generation.run(rule.scope);
+                let result = failure.map_or_else(|| rule.classic(Outcome::Pass, Cause::Selected), |fault| rule.error(fault));
+                results.push(RuleResult { effects, ..result });
+            }
+            Body::VerifyImages(images) if run.stage == Stage::Validate => results.extend(images.validate(rule)),
+            Body::VerifyImages(images) => {
+                let Findings { rules, patched } = images.verify(rule);
+                results.extend(rules);
+                return patched;
+            }
+        }
+        None
+    }
+
+    fn whole_exemption(&self, rule: &RuleRun<'_>) -> Option<RuleResult> {
+        let names: Vec<_> = exception::applicable(rule.name, rule.scope).iter().map(|(exception, _)| exception.name().clone()).collect();
+        let is_generate = matches!(self.body, Body::Generate(_));
+        let exemption = if is_generate { Exemption::WholeRuleOfPodSecurityOrGenerate } else { Exemption::Rule };
+        (!names.is_empty()).then(|| rule.excepted(names, exemption))
+    }
+
+    /// The bodies to which `allowExistingViolations` applies.
+    fn validate(&self, rule: &RuleRun<'_>) -> Option<RuleResult> {
+        match &self.body {
+            Body::Validate(validation) => self.whole_exemption(rule).or_else(|| {
+                let Finding { outcome, cause, path } = validation.run(rule.scope)?;
+                Some(RuleResult::new(rule.name.clone(), outcome, crate::Cause::Classic(cause), rule.actions, path.clone()))
+            }),
+            Body::PodSecurity(pod_security) => check_pod_security(pod_security, rule),
+            _ => None,
+        }
+    }
+
+    /// Whether this is an update of an object that would fail the rule if it were created now.
+    fn is_existing_violation(&self, run: &Run<'_>) -> bool {
+        let allowed = self.source.validate.as_ref().is_some_and(|validate| validate.allow_existing_violations);
+        let old = &run.request.old_object;
+        if !allowed || !self.enforcement.is_enforced_without_overrides() || run.request.operation != Operation::Update || old.is_null() {
+            return false;
+        }
+        let (kind, object) = (GroupVersionKind::of(old), old.clone());
+        let request = Request { operation: Operation::Create, kind, subresource: "".into(), object, old_object: Value::Null, ..run.request.clone() };
+        // Who created it is not known, so a rule about certain users tolerates nothing.
+        let stranger = User { username: "kyverno:kyverno-invalid-controller".into(), ..User::default() };
+        let run = Run { request: &request, object: old, memo: &Memo::default(), tracer: Tracer::default(), ..*run };
+        let fails = |scope: Scope<'_>| {
+            let rule = RuleRun { run, scope, name: self.name(), actions: Actions::DENY, path: &self.path };
+            self.validate(&rule).is_some_and(|result| result.outcome == Outcome::Fail)
+        };
+        self.selects(&Request { user: stranger, ..request.clone() }, old) && self.enter(&run, fails).unwrap_or(false)
+    }
+}
+
+fn check_pod_security(pod_security: &PodSecurity, rule: &RuleRun<'_>) -> Option<RuleResult> {
+    if rule.run.request.operation == Operation::Delete {
+        rule.run.tracer.record(|| Event::NoResult("Pod security is not checked on DELETE"));
+        return None;
+    }
+    let exceptions = exception::applicable(rule.name, rule.scope);
+    if let Some((whole, _)) = exceptions.iter().find(|(_, body)| body.pod_security().is_empty()) {
+        return Some(rule.excepted(vec![whole.name().clone()], Exemption::WholeRuleOfPodSecurityOrGenerate));
+    }
+    let exempt: Vec<_> = exceptions.iter().flat_map(|(_, body)| body.pod_security()).cloned().collect();
+    let report = match pod_security.check(rule.run.object, &exempt) {
+        Ok(report) => report,
+        Err(error) => return Some(rule.error(Fault::invalid(error))),
+    };
+    let properties = report.properties();
+    let result = if report.exempted() {
+        rule.excepted(exceptions.iter().map(|(exception, _)| exception.name().clone()).collect(), Exemption::PodSecurityControls)
+    } else {
+        let outcome = if report.allowed() { Outcome::Pass } else { Outcome::Fail };
+        rule.classic(outcome, Cause::PodSecurity { rule: rule.name.clone(), report: Box::new(report) })
+    };
+    Some(RuleResult { properties, ..result })
+}

@@ -1,0 +1,73 @@
+//! The variables that every rule has: `request`, `images` and the service account.
+
+use std::cell::OnceCell;
+
+use kanon_value::{Map, Value};
+
+use crate::classic::Fault;
+use crate::evaluation::Run;
+use crate::images::Extractors;
+use crate::{Origin, User};
+
+pub(crate) const NAMES: [&str; 4] = ["request", "images", "serviceAccountName", "serviceAccountNamespace"];
+
+/// Built on first use, and shared by every policy that sees the same object.
+#[derive(Default)]
+pub(crate) struct Memo {
+    request: OnceCell<Value>,
+    images: OnceCell<Result<Value, Fault>>,
+}
+
+pub(crate) struct BuiltIns;
+
+impl BuiltIns {
+    pub fn get<'a>(run: &Run<'a>, name: &str) -> Result<Option<Value>, Fault> {
+        let memo = &run.memo.classic;
+        let account = || {
+            let rest = run.request.user.username.strip_prefix("system:serviceaccount:").unwrap_or_default();
+            has_user(run).then(|| rest.split_once(':').unwrap_or_default())
+        };
+        Ok(match name {
+            "request" => Some(memo.request.get_or_init(|| request(run)).clone()),
+            "images" => {
+                let extract = || Extractors::default().variable(run.object, run.settings).map_err(Fault::invalid);
+                Some(memo.images.get_or_init(extract).clone()?).filter(|images| images.as_map().is_some_and(|map| !map.is_empty()))
+            }
+            "serviceAccountName" => account().map(|(_, name)| name.into()),
+            "serviceAccountNamespace" => account().map(|(namespace, _)| namespace.into()),
+            _ => None,
+        })
+    }
+}
+
+fn follows_admission(run: &Run<'_>) -> bool {
+    matches!(run.request.origin, Origin::Admission | Origin::Background)
+}
+
+fn has_user(run: &Run<'_>) -> bool {
+    follows_admission(run) || run.request.user != User::default()
+}
+
+/// Outside admission Kyverno defines only a few fields, and policies rely on the rest being absent.
+fn request(run: &Run<'_>) -> Value {
+    let request = run.request;
+    let mut fields = if follows_admission(run) {
+        request.admission_request(run.object)
+    } else {
+        let objects = [("object", run.object), ("oldObject", &request.old_object)];
+        let mut fields: Map =
+            objects.into_iter().filter(|(_, object)| !object.is_null()).map(|(key, object)| (key, object.clone())).collect();
+        fields.insert("namespace", request.namespace.clone());
+        fields.insert("operation", request.operation.as_str());
+        fields
+    };
+    if has_user(run) {
+        fields.insert("userInfo", request.user.user_info());
+        for (key, names) in [("roles", &request.user.roles), ("clusterRoles", &request.user.cluster_roles)] {
+            if !names.is_empty() {
+                fields.insert(key, names.iter().cloned().collect::<Value>());
+            }
+        }
+    }
+    fields.into()
+}

@@ -1,0 +1,15 @@
+//! Variables: what `{{ }}` can see, and how it is substituted.
+
+mod built_in;
+mod context;
+mod query;
+mod references;
+mod scope;
+mod template;
+
+pub(crate) use built_in::{BuiltIns, Memo};
+pub(crate) use context::ContextEntries;
+pub(crate) use query::Query;
+pub use scope::split_dotted;
+pub(crate) use scope::Scope;
+pub(crate) use template::Template;

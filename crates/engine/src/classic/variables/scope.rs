@@ -1,0 +1,202 @@
+//! The variables in sight at one point of a rule: a chain of frames on the stack, innermost first.
+
+use std::cell::{Cell, OnceCell};
+
+use jiff::Timestamp;
+use kanon_jmespath::{Host, Root};
+use kanon_value::{Map, Str, Value};
+
+use super::context::ContextEntry;
+use super::{BuiltIns, ContextEntries, built_in};
+use crate::classic::Fault;
+use crate::evaluation::Run;
+use crate::trace::Event;
+
+type Loaded = OnceCell<Result<Option<Value>, Fault>>;
+
+enum Bindings<'a> {
+    Values(Map),
+    Element { value: &'a Value, index: usize, depth: usize },
+    Context { entries: &'a [ContextEntry], loaded: Vec<Loaded>, size: Cell<usize> },
+}
+
+pub(crate) struct Frame<'a> {
+    parent: Scope<'a>,
+    bindings: Bindings<'a>,
+}
+
+impl Frame<'_> {
+    pub fn scope(&self) -> Scope<'_> {
+        Scope { run: self.parent.run, frame: Some(self), visible: usize::MAX }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    pub run: &'a Run<'a>,
+    frame: Option<&'a Frame<'a>>,
+    /// A context entry sees only the entries before it.
+    visible: usize,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(run: &'a Run<'a>) -> Self {
+        Self { run, frame: None, visible: 0 }
+    }
+
+    /// Adds top-level variables, hiding any of the same names.
+    pub fn with_values(self, values: Map) -> Frame<'a> {
+        Frame { parent: self, bindings: Bindings::Values(values) }
+    }
+
+    /// Adds values under dotted names, each merged into what is there.
+    pub fn with_presets(self, presets: &[(Str, Value)]) -> Frame<'a> {
+        let mut values = Map::new();
+        for (dotted, preset) in presets {
+            let keys = split_dotted(dotted);
+            let Some((name, rest)) = keys.split_first() else { continue };
+            let mut value = values.remove(name).or_else(|| self.variable(name).ok().flatten()).unwrap_or_default();
+            value.set_at(rest, merged(value.at(rest), preset));
+            values.insert(*name, value);
+        }
+        self.with_values(values)
+    }
+
+    /// Shows `object` as `request.object`.
+    pub fn with_object(self, object: &Value) -> Frame<'a> {
+        let mut request = self.variable("request").ok().flatten().unwrap_or_default();
+        request.set_at(&["object"], object.clone());
+        self.with_values(Map::from_iter([("request", request)]))
+    }
+
+    pub fn with_element(self, value: &'a Value, index: usize, depth: usize) -> Frame<'a> {
+        self.run.tracer.record(|| Event::Element { index, value: value.clone() });
+        Frame { parent: self, bindings: Bindings::Element { value, index, depth } }
+    }
+
+    /// Adds context entries. They load on first use, unless deferred loading is off.
+    pub fn with_context(self, context: &'a ContextEntries) -> Result<Frame<'a>, Fault> {
+        let entries = context.as_slice();
+        let loaded = entries.iter().map(|_| OnceCell::new()).collect();
+        let frame = Frame { parent: self, bindings: Bindings::Context { entries, loaded, size: Cell::new(0) } };
+        if !self.run.settings.deferred_loading {
+            let load = |entry: &ContextEntry| frame.scope().variable(&entry.name).map(drop);
+            entries.iter().try_for_each(load).map_err(|fault| fault.during("failed to load context"))?;
+        }
+        Ok(frame)
+    }
+
+    /// A top-level variable, loading it if it is a context entry.
+    pub fn variable(self, name: &str) -> Result<Option<Value>, Fault> {
+        let mut scope = self;
+        while let Some(frame) = scope.frame {
+            let found = match &frame.bindings {
+                Bindings::Values(values) => values.get(name).cloned(),
+                Bindings::Element { value, index, depth } => element_variable(name, value, *index, *depth),
+                Bindings::Context { entries, loaded, size } => {
+                    let mut earlier = entries.iter().zip(loaded).enumerate().take(scope.visible);
+                    if let Some((visible, (entry, cell))) = earlier.rfind(|(_, (entry, _))| entry.name == name) {
+                        return cell.get_or_init(|| Scope { visible, ..scope }.load(entry, size)).clone();
+                    }
+                    None
+                }
+            };
+            if found.is_some() {
+                return Ok(found);
+            }
+            scope = frame.parent;
+        }
+        BuiltIns::get(self.run, name)
+    }
+
+    fn load(self, entry: &ContextEntry, size: &Cell<usize>) -> Result<Option<Value>, Fault> {
+        let loaded = entry.load(self).and_then(|value| {
+            size.set(size.get().saturating_add(value.as_ref().map_or(0, Value::json_size)));
+            match (size.get(), self.run.settings.max_context_size) {
+                (total, limit) if limit > 0 && total > limit => Err(Fault::unavailable(format!(
+                    "context size limit exceeded: {total} bytes exceeds limit of {limit} bytes"
+                ))),
+                _ => Ok(value),
+            }
+        });
+        self.run.tracer.record(|| Event::Variable {
+            expression: entry.name.clone(),
+            value: match &loaded {
+                Ok(value) => value.clone().ok_or_else(|| "not available offline".into()),
+                Err(fault) => Err(fault.to_string()),
+            },
+        });
+        match loaded? {
+            Some(value) if entry.replaces() => Ok(Some(value)),
+            Some(value) => Ok(Some(merged(&self.variable(&entry.name)?.unwrap_or_default(), &value))),
+            None => self.variable(&entry.name),
+        }
+    }
+
+    /// Every variable that needs no lookup or has had it.
+    fn names(self) -> Vec<Str> {
+        let mut names: Vec<Str> = built_in::NAMES.map(Str::new_static).into();
+        for frame in std::iter::successors(self.frame, |frame| frame.parent.frame) {
+            match &frame.bindings {
+                Bindings::Values(values) => names.extend(values.keys().cloned()),
+                Bindings::Element { .. } => names.extend(["element", "elementIndex"].map(Str::new_static)),
+                Bindings::Context { entries, loaded, .. } => {
+                    let done = entries.iter().zip(loaded).filter(|(_, cell)| cell.get().is_some());
+                    names.extend(done.map(|(entry, _)| entry.name.clone()));
+                }
+            }
+        }
+        names
+    }
+}
+
+fn element_variable(name: &str, value: &Value, index: usize, depth: usize) -> Option<Value> {
+    let rest = name.strip_prefix("element")?;
+    let (is_index, level) = rest.strip_prefix("Index").map_or((false, rest), |level| (true, level));
+    (level.is_empty() || level.parse() == Ok(depth)).then(|| if is_index { index.into() } else { value.clone() })
+}
+
+/// The keys of a preset's name, which is split at dots except inside double quotes.
+pub fn split_dotted(mut rest: &str) -> Vec<&str> {
+    let mut keys = Vec::new();
+    while !rest.is_empty() {
+        let (key, tail) = match rest.strip_prefix('"').and_then(|quoted| quoted.split_once('"')) {
+            Some((key, tail)) => (key, tail.strip_prefix('.').unwrap_or(tail)),
+            None => rest.split_once('.').unwrap_or((rest, "")),
+        };
+        keys.push(key);
+        rest = tail;
+    }
+    keys
+}
+
+fn merged(base: &Value, over: &Value) -> Value {
+    let (Value::Map(old), Value::Map(new)) = (base, over) else { return over.clone() };
+    let changed = new.iter().map(|(key, value)| (key.clone(), merged(base.at(&[key]), value)));
+    old.iter().cloned().chain(changed).collect::<Map>().into()
+}
+
+impl Root for Scope<'_> {
+    fn field(&self, name: &str) -> Result<Option<Value>, kanon_jmespath::Error> {
+        self.variable(name).map_err(|fault| kanon_jmespath::Error::External(fault.to_string()))
+    }
+
+    fn whole(&self) -> Result<Value, kanon_jmespath::Error> {
+        let known = self.names().into_iter().filter_map(|name| Some((name.clone(), self.variable(&name).ok()??)));
+        Ok(known.collect::<Map>().into())
+    }
+}
+
+impl Host for Scope<'_> {
+    fn now(&self) -> Timestamp {
+        self.run.environment.now()
+    }
+
+    fn random_seed(&self) -> u64 {
+        self.run.environment.random_seed()
+    }
+
+    fn default_registry(&self) -> &str {
+        &self.run.settings.default_registry
+    }
+}

@@ -1,0 +1,315 @@
+//! Values with `{{ }}` variables in their strings and keys, split into text and expressions once.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+
+use kanon_value::{FieldPath, Map, Str, Value, go};
+
+use super::{Query, Scope, references};
+use crate::Operation;
+use crate::classic::Fault;
+use crate::trace::Event;
+
+/// A substituted value is searched for variables again, so a resource can make substitution loop.
+const MAX_ROUNDS: usize = 16;
+const MAX_NESTED_VARIABLES: usize = 10_000;
+const MAX_TEXT_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Template {
+    Constant(Value),
+    /// A string that is one variable, and takes its type.
+    Variable(Box<Variable>),
+    Text(Vec<Part>),
+    List(Vec<Template>),
+    Map(Vec<Entry>),
+    /// A `$( )` that points nowhere. Kyverno accepts the policy and fails the rule.
+    Unresolved(String),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    source_key: Str,
+    key: Template,
+    value: Template,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Part {
+    Literal(Str),
+    Variable(Box<Variable>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Variable {
+    query: Query,
+    on_delete: OnceLock<Option<Query>>,
+    /// `{{- }}`: the result is not searched for variables.
+    shallow: bool,
+    location: Str,
+}
+
+impl Default for Template {
+    fn default() -> Self {
+        Self::Constant(Value::Null)
+    }
+}
+
+struct Builder<'a> {
+    /// What references point into; substituted values have none.
+    root: Option<&'a Value>,
+    location: &'a str,
+    here: Vec<String>,
+}
+
+impl Builder<'_> {
+    fn value(&mut self, source: &Value) -> Template {
+        let all_constant = |template: &Template| template.constant().is_some();
+        match source {
+            _ if !has_markup(source, self.root.is_some()) => Template::Constant(source.clone()),
+            Value::String(text) => self.string(text),
+            Value::List(items) => {
+                let items: Vec<_> = items.iter().enumerate().map(|(index, item)| self.child(index, item)).collect();
+                if items.iter().all(all_constant) {
+                    return Template::Constant(items.iter().filter_map(Template::constant).cloned().collect());
+                }
+                Template::List(items)
+            }
+            Value::Map(map) => {
+                let entry = |(key, value): &(Str, Value)| Entry {
+                    source_key: key.clone(),
+                    key: self.string(key),
+                    value: self.child(key, value),
+                };
+                let entries: Vec<_> = map.iter().map(entry).collect();
+                let constant = |Entry { key, value, .. }: &Entry| {
+                    Some((Str::from(key.constant()?.as_str()?), value.constant()?.clone()))
+                };
+                match entries.iter().map(constant).collect::<Option<Map>>() {
+                    Some(map) => Template::Constant(map.into()),
+                    None => Template::Map(entries),
+                }
+            }
+            _ => Template::Constant(source.clone()),
+        }
+    }
+
+    fn child(&mut self, segment: impl ToString, source: &Value) -> Template {
+        self.here.push(segment.to_string());
+        let template = self.value(source);
+        self.here.pop();
+        template
+    }
+
+    fn string(&self, text: &str) -> Template {
+        let resolved = match self.root.filter(|_| text.contains("$(")) {
+            Some(root) => references::resolve(text, root, &self.here),
+            None => Ok(text.to_owned()),
+        };
+        let location = self.here.iter().fold(self.location.to_owned(), |path, key| path + "/" + &key.replace('/', "\\/"));
+        resolved.map_or_else(Template::Unresolved, |text| split(&text, &location.into()))
+    }
+}
+
+fn has_markup(value: &Value, references: bool) -> bool {
+    let marked = |text: &str| text.contains("{{") || (references && text.contains("$("));
+    match value {
+        Value::String(text) => marked(text),
+        Value::List(items) => items.iter().any(|item| has_markup(item, references)),
+        Value::Map(map) => map.iter().any(|(key, child)| marked(key) || has_markup(child, references)),
+        _ => false,
+    }
+}
+
+/// The length of the expression at the start of `text`, up to `}}`. It may hold one level of
+/// braces, so of nested variables only the innermost is found.
+fn expression_length(text: &[u8]) -> Option<usize> {
+    let mut inside = false;
+    for (index, byte) in text.iter().enumerate() {
+        match (byte, inside) {
+            (b'{', true) => return None,
+            (b'{', false) | (b'}', true) => inside = !inside,
+            (b'}', false) => return (text.get(index + 1) == Some(&b'}')).then_some(index),
+            _ => {}
+        }
+    }
+    None
+}
+
+fn split(text: &str, location: &Str) -> Template {
+    let (mut parts, mut literal_start) = (Vec::new(), 0);
+    let literal = |range| text.get(range).filter(|text: &&str| !text.is_empty()).map(|text| Part::Literal(text.into()));
+    for (open, _) in text.match_indices('{') {
+        let Some((before, rest)) = text.split_at_checked(open).filter(|_| open >= literal_start) else { continue };
+        let Some(inner) = rest.strip_prefix("{{").filter(|_| !before.ends_with('\\')) else { continue };
+        let Some(source) = expression_length(inner.as_bytes()).and_then(|length| inner.get(..length)) else { continue };
+        parts.extend(literal(literal_start..open));
+        literal_start = open + source.len() + 4;
+        let (shallow, source) = source.trim().strip_prefix('-').map_or((false, source), |rest| (true, rest));
+        let variable = Variable { query: Query::new(source), on_delete: OnceLock::new(), shallow, location: location.clone() };
+        parts.push(Part::Variable(Box::new(variable)));
+    }
+    if parts.is_empty() {
+        return Template::Constant(text.replace("\\{{", "{{").into());
+    }
+    parts.extend(literal(literal_start..text.len()));
+    match <[Part; 1]>::try_from(parts) {
+        Ok([Part::Variable(variable)]) => Template::Variable(variable),
+        Ok(parts) => Template::Text(parts.into()),
+        Err(parts) => Template::Text(parts),
+    }
+}
+
+impl Template {
+    pub fn compile(source: &Value, location: &str) -> Self {
+        Builder { root: Some(source), location, here: Vec::new() }.value(source)
+    }
+
+    pub fn constant(&self) -> Option<&Value> {
+        if let Self::Constant(value) = self { Some(value) } else { None }
+    }
+
+    /// Visits each expression with the path of the field that it is in.
+    pub fn for_each_query(&self, path: &mut FieldPath, visit: &mut dyn FnMut(&FieldPath, &Query)) {
+        match self {
+            Self::Constant(_) | Self::Unresolved(_) => {}
+            Self::Variable(variable) => visit(path, &variable.query),
+            Self::Text(parts) => parts.iter().for_each(|part| {
+                if let Part::Variable(variable) = part {
+                    visit(path, &variable.query);
+                }
+            }),
+            Self::List(items) => items.iter().enumerate().for_each(|(index, item)| {
+                path.push(index);
+                item.for_each_query(path, visit);
+                path.pop();
+            }),
+            Self::Map(entries) => entries.iter().for_each(|entry| {
+                path.push(entry.source_key.clone());
+                entry.key.for_each_query(path, visit);
+                entry.value.for_each_query(path, visit);
+                path.pop();
+            }),
+        }
+    }
+
+    pub fn render(&self, scope: Scope<'_>) -> Result<Value, Fault> {
+        Renderer { scope, round: 0, nested: &Cell::new(0) }.render(self)
+    }
+
+    /// Renders a field that must stay a string.
+    pub fn render_text(&self, scope: Scope<'_>) -> Result<Str, Fault> {
+        match self.render(scope)? {
+            Value::String(text) => Ok(text),
+            other => Err(Fault::invalid(format!("expected string, got {}", go::type_name(&other)))),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Renderer<'a> {
+    scope: Scope<'a>,
+    round: usize,
+    nested: &'a Cell<usize>,
+}
+
+impl Renderer<'_> {
+    fn render(self, template: &Template) -> Result<Value, Fault> {
+        match template {
+            Template::Constant(value) => Ok(value.clone()),
+            Template::Unresolved(cause) => Err(Fault::invalid(cause)),
+            Template::Variable(variable) => match self.evaluate(variable)? {
+                value @ (Value::List(_) | Value::Map(_)) if !variable.shallow => self.again(value, &variable.location),
+                value => Ok(value),
+            },
+            Template::Text(parts) => self.text(parts),
+            Template::List(items) => items.iter().map(|item| self.render(item)).collect(),
+            Template::Map(entries) => entries.iter().map(|entry| self.entry(entry)).collect::<Result<Map, _>>().map(Value::from),
+        }
+    }
+
+    fn entry(self, Entry { source_key, key, value }: &Entry) -> Result<(Str, Value), Fault> {
+        let key = match self.render(key)? {
+            Value::String(key) => key,
+            Value::Null => source_key.clone(),
+            _ => return Err(Fault::invalid(format!("expected string after substituting variables in key {source_key:?}"))),
+        };
+        Ok((key, self.render(value)?))
+    }
+
+    fn text(self, parts: &[Part]) -> Result<Value, Fault> {
+        let (mut text, mut last) = (String::new(), None);
+        for part in parts {
+            match part {
+                Part::Literal(literal) => text.push_str(literal),
+                Part::Variable(variable) => {
+                    last = Some(variable);
+                    match self.evaluate(variable)? {
+                        Value::String(value) if !variable.shallow => text.push_str(&value),
+                        Value::String(value) => text.push_str(&value.replace("{{", "\\{{")),
+                        value if variable.shallow => text.push_str(&go::json(&value).replace("{{", "\\{{")),
+                        value => text.push_str(&go::json(&value)),
+                    }
+                }
+            }
+            if text.len() > MAX_TEXT_BYTES {
+                return Err(Fault::unavailable(format!("substitution gives more than {MAX_TEXT_BYTES} bytes of text")));
+            }
+        }
+        match last {
+            Some(variable) if !variable.shallow => self.again(text.into(), &variable.location),
+            _ => Ok(text.replace("\\{{", "{{").into()),
+        }
+    }
+
+    /// Substitutes the variables that substitution brought in or completed.
+    fn again(self, value: Value, location: &str) -> Result<Value, Fault> {
+        if !has_markup(&value, false) {
+            return Ok(value);
+        }
+        if self.round == MAX_ROUNDS {
+            return Err(Fault::unavailable(format!("variables nest more than {MAX_ROUNDS} deep at path {location}")));
+        }
+        let template = Builder { root: None, location, here: Vec::new() }.value(&value);
+        Self { round: self.round + 1, ..self }.render(&template)
+    }
+
+    fn evaluate(self, variable: &Variable) -> Result<Value, Fault> {
+        if self.round > 0 && self.nested.replace(self.nested.get() + 1) >= MAX_NESTED_VARIABLES {
+            return Err(Fault::unavailable(format!("substitution meets more than {MAX_NESTED_VARIABLES} nested variables")));
+        }
+        let (run, source) = (self.scope.run, variable.query.source());
+        let deleting = run.request.operation == Operation::Delete;
+        let own_field;
+        let query = if source == "@" {
+            own_field = self.own_field(&variable.location, deleting);
+            &own_field
+        } else if deleting {
+            let rewritten = || source.contains("request.object").then(|| Query::new(&source.replace("request.object", "request.oldObject")));
+            variable.on_delete.get_or_init(rewritten).as_ref().unwrap_or(&variable.query)
+        } else {
+            &variable.query
+        };
+        let value = query.run(self.scope);
+        run.tracer.record(|| Event::Variable {
+            expression: query.source().clone(),
+            value: value.clone().map_err(|fault| fault.to_string()),
+        });
+        value.map_err(|fault| fault.during(format_args!("failed to resolve {} at path {}", query.source(), variable.location)))
+    }
+
+    /// `{{@}}` is the field of the object, or the target, at the patch's own position.
+    fn own_field(self, location: &str, deleting: bool) -> Query {
+        let object = match self.scope.variable("target") {
+            Ok(Some(_)) => "target",
+            _ if deleting => "request.oldObject",
+            _ => "request.object",
+        };
+        let location = location.replace("\\/", "\0");
+        let steps = location.split('/').skip(3).map(|key| match key.parse::<usize>() {
+            Ok(index) => format!("[{index}]"),
+            Err(_) => format!(".{}", Value::from(key.replace('\0', "/"))),
+        });
+        Query::new(&steps.fold(object.to_owned(), |path, step| path + &step))
+    }
+}

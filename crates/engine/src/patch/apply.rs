@@ -1,0 +1,208 @@
+use kanon_value::Value;
+
+/// No Kubernetes object nests this deep; a longer path could only build one that overflows a stack.
+const MAX_DEPTH: usize = 128;
+/// `copy` can double a document with each operation.
+const MAX_COPIED_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PatchError {
+    #[error("failed to decode patches: {0}")]
+    Malformed(String),
+    #[error("{operation} operation does not apply: doc is missing path: {path}: missing value")]
+    MissingPath { operation: &'static str, path: String },
+    #[error("{operation} operation does not apply: doc is missing key: {path}: missing value")]
+    MissingKey { operation: &'static str, path: String },
+    #[error("error in {operation} for path: '{path}': invalid index referenced")]
+    BadIndex { operation: &'static str, path: String },
+    #[error("testing value {0} failed: test failed")]
+    TestFailed(String),
+    #[error("the patch nests deeper than {MAX_DEPTH} levels or copies more than {MAX_COPIED_BYTES} bytes")]
+    TooLarge,
+}
+
+/// Applies `operations` to a copy of `document`.
+pub fn apply(document: &Value, operations: &[Value]) -> Result<Value, PatchError> {
+    Patcher { document: document.clone(), lenient: false, copied: 0 }.run(operations)
+}
+
+/// As classic rules do: `add` makes missing parents, and `remove` accepts what is already gone.
+pub fn apply_leniently(document: &Value, operations: &[Value]) -> Result<Value, PatchError> {
+    Patcher { document: document.clone(), lenient: true, copied: 0 }.run(operations)
+}
+
+struct Pointer<'a> {
+    operation: &'static str,
+    text: &'a str,
+    tokens: Vec<String>,
+}
+
+impl<'a> Pointer<'a> {
+    fn read(source: &'a Value, field: &str, operation: &'static str) -> Result<Self, PatchError> {
+        let text = source.get(field).and_then(Value::as_str);
+        let text = text.ok_or_else(|| PatchError::Malformed(format!("{operation} operation needs a {field:?}")))?;
+        let tokens = text.split('/').skip(1).map(|token| token.replace("~1", "/").replace("~0", "~")).collect();
+        let pointer = Self { operation, text, tokens };
+        if text.is_empty() || text.starts_with('/') { Ok(pointer) } else { Err(pointer.missing_path()) }
+    }
+
+    fn missing_path(&self) -> PatchError {
+        PatchError::MissingPath { operation: self.operation, path: self.text.into() }
+    }
+
+    fn missing_key(&self) -> PatchError {
+        PatchError::MissingKey { operation: self.operation, path: self.text.into() }
+    }
+
+    fn bad_index(&self) -> PatchError {
+        PatchError::BadIndex { operation: self.operation, path: self.text.into() }
+    }
+}
+
+/// A position among `count`; a negative one counts from the end.
+fn position(token: &str, count: usize) -> Option<usize> {
+    let number: isize = token.parse().ok()?;
+    let index = usize::try_from(number).ok().or_else(|| count.checked_sub(number.unsigned_abs()))?;
+    (index < count).then_some(index)
+}
+
+fn child<'v>(parent: &'v mut Value, token: &str) -> Option<&'v mut Value> {
+    match parent.as_list().map(<[Value]>::len) {
+        Some(length) => parent.as_list_mut()?.get_mut(position(token, length)?),
+        None => parent.get_mut(token),
+    }
+}
+
+fn insert(parent: &mut Value, token: &str, value: Value) -> Option<()> {
+    if let Some(items) = parent.as_list_mut() {
+        let index = if token == "-" { items.len() } else { position(token, items.len() + 1)? };
+        items.insert(index, value);
+    } else {
+        parent.as_map_mut()?.insert(token, value);
+    }
+    Some(())
+}
+
+fn fits(value: &Value, levels: usize) -> bool {
+    let all_fit = |children: &mut dyn Iterator<Item = &Value>| {
+        levels.checked_sub(1).is_some_and(|left| children.into_iter().all(|child| fits(child, left)))
+    };
+    match value {
+        Value::List(items) => all_fit(&mut items.iter()),
+        Value::Map(map) => all_fit(&mut map.values()),
+        _ => true,
+    }
+}
+
+struct Patcher {
+    document: Value,
+    lenient: bool,
+    copied: usize,
+}
+
+impl Patcher {
+    fn run(mut self, operations: &[Value]) -> Result<Value, PatchError> {
+        operations.iter().try_for_each(|operation| self.step(operation))?;
+        Ok(self.document)
+    }
+
+    fn step(&mut self, source: &Value) -> Result<(), PatchError> {
+        let named = source.str_at(&["op"]);
+        let operation = (["add", "remove", "replace", "move", "copy", "test"].into_iter().find(|known| *known == named))
+            .ok_or_else(|| PatchError::Malformed(format!("unsupported operation {named:?}")))?;
+        let path = Pointer::read(source, "path", operation)?;
+        let value = || {
+            let missing = || PatchError::Malformed(format!("{operation} operation needs a \"value\""));
+            source.get("value").cloned().ok_or_else(missing)
+        };
+        match operation {
+            "add" => self.add(&path, value()?),
+            "remove" => match self.remove(&path) {
+                Err(PatchError::MissingPath { .. } | PatchError::MissingKey { .. }) if self.lenient => Ok(()),
+                outcome => outcome.map(drop),
+            },
+            "replace" => {
+                let value = value()?;
+                Self::check_depth(&path, &value)?;
+                *self.existing(&path)? = value;
+                Ok(())
+            }
+            "move" => {
+                let moved = self.remove(&Pointer::read(source, "from", operation)?)?;
+                self.add(&path, moved)
+            }
+            "copy" => {
+                let copy = self.existing(&Pointer::read(source, "from", operation)?)?.clone();
+                self.copied += copy.json_size();
+                if self.copied > MAX_COPIED_BYTES { Err(PatchError::TooLarge) } else { self.add(&path, copy) }
+            }
+            _ => {
+                let found = match self.existing(&path) {
+                    Err(PatchError::MissingKey { .. }) => Value::Null,
+                    found => found?.clone(),
+                };
+                if found == *source.at(&["value"]) { Ok(()) } else { Err(PatchError::TestFailed(path.text.into())) }
+            }
+        }
+    }
+
+    fn check_depth(path: &Pointer<'_>, value: &Value) -> Result<(), PatchError> {
+        let fitting = MAX_DEPTH.checked_sub(path.tokens.len()).is_some_and(|levels| fits(value, levels));
+        if fitting { Ok(()) } else { Err(PatchError::TooLarge) }
+    }
+
+    /// The map or list that holds `path`, and the last token; `None` for the whole document.
+    fn parent<'p>(&mut self, path: &'p Pointer<'_>) -> Result<Option<(&mut Value, &'p str)>, PatchError> {
+        let Some((last, parents)) = path.tokens.split_last() else { return Ok(None) };
+        match parents.iter().try_fold(&mut self.document, |value, token| child(value, token)) {
+            Some(parent @ (Value::Map(_) | Value::List(_))) => Ok(Some((parent, last))),
+            _ => Err(path.missing_path()),
+        }
+    }
+
+    fn existing(&mut self, path: &Pointer<'_>) -> Result<&mut Value, PatchError> {
+        if path.tokens.is_empty() {
+            return Ok(&mut self.document);
+        }
+        self.parent(path)?.and_then(|(parent, last)| child(parent, last)).ok_or_else(|| path.missing_key())
+    }
+
+    fn add(&mut self, path: &Pointer<'_>, value: Value) -> Result<(), PatchError> {
+        Self::check_depth(path, &value)?;
+        if self.lenient && path.operation == "add" {
+            self.make_parents(path);
+        }
+        match self.parent(path)? {
+            Some((parent, last)) => return insert(parent, last, value).ok_or_else(|| path.bad_index()),
+            None => self.document = value,
+        }
+        Ok(())
+    }
+
+    /// Goes as far as it can; the `add` that follows reports what is still in the way.
+    fn make_parents(&mut self, path: &Pointer<'_>) -> Option<()> {
+        let mut parent = &mut self.document;
+        for (token, next) in path.tokens.iter().zip(path.tokens.iter().skip(1)) {
+            let is_index = next == "-" || next.parse::<isize>().is_ok();
+            let empty = || if is_index { Value::from(Vec::new()) } else { Value::empty_map() };
+            match child(parent, token) {
+                Some(existing) if existing.is_null() => *existing = empty(),
+                Some(_) => {}
+                None => insert(parent, token, empty())?,
+            }
+            let appended = token == "-" && parent.as_list().is_some();
+            parent = child(parent, if appended { "-1" } else { token })?;
+        }
+        Some(())
+    }
+
+    fn remove(&mut self, path: &Pointer<'_>) -> Result<Value, PatchError> {
+        let (parent, last) = self.parent(path)?.ok_or_else(|| path.bad_index())?;
+        let removed = match parent.as_list_mut() {
+            Some(_) if last.parse::<isize>().is_err() => return Err(path.bad_index()),
+            Some(items) => position(last, items.len()).map(|index| items.remove(index)),
+            None => parent.remove_at(&[last]),
+        };
+        removed.ok_or_else(|| path.missing_key())
+    }
+}
