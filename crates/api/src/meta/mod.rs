@@ -6,7 +6,7 @@ mod selector;
 use jiff::Timestamp;
 use kanon_value::Str;
 
-pub use header::{Header, ObjectMeta};
+pub(crate) use header::Header;
 pub use selector::{LabelSelector, LabelSelectorRequirement, SelectorOperator};
 
 enumerations! {

@@ -11,6 +11,9 @@ use crate::FieldError;
 
 pub(super) const REQUIRED: &str = "this field is required";
 
+/// A document with more invalid or more unknown fields than this is refused without listing them all.
+const MAX_FINDINGS: usize = 100;
+
 /// No field or enumeration has a longer name, so comparing a longer word would only waste time.
 const LONGEST_MISSPELLING: usize = 64;
 
@@ -58,10 +61,15 @@ impl Findings {
     }
 
     fn refuse(&mut self, cause: String) {
-        self.invalid.push(FieldError { path: self.path.clone(), cause });
+        if self.invalid.len() < MAX_FINDINGS {
+            self.invalid.push(FieldError { path: self.path.clone(), cause });
+        }
     }
 
     fn within(&mut self, segment: impl Into<Segment>, check: impl FnOnce(&mut Self)) {
+        if self.invalid.len() == MAX_FINDINGS {
+            return;
+        }
         self.path.push(segment);
         check(self);
         self.path.pop();
@@ -125,7 +133,8 @@ impl Findings {
     }
 
     fn find_unknown(&mut self, entries: &Map, record: &Record) {
-        for key in entries.keys().filter(|key| record.field(key).is_none()) {
+        let room = MAX_FINDINGS - self.unknown.len();
+        for key in entries.keys().filter(|key| record.field(key).is_none()).take(room) {
             let mut names = Vec::new();
             record.for_each_field(&mut |field| names.push(field.name()));
             let cause = format!("unknown field {key:?}{}", suggestion(key, &names));
