@@ -95,7 +95,7 @@ impl fmt::Display for Cause {
             Self::Denied { rule, message } if message.is_empty() => write!(out, "validation error: rule {rule} failed"),
             Self::Denied { message, .. } => out.write_str(message),
             Self::InElement(cause) => write!(out, "validation failure: {cause}"),
-            Self::PodSecurity { rule, report } => out.write_str(&report.message(rule)),
+            Self::PodSecurity { rule, report } => report.write_message(rule, out),
             Self::PreconditionsNotMet { message } if message.is_empty() => out.write_str("preconditions not met"),
             Self::PreconditionsNotMet { message } => write!(out, "preconditions not met; {message}"),
             Self::ExistingViolation => out.write_str("skipping the rule evaluation as pre-existing violations are allowed"),

@@ -18,16 +18,15 @@ use super::{Cause, Compiler, Fault, exception};
 use crate::cel_policy::RuleValidation;
 use crate::evaluation::{Findings, Memo, Run};
 use crate::images::{ManifestVerification, RuleVerification};
-use crate::pod_security::PodSecurity;
 use crate::trace::{Clause, Event, Tracer};
 use crate::{
-    Actions, GroupVersionKind, Interest, KindSelector, ObjectName, Operation, Outcome, Request, RuleResult, Stage, User,
+    Actions, GroupVersionKind, Interest, KindSelector, ObjectName, Operation, Outcome, Request, RuleResult, Stage, User, pod_security,
 };
 
 #[derive(Debug)]
 enum Body {
     Validate(Validation),
-    PodSecurity(PodSecurity),
+    PodSecurity(api::PodSecurity),
     Cel(RuleValidation),
     Manifests(ManifestVerification),
     Mutate(Mutation),
@@ -85,8 +84,7 @@ impl Body {
                 compiler.needs_lookups = true;
                 Some(Self::Manifests(ManifestVerification::compile(rule, path, compiler)))
             } else if let Some(pod_security) = &validate.pod_security {
-                let compiled = PodSecurity::compile(pod_security, &at.join("podSecurity"));
-                compiler.accept(compiled.map_err(|error| [error])).map(Self::PodSecurity)
+                Some(Self::PodSecurity(pod_security.clone()))
             } else if validate.cel.is_some() {
                 let cel = compiler.accept(RuleValidation::compile(rule, path))?;
                 compiler.needs_lookups |= cel.needs_lookups();
@@ -330,7 +328,7 @@ impl Rule {
     }
 }
 
-fn check_pod_security(pod_security: &PodSecurity, rule: &RuleRun<'_>) -> Option<RuleResult> {
+fn check_pod_security(standard: &api::PodSecurity, rule: &RuleRun<'_>) -> Option<RuleResult> {
     if rule.run.request.operation == Operation::Delete {
         rule.run.tracer.record(|| Event::NoResult("Pod security is not checked on DELETE"));
         return None;
@@ -340,11 +338,11 @@ fn check_pod_security(pod_security: &PodSecurity, rule: &RuleRun<'_>) -> Option<
         return Some(rule.excepted(vec![whole.name().clone()], Exemption::WholeRuleOfPodSecurityOrGenerate));
     }
     let exempt: Vec<_> = exceptions.iter().flat_map(|(_, body)| body.pod_security()).cloned().collect();
-    let report = match pod_security.check(rule.run.object, &exempt) {
+    let report = match pod_security::check(standard, rule.run.object, &exempt) {
         Ok(report) => report,
         Err(error) => return Some(rule.error(Fault::invalid(error))),
     };
-    let properties = report.properties();
+    let properties = report.properties(&rule.run.settings.default_registry);
     let result = if report.exempted() {
         rule.excepted(exceptions.iter().map(|(exception, _)| exception.name().clone()).collect(), Exemption::PodSecurityControls)
     } else {

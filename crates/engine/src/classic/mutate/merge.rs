@@ -1,6 +1,6 @@
 //! Strategic merge, with the order of list elements that kustomize, and so Kyverno, gives.
 
-use kanon_api::schema::Schema;
+use kanon_api::schema::{ListType, Schema};
 use kanon_value::{Map, Str, Value};
 
 use crate::classic::Fault;
@@ -35,7 +35,7 @@ fn merge(old: &Value, patch: &Value, schema: Option<Schema>) -> Result<Option<Va
     match (old, patch) {
         (_, Value::Null) => Ok(None),
         (Value::Null | Value::Map(_), Value::Map(fields)) => merge_map(old, patch, fields, schema),
-        (Value::Null | Value::List(_), Value::List(items)) => match schema.filter(Schema::merges_on_patch) {
+        (Value::Null | Value::List(_), Value::List(items)) => match schema.filter(Schema::patch_merges) {
             Some(schema) => merge_list(old.as_list().unwrap_or_default(), items, &schema),
             None => Ok(Some(patch.clone())),
         },
@@ -85,8 +85,10 @@ fn merge_list(old: &[Value], patch: &[Value], schema: &Schema) -> Result<Option<
 }
 
 fn merge_keys(schema: &Schema) -> Vec<Str> {
-    let keys: Vec<Str> = schema.list_map_keys().map(Str::from).collect();
-    if keys.is_empty() { schema.patch_merge_key().map(Str::from).into_iter().collect() } else { keys }
+    match schema.list_type() {
+        ListType::Map(keys) => keys.into_iter().map(|key| key.name).collect(),
+        ListType::Atomic | ListType::Set => schema.patch_merge_key().map(Str::from).into_iter().collect(),
+    }
 }
 
 /// A key that one side leaves out, such as a port's protocol, does not tell two elements apart.

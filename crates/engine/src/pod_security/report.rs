@@ -1,0 +1,88 @@
+use std::fmt;
+
+use kanon_api::classic::{PodSecurityLevel, PodSecurityVersion};
+use kanon_value::{ImageReference, Str, Value, go};
+
+use super::controls::Control;
+use super::offence::{Offence, Problem};
+
+/// The controls that a Pod breaks.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub(super) level: Option<PodSecurityLevel>,
+    pub(super) version: PodSecurityVersion,
+    pub(super) template_path: &'static [&'static str],
+    pub(super) broken: Vec<(&'static Control, Vec<Offence>)>,
+    pub(super) needed_exceptions: bool,
+}
+
+impl Report {
+    pub fn allowed(&self) -> bool {
+        self.broken.is_empty()
+    }
+
+    /// Whether it passes only thanks to exceptions.
+    pub fn exempted(&self) -> bool {
+        self.allowed() && self.needed_exceptions
+    }
+
+    fn level(&self) -> &'static str {
+        self.level.map_or("", PodSecurityLevel::as_str)
+    }
+
+    pub(crate) fn write_message(&self, rule: &str, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.allowed() {
+            return write!(out, "Validation rule '{rule}' passed.");
+        }
+        write!(out, "Validation rule '{rule}' failed. It violates PodSecurity \"{}:{}\": ", self.level(), self.version)?;
+        self.broken.iter().try_for_each(|(control, offences)| {
+            let mut values: Vec<_> = offences.iter().map(|offence| (offence.container.is_none().then_some(&offence.field), &offence.problem)).collect();
+            values.dedup();
+            let plural = if control.id == "appArmorProfile" && values.len() > 1 { "s" } else { "" };
+            let listed = offences.iter().filter(|_| control.name.is_some()).map(|offence| self.describe(offence));
+            write!(out, "(Forbidden reason: {}{plural}, field error list: [{}])", control.reason, listed.collect::<Vec<_>>().join(", "))
+        })
+    }
+
+    fn describe(&self, offence: &Offence) -> String {
+        // Kyverno puts every annotation under a template, even a bare Pod's.
+        let prefix = if offence.field.starts_with("metadata") { &["spec", "template"] } else { self.template_path };
+        let field = [prefix, &[&offence.field]].concat().join(".");
+        match &offence.problem {
+            Problem::Missing => format!("{field}: Required value"),
+            Problem::Forbidden(Value::Null) => format!("{field}: Forbidden"),
+            Problem::Forbidden(value) => format!("{field} is forbidden, forbidden values found: {}", go::display(value)),
+        }
+    }
+
+    pub(crate) fn properties(&self, default_registry: &str) -> Vec<(Str, Str)> {
+        if self.allowed() {
+            return Vec::new();
+        }
+        let controls = self.broken.iter().map(|(control, offences)| {
+            let images = Value::from(control.lists_images.then(|| images(offences, default_registry)).flatten());
+            let name = control.name.map_or("", |name| name.as_str());
+            format!(r#"{{"ID":"{}","Name":"{name}","Images":{images}}}"#, control.id)
+        });
+        let ids: Vec<&str> = self.broken.iter().map(|(control, _)| control.id).collect();
+        vec![
+            ("standard".into(), self.level().into()),
+            ("version".into(), self.version.as_str().into()),
+            ("controls".into(), ids.join(",").into()),
+            ("controlsJSON".into(), format!("[{}]", controls.collect::<Vec<_>>().join(",")).into()),
+        ]
+    }
+}
+
+fn images(offences: &[Offence], default_registry: &str) -> Option<Value> {
+    let mut containers = Vec::new();
+    for container in offences.iter().filter_map(|offence| offence.container.as_ref()) {
+        if !containers.contains(&container) {
+            containers.push(container);
+        }
+    }
+    let qualified = containers.iter().map(|container| {
+        ImageReference::parse(&container.image, default_registry).map_or_else(|_| container.name.to_string(), |image| image.to_string())
+    });
+    (!containers.is_empty()).then(|| qualified.collect())
+}
