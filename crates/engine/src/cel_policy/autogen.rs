@@ -1,0 +1,211 @@
+//! Deriving policies for Pod controllers from a policy for Pods. As in Kyverno, this rewrites text.
+
+use kanon_api::Typed;
+use kanon_api::admission::{MatchResources, NamedRuleWithOperations};
+use kanon_api::cel::{AutogenConfig, AutogenTarget};
+use kanon_value::{Str, Value};
+
+use super::spec::Spec;
+
+/// Controllers that keep their Pod template at the same place.
+struct Family {
+    name: &'static str,
+    template: &'static str,
+    /// Group, plural and kind, sorted.
+    members: &'static [(&'static str, &'static str, &'static str)],
+}
+
+const FAMILIES: [Family; 2] = [
+    Family {
+        name: "cronjobs",
+        template: "spec.jobTemplate.spec.template",
+        members: &[("batch", "cronjobs", "CronJob")],
+    },
+    Family {
+        name: "defaults",
+        template: "spec.template",
+        members: &[
+            ("apps", "daemonsets", "DaemonSet"),
+            ("apps", "deployments", "Deployment"),
+            ("apps", "replicasets", "ReplicaSet"),
+            ("apps", "statefulsets", "StatefulSet"),
+            ("batch", "jobs", "Job"),
+        ],
+    },
+];
+
+/// Each derived policy, with its name in `status.autogen.configs`.
+pub(super) fn derive(spec: &Spec) -> Vec<(&'static str, AutogenConfig)> {
+    let settings = match spec {
+        Spec::Validating(spec) => &spec.autogen.pod_controllers,
+        Spec::Mutating(spec) => &spec.autogen.pod_controllers,
+        Spec::ImageValidating(spec) => &spec.autogen.pod_controllers,
+        _ => return Vec::new(),
+    };
+    let Some((constraints, rule)) =
+        spec.constraints().and_then(|found| Some((found, sole_pod_rule(found)?)))
+    else {
+        return Vec::new();
+    };
+    let chosen = settings.as_ref().and_then(|settings| settings.controllers.as_ref());
+    let original = spec.encode();
+    let derive = |family: &Family| {
+        let targets = family.targets(chosen);
+        if targets.is_empty() {
+            return None;
+        }
+        let mut derived = original.clone();
+        match spec {
+            Spec::Mutating(_) => family.move_mutations(&mut derived),
+            _ => family.move_references(&mut derived),
+        }
+        derived.set_at(&["matchConstraints"], retarget(constraints, rule, &targets).encode());
+        Some((family.name, AutogenConfig { targets, spec: derived }))
+    };
+    FAMILIES.iter().filter_map(derive).collect()
+}
+
+/// The one rule of constraints that select Pods by nothing but their namespace.
+fn sole_pod_rule(constraints: &MatchResources) -> Option<&NamedRuleWithOperations> {
+    let [rule] = constraints.resource_rules.as_slice() else { return None };
+    let is_plain = constraints.exclude_resource_rules.is_empty()
+        && constraints.object_selector.as_ref().is_none_or(|selector| selector.is_empty())
+        && rule.resource_names.is_empty();
+    (is_plain
+        && rule.api_groups == [""]
+        && rule.api_versions == ["v1"]
+        && rule.resources == ["pods"])
+    .then_some(rule)
+}
+
+fn retarget(
+    constraints: &MatchResources,
+    rule: &NamedRuleWithOperations,
+    targets: &[AutogenTarget],
+) -> MatchResources {
+    let rule_for = |group: &[AutogenTarget]| NamedRuleWithOperations {
+        api_groups: group.iter().take(1).map(|target| target.group.clone()).collect(),
+        api_versions: rule.api_versions.clone(),
+        resources: group.iter().map(|target| target.resource.clone()).collect(),
+        operations: rule.operations.clone(),
+        ..NamedRuleWithOperations::default()
+    };
+    MatchResources {
+        resource_rules: targets.chunk_by(|a, b| a.group == b.group).map(rule_for).collect(),
+        namespace_selector: constraints.namespace_selector.clone(),
+        ..MatchResources::default()
+    }
+}
+
+impl Family {
+    fn targets(&self, chosen: Option<&Vec<Str>>) -> Vec<AutogenTarget> {
+        let is_chosen =
+            |plural| chosen.is_none_or(|chosen| chosen.iter().any(|name| name == plural));
+        let members = self.members.iter().filter(|(_, plural, _)| is_chosen(plural));
+        let target = |&(group, plural, kind): &(&str, &str, &str)| AutogenTarget {
+            group: group.into(),
+            version: "v1".into(),
+            resource: plural.into(),
+            kind: kind.into(),
+        };
+        members.map(target).collect()
+    }
+
+    /// Points `object.spec` and `object.metadata` at the template, in every string, messages too.
+    fn move_references(&self, value: &mut Value) {
+        match value {
+            Value::String(text) if text.contains("bject.") => {
+                *text = self.insert_template(text, &["object.", "oldObject."], |_, after| {
+                    let field =
+                        after.strip_prefix("spec").or_else(|| after.strip_prefix("metadata"));
+                    // A template has no namespace.
+                    field.is_some_and(|rest| {
+                        rest.strip_prefix(".namespace").is_none_or(|end| end.starts_with(is_word))
+                    })
+                });
+            }
+            Value::List(_) => value
+                .as_list_mut()
+                .into_iter()
+                .flatten()
+                .for_each(|item| self.move_references(item)),
+            Value::Map(_) => {
+                let fields = value.as_map_mut().into_iter().flat_map(|map| map.values_mut());
+                fields.for_each(|field| self.move_references(field));
+            }
+            _ => {}
+        }
+    }
+
+    /// Rewrites match conditions and apply configurations. Variables and JSON patches stay as written.
+    fn move_mutations(&self, spec: &mut Value) {
+        let places: [(&str, &[&str]); 2] = [
+            ("matchConditions", &["expression"]),
+            ("mutations", &["applyConfiguration", "expression"]),
+        ];
+        for (list, field) in places {
+            for item in spec.get_mut(list).and_then(Value::as_list_mut).into_iter().flatten() {
+                let Some(source) = item.at(field).as_str() else { continue };
+                let moved = self.insert_template(
+                    source,
+                    &["object.", "oldObject.", "Object."],
+                    |before, after| {
+                        !before.ends_with(is_word)
+                            && ["spec", "metadata.labels", "metadata.annotations"]
+                                .iter()
+                                .any(|part| after.starts_with(part))
+                    },
+                );
+                item.set_at(field, self.nest_root_object(&moved).map_or(moved, Str::from));
+            }
+        }
+    }
+
+    /// Inserts the template's path after each of `roots` that `wanted` accepts, given the text around it.
+    fn insert_template(
+        &self,
+        text: &str,
+        roots: &[&str],
+        wanted: impl Fn(&str, &str) -> bool,
+    ) -> Str {
+        let mut rewritten = String::with_capacity(text.len());
+        let mut read = 0;
+        for piece in text.split_inclusive('.') {
+            rewritten += piece;
+            read += piece.len();
+            let after = text.get(read..).unwrap_or_default();
+            if roots
+                .iter()
+                .filter_map(|root| piece.strip_suffix(root))
+                .any(|before| wanted(before, after))
+            {
+                rewritten.extend([self.template, "."]);
+            }
+        }
+        rewritten.into()
+    }
+
+    /// Turns `Object{FIELDS}` into the object that has those fields in its template.
+    fn nest_root_object(&self, source: &str) -> Option<String> {
+        let body = source.trim().strip_prefix("Object")?.trim_start().strip_prefix('{')?;
+        let mut depth = 1_usize;
+        let (end, _) = body.char_indices().find(|(_, letter)| {
+            depth =
+                (depth + usize::from(*letter == '{')).saturating_sub(usize::from(*letter == '}'));
+            depth == 0
+        })?;
+        let (fields, rest) = body.split_at_checked(end).filter(|(fields, _)| !fields.is_empty())?;
+        let (mut opening, mut closing, mut type_name) =
+            ("Object{".to_owned(), String::new(), "Object".to_owned());
+        for key in self.template.split('.') {
+            type_name.extend([".", key]);
+            opening.extend([key, ": ", &type_name, "{"]);
+            closing.push('}');
+        }
+        Some(opening + fields + &closing + rest)
+    }
+}
+
+fn is_word(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || letter == '_'
+}

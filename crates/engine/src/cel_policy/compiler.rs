@@ -1,0 +1,140 @@
+//! What the expressions of one policy share while they compile.
+
+use kanon_api::admission::{MatchCondition, Variable};
+use kanon_cel::{Effect, Env, Libraries, Program, Type};
+use kanon_value::{FieldPath, Str};
+
+use super::expression::{Conditions, Expression};
+use super::frame::{EXCEPTIONS, NAMESPACE_OBJECT, OBJECT, OLD_OBJECT, PARAMS, REQUEST};
+use crate::FieldError;
+
+/// `spec.FIELD`.
+pub(super) fn spec_field(field: &str) -> FieldPath {
+    FieldPath::of(&["spec", field])
+}
+
+/// Kyverno's libraries, with the `resource` functions that a policy of this scope has.
+pub(super) fn kyverno_libraries(namespaced: bool) -> Libraries {
+    Libraries::KYVERNO
+        | if namespaced { Libraries::NAMESPACED_RESOURCE } else { Libraries::RESOURCE }
+}
+
+/// What the expressions compiled so far need from their caller.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Needs {
+    pub lookups: bool,
+    pub http: bool,
+    pub managed_fields: bool,
+}
+
+impl Needs {
+    fn note(&mut self, program: &Program) {
+        const FIELDS: [&str; 2] = ["metadata", "managedFields"];
+        let in_request = |field| program.may_read(REQUEST, &[field, "metadata", "managedFields"]);
+        self.lookups |= program.may_block();
+        self.http |= program.uses(Effect::Http);
+        self.managed_fields |= program.may_read(OBJECT, &FIELDS)
+            || program.may_read(OLD_OBJECT, &FIELDS)
+            || in_request("object")
+            || in_request("oldObject");
+    }
+}
+
+/// An expression that does not compile is noted in `errors`, and is an error whenever it runs. The
+/// caller chooses whether that refuses the policy, by calling [`Compiler::finish`].
+pub(crate) struct Compiler {
+    pub env: Env,
+    pub errors: Vec<FieldError>,
+    pub needs: Needs,
+    /// The variables that did not compile, each as `variables.NAME`, with the cause.
+    broken: Vec<(String, String)>,
+}
+
+impl Compiler {
+    pub fn new(env: Env) -> Self {
+        Self { env, errors: Vec::new(), needs: Needs::default(), broken: Vec::new() }
+    }
+
+    /// With the variables of Kyverno's CEL kinds.
+    pub fn kyverno(libraries: Libraries) -> Self {
+        let mut compiler = Self::with_request(libraries, Type::kyverno_request());
+        compiler.env.declare("exceptions", Type::exceptions(), EXCEPTIONS);
+        compiler
+    }
+
+    /// With the variables of Kubernetes' admission policies.
+    pub fn kubernetes(libraries: Libraries, has_params: bool) -> Self {
+        let mut compiler = Self::with_request(
+            Libraries::KUBERNETES | Libraries::AUTHORIZER | libraries,
+            Type::admission_request(),
+        );
+        compiler.env.name_variables_in_errors();
+        if has_params {
+            compiler.env.declare("params", Type::Dyn, PARAMS);
+        }
+        compiler
+    }
+
+    fn with_request(libraries: Libraries, request: Type) -> Self {
+        let mut env = Env::new(libraries);
+        env.declare("object", Type::Dyn, OBJECT);
+        env.declare("oldObject", Type::Dyn, OLD_OBJECT);
+        env.declare("request", request, REQUEST);
+        env.declare("namespaceObject", Type::namespace(), NAMESPACE_OBJECT);
+        Self::new(env)
+    }
+
+    pub fn error(&mut self, path: &FieldPath, cause: impl ToString) {
+        self.errors.push(FieldError::new(path, cause));
+    }
+
+    pub fn finish<T>(self, compiled: T) -> Result<T, Vec<FieldError>> {
+        if self.errors.is_empty() { Ok(compiled) } else { Err(self.errors) }
+    }
+
+    /// Compiles an expression of exactly one of the `accepted` types, or of any if there are none.
+    pub fn expression(&mut self, source: &Str, path: FieldPath, accepted: &[Type]) -> Expression {
+        let program = self.program(source, accepted);
+        match &program {
+            Ok(program) => self.needs.note(program),
+            Err(cause) => self.error(&path, cause),
+        }
+        Expression { path: path.into(), source: source.clone(), program }
+    }
+
+    fn program(&self, source: &str, accepted: &[Type]) -> Result<Program, String> {
+        let program = self.env.compile(source).map_err(|error| {
+            match self.broken.iter().find(|(name, _)| source.contains(name)) {
+                Some((name, cause)) => format!("{name} does not compile: {cause}"),
+                None => format!("compilation failed: {error}"),
+            }
+        })?;
+        let found = program.result_type();
+        if accepted.is_empty() || accepted.contains(found) {
+            return Ok(program);
+        }
+        let accepted: Vec<String> = accepted.iter().map(Type::to_string).collect();
+        Err(format!("must evaluate to {} but got {found}", accepted.join(" or ")))
+    }
+
+    /// Makes `variables`, the list at `path`, readable by what is compiled from now on.
+    pub fn variables(&mut self, variables: &[Variable], path: &FieldPath) {
+        for (index, Variable { name, expression }) in variables.iter().enumerate() {
+            match self.expression(expression, path.join(index).join("expression"), &[]).program {
+                Ok(program) => self.env.define_variable(name, program),
+                Err(cause) => self.broken.push((format!("variables.{name}"), cause)),
+            }
+        }
+    }
+
+    pub fn conditions(&mut self, conditions: &[MatchCondition], path: &FieldPath) -> Conditions {
+        let compile = |(index, condition): (usize, &MatchCondition)| {
+            self.expression(
+                &condition.expression,
+                path.join(index).join("expression"),
+                &[Type::Bool],
+            )
+        };
+        Conditions(conditions.iter().enumerate().map(compile).collect())
+    }
+}

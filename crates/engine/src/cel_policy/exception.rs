@@ -1,0 +1,167 @@
+//! `policies.kyverno.io` PolicyExceptions.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kanon_api::cel::{ExceptionSpec, ReportResult};
+use kanon_api::decode_spec;
+use kanon_value::{FieldPath, Value};
+
+use super::cause::{Fault, Reason, SPEC};
+use super::compiler::{Compiler, kyverno_libraries, spec_field};
+use super::expression::{Conditions, Scope};
+use super::frame::allowances;
+use crate::policy::ExceptionBody;
+use crate::trace::{Event, ExceptionMiss};
+use crate::{Exception, FailurePolicy, FieldError, ObjectName, Outcome, Policy, RuleResult};
+
+#[derive(Debug)]
+pub(crate) struct CelException {
+    spec: ExceptionSpec,
+    pub(super) conditions: Conditions,
+    /// Of the exceptions that apply, the highest chooses the reported result.
+    priority: u64,
+}
+
+impl CelException {
+    pub fn compile(document: &Value) -> Result<Self, Vec<FieldError>> {
+        let spec: ExceptionSpec = decode_spec(document)?;
+        let names_kind =
+            |part: &str| spec.policy_refs.iter().any(|policy| policy.kind.contains(part));
+        let compile = |namespaced| {
+            let mut compiler = Compiler::kyverno(kyverno_libraries(namespaced));
+            (
+                compiler.conditions(&spec.match_conditions, &spec_field("matchConditions")),
+                compiler.errors,
+            )
+        };
+        let (conditions, errors) = match compile(false) {
+            (_, errors) if !errors.is_empty() && names_kind("Namespaced") => compile(true),
+            compiled => compiled,
+        };
+        // Dropping a broken exception would let a DeletingPolicy delete what it protects. It may also
+        // read that policy's variables, which are not known here.
+        if !errors.is_empty() && !names_kind("DeletingPolicy") {
+            return Err(errors);
+        }
+        let priority = document
+            .str_at(&["metadata", "labels", "polex.kyverno.io/priority"])
+            .parse()
+            .unwrap_or(0);
+        Ok(Self { spec, conditions, priority })
+    }
+
+    pub fn names(&self, policy: &Policy) -> bool {
+        self.spec
+            .policy_refs
+            .iter()
+            .any(|named| named.name == policy.name().name && named.kind == policy.kind().as_str())
+    }
+
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        self.spec.expires_at
+    }
+
+    pub fn needs_lookups(&self) -> bool {
+        self.conditions.needs_lookups()
+    }
+
+    /// The conditions as `compiler` sees them, if they did not compile on their own.
+    pub(super) fn recompile(&self, compiler: impl FnOnce() -> Compiler) -> Option<Conditions> {
+        let is_broken = self.conditions.0.iter().any(|condition| condition.program.is_err());
+        is_broken.then(|| {
+            compiler().conditions(&self.spec.match_conditions, &spec_field("matchConditions"))
+        })
+    }
+
+    /// A partial exception lets the policy run, and hands it images and values to allow.
+    fn is_partial(&self) -> bool {
+        !self.spec.images.is_empty() || !self.spec.allowed_values.is_empty()
+    }
+}
+
+/// The exceptions of the CEL group among `exceptions`.
+pub(super) fn listed(
+    exceptions: &[Arc<Exception>],
+) -> impl Iterator<Item = (&Arc<Exception>, &CelException)> {
+    exceptions.iter().filter_map(|exception| match &exception.body {
+        ExceptionBody::Cel(body) => Some((exception, body)),
+        ExceptionBody::Classic(_) => None,
+    })
+}
+
+/// Whether `exception`, which has these `conditions`, applies now.
+pub(super) fn applies<'a>(
+    scope: &Scope<'a>,
+    exception: &Arc<Exception>,
+    conditions: &'a Conditions,
+) -> Result<bool, Fault> {
+    let run = scope.frame.run;
+    let out_of_force = run.exception_out_of_force(exception);
+    run.tracer.record(|| Event::ExceptionStarted(exception.clone()));
+    if let Some(miss) = out_of_force {
+        run.tracer.record(|| Event::ExceptionEnded(vec![miss]));
+        return Ok(false);
+    }
+    let unmet = conditions.first_false(scope);
+    run.tracer.record(|| {
+        Event::ExceptionEnded(match &unmet {
+            Ok(None) => Vec::new(),
+            Ok(Some(path)) => vec![ExceptionMiss::ConditionFalse { path: FieldPath::clone(path) }],
+            Err(Fault { path, text }) => {
+                vec![ExceptionMiss::ConditionError {
+                    path: FieldPath::clone(path),
+                    error: text.to_string(),
+                }]
+            }
+        })
+    });
+    unmet.map(|unmet| unmet.is_none()).map_err(|fault| Fault { path: SPEC.clone(), ..fault })
+}
+
+/// The result that takes the policy's place if an exception exempts the request from all of it.
+/// Otherwise the partial ones that apply become the scope's `exceptions`.
+pub(super) fn exemption(
+    scope: &Scope<'_>,
+    on_error: FailurePolicy,
+) -> Result<Option<RuleResult>, Fault> {
+    let mut applying = Vec::new();
+    let mut is_exempt = false;
+    for (exception, body) in listed(scope.frame.run.exceptions) {
+        match applies(scope, exception, &body.conditions) {
+            Ok(true) => {
+                is_exempt |= !body.is_partial();
+                applying.push((exception.name(), body));
+            }
+            Err(fault) if on_error == FailurePolicy::Fail && !is_exempt => return Err(fault),
+            Ok(false) | Err(_) => {}
+        }
+    }
+    if is_exempt {
+        let first_highest = applying.iter().rev().max_by_key(|(_, body)| body.priority);
+        let passed =
+            first_highest.is_some_and(|(_, body)| body.spec.report_result == ReportResult::Pass);
+        return Ok(Some(exempt(
+            passed,
+            applying.into_iter().map(|(name, _)| name.clone()).collect(),
+        )));
+    }
+    if !applying.is_empty() {
+        let images =
+            applying.iter().flat_map(|(_, body)| body.spec.images.iter().cloned()).collect();
+        let values = applying
+            .iter()
+            .flat_map(|(_, body)| body.spec.allowed_values.iter().cloned())
+            .collect();
+        scope.frame.allowances.get_or_init(|| allowances(images, values));
+    }
+    Ok(None)
+}
+
+pub(super) fn exempt(passed: bool, by: Vec<ObjectName>) -> RuleResult {
+    let outcome = if passed { Outcome::Pass } else { Outcome::Skip };
+    RuleResult {
+        exceptions: by.clone(),
+        ..Reason::Exempt { passed, by }.result(outcome, "exception", &SPEC)
+    }
+}

@@ -1,0 +1,165 @@
+//! Running expressions, and telling the trace about each.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use kanon_api::admission::MatchCondition;
+use kanon_cel::{EvalError, Evaluation, Libraries, Output, Program, Step};
+use kanon_value::{FieldPath, Str, Value};
+
+use super::cause::Fault;
+use super::compiler::Compiler;
+use super::frame::{Dialect, Frame};
+use crate::FieldError;
+use crate::evaluation::Run;
+use crate::trace::{Event, SubExpression};
+
+#[derive(Debug)]
+pub(crate) struct Expression {
+    pub path: Arc<FieldPath>,
+    /// The text after autogen.
+    pub source: Str,
+    /// Or why it does not compile.
+    pub program: Result<Program, String>,
+}
+
+/// A series of expressions that share their `variables` and one cost budget.
+pub(crate) struct Scope<'a> {
+    pub frame: &'a Frame<'a>,
+    evaluation: Evaluation<'a>,
+    traced_variables: RefCell<Vec<Str>>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(frame: &'a Frame<'a>) -> Self {
+        Self {
+            frame,
+            evaluation: Evaluation::new(&frame.arena, frame, frame),
+            traced_variables: RefCell::default(),
+        }
+    }
+
+    pub fn run(&self, expression: &'a Expression) -> Result<Output<'a>, Fault> {
+        let program = match &expression.program {
+            Ok(program) => program,
+            Err(cause) => {
+                return Err(Fault::new(
+                    &expression.path,
+                    format_args!("compilation error: {cause}"),
+                ));
+            }
+        };
+        let output = if self.frame.run.tracer.is_on() {
+            self.trace(expression, program)
+        } else {
+            self.evaluation.run(program)
+        };
+        output.map_err(|error| self.fault(expression, &error))
+    }
+
+    pub fn holds(&self, expression: &'a Expression) -> Result<bool, Fault> {
+        self.run(expression)?.to_bool().map_err(|error| self.fault(expression, &error))
+    }
+
+    pub fn json(&self, expression: &'a Expression) -> Result<Value, Fault> {
+        self.run(expression)?.to_json().map_err(|error| self.fault(expression, &error))
+    }
+
+    #[cold]
+    fn fault(&self, Expression { path, source, .. }: &Expression, error: &EvalError) -> Fault {
+        match self.frame.dialect {
+            Dialect::Kyverno => Fault::new(path, error),
+            Dialect::Native | Dialect::ClassicRule => {
+                Fault::new(path, format_args!("expression '{source}' resulted in error: {error}"))
+            }
+        }
+    }
+
+    #[cold]
+    fn trace(
+        &self,
+        expression: &Expression,
+        program: &'a Program,
+    ) -> Result<Output<'a>, EvalError> {
+        let tracer = self.frame.run.tracer;
+        let mut steps = Vec::new();
+        let output = self.evaluation.trace(program, &mut steps);
+        // Any value may have been computed from a Secret's data, so only the decisions are shown.
+        let hidden = self.frame.has_seen_secret();
+        let shown = |value: Result<Value, String>| match value {
+            Ok(value) if hidden && value.as_bool().is_none() => Ok("(hidden)".into()),
+            other => other,
+        };
+        let mut traced = self.traced_variables.borrow_mut();
+        for (name, value) in self.evaluation.variables() {
+            if !traced.contains(&name) {
+                tracer.record(|| Event::Variable {
+                    expression: format!("variables.{name}").into(),
+                    value: shown(value),
+                });
+                traced.push(name);
+            }
+        }
+        tracer.record(|| Event::Expression {
+            path: FieldPath::clone(&expression.path),
+            source: expression.source.clone(),
+            value: shown(output.clone().map(Output::describe).map_err(|error| error.to_string())),
+            parts: steps
+                .into_iter()
+                .map(|Step { span, value }| SubExpression { span, value: shown(value) })
+                .collect(),
+        });
+        output
+    }
+}
+
+/// Expressions that must all be true.
+#[derive(Debug, Default)]
+pub(crate) struct Conditions(pub(super) Vec<Expression>);
+
+impl Conditions {
+    /// Compiles a classic policy's `webhookConfiguration.matchConditions`.
+    pub fn compile(
+        conditions: &[MatchCondition],
+        path: &FieldPath,
+    ) -> Result<Self, Vec<FieldError>> {
+        let mut compiler = Compiler::kubernetes(Libraries::BASE, false);
+        let conditions = compiler.conditions(conditions, path);
+        compiler.finish(conditions)
+    }
+
+    /// Whether the conditions from [`Conditions::compile`] hold.
+    pub fn hold(&self, run: Run<'_>) -> Result<bool, String> {
+        let frame = Frame::new(run, Dialect::ClassicRule);
+        self.first_false(&Scope::new(&frame))
+            .map(|unmet| unmet.is_none())
+            .map_err(|fault| fault.text.into())
+    }
+
+    pub fn needs_lookups(&self) -> bool {
+        self.0.iter().any(|condition| condition.program.as_ref().is_ok_and(Program::may_block))
+    }
+
+    /// The path of the first condition that is false. A false one outweighs errors in the others.
+    pub(super) fn first_false<'a>(
+        &'a self,
+        scope: &Scope<'a>,
+    ) -> Result<Option<&'a Arc<FieldPath>>, Fault> {
+        let mut faults = Vec::new();
+        for condition in &self.0 {
+            match scope.holds(condition) {
+                Ok(true) => {}
+                Ok(false) => return Ok(Some(&condition.path)),
+                Err(fault) => faults.push(fault),
+            }
+        }
+        let Some(first) = faults.first() else { return Ok(None) };
+        let texts: Vec<&str> = faults.iter().map(|fault| fault.text.as_str()).collect();
+        Err(match scope.frame.dialect {
+            Dialect::Native | Dialect::ClassicRule if texts.len() > 1 => {
+                Fault::new(&first.path, format_args!("[{}]", texts.join(", ")))
+            }
+            _ => Fault::new(&first.path, texts.join("; ")),
+        })
+    }
+}

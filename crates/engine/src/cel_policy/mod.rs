@@ -1,0 +1,40 @@
+//! Policies written in CEL: Kyverno's `policies.kyverno.io` kinds, Kubernetes' native admission
+//! policies, and the CEL parts of classic rules.
+//!
+//! A [`CelPolicy`] is a list of variants: the policy as written, and what autogen derives from it for
+//! Pod controllers. The variant whose constraints select the request runs its body. Every body
+//! evaluates its expressions in a `Scope` over a `Frame`, which supplies variables and lookups.
+
+mod authorizing;
+mod autogen;
+mod binding;
+mod cause;
+mod compiler;
+mod deleting;
+mod exception;
+mod expression;
+mod frame;
+mod generating;
+mod host;
+mod matching;
+mod merge;
+mod mutating;
+mod mutation;
+mod native;
+mod policy;
+mod rule;
+mod spec;
+mod targets;
+mod template;
+#[cfg(test)]
+mod tests;
+mod validating;
+
+pub use binding::Binding;
+pub use cause::Cause;
+pub(crate) use exception::CelException;
+pub(crate) use expression::Conditions;
+pub(crate) use frame::Memo;
+pub use policy::{CelPolicy, Selection};
+pub(crate) use rule::RuleValidation;
+pub use spec::{Spec, Switches};

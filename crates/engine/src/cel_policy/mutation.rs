@@ -1,0 +1,103 @@
+//! One entry of `mutations`: an apply configuration or a JSON patch.
+
+use kanon_api::admission::{self, MatchResources, PatchType};
+use kanon_cel::Type;
+use kanon_value::Value;
+
+use super::cause::Fault;
+use super::compiler::{Compiler, spec_field};
+use super::expression::{Expression, Scope};
+use super::merge::{self, Atomics};
+use crate::patch::{self, PatchError};
+use crate::trace::Event;
+
+#[derive(Debug)]
+pub(super) struct Mutation {
+    patch_type: PatchType,
+    expression: Expression,
+}
+
+impl Mutation {
+    /// `constraints` select the objects that will be mutated.
+    pub fn compile_all(
+        compiler: &mut Compiler,
+        mutations: &[admission::Mutation],
+        constraints: Option<&MatchResources>,
+    ) -> Vec<Self> {
+        let mut compiled = Vec::new();
+        for (index, mutation) in mutations.iter().enumerate() {
+            let patch_type = mutation.patch_type;
+            let (field, patch, result) = match patch_type {
+                PatchType::JsonPatch => {
+                    ("jsonPatch", &mutation.json_patch, Type::list(Type::json_patch()))
+                }
+                PatchType::ApplyConfiguration => {
+                    compiler.needs.lookups |= constraints.is_none_or(merge::may_need_definitions);
+                    (
+                        "applyConfiguration",
+                        &mutation.apply_configuration,
+                        Type::apply_configuration(),
+                    )
+                }
+            };
+            let path = spec_field("mutations").join(index).join(field);
+            match patch {
+                Some(patch) => {
+                    let expression =
+                        compiler.expression(&patch.expression, path.join("expression"), &[result]);
+                    compiled.push(Self { patch_type, expression });
+                }
+                None => compiler.error(&path, format!("required when patchType is {patch_type}")),
+            }
+        }
+        compiled
+    }
+
+    /// What `object`, which `scope` must be showing, becomes.
+    pub fn apply<'a>(
+        &'a self,
+        scope: &Scope<'a>,
+        object: &Value,
+        atomics: Atomics,
+    ) -> Result<Value, Fault> {
+        let (run, path) = (scope.frame.run, &self.expression.path);
+        let output = scope.run(&self.expression)?;
+        output
+            .check_object_names()
+            .map_err(|error| Fault::new(path, error).within("type mismatch"))?;
+        let patch = output.to_json().map_err(|error| Fault::new(path, error))?;
+        let mutated = match self.patch_type {
+            PatchType::JsonPatch => json_patch(object, patch)
+                .map_err(|error| Fault::new(path, error).within("JSON Patch"))?,
+            PatchType::ApplyConfiguration => merge::apply(run.environment, object, &patch, atomics)
+                .map_err(|error| Fault::new(path, error).within("error applying patch"))?,
+        };
+        if mutated.as_map().is_none() {
+            return Err(Fault::new(
+                path,
+                format_args!("the patch turns the object into a {}", mutated.type_name()),
+            ));
+        }
+        if run.tracer.is_on() && !scope.frame.has_seen_secret() {
+            run.tracer.record(|| Event::Mutated { before: object.clone(), after: mutated.clone() });
+        }
+        Ok(mutated)
+    }
+}
+
+/// As Kubernetes patches: a `test` that fails leaves the object as it is, and `replace` may name a key
+/// that is not there yet.
+fn json_patch(object: &Value, mut patch: Value) -> Result<Value, PatchError> {
+    for operation in patch.as_list_mut().into_iter().flatten() {
+        let key = operation.str_at(&["path"]).rsplit_once('/').map(|(_, key)| key);
+        if operation.str_at(&["op"]) == "replace"
+            && key.is_some_and(|key| key != "-" && key.parse::<i64>().is_err())
+        {
+            operation.set_at(&["op"], "add");
+        }
+    }
+    match patch::apply(object, patch.as_list().unwrap_or_default()) {
+        Err(PatchError::TestFailed(_)) => Ok(object.clone()),
+        patched => patched,
+    }
+}

@@ -1,0 +1,294 @@
+//! A compiled policy of any CEL kind: choosing the variant for a request, and running it.
+
+use kanon_api::admission::{MatchCondition, MatchResources};
+use kanon_api::cel::AutogenStatus;
+use kanon_value::{FieldPath, Map, Value};
+
+use super::authorizing::Authorizing;
+use super::autogen;
+use super::compiler::{Compiler, Needs, spec_field};
+use super::deleting::Deleting;
+use super::generating::Generating;
+use super::matching::{self, Candidate};
+use super::mutating::Mutating;
+use super::native::{NativeMutating, NativeValidating};
+use super::spec::{Spec, Switches};
+use super::validating::Validating;
+use crate::evaluation::{Findings, Run};
+use crate::trace::{Clause, Event};
+use crate::{Actions, FieldError, Origin, Payload, PolicyKind, Request, RuleResult, Stage, Traits};
+
+/// The requests that one variant of a policy is for.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    pub constraints: MatchResources,
+    pub conditions: Vec<MatchCondition>,
+}
+
+#[derive(Debug)]
+enum Body {
+    Validating(Validating),
+    Authorizing(Authorizing),
+    Mutating(Mutating),
+    Generating(Generating),
+    Deleting(Deleting),
+    NativeValidating(NativeValidating),
+    NativeMutating(NativeMutating),
+}
+
+#[derive(Debug)]
+struct Variant {
+    selection: Selection,
+    body: Body,
+}
+
+#[derive(Debug)]
+pub struct CelPolicy {
+    spec: Spec,
+    /// The policy as written, then what autogen derived. No two select the same request.
+    variants: Vec<Variant>,
+    actions: Actions,
+    calls_http: bool,
+    /// Whether a native policy generated from this one does its work at admission.
+    delegated: bool,
+}
+
+/// What a body found: its one result, if any, and the object as it should become.
+#[derive(Default)]
+pub(super) struct Verdict {
+    pub result: Option<RuleResult>,
+    pub patched: Option<Value>,
+}
+
+impl From<Option<RuleResult>> for Verdict {
+    fn from(result: Option<RuleResult>) -> Self {
+        Self { result, patched: None }
+    }
+}
+
+impl From<RuleResult> for Verdict {
+    fn from(result: RuleResult) -> Self {
+        Some(result).into()
+    }
+}
+
+impl Variant {
+    fn compile(spec: &Spec, namespaced: bool) -> Result<(Self, Needs), Vec<FieldError>> {
+        fn wrap<T>(wrap: fn(T) -> Body, (body, compiler): (T, Compiler)) -> (Body, Compiler) {
+            (wrap(body), compiler)
+        }
+        let (body, mut compiler) = match (spec, spec.payload()) {
+            (Spec::Validating(spec), Payload::Http | Payload::Envoy) => {
+                wrap(Body::Authorizing, Authorizing::compile(spec))
+            }
+            (Spec::Validating(spec), _) => {
+                wrap(Body::Validating, Validating::compile(spec, namespaced))
+            }
+            (Spec::Mutating(spec), _) => wrap(Body::Mutating, Mutating::compile(spec, namespaced)),
+            (Spec::Generating(spec), _) => {
+                wrap(Body::Generating, Generating::compile(spec, namespaced))
+            }
+            (Spec::Deleting(spec), _) => wrap(Body::Deleting, Deleting::compile(spec, namespaced)),
+            (Spec::NativeValidating(spec), _) => {
+                wrap(Body::NativeValidating, NativeValidating::compile(spec))
+            }
+            (Spec::NativeMutating(spec), _) => {
+                wrap(Body::NativeMutating, NativeMutating::compile(spec))
+            }
+            (Spec::ImageValidating(_), _) => {
+                return Err(vec![FieldError::new(
+                    &FieldPath::of(&["kind"]),
+                    "this kind is not supported yet",
+                )]);
+            }
+        };
+        let constraints = spec.constraints().cloned().unwrap_or_default();
+        compiler
+            .errors
+            .extend(matching::selector_errors(&constraints, &spec_field("matchConstraints")));
+        let (selection, needs) =
+            (Selection { constraints, conditions: spec.conditions().to_vec() }, compiler.needs);
+        compiler.finish((Self { selection, body }, needs))
+    }
+}
+
+impl CelPolicy {
+    pub(crate) fn compile(
+        kind: PolicyKind,
+        document: &Value,
+    ) -> Result<(Self, Traits), Vec<FieldError>> {
+        let spec = Spec::decode(kind, document)?;
+        let (written, needs) = Variant::compile(&spec, kind.is_namespaced())?;
+        let mut variants = vec![written];
+        for (name, config) in autogen::derive(&spec) {
+            let derived = Spec::decode(kind, &Map::from_iter([("spec", config.spec)]).into());
+            let in_context = |error: FieldError| {
+                FieldError::new(&error.path, format!("autogen ({name}): {}", error.cause))
+            };
+            let compiled =
+                derived.and_then(|derived| Variant::compile(&derived, kind.is_namespaced()));
+            variants.push(
+                compiled
+                    .map_err(|errors| errors.into_iter().map(in_context).collect::<Vec<_>>())?
+                    .0,
+            );
+        }
+        let mut traits = spec.traits();
+        traits.needs_lookups = needs.lookups;
+        traits.needs_managed_fields = needs.managed_fields;
+        // The index knows only of Kubernetes requests and their operations.
+        let unconstrained = MatchResources::default();
+        let is_indexed =
+            spec.payload() == Payload::Kubernetes && !matches!(spec, Spec::Deleting(_));
+        for (stage, variant) in
+            spec.stages().iter().flat_map(|stage| variants.iter().map(move |one| (*stage, one)))
+        {
+            let constraints =
+                if is_indexed { &variant.selection.constraints } else { &unconstrained };
+            traits.interests.extend(matching::interests(constraints, stage));
+        }
+        let delegated = document.at(&["status", "generated"]).as_bool() == Some(true);
+        Ok((
+            Self { actions: spec.actions(), spec, variants, calls_http: needs.http, delegated },
+            traits,
+        ))
+    }
+
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// What `evaluation.mode` asks for. A DeletingPolicy also takes JSON.
+    pub fn payload(&self) -> Payload {
+        self.spec.payload()
+    }
+
+    pub fn switches(&self) -> Switches {
+        self.spec.switches()
+    }
+
+    pub fn calls_http(&self) -> bool {
+        self.calls_http
+    }
+
+    /// What the policy selects as written, then what each of autogen's variants selects.
+    pub fn selections(&self) -> impl ExactSizeIterator<Item = &Selection> + Clone {
+        self.variants.iter().map(|variant| &variant.selection)
+    }
+
+    /// Which of [`Self::selections`] has constraints that select `request`.
+    pub fn selection_of(&self, request: &Request) -> Option<usize> {
+        let candidate = self.candidate(request, &request.object);
+        self.selections().position(|selection| candidate.is_selected(&selection.constraints))
+    }
+
+    /// The value of `status.autogen`.
+    pub fn autogen(&self) -> AutogenStatus {
+        let configs =
+            autogen::derive(&self.spec).into_iter().map(|(name, config)| (name.into(), config));
+        AutogenStatus { configs: configs.collect() }
+    }
+
+    pub(crate) fn run(&self, run: Run<'_>) -> Findings {
+        let mut findings = Findings::default();
+        if !self.spec.stages().contains(&run.stage) {
+            return findings;
+        }
+        if !run.policy.kind().is_native() {
+            run.tracer
+                .record(|| Event::RuleStarted { rule: "".into(), path: FieldPath::of(&["spec"]) });
+        }
+        let mut report = |mut result: RuleResult| {
+            if result.actions == Actions::default() {
+                result.actions = self.actions;
+            }
+            findings.push(run.tracer, result);
+        };
+        if run.stage == Stage::MutateExisting {
+            self.mutate_existing(run).into_iter().for_each(report);
+            return findings;
+        }
+        let Some(variant) = self.select(run) else { return findings };
+        if self.delegated && run.request.origin == Origin::Admission {
+            run.tracer.record(|| {
+                Event::NoResult("the API server runs the native policy generated from this one")
+            });
+            return findings;
+        }
+        let Verdict { result, patched } = match &variant.body {
+            Body::Validating(body) => body.run(run).into(),
+            Body::Authorizing(body) => body.run(run).into(),
+            Body::Mutating(body) => body.run(run, self.switches().has_targets),
+            Body::Generating(body) => body.run(run).into(),
+            Body::Deleting(body) => body.run(run).into(),
+            Body::NativeValidating(body) => body.run(run).into(),
+            Body::NativeMutating(body) => body.run(run),
+        };
+        if let Some(result) = result {
+            report(result);
+        }
+        Findings { patched, ..findings }
+    }
+
+    /// A Pod controller may be the trigger, but the targets are mutated by the policy as written.
+    fn mutate_existing(&self, run: Run<'_>) -> Vec<RuleResult> {
+        let Some(Variant { body: Body::Mutating(written), .. }) = self.variants.first() else {
+            return Vec::new();
+        };
+        if run.subject().is_null() {
+            return written.run_on_targets(run, None);
+        }
+        match self.select(run) {
+            Some(Variant { body: Body::Mutating(trigger), .. }) => {
+                written.run_on_targets(run, Some(trigger))
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn candidate<'a>(&self, request: &'a Request, object: &'a Value) -> Candidate<'a> {
+        let candidate = Candidate::of(request, object);
+        if matches!(self.spec, Spec::Deleting(_)) {
+            Candidate { operation: None, ..candidate }
+        } else {
+            candidate
+        }
+    }
+
+    fn select(&self, run: Run<'_>) -> Option<&Variant> {
+        let request = run.request;
+        let is_deleting = matches!(self.spec, Spec::Deleting(_));
+        match (self.payload(), request.payload) {
+            (Payload::Kubernetes, Payload::Kubernetes) => {}
+            (wanted, found) if wanted == found => return self.variants.first(),
+            // A manifest is JSON too.
+            (Payload::Json, Payload::Kubernetes) if request.origin == Origin::CommandLine => {
+                return self.variants.first();
+            }
+            (_, Payload::Json) if is_deleting => return self.variants.first(),
+            (wanted, found) => {
+                run.tracer.record(|| {
+                    let (wanted, found) =
+                        (format!("{wanted:?}").into(), format!("{found:?}").into());
+                    let path = spec_field("evaluation").join("mode");
+                    Event::NotMatched(vec![Clause { path, subject: "payload", wanted, found }])
+                });
+                return None;
+            }
+        }
+        if self.spec.constraints().is_none() && !run.policy.kind().is_native() {
+            run.tracer.record(|| Event::NoResult("the policy has no matchConstraints"));
+            return None;
+        }
+        let candidate = self.candidate(request, run.object);
+        let selected = self
+            .variants
+            .iter()
+            .find(|variant| candidate.is_selected(&variant.selection.constraints));
+        if selected.is_none() {
+            let alternatives = self.selections().map(|selection| &selection.constraints);
+            run.tracer.record(|| candidate.miss(alternatives, &spec_field("matchConstraints")));
+        }
+        selected
+    }
+}

@@ -1,0 +1,1 @@
+//! Whole policies, run through the engine.
