@@ -1,0 +1,6 @@
+//! Classic policies, through the engine's public interface.
+#![expect(clippy::unwrap_used, clippy::panic, reason = "a test stops at the first surprise")]
+
+mod cases;
+mod harness;
+mod properties;

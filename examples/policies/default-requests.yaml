@@ -1,0 +1,21 @@
+# Written for Pods. Autogen extends it to Deployments and the other controllers.
+apiVersion: kyverno.io/v1
+kind: ClusterPolicy
+metadata:
+  name: default-requests
+spec:
+  rules:
+    - name: add-requests
+      match:
+        any:
+          - resources:
+              kinds: [Pod]
+      mutate:
+        patchStrategicMerge:
+          spec:
+            containers:
+              - (name): "*"
+                resources:
+                  +(requests):
+                    cpu: 100m
+                    memory: 128Mi
