@@ -5,8 +5,8 @@ use kanon_api::meta::LabelSelector;
 use kanon_value::Value;
 
 use crate::{
-    ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, Policy, ResourceName, ResourceQuery,
-    Settings,
+    ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, Policy, ResourceName,
+    ResourceQuery, Settings,
 };
 
 /// The environment, as one policy may use it.
@@ -20,7 +20,11 @@ pub(crate) struct Access<'a> {
 impl<'a> Access<'a> {
     pub fn new(environment: &'a dyn Environment, policy: &'a Policy, settings: &Settings) -> Self {
         let home = policy.kind().is_namespaced().then(|| policy.name().namespace.as_str());
-        Self { environment, home, http_allowed: home.is_none() || settings.http_in_namespaced_policies }
+        Self {
+            environment,
+            home,
+            http_allowed: home.is_none() || settings.http_in_namespaced_policies,
+        }
     }
 
     /// The namespace that the policy is confined to, if any.
@@ -32,13 +36,19 @@ impl<'a> Access<'a> {
     pub fn check_namespace(&self, namespace: &str) -> Result<(), LookupError> {
         match self.home {
             Some(home) if namespace.is_empty() => Err(confined(home, "cluster-scoped resources")),
-            Some(home) if namespace != home => Err(confined(home, &format!("namespace {namespace:?}"))),
+            Some(home) if namespace != home => {
+                Err(confined(home, &format!("namespace {namespace:?}")))
+            }
             _ => Ok(()),
         }
     }
 
     /// The namespace in which `resource` is read or written when the policy asks for `namespace`.
-    pub fn namespace_for<'n>(&self, resource: &ApiResource, namespace: &'n str) -> Result<&'n str, LookupError>
+    pub fn namespace_for<'n>(
+        &self,
+        resource: &ApiResource,
+        namespace: &'n str,
+    ) -> Result<&'n str, LookupError>
     where
         'a: 'n,
     {
@@ -61,12 +71,19 @@ impl<'a> Access<'a> {
         self.discover(name)?.into_iter().next().ok_or_else(|| {
             LookupError::Failed(match name {
                 ResourceName::Kind(kind) => format!("the server has no resource of kind {kind}"),
-                ResourceName::Plural { api_version, plural } => format!("the server has no {plural} in {api_version}"),
+                ResourceName::Plural { api_version, plural } => {
+                    format!("the server has no {plural} in {api_version}")
+                }
             })
         })
     }
 
-    pub fn get(&self, resource: &ApiResource, namespace: &str, name: &str) -> Result<Value, LookupError> {
+    pub fn get(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Value, LookupError> {
         check_name(name)?;
         self.environment.get(resource, self.namespace_for(resource, namespace)?, name)
     }
@@ -77,11 +94,16 @@ impl<'a> Access<'a> {
         namespace: &str,
         selector: Option<&LabelSelector>,
     ) -> Result<Vec<Value>, LookupError> {
-        self.environment.list(ResourceQuery { resource, namespace: self.namespace_for(resource, namespace)?, selector })
+        self.environment.list(ResourceQuery {
+            resource,
+            namespace: self.namespace_for(resource, namespace)?,
+            selector,
+        })
     }
 
     pub fn config_map(&self, namespace: &str, name: &str) -> Result<Value, LookupError> {
-        let namespace = if namespace.is_empty() { self.home.unwrap_or("default") } else { namespace };
+        let namespace =
+            if namespace.is_empty() { self.home.unwrap_or("default") } else { namespace };
         self.check_namespace(namespace)?;
         check_segment(namespace)?;
         check_name(name)?;
@@ -90,10 +112,18 @@ impl<'a> Access<'a> {
 
     pub fn check_api_path(&self, path: &str) -> Result<(), LookupError> {
         let Some(home) = self.home else { return Ok(()) };
-        self.check_namespace(&namespace_of_path(path).ok_or_else(|| confined(home, &format!("the path {path:?}")))?)
+        self.check_namespace(
+            &namespace_of_path(path)
+                .ok_or_else(|| confined(home, &format!("the path {path:?}")))?,
+        )
     }
 
-    pub fn call_api(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, LookupError> {
+    pub fn call_api(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Value, LookupError> {
         self.check_api_path(path)?;
         self.environment.call_api(method, path, body)
     }
@@ -120,7 +150,11 @@ fn confined(home: &str, wanted: &str) -> LookupError {
 }
 
 fn check_name(name: &str) -> Result<(), LookupError> {
-    if name.is_empty() { Err(LookupError::Failed("resource name may not be empty".into())) } else { check_segment(name) }
+    if name.is_empty() {
+        Err(LookupError::Failed("resource name may not be empty".into()))
+    } else {
+        check_segment(name)
+    }
 }
 
 /// A name or namespace becomes one segment of a URL, and must not be able to leave it.
@@ -134,11 +168,13 @@ fn check_segment(segment: &str) -> Result<(), LookupError> {
 /// The namespace that an API path stays within. A path that a server or proxy could normalise into
 /// another one has none.
 fn namespace_of_path(path: &str) -> Option<String> {
-    let path = percent_encoding::percent_decode_str(path.split(['?', '#']).next()?).decode_utf8().ok()?;
+    let path =
+        percent_encoding::percent_decode_str(path.split(['?', '#']).next()?).decode_utf8().ok()?;
     if path.contains(['%', '\\', '?', '#']) || path.contains(char::is_control) {
         return None;
     }
-    let segments: Vec<&str> = path.strip_prefix('/').unwrap_or(&path).trim_end_matches('/').split('/').collect();
+    let segments: Vec<&str> =
+        path.strip_prefix('/').unwrap_or(&path).trim_end_matches('/').split('/').collect();
     if segments.iter().any(|segment| matches!(*segment, "" | "." | "..")) {
         return None;
     }
@@ -157,7 +193,10 @@ mod tests {
     #[test]
     fn a_path_names_its_namespace() {
         assert_eq!(namespace_of_path("/api/v1/namespaces/a/pods?limit=1").as_deref(), Some("a"));
-        assert_eq!(namespace_of_path("/apis/apps/v1/namespaces/%61/deployments/").as_deref(), Some("a"));
+        assert_eq!(
+            namespace_of_path("/apis/apps/v1/namespaces/%61/deployments/").as_deref(),
+            Some("a")
+        );
     }
 
     #[test]

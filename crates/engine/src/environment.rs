@@ -1,5 +1,7 @@
 //! Everything that an evaluation needs from outside.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use kanon_api::meta::LabelSelector;
 use kanon_value::{Map, Str, Value};
@@ -85,14 +87,24 @@ pub trait Environment {
     }
 
     /// The object, or `NotFound`.
-    fn get(&self, _resource: &ApiResource, _namespace: &str, _name: &str) -> Result<Value, LookupError> {
+    fn get(
+        &self,
+        _resource: &ApiResource,
+        _namespace: &str,
+        _name: &str,
+    ) -> Result<Value, LookupError> {
         Err(CLUSTER)
     }
 
     /// The ConfigMap of a context entry.
     fn config_map(&self, namespace: &str, name: &str) -> Result<Value, LookupError> {
         let kind = GroupVersionKind::new("v1", "ConfigMap");
-        let resource = ApiResource { kind, plural: "configmaps".into(), subresource: Str::default(), namespaced: true };
+        let resource = ApiResource {
+            kind,
+            plural: "configmaps".into(),
+            subresource: Str::default(),
+            namespaced: true,
+        };
         self.get(&resource, namespace, name)
     }
 
@@ -102,12 +114,22 @@ pub trait Environment {
     }
 
     /// Calls the API server at `path`, which may have a query string.
-    fn call_api(&self, _method: Method, _path: &str, _body: Option<&Value>) -> Result<Value, LookupError> {
+    fn call_api(
+        &self,
+        _method: Method,
+        _path: &str,
+        _body: Option<&Value>,
+    ) -> Result<Value, LookupError> {
         Err(CLUSTER)
     }
 
     fn call_service(&self, _request: &HttpRequest) -> Result<HttpResponse, LookupError> {
         Err(LookupError::Offline("the network"))
+    }
+
+    /// The addresses of a host name, for `is_external_url`.
+    fn resolve_host(&self, _name: &str) -> Result<Vec<IpAddr>, LookupError> {
+        Err(LookupError::Offline("name resolution"))
     }
 
     /// A GlobalContextEntry's data, or with a non-empty `projection` that projection of it.

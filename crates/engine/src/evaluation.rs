@@ -11,8 +11,8 @@ use crate::policy::{Body, ExceptionBody};
 use crate::set::Entry;
 use crate::trace::{Event, ExceptionMiss, Trace, Tracer};
 use crate::{
-    Environment, Exception, ExceptionScope, Policy, PolicyResult, PolicySet, Request, RuleResult, Settings, Stage,
-    cel_policy, classic, images,
+    Environment, Exception, ExceptionScope, Policy, PolicyResult, PolicySet, Request, RuleResult,
+    Settings, Stage, cel_policy, classic, images,
 };
 
 pub struct Evaluation<'a> {
@@ -84,7 +84,10 @@ impl Run<'_> {
             ExceptionScope::Namespace(honoured) if *honoured != exception.name().namespace => {
                 Some(ExceptionMiss::WrongNamespace { honoured: Some(honoured.clone()) })
             }
-            _ => exception.expires_at().filter(|end| *end <= self.environment.now()).map(ExceptionMiss::Expired),
+            _ => exception
+                .expires_at()
+                .filter(|end| *end <= self.environment.now())
+                .map(ExceptionMiss::Expired),
         }
     }
 }
@@ -97,7 +100,16 @@ impl<'a> Evaluation<'a> {
         settings: &'a Settings,
     ) -> Self {
         let (tracer, memo, images) = Default::default();
-        Self { set, request, environment, settings, tracer, object: request.object.clone(), memo, images }
+        Self {
+            set,
+            request,
+            environment,
+            settings,
+            tracer,
+            object: request.object.clone(),
+            memo,
+            images,
+        }
     }
 
     /// Records every step in `trace`. The index is then bypassed, so that the trace also says why a
@@ -117,7 +129,10 @@ impl<'a> Evaluation<'a> {
     pub fn run(&mut self, stage: Stage, wanted: impl Fn(&Policy) -> bool) -> Vec<PolicyResult> {
         let set = self.set;
         let entries: Vec<&Entry> = if self.tracer.is_on() {
-            set.policies().filter(|policy| policy.has_stage(stage)).filter_map(|policy| set.entry(policy)).collect()
+            set.policies()
+                .filter(|policy| policy.has_stage(stage))
+                .filter_map(|policy| set.entry(policy))
+                .collect()
         } else {
             set.candidate_entries(stage, self.request).collect()
         };
@@ -175,15 +190,23 @@ impl<'a> Evaluation<'a> {
 impl Run<'_> {
     /// A namespaced policy sees only the objects in its namespace, which the Namespace itself is not.
     fn is_in_policy_namespace(&self) -> bool {
-        let Some(home) = self.access.home().filter(|_| self.request.payload == crate::Payload::Kubernetes) else {
+        let Some(home) =
+            self.access.home().filter(|_| self.request.payload == crate::Payload::Kubernetes)
+        else {
             return true;
         };
-        let is_namespace = self.request.kind.kind == "Namespace" && self.request.kind.group.is_empty();
+        let is_namespace =
+            self.request.kind.kind == "Namespace" && self.request.kind.group.is_empty();
         let found = if is_namespace { "" } else { self.request.namespace.as_str() };
         if found != home {
             self.tracer.record(|| {
                 let path = kanon_value::FieldPath::of(&["metadata", "namespace"]);
-                let clause = crate::trace::Clause { path, subject: "namespace", wanted: home.into(), found: found.into() };
+                let clause = crate::trace::Clause {
+                    path,
+                    subject: "namespace",
+                    wanted: home.into(),
+                    found: found.into(),
+                };
                 Event::NotMatched(vec![clause])
             });
         }

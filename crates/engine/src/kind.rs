@@ -22,7 +22,11 @@ impl GroupVersionKind {
     }
 
     pub fn api_version(&self) -> String {
-        if self.group.is_empty() { self.version.to_string() } else { format!("{}/{}", self.group, self.version) }
+        if self.group.is_empty() {
+            self.version.to_string()
+        } else {
+            format!("{}/{}", self.group, self.version)
+        }
     }
 }
 
@@ -64,20 +68,34 @@ pub struct KindSelector {
 
 impl KindSelector {
     pub fn parse(text: &str) -> Self {
-        let (parent, last) = text.rsplit_once('/').map_or((None, text), |(parent, last)| (Some(parent), last));
-        let parts: Vec<&str> = parent.into_iter().flat_map(|parent| parent.split('/')).chain(last.split('.')).collect();
+        let (parent, last) =
+            text.rsplit_once('/').map_or((None, text), |(parent, last)| (Some(parent), last));
+        let parts: Vec<&str> = parent
+            .into_iter()
+            .flat_map(|parent| parent.split('/'))
+            .chain(last.split('.'))
+            .collect();
         let [group, version, kind, subresource] = match *parts.as_slice() {
             [kind] => ["*", "*", kind, ""],
             ["*", "*"] => ["*", "*", "*", "*"],
-            ["*", subresource] if !subresource.contains(char::is_uppercase) => ["*", "*", "*", subresource],
+            ["*", subresource] if !subresource.contains(char::is_uppercase) => {
+                ["*", "*", "*", subresource]
+            }
             [version, kind] if is_version(version) => ["*", version, kind, ""],
             [kind, subresource] => ["*", "*", kind, subresource],
-            [version, kind, subresource] if is_version(version) => ["*", version, kind, subresource],
+            [version, kind, subresource] if is_version(version) => {
+                ["*", version, kind, subresource]
+            }
             [group, version, kind] => [group, version, kind, ""],
             [group, version, kind, subresource] => [group, version, kind, subresource],
             _ => [""; 4],
         };
-        Self { group: group.into(), version: version.into(), kind: kind.into(), subresource: subresource.into() }
+        Self {
+            group: group.into(),
+            version: version.into(),
+            kind: kind.into(),
+            subresource: subresource.into(),
+        }
     }
 
     /// Selects `kind` in `api_version`, or in any group and version if that is empty.
@@ -110,8 +128,12 @@ fn is_version(text: &str) -> bool {
 
 impl fmt::Display for KindSelector {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let qualifiers = [&self.group, &self.version].into_iter().skip_while(|part| part.is_empty() || *part == "*");
-        let parts = qualifiers.chain([&self.kind]).chain(Some(&self.subresource).filter(|part| !part.is_empty()));
+        let qualifiers = [&self.group, &self.version]
+            .into_iter()
+            .skip_while(|part| part.is_empty() || *part == "*");
+        let parts = qualifiers
+            .chain([&self.kind])
+            .chain(Some(&self.subresource).filter(|part| !part.is_empty()));
         formatter.write_str(&parts.map(Str::as_str).collect::<Vec<_>>().join("/"))
     }
 }

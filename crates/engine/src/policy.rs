@@ -105,7 +105,10 @@ impl fmt::Display for PolicyKind {
 }
 
 fn group_and_kind(document: &Value) -> (&str, &str) {
-    (document.str_at(&["apiVersion"]).split_once('/').unwrap_or_default().0, document.str_at(&["kind"]))
+    (
+        document.str_at(&["apiVersion"]).split_once('/').unwrap_or_default().0,
+        document.str_at(&["kind"]),
+    )
 }
 
 /// What a policy is asked to do. A request meets the stages in this order.
@@ -121,8 +124,14 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub const ALL: [Self; 6] =
-        [Self::Mutate, Self::VerifyImages, Self::Validate, Self::Generate, Self::MutateExisting, Self::Delete];
+    pub const ALL: [Self; 6] = [
+        Self::Mutate,
+        Self::VerifyImages,
+        Self::Validate,
+        Self::Generate,
+        Self::MutateExisting,
+        Self::Delete,
+    ];
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -166,6 +175,7 @@ pub struct Traits {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a policy is made once, and shared behind an Arc")]
 pub(crate) enum Body {
     Rules(classic::RulePolicy),
     Cleanup(classic::CleanupPolicy),
@@ -226,6 +236,10 @@ impl Policy {
 }
 
 #[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "an exception is made once, and shared behind an Arc"
+)]
 pub(crate) enum ExceptionBody {
     Classic(classic::RuleException),
     Cel(cel_policy::CelException),
@@ -286,7 +300,11 @@ pub enum Compiled {
 /// finds what stops a document from running; [`crate::checks`] finds what stops it being accepted.
 pub fn compile(document: &Value) -> Option<Result<Compiled, Vec<FieldError>>> {
     let exception = |body| {
-        Compiled::Exception(Arc::new(Exception { name: ObjectName::of(document), document: document.clone(), body }))
+        Compiled::Exception(Arc::new(Exception {
+            name: ObjectName::of(document),
+            document: document.clone(),
+            body,
+        }))
     };
     Some(match group_and_kind(document) {
         (CLASSIC_GROUP, "PolicyException") => {
@@ -296,16 +314,21 @@ pub fn compile(document: &Value) -> Option<Result<Compiled, Vec<FieldError>>> {
             cel_policy::CelException::compile(document).map(ExceptionBody::Cel).map(exception)
         }
         (NATIVE_GROUP, "ValidatingAdmissionPolicyBinding" | "MutatingAdmissionPolicyBinding") => {
-            cel_policy::Binding::compile(document).map(|binding| Compiled::Binding(Arc::new(binding)))
+            cel_policy::Binding::compile(document)
+                .map(|binding| Compiled::Binding(Arc::new(binding)))
         }
-        _ => compile_policy(PolicyKind::of(document)?, document).map(|policy| Compiled::Policy(Arc::new(policy))),
+        _ => compile_policy(PolicyKind::of(document)?, document)
+            .map(|policy| Compiled::Policy(Arc::new(policy))),
     })
 }
 
 fn compile_policy(kind: PolicyKind, document: &Value) -> Result<Policy, Vec<FieldError>> {
     let mut name = ObjectName::of(document);
     if name.name.is_empty() {
-        return Err(vec![FieldError::new(&FieldPath::of(&["metadata", "name"]), "a policy needs a name")]);
+        return Err(vec![FieldError::new(
+            &FieldPath::of(&["metadata", "name"]),
+            "a policy needs a name",
+        )]);
     }
     name.namespace = match name.namespace {
         _ if !kind.is_namespaced() => Str::default(),
@@ -313,13 +336,14 @@ fn compile_policy(kind: PolicyKind, document: &Value) -> Result<Policy, Vec<Fiel
         namespace => namespace,
     };
     let (body, traits) = match kind {
-        PolicyKind::ClusterPolicy | PolicyKind::Policy => {
-            classic::RulePolicy::compile(document).map(|(policy, traits)| (Body::Rules(policy), traits))
-        }
+        PolicyKind::ClusterPolicy | PolicyKind::Policy => classic::RulePolicy::compile(document)
+            .map(|(policy, traits)| (Body::Rules(policy), traits)),
         PolicyKind::ClusterCleanupPolicy | PolicyKind::CleanupPolicy => {
-            classic::CleanupPolicy::compile(document).map(|(policy, traits)| (Body::Cleanup(policy), traits))
+            classic::CleanupPolicy::compile(document)
+                .map(|(policy, traits)| (Body::Cleanup(policy), traits))
         }
-        _ => cel_policy::CelPolicy::compile(kind, document).map(|(policy, traits)| (Body::Cel(policy), traits)),
+        _ => cel_policy::CelPolicy::compile(kind, document)
+            .map(|(policy, traits)| (Body::Cel(policy), traits)),
     }?;
     Ok(Policy { kind, name, document: document.clone(), traits, body })
 }

@@ -37,7 +37,10 @@ impl FromStr for Operation {
     type Err = UnknownOperation;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::ALL.into_iter().find(|known| known.as_str() == text).ok_or_else(|| UnknownOperation(text.into()))
+        Self::ALL
+            .into_iter()
+            .find(|known| known.as_str() == text)
+            .ok_or_else(|| UnknownOperation(text.into()))
     }
 }
 
@@ -113,7 +116,12 @@ impl User {
         Self {
             username: info.str_at(&["username"]).into(),
             uid: info.str_at(&["uid"]).into(),
-            groups: info.list_at(&["groups"]).iter().filter_map(Value::as_str).map(Str::from).collect(),
+            groups: info
+                .list_at(&["groups"])
+                .iter()
+                .filter_map(Value::as_str)
+                .map(Str::from)
+                .collect(),
             extra: info.at(&["extra"]).as_map().cloned().unwrap_or_default(),
             ..Self::default()
         }
@@ -197,10 +205,25 @@ impl Request {
     /// The AdmissionRequest, as policies read it, with `object` in place of the original.
     pub fn admission_request(&self, object: &Value) -> Map {
         let qualified = |group: &Str, version: &Str, key: &str, name: &Str| -> Value {
-            Map::from_iter([("group", group.clone()), (key, name.clone()), ("version", version.clone())]).into()
+            Map::from_iter([
+                ("group", group.clone()),
+                (key, name.clone()),
+                ("version", version.clone()),
+            ])
+            .into()
         };
-        let kind = qualified(&self.object_kind.group, &self.object_kind.version, "kind", &self.object_kind.kind);
-        let resource = qualified(&self.resource.group, &self.resource.version, "resource", &self.resource.resource);
+        let kind = qualified(
+            &self.object_kind.group,
+            &self.object_kind.version,
+            "kind",
+            &self.object_kind.kind,
+        );
+        let resource = qualified(
+            &self.resource.group,
+            &self.resource.version,
+            "resource",
+            &self.resource.resource,
+        );
         let if_set = |text: &Str| (!text.is_empty()).then(|| Value::from(text.clone()));
         let fields = [
             ("dryRun", Some(self.dry_run.into())),

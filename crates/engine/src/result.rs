@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use kanon_value::{FieldPath, Str, Value};
 
-use crate::{ApiResource, FailurePolicy, GroupVersionKind, ObjectName, Policy, Stage, cel_policy, classic, images};
+use crate::{
+    ApiResource, FailurePolicy, GroupVersionKind, ObjectName, Policy, Stage, cel_policy, classic,
+    images,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Outcome {
@@ -111,7 +114,13 @@ pub struct RuleResult {
 }
 
 impl RuleResult {
-    pub fn new(rule: Str, outcome: Outcome, cause: Cause, actions: Actions, policy_path: Arc<FieldPath>) -> Self {
+    pub fn new(
+        rule: Str,
+        outcome: Outcome,
+        cause: Cause,
+        actions: Actions,
+        policy_path: Arc<FieldPath>,
+    ) -> Self {
         let (exceptions, properties, effects) = Default::default();
         Self { rule, outcome, cause, actions, policy_path, exceptions, properties, effects }
     }
@@ -145,7 +154,9 @@ impl PolicyResult {
     pub fn blocks(&self, rule: &RuleResult) -> bool {
         match rule.outcome {
             Outcome::Fail => rule.actions.deny,
-            Outcome::Error => rule.actions.deny && self.policy.traits().failure_policy == FailurePolicy::Fail,
+            Outcome::Error => {
+                rule.actions.deny && self.policy.traits().failure_policy == FailurePolicy::Fail
+            }
             Outcome::Pass | Outcome::Warn | Outcome::Skip => false,
         }
     }

@@ -38,12 +38,19 @@ impl Index {
                 Subject::Resource(plural) => self.by_resource.entry(plural.clone()).or_default(),
                 Subject::Anything => &mut self.anything,
             };
-            postings.push(Posting { entry, stage: interest.stage, operations: interest.operations });
+            postings.push(Posting {
+                entry,
+                stage: interest.stage,
+                operations: interest.operations,
+            });
         }
     }
 
     fn postings(&self, request: &Request) -> impl Iterator<Item = &Posting> {
-        let named = [self.by_kind.get(&request.kind.kind), self.by_resource.get(&request.resource.resource)];
+        let named = [
+            self.by_kind.get(&request.kind.kind),
+            self.by_resource.get(&request.resource.resource),
+        ];
         named.into_iter().flatten().flatten().chain(&self.anything)
     }
 }
@@ -76,8 +83,17 @@ impl FromIterator<Compiled> for PolicySet {
             index.add(number, &policy);
             set.by_address.insert(Arc::as_ptr(&policy).addr(), number);
             set.entries.push(Entry {
-                exceptions: set.exceptions.iter().filter(|exception| exception.names(&policy)).cloned().collect(),
-                bindings: bindings.iter().filter(|binding| binding.binds(&policy)).cloned().collect(),
+                exceptions: set
+                    .exceptions
+                    .iter()
+                    .filter(|exception| exception.names(&policy))
+                    .cloned()
+                    .collect(),
+                bindings: bindings
+                    .iter()
+                    .filter(|binding| binding.binds(&policy))
+                    .cloned()
+                    .collect(),
                 policy,
             });
         }
@@ -104,14 +120,24 @@ impl PolicySet {
     }
 
     /// The policies that could have a result for `request` in `stage`, in order.
-    pub fn candidates(&self, stage: Stage, request: &Request) -> impl Iterator<Item = &Arc<Policy>> + use<'_> {
+    pub fn candidates(
+        &self,
+        stage: Stage,
+        request: &Request,
+    ) -> impl Iterator<Item = &Arc<Policy>> + use<'_> {
         self.candidate_entries(stage, request).map(|entry| &entry.policy)
     }
 
     /// Whether running `stage` with the policies that `wanted` accepts may block.
-    pub fn needs_lookups(&self, stage: Stage, request: &Request, wanted: impl Fn(&Policy) -> bool) -> bool {
+    pub fn needs_lookups(
+        &self,
+        stage: Stage,
+        request: &Request,
+        wanted: impl Fn(&Policy) -> bool,
+    ) -> bool {
         self.candidate_entries(stage, request).any(|Entry { policy, exceptions, .. }| {
-            (policy.traits().needs_lookups || exceptions.iter().any(|exception| exception.needs_lookups()))
+            (policy.traits().needs_lookups
+                || exceptions.iter().any(|exception| exception.needs_lookups()))
                 && wanted(policy)
         })
     }
@@ -120,11 +146,17 @@ impl PolicySet {
         self.entries.get(*self.by_address.get(&Arc::as_ptr(policy).addr())?)
     }
 
-    pub(crate) fn candidate_entries(&self, stage: Stage, request: &Request) -> impl Iterator<Item = &Entry> + use<'_> {
+    pub(crate) fn candidate_entries(
+        &self,
+        stage: Stage,
+        request: &Request,
+    ) -> impl Iterator<Item = &Entry> + use<'_> {
         let indexes = [Some(&self.cluster_wide), self.by_namespace.get(&request.namespace)];
         let mut numbers: Vec<usize> = (indexes.into_iter().flatten())
             .flat_map(|index| index.postings(request))
-            .filter(|posting| posting.stage == stage && posting.operations.contains(request.operation))
+            .filter(|posting| {
+                posting.stage == stage && posting.operations.contains(request.operation)
+            })
             .map(|posting| posting.entry)
             .collect();
         numbers.sort_unstable();

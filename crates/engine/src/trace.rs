@@ -25,14 +25,24 @@ pub struct Clause {
 pub enum ExceptionMiss {
     Disabled,
     /// Exceptions count only in `honoured`, or if that is `None`, nowhere.
-    WrongNamespace { honoured: Option<Str> },
+    WrongNamespace {
+        honoured: Option<Str>,
+    },
     Expired(Timestamp),
     /// It has `background: false`, and this is a scan.
     NotInBackground,
-    RuleNotListed { path: FieldPath, rule: Str },
+    RuleNotListed {
+        path: FieldPath,
+        rule: Str,
+    },
     Mismatch(Clause),
-    ConditionFalse { path: FieldPath },
-    ConditionError { path: FieldPath, error: String },
+    ConditionFalse {
+        path: FieldPath,
+    },
+    ConditionError {
+        path: FieldPath,
+        error: String,
+    },
 }
 
 /// A part of a CEL expression and what it came to.
@@ -47,27 +57,61 @@ pub struct SubExpression {
 /// `ExceptionEnded`, where they are in the exception's.
 #[derive(Clone, Debug)]
 pub enum Event {
-    PolicyStarted { policy: Arc<Policy>, stage: Stage },
+    PolicyStarted {
+        policy: Arc<Policy>,
+        stage: Stage,
+    },
     /// A CEL policy is one rule with an empty name; a native one has a rule per binding.
-    RuleStarted { rule: Str, path: FieldPath },
+    RuleStarted {
+        rule: Str,
+        path: FieldPath,
+    },
     /// Every clause that stands between the request and the rule, or before any rule, the policy.
     NotMatched(Vec<Clause>),
     Excluded(Vec<Clause>),
     /// A context entry was loaded, or a `{{ }}` variable or CEL variable evaluated.
-    Variable { expression: Str, value: Result<Value, String> },
+    Variable {
+        expression: Str,
+        value: Result<Value, String>,
+    },
     /// A classic precondition or deny condition, after substitution.
-    Condition { path: FieldPath, key: Value, operator: &'static str, value: Value, holds: bool },
+    Condition {
+        path: FieldPath,
+        key: Value,
+        operator: &'static str,
+        value: Value,
+        holds: bool,
+    },
     /// A CEL match condition, validation or other expression. `source` is the text after autogen.
-    Expression { path: FieldPath, source: Str, value: Result<Value, String>, parts: Vec<SubExpression> },
+    Expression {
+        path: FieldPath,
+        source: Str,
+        value: Result<Value, String>,
+        parts: Vec<SubExpression>,
+    },
     /// A `foreach` list was evaluated.
-    List { path: FieldPath, length: usize },
-    Element { index: usize, value: Value },
+    List {
+        path: FieldPath,
+        length: usize,
+    },
+    Element {
+        index: usize,
+        value: Value,
+    },
     /// A pattern did not hold at a field; `found` is `None` if the field is absent.
-    PatternMismatch { path: FieldPath, resource_path: FieldPath, wanted: Value, found: Option<Value> },
+    PatternMismatch {
+        path: FieldPath,
+        resource_path: FieldPath,
+        wanted: Value,
+        found: Option<Value>,
+    },
     ExceptionStarted(Arc<Exception>),
     /// With every reason that it did not apply; it applied if there is none.
     ExceptionEnded(Vec<ExceptionMiss>),
-    Mutated { before: Value, after: Value },
+    Mutated {
+        before: Value,
+        after: Value,
+    },
     /// The rule matched, and still has no result.
     NoResult(&'static str),
     Result(Box<RuleResult>),

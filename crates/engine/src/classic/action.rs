@@ -33,16 +33,26 @@ impl Enforcement {
         let of_policy = spec.validation_failure_action_overrides.iter().filter(|_| own.is_none());
         let compile = |source: &api::FailureActionOverride| {
             let selector = source.namespace_selector.as_ref().map(Selector::new);
-            Some(Override { action: source.action?, namespaces: source.namespaces.clone(), selector })
+            Some(Override {
+                action: source.action?,
+                namespaces: source.namespaces.clone(),
+                selector,
+            })
         };
-        Self { overrides: of_rule.chain(of_policy).filter_map(compile).collect(), otherwise: own.unwrap_or(spec.validation_failure_action) }
+        Self {
+            overrides: of_rule.chain(of_policy).filter_map(compile).collect(),
+            otherwise: own.unwrap_or(spec.validation_failure_action),
+        }
     }
 
     pub fn actions(&self, request: &Request) -> Actions {
         let namespace = if request.kind.kind == "Namespace" { "" } else { &request.namespace };
         let applies = |entry: &&Override| {
             (entry.namespaces.is_empty() || any_matches(&entry.namespaces, namespace))
-                && entry.selector.as_ref().is_none_or(|selector| selector.matches(request.namespace_labels()))
+                && entry
+                    .selector
+                    .as_ref()
+                    .is_none_or(|selector| selector.matches(request.namespace_labels()))
         };
         match self.overrides.iter().find(applies).map_or(self.otherwise, |entry| entry.action) {
             FailureAction::Enforce => Actions::DENY,

@@ -37,13 +37,17 @@ pub fn autogen_obstacle(spec: &api::Spec) -> Option<FieldPath> {
                 || (wanted.kinds.len() > 1 && has_pod(&wanted.kinds))
         };
         let has_json_patch = |mutate: &api::Mutation| {
-            !mutate.patches_json6902.is_empty() || mutate.foreach.iter().any(|each| !each.patches_json6902.is_empty())
+            !mutate.patches_json6902.is_empty()
+                || mutate.foreach.iter().any(|each| !each.patches_json6902.is_empty())
         };
         let obstacles = [
             ("generate", rule.generate.is_some()),
             ("mutate", rule.mutate.as_ref().is_some_and(has_json_patch)),
             ("match", rule.r#match.filters().any(is_specific)),
-            ("exclude", rule.exclude.iter().flat_map(api::MatchResources::filters).any(is_specific)),
+            (
+                "exclude",
+                rule.exclude.iter().flat_map(api::MatchResources::filters).any(is_specific),
+            ),
         ];
         let (field, _) = obstacles.into_iter().find(|(_, present)| *present)?;
         Some(FieldPath::of(&["spec", "rules"]).join(index).join(field))
@@ -55,24 +59,40 @@ fn has_pod(kinds: &[Str]) -> bool {
 }
 
 fn kinds_of(filters: Option<&api::MatchResources>) -> Vec<Str> {
-    filters.into_iter().flat_map(api::MatchResources::filters).flat_map(|filter| filter.resources.kinds.clone()).collect()
+    filters
+        .into_iter()
+        .flat_map(api::MatchResources::filters)
+        .flat_map(|filter| filter.resources.kinds.clone())
+        .collect()
 }
 
 pub(super) fn families(spec: &api::Spec, annotation: Option<&str>) -> Vec<Family> {
     // `v1/Pod` and `Pod/exec` alone do not switch autogen on.
-    let is_trigger = |kind: &Str| kind == "Pod" || CONTROLLERS.iter().any(|(controller, _)| controller == kind);
-    let wanted = spec.rules.iter().any(|rule| [Some(&rule.r#match), rule.exclude.as_ref()].map(kinds_of).concat().iter().any(is_trigger));
+    let is_trigger =
+        |kind: &Str| kind == "Pod" || CONTROLLERS.iter().any(|(controller, _)| controller == kind);
+    let wanted = spec.rules.iter().any(|rule| {
+        [Some(&rule.r#match), rule.exclude.as_ref()].map(kinds_of).concat().iter().any(is_trigger)
+    });
     let mut kinds: Vec<Str> = match annotation {
         _ if !wanted || autogen_obstacle(spec).is_some() => Vec::new(),
         None | Some("all") => CONTROLLERS.map(|(kind, _)| Str::new_static(kind)).into(),
-        Some(list) => list.split(',').map(str::trim).filter(|kind| !matches!(*kind, "" | "none")).map(Str::from).collect(),
+        Some(list) => list
+            .split(',')
+            .map(str::trim)
+            .filter(|kind| !matches!(*kind, "" | "none"))
+            .map(Str::from)
+            .collect(),
     };
     kinds.sort();
     kinds.dedup();
     let (cron_jobs, others) = kinds.into_iter().partition(|kind| kind == CRON_JOB);
     let families = [
         Family { prefix: "autogen", template: &["spec", "template"], kinds: others },
-        Family { prefix: "autogen-cronjob", template: &["spec", "jobTemplate", "spec", "template"], kinds: cron_jobs },
+        Family {
+            prefix: "autogen-cronjob",
+            template: &["spec", "jobTemplate", "spec", "template"],
+            kinds: cron_jobs,
+        },
     ];
     families.into_iter().filter(|family| !family.kinds.is_empty()).collect()
 }
@@ -81,7 +101,8 @@ impl Family {
     /// The rule for this family's controllers, if `rule` is about Pods and can be rewritten.
     pub fn rewrite(&self, rule: &api::Rule) -> Option<api::Rule> {
         let excluded = kinds_of(rule.exclude.as_ref());
-        let about_pods = has_pod(&kinds_of(Some(&rule.r#match))) && (excluded.is_empty() || has_pod(&excluded));
+        let about_pods =
+            has_pod(&kinds_of(Some(&rule.r#match))) && (excluded.is_empty() || has_pod(&excluded));
         if !about_pods || rule.name.starts_with("autogen-") {
             return None;
         }
@@ -97,14 +118,22 @@ impl Family {
         }
         if let Some(validate) = &mut rule.validate {
             validate.manifests.is_none().then_some(())?;
-            let alternatives = validate.any_pattern.iter_mut().filter_map(Value::as_list_mut).flatten();
+            let alternatives =
+                validate.any_pattern.iter_mut().filter_map(Value::as_list_mut).flatten();
             validate.pattern.iter_mut().chain(alternatives).for_each(|pattern| self.wrap(pattern));
         }
         let is_cel = rule.validate.as_ref().is_some_and(|validate| validate.cel.is_some());
-        let roots = if is_cel { ["object", "oldObject"] } else { ["request.object", "request.oldObject"] };
+        let roots =
+            if is_cel { ["object", "oldObject"] } else { ["request.object", "request.oldObject"] };
         let template = self.template.join(".");
-        let moves = ["spec", "metadata"].into_iter().flat_map(|field| roots.map(|root| (format!("{root}.{field}"), format!("{root}.{template}.{field}"))));
-        kanon_api::decode(&replace_text(&rule.encode(), &moves.collect::<Vec<_>>()), &FieldPath::root()).ok()
+        let moves = ["spec", "metadata"].into_iter().flat_map(|field| {
+            roots.map(|root| (format!("{root}.{field}"), format!("{root}.{template}.{field}")))
+        });
+        kanon_api::decode(
+            &replace_text(&rule.encode(), &moves.collect::<Vec<_>>()),
+            &FieldPath::root(),
+        )
+        .ok()
     }
 
     fn retarget(&self, filters: &mut api::MatchResources, is_match: bool) {
@@ -135,7 +164,8 @@ impl Family {
         each.order = None;
         each.patch_strategic_merge.iter_mut().for_each(|patch| self.wrap(patch));
         if let Some(nested) = &mut each.foreach {
-            let mut loops: Vec<api::ForEachMutation> = kanon_api::decode(nested, &FieldPath::root()).ok()?;
+            let mut loops: Vec<api::ForEachMutation> =
+                kanon_api::decode(nested, &FieldPath::root()).ok()?;
             loops.iter_mut().try_for_each(|each| self.wrap_loop(each))?;
             *nested = loops.encode();
         }
@@ -145,13 +175,19 @@ impl Family {
 
 fn replace_text(value: &Value, moves: &[(String, String)]) -> Value {
     let text = |text: &Str| match text.contains("bject.") {
-        true => moves.iter().fold(text.to_string(), |text, (from, to)| text.replace(from, to)).into(),
+        true => {
+            moves.iter().fold(text.to_string(), |text, (from, to)| text.replace(from, to)).into()
+        }
         false => text.clone(),
     };
     match value {
         Value::String(string) => Value::String(text(string)),
         Value::List(items) => items.iter().map(|item| replace_text(item, moves)).collect(),
-        Value::Map(map) => map.iter().map(|(key, child)| (text(key), replace_text(child, moves))).collect::<Map>().into(),
+        Value::Map(map) => map
+            .iter()
+            .map(|(key, child)| (text(key), replace_text(child, moves)))
+            .collect::<Map>()
+            .into(),
         _ => value.clone(),
     }
 }

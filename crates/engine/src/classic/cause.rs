@@ -28,20 +28,42 @@ pub enum Exemption {
 
 #[derive(Clone, Debug)]
 pub enum Cause {
-    Passed { rule: Str },
-    AlternativePassed { rule: Str, index: usize },
+    Passed {
+        rule: Str,
+    },
+    AlternativePassed {
+        rule: Str,
+        index: usize,
+    },
     ElementsPassed,
     PatternFailed(Box<PatternFailure>),
     PatternSkipped(Box<Mismatch>),
-    AlternativesSkipped { rule: Str, skipped: Vec<(usize, Mismatch)> },
-    Denied { rule: Str, message: Str },
+    AlternativesSkipped {
+        rule: Str,
+        skipped: Vec<(usize, Mismatch)>,
+    },
+    Denied {
+        rule: Str,
+        message: Str,
+    },
     /// The cause for one element of a `foreach`.
     InElement(Box<Cause>),
-    PodSecurity { rule: Str, report: Box<pod_security::Report> },
-    PreconditionsNotMet { message: String },
+    PodSecurity {
+        rule: Str,
+        report: Box<pod_security::Report>,
+    },
+    PreconditionsNotMet {
+        message: String,
+    },
     ExistingViolation,
-    Excepted { exceptions: Vec<ObjectName>, exemption: Exemption },
-    Mutated { kind: Str, name: ObjectName },
+    Excepted {
+        exceptions: Vec<ObjectName>,
+        exemption: Exemption,
+    },
+    Mutated {
+        kind: Str,
+        name: ObjectName,
+    },
     Unchanged,
     NoElementChanged,
     /// Generate and cleanup results have no message.
@@ -53,9 +75,13 @@ pub enum Cause {
 impl Cause {
     pub(crate) fn resource_path(&self) -> Option<FieldPath> {
         match self {
-            Self::PatternFailed(failure) => failure.mismatches.first().map(|(_, mismatch, _)| mismatch.field()),
+            Self::PatternFailed(failure) => {
+                failure.mismatches.first().map(|(_, mismatch, _)| mismatch.field())
+            }
             Self::PatternSkipped(mismatch) => Some(mismatch.field()),
-            Self::AlternativesSkipped { skipped, .. } => skipped.first().map(|(_, mismatch)| mismatch.field()),
+            Self::AlternativesSkipped { skipped, .. } => {
+                skipped.first().map(|(_, mismatch)| mismatch.field())
+            }
             _ => None,
         }
     }
@@ -68,14 +94,18 @@ impl fmt::Display for PatternFailure {
         match self.message.as_deref() {
             None => write!(out, " variables substitution error in rule {rule} execution error:")?,
             Some("") => {}
-            Some(message) => write!(out, " {message}{}", if message.ends_with('.') { "" } else { "." })?,
+            Some(message) => {
+                write!(out, " {message}{}", if message.ends_with('.') { "" } else { "." })?
+            }
         }
         self.mismatches.iter().try_for_each(|(index, mismatch, pathless)| match (index, pathless) {
             (None, _) if self.message.is_none() => write!(out, " {mismatch}"),
             (None, true) => write!(out, " rule {rule} execution error: {mismatch}"),
             (None, false) => write!(out, " rule {rule} failed at path {}", mismatch.slashed_path()),
             (Some(index), true) => write!(out, " rule {rule}[{index}] failed: {mismatch}"),
-            (Some(index), false) => write!(out, " rule {rule}[{index}] failed at path {}", mismatch.slashed_path()),
+            (Some(index), false) => {
+                write!(out, " rule {rule}[{index}] failed at path {}", mismatch.slashed_path())
+            }
         })
     }
 }
@@ -84,21 +114,33 @@ impl fmt::Display for Cause {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Passed { rule } => write!(out, "validation rule '{rule}' passed."),
-            Self::AlternativePassed { rule, index } => write!(out, "validation rule '{rule}' anyPattern[{index}] passed."),
+            Self::AlternativePassed { rule, index } => {
+                write!(out, "validation rule '{rule}' anyPattern[{index}] passed.")
+            }
             Self::ElementsPassed => out.write_str("rule passed"),
             Self::PatternFailed(failure) => failure.fmt(out),
             Self::PatternSkipped(mismatch) => mismatch.fmt(out),
             Self::AlternativesSkipped { rule, skipped } => {
-                let lines = skipped.iter().map(|(index, mismatch)| format!("rule {rule}[{index}] skipped: {mismatch}"));
+                let lines = skipped
+                    .iter()
+                    .map(|(index, mismatch)| format!("rule {rule}[{index}] skipped: {mismatch}"));
                 out.write_str(&lines.collect::<Vec<_>>().join(" "))
             }
-            Self::Denied { rule, message } if message.is_empty() => write!(out, "validation error: rule {rule} failed"),
+            Self::Denied { rule, message } if message.is_empty() => {
+                write!(out, "validation error: rule {rule} failed")
+            }
             Self::Denied { message, .. } => out.write_str(message),
             Self::InElement(cause) => write!(out, "validation failure: {cause}"),
             Self::PodSecurity { rule, report } => report.write_message(rule, out),
-            Self::PreconditionsNotMet { message } if message.is_empty() => out.write_str("preconditions not met"),
-            Self::PreconditionsNotMet { message } => write!(out, "preconditions not met; {message}"),
-            Self::ExistingViolation => out.write_str("skipping the rule evaluation as pre-existing violations are allowed"),
+            Self::PreconditionsNotMet { message } if message.is_empty() => {
+                out.write_str("preconditions not met")
+            }
+            Self::PreconditionsNotMet { message } => {
+                write!(out, "preconditions not met; {message}")
+            }
+            Self::ExistingViolation => {
+                out.write_str("skipping the rule evaluation as pre-existing violations are allowed")
+            }
             Self::Excepted { exceptions, exemption } => {
                 let ending = match exemption {
                     Exemption::Rule => "s",
@@ -108,8 +150,12 @@ impl fmt::Display for Cause {
                 let names: Vec<String> = exceptions.iter().map(ObjectName::to_string).collect();
                 write!(out, "rule is skipped due to policy exception{ending}{}", names.join(", "))
             }
-            Self::Mutated { kind, name } if name.namespace.is_empty() => write!(out, "mutated {kind}/{}", name.name),
-            Self::Mutated { kind, name } => write!(out, "mutated {kind}/{} in namespace {}", name.name, name.namespace),
+            Self::Mutated { kind, name } if name.namespace.is_empty() => {
+                write!(out, "mutated {kind}/{}", name.name)
+            }
+            Self::Mutated { kind, name } => {
+                write!(out, "mutated {kind}/{} in namespace {}", name.name, name.namespace)
+            }
             Self::Unchanged => out.write_str("no patches applied"),
             Self::NoElementChanged => out.write_str("0 elements processed"),
             Self::Selected | Self::NotSelected => Ok(()),

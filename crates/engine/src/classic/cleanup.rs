@@ -26,7 +26,8 @@ impl CleanupPolicy {
     pub(crate) fn compile(document: &Value) -> Result<(Self, Traits), Vec<FieldError>> {
         let spec: api::CleanupSpec = kanon_api::decode_spec(document)?;
         let (mut compiler, path) = (Compiler::default(), FieldPath::of(&["spec"]));
-        let audience = Audience::new(&spec.r#match, spec.exclude.as_ref(), &path, [Usage::Standalone; 2]);
+        let audience =
+            Audience::new(&spec.r#match, spec.exclude.as_ref(), &path, [Usage::Standalone; 2]);
         let context = ContextEntries::compile(&spec.context, &path, &mut compiler);
         let conditions = compiler.conditions(spec.conditions.as_ref(), &path.join("conditions"));
         let traits = Traits {
@@ -35,7 +36,8 @@ impl CleanupPolicy {
             interests: audience.included.interests(Stage::Delete),
             ..Traits::default()
         };
-        compiler.finish((Self { spec, path: Arc::new(path), audience, context, conditions }, traits))
+        compiler
+            .finish((Self { spec, path: Arc::new(path), audience, context, conditions }, traits))
     }
 
     pub fn spec(&self) -> &api::CleanupSpec {
@@ -52,7 +54,8 @@ impl CleanupPolicy {
         if run.stage != Stage::Delete {
             return findings;
         }
-        run.tracer.record(|| Event::RuleStarted { rule: Str::default(), path: (*self.path).clone() });
+        run.tracer
+            .record(|| Event::RuleStarted { rule: Str::default(), path: (*self.path).clone() });
         let candidate = Candidate { request: run.request, object: run.subject() };
         if !self.audience.contains(candidate) {
             run.tracer.record(|| self.audience.explain(candidate));
@@ -63,15 +66,23 @@ impl CleanupPolicy {
             Ok(false) => (Outcome::Skip, Cause::NotSelected, Vec::new()),
             Err(fault) => (Outcome::Error, Cause::Fault(fault), Vec::new()),
         };
-        let result = RuleResult::new(Str::default(), outcome, crate::Cause::Classic(cause), Actions::AUDIT, self.path.clone());
+        let result = RuleResult::new(
+            Str::default(),
+            outcome,
+            crate::Cause::Classic(cause),
+            Actions::AUDIT,
+            self.path.clone(),
+        );
         findings.push(run.tracer, RuleResult { effects, ..result });
         findings
     }
 
     fn conditions_hold(&self, scope: Scope<'_>) -> Result<bool, Fault> {
         let run = scope.run;
-        let presets = scope.with_presets(run.environment.policy_presets(run.policy).map_or(&[], Map::entries));
-        let target = presets.scope().with_values(Map::from_iter([("target", run.subject().clone())]));
+        let presets = scope
+            .with_presets(run.environment.policy_presets(run.policy).map_or(&[], Map::entries));
+        let target =
+            presets.scope().with_values(Map::from_iter([("target", run.subject().clone())]));
         self.conditions.hold_all_first(target.scope().with_context(&self.context)?.scope())
     }
 }

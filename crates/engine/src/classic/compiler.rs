@@ -23,7 +23,10 @@ impl Compiler {
     }
 
     /// Keeps the errors of a part that was compiled elsewhere.
-    pub fn accept<T>(&mut self, part: Result<T, impl IntoIterator<Item = FieldError>>) -> Option<T> {
+    pub fn accept<T>(
+        &mut self,
+        part: Result<T, impl IntoIterator<Item = FieldError>>,
+    ) -> Option<T> {
         part.map_err(|errors| self.errors.extend(errors)).ok()
     }
 
@@ -64,6 +67,7 @@ impl Compiler {
     }
 
     fn inspect(&mut self, query: &Query, path: &FieldPath) {
+        self.needs_lookups |= query.source().contains("is_external_url");
         match query.syntax_error() {
             Some(error) => self.error(path, error),
             None => self.needs_managed_fields |= query.may_read_managed_fields(),

@@ -34,10 +34,16 @@ pub(crate) struct Verdict {
 
 fn check_fields(source: &Value, known: &[&str], path: &FieldPath, compiler: &mut Compiler) {
     let Some(map) = source.as_map() else {
-        return compiler.error(path, format!("expected a map with {}, found {}", known.join(", "), source.type_name()));
+        return compiler.error(
+            path,
+            format!("expected a map with {}, found {}", known.join(", "), source.type_name()),
+        );
     };
     for key in map.keys().filter(|key| !known.contains(&key.as_str())) {
-        compiler.error(&path.join(key.clone()), format!("unknown field `{key}`, expected one of {}", known.join(", ")));
+        compiler.error(
+            &path.join(key.clone()),
+            format!("unknown field `{key}`, expected one of {}", known.join(", ")),
+        );
     }
 }
 
@@ -47,26 +53,46 @@ impl Condition {
         let key = compiler.template(source.at(&["key"]), &path.join("key"));
         let value = compiler.template(source.at(&["value"]), &path.join("value"));
         let operator = Operator::parse(source.as_map().map(|_| source.str_at(&["operator"]))?);
-        let operator = operator.map_err(|cause| compiler.error(&path.join("operator"), cause)).ok()?;
+        let operator =
+            operator.map_err(|cause| compiler.error(&path.join("operator"), cause)).ok()?;
         Some(Self { path, key, operator, value, message: source.str_at(&["message"]).into() })
     }
 
-    fn compile_list(source: &Value, path: &FieldPath, compiler: &mut Compiler) -> Option<Vec<Self>> {
+    fn compile_list(
+        source: &Value,
+        path: &FieldPath,
+        compiler: &mut Compiler,
+    ) -> Option<Vec<Self>> {
         if !matches!(source, Value::Null | Value::List(_)) {
-            compiler.error(path, format!("expected a list of conditions, found {}", source.type_name()));
+            compiler.error(
+                path,
+                format!("expected a list of conditions, found {}", source.type_name()),
+            );
         }
         let items = source.as_list()?.iter().enumerate();
-        Some(items.filter_map(|(index, item)| Self::compile(item, path.join(index), compiler)).collect())
+        Some(
+            items
+                .filter_map(|(index, item)| Self::compile(item, path.join(index), compiler))
+                .collect(),
+        )
     }
 
     fn holds(&self, scope: Scope<'_>) -> Result<bool, Fault> {
         let render = |template: &Template, side: &str| {
-            template.render(scope).map_err(|fault| fault.during(format_args!("failed to substitute variables in condition {side}")))
+            template.render(scope).map_err(|fault| {
+                fault.during(format_args!("failed to substitute variables in condition {side}"))
+            })
         };
         let (key, value) = (render(&self.key, "key")?, render(&self.value, "value")?);
         let holds = self.operator.holds(&key, &value);
         let operator = self.operator;
-        scope.run.tracer.record(|| Event::Condition { path: self.path.clone(), key, operator: operator.name(), value, holds });
+        scope.run.tracer.record(|| Event::Condition {
+            path: self.path.clone(),
+            key,
+            operator: operator.name(),
+            value,
+            holds,
+        });
         Ok(holds)
     }
 }
@@ -100,8 +126,12 @@ impl Conditions {
 
     /// As exceptions and cleanup policies read them: `all` first, and an empty `any` holds.
     pub fn hold_all_first(&self, scope: Scope<'_>) -> Result<bool, Fault> {
-        let (any, mut holds) = (self.any.as_deref().unwrap_or_default(), |condition: &Condition| condition.holds(scope));
-        Ok(!some_gives(false, &self.all, &mut holds)? && (any.is_empty() || some_gives(true, any, &mut holds)?))
+        let (any, mut holds) =
+            (self.any.as_deref().unwrap_or_default(), |condition: &Condition| {
+                condition.holds(scope)
+            });
+        Ok(!some_gives(false, &self.all, &mut holds)?
+            && (any.is_empty() || some_gives(true, any, &mut holds)?))
     }
 }
 

@@ -25,8 +25,10 @@ impl RuleException {
     pub fn compile(document: &Value) -> Result<Self, Vec<FieldError>> {
         let spec: api::ExceptionSpec = kanon_api::decode_spec(document)?;
         let mut compiler = Compiler::default();
-        let selection = Selection::new(&spec.r#match, &FieldPath::of(&["spec", "match"]), Usage::Standalone);
-        let conditions = compiler.conditions(spec.conditions.as_ref(), &FieldPath::of(&["spec", "conditions"]));
+        let selection =
+            Selection::new(&spec.r#match, &FieldPath::of(&["spec", "match"]), Usage::Standalone);
+        let conditions =
+            compiler.conditions(spec.conditions.as_ref(), &FieldPath::of(&["spec", "conditions"]));
         compiler.finish(Self { spec, selection, conditions, needs_roles: reads_roles(document) })
     }
 
@@ -62,14 +64,16 @@ impl RuleException {
         }
         let candidate = Candidate { request: run.request, object: run.subject() };
         if !self.selection.selects(candidate) {
-            misses.extend(self.selection.explain(candidate).into_iter().map(ExceptionMiss::Mismatch));
+            misses
+                .extend(self.selection.explain(candidate).into_iter().map(ExceptionMiss::Mismatch));
         }
         if misses.is_empty() || run.tracer.is_on() {
             let path = || FieldPath::of(&["spec", "conditions"]);
             match self.conditions.hold_all_first(scope) {
                 Ok(true) => {}
                 Ok(false) => misses.push(ExceptionMiss::ConditionFalse { path: path() }),
-                Err(fault) => misses.push(ExceptionMiss::ConditionError { path: path(), error: fault.to_string() }),
+                Err(fault) => misses
+                    .push(ExceptionMiss::ConditionError { path: path(), error: fault.to_string() }),
             }
         }
         misses
@@ -77,7 +81,10 @@ impl RuleException {
 }
 
 /// The exceptions that cover `rule` for this request.
-pub(super) fn applicable<'a>(rule: &Str, scope: Scope<'a>) -> Vec<(&'a Arc<Exception>, &'a RuleException)> {
+pub(super) fn applicable<'a>(
+    rule: &Str,
+    scope: Scope<'a>,
+) -> Vec<(&'a Arc<Exception>, &'a RuleException)> {
     let run = scope.run;
     let candidate = Candidate { request: run.request, object: run.subject() };
     let covering = |exception: &'a Arc<Exception>| {

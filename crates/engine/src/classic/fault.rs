@@ -33,8 +33,9 @@ impl Fault {
 
     /// Reads a part of a policy whose variables were substituted, which may have changed its types.
     pub(crate) fn decode<T: Typed>(value: &Value) -> Result<T, Self> {
-        kanon_api::decode(value, &FieldPath::root())
-            .map_err(|errors| Self::invalid(errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")))
+        kanon_api::decode(value, &FieldPath::root()).map_err(|errors| {
+            Self::invalid(errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
+        })
     }
 
     /// Puts the step that failed in front.
@@ -55,7 +56,11 @@ impl From<LookupError> for Fault {
 
 impl From<kanon_jmespath::Error> for Fault {
     fn from(error: kanon_jmespath::Error) -> Self {
-        let missing = matches!(error, kanon_jmespath::Error::NotFound(_));
-        Self { kind: if missing { FaultKind::MissingKey } else { FaultKind::Invalid }, message: error.to_string() }
+        let kind = match error {
+            kanon_jmespath::Error::NotFound(_) => FaultKind::MissingKey,
+            kanon_jmespath::Error::Invalid(_) => FaultKind::Invalid,
+            _ => FaultKind::Unavailable,
+        };
+        Self { kind, message: error.to_string() }
     }
 }

@@ -30,13 +30,25 @@ impl Closed {
 }
 
 impl Gate {
-    pub fn compile(context: &[api::ContextEntry], preconditions: Option<&Value>, parent: &FieldPath, compiler: &mut Compiler) -> Self {
+    pub fn compile(
+        context: &[api::ContextEntry],
+        preconditions: Option<&Value>,
+        parent: &FieldPath,
+        compiler: &mut Compiler,
+    ) -> Self {
         let context = ContextEntries::compile(context, parent, compiler);
-        Self { context, preconditions: compiler.conditions(preconditions, &parent.join("preconditions")) }
+        Self {
+            context,
+            preconditions: compiler.conditions(preconditions, &parent.join("preconditions")),
+        }
     }
 
     /// Runs `inside` with the context entries in scope, if the preconditions hold.
-    pub fn enter<T>(&self, scope: Scope<'_>, inside: impl FnOnce(Scope<'_>) -> T) -> Result<T, Closed> {
+    pub fn enter<T>(
+        &self,
+        scope: Scope<'_>,
+        inside: impl FnOnce(Scope<'_>) -> T,
+    ) -> Result<T, Closed> {
         let frame = scope.with_context(&self.context).map_err(Closed::Fault)?;
         match self.preconditions.evaluate(frame.scope()) {
             Ok(verdict) if verdict.holds => Ok(inside(frame.scope())),
@@ -57,7 +69,13 @@ pub(super) struct Loop {
 }
 
 impl Loop {
-    pub fn compile(list: &str, gate: Gate, depth: usize, path: &FieldPath, compiler: &mut Compiler) -> Self {
+    pub fn compile(
+        list: &str,
+        gate: Gate,
+        depth: usize,
+        path: &FieldPath,
+        compiler: &mut Compiler,
+    ) -> Self {
         let list_path = path.join("list");
         Self { list: compiler.query(list, &list_path), list_path, gate, depth }
     }
@@ -72,12 +90,21 @@ impl Loop {
 
     /// The list, for rules to which a missing one is an error.
     pub fn required_elements(&self, scope: Scope<'_>) -> Result<Value, Fault> {
-        let missing = || self.list.run(scope).err().unwrap_or_else(|| Fault::invalid("no such key"));
+        let missing =
+            || self.list.run(scope).err().unwrap_or_else(|| Fault::invalid("no such key"));
         let list = self.elements(scope).and_then(|list| list.ok_or_else(missing));
-        list.map_err(|fault| fault.during(format_args!("failed to evaluate list {}", self.list.source())))
+        list.map_err(|fault| {
+            fault.during(format_args!("failed to evaluate list {}", self.list.source()))
+        })
     }
 
-    pub fn enter<T>(&self, scope: Scope<'_>, index: usize, element: &Value, inside: impl FnOnce(Scope<'_>) -> T) -> Result<T, Closed> {
+    pub fn enter<T>(
+        &self,
+        scope: Scope<'_>,
+        index: usize,
+        element: &Value,
+        inside: impl FnOnce(Scope<'_>) -> T,
+    ) -> Result<T, Closed> {
         self.gate.enter(scope.with_element(element, index, self.depth).scope(), inside)
     }
 }

@@ -9,11 +9,21 @@ use super::gate::{Closed, Gate, Loop, present};
 use super::variables::{Scope, Template};
 use super::{Compiler, Fault};
 use crate::access::Access;
-use crate::{ApiResource, CloneSource, Effect, GroupVersionKind, KindSelector, LookupError, ObjectName, ResourceName};
+use crate::{
+    ApiResource, CloneSource, Effect, GroupVersionKind, KindSelector, LookupError, ObjectName,
+    ResourceName,
+};
 
 /// What the API server sets on an object, and a copy must not carry.
-const SERVER_FIELDS: [&str; 7] =
-    ["uid", "selfLink", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "resourceVersion"];
+const SERVER_FIELDS: [&str; 7] = [
+    "uid",
+    "selfLink",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "resourceVersion",
+];
 
 /// Each entry is one pattern, with the loop around it if it is in a `foreach`.
 #[derive(Debug)]
@@ -21,17 +31,22 @@ pub(super) struct Generation(Vec<(Option<Loop>, Template)>);
 
 impl Generation {
     pub fn compile(source: &api::Generation, path: &FieldPath, compiler: &mut Compiler) -> Self {
-        let pattern = |pattern: &api::GeneratePattern, path: &FieldPath, compiler: &mut Compiler| {
-            compiler.needs_lookups |= !pattern.clone.name.is_empty() || !pattern.clone_list.kinds.is_empty();
-            compiler.template(&pattern.encode(), path)
-        };
+        let pattern =
+            |pattern: &api::GeneratePattern, path: &FieldPath, compiler: &mut Compiler| {
+                compiler.needs_lookups |=
+                    !pattern.clone.name.is_empty() || !pattern.clone_list.kinds.is_empty();
+                compiler.template(&pattern.encode(), path)
+            };
         if source.foreach.is_empty() {
             return Self(vec![(None, pattern(&source.pattern, path, compiler))]);
         }
         let compile = |(index, each): (usize, &api::ForEachGeneration)| {
             let path = path.join("foreach").join(index);
             let gate = Gate::compile(&each.context, each.preconditions.as_ref(), &path, compiler);
-            (Some(Loop::compile(&each.list, gate, 0, &path, compiler)), pattern(&each.pattern, &path, compiler))
+            (
+                Some(Loop::compile(&each.list, gate, 0, &path, compiler)),
+                pattern(&each.pattern, &path, compiler),
+            )
         };
         Self(source.foreach.iter().enumerate().map(compile).collect())
     }
@@ -52,11 +67,13 @@ impl Generation {
             match head.required_elements(scope) {
                 Err(fault) => keep(Err(fault)),
                 Ok(list) => present(&list).for_each(|(index, element)| {
-                    keep(match head.enter(scope, index, element, |scope| desired(pattern, scope)) {
-                        Ok(outcome) => outcome,
-                        Err(Closed::Unmet(_)) => Ok(Vec::new()),
-                        Err(Closed::Fault(fault)) => Err(fault),
-                    });
+                    keep(
+                        match head.enter(scope, index, element, |scope| desired(pattern, scope)) {
+                            Ok(outcome) => outcome,
+                            Err(Closed::Unmet(_)) => Ok(Vec::new()),
+                            Err(Closed::Fault(fault)) => Err(fault),
+                        },
+                    );
                 }),
             }
         }
@@ -65,14 +82,18 @@ impl Generation {
 }
 
 fn desired(pattern: &Template, scope: Scope<'_>) -> Result<Vec<Effect>, Fault> {
-    let api::GeneratePattern { mut target, data, clone, clone_list } = Fault::decode(&pattern.render(scope)?)?;
+    let api::GeneratePattern { mut target, data, clone, clone_list } =
+        Fault::decode(&pattern.render(scope)?)?;
     let access = scope.run.access;
     let mut effects = Vec::new();
     if !clone.name.is_empty() {
         let resource = resolve(&mut target, access)?;
         if (&clone.namespace, &clone.name) != (&target.namespace, &target.name) {
             let source = access.get(&resource, &clone.namespace, &clone.name).map_err(|error| {
-                Fault::from(error).during(format_args!("source resource {}/{}/{} not found", target.kind, clone.namespace, clone.name))
+                Fault::from(error).during(format_args!(
+                    "source resource {}/{}/{} not found",
+                    target.kind, clone.namespace, clone.name
+                ))
             })?;
             effects.push(copy(source, &target));
         }
@@ -80,18 +101,29 @@ fn desired(pattern: &Template, scope: Scope<'_>) -> Result<Vec<Effect>, Fault> {
         for kind in &clone_list.kinds {
             let resource = access.resource(ResourceName::Kind(&KindSelector::parse(kind)))?;
             let namespace = access.namespace_for(&resource, &target.namespace)?;
-            let sources = access.list(&resource, &clone_list.namespace, clone_list.selector.as_ref());
+            let sources =
+                access.list(&resource, &clone_list.namespace, clone_list.selector.as_ref());
             let step = format!("failed to list source resource for cloneList {kind}");
             for source in sources.map_err(|error| Fault::from(error).during(step))? {
                 let found = ObjectName::of(&source);
-                let (api_version, kind) = (resource.kind.api_version().into(), resource.kind.kind.clone());
-                let target = ResourceSpec { api_version, kind, namespace: namespace.into(), name: found.name, uid: "".into() };
+                let (api_version, kind) =
+                    (resource.kind.api_version().into(), resource.kind.kind.clone());
+                let target = ResourceSpec {
+                    api_version,
+                    kind,
+                    namespace: namespace.into(),
+                    name: found.name,
+                    uid: "".into(),
+                };
                 effects.extend((found.namespace != namespace).then(|| copy(source, &target)));
             }
         }
     } else if let Some(data) = data {
         if data.as_map().is_none() {
-            return Err(Fault::invalid(format!("generate.data must be a map, not {}", data.type_name())));
+            return Err(Fault::invalid(format!(
+                "generate.data must be a map, not {}",
+                data.type_name()
+            )));
         }
         match resolve(&mut target, access) {
             // Without a cluster, a kind that is not built in is taken as written.
@@ -105,9 +137,13 @@ fn desired(pattern: &Template, scope: Scope<'_>) -> Result<Vec<Effect>, Fault> {
 
 /// Finds the target's resource, and completes its version and namespace.
 fn resolve(target: &mut ResourceSpec, access: Access<'_>) -> Result<ApiResource, LookupError> {
-    let resource = access.resource(ResourceName::Kind(&KindSelector::in_api_version(&target.api_version, &target.kind)))?;
+    let resource = access.resource(ResourceName::Kind(&KindSelector::in_api_version(
+        &target.api_version,
+        &target.kind,
+    )))?;
     target.namespace = access.namespace_for(&resource, &target.namespace)?.into();
-    (target.api_version, target.kind) = (resource.kind.api_version().into(), resource.kind.kind.clone());
+    (target.api_version, target.kind) =
+        (resource.kind.api_version().into(), resource.kind.kind.clone());
     Ok(resource)
 }
 
@@ -120,14 +156,19 @@ fn named(mut object: Value, target: &ResourceSpec) -> Value {
         (&["metadata", "namespace"], &target.namespace),
     ];
     for (keys, text) in fields {
-        if text.is_empty() { drop(object.remove_at(keys)) } else { object.set_at(keys, text.clone()) }
+        if text.is_empty() {
+            drop(object.remove_at(keys))
+        } else {
+            object.set_at(keys, text.clone())
+        }
     }
     object
 }
 
 fn copy(mut object: Value, target: &ResourceSpec) -> Effect {
     let uid = object.str_at(&["metadata", "uid"]).into();
-    let source = CloneSource { kind: GroupVersionKind::of(&object), name: ObjectName::of(&object), uid };
+    let source =
+        CloneSource { kind: GroupVersionKind::of(&object), name: ObjectName::of(&object), uid };
     // An owner in another namespace would have the copy collected as garbage.
     let owners = (source.name.namespace != target.namespace).then_some("ownerReferences");
     for field in SERVER_FIELDS.into_iter().chain(owners) {

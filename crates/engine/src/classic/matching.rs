@@ -43,9 +43,15 @@ pub(crate) struct Selector {
 
 impl Selector {
     pub fn new(selector: &LabelSelector) -> Self {
-        let is_wild = |(key, value): &(Str, Str)| wildcard::contains_wildcard(key) || wildcard::contains_wildcard(value);
-        let (wildcards, plain): (Vec<_>, Vec<_>) = selector.match_labels.clone().into_iter().partition(is_wild);
-        Self { wildcards, exact: LabelSelector { match_labels: plain.into_iter().collect(), ..selector.clone() } }
+        let is_wild = |(key, value): &(Str, Str)| {
+            wildcard::contains_wildcard(key) || wildcard::contains_wildcard(value)
+        };
+        let (wildcards, plain): (Vec<_>, Vec<_>) =
+            selector.match_labels.clone().into_iter().partition(is_wild);
+        Self {
+            wildcards,
+            exact: LabelSelector { match_labels: plain.into_iter().collect(), ..selector.clone() },
+        }
     }
 
     pub fn matches(&self, labels: &Value) -> bool {
@@ -56,7 +62,10 @@ impl Selector {
 fn has_tags(wanted: &[(Str, Str)], tags: &Value) -> bool {
     wanted.iter().all(|(key, value)| {
         let mut tags = tags.as_map().into_iter().flatten();
-        tags.any(|(name, text)| wildcard::matches(key, name) && wildcard::matches(value, text.as_str().unwrap_or_default()))
+        tags.any(|(name, text)| {
+            wildcard::matches(key, name)
+                && wildcard::matches(value, text.as_str().unwrap_or_default())
+        })
     })
 }
 
@@ -82,22 +91,30 @@ impl<'a> Candidate<'a> {
     }
 
     fn namespace(self) -> &'a str {
-        if self.is_namespace() { self.object.str_at(&["metadata", "name"]) } else { &self.request.namespace }
+        if self.is_namespace() {
+            self.object.str_at(&["metadata", "name"])
+        } else {
+            &self.request.namespace
+        }
     }
 
     /// `Pod` also covers the Pod's ephemeral containers.
     fn is_of_kind(self, selector: &KindSelector) -> bool {
         let Request { kind, subresource, .. } = self.request;
         selector.matches(kind, subresource)
-            || (subresource == "ephemeralcontainers" && kind.kind == "Pod" && kind.group.is_empty() && selector.matches_kind(kind))
+            || (subresource == "ephemeralcontainers"
+                && kind.kind == "Pod"
+                && kind.group.is_empty()
+                && selector.matches_kind(kind))
     }
 }
 
 fn is_subject(subject: &RbacSubject, user: &User) -> bool {
     match subject.kind.as_str() {
-        "ServiceAccount" => {
-            wildcard::matches(&format!("system:serviceaccount:{}:{}", subject.namespace, subject.name), &user.username)
-        }
+        "ServiceAccount" => wildcard::matches(
+            &format!("system:serviceaccount:{}:{}", subject.namespace, subject.name),
+            &user.username,
+        ),
         "Group" => user.groups.iter().any(|group| wildcard::matches(&subject.name, group)),
         "User" => wildcard::matches(&subject.name, &user.username),
         _ => false,
@@ -121,8 +138,12 @@ impl Test {
             Self::NamespaceLabels(_) if candidate.is_namespace() => usage == Usage::Standalone,
             Self::NamespaceLabels(selector) => selector.matches(request.namespace_labels()),
             Self::Roles(roles) => roles.iter().any(|role| request.user.roles.contains(role)),
-            Self::ClusterRoles(roles) => roles.iter().any(|role| request.user.cluster_roles.contains(role)),
-            Self::Subjects(subjects) => subjects.iter().any(|subject| is_subject(subject, &request.user)),
+            Self::ClusterRoles(roles) => {
+                roles.iter().any(|role| request.user.cluster_roles.contains(role))
+            }
+            Self::Subjects(subjects) => {
+                subjects.iter().any(|subject| is_subject(subject, &request.user))
+            }
         }
     }
 
@@ -131,15 +152,23 @@ impl Test {
         let Candidate { request, object } = candidate;
         match self {
             Self::Operations(_) => ("operation", request.operation.as_str().into()),
-            Self::Kinds(_) if request.subresource.is_empty() => ("kind", request.kind.kind.clone().into()),
-            Self::Kinds(_) => ("kind", format!("{}/{}", request.kind.kind, request.subresource).into()),
+            Self::Kinds(_) if request.subresource.is_empty() => {
+                ("kind", request.kind.kind.clone().into())
+            }
+            Self::Kinds(_) => {
+                ("kind", format!("{}/{}", request.kind.kind, request.subresource).into())
+            }
             Self::Names(_) => ("name", candidate.name().into()),
             Self::Namespaces(_) => ("namespace", candidate.namespace().into()),
-            Self::Annotations(_) => ("annotations", object.at(&["metadata", "annotations"]).clone()),
+            Self::Annotations(_) => {
+                ("annotations", object.at(&["metadata", "annotations"]).clone())
+            }
             Self::Labels(_) => ("labels", object.at(&["metadata", "labels"]).clone()),
             Self::NamespaceLabels(_) => ("namespace labels", request.namespace_labels().clone()),
             Self::Roles(_) => ("roles", request.user.roles.iter().cloned().collect()),
-            Self::ClusterRoles(_) => ("cluster roles", request.user.cluster_roles.iter().cloned().collect()),
+            Self::ClusterRoles(_) => {
+                ("cluster roles", request.user.cluster_roles.iter().cloned().collect())
+            }
             Self::Subjects(_) => ("user", request.user.user_info()),
         }
     }
@@ -157,46 +186,83 @@ impl Filter {
     fn new(filter: &api::ResourceFilter, path: FieldPath) -> Self {
         let wanted = &filter.resources;
         let listed = |items: &[Str]| (!items.is_empty()).then(|| items.to_vec());
-        let operations = wanted.operations.iter().filter_map(|operation| operation.as_str().parse::<Operation>().ok());
+        let operations = wanted
+            .operations
+            .iter()
+            .filter_map(|operation| operation.as_str().parse::<Operation>().ok());
         let annotations: Vec<_> = wanted.annotations.clone().into_iter().collect();
-        let kinds = |kinds: Vec<Str>| Test::Kinds(kinds.iter().map(|kind| KindSelector::parse(kind)).collect());
+        let kinds = |kinds: Vec<Str>| {
+            Test::Kinds(kinds.iter().map(|kind| KindSelector::parse(kind)).collect())
+        };
         let tests: [(&[&str], _); 11] = [
             (&["resources", "kinds"], listed(&wanted.kinds).map(kinds)),
-            (&["resources", "operations"], (!wanted.operations.is_empty()).then(|| Test::Operations(operations.collect()))),
-            (&["resources", "name"], (!wanted.name.is_empty()).then(|| Test::Names(vec![wanted.name.clone()]))),
+            (
+                &["resources", "operations"],
+                (!wanted.operations.is_empty()).then(|| Test::Operations(operations.collect())),
+            ),
+            (
+                &["resources", "name"],
+                (!wanted.name.is_empty()).then(|| Test::Names(vec![wanted.name.clone()])),
+            ),
             (&["resources", "names"], listed(&wanted.names).map(Test::Names)),
             (&["resources", "namespaces"], listed(&wanted.namespaces).map(Test::Namespaces)),
-            (&["resources", "annotations"], (!annotations.is_empty()).then_some(Test::Annotations(annotations))),
-            (&["resources", "selector"], wanted.selector.as_ref().map(Selector::new).map(Test::Labels)),
-            (&["resources", "namespaceSelector"], wanted.namespace_selector.as_ref().map(Selector::new).map(Test::NamespaceLabels)),
+            (
+                &["resources", "annotations"],
+                (!annotations.is_empty()).then_some(Test::Annotations(annotations)),
+            ),
+            (
+                &["resources", "selector"],
+                wanted.selector.as_ref().map(Selector::new).map(Test::Labels),
+            ),
+            (
+                &["resources", "namespaceSelector"],
+                wanted.namespace_selector.as_ref().map(Selector::new).map(Test::NamespaceLabels),
+            ),
             (&["roles"], listed(&filter.roles).map(Test::Roles)),
             (&["clusterRoles"], listed(&filter.cluster_roles).map(Test::ClusterRoles)),
-            (&["subjects"], (!filter.subjects.is_empty()).then(|| Test::Subjects(filter.subjects.clone()))),
+            (
+                &["subjects"],
+                (!filter.subjects.is_empty()).then(|| Test::Subjects(filter.subjects.clone())),
+            ),
         ];
         let tests = tests.into_iter().filter_map(|(field, test)| Some((field, test?))).collect();
         Self { path, source: filter.encode(), tests }
     }
 
-    fn tests_for(&self, candidate: Candidate<'_>, usage: Usage) -> impl Iterator<Item = &(&'static [&'static str], Test)> {
+    fn tests_for(
+        &self,
+        candidate: Candidate<'_>,
+        usage: Usage,
+    ) -> impl Iterator<Item = &(&'static [&'static str], Test)> {
         self.tests.iter().filter(move |(_, test)| {
-            !(test.is_about_user() && usage == Usage::RuleMatch && candidate.request.user == User::default())
+            !(test.is_about_user()
+                && usage == Usage::RuleMatch
+                && candidate.request.user == User::default())
         })
     }
 
     /// A filter with nothing to test selects nothing.
     fn selects(&self, candidate: Candidate<'_>, usage: Usage) -> bool {
         let passed = self.tests_for(candidate, usage).try_fold(false, |_, (_, test)| {
-            if test.passes(candidate, usage) { ControlFlow::Continue(true) } else { ControlFlow::Break(()) }
+            if test.passes(candidate, usage) {
+                ControlFlow::Continue(true)
+            } else {
+                ControlFlow::Break(())
+            }
         });
         passed == ControlFlow::Continue(true)
     }
 
     fn kinds(&self) -> Option<&[KindSelector]> {
-        self.tests.iter().find_map(|(_, test)| if let Test::Kinds(kinds) = test { Some(kinds.as_slice()) } else { None })
+        self.tests.iter().find_map(|(_, test)| {
+            if let Test::Kinds(kinds) = test { Some(kinds.as_slice()) } else { None }
+        })
     }
 
     fn operations(&self) -> Operations {
-        let listed = |(_, test): &(_, Test)| if let Test::Operations(operations) = test { Some(*operations) } else { None };
+        let listed = |(_, test): &(_, Test)| {
+            if let Test::Operations(operations) = test { Some(*operations) } else { None }
+        };
         self.tests.iter().find_map(listed).unwrap_or(Operations::ALL)
     }
 }
@@ -211,7 +277,11 @@ pub(crate) struct Selection {
 impl Selection {
     pub fn new(source: &api::MatchResources, path: &FieldPath, usage: Usage) -> Self {
         let listed = |key: &str, filters: &[api::ResourceFilter]| {
-            filters.iter().enumerate().map(|(index, filter)| Filter::new(filter, path.join(key).join(index))).collect()
+            filters
+                .iter()
+                .enumerate()
+                .map(|(index, filter)| Filter::new(filter, path.join(key).join(index)))
+                .collect()
         };
         let (filters, needs_all) = match (source.any.as_slice(), source.all.as_slice()) {
             ([], []) => (vec![Filter::new(&source.filter, path.clone())], false),
@@ -223,23 +293,41 @@ impl Selection {
 
     pub fn selects(&self, candidate: Candidate<'_>) -> bool {
         let selects = |filter: &Filter| filter.selects(candidate, self.usage);
-        if self.needs_all { self.filters.iter().all(selects) } else { self.filters.iter().any(selects) }
+        if self.needs_all {
+            self.filters.iter().all(selects)
+        } else {
+            self.filters.iter().any(selects)
+        }
     }
 
     /// The clauses behind the answer of [`Self::selects`]: all that failed, or all that held.
     pub fn explain(&self, candidate: Candidate<'_>) -> Vec<Clause> {
         let selected = self.selects(candidate);
         let mut clauses = Vec::new();
-        for filter in self.filters.iter().filter(|filter| filter.selects(candidate, self.usage) == selected) {
+        for filter in
+            self.filters.iter().filter(|filter| filter.selects(candidate, self.usage) == selected)
+        {
             let before = clauses.len();
             let tests = filter.tests_for(candidate, self.usage);
-            for (field, test) in tests.filter(|(_, test)| test.passes(candidate, self.usage) == selected) {
+            for (field, test) in
+                tests.filter(|(_, test)| test.passes(candidate, self.usage) == selected)
+            {
                 let (subject, found) = test.evidence(candidate);
                 let path = filter.path.concat(&FieldPath::of(field));
-                clauses.push(Clause { path, subject, wanted: filter.source.at(field).clone(), found });
+                clauses.push(Clause {
+                    path,
+                    subject,
+                    wanted: filter.source.at(field).clone(),
+                    found,
+                });
             }
             if clauses.len() == before {
-                clauses.push(Clause { path: filter.path.clone(), subject: "filter", wanted: filter.source.clone(), found: Value::Null });
+                clauses.push(Clause {
+                    path: filter.path.clone(),
+                    subject: "filter",
+                    wanted: filter.source.clone(),
+                    found: Value::Null,
+                });
             }
         }
         clauses
@@ -251,14 +339,25 @@ impl Selection {
 
     pub fn interests(&self, stage: Stage) -> Vec<Interest> {
         // Under `all`, one filter that names kinds bounds the rest.
-        let bounding = self.filters.iter().find(|filter| self.needs_all && filter.kinds().is_some());
+        let bounding =
+            self.filters.iter().find(|filter| self.needs_all && filter.kinds().is_some());
         let mut interests = Vec::new();
         for filter in bounding.map_or(self.filters.as_slice(), std::slice::from_ref) {
             let subject = |kind: &KindSelector| {
-                if wildcard::contains_wildcard(&kind.kind) { Subject::Anything } else { Subject::Kind(kind.kind.clone()) }
+                if wildcard::contains_wildcard(&kind.kind) {
+                    Subject::Anything
+                } else {
+                    Subject::Kind(kind.kind.clone())
+                }
             };
-            let subjects = filter.kinds().map_or(vec![Subject::Anything], |kinds| kinds.iter().map(subject).collect());
-            interests.extend(subjects.into_iter().map(|subject| Interest { stage, subject, operations: filter.operations() }));
+            let subjects = filter
+                .kinds()
+                .map_or(vec![Subject::Anything], |kinds| kinds.iter().map(subject).collect());
+            interests.extend(subjects.into_iter().map(|subject| Interest {
+                stage,
+                subject,
+                operations: filter.operations(),
+            }));
         }
         interests
     }
@@ -278,12 +377,14 @@ impl Audience {
         parent: &FieldPath,
         [match_usage, exclude_usage]: [Usage; 2],
     ) -> Self {
-        let excluded = excluded.map(|excluded| Selection::new(excluded, &parent.join("exclude"), exclude_usage));
+        let excluded = excluded
+            .map(|excluded| Selection::new(excluded, &parent.join("exclude"), exclude_usage));
         Self { included: Selection::new(included, &parent.join("match"), match_usage), excluded }
     }
 
     pub fn contains(&self, candidate: Candidate<'_>) -> bool {
-        self.included.selects(candidate) && !self.excluded.as_ref().is_some_and(|excluded| excluded.selects(candidate))
+        self.included.selects(candidate)
+            && !self.excluded.as_ref().is_some_and(|excluded| excluded.selects(candidate))
     }
 
     /// Why a candidate is not contained.

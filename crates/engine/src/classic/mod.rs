@@ -40,7 +40,9 @@ fn mentions(value: &Value, word: &str) -> bool {
     match value {
         Value::String(text) => text.contains(word),
         Value::List(items) => items.iter().any(|item| mentions(item, word)),
-        Value::Map(map) => map.iter().any(|(key, child)| key.contains(word) || mentions(child, word)),
+        Value::Map(map) => {
+            map.iter().any(|(key, child)| key.contains(word) || mentions(child, word))
+        }
         _ => false,
     }
 }

@@ -72,10 +72,12 @@ impl Operator {
                 _ => membership.holds_for_one(&text(key), value),
             }
             .unwrap_or(false),
-            Self::Order(comparison) => order(key, value).is_some_and(|ordering| comparison.accepts(ordering)),
-            Self::DurationOrder(comparison) => {
-                nanoseconds(key).zip(nanoseconds(value)).is_some_and(|(key, value)| comparison.accepts(key.cmp(&value)))
+            Self::Order(comparison) => {
+                order(key, value).is_some_and(|ordering| comparison.accepts(ordering))
             }
+            Self::DurationOrder(comparison) => nanoseconds(key)
+                .zip(nanoseconds(value))
+                .is_some_and(|(key, value)| comparison.accepts(key.cmp(&value))),
         }
     }
 }
@@ -90,7 +92,9 @@ fn text(value: &Value) -> Cow<'_, str> {
 
 /// Spares most strings the parsers for amounts.
 fn as_amount(value: &Value) -> Option<&str> {
-    value.as_str().filter(|text| text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first)))
+    value.as_str().filter(|text| {
+        text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first))
+    })
 }
 
 /// A duration, or a number of whole seconds.
@@ -104,7 +108,8 @@ fn nanoseconds(value: &Value) -> Option<i128> {
 /// Needs at least one duration with a unit.
 fn order_durations(key: &Value, value: &Value) -> Option<Ordering> {
     let usable = |side: &Value| side.as_str() != Some("0");
-    let applies = usable(key) && usable(value) && (key.as_str().is_some() || value.as_str().is_some());
+    let applies =
+        usable(key) && usable(value) && (key.as_str().is_some() || value.as_str().is_some());
     if applies { Some(nanoseconds(key)?.cmp(&nanoseconds(value)?)) } else { None }
 }
 
@@ -118,11 +123,15 @@ fn number(value: &Value) -> Option<f64> {
 
 fn equal(key: &Value, value: &Value) -> bool {
     match key {
-        Value::Int(_) | Value::Float(_) if value.as_str().is_some() => key.as_f64() == number(value),
+        Value::Int(_) | Value::Float(_) if value.as_str().is_some() => {
+            key.as_f64() == number(value)
+        }
         Value::String(key_text) => match (order_durations(key, value), quantity(key)) {
             (Some(ordering), _) => ordering.is_eq(),
             (None, Some(amount)) => quantity(value).is_some_and(|other| amount.cmp(&other).is_eq()),
-            (None, None) => value.as_str().is_some_and(|pattern| wildcard::matches(pattern, key_text)),
+            (None, None) => {
+                value.as_str().is_some_and(|pattern| wildcard::matches(pattern, key_text))
+            }
         },
         _ => key == value,
     }
@@ -130,10 +139,12 @@ fn equal(key: &Value, value: &Value) -> bool {
 
 fn order(key: &Value, value: &Value) -> Option<Ordering> {
     let version = |side: &Value| semver::Version::parse(side.as_str()?).ok();
-    order_durations(key, value).or_else(|| Some(quantity(key)?.cmp(&quantity(value)?))).or_else(|| match number(key) {
-        Some(key) => key.partial_cmp(&number(value)?),
-        None => Some(version(key)?.cmp_precedence(&version(value)?)),
-    })
+    order_durations(key, value).or_else(|| Some(quantity(key)?.cmp(&quantity(value)?))).or_else(
+        || match number(key) {
+            Some(key) => key.partial_cmp(&number(value)?),
+            None => Some(version(key)?.cmp_precedence(&version(value)?)),
+        },
+    )
 }
 
 fn match_either_way(a: &str, b: &str) -> bool {
@@ -157,7 +168,9 @@ impl Membership {
     fn members(self, set: &str) -> Option<Vec<Value>> {
         match json::parse(set.as_bytes()) {
             Ok(Value::Null) => Some(Vec::new()),
-            Ok(Value::List(items)) if items.iter().all(|item| item.as_str().is_some()) => Some(items.to_vec()),
+            Ok(Value::List(items)) if items.iter().all(|item| item.as_str().is_some()) => {
+                Some(items.to_vec())
+            }
             Err(_) if !self.is_legacy() => Some(vec![set.into()]),
             _ => None,
         }
@@ -165,7 +178,9 @@ impl Membership {
 
     fn holds_for_one(self, key: &str, set: &Value) -> Option<bool> {
         let found = match set {
-            Value::List(members) => members.iter().any(|member| match_either_way(&text(member), key)),
+            Value::List(members) => {
+                members.iter().any(|member| match_either_way(&text(member), key))
+            }
             Value::String(set) if wildcard::matches(set, key) => true,
             Value::String(set) => match self.range(set) {
                 Some(range) => range.accepts(&key.into()),
@@ -184,7 +199,9 @@ impl Membership {
                 Some(range) => return Some(self.quantify(keys, &|key| range.accepts(&key.into()))),
                 None => self.members(set)?.into(),
             },
-            Value::Bool(_) | Value::Int(_) | Value::Float(_) if matches!(self, Self::AnyIn | Self::AnyNotIn) => {
+            Value::Bool(_) | Value::Int(_) | Value::Float(_)
+                if matches!(self, Self::AnyIn | Self::AnyNotIn) =>
+            {
                 std::slice::from_ref(set).into()
             }
             _ => return None,
@@ -193,7 +210,9 @@ impl Membership {
             let members: Vec<&str> = members.iter().map(Value::as_str).collect::<Option<_>>()?;
             return Some(self.quantify(keys, &|key| members.contains(&key)));
         }
-        Some(self.quantify(keys, &|key| members.iter().any(|member| match_either_way(&text(member), key))))
+        Some(self.quantify(keys, &|key| {
+            members.iter().any(|member| match_either_way(&text(member), key))
+        }))
     }
 
     fn quantify(self, keys: &[Value], is_member: &dyn Fn(&str) -> bool) -> bool {

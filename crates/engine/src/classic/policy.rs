@@ -21,20 +21,26 @@ impl RulePolicy {
         let mut compiler = Compiler::default();
         let rules = compile_rules(&spec, document, &mut compiler);
         let webhook = spec.webhook_configuration.as_ref();
-        let match_conditions = webhook.filter(|webhook| !webhook.match_conditions.is_empty()).and_then(|webhook| {
-            let path = FieldPath::of(&["spec", "webhookConfiguration", "matchConditions"]);
-            compiler.accept(Conditions::compile(&webhook.match_conditions, &path))
-        });
-        let failure_policy = webhook.and_then(|webhook| webhook.failure_policy).or(spec.failure_policy);
+        let match_conditions =
+            webhook.filter(|webhook| !webhook.match_conditions.is_empty()).and_then(|webhook| {
+                let path = FieldPath::of(&["spec", "webhookConfiguration", "matchConditions"]);
+                compiler.accept(Conditions::compile(&webhook.match_conditions, &path))
+            });
+        let failure_policy =
+            webhook.and_then(|webhook| webhook.failure_policy).or(spec.failure_policy);
         let is_ignored = failure_policy == Some(kanon_api::admission::FailurePolicy::Ignore);
         let traits = Traits {
             admission: spec.admission,
             background: spec.background,
             failure_policy: if is_ignored { FailurePolicy::Ignore } else { FailurePolicy::Fail },
-            timeout_seconds: webhook.and_then(|webhook| webhook.timeout_seconds).or(spec.webhook_timeout_seconds),
-            needs_lookups: compiler.needs_lookups,
+            timeout_seconds: webhook
+                .and_then(|webhook| webhook.timeout_seconds)
+                .or(spec.webhook_timeout_seconds),
+            needs_lookups: compiler.needs_lookups
+                || match_conditions.as_ref().is_some_and(Conditions::needs_lookups),
             needs_roles: reads_roles(document),
-            needs_managed_fields: compiler.needs_managed_fields || mentions(document.at(&["spec"]), "managedFields"),
+            needs_managed_fields: compiler.needs_managed_fields
+                || mentions(document.at(&["spec"]), "managedFields"),
             interests: rules.iter().flat_map(Rule::interests).collect(),
         };
         compiler.finish((Self { spec, rules, match_conditions }, traits))
@@ -56,10 +62,16 @@ impl RulePolicy {
             Ok(true) => {}
             Ok(false) => return findings,
             Err(error) => {
-                let cause = crate::Cause::Classic(Cause::Fault(Fault::invalid(error).during("failed to evaluate matchConditions")));
+                let cause = crate::Cause::Classic(Cause::Fault(
+                    Fault::invalid(error).during("failed to evaluate matchConditions"),
+                ));
                 for rule in rules.filter(|rule| rule.selects(run.request, run.subject())) {
-                    let (name, actions, path) = (rule.name().clone(), rule.actions(run.request), rule.path().clone());
-                    findings.push(run.tracer, RuleResult::new(name, Outcome::Error, cause.clone(), actions, path.into()));
+                    let (name, actions, path) =
+                        (rule.name().clone(), rule.actions(run.request), rule.path().clone());
+                    findings.push(
+                        run.tracer,
+                        RuleResult::new(name, Outcome::Error, cause.clone(), actions, path.into()),
+                    );
                 }
                 return findings;
             }
@@ -87,20 +99,36 @@ impl RulePolicy {
 }
 
 fn compile_rules(spec: &api::Spec, document: &Value, compiler: &mut Compiler) -> Vec<Rule> {
-    let written = || spec.rules.iter().enumerate().map(|(index, rule)| (rule, FieldPath::of(&["spec", "rules"]).join(index)));
-    let mut rules: Vec<Rule> = written().filter_map(|(rule, path)| Rule::compile(rule.clone(), path, None, spec, compiler)).collect();
+    let written = || {
+        spec.rules
+            .iter()
+            .enumerate()
+            .map(|(index, rule)| (rule, FieldPath::of(&["spec", "rules"]).join(index)))
+    };
+    let mut rules: Vec<Rule> = written()
+        .filter_map(|(rule, path)| Rule::compile(rule.clone(), path, None, spec, compiler))
+        .collect();
     // Autogen would only repeat each error.
     if !compiler.errors.is_empty() {
         return rules;
     }
-    let annotation = document.at(&["metadata", "annotations", autogen::CONTROLLERS_ANNOTATION]).as_str();
+    let annotation =
+        document.at(&["metadata", "annotations", autogen::CONTROLLERS_ANNOTATION]).as_str();
     let families = autogen::families(spec, annotation);
     for (rule, path) in written() {
-        for (family, rewritten) in families.iter().filter_map(|family| Some((family, family.rewrite(rule)?))) {
+        for (family, rewritten) in
+            families.iter().filter_map(|family| Some((family, family.rewrite(rule)?)))
+        {
             // Policies exported from old releases hold their generated rules in the spec.
             rules.retain(|earlier| earlier.is_autogen() || *earlier.name() != rewritten.name);
             compiler.wrapper_depth = family.template.len();
-            rules.extend(Rule::compile(rewritten, path.clone(), Some(family.kinds.clone()), spec, compiler));
+            rules.extend(Rule::compile(
+                rewritten,
+                path.clone(),
+                Some(family.kinds.clone()),
+                spec,
+                compiler,
+            ));
         }
     }
     rules

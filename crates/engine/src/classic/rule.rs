@@ -20,7 +20,8 @@ use crate::evaluation::{Findings, Memo, Run};
 use crate::images::{ManifestVerification, RuleVerification};
 use crate::trace::{Clause, Event, Tracer};
 use crate::{
-    Actions, GroupVersionKind, Interest, KindSelector, ObjectName, Operation, Outcome, Request, RuleResult, Stage, User, pod_security,
+    Actions, GroupVersionKind, Interest, KindSelector, ObjectName, Operation, Outcome, Request,
+    RuleResult, Stage, User, pod_security,
 };
 
 #[derive(Debug)]
@@ -71,7 +72,8 @@ impl RuleRun<'_> {
     }
 
     fn excepted(&self, exceptions: Vec<ObjectName>, exemption: Exemption) -> RuleResult {
-        let result = self.classic(Outcome::Skip, Cause::Excepted { exceptions: exceptions.clone(), exemption });
+        let result = self
+            .classic(Outcome::Skip, Cause::Excepted { exceptions: exceptions.clone(), exemption });
         RuleResult { exceptions, ..result }
     }
 }
@@ -118,20 +120,32 @@ impl Rule {
     ) -> Option<Self> {
         source.mutate.take_if(|mutate| *mutate == api::Mutation::default());
         source.generate.take_if(|generate| *generate == api::Generation::default());
-        let bodies = [source.validate.is_some(), source.mutate.is_some(), source.generate.is_some(), !source.verify_images.is_empty()];
+        let bodies = [
+            source.validate.is_some(),
+            source.mutate.is_some(),
+            source.generate.is_some(),
+            !source.verify_images.is_empty(),
+        ];
         let problem = match bodies.into_iter().filter(|present| *present).count() {
             0 => Some("No operation defined in the rule"),
             1 => None,
             _ => Some("Multiple operations defined in the rule"),
         };
         if let Some(problem) = problem {
-            let advice = "only one operation (mutate,validate,generate,verifyImages) is allowed per rule";
+            let advice =
+                "only one operation (mutate,validate,generate,verifyImages) is allowed per rule";
             compiler.error(&path, format!("{problem} '{}', {advice}", source.name));
             return None;
         }
-        let properties = (!source.report_properties.is_empty()).then(|| Template::compile(&source.report_properties.encode(), ""));
+        let properties = (!source.report_properties.is_empty())
+            .then(|| Template::compile(&source.report_properties.encode(), ""));
         Some(Self {
-            audience: Audience::new(&source.r#match, source.exclude.as_ref(), &path, [Usage::RuleMatch, Usage::RuleExclude]),
+            audience: Audience::new(
+                &source.r#match,
+                source.exclude.as_ref(),
+                &path,
+                [Usage::RuleMatch, Usage::RuleExclude],
+            ),
             gate: Gate::compile(&source.context, source.preconditions.as_ref(), &path, compiler),
             enforcement: Enforcement::new(&source, spec),
             body: Body::compile(&source, &path, compiler)?,
@@ -167,11 +181,16 @@ impl Rule {
 
     pub fn has_stage(&self, stage: Stage) -> bool {
         match &self.body {
-            Body::Validate(_) | Body::PodSecurity(_) | Body::Cel(_) | Body::Manifests(_) => stage == Stage::Validate,
+            Body::Validate(_) | Body::PodSecurity(_) | Body::Cel(_) | Body::Manifests(_) => {
+                stage == Stage::Validate
+            }
             Body::Mutate(_) => stage == Stage::Mutate,
             Body::MutateExisting(..) => stage == Stage::MutateExisting,
             Body::Generate(_) => stage == Stage::Generate,
-            Body::VerifyImages(images) => stage == Stage::VerifyImages || (stage == Stage::Validate && images.has_validate_checks()),
+            Body::VerifyImages(images) => {
+                stage == Stage::VerifyImages
+                    || (stage == Stage::Validate && images.has_validate_checks())
+            }
         }
     }
 
@@ -190,12 +209,16 @@ impl Rule {
     }
 
     pub(super) fn interests(&self) -> impl Iterator<Item = Interest> {
-        Stage::ALL.into_iter().filter(|stage| self.has_stage(*stage)).flat_map(|stage| self.audience.included.interests(stage))
+        Stage::ALL
+            .into_iter()
+            .filter(|stage| self.has_stage(*stage))
+            .flat_map(|stage| self.audience.included.interests(stage))
     }
 
     /// Adds this rule's results to `findings`, and gives the object if the rule changed it.
     pub(super) fn run(&self, run: &Run<'_>, findings: &mut Findings) -> Option<Value> {
-        run.tracer.record(|| Event::RuleStarted { rule: self.name().clone(), path: self.path().clone() });
+        run.tracer
+            .record(|| Event::RuleStarted { rule: self.name().clone(), path: self.path().clone() });
         if !self.selects(run.request, run.subject()) {
             run.tracer.record(|| self.explain_miss(run));
             return None;
@@ -209,38 +232,67 @@ impl Rule {
         });
         let patched = entered.unwrap_or_else(|closed| {
             let (outcome, cause) = match closed {
-                Closed::Unmet(_) if matches!(self.body, Body::Generate(_)) => (Outcome::Skip, Cause::NotSelected),
+                Closed::Unmet(_) if matches!(self.body, Body::Generate(_)) => {
+                    (Outcome::Skip, Cause::NotSelected)
+                }
                 Closed::Unmet(_) => (Outcome::Skip, closed.into_cause()),
                 Closed::Fault(_) => (Outcome::Error, closed.into_cause()),
             };
-            findings.rules.push(RuleResult::new(self.name().clone(), outcome, crate::Cause::Classic(cause), actions, self.path.clone()));
-            self.add_properties(findings.rules.get_mut(first..).unwrap_or_default(), Scope::new(run));
+            findings.rules.push(RuleResult::new(
+                self.name().clone(),
+                outcome,
+                crate::Cause::Classic(cause),
+                actions,
+                self.path.clone(),
+            ));
+            self.add_properties(
+                findings.rules.get_mut(first..).unwrap_or_default(),
+                Scope::new(run),
+            );
             None
         });
-        findings.rules.iter().skip(first).for_each(|result| run.tracer.record(|| Event::Result(Box::new(result.clone()))));
+        findings
+            .rules
+            .iter()
+            .skip(first)
+            .for_each(|result| run.tracer.record(|| Event::Result(Box::new(result.clone()))));
         patched
     }
 
     fn explain_miss(&self, run: &Run<'_>) -> Event {
         match &self.controllers {
             Some(kinds) if !self.is_for_kind(run.request) => {
-                let (wanted, found) = (kinds.iter().cloned().collect(), run.request.kind.kind.clone().into());
-                Event::NotMatched(vec![Clause { path: self.path.join("match"), subject: "kind", wanted, found }])
+                let (wanted, found) =
+                    (kinds.iter().cloned().collect(), run.request.kind.kind.clone().into());
+                Event::NotMatched(vec![Clause {
+                    path: self.path.join("match"),
+                    subject: "kind",
+                    wanted,
+                    found,
+                }])
             }
             _ => self.audience.explain(Candidate { request: run.request, object: run.subject() }),
         }
     }
 
     fn enter<T>(&self, run: &Run<'_>, inside: impl FnOnce(Scope<'_>) -> T) -> Result<T, Closed> {
-        let (of_policy, of_rule) = (run.environment.policy_presets(run.policy), run.environment.rule_presets(run.policy, self.name()));
+        let (of_policy, of_rule) = (
+            run.environment.policy_presets(run.policy),
+            run.environment.rule_presets(run.policy, self.name()),
+        );
         if of_policy.is_none() && of_rule.is_none() {
             return self.gate.enter(Scope::new(run), inside);
         }
-        let values = of_policy.into_iter().chain(of_rule.map(|presets| &presets.values)).flatten().cloned();
+        let values =
+            of_policy.into_iter().chain(of_rule.map(|presets| &presets.values)).flatten().cloned();
         // Kyverno gives every element the first of a list of `foreachValues`.
         let lists = of_rule.into_iter().flat_map(|presets| &presets.foreach_values);
-        let firsts = lists.filter_map(|(key, list)| Some((key.clone(), list.as_list()?.first()?.clone())));
-        self.gate.enter(Scope::new(run).with_presets(&values.chain(firsts).collect::<Vec<_>>()).scope(), inside)
+        let firsts =
+            lists.filter_map(|(key, list)| Some((key.clone(), list.as_list()?.first()?.clone())));
+        self.gate.enter(
+            Scope::new(run).with_presets(&values.chain(firsts).collect::<Vec<_>>()).scope(),
+            inside,
+        )
     }
 
     fn add_properties(&self, results: &mut [RuleResult], scope: Scope<'_>) {
@@ -254,7 +306,9 @@ impl Rule {
         let run = &rule.run;
         if let Body::Validate(_) | Body::PodSecurity(_) = self.body {
             results.extend(self.validate(rule).map(|result| match result.outcome {
-                Outcome::Fail if self.is_existing_violation(run) => rule.classic(Outcome::Skip, Cause::ExistingViolation),
+                Outcome::Fail if self.is_existing_violation(run) => {
+                    rule.classic(Outcome::Skip, Cause::ExistingViolation)
+                }
                 _ => result,
             }));
             return None;
@@ -267,7 +321,9 @@ impl Rule {
             Body::Validate(_) | Body::PodSecurity(_) => {}
             Body::Cel(cel) => results.extend(cel.run(*run, rule.name, rule.actions)),
             Body::Manifests(manifests) => results.extend(manifests.validate(rule)),
-            Body::Mutate(_) if run.object.is_null() => run.tracer.record(|| Event::NoResult("there is no object to mutate on DELETE")),
+            Body::Mutate(_) if run.object.is_null() => {
+                run.tracer.record(|| Event::NoResult("there is no object to mutate on DELETE"))
+            }
             Body::Mutate(mutation) => {
                 let (outcome, cause, patched) = mutation.run(run.object, true, rule.scope);
                 results.push(rule.classic(outcome, cause));
@@ -276,10 +332,15 @@ impl Rule {
             Body::MutateExisting(mutation, targets) => results.extend(targets.run(mutation, rule)),
             Body::Generate(generation) => {
                 let (effects, failure) = generation.run(rule.scope);
-                let result = failure.map_or_else(|| rule.classic(Outcome::Pass, Cause::Selected), |fault| rule.error(fault));
+                let result = failure.map_or_else(
+                    || rule.classic(Outcome::Pass, Cause::Selected),
+                    |fault| rule.error(fault),
+                );
                 results.push(RuleResult { effects, ..result });
             }
-            Body::VerifyImages(images) if run.stage == Stage::Validate => results.extend(images.validate(rule)),
+            Body::VerifyImages(images) if run.stage == Stage::Validate => {
+                results.extend(images.validate(rule))
+            }
             Body::VerifyImages(images) => {
                 let Findings { rules, patched } = images.verify(rule);
                 results.extend(rules);
@@ -290,9 +351,13 @@ impl Rule {
     }
 
     fn whole_exemption(&self, rule: &RuleRun<'_>) -> Option<RuleResult> {
-        let names: Vec<_> = exception::applicable(rule.name, rule.scope).iter().map(|(exception, _)| exception.name().clone()).collect();
+        let names: Vec<_> = exception::applicable(rule.name, rule.scope)
+            .iter()
+            .map(|(exception, _)| exception.name().clone())
+            .collect();
         let is_generate = matches!(self.body, Body::Generate(_));
-        let exemption = if is_generate { Exemption::WholeRuleOfPodSecurityOrGenerate } else { Exemption::Rule };
+        let exemption =
+            if is_generate { Exemption::WholeRuleOfPodSecurityOrGenerate } else { Exemption::Rule };
         (!names.is_empty()).then(|| rule.excepted(names, exemption))
     }
 
@@ -301,7 +366,13 @@ impl Rule {
         match &self.body {
             Body::Validate(validation) => self.whole_exemption(rule).or_else(|| {
                 let Finding { outcome, cause, path } = validation.run(rule.scope)?;
-                Some(RuleResult::new(rule.name.clone(), outcome, crate::Cause::Classic(cause), rule.actions, path.clone()))
+                Some(RuleResult::new(
+                    rule.name.clone(),
+                    outcome,
+                    crate::Cause::Classic(cause),
+                    rule.actions,
+                    path.clone(),
+                ))
             }),
             Body::PodSecurity(pod_security) => check_pod_security(pod_security, rule),
             _ => None,
@@ -310,21 +381,45 @@ impl Rule {
 
     /// Whether this is an update of an object that would fail the rule if it were created now.
     fn is_existing_violation(&self, run: &Run<'_>) -> bool {
-        let allowed = self.source.validate.as_ref().is_some_and(|validate| validate.allow_existing_violations);
+        let allowed = self
+            .source
+            .validate
+            .as_ref()
+            .is_some_and(|validate| validate.allow_existing_violations);
         let old = &run.request.old_object;
-        if !allowed || !self.enforcement.is_enforced_without_overrides() || run.request.operation != Operation::Update || old.is_null() {
+        if !allowed
+            || !self.enforcement.is_enforced_without_overrides()
+            || run.request.operation != Operation::Update
+            || old.is_null()
+        {
             return false;
         }
         let (kind, object) = (GroupVersionKind::of(old), old.clone());
-        let request = Request { operation: Operation::Create, kind, subresource: "".into(), object, old_object: Value::Null, ..run.request.clone() };
+        let request = Request {
+            operation: Operation::Create,
+            kind,
+            subresource: "".into(),
+            object,
+            old_object: Value::Null,
+            ..run.request.clone()
+        };
         // Who created it is not known, so a rule about certain users tolerates nothing.
-        let stranger = User { username: "kyverno:kyverno-invalid-controller".into(), ..User::default() };
-        let run = Run { request: &request, object: old, memo: &Memo::default(), tracer: Tracer::default(), ..*run };
+        let stranger =
+            User { username: "kyverno:kyverno-invalid-controller".into(), ..User::default() };
+        let run = Run {
+            request: &request,
+            object: old,
+            memo: &Memo::default(),
+            tracer: Tracer::default(),
+            ..*run
+        };
         let fails = |scope: Scope<'_>| {
-            let rule = RuleRun { run, scope, name: self.name(), actions: Actions::DENY, path: &self.path };
+            let rule =
+                RuleRun { run, scope, name: self.name(), actions: Actions::DENY, path: &self.path };
             self.validate(&rule).is_some_and(|result| result.outcome == Outcome::Fail)
         };
-        self.selects(&Request { user: stranger, ..request.clone() }, old) && self.enter(&run, fails).unwrap_or(false)
+        self.selects(&Request { user: stranger, ..request.clone() }, old)
+            && self.enter(&run, fails).unwrap_or(false)
     }
 }
 
@@ -335,19 +430,28 @@ fn check_pod_security(standard: &api::PodSecurity, rule: &RuleRun<'_>) -> Option
     }
     let exceptions = exception::applicable(rule.name, rule.scope);
     if let Some((whole, _)) = exceptions.iter().find(|(_, body)| body.pod_security().is_empty()) {
-        return Some(rule.excepted(vec![whole.name().clone()], Exemption::WholeRuleOfPodSecurityOrGenerate));
+        return Some(
+            rule.excepted(vec![whole.name().clone()], Exemption::WholeRuleOfPodSecurityOrGenerate),
+        );
     }
-    let exempt: Vec<_> = exceptions.iter().flat_map(|(_, body)| body.pod_security()).cloned().collect();
+    let exempt: Vec<_> =
+        exceptions.iter().flat_map(|(_, body)| body.pod_security()).cloned().collect();
     let report = match pod_security::check(standard, rule.run.object, &exempt) {
         Ok(report) => report,
         Err(error) => return Some(rule.error(Fault::invalid(error))),
     };
     let properties = report.properties(&rule.run.settings.default_registry);
     let result = if report.exempted() {
-        rule.excepted(exceptions.iter().map(|(exception, _)| exception.name().clone()).collect(), Exemption::PodSecurityControls)
+        rule.excepted(
+            exceptions.iter().map(|(exception, _)| exception.name().clone()).collect(),
+            Exemption::PodSecurityControls,
+        )
     } else {
         let outcome = if report.allowed() { Outcome::Pass } else { Outcome::Fail };
-        rule.classic(outcome, Cause::PodSecurity { rule: rule.name.clone(), report: Box::new(report) })
+        rule.classic(
+            outcome,
+            Cause::PodSecurity { rule: rule.name.clone(), report: Box::new(report) },
+        )
     };
     Some(RuleResult { properties, ..result })
 }

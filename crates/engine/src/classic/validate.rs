@@ -69,16 +69,23 @@ struct Fields<'a> {
 }
 
 impl Check {
-    fn compile(fields: &Fields<'_>, parent: &FieldPath, depth: usize, compiler: &mut Compiler) -> Self {
+    fn compile(
+        fields: &Fields<'_>,
+        parent: &FieldPath,
+        depth: usize,
+        compiler: &mut Compiler,
+    ) -> Self {
         let (path, test) = if let Some(deny) = fields.deny {
             let path = parent.join("deny");
-            let conditions = compiler.conditions(deny.conditions.as_ref(), &path.join("conditions"));
+            let conditions =
+                compiler.conditions(deny.conditions.as_ref(), &path.join("conditions"));
             (path, Test::Deny(conditions))
         } else if let Some(source) = fields.pattern.or(fields.any_pattern) {
             let is_any = fields.pattern.is_none();
             let path = parent.join(if is_any { "anyPattern" } else { "pattern" });
             let template = compiler.template(source, &path);
-            let fixed = template.constant().map(|constant| compile_patterns(constant, is_any)).transpose();
+            let fixed =
+                template.constant().map(|constant| compile_patterns(constant, is_any)).transpose();
             let fixed = fixed.unwrap_or_else(|fault| {
                 compiler.error(&path, fault);
                 None
@@ -89,7 +96,8 @@ impl Check {
             (parent.clone(), Test::Nothing)
         } else {
             let path = parent.join("foreach");
-            let compile = |(index, entry)| ForEach::compile(entry, &path.join(index), depth, compiler);
+            let compile =
+                |(index, entry)| ForEach::compile(entry, &path.join(index), depth, compiler);
             let loops = fields.foreach.iter().enumerate().map(compile).collect();
             (path, Test::ForEach(loops))
         };
@@ -107,32 +115,55 @@ impl Check {
 
 fn compile_patterns(source: &Value, is_any: bool) -> Result<Vec<Pattern>, Fault> {
     let sources = if is_any { source.as_list() } else { Some(std::slice::from_ref(source)) };
-    let sources = sources.ok_or_else(|| Fault::invalid("failed to deserialize anyPattern, expected type array"))?;
+    let sources = sources
+        .ok_or_else(|| Fault::invalid("failed to deserialize anyPattern, expected type array"))?;
     Ok(sources.iter().map(Pattern::compile).collect())
 }
 
 impl ForEach {
-    fn compile(source: &api::ForEachValidation, path: &FieldPath, depth: usize, compiler: &mut Compiler) -> Self {
+    fn compile(
+        source: &api::ForEachValidation,
+        path: &FieldPath,
+        depth: usize,
+        compiler: &mut Compiler,
+    ) -> Self {
         let gate = Gate::compile(&source.context, source.preconditions.as_ref(), path, compiler);
         let nested: Vec<_> = compiler.nested(source.foreach.as_ref(), &path.join("foreach"));
-        let (deny, pattern, any_pattern) = (source.deny.as_ref(), source.pattern.as_ref(), source.any_pattern.as_ref());
+        let (deny, pattern, any_pattern) =
+            (source.deny.as_ref(), source.pattern.as_ref(), source.any_pattern.as_ref());
         Self {
             head: Loop::compile(&source.list, gate, depth, path, compiler),
             element_scope: source.element_scope,
-            check: Check::compile(&Fields { deny, pattern, any_pattern, foreach: &nested }, path, depth + 1, compiler),
+            check: Check::compile(
+                &Fields { deny, pattern, any_pattern, foreach: &nested },
+                path,
+                depth + 1,
+                compiler,
+            ),
         }
     }
 }
 
 impl Validation {
-    pub fn compile(rule: &Str, source: &api::Validation, path: &FieldPath, compiler: &mut Compiler) -> Self {
-        let (deny, pattern, any_pattern) = (source.deny.as_ref(), source.pattern.as_ref(), source.any_pattern.as_ref());
+    pub fn compile(
+        rule: &Str,
+        source: &api::Validation,
+        path: &FieldPath,
+        compiler: &mut Compiler,
+    ) -> Self {
+        let (deny, pattern, any_pattern) =
+            (source.deny.as_ref(), source.pattern.as_ref(), source.any_pattern.as_ref());
         Self {
             rule: rule.clone(),
             message_source: source.message.clone(),
             // A message that cannot be substituted must not stop its rule from being enforced.
             message: Template::compile(&source.message.clone().into(), ""),
-            check: Check::compile(&Fields { deny, pattern, any_pattern, foreach: &source.foreach }, path, 0, compiler),
+            check: Check::compile(
+                &Fields { deny, pattern, any_pattern, foreach: &source.foreach },
+                path,
+                0,
+                compiler,
+            ),
         }
     }
 
@@ -141,7 +172,12 @@ impl Validation {
     }
 
     /// Patterns apply to `element` where a `foreach` made one their scope.
-    fn run_check<'a>(&self, check: &'a Check, element: Option<&Value>, scope: Scope<'_>) -> Option<Finding<'a>> {
+    fn run_check<'a>(
+        &self,
+        check: &'a Check,
+        element: Option<&Value>,
+        scope: Scope<'_>,
+    ) -> Option<Finding<'a>> {
         let run = scope.run;
         match &check.test {
             Test::Deny(conditions) => match conditions.evaluate(scope) {
@@ -153,8 +189,15 @@ impl Validation {
                 Err(fault) => check.error(fault.during("failed to check deny conditions")),
             },
             Test::Patterns(patterns) => {
-                let rendered = || compile_patterns(&patterns.template.render(scope)?, patterns.is_any).map(Cow::Owned);
-                let compiled = match patterns.fixed.as_deref().map_or_else(rendered, |fixed| Ok(Cow::Borrowed(fixed))) {
+                let rendered = || {
+                    compile_patterns(&patterns.template.render(scope)?, patterns.is_any)
+                        .map(Cow::Owned)
+                };
+                let compiled = match patterns
+                    .fixed
+                    .as_deref()
+                    .map_or_else(rendered, |fixed| Ok(Cow::Borrowed(fixed)))
+                {
                     Ok(compiled) => compiled,
                     Err(fault) => return check.error(fault.during("variable substitution failed")),
                 };
@@ -177,11 +220,18 @@ impl Validation {
             self.message.render(scope)
         } else {
             let separator = if self.message_source.is_empty() { "" } else { "; " };
-            Template::compile(&format!("{}{separator}{of_conditions}", self.message_source).into(), "").render(scope)
+            Template::compile(
+                &format!("{}{separator}{of_conditions}", self.message_source).into(),
+                "",
+            )
+            .render(scope)
         };
         match rendered {
             Ok(Value::String(message)) => message,
-            Ok(_) => "the produced message didn't resolve to a string, check your policy definition.".into(),
+            Ok(_) => {
+                "the produced message didn't resolve to a string, check your policy definition."
+                    .into()
+            }
             Err(_) => of_conditions.into(),
         }
     }
@@ -199,37 +249,66 @@ impl Validation {
             let alternative = patterns.is_any.then_some(index);
             let Err(Violation { mismatch, is_error }) = pattern.check(subject) else {
                 let rule = self.rule.clone();
-                let cause = if patterns.is_any { Cause::AlternativePassed { rule, index } } else { Cause::Passed { rule } };
+                let cause = if patterns.is_any {
+                    Cause::AlternativePassed { rule, index }
+                } else {
+                    Cause::Passed { rule }
+                };
                 return check.finding(Outcome::Pass, cause);
             };
             scope.run.tracer.record(|| {
-                let base = alternative.map_or_else(|| (*check.path).clone(), |index| check.path.join(index));
+                let base = alternative
+                    .map_or_else(|| (*check.path).clone(), |index| check.path.join(index));
                 mismatch_event(&base, patterns.wrapper_depth, pattern, &mismatch, subject)
             });
-            if mismatch.is_skip() { skipped.push((index, mismatch)) } else { failed.push((alternative, mismatch, is_error)) }
+            if mismatch.is_skip() {
+                skipped.push((index, mismatch))
+            } else {
+                failed.push((alternative, mismatch, is_error))
+            }
         }
         if let Some((_, _, is_error)) = failed.first() {
-            let outcome = if *is_error && !patterns.is_any { Outcome::Error } else { Outcome::Fail };
-            let as_text = |message: Value| message.as_str().map_or_else(|| message.to_string().into(), Str::from);
-            let failure = PatternFailure { rule: self.rule.clone(), message: self.message.render(scope).ok().map(as_text), mismatches: failed };
+            let outcome =
+                if *is_error && !patterns.is_any { Outcome::Error } else { Outcome::Fail };
+            let as_text = |message: Value| {
+                message.as_str().map_or_else(|| message.to_string().into(), Str::from)
+            };
+            let failure = PatternFailure {
+                rule: self.rule.clone(),
+                message: self.message.render(scope).ok().map(as_text),
+                mismatches: failed,
+            };
             return check.finding(outcome, Cause::PatternFailed(Box::new(failure)));
         }
         match skipped.pop() {
             None => check.finding(Outcome::Pass, Cause::Passed { rule: self.rule.clone() }),
-            Some((_, only)) if !patterns.is_any => check.finding(Outcome::Skip, Cause::PatternSkipped(Box::new(only))),
+            Some((_, only)) if !patterns.is_any => {
+                check.finding(Outcome::Skip, Cause::PatternSkipped(Box::new(only)))
+            }
             Some(last) => {
                 skipped.push(last);
-                check.finding(Outcome::Skip, Cause::AlternativesSkipped { rule: self.rule.clone(), skipped })
+                check.finding(
+                    Outcome::Skip,
+                    Cause::AlternativesSkipped { rule: self.rule.clone(), skipped },
+                )
             }
         }
     }
 
-    fn run_loops<'a>(&self, check: &'a Check, loops: &'a [ForEach], outer: Option<&Value>, scope: Scope<'_>) -> Option<Finding<'a>> {
+    fn run_loops<'a>(
+        &self,
+        check: &'a Check,
+        loops: &'a [ForEach],
+        outer: Option<&Value>,
+        scope: Scope<'_>,
+    ) -> Option<Finding<'a>> {
         let (mut applied, mut list_fault) = (false, None);
         for each in loops {
             let list = match each.head.elements(scope) {
                 Ok(list) => list.unwrap_or_default(),
-                Err(fault) if fault.kind == FaultKind::Unavailable => return check.error(fault.during("failed to evaluate list")),
+                Err(fault) if fault.kind == FaultKind::Unavailable => {
+                    return check.error(fault.during("failed to evaluate list"));
+                }
                 Err(fault) => {
                     list_fault = Some(fault);
                     continue;
@@ -243,18 +322,27 @@ impl Validation {
                         kanon_value::go::type_name(element)
                     )));
                 }
-                let subject = if each.element_scope.unwrap_or(is_map) { Some(element) } else { outer };
-                let finding = match each.head.enter(scope, index, element, |scope| self.run_check(&each.check, subject, scope)) {
+                let subject =
+                    if each.element_scope.unwrap_or(is_map) { Some(element) } else { outer };
+                let finding = match each.head.enter(scope, index, element, |scope| {
+                    self.run_check(&each.check, subject, scope)
+                }) {
                     Ok(finding) => finding,
                     // Policies rely on passing over an element that lacks a key; an outage is no such thing.
-                    Err(Closed::Fault(fault)) if fault.kind == FaultKind::Unavailable => each.check.error(fault),
+                    Err(Closed::Fault(fault)) if fault.kind == FaultKind::Unavailable => {
+                        each.check.error(fault)
+                    }
                     Err(_) => None,
                 };
                 match finding {
                     Some(Finding { outcome: Outcome::Pass, .. }) => applied = true,
                     Some(Finding { outcome: Outcome::Skip, .. }) | None => {}
                     Some(Finding { outcome, cause, path }) => {
-                        return Some(Finding { outcome, cause: Cause::InElement(Box::new(cause)), path });
+                        return Some(Finding {
+                            outcome,
+                            cause: Cause::InElement(Box::new(cause)),
+                            path,
+                        });
                     }
                 }
             }
@@ -263,16 +351,35 @@ impl Validation {
             _ if applied => check.finding(Outcome::Pass, Cause::ElementsPassed),
             Some(fault) => check.error(fault.during("failed to evaluate list")),
             None => {
-                scope.run.tracer.record(|| Event::NoResult("no element of the foreach list was checked"));
+                scope
+                    .run
+                    .tracer
+                    .record(|| Event::NoResult("no element of the foreach list was checked"));
                 None
             }
         }
     }
 }
 
-fn mismatch_event(base: &FieldPath, wrapper_depth: usize, pattern: &Pattern, mismatch: &Mismatch, subject: &Value) -> Event {
+fn mismatch_event(
+    base: &FieldPath,
+    wrapper_depth: usize,
+    pattern: &Pattern,
+    mismatch: &Mismatch,
+    subject: &Value,
+) -> Event {
     let resource_path = mismatch.field();
     let (within, wanted) = pattern.locate(&resource_path);
-    let path = base.segments().iter().chain(within.segments().iter().skip(wrapper_depth)).cloned().collect();
-    Event::PatternMismatch { path, wanted: wanted.clone(), found: subject.resolve(&resource_path).cloned(), resource_path }
+    let path = base
+        .segments()
+        .iter()
+        .chain(within.segments().iter().skip(wrapper_depth))
+        .cloned()
+        .collect();
+    Event::PatternMismatch {
+        path,
+        wanted: wanted.clone(),
+        found: subject.resolve(&resource_path).cloned(),
+        resource_path,
+    }
 }

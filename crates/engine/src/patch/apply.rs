@@ -17,7 +17,9 @@ pub enum PatchError {
     BadIndex { operation: &'static str, path: String },
     #[error("testing value {0} failed: test failed")]
     TestFailed(String),
-    #[error("the patch nests deeper than {MAX_DEPTH} levels or copies more than {MAX_COPIED_BYTES} bytes")]
+    #[error(
+        "the patch nests deeper than {MAX_DEPTH} levels or copies more than {MAX_COPIED_BYTES} bytes"
+    )]
     TooLarge,
 }
 
@@ -40,10 +42,20 @@ struct Pointer<'a> {
 impl<'a> Pointer<'a> {
     fn read(source: &'a Value, field: &str, operation: &'static str) -> Result<Self, PatchError> {
         let text = source.get(field).and_then(Value::as_str);
-        let text = text.ok_or_else(|| PatchError::Malformed(format!("{operation} operation needs a {field:?}")))?;
-        let tokens = text.split('/').skip(1).map(|token| token.replace("~1", "/").replace("~0", "~")).collect();
+        let text = text.ok_or_else(|| {
+            PatchError::Malformed(format!("{operation} operation needs a {field:?}"))
+        })?;
+        let tokens = text
+            .split('/')
+            .skip(1)
+            .map(|token| token.replace("~1", "/").replace("~0", "~"))
+            .collect();
         let pointer = Self { operation, text, tokens };
-        if text.is_empty() || text.starts_with('/') { Ok(pointer) } else { Err(pointer.missing_path()) }
+        if text.is_empty() || text.starts_with('/') {
+            Ok(pointer)
+        } else {
+            Err(pointer.missing_path())
+        }
     }
 
     fn missing_path(&self) -> PatchError {
@@ -62,7 +74,8 @@ impl<'a> Pointer<'a> {
 /// A position among `count`; a negative one counts from the end.
 fn position(token: &str, count: usize) -> Option<usize> {
     let number: isize = token.parse().ok()?;
-    let index = usize::try_from(number).ok().or_else(|| count.checked_sub(number.unsigned_abs()))?;
+    let index =
+        usize::try_from(number).ok().or_else(|| count.checked_sub(number.unsigned_abs()))?;
     (index < count).then_some(index)
 }
 
@@ -84,12 +97,9 @@ fn insert(parent: &mut Value, token: &str, value: Value) -> Option<()> {
 }
 
 fn fits(value: &Value, levels: usize) -> bool {
-    let all_fit = |children: &mut dyn Iterator<Item = &Value>| {
-        levels.checked_sub(1).is_some_and(|left| children.into_iter().all(|child| fits(child, left)))
-    };
     match value {
-        Value::List(items) => all_fit(&mut items.iter()),
-        Value::Map(map) => all_fit(&mut map.values()),
+        Value::List(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
+        Value::Map(map) => levels > 0 && map.values().all(|child| fits(child, levels - 1)),
         _ => true,
     }
 }
@@ -108,17 +118,24 @@ impl Patcher {
 
     fn step(&mut self, source: &Value) -> Result<(), PatchError> {
         let named = source.str_at(&["op"]);
-        let operation = (["add", "remove", "replace", "move", "copy", "test"].into_iter().find(|known| *known == named))
-            .ok_or_else(|| PatchError::Malformed(format!("unsupported operation {named:?}")))?;
+        let operation = (["add", "remove", "replace", "move", "copy", "test"]
+            .into_iter()
+            .find(|known| *known == named))
+        .ok_or_else(|| PatchError::Malformed(format!("unsupported operation {named:?}")))?;
         let path = Pointer::read(source, "path", operation)?;
         let value = || {
-            let missing = || PatchError::Malformed(format!("{operation} operation needs a \"value\""));
+            let missing =
+                || PatchError::Malformed(format!("{operation} operation needs a \"value\""));
             source.get("value").cloned().ok_or_else(missing)
         };
         match operation {
             "add" => self.add(&path, value()?),
             "remove" => match self.remove(&path) {
-                Err(PatchError::MissingPath { .. } | PatchError::MissingKey { .. }) if self.lenient => Ok(()),
+                Err(PatchError::MissingPath { .. } | PatchError::MissingKey { .. })
+                    if self.lenient =>
+                {
+                    Ok(())
+                }
                 outcome => outcome.map(drop),
             },
             "replace" => {
@@ -134,25 +151,37 @@ impl Patcher {
             "copy" => {
                 let copy = self.existing(&Pointer::read(source, "from", operation)?)?.clone();
                 self.copied += copy.json_size();
-                if self.copied > MAX_COPIED_BYTES { Err(PatchError::TooLarge) } else { self.add(&path, copy) }
+                if self.copied > MAX_COPIED_BYTES {
+                    Err(PatchError::TooLarge)
+                } else {
+                    self.add(&path, copy)
+                }
             }
             _ => {
                 let found = match self.existing(&path) {
                     Err(PatchError::MissingKey { .. }) => Value::Null,
                     found => found?.clone(),
                 };
-                if found == *source.at(&["value"]) { Ok(()) } else { Err(PatchError::TestFailed(path.text.into())) }
+                if found == *source.at(&["value"]) {
+                    Ok(())
+                } else {
+                    Err(PatchError::TestFailed(path.text.into()))
+                }
             }
         }
     }
 
     fn check_depth(path: &Pointer<'_>, value: &Value) -> Result<(), PatchError> {
-        let fitting = MAX_DEPTH.checked_sub(path.tokens.len()).is_some_and(|levels| fits(value, levels));
+        let fitting =
+            MAX_DEPTH.checked_sub(path.tokens.len()).is_some_and(|levels| fits(value, levels));
         if fitting { Ok(()) } else { Err(PatchError::TooLarge) }
     }
 
     /// The map or list that holds `path`, and the last token; `None` for the whole document.
-    fn parent<'p>(&mut self, path: &'p Pointer<'_>) -> Result<Option<(&mut Value, &'p str)>, PatchError> {
+    fn parent<'p>(
+        &mut self,
+        path: &'p Pointer<'_>,
+    ) -> Result<Option<(&mut Value, &'p str)>, PatchError> {
         let Some((last, parents)) = path.tokens.split_last() else { return Ok(None) };
         match parents.iter().try_fold(&mut self.document, |value, token| child(value, token)) {
             Some(parent @ (Value::Map(_) | Value::List(_))) => Ok(Some((parent, last))),
@@ -164,7 +193,9 @@ impl Patcher {
         if path.tokens.is_empty() {
             return Ok(&mut self.document);
         }
-        self.parent(path)?.and_then(|(parent, last)| child(parent, last)).ok_or_else(|| path.missing_key())
+        self.parent(path)?
+            .and_then(|(parent, last)| child(parent, last))
+            .ok_or_else(|| path.missing_key())
     }
 
     fn add(&mut self, path: &Pointer<'_>, value: Value) -> Result<(), PatchError> {
@@ -173,7 +204,9 @@ impl Patcher {
             self.make_parents(path);
         }
         match self.parent(path)? {
-            Some((parent, last)) => return insert(parent, last, value).ok_or_else(|| path.bad_index()),
+            Some((parent, last)) => {
+                return insert(parent, last, value).ok_or_else(|| path.bad_index());
+            }
             None => self.document = value,
         }
         Ok(())

@@ -37,7 +37,8 @@ impl Differ {
 
     /// Leaves a common tail alone, so that an element put in front is one operation.
     fn compare_lists(&mut self, before: &[Value], after: &[Value]) {
-        let tail = before.iter().rev().zip(after.iter().rev()).take_while(|(old, new)| old == new).count();
+        let tail =
+            before.iter().rev().zip(after.iter().rev()).take_while(|(old, new)| old == new).count();
         let (old_end, new_end) = (before.len() - tail, after.len() - tail);
         for (index, new) in after.iter().enumerate().take(new_end) {
             self.path.push(index);
@@ -54,6 +55,12 @@ impl Differ {
 
     fn emit(&mut self, operation: &str, path: &FieldPath, value: Option<&Value>) {
         let fields = [("op", operation.into()), ("path", path.pointer().into())];
-        self.operations.push(fields.into_iter().chain(value.map(|value| ("value", value.clone()))).collect::<Map>().into());
+        self.operations.push(
+            fields
+                .into_iter()
+                .chain(value.map(|value| ("value", value.clone())))
+                .collect::<Map>()
+                .into(),
+        );
     }
 }

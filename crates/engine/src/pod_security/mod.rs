@@ -16,20 +16,38 @@ pub use self::report::Report;
 pub(crate) struct NotAWorkload;
 
 /// Checks a Pod or a Pod controller. `exempt` holds the exclusions of exceptions.
-pub(crate) fn check(rule: &api::PodSecurity, object: &Value, exempt: &[PodSecurityStandard]) -> Result<Report, NotAWorkload> {
+pub(crate) fn check(
+    rule: &api::PodSecurity,
+    object: &Value,
+    exempt: &[PodSecurityStandard],
+) -> Result<Report, NotAWorkload> {
     let template_path: &[&str] = match object.str_at(&["kind"]) {
         "Pod" => &[],
         "CronJob" => &["spec", "jobTemplate", "spec", "template"],
-        "DaemonSet" | "Deployment" | "Job" | "ReplicaSet" | "ReplicationController" | "StatefulSet" => &["spec", "template"],
+        "DaemonSet"
+        | "Deployment"
+        | "Job"
+        | "ReplicaSet"
+        | "ReplicationController"
+        | "StatefulSet" => &["spec", "template"],
         _ => return Err(NotAWorkload),
     };
-    let pod = Pod { template: object.at(template_path), version: rule.version.minor().unwrap_or(u32::MAX) };
+    let pod = Pod {
+        template: object.at(template_path),
+        version: rule.version.minor().unwrap_or(u32::MAX),
+    };
     let in_level = |control: &&Control| match rule.level {
         Some(PodSecurityLevel::Privileged) => false,
         Some(PodSecurityLevel::Baseline) => control.is_baseline,
         Some(PodSecurityLevel::Restricted) | None => true,
     };
-    let mut report = Report { level: rule.level, version: rule.version, template_path, broken: Vec::new(), needed_exceptions: false };
+    let mut report = Report {
+        level: rule.level,
+        version: rule.version,
+        template_path,
+        broken: Vec::new(),
+        needed_exceptions: false,
+    };
     for control in CONTROLS.iter().filter(in_level) {
         let mut offences = (control.offences)(pod);
         exclude(&mut offences, control, &rule.exclude);
@@ -45,16 +63,24 @@ pub(crate) fn check(rule: &api::PodSecurity, object: &Value, exempt: &[PodSecuri
 /// An exclusion with images covers those images' containers, and one without covers the Pod's own
 /// fields. A field that the Pod could have set for its containers counts as the Pod's, for one of them.
 fn exclude(offences: &mut Vec<Offence>, control: &Control, exclusions: &[PodSecurityStandard]) {
-    let any_matches = |patterns: &[kanon_value::Str], text: &str| patterns.iter().any(|pattern| wildcard::matches(pattern, text));
-    for exclusion in exclusions.iter().filter(|exclusion| Some(exclusion.control_name) == control.name) {
+    let any_matches = |patterns: &[kanon_value::Str], text: &str| {
+        patterns.iter().any(|pattern| wildcard::matches(pattern, text))
+    };
+    for exclusion in
+        exclusions.iter().filter(|exclusion| Some(exclusion.control_name) == control.name)
+    {
         let mut inherited = exclusion.images.is_empty();
         offences.retain(|offence| {
-            let covered = (exclusion.restricted_field.is_empty() || exclusion.restricted_field == offence.general_field())
-                && (exclusion.values.is_empty() || offence.values().iter().all(|value| any_matches(&exclusion.values, value)))
+            let covered = (exclusion.restricted_field.is_empty()
+                || exclusion.restricted_field == offence.general_field())
+                && (exclusion.values.is_empty()
+                    || offence.values().iter().all(|value| any_matches(&exclusion.values, value)))
                 && match &offence.container {
                     None => exclusion.images.is_empty(),
                     Some(container) if exclusion.images.is_empty() => {
-                        offence.problem == Problem::Missing && container.list == "containers" && std::mem::take(&mut inherited)
+                        offence.problem == Problem::Missing
+                            && container.list == "containers"
+                            && std::mem::take(&mut inherited)
                     }
                     Some(container) => any_matches(&exclusion.images, &container.image),
                 };

@@ -36,7 +36,11 @@ impl Offence {
 
     /// The field as an exclusion names it, with `*` for each number.
     pub fn general_field(&self) -> String {
-        let mut general: Vec<char> = self.field.chars().map(|letter| if letter.is_ascii_digit() { '*' } else { letter }).collect();
+        let mut general: Vec<char> = self
+            .field
+            .chars()
+            .map(|letter| if letter.is_ascii_digit() { '*' } else { letter })
+            .collect();
         general.dedup_by(|a, b| (*a, *b) == ('*', '*'));
         general.into_iter().collect()
     }
@@ -57,15 +61,24 @@ impl<'a> Holder<'a> {
 
     pub fn offence(self, field: &str, problem: Problem) -> Offence {
         let text = |key| self.value.str_at(&[key]).into();
-        let container = self.place.map(|(list, index)| Container { list, index, name: text("name"), image: text("image") });
-        let field = self.place.map_or_else(|| format!("spec.{field}"), |(list, index)| format!("spec.{list}[{index}].{field}"));
+        let container = self.place.map(|(list, index)| Container {
+            list,
+            index,
+            name: text("name"),
+            image: text("image"),
+        });
+        let field = self.place.map_or_else(
+            || format!("spec.{field}"),
+            |(list, index)| format!("spec.{list}[{index}].{field}"),
+        );
         Offence { container, field, problem }
     }
 
     /// An offence if `field` is set to something that `allowed` does not accept.
     pub fn limit(self, field: &str, allowed: impl Fn(&Value) -> bool) -> Option<Offence> {
         let value = self.read(field);
-        (!value.is_null() && !allowed(value)).then(|| self.offence(field, Problem::Forbidden(value.clone())))
+        (!value.is_null() && !allowed(value))
+            .then(|| self.offence(field, Problem::Forbidden(value.clone())))
     }
 }
 

@@ -34,24 +34,48 @@ impl Report {
         if self.allowed() {
             return write!(out, "Validation rule '{rule}' passed.");
         }
-        write!(out, "Validation rule '{rule}' failed. It violates PodSecurity \"{}:{}\": ", self.level(), self.version)?;
+        write!(
+            out,
+            "Validation rule '{rule}' failed. It violates PodSecurity \"{}:{}\": ",
+            self.level(),
+            self.version
+        )?;
         self.broken.iter().try_for_each(|(control, offences)| {
-            let mut values: Vec<_> = offences.iter().map(|offence| (offence.container.is_none().then_some(&offence.field), &offence.problem)).collect();
+            let mut values: Vec<_> = offences
+                .iter()
+                .map(|offence| {
+                    (offence.container.is_none().then_some(&offence.field), &offence.problem)
+                })
+                .collect();
             values.dedup();
             let plural = if control.id == "appArmorProfile" && values.len() > 1 { "s" } else { "" };
-            let listed = offences.iter().filter(|_| control.name.is_some()).map(|offence| self.describe(offence));
-            write!(out, "(Forbidden reason: {}{plural}, field error list: [{}])", control.reason, listed.collect::<Vec<_>>().join(", "))
+            let listed = offences
+                .iter()
+                .filter(|_| control.name.is_some())
+                .map(|offence| self.describe(offence));
+            write!(
+                out,
+                "(Forbidden reason: {}{plural}, field error list: [{}])",
+                control.reason,
+                listed.collect::<Vec<_>>().join(", ")
+            )
         })
     }
 
     fn describe(&self, offence: &Offence) -> String {
         // Kyverno puts every annotation under a template, even a bare Pod's.
-        let prefix = if offence.field.starts_with("metadata") { &["spec", "template"] } else { self.template_path };
+        let prefix = if offence.field.starts_with("metadata") {
+            &["spec", "template"]
+        } else {
+            self.template_path
+        };
         let field = [prefix, &[&offence.field]].concat().join(".");
         match &offence.problem {
             Problem::Missing => format!("{field}: Required value"),
             Problem::Forbidden(Value::Null) => format!("{field}: Forbidden"),
-            Problem::Forbidden(value) => format!("{field} is forbidden, forbidden values found: {}", go::display(value)),
+            Problem::Forbidden(value) => {
+                format!("{field} is forbidden, forbidden values found: {}", go::display(value))
+            }
         }
     }
 
@@ -60,7 +84,9 @@ impl Report {
             return Vec::new();
         }
         let controls = self.broken.iter().map(|(control, offences)| {
-            let images = Value::from(control.lists_images.then(|| images(offences, default_registry)).flatten());
+            let images = Value::from(
+                control.lists_images.then(|| images(offences, default_registry)).flatten(),
+            );
             let name = control.name.map_or("", |name| name.as_str());
             format!(r#"{{"ID":"{}","Name":"{name}","Images":{images}}}"#, control.id)
         });
@@ -82,7 +108,8 @@ fn images(offences: &[Offence], default_registry: &str) -> Option<Value> {
         }
     }
     let qualified = containers.iter().map(|container| {
-        ImageReference::parse(&container.image, default_registry).map_or_else(|_| container.name.to_string(), |image| image.to_string())
+        ImageReference::parse(&container.image, default_registry)
+            .map_or_else(|_| container.name.to_string(), |image| image.to_string())
     });
     (!containers.is_empty()).then(|| qualified.collect())
 }

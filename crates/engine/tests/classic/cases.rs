@@ -15,25 +15,41 @@ fn lines(results: &[PolicyResult]) -> Vec<String> {
 
 fn effects(results: &[PolicyResult]) -> Value {
     let object = |effect: &Effect| match effect {
-        Effect::Generate { object, .. } | Effect::MutateTarget { patched: object, .. } => object.clone(),
+        Effect::Generate { object, .. } | Effect::MutateTarget { patched: object, .. } => {
+            object.clone()
+        }
         Effect::Delete => "delete".into(),
     };
-    results.iter().flat_map(|result| &result.rules).flat_map(|rule| &rule.effects).map(object).collect()
+    results
+        .iter()
+        .flat_map(|result| &result.rules)
+        .flat_map(|rule| &rule.effects)
+        .map(object)
+        .collect()
 }
 
 fn check(case: &Value) -> Result<(), String> {
     let expect = |key: &str, found: &[String]| {
         let wanted = case.list_at(&[key]);
-        let fits = |(wanted, found): (&Value, &String)| wildcard::matches(wanted.as_str().unwrap(), found);
-        if wanted.len() == found.len() && wanted.iter().zip(found).all(fits) { Ok(()) } else { Err(format!("{key}: {found:#?}")) }
+        let fits =
+            |(wanted, found): (&Value, &String)| wildcard::matches(wanted.as_str().unwrap(), found);
+        if wanted.len() == found.len() && wanted.iter().zip(found).all(fits) {
+            Ok(())
+        } else {
+            Err(format!("{key}: {found:#?}"))
+        }
     };
     let set = match policy_set(case) {
         Ok(set) => expect("errors", &[]).map(|()| set)?,
-        Err(errors) => return expect("errors", &errors.iter().map(ToString::to_string).collect::<Vec<_>>()),
+        Err(errors) => {
+            return expect("errors", &errors.iter().map(ToString::to_string).collect::<Vec<_>>());
+        }
     };
     let (results, object) = evaluate(case, &set, None);
     expect("results", &lines(&results))?;
-    for (key, found) in [("patchedSpec", object.at(&["spec"]).clone()), ("effects", effects(&results))] {
+    for (key, found) in
+        [("patchedSpec", object.at(&["spec"]).clone()), ("effects", effects(&results))]
+    {
         if case.get(key).is_some_and(|wanted| *wanted != found) {
             return Err(format!("{key}: {found}"));
         }
@@ -43,9 +59,19 @@ fn check(case: &Value) -> Result<(), String> {
         return Err(format!("denied: {denied}"));
     }
     let trace = Trace::default();
-    expect("results", &lines(&evaluate(case, &set, Some(&trace)).0)).map_err(|error| format!("with a trace, {error}"))?;
-    let gives_cause = |event: &Event| matches!(event, Event::Result(_) | Event::NotMatched(_) | Event::Excluded(_) | Event::NoResult(_));
-    if trace.take().iter().any(gives_cause) { Ok(()) } else { Err("the trace gives no cause".into()) }
+    expect("results", &lines(&evaluate(case, &set, Some(&trace)).0))
+        .map_err(|error| format!("with a trace, {error}"))?;
+    let gives_cause = |event: &Event| {
+        matches!(
+            event,
+            Event::Result(_) | Event::NotMatched(_) | Event::Excluded(_) | Event::NoResult(_)
+        )
+    };
+    if trace.take().iter().any(gives_cause) {
+        Ok(())
+    } else {
+        Err("the trace gives no cause".into())
+    }
 }
 
 #[test]
@@ -56,11 +82,21 @@ fn every_case_gives_its_results() {
         if path.extension().is_none_or(|extension| extension != "yaml") {
             continue;
         }
-        let cases = yaml::parse(&fs::read_to_string(&path).unwrap()).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        let cases = yaml::parse(&fs::read_to_string(&path).unwrap())
+            .unwrap_or_else(|error| panic!("{}: {error}", path.display()));
         for case in cases.as_list().unwrap() {
             count += 1;
-            failures.extend(check(case).err().map(|error| format!("{}: {}: {error}", path.display(), case.str_at(&["case"]))));
+            failures.extend(
+                check(case).err().map(|error| {
+                    format!("{}: {}: {error}", path.display(), case.str_at(&["case"]))
+                }),
+            );
         }
     }
-    assert!(count > 0 && failures.is_empty(), "{} of {count} cases failed:\n{}", failures.len(), failures.join("\n"));
+    assert!(
+        count > 0 && failures.is_empty(),
+        "{} of {count} cases failed:\n{}",
+        failures.len(),
+        failures.join("\n")
+    );
 }

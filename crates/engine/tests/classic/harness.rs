@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use kanon_engine::trace::Trace;
 use kanon_engine::{
-    ApiResource, Environment, Evaluation, ExceptionScope, FieldError, GroupVersionKind, LookupError, Method, ObjectName,
-    Origin, PolicyResult, PolicySet, Request, ResourceName, ResourceQuery, Settings, Stage, User, compile,
+    ApiResource, Environment, Evaluation, ExceptionScope, FieldError, GroupVersionKind,
+    LookupError, Method, ObjectName, Origin, PolicyResult, PolicySet, Request, ResourceName,
+    ResourceQuery, Settings, Stage, User, compile,
 };
 use kanon_value::{Value, value};
 
@@ -22,7 +23,11 @@ impl Environment for Cluster<'_> {
 
     fn discover(&self, name: ResourceName<'_>) -> Result<Vec<ApiResource>, LookupError> {
         let served = kanon_api::builtin::resources().iter().map(|resource| ApiResource {
-            kind: GroupVersionKind { group: resource.group.into(), version: resource.version.into(), kind: resource.kind.into() },
+            kind: GroupVersionKind {
+                group: resource.group.into(),
+                version: resource.version.into(),
+                kind: resource.kind.into(),
+            },
             plural: resource.plural.into(),
             subresource: "".into(),
             namespaced: resource.namespaced,
@@ -30,7 +35,12 @@ impl Environment for Cluster<'_> {
         Ok(served.filter(|resource| matches!(name, ResourceName::Kind(kind) if kind.matches(&resource.kind, ""))).collect())
     }
 
-    fn get(&self, resource: &ApiResource, namespace: &str, name: &str) -> Result<Value, LookupError> {
+    fn get(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Value, LookupError> {
         let listed = self.list(ResourceQuery { resource, namespace, selector: None })?;
         let found = listed.into_iter().find(|object| ObjectName::of(object).name == name);
         found.ok_or_else(|| LookupError::NotFound(format!("{name} not found")))
@@ -39,8 +49,11 @@ impl Environment for Cluster<'_> {
     fn list(&self, query: ResourceQuery<'_>) -> Result<Vec<Value>, LookupError> {
         let wanted = |object: &&Value| {
             GroupVersionKind::of(object) == query.resource.kind
-                && (query.namespace.is_empty() || ObjectName::of(object).namespace == query.namespace)
-                && query.selector.is_none_or(|selector| selector.matches(object.at(&["metadata", "labels"])))
+                && (query.namespace.is_empty()
+                    || ObjectName::of(object).namespace == query.namespace)
+                && query
+                    .selector
+                    .is_none_or(|selector| selector.matches(object.at(&["metadata", "labels"])))
         };
         Ok(self.0.iter().filter(wanted).cloned().collect())
     }
@@ -65,10 +78,16 @@ fn with_defaults(value: &Value, defaults: &[(&[&str], Value)]) -> Value {
 
 pub fn policy_set(case: &Value) -> Result<PolicySet, Vec<FieldError>> {
     let any_kind = value!({ "any": [{ "resources": { "kinds": ["*"] } }] });
-    let rules = case.list_at(&["rules"]).iter().map(|rule| with_defaults(rule, &[(&["name"], "r".into()), (&["match"], any_kind.clone())]));
+    let rules = case.list_at(&["rules"]).iter().map(|rule| {
+        with_defaults(rule, &[(&["name"], "r".into()), (&["match"], any_kind.clone())])
+    });
     let mut policy = with_defaults(
         case.at(&["policy"]),
-        &[(&["apiVersion"], "kyverno.io/v1".into()), (&["kind"], "ClusterPolicy".into()), (&["metadata", "name"], "p".into())],
+        &[
+            (&["apiVersion"], "kyverno.io/v1".into()),
+            (&["kind"], "ClusterPolicy".into()),
+            (&["metadata", "name"], "p".into()),
+        ],
     );
     if case.get("rules").is_some() {
         policy.set_at(&["spec", "rules"], rules.collect::<Value>());
@@ -91,7 +110,8 @@ pub fn request(case: &Value) -> Request {
     };
     let origin = if case.get("scan").is_some() { Origin::Scan } else { Origin::Admission };
     let operation = case.at(&["operation"]).as_str().unwrap_or("CREATE").parse().unwrap();
-    let mut request = Request::create(origin, complete(case.at(&["object"])), "").with_operation(operation);
+    let mut request =
+        Request::create(origin, complete(case.at(&["object"])), "").with_operation(operation);
     if let Some(old) = case.get("oldObject") {
         request.old_object = complete(old);
     }
@@ -102,14 +122,22 @@ pub fn request(case: &Value) -> Request {
 }
 
 /// The results of every stage, and the object after them.
-pub fn evaluate(case: &Value, set: &PolicySet, trace: Option<&Trace>) -> (Vec<PolicyResult>, Value) {
-    let scope = case.at(&["exceptionNamespace"]).as_str().map(|namespace| ExceptionScope::Namespace(namespace.into()));
+pub fn evaluate(
+    case: &Value,
+    set: &PolicySet,
+    trace: Option<&Trace>,
+) -> (Vec<PolicyResult>, Value) {
+    let scope = case
+        .at(&["exceptionNamespace"])
+        .as_str()
+        .map(|namespace| ExceptionScope::Namespace(namespace.into()));
     let settings = Settings { exceptions: scope.unwrap_or_default(), ..Settings::default() };
     let (request, cluster) = (request(case), Cluster(case.list_at(&["stored"])));
     let mut evaluation = Evaluation::new(set, &request, &cluster, &settings);
     if let Some(trace) = trace {
         evaluation = evaluation.traced(trace);
     }
-    let results = Stage::ALL.into_iter().flat_map(|stage| evaluation.run(stage, |_| true)).collect();
+    let results =
+        Stage::ALL.into_iter().flat_map(|stage| evaluation.run(stage, |_| true)).collect();
     (results, evaluation.object().clone())
 }

@@ -1,5 +1,5 @@
 //! Classic policies, through the engine's public interface.
-#![expect(clippy::unwrap_used, clippy::panic, reason = "a test stops at the first surprise")]
+#![expect(clippy::unwrap_used, reason = "a test stops at the first surprise")]
 
 mod cases;
 mod harness;

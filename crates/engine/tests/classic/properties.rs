@@ -9,12 +9,37 @@ use proptest::test_runner::RngSeed;
 use crate::harness::{evaluate, policy_set, request};
 
 const KEYS: &[&str] = &["name", "containers", "image", "ports", "a/b", "~", "0"];
-const ANCHORED_KEYS: &[&str] =
-    &["name", "containers", "image", "ports", "(name)", "<(image)", "=(ports)", "^(containers)", "X(0)", "+(image)", "$patch"];
+const ANCHORED_KEYS: &[&str] = &[
+    "name",
+    "containers",
+    "image",
+    "ports",
+    "(name)",
+    "<(image)",
+    "=(ports)",
+    "^(containers)",
+    "X(0)",
+    "+(image)",
+    "$patch",
+];
 const TEXTS: &[&str] = &["web", "db", "", "é", "1Gi", "5m"];
 const OPERATORS: &[&str] = &[
-    "web", "*", "?*", "!db", ">1Gi", "1-5", "1!-5", "a|b&!c", "{{request.object.spec}}", "x{{ @ }}", "{{nothing}}", "{{", "$(./../name)",
-    "$(", "delete", "replace",
+    "web",
+    "*",
+    "?*",
+    "!db",
+    ">1Gi",
+    "1-5",
+    "1!-5",
+    "a|b&!c",
+    "{{request.object.spec}}",
+    "x{{ @ }}",
+    "{{nothing}}",
+    "{{",
+    "$(./../name)",
+    "$(",
+    "delete",
+    "replace",
 ];
 
 fn tree(keys: &'static [&'static str], texts: &'static [&'static str]) -> BoxedStrategy<Value> {
@@ -27,15 +52,23 @@ fn tree(keys: &'static [&'static str], texts: &'static [&'static str]) -> BoxedS
     let branches = move |inner: BoxedStrategy<Value>| {
         prop_oneof![
             prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
-            prop::collection::vec((select(keys), inner), 0..4).prop_map(|entries| Map::from_iter(entries).into()),
+            prop::collection::vec((select(keys), inner), 0..4)
+                .prop_map(|entries| Map::from_iter(entries).into()),
         ]
     };
     leaf.prop_recursive(4, 32, 4, branches).boxed()
 }
 
 fn operation() -> impl Strategy<Value = Value> {
-    let pointer = || prop::collection::vec(select(&["name", "containers", "0", "1", "-", "-1", "~0", ""][..]), 0..4);
-    let join = |tokens: Vec<&str>| tokens.iter().fold("/spec".to_owned(), |path, token| path + "/" + token);
+    let pointer = || {
+        prop::collection::vec(
+            select(&["name", "containers", "0", "1", "-", "-1", "~0", ""][..]),
+            0..4,
+        )
+    };
+    let join = |tokens: Vec<&str>| {
+        tokens.iter().fold("/spec".to_owned(), |path, token| path + "/" + token)
+    };
     (select(&["add", "remove", "replace", "move", "copy", "test"][..]), pointer(), pointer(), tree(KEYS, TEXTS))
         .prop_map(move |(op, path, from, value)| value!({ "op": op, "path": join(path), "from": join(from), "value": value }))
 }
@@ -43,7 +76,8 @@ fn operation() -> impl Strategy<Value = Value> {
 /// The patch that admission would return must rebuild exactly what the engine made.
 fn check_mutation(mutate: &Value, spec: &Value) -> Result<(), TestCaseError> {
     let case = value!({ "rules": [{ "mutate": mutate }], "object": { "spec": spec } });
-    let set = policy_set(&case).map_err(|_| TestCaseError::reject("the policy does not compile"))?;
+    let set =
+        policy_set(&case).map_err(|_| TestCaseError::reject("the policy does not compile"))?;
     let (before, (results, after)) = (request(&case).object, evaluate(&case, &set, None));
     prop_assert_eq!(results.iter().any(|result| result.has(Outcome::Pass)), before != after);
     prop_assert_eq!(patch::apply(&before, &patch::diff(&before, &after)), Ok(after));

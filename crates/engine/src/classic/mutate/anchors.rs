@@ -28,7 +28,9 @@ fn is_condition(key: &str) -> bool {
 
 fn contains(patch: &Value, wanted: fn(Anchor) -> bool) -> bool {
     match patch {
-        Value::Map(map) => map.iter().any(|(key, value)| anchor_of(key).is_some_and(wanted) || contains(value, wanted)),
+        Value::Map(map) => map
+            .iter()
+            .any(|(key, value)| anchor_of(key).is_some_and(wanted) || contains(value, wanted)),
         Value::List(items) => items.iter().any(|item| contains(item, wanted)),
         _ => false,
     }
@@ -43,14 +45,19 @@ fn is_patch_anchor(anchor: Anchor) -> bool {
 fn expand(patch: &Value, object: Option<&Value>) -> Result<Value, Unmet> {
     match patch {
         Value::Map(map) => expand_map(map, object),
-        Value::List(items) if items.first().is_some_and(|first| first.as_map().is_some()) => expand_list(items, object),
+        Value::List(items) if items.first().is_some_and(|first| first.as_map().is_some()) => {
+            expand_list(items, object)
+        }
         _ => Ok(patch.clone()),
     }
 }
 
 fn settle_additions(patch: &Map, object: Option<&Value>) -> Map {
     let settled = patch.iter().filter_map(|(key, value)| match Anchor::split(key) {
-        (Some(Anchor::Add), name) => object.and_then(|object| object.get(name)).is_none().then(|| (name.into(), value.clone())),
+        (Some(Anchor::Add), name) => object
+            .and_then(|object| object.get(name))
+            .is_none()
+            .then(|| (name.into(), value.clone())),
         _ => Some((key.clone(), value.clone())),
     });
     settled.collect::<Map>()
@@ -63,9 +70,14 @@ fn expand_map(patch: &Map, object: Option<&Value>) -> Result<Value, Unmet> {
         for (key, wanted) in entries.iter_mut().filter(|(key, _)| anchor_of(key) == Some(anchor)) {
             let found = field(Anchor::split(key).1).ok_or(unmet)?;
             // A condition that holds additions asks only that its key be there.
-            match wanted.as_map().filter(|map| map.keys().any(|key| anchor_of(key) == Some(Anchor::Add))) {
+            match wanted
+                .as_map()
+                .filter(|map| map.keys().any(|key| anchor_of(key) == Some(Anchor::Add)))
+            {
                 Some(additions) => *wanted = settle_additions(additions, Some(found)).into(),
-                None => Pattern::compile(&as_text(wanted)).check(&as_text(found)).map_err(|_| unmet)?,
+                None => {
+                    Pattern::compile(&as_text(wanted)).check(&as_text(found)).map_err(|_| unmet)?
+                }
             }
         }
     }
@@ -84,7 +96,8 @@ fn as_text(value: &Value) -> Value {
 }
 
 fn expand_list(patch: &[Value], object: Option<&Value>) -> Result<Value, Unmet> {
-    let (anchored, plain): (Vec<&Value>, Vec<&Value>) = patch.iter().partition(|item| contains(item, is_patch_anchor));
+    let (anchored, plain): (Vec<&Value>, Vec<&Value>) =
+        patch.iter().partition(|item| contains(item, is_patch_anchor));
     let mut expanded: Vec<Value> = plain.into_iter().cloned().collect();
     let elements = object.and_then(Value::as_list).unwrap_or_default();
     for item in anchored {
@@ -94,7 +107,9 @@ fn expand_list(patch: &[Value], object: Option<&Value>) -> Result<Value, Unmet> 
         }
         for element in elements {
             let Some(name) = element.get("name").filter(|name| !name.is_null()) else { continue };
-            if let Some(mut fitted) = expand(item, Some(element)).ok().as_ref().and_then(without_conditions) {
+            if let Some(mut fitted) =
+                expand(item, Some(element)).ok().as_ref().and_then(without_conditions)
+            {
                 fitted.set_at(&["name"], name.clone());
                 expanded.push(fitted);
             }
@@ -108,7 +123,11 @@ fn expand_list(patch: &[Value], object: Option<&Value>) -> Result<Value, Unmet> 
 fn check_global(item: &Value, list: Option<&Value>, elements: &[Value]) -> Result<(), Unmet> {
     let candidates = elements.iter().map(Some).chain(list.is_none().then_some(None));
     let outcomes: Vec<_> = candidates.map(|element| expand(item, element).err()).collect();
-    if outcomes.contains(&None) || !outcomes.contains(&Some(Unmet::Global)) { Ok(()) } else { Err(Unmet::Global) }
+    if outcomes.contains(&None) || !outcomes.contains(&Some(Unmet::Global)) {
+        Ok(())
+    } else {
+        Err(Unmet::Global)
+    }
 }
 
 /// Drops the conditions, and whatever is empty without them. A condition on a map keeps its plain
@@ -118,14 +137,18 @@ fn without_conditions(patch: &Value) -> Option<Value> {
         Value::Map(map) => {
             let kept = map.iter().filter_map(|(key, value)| match value {
                 _ if !is_condition(key) => Some((key.as_str(), without_conditions(value)?)),
-                Value::Map(_) | Value::List(_) => Some((Anchor::split(key).1, without_conditions(value)?)),
+                Value::Map(_) | Value::List(_) => {
+                    Some((Anchor::split(key).1, without_conditions(value)?))
+                }
                 _ => None,
             });
             Some(kept.collect::<Map>()).filter(|kept| !kept.is_empty()).map(Value::from)
         }
         Value::List(items) if !items.is_empty() => {
             let plain = items.iter().filter(|item| !contains(item, is_patch_anchor));
-            Some(plain.filter_map(without_conditions).collect::<Vec<_>>()).filter(|kept| !kept.is_empty()).map(Value::from)
+            Some(plain.filter_map(without_conditions).collect::<Vec<_>>())
+                .filter(|kept| !kept.is_empty())
+                .map(Value::from)
         }
         _ => Some(patch.clone()),
     }

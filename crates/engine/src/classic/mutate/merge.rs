@@ -35,17 +35,29 @@ fn merge(old: &Value, patch: &Value, schema: Option<Schema>) -> Result<Option<Va
     match (old, patch) {
         (_, Value::Null) => Ok(None),
         (Value::Null | Value::Map(_), Value::Map(fields)) => merge_map(old, patch, fields, schema),
-        (Value::Null | Value::List(_), Value::List(items)) => match schema.filter(Schema::patch_merges) {
-            Some(schema) => merge_list(old.as_list().unwrap_or_default(), items, &schema),
-            None => Ok(Some(patch.clone())),
-        },
+        (Value::Null | Value::List(_), Value::List(items)) => {
+            match schema.filter(Schema::patch_merges) {
+                Some(schema) => merge_list(old.as_list().unwrap_or_default(), items, &schema),
+                None => Ok(Some(patch.clone())),
+            }
+        }
         _ if is_scalar(old) && is_scalar(patch) => Ok(Some(patch.clone())),
-        _ => Err(Fault::invalid(format!("wrong node kind: cannot merge {} into {}", patch.type_name(), old.type_name()))),
+        _ => Err(Fault::invalid(format!(
+            "wrong node kind: cannot merge {} into {}",
+            patch.type_name(),
+            old.type_name()
+        ))),
     }
 }
 
-fn merge_map(old: &Value, patch: &Value, fields: &Map, schema: Option<Schema>) -> Result<Option<Value>, Fault> {
-    let own_schema = |object: &Value| Schema::of(object.str_at(&["apiVersion"]), object.get("kind")?.as_str()?);
+fn merge_map(
+    old: &Value,
+    patch: &Value,
+    fields: &Map,
+    schema: Option<Schema>,
+) -> Result<Option<Value>, Fault> {
+    let own_schema =
+        |object: &Value| Schema::of(object.str_at(&["apiVersion"]), object.get("kind")?.as_str()?);
     let schema = schema.or_else(|| own_schema(old)).or_else(|| own_schema(patch));
     let mut merged = match Directive::of(patch)? {
         Directive::Delete => return Ok(None),
@@ -64,12 +76,15 @@ fn merge_map(old: &Value, patch: &Value, fields: &Map, schema: Option<Schema>) -
 
 /// The elements that the patch names come first, in its order, and then the rest.
 fn merge_list(old: &[Value], patch: &[Value], schema: &Schema) -> Result<Option<Value>, Fault> {
-    let is_directive = |item: &&Value| item.as_map().is_some_and(|map| map.len() == 1 && map.contains_key(DIRECTIVE));
-    let mut rest = match patch.iter().find(is_directive).map_or(Ok(Directive::Merge), Directive::of)? {
-        Directive::Delete => return Ok(None),
-        Directive::Replace => Vec::new(),
-        Directive::Merge => old.to_vec(),
+    let is_directive = |item: &&Value| {
+        item.as_map().is_some_and(|map| map.len() == 1 && map.contains_key(DIRECTIVE))
     };
+    let mut rest =
+        match patch.iter().find(is_directive).map_or(Ok(Directive::Merge), Directive::of)? {
+            Directive::Delete => return Ok(None),
+            Directive::Replace => Vec::new(),
+            Directive::Merge => old.to_vec(),
+        };
     let keys = merge_keys(schema);
     let (mut merged, mut seen) = (Vec::new(), Vec::<&Value>::new());
     for item in patch.iter().filter(|item| !is_directive(item)) {
@@ -77,7 +92,10 @@ fn merge_list(old: &[Value], patch: &[Value], schema: &Schema) -> Result<Option<
             continue;
         }
         seen.push(item);
-        let existing = rest.iter().position(|element| same_element(element, item, &keys)).map(|index| rest.remove(index));
+        let existing = rest
+            .iter()
+            .position(|element| same_element(element, item, &keys))
+            .map(|index| rest.remove(index));
         merged.extend(merge(&existing.unwrap_or_default(), item, schema.items())?);
     }
     merged.append(&mut rest);
@@ -87,7 +105,9 @@ fn merge_list(old: &[Value], patch: &[Value], schema: &Schema) -> Result<Option<
 fn merge_keys(schema: &Schema) -> Vec<Str> {
     match schema.list_type() {
         ListType::Map(keys) => keys.into_iter().map(|key| key.name).collect(),
-        ListType::Atomic | ListType::Set => schema.patch_merge_key().map(Str::from).into_iter().collect(),
+        ListType::Atomic | ListType::Set => {
+            schema.patch_merge_key().map(Str::from).into_iter().collect()
+        }
     }
 }
 

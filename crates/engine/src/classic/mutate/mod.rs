@@ -38,7 +38,9 @@ struct Fields<'a> {
 
 fn parse_operations(patch: Value) -> Result<Vec<Value>, Fault> {
     let parsed = match patch.as_str() {
-        Some(text) => yaml::parse(text).map_err(|error| Fault::invalid(error).during("failed to convert patchesJSON6902 to JSON"))?,
+        Some(text) => yaml::parse(text).map_err(|error| {
+            Fault::invalid(error).during("failed to convert patchesJSON6902 to JSON")
+        })?,
         None => patch,
     };
     match parsed {
@@ -51,23 +53,44 @@ fn parse_operations(patch: Value) -> Result<Vec<Value>, Fault> {
 impl Mutation {
     pub fn compile(source: &api::Mutation, path: &FieldPath, compiler: &mut Compiler) -> Self {
         let (merge, operations) = (source.patch_strategic_merge.as_ref(), &source.patches_json6902);
-        Self::compile_fields(&Fields { merge, operations, foreach: &source.foreach }, path, 0, compiler)
+        Self::compile_fields(
+            &Fields { merge, operations, foreach: &source.foreach },
+            path,
+            0,
+            compiler,
+        )
     }
 
-    fn compile_fields(fields: &Fields<'_>, path: &FieldPath, depth: usize, compiler: &mut Compiler) -> Self {
+    fn compile_fields(
+        fields: &Fields<'_>,
+        path: &FieldPath,
+        depth: usize,
+        compiler: &mut Compiler,
+    ) -> Self {
         let location = |field: &str| format!("{}/{field}", if depth == 0 { "/mutate" } else { "" });
         if !fields.foreach.is_empty() {
-            let compile = |(index, entry)| ForEach::compile(entry, &path.join("foreach").join(index), depth, compiler);
+            let compile = |(index, entry)| {
+                ForEach::compile(entry, &path.join("foreach").join(index), depth, compiler)
+            };
             return Self::ForEach(fields.foreach.iter().enumerate().map(compile).collect());
         }
         if let Some(merge) = fields.merge {
-            return Self::Merge(compiler.template_at(merge, &path.join("patchStrategicMerge"), &location("patchStrategicMerge")));
+            return Self::Merge(compiler.template_at(
+                merge,
+                &path.join("patchStrategicMerge"),
+                &location("patchStrategicMerge"),
+            ));
         }
         if fields.operations.is_empty() {
-            compiler.error(path, "a mutation needs patchStrategicMerge, patchesJson6902 or foreach");
+            compiler
+                .error(path, "a mutation needs patchStrategicMerge, patchesJson6902 or foreach");
         }
         let path = path.join("patchesJson6902");
-        let template = compiler.template_at(&fields.operations.clone().into(), &path, &location("patchesJson6902"));
+        let template = compiler.template_at(
+            &fields.operations.clone().into(),
+            &path,
+            &location("patchesJson6902"),
+        );
         match template.constant().cloned().map(parse_operations) {
             Some(Ok(operations)) => return Self::FixedOperations(operations),
             Some(Err(fault)) => compiler.error(&path, fault),
@@ -77,70 +100,135 @@ impl Mutation {
     }
 
     /// The outcome for `object`, and the object if it changed. `is_request_object` is false for a target.
-    pub fn run(&self, object: &Value, is_request_object: bool, scope: Scope<'_>) -> (Outcome, Cause, Option<Value>) {
+    pub fn run(
+        &self,
+        object: &Value,
+        is_request_object: bool,
+        scope: Scope<'_>,
+    ) -> (Outcome, Cause, Option<Value>) {
         match self.apply(object, is_request_object, scope) {
             Ok(patched) if patched != *object => {
-                scope.run.tracer.record(|| Event::Mutated { before: object.clone(), after: patched.clone() });
+                scope
+                    .run
+                    .tracer
+                    .record(|| Event::Mutated { before: object.clone(), after: patched.clone() });
                 let mut name = ObjectName::of(&patched);
-                if is_request_object && name.namespace.is_empty() && scope.run.request.kind.kind != "Namespace" {
+                if is_request_object
+                    && name.namespace.is_empty()
+                    && scope.run.request.kind.kind != "Namespace"
+                {
                     name.namespace = scope.run.request.namespace.clone();
                 }
-                (Outcome::Pass, Cause::Mutated { kind: patched.str_at(&["kind"]).into(), name }, Some(patched))
+                (
+                    Outcome::Pass,
+                    Cause::Mutated { kind: patched.str_at(&["kind"]).into(), name },
+                    Some(patched),
+                )
             }
-            Ok(_) if matches!(self, Self::ForEach(_)) => (Outcome::Skip, Cause::NoElementChanged, None),
+            Ok(_) if matches!(self, Self::ForEach(_)) => {
+                (Outcome::Skip, Cause::NoElementChanged, None)
+            }
             Ok(_) => (Outcome::Skip, Cause::Unchanged, None),
             Err(fault) => (Outcome::Error, Cause::Fault(fault), None),
         }
     }
 
-    fn apply(&self, object: &Value, is_request_object: bool, scope: Scope<'_>) -> Result<Value, Fault> {
-        let render = |template: &Template| template.render(scope).map_err(|fault| fault.during("variable substitution failed"));
-        let operate = |operations: &[Value]| patch::apply_leniently(object, operations).map_err(Fault::invalid);
+    fn apply(
+        &self,
+        object: &Value,
+        is_request_object: bool,
+        scope: Scope<'_>,
+    ) -> Result<Value, Fault> {
+        let render = |template: &Template| {
+            template.render(scope).map_err(|fault| fault.during("variable substitution failed"))
+        };
+        let operate = |operations: &[Value]| {
+            patch::apply_leniently(object, operations).map_err(Fault::invalid)
+        };
         let patched = match self {
             Self::Merge(template) => match render(template)? {
-                patch @ Value::Map(_) => {
-                    anchors::resolve(&patch, object).map_or_else(|| Ok(object.clone()), |plain| merge::merge_object(object, &plain))
-                }
-                other => Err(Fault::invalid(format!("patchStrategicMerge must be a map, not {}", other.type_name()))),
+                patch @ Value::Map(_) => anchors::resolve(&patch, object).map_or_else(
+                    || Ok(object.clone()),
+                    |plain| merge::merge_object(object, &plain),
+                ),
+                other => Err(Fault::invalid(format!(
+                    "patchStrategicMerge must be a map, not {}",
+                    other.type_name()
+                ))),
             },
             Self::FixedOperations(operations) => operate(operations),
-            Self::Operations(template) => parse_operations(render(template)?).and_then(|operations| operate(&operations)),
+            Self::Operations(template) => {
+                parse_operations(render(template)?).and_then(|operations| operate(&operations))
+            }
             Self::ForEach(loops) => {
                 return loops.iter().try_fold(object.clone(), |current, each| {
                     // Each loop reads the object as the loops before it left it.
-                    let updated = (is_request_object && current != *object).then(|| scope.with_object(&current));
-                    each.apply(current, is_request_object, updated.as_ref().map_or(scope, |frame| frame.scope()))
+                    let updated = (is_request_object && current != *object)
+                        .then(|| scope.with_object(&current));
+                    each.apply(
+                        current,
+                        is_request_object,
+                        updated.as_ref().map_or(scope, |frame| frame.scope()),
+                    )
                 });
             }
         };
         let patched = patched.map_err(|fault| fault.during("failed to patch resource"))?;
-        if patched.as_map().is_some() { Ok(patched) } else { Err(Fault::invalid("the patched resource is not an object")) }
+        if patched.as_map().is_some() {
+            Ok(patched)
+        } else {
+            Err(Fault::invalid("the patched resource is not an object"))
+        }
     }
 }
 
 impl ForEach {
-    fn compile(source: &api::ForEachMutation, path: &FieldPath, depth: usize, compiler: &mut Compiler) -> Self {
+    fn compile(
+        source: &api::ForEachMutation,
+        path: &FieldPath,
+        depth: usize,
+        compiler: &mut Compiler,
+    ) -> Self {
         let gate = Gate::compile(&source.context, source.preconditions.as_ref(), path, compiler);
         let nested: Vec<_> = compiler.nested(source.foreach.as_ref(), &path.join("foreach"));
         let (merge, operations) = (source.patch_strategic_merge.as_ref(), &source.patches_json6902);
         Self {
             head: Loop::compile(&source.list, gate, depth, path, compiler),
             // A merge moves its element to the front, so going backwards keeps the order.
-            backwards: source.order.map_or(merge.is_some(), |order| order == api::ForEachOrder::Descending),
-            mutation: Mutation::compile_fields(&Fields { merge, operations, foreach: &nested }, path, depth + 1, compiler),
+            backwards: source
+                .order
+                .map_or(merge.is_some(), |order| order == api::ForEachOrder::Descending),
+            mutation: Mutation::compile_fields(
+                &Fields { merge, operations, foreach: &nested },
+                path,
+                depth + 1,
+                compiler,
+            ),
         }
     }
 
-    fn apply(&self, object: Value, is_request_object: bool, scope: Scope<'_>) -> Result<Value, Fault> {
+    fn apply(
+        &self,
+        object: Value,
+        is_request_object: bool,
+        scope: Scope<'_>,
+    ) -> Result<Value, Fault> {
         let list = self.head.required_elements(scope)?;
-        let step = |current: Value, (index, element)| {
-            match self.head.enter(scope, index, element, |scope| self.mutation.apply(&current, is_request_object, scope)) {
-                Ok(patched) => patched,
-                Err(Closed::Unmet(_)) => Ok(current),
-                Err(Closed::Fault(fault)) => Err(fault.during(format_args!("mutate.foreach[{index}]"))),
-            }
+        let step = |current: Value, (index, element)| match self.head.enter(
+            scope,
+            index,
+            element,
+            |scope| self.mutation.apply(&current, is_request_object, scope),
+        ) {
+            Ok(patched) => patched,
+            Err(Closed::Unmet(_)) => Ok(current),
+            Err(Closed::Fault(fault)) => Err(fault.during(format_args!("mutate.foreach[{index}]"))),
         };
-        let patched = if self.backwards { present(&list).rev().try_fold(object, step) } else { present(&list).try_fold(object, step) };
+        let patched = if self.backwards {
+            present(&list).rev().try_fold(object, step)
+        } else {
+            present(&list).try_fold(object, step)
+        };
         patched.map_err(|fault| fault.during("failed to mutate elements"))
     }
 }

@@ -9,7 +9,9 @@ use crate::access::Access;
 use crate::classic::gate::{Closed, Gate};
 use crate::classic::variables::Template;
 use crate::classic::{Cause, Compiler, Fault, RuleRun};
-use crate::{ApiResource, Effect, KindSelector, LookupError, ObjectName, Outcome, ResourceName, RuleResult};
+use crate::{
+    ApiResource, Effect, KindSelector, LookupError, ObjectName, Outcome, ResourceName, RuleResult,
+};
 
 #[derive(Debug)]
 pub(crate) struct Targets(Vec<(Template, Gate)>);
@@ -19,31 +21,55 @@ impl Targets {
         compiler.needs_lookups = true;
         let compile = |(index, target): (usize, &api::Target)| {
             let path = parent.join("targets").join(index);
-            let which = api::Target { context: Vec::new(), preconditions: None, ..target.clone() }.encode();
-            (compiler.template(&which, &path), Gate::compile(&target.context, target.preconditions.as_ref(), &path, compiler))
+            let which =
+                api::Target { context: Vec::new(), preconditions: None, ..target.clone() }.encode();
+            (
+                compiler.template(&which, &path),
+                Gate::compile(&target.context, target.preconditions.as_ref(), &path, compiler),
+            )
         };
         Self(targets.iter().enumerate().map(compile).collect())
     }
 
     /// One result for each target found, and one for each entry that could not be looked up.
-    pub(in crate::classic) fn run(&self, mutation: &Mutation, rule: &RuleRun<'_>) -> Vec<RuleResult> {
+    pub(in crate::classic) fn run(
+        &self,
+        mutation: &Mutation,
+        rule: &RuleRun<'_>,
+    ) -> Vec<RuleResult> {
         let mut results = Vec::new();
         for (index, (which, gate)) in self.0.iter().enumerate() {
             let step = format!("failed to substitute variables in target[{index}]");
-            let wanted = which.render(rule.scope).and_then(|which| Fault::decode(&which)).map_err(|fault| fault.during(step));
+            let wanted = which
+                .render(rule.scope)
+                .and_then(|which| Fault::decode(&which))
+                .map_err(|fault| fault.during(step));
             match wanted.and_then(|wanted| find(&wanted, rule.run.access)) {
                 Ok(found) => results.extend(found.into_iter().map(|(resource, original)| {
-                    let frame = rule.scope.with_values(Map::from_iter([("target", original.clone())]));
-                    let (outcome, cause, patched) = match gate.enter(frame.scope(), |scope| mutation.run(&original, false, scope)) {
+                    let frame =
+                        rule.scope.with_values(Map::from_iter([("target", original.clone())]));
+                    let (outcome, cause, patched) = match gate
+                        .enter(frame.scope(), |scope| mutation.run(&original, false, scope))
+                    {
                         Ok(ran) => ran,
-                        Err(closed @ Closed::Unmet(_)) => (Outcome::Skip, closed.into_cause(), None),
+                        Err(closed @ Closed::Unmet(_)) => {
+                            (Outcome::Skip, closed.into_cause(), None)
+                        }
                         Err(closed) => (Outcome::Error, closed.into_cause(), None),
                     };
-                    if patched.as_ref().is_some_and(|patched| ObjectName::of(patched) != ObjectName::of(&original)) {
-                        return rule.error(Fault::invalid("a mutation may not change the name or namespace of its target"));
+                    if patched
+                        .as_ref()
+                        .is_some_and(|patched| ObjectName::of(patched) != ObjectName::of(&original))
+                    {
+                        return rule.error(Fault::invalid(
+                            "a mutation may not change the name or namespace of its target",
+                        ));
                     }
                     let patched = patched.unwrap_or_else(|| original.clone());
-                    RuleResult { effects: vec![Effect::MutateTarget { resource, original, patched }], ..rule.classic(outcome, cause) }
+                    RuleResult {
+                        effects: vec![Effect::MutateTarget { resource, original, patched }],
+                        ..rule.classic(outcome, cause)
+                    }
                 })),
                 Err(fault) => results.push(rule.classic(Outcome::Error, Cause::Fault(fault))),
             }
@@ -58,26 +84,51 @@ fn find(wanted: &api::Target, access: Access<'_>) -> Result<Vec<(ApiResource, Va
     let mut resources = access.discover(ResourceName::Kind(&kind))?;
     // Several versions of one resource hold the same objects.
     let mut seen = std::collections::HashSet::new();
-    resources.retain(|resource| seen.insert((resource.kind.group.clone(), resource.plural.clone(), resource.subresource.clone())));
+    resources.retain(|resource| {
+        seen.insert((
+            resource.kind.group.clone(),
+            resource.plural.clone(),
+            resource.subresource.clone(),
+        ))
+    });
     let mut found = Vec::new();
     for resource in resources {
-        found.extend(find_in(&resource, wanted, access)?.into_iter().map(|object| (resource.clone(), object)));
+        found.extend(
+            find_in(&resource, wanted, access)?
+                .into_iter()
+                .map(|object| (resource.clone(), object)),
+        );
     }
     Ok(found)
 }
 
-fn find_in(resource: &ApiResource, wanted: &api::Target, access: Access<'_>) -> Result<Vec<Value>, LookupError> {
-    let (name, namespace) = (wanted.resource.name.as_str(), access.home().unwrap_or(&wanted.resource.namespace));
+fn find_in(
+    resource: &ApiResource,
+    wanted: &api::Target,
+    access: Access<'_>,
+) -> Result<Vec<Value>, LookupError> {
+    let (name, namespace) =
+        (wanted.resource.name.as_str(), access.home().unwrap_or(&wanted.resource.namespace));
     let is_exact = |text: &str| !text.is_empty() && !wildcard::contains_wildcard(text);
     if is_exact(name) && is_exact(namespace) {
         return Ok(vec![access.get(resource, namespace, name)?]);
     }
     let parent = ApiResource { subresource: "".into(), ..resource.clone() };
-    let listed = access.list(&parent, if is_exact(namespace) { namespace } else { "" }, wanted.selector.as_ref())?;
+    let listed = access.list(
+        &parent,
+        if is_exact(namespace) { namespace } else { "" },
+        wanted.selector.as_ref(),
+    )?;
     let fits = |pattern: &str, text: &str| pattern.is_empty() || wildcard::matches(pattern, text);
     let chosen = listed.into_iter().filter_map(|object| {
         let found = ObjectName::of(&object);
-        let read = || if resource.subresource.is_empty() { Ok(object) } else { access.get(resource, &found.namespace, &found.name) };
+        let read = || {
+            if resource.subresource.is_empty() {
+                Ok(object)
+            } else {
+                access.get(resource, &found.namespace, &found.name)
+            }
+        };
         (fits(namespace, &found.namespace) && fits(name, &found.name)).then(read)
     });
     chosen.collect()

@@ -67,17 +67,35 @@ impl<'p> Matcher<'p> {
             _ => scalar::literal_accepts(&pattern.source, value),
         };
         match (&pattern.shape, value) {
-            (Shape::Map { anchored, plain }, Value::Map(map)) => self.check_map(anchored, plain, map, trail),
+            (Shape::Map { anchored, plain }, Value::Map(map)) => {
+                self.check_map(anchored, plain, map, trail)
+            }
             (Shape::Map { .. }, _) => trail.fail(Reason::NotAMap(value.clone())),
-            (Shape::List(patterns), Value::List(items)) => self.check_list(patterns, value, items, trail),
+            (Shape::List(patterns), Value::List(items)) => {
+                self.check_list(patterns, value, items, trail)
+            }
             (Shape::List(_), _) => trail.fail(Reason::NotAList),
-            _ if value.as_list().map_or_else(|| accepts(value), |items| items.iter().all(accepts)) => Ok(()),
+            _ if value
+                .as_list()
+                .map_or_else(|| accepts(value), |items| items.iter().all(accepts)) =>
+            {
+                Ok(())
+            }
             _ => trail.fail(Reason::Value { found: value.clone(), wanted: pattern.source.clone() }),
         }
     }
 
-    fn check_map(&mut self, anchored: &'p [Field], plain: &'p [Field], map: &Map, trail: &Trail<'_>) -> Fit {
-        for field in anchored.iter().filter(|field| matches!(field.anchor, Some(Anchor::Conditional | Anchor::Existence))) {
+    fn check_map(
+        &mut self,
+        anchored: &'p [Field],
+        plain: &'p [Field],
+        map: &Map,
+        trail: &Trail<'_>,
+    ) -> Fit {
+        for field in anchored
+            .iter()
+            .filter(|field| matches!(field.anchor, Some(Anchor::Conditional | Anchor::Existence)))
+        {
             self.note_anchor_key(field, map);
         }
         let (mut skipped, mut held) = (Vec::<Mismatch>::new(), false);
@@ -121,11 +139,19 @@ impl<'p> Matcher<'p> {
         last.unwrap_or_else(|| self.check_entry(field, &field.key, None, trail))
     }
 
-    fn check_entry(&mut self, field: &'p Field, key: &Str, value: Option<&Value>, parent: &Trail<'_>) -> Fit {
+    fn check_entry(
+        &mut self,
+        field: &'p Field,
+        key: &Str,
+        value: Option<&Value>,
+        parent: &Trail<'_>,
+    ) -> Fit {
         let (pattern, trail) = (&field.pattern, &Trail::Key(parent, key));
         match (field.anchor, value) {
             (None | Some(Anchor::Add), _) => match value.unwrap_or(&Value::Null) {
-                Value::Null if pattern.source.as_str() == Some("*") => parent.fail(Reason::Absent(key.clone())),
+                Value::Null if pattern.source.as_str() == Some("*") => {
+                    parent.fail(Reason::Absent(key.clone()))
+                }
                 _ if pattern.source.as_str() == Some("*") => Ok(()),
                 value => self.check(pattern, value, trail),
             },
@@ -133,12 +159,12 @@ impl<'p> Matcher<'p> {
             (Some(_), None) => Ok(()),
             (Some(Anchor::Negation), Some(_)) => trail.fail(Reason::Forbidden),
             (Some(Anchor::Equality), Some(value)) => self.check(pattern, value, trail),
-            (Some(Anchor::Conditional), Some(value)) => {
-                self.check(pattern, value, trail).or_else(|inner| trail.fail(Reason::Condition(Some(inner))))
-            }
-            (Some(Anchor::Global), Some(value)) => {
-                self.check(pattern, value, trail).or_else(|inner| trail.fail(Reason::GlobalCondition(inner)))
-            }
+            (Some(Anchor::Conditional), Some(value)) => self
+                .check(pattern, value, trail)
+                .or_else(|inner| trail.fail(Reason::Condition(Some(inner)))),
+            (Some(Anchor::Global), Some(value)) => self
+                .check(pattern, value, trail)
+                .or_else(|inner| trail.fail(Reason::GlobalCondition(inner))),
             (Some(Anchor::Existence), Some(value)) => self.check_existence(pattern, value, trail),
         }
     }
@@ -157,7 +183,13 @@ impl<'p> Matcher<'p> {
     }
 
     /// The first pattern applies to every element, except in a list of lists, which goes by position.
-    fn check_list(&mut self, patterns: &'p [Pattern], list: &Value, items: &[Value], trail: &Trail<'_>) -> Fit {
+    fn check_list(
+        &mut self,
+        patterns: &'p [Pattern],
+        list: &Value,
+        items: &[Value],
+        trail: &Trail<'_>,
+    ) -> Fit {
         let Some(first) = patterns.first() else { return trail.fail(Reason::EmptyPatternList) };
         match first.shape {
             Shape::Literal | Shape::Text(_) => self.check(first, list, trail),
@@ -169,7 +201,12 @@ impl<'p> Matcher<'p> {
         }
     }
 
-    fn check_elements(&mut self, patterns: &mut dyn Iterator<Item = &'p Pattern>, items: &[Value], trail: &Trail<'_>) -> Fit {
+    fn check_elements(
+        &mut self,
+        patterns: &mut dyn Iterator<Item = &'p Pattern>,
+        items: &[Value],
+        trail: &Trail<'_>,
+    ) -> Fit {
         let (mut skipped, mut held) = (Vec::new(), false);
         for (index, (item, pattern)) in items.iter().zip(patterns).enumerate() {
             match self.check(pattern, item, &Trail::Index(trail, index)) {

@@ -12,13 +12,19 @@ pub struct Mismatch {
 
 #[derive(Clone, Debug)]
 pub(super) enum Reason {
-    Value { found: Value, wanted: Value },
+    Value {
+        found: Value,
+        wanted: Value,
+    },
     NotAMap(Value),
     NotAList,
     /// `key: "*"`, with the path of the map that lacks it.
     Absent(Str),
     EmptyPatternList,
-    TooShort { found: usize, wanted: usize },
+    TooShort {
+        found: usize,
+        wanted: usize,
+    },
     Forbidden,
     NoElementFits,
     ExistenceNeedsLists,
@@ -44,7 +50,9 @@ impl Mismatch {
         match &self.reason {
             Reason::Absent(key) => self.path.join(key.clone()),
             Reason::Condition(Some(inner)) | Reason::GlobalCondition(inner) => inner.field(),
-            Reason::AllSkipped(skipped) => skipped.first().map_or_else(|| self.path.clone(), Self::field),
+            Reason::AllSkipped(skipped) => {
+                skipped.first().map_or_else(|| self.path.clone(), Self::field)
+            }
             _ => self.path.clone(),
         }
     }
@@ -63,7 +71,12 @@ impl fmt::Display for Mismatch {
         let path = self.slashed_path();
         match &self.reason {
             Reason::Value { found, wanted } => {
-                write!(out, "resource value '{}' does not match '{}' at path {path}", go::display(found), go::display(wanted))
+                write!(
+                    out,
+                    "resource value '{}' does not match '{}' at path {path}",
+                    go::display(found),
+                    go::display(wanted)
+                )
             }
             Reason::NotAMap(found) => write!(
                 out,
@@ -71,7 +84,10 @@ impl fmt::Display for Mismatch {
                 go::type_name(found)
             ),
             Reason::NotAList => {
-                write!(out, "validation rule failed at path {path}, resource does not satisfy the expected overlay pattern")
+                write!(
+                    out,
+                    "validation rule failed at path {path}, resource does not satisfy the expected overlay pattern"
+                )
             }
             Reason::Absent(key) => write!(out, "{path}/{key} not found"),
             Reason::EmptyPatternList => out.write_str("pattern Array empty"),
@@ -79,17 +95,25 @@ impl fmt::Display for Mismatch {
                 out,
                 "validate Array failed, array length mismatch, resource Array len is {found} and pattern Array len is {wanted}"
             ),
-            Reason::Forbidden => write!(out, "negation anchor matched in resource: {path} is not allowed"),
-            Reason::NoElementFits => write!(out, "existence anchor validation failed at path {path}"),
-            Reason::ExistenceNeedsLists => write!(out, "the existence anchor at path {path} needs a list of maps"),
-            Reason::Condition(Some(inner)) => write!(out, "conditional anchor mismatch: {inner}"),
-            Reason::Condition(None) => {
-                out.write_str("conditional anchor mismatch: conditional anchor key doesn't exist in the resource")
+            Reason::Forbidden => {
+                write!(out, "negation anchor matched in resource: {path} is not allowed")
             }
+            Reason::NoElementFits => {
+                write!(out, "existence anchor validation failed at path {path}")
+            }
+            Reason::ExistenceNeedsLists => {
+                write!(out, "the existence anchor at path {path} needs a list of maps")
+            }
+            Reason::Condition(Some(inner)) => write!(out, "conditional anchor mismatch: {inner}"),
+            Reason::Condition(None) => out.write_str(
+                "conditional anchor mismatch: conditional anchor key doesn't exist in the resource",
+            ),
             Reason::GlobalCondition(inner) => write!(out, "global anchor mismatch: {inner}"),
-            Reason::AllSkipped(skipped) => skipped.iter().enumerate().try_for_each(|(index, inner)| {
-                write!(out, "{}{inner}", if index == 0 { "" } else { "; " })
-            }),
+            Reason::AllSkipped(skipped) => {
+                skipped.iter().enumerate().try_for_each(|(index, inner)| {
+                    write!(out, "{}{inner}", if index == 0 { "" } else { "; " })
+                })
+            }
         }
     }
 }

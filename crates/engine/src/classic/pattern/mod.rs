@@ -24,7 +24,10 @@ enum Shape {
     Text(TextPattern),
     List(Vec<Pattern>),
     /// The order of the fields decides which mismatch a message names.
-    Map { anchored: Vec<Field>, plain: Vec<Field> },
+    Map {
+        anchored: Vec<Field>,
+        plain: Vec<Field>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -79,13 +82,23 @@ impl Pattern {
                 None if pattern.has_anchors() => &mut early,
                 None => &mut late,
             };
-            group.push(Field { source_key: source_key.clone(), key: key.into(), anchor, is_wildcard, pattern });
+            group.push(Field {
+                source_key: source_key.clone(),
+                key: key.into(),
+                anchor,
+                is_wildcard,
+                pattern,
+            });
         }
         Shape::Map { anchored, plain: early.into_iter().rev().chain(late).collect() }
     }
 
     fn fields(&self) -> impl Iterator<Item = &Field> {
-        let groups = if let Shape::Map { anchored, plain } = &self.shape { Some([anchored, plain]) } else { None };
+        let groups = if let Shape::Map { anchored, plain } = &self.shape {
+            Some([anchored, plain])
+        } else {
+            None
+        };
         groups.into_iter().flatten().flatten()
     }
 
@@ -101,9 +114,14 @@ impl Pattern {
         let (mut path, mut pattern) = (FieldPath::root(), self);
         for segment in resource_path.segments() {
             let step = match (segment, &pattern.shape) {
-                (Segment::Index(_), Shape::List(items)) => items.first().map(|item| (Segment::Index(0), item)),
+                (Segment::Index(_), Shape::List(items)) => {
+                    items.first().map(|item| (Segment::Index(0), item))
+                }
                 (Segment::Key(key), _) => (pattern.fields())
-                    .find(|field| field.key == *key || (field.is_wildcard && wildcard::matches(&field.key, key)))
+                    .find(|field| {
+                        field.key == *key
+                            || (field.is_wildcard && wildcard::matches(&field.key, key))
+                    })
                     .map(|field| (field.source_key.clone().into(), &field.pattern)),
                 _ => None,
             };

@@ -18,8 +18,16 @@ pub(crate) enum Comparison {
 impl Comparison {
     /// The operator at the start of `text`, and the rest. A single character is never an operator.
     pub fn split(text: &str) -> (Self, &str) {
-        let marks = [(">=", Self::AtLeast), ("<=", Self::AtMost), (">", Self::Greater), ("<", Self::Less), ("!", Self::NotEqual)];
-        let found = marks.into_iter().find_map(|(mark, comparison)| Some((comparison, text.strip_prefix(mark)?)));
+        let marks = [
+            (">=", Self::AtLeast),
+            ("<=", Self::AtMost),
+            (">", Self::Greater),
+            ("<", Self::Less),
+            ("!", Self::NotEqual),
+        ];
+        let found = marks
+            .into_iter()
+            .find_map(|(mark, comparison)| Some((comparison, text.strip_prefix(mark)?)));
         found.filter(|_| text.len() > 1).unwrap_or((Self::Equal, text))
     }
 
@@ -45,7 +53,12 @@ struct Bound {
 
 impl Bound {
     fn new(comparison: Comparison, text: &str) -> Self {
-        Self { comparison, text: text.into(), duration: duration::parse(text).ok(), quantity: text.parse().ok() }
+        Self {
+            comparison,
+            text: text.into(),
+            duration: duration::parse(text).ok(),
+            quantity: text.parse().ok(),
+        }
     }
 
     fn accepts(&self, value: &Value) -> bool {
@@ -78,7 +91,8 @@ impl Bound {
             Value::Float(number) => format!("{number:.6}").into(),
             _ => return None,
         };
-        let as_durations = self.duration.and_then(|bound| Some(duration::parse(&text).ok()?.cmp(&bound)));
+        let as_durations =
+            self.duration.and_then(|bound| Some(duration::parse(&text).ok()?.cmp(&bound)));
         as_durations.or_else(|| Some(text.parse::<Quantity>().ok()?.cmp(self.quantity.as_ref()?)))
     }
 }
@@ -92,7 +106,8 @@ enum Term {
 
 impl Term {
     fn parse(text: &str) -> Self {
-        let bounds = |(low, high), below, above| Box::new([Bound::new(below, low), Bound::new(above, high)]);
+        let bounds =
+            |(low, high), below, above| Box::new([Bound::new(below, low), Bound::new(above, high)]);
         if let Some(ends) = split_range(text, "!-") {
             Self::Outside(bounds(ends, Comparison::Less, Comparison::Greater))
         } else if let Some(ends) = split_range(text, "-") {
@@ -115,8 +130,13 @@ impl Term {
 /// The ends of a range such as `1Gi-2Gi` or `-5!-5`.
 pub(crate) fn split_range<'a>(text: &'a str, separator: &str) -> Option<(&'a str, &'a str)> {
     let is_amount = |text: &str| {
-        let number = text.strip_prefix(['-', '+']).unwrap_or(text).trim_end_matches(|c: char| c.is_ascii_alphabetic());
-        number.splitn(2, '.').all(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
+        let number = text
+            .strip_prefix(['-', '+'])
+            .unwrap_or(text)
+            .trim_end_matches(|c: char| c.is_ascii_alphabetic());
+        number
+            .splitn(2, '.')
+            .all(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
     };
     let (at, _) = text.match_indices(separator).find(|(at, _)| *at > 0)?;
     let (low, rest) = text.split_at_checked(at)?;
@@ -133,7 +153,9 @@ pub(crate) struct TextPattern {
 
 impl TextPattern {
     pub fn parse(source: &str) -> Self {
-        let terms = |alternative: &str| alternative.split('&').map(|term| Term::parse(term.trim_matches(' '))).collect();
+        let terms = |alternative: &str| {
+            alternative.split('&').map(|term| Term::parse(term.trim_matches(' '))).collect()
+        };
         Self { source: source.into(), alternatives: source.split('|').map(terms).collect() }
     }
 

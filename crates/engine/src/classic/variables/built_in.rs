@@ -9,7 +9,8 @@ use crate::evaluation::Run;
 use crate::images::Extractors;
 use crate::{Origin, User};
 
-pub(crate) const NAMES: [&str; 4] = ["request", "images", "serviceAccountName", "serviceAccountNamespace"];
+pub(crate) const NAMES: [&str; 4] =
+    ["request", "images", "serviceAccountName", "serviceAccountNamespace"];
 
 /// Built on first use, and shared by every policy that sees the same object.
 #[derive(Default)]
@@ -24,14 +25,22 @@ impl BuiltIns {
     pub fn get<'a>(run: &Run<'a>, name: &str) -> Result<Option<Value>, Fault> {
         let memo = &run.memo.classic;
         let account = || {
-            let rest = run.request.user.username.strip_prefix("system:serviceaccount:").unwrap_or_default();
+            let rest = run
+                .request
+                .user
+                .username
+                .strip_prefix("system:serviceaccount:")
+                .unwrap_or_default();
             has_user(run).then(|| rest.split_once(':').unwrap_or_default())
         };
         Ok(match name {
             "request" => Some(memo.request.get_or_init(|| request(run)).clone()),
             "images" => {
-                let extract = || Extractors::default().variable(run.object, run.settings).map_err(Fault::invalid);
-                Some(memo.images.get_or_init(extract).clone()?).filter(|images| images.as_map().is_some_and(|map| !map.is_empty()))
+                let extract = || {
+                    Extractors::default().variable(run.object, run.settings).map_err(Fault::invalid)
+                };
+                Some(memo.images.get_or_init(extract).clone()?)
+                    .filter(|images| images.as_map().is_some_and(|map| !map.is_empty()))
             }
             "serviceAccountName" => account().map(|(_, name)| name.into()),
             "serviceAccountNamespace" => account().map(|(namespace, _)| namespace.into()),
@@ -55,15 +64,20 @@ fn request(run: &Run<'_>) -> Value {
         request.admission_request(run.object)
     } else {
         let objects = [("object", run.object), ("oldObject", &request.old_object)];
-        let mut fields: Map =
-            objects.into_iter().filter(|(_, object)| !object.is_null()).map(|(key, object)| (key, object.clone())).collect();
+        let mut fields: Map = objects
+            .into_iter()
+            .filter(|(_, object)| !object.is_null())
+            .map(|(key, object)| (key, object.clone()))
+            .collect();
         fields.insert("namespace", request.namespace.clone());
         fields.insert("operation", request.operation.as_str());
         fields
     };
     if has_user(run) {
         fields.insert("userInfo", request.user.user_info());
-        for (key, names) in [("roles", &request.user.roles), ("clusterRoles", &request.user.cluster_roles)] {
+        for (key, names) in
+            [("roles", &request.user.roles), ("clusterRoles", &request.user.cluster_roles)]
+        {
             if !names.is_empty() {
                 fields.insert(key, names.iter().cloned().collect::<Value>());
             }

@@ -13,8 +13,14 @@ pub(crate) struct ContextEntries(Vec<ContextEntry>);
 
 impl ContextEntries {
     /// `parent` is the rule, target or `foreach` that has the entries.
-    pub fn compile(entries: &[api::ContextEntry], parent: &FieldPath, compiler: &mut Compiler) -> Self {
-        let compile = |(index, entry)| ContextEntry::compile(entry, &parent.join("context").join(index), compiler);
+    pub fn compile(
+        entries: &[api::ContextEntry],
+        parent: &FieldPath,
+        compiler: &mut Compiler,
+    ) -> Self {
+        let compile = |(index, entry)| {
+            ContextEntry::compile(entry, &parent.join("context").join(index), compiler)
+        };
         Self(entries.iter().enumerate().filter_map(compile).collect())
     }
 
@@ -59,7 +65,11 @@ impl Projection {
 }
 
 impl ContextEntry {
-    fn compile(entry: &api::ContextEntry, path: &FieldPath, compiler: &mut Compiler) -> Option<Self> {
+    fn compile(
+        entry: &api::ContextEntry,
+        path: &FieldPath,
+        compiler: &mut Compiler,
+    ) -> Option<Self> {
         let at = |kind: &str, field: &str| path.join(kind).join(field);
         let (kind, source, projection, default) = if let Some(config_map) = &entry.config_map {
             let name = compiler.text(&config_map.name, &at("configMap", "name"));
@@ -73,18 +83,23 @@ impl ContextEntry {
             ("globalReference", Source::Global(name), global.jmes_path.as_str(), None)
         } else if let Some(image) = &entry.image_registry {
             let reference = compiler.text(&image.reference, &at("imageRegistry", "reference"));
-            let source = Source::Image { reference, credentials: image.image_registry_credentials.clone() };
+            let source =
+                Source::Image { reference, credentials: image.image_registry_credentials.clone() };
             ("imageRegistry", source, image.jmes_path.as_str(), None)
         } else if let Some(variable) = &entry.variable {
-            let mut template = |value: &Option<Value>, field| Some(compiler.template(value.as_ref()?, &at("variable", field)));
-            let (value, default) = (template(&variable.value, "value"), template(&variable.default, "default"));
+            let mut template = |value: &Option<Value>, field| {
+                Some(compiler.template(value.as_ref()?, &at("variable", field)))
+            };
+            let (value, default) =
+                (template(&variable.value, "value"), template(&variable.default, "default"));
             ("variable", Source::Variable(value), variable.jmes_path.as_str(), default)
         } else {
             compiler.error(path, "a context entry needs one of configMap, apiCall, imageRegistry, globalReference or variable");
             return None;
         };
         compiler.needs_lookups |= !matches!(source, Source::Variable(_));
-        let projection = (!projection.is_empty()).then(|| Projection::compile(projection, &at(kind, "jmesPath"), compiler));
+        let projection = (!projection.is_empty())
+            .then(|| Projection::compile(projection, &at(kind, "jmesPath"), compiler));
         Some(Self { name: entry.name.clone(), source, projection, default })
     }
 
@@ -96,32 +111,46 @@ impl ContextEntry {
     /// `None` if there is nothing to ask, so that a values file can stand in.
     pub fn load(&self, scope: Scope<'_>) -> Result<Option<Value>, Fault> {
         let (run, name) = (scope.run, &self.name);
-        let substitution = |fault: Fault| fault.during(format_args!("failed to substitute variables in context entry {name}"));
+        let substitution = |fault: Fault| {
+            fault.during(format_args!("failed to substitute variables in context entry {name}"))
+        };
         let text = |template: &Template| template.render_text(scope).map_err(substitution);
         let value = |template: &Template| template.render(scope).map_err(substitution);
         let (step, answer) = match &self.source {
-            Source::Variable(template) => return self.variable(template.as_ref().map(value).transpose()?, scope).map(Some),
+            Source::Variable(template) => {
+                return self.variable(template.as_ref().map(value).transpose()?, scope).map(Some);
+            }
             Source::ConfigMap { name: map_name, namespace } => {
                 let found = run.access.config_map(&text(namespace)?, &text(map_name)?);
-                let parts = |map: Value| ["data", "metadata"].map(|key| (key, map.at(&[key]).clone()));
+                let parts =
+                    |map: Value| ["data", "metadata"].map(|key| (key, map.at(&[key]).clone()));
                 let step = format!("failed to retrieve config map for context entry {name}");
                 (step, found.map(|map| Map::from_iter(parts(map)).into()))
             }
             Source::Api { method, path, data } => {
-                let (path, body) = (text(path)?, (*method == Method::Post).then(|| value(data)).transpose()?);
+                let (path, body) =
+                    (text(path)?, (*method == Method::Post).then(|| value(data)).transpose()?);
                 run.access.check_api_path(&path)?;
                 let verb = if body.is_some() { "POST" } else { "GET" };
-                let step = format!("failed to fetch data for APICall: failed to {verb} resource with raw url: {path}");
+                let step = format!(
+                    "failed to fetch data for APICall: failed to {verb} resource with raw url: {path}"
+                );
                 (step, run.access.call_api(*method, &path, body.as_ref()))
             }
             Source::Service { method, service, data } => {
                 let body = (*method == Method::Post).then(|| value(data)).transpose()?;
-                ("failed to fetch data for APICall".into(), call_service(*method, &value(service)?, body, scope))
+                (
+                    "failed to fetch data for APICall".into(),
+                    call_service(*method, &value(service)?, body, scope),
+                )
             }
             Source::Global(entry) => {
                 let entry = text(entry)?;
                 let (entry, projection) = entry.split_once('.').unwrap_or((&entry, ""));
-                (format!("failed to read the global context for entry {name}"), run.access.global_context(entry, projection))
+                (
+                    format!("failed to read the global context for entry {name}"),
+                    run.access.global_context(entry, projection),
+                )
             }
             Source::Image { reference, credentials } => {
                 let reference = text(reference)?;
@@ -139,23 +168,40 @@ impl ContextEntry {
 
     /// Applies `jmesPath` to `data`, or without data to the variables. The inner error is the
     /// query's own, which a default covers.
-    fn project(&self, data: Option<&Value>, scope: Scope<'_>) -> Result<Result<Value, Fault>, Fault> {
+    fn project(
+        &self,
+        data: Option<&Value>,
+        scope: Scope<'_>,
+    ) -> Result<Result<Value, Fault>, Fault> {
         let built;
         let query = match &self.projection {
             None => return Ok(Ok(data.cloned().unwrap_or_default())),
             Some(Projection::Fixed(query)) => query,
             Some(Projection::Built(template)) => {
-                let step = format_args!("failed to substitute variables in context entry {}", self.name);
-                built = Query::new(&template.render_text(scope).map_err(|fault| fault.during(step))?);
+                let step =
+                    format_args!("failed to substitute variables in context entry {}", self.name);
+                built =
+                    Query::new(&template.render_text(scope).map_err(|fault| fault.during(step))?);
                 &built
             }
         };
         let found = data.map_or_else(|| query.run(scope), |data| query.apply(data, scope));
-        Ok(found.map_err(|fault| fault.during(format_args!("failed to apply jmespath {} to {}", query.source(), self.name))))
+        Ok(found.map_err(|fault| {
+            fault.during(format_args!(
+                "failed to apply jmespath {} to {}",
+                query.source(),
+                self.name
+            ))
+        }))
     }
 
     fn variable(&self, value: Option<Value>, scope: Scope<'_>) -> Result<Value, Fault> {
-        let default = self.default.as_ref().map(|default| default.render(scope)).transpose()?.unwrap_or_default();
+        let default = self
+            .default
+            .as_ref()
+            .map(|default| default.render(scope))
+            .transpose()?
+            .unwrap_or_default();
         let found = match self.project(value.as_ref(), scope)? {
             Ok(Value::Null) if value.is_none() => default,
             Ok(found) => found,
@@ -164,7 +210,9 @@ impl ContextEntry {
         };
         if found.is_null() {
             let name = &self.name;
-            return Err(Fault::invalid(format!("failed to add context entry for variable {name} since it evaluated to nil")));
+            return Err(Fault::invalid(format!(
+                "failed to add context entry for variable {name} since it evaluated to nil"
+            )));
         }
         Ok(found)
     }
@@ -173,22 +221,37 @@ impl ContextEntry {
 impl Source {
     fn of_call(call: &api::ApiCall, path: &FieldPath, compiler: &mut Compiler) -> Self {
         let method = if call.method == api::Method::Post { Method::Post } else { Method::Get };
-        let data: Map = call.data.iter().map(|item| (item.key.clone(), item.value.clone())).collect();
+        let data: Map =
+            call.data.iter().map(|item| (item.key.clone(), item.value.clone())).collect();
         let data = compiler.template(&data.into(), &path.join("data"));
         match call.service.as_ref().filter(|_| call.url_path.is_empty()) {
-            Some(service) => Self::Service { method, service: compiler.template(&service.encode(), &path.join("service")), data },
+            Some(service) => Self::Service {
+                method,
+                service: compiler.template(&service.encode(), &path.join("service")),
+                data,
+            },
             None => {
                 if call.url_path.is_empty() {
                     compiler.error(path, "either service or urlPath is required in an apiCall");
                 }
-                Self::Api { method, path: compiler.text(&call.url_path, &path.join("urlPath")), data }
+                Self::Api {
+                    method,
+                    path: compiler.text(&call.url_path, &path.join("urlPath")),
+                    data,
+                }
             }
         }
     }
 }
 
-fn call_service(method: Method, service: &Value, body: Option<Value>, scope: Scope<'_>) -> Result<Value, LookupError> {
-    let header = |header: &Value| (header.str_at(&["key"]).into(), header.str_at(&["value"]).into());
+fn call_service(
+    method: Method,
+    service: &Value,
+    body: Option<Value>,
+    scope: Scope<'_>,
+) -> Result<Value, LookupError> {
+    let header =
+        |header: &Value| (header.str_at(&["key"]).into(), header.str_at(&["value"]).into());
     let response = scope.run.access.call_service(&HttpRequest {
         method,
         url: service.str_at(&["url"]).into(),
@@ -200,5 +263,6 @@ fn call_service(method: Method, service: &Value, body: Option<Value>, scope: Sco
         let excerpt: String = String::from_utf8_lossy(&response.body).chars().take(1000).collect();
         return Err(LookupError::Failed(format!("HTTP {}: {excerpt}", response.status)));
     }
-    json::parse(&response.body).map_err(|error| LookupError::Failed(format!("the response is not JSON: {error}")))
+    json::parse(&response.body)
+        .map_err(|error| LookupError::Failed(format!("the response is not JSON: {error}")))
 }

@@ -10,6 +10,6 @@ mod template;
 pub(crate) use built_in::{BuiltIns, Memo};
 pub(crate) use context::ContextEntries;
 pub(crate) use query::Query;
-pub use scope::split_dotted;
 pub(crate) use scope::Scope;
+pub use scope::split_dotted;
 pub(crate) use template::Template;

@@ -15,8 +15,9 @@ pub(crate) struct Query {
 impl Query {
     pub fn new(source: &str) -> Self {
         let source = source.trim();
-        let expression = Expression::parse(source).map_err(|error| format!("incorrect query {source}: {error}"));
-        let roots = expression.iter().flat_map(Expression::root_fields).map(Str::from).collect();
+        let expression =
+            Expression::parse(source).map_err(|error| format!("incorrect query {source}: {error}"));
+        let roots = expression.iter().flat_map(Expression::root_fields).collect();
         Self { source: source.into(), expression, roots }
     }
 
@@ -32,7 +33,10 @@ impl Query {
     pub fn may_read_managed_fields(&self) -> bool {
         self.expression.iter().flat_map(Expression::field_paths).any(|path| {
             let path: Vec<&str> = path.iter().map(Str::as_str).collect();
-            matches!(*path.as_slice(), [] | ["request"] | ["request", "object" | "oldObject"] | ["request", _, "metadata"])
+            matches!(
+                *path.as_slice(),
+                [] | ["request"] | ["request", "object" | "oldObject"] | ["request", _, "metadata"]
+            )
         })
     }
 

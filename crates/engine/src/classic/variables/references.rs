@@ -10,7 +10,10 @@ pub(super) fn resolve(text: &str, root: &Value, here: &[String]) -> Result<Strin
     let (mut resolved, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("$(") {
         let word = after.split(' ').next().unwrap_or_default();
-        match (word.rsplit_once(')').filter(|(inner, _)| !inner.is_empty()), before.strip_suffix('\\')) {
+        match (
+            word.rsplit_once(')').filter(|(inner, _)| !inner.is_empty()),
+            before.strip_suffix('\\'),
+        ) {
             (Some((inner, _)), None) => {
                 resolved.extend([before, &referenced(inner, root, here)?]);
                 rest = after.get(inner.len() + 1..).unwrap_or_default();
@@ -27,7 +30,8 @@ pub(super) fn resolve(text: &str, root: &Value, here: &[String]) -> Result<Strin
 fn referenced(reference: &str, root: &Value, here: &[String]) -> Result<String, String> {
     let (comparison, path) = Comparison::split(reference);
     let operator = reference.strip_suffix(path).unwrap_or_default();
-    let mut keys: Vec<&str> = if path.starts_with('/') { Vec::new() } else { here.iter().map(String::as_str).collect() };
+    let mut keys: Vec<&str> =
+        if path.starts_with('/') { Vec::new() } else { here.iter().map(String::as_str).collect() };
     for step in path.split('/') {
         match step {
             "" | "." => {}
@@ -39,7 +43,11 @@ fn referenced(reference: &str, root: &Value, here: &[String]) -> Result<String, 
         Value::List(items) => items.get(key.parse::<usize>().ok()?),
         _ => {
             let wanted = Anchor::split(key).1;
-            value.as_map()?.iter().find(|(other, _)| Anchor::split(other).1 == wanted).map(|(_, child)| child)
+            value
+                .as_map()?
+                .iter()
+                .find(|(other, _)| Anchor::split(other).1 == wanted)
+                .map(|(_, child)| child)
         }
     });
     match found {

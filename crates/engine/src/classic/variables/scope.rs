@@ -1,6 +1,7 @@
 //! The variables in sight at one point of a rule: a chain of frames on the stack, innermost first.
 
 use std::cell::{Cell, OnceCell};
+use std::net::IpAddr;
 
 use jiff::Timestamp;
 use kanon_jmespath::{Host, Root};
@@ -55,7 +56,10 @@ impl<'a> Scope<'a> {
         for (dotted, preset) in presets {
             let keys = split_dotted(dotted);
             let Some((name, rest)) = keys.split_first() else { continue };
-            let mut value = values.remove(name).or_else(|| self.variable(name).ok().flatten()).unwrap_or_default();
+            let mut value = values
+                .remove(name)
+                .or_else(|| self.variable(name).ok().flatten())
+                .unwrap_or_default();
             value.set_at(rest, merged(value.at(rest), preset));
             values.insert(*name, value);
         }
@@ -78,10 +82,16 @@ impl<'a> Scope<'a> {
     pub fn with_context(self, context: &'a ContextEntries) -> Result<Frame<'a>, Fault> {
         let entries = context.as_slice();
         let loaded = entries.iter().map(|_| OnceCell::new()).collect();
-        let frame = Frame { parent: self, bindings: Bindings::Context { entries, loaded, size: Cell::new(0) } };
+        let frame = Frame {
+            parent: self,
+            bindings: Bindings::Context { entries, loaded, size: Cell::new(0) },
+        };
         if !self.run.settings.deferred_loading {
             let load = |entry: &ContextEntry| frame.scope().variable(&entry.name).map(drop);
-            entries.iter().try_for_each(load).map_err(|fault| fault.during("failed to load context"))?;
+            entries
+                .iter()
+                .try_for_each(load)
+                .map_err(|fault| fault.during("failed to load context"))?;
         }
         Ok(frame)
     }
@@ -92,11 +102,17 @@ impl<'a> Scope<'a> {
         while let Some(frame) = scope.frame {
             let found = match &frame.bindings {
                 Bindings::Values(values) => values.get(name).cloned(),
-                Bindings::Element { value, index, depth } => element_variable(name, value, *index, *depth),
+                Bindings::Element { value, index, depth } => {
+                    element_variable(name, value, *index, *depth)
+                }
                 Bindings::Context { entries, loaded, size } => {
                     let mut earlier = entries.iter().zip(loaded).enumerate().take(scope.visible);
-                    if let Some((visible, (entry, cell))) = earlier.rfind(|(_, (entry, _))| entry.name == name) {
-                        return cell.get_or_init(|| Scope { visible, ..scope }.load(entry, size)).clone();
+                    if let Some((visible, (entry, cell))) =
+                        earlier.rfind(|(_, (entry, _))| entry.name == name)
+                    {
+                        return cell
+                            .get_or_init(|| Scope { visible, ..scope }.load(entry, size))
+                            .clone();
                     }
                     None
                 }
@@ -128,7 +144,9 @@ impl<'a> Scope<'a> {
         });
         match loaded? {
             Some(value) if entry.replaces() => Ok(Some(value)),
-            Some(value) => Ok(Some(merged(&self.variable(&entry.name)?.unwrap_or_default(), &value))),
+            Some(value) => {
+                Ok(Some(merged(&self.variable(&entry.name)?.unwrap_or_default(), &value)))
+            }
             None => self.variable(&entry.name),
         }
     }
@@ -139,7 +157,9 @@ impl<'a> Scope<'a> {
         for frame in std::iter::successors(self.frame, |frame| frame.parent.frame) {
             match &frame.bindings {
                 Bindings::Values(values) => names.extend(values.keys().cloned()),
-                Bindings::Element { .. } => names.extend(["element", "elementIndex"].map(Str::new_static)),
+                Bindings::Element { .. } => {
+                    names.extend(["element", "elementIndex"].map(Str::new_static))
+                }
                 Bindings::Context { entries, loaded, .. } => {
                     let done = entries.iter().zip(loaded).filter(|(_, cell)| cell.get().is_some());
                     names.extend(done.map(|(entry, _)| entry.name.clone()));
@@ -153,7 +173,8 @@ impl<'a> Scope<'a> {
 fn element_variable(name: &str, value: &Value, index: usize, depth: usize) -> Option<Value> {
     let rest = name.strip_prefix("element")?;
     let (is_index, level) = rest.strip_prefix("Index").map_or((false, rest), |level| (true, level));
-    (level.is_empty() || level.parse() == Ok(depth)).then(|| if is_index { index.into() } else { value.clone() })
+    (level.is_empty() || level.parse() == Ok(depth))
+        .then(|| if is_index { index.into() } else { value.clone() })
 }
 
 /// The keys of a preset's name, which is split at dots except inside double quotes.
@@ -182,7 +203,10 @@ impl Root for Scope<'_> {
     }
 
     fn whole(&self) -> Result<Value, kanon_jmespath::Error> {
-        let known = self.names().into_iter().filter_map(|name| Some((name.clone(), self.variable(&name).ok()??)));
+        let known = self
+            .names()
+            .into_iter()
+            .filter_map(|name| Some((name.clone(), self.variable(&name).ok()??)));
         Ok(known.collect::<Map>().into())
     }
 }
@@ -194,6 +218,14 @@ impl Host for Scope<'_> {
 
     fn random_seed(&self) -> u64 {
         self.run.environment.random_seed()
+    }
+
+    fn resolve(&self, name: &str) -> Result<Vec<IpAddr>, String> {
+        self.run.environment.resolve_host(name).map_err(|error| format!("lookup {name}: {error}"))
+    }
+
+    fn adds_default_registry(&self) -> bool {
+        self.run.settings.default_registry_mutation
     }
 
     fn default_registry(&self) -> &str {

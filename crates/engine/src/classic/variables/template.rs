@@ -69,9 +69,12 @@ impl Builder<'_> {
             _ if !has_markup(source, self.root.is_some()) => Template::Constant(source.clone()),
             Value::String(text) => self.string(text),
             Value::List(items) => {
-                let items: Vec<_> = items.iter().enumerate().map(|(index, item)| self.child(index, item)).collect();
+                let items: Vec<_> =
+                    items.iter().enumerate().map(|(index, item)| self.child(index, item)).collect();
                 if items.iter().all(all_constant) {
-                    return Template::Constant(items.iter().filter_map(Template::constant).cloned().collect());
+                    return Template::Constant(
+                        items.iter().filter_map(Template::constant).cloned().collect(),
+                    );
                 }
                 Template::List(items)
             }
@@ -106,7 +109,10 @@ impl Builder<'_> {
             Some(root) => references::resolve(text, root, &self.here),
             None => Ok(text.to_owned()),
         };
-        let location = self.here.iter().fold(self.location.to_owned(), |path, key| path + "/" + &key.replace('/', "\\/"));
+        let location = self
+            .here
+            .iter()
+            .fold(self.location.to_owned(), |path, key| path + "/" + &key.replace('/', "\\/"));
         resolved.map_or_else(Template::Unresolved, |text| split(&text, &location.into()))
     }
 }
@@ -116,7 +122,9 @@ fn has_markup(value: &Value, references: bool) -> bool {
     match value {
         Value::String(text) => marked(text),
         Value::List(items) => items.iter().any(|item| has_markup(item, references)),
-        Value::Map(map) => map.iter().any(|(key, child)| marked(key) || has_markup(child, references)),
+        Value::Map(map) => {
+            map.iter().any(|(key, child)| marked(key) || has_markup(child, references))
+        }
         _ => false,
     }
 }
@@ -138,15 +146,34 @@ fn expression_length(text: &[u8]) -> Option<usize> {
 
 fn split(text: &str, location: &Str) -> Template {
     let (mut parts, mut literal_start) = (Vec::new(), 0);
-    let literal = |range| text.get(range).filter(|text: &&str| !text.is_empty()).map(|text| Part::Literal(text.into()));
+    let literal = |range| {
+        text.get(range)
+            .filter(|text: &&str| !text.is_empty())
+            .map(|text| Part::Literal(text.into()))
+    };
     for (open, _) in text.match_indices('{') {
-        let Some((before, rest)) = text.split_at_checked(open).filter(|_| open >= literal_start) else { continue };
-        let Some(inner) = rest.strip_prefix("{{").filter(|_| !before.ends_with('\\')) else { continue };
-        let Some(source) = expression_length(inner.as_bytes()).and_then(|length| inner.get(..length)) else { continue };
+        let Some((before, rest)) = text.split_at_checked(open).filter(|_| open >= literal_start)
+        else {
+            continue;
+        };
+        let Some(inner) = rest.strip_prefix("{{").filter(|_| !before.ends_with('\\')) else {
+            continue;
+        };
+        let Some(source) =
+            expression_length(inner.as_bytes()).and_then(|length| inner.get(..length))
+        else {
+            continue;
+        };
         parts.extend(literal(literal_start..open));
         literal_start = open + source.len() + 4;
-        let (shallow, source) = source.trim().strip_prefix('-').map_or((false, source), |rest| (true, rest));
-        let variable = Variable { query: Query::new(source), on_delete: OnceLock::new(), shallow, location: location.clone() };
+        let (shallow, source) =
+            source.trim().strip_prefix('-').map_or((false, source), |rest| (true, rest));
+        let variable = Variable {
+            query: Query::new(source),
+            on_delete: OnceLock::new(),
+            shallow,
+            location: location.clone(),
+        };
         parts.push(Part::Variable(Box::new(variable)));
     }
     if parts.is_empty() {
@@ -219,12 +246,18 @@ impl Renderer<'_> {
             Template::Constant(value) => Ok(value.clone()),
             Template::Unresolved(cause) => Err(Fault::invalid(cause)),
             Template::Variable(variable) => match self.evaluate(variable)? {
-                value @ (Value::List(_) | Value::Map(_)) if !variable.shallow => self.again(value, &variable.location),
+                value @ (Value::List(_) | Value::Map(_)) if !variable.shallow => {
+                    self.again(value, &variable.location)
+                }
                 value => Ok(value),
             },
             Template::Text(parts) => self.text(parts),
             Template::List(items) => items.iter().map(|item| self.render(item)).collect(),
-            Template::Map(entries) => entries.iter().map(|entry| self.entry(entry)).collect::<Result<Map, _>>().map(Value::from),
+            Template::Map(entries) => entries
+                .iter()
+                .map(|entry| self.entry(entry))
+                .collect::<Result<Map, _>>()
+                .map(Value::from),
         }
     }
 
@@ -232,7 +265,11 @@ impl Renderer<'_> {
         let key = match self.render(key)? {
             Value::String(key) => key,
             Value::Null => source_key.clone(),
-            _ => return Err(Fault::invalid(format!("expected string after substituting variables in key {source_key:?}"))),
+            _ => {
+                return Err(Fault::invalid(format!(
+                    "expected string after substituting variables in key {source_key:?}"
+                )));
+            }
         };
         Ok((key, self.render(value)?))
     }
@@ -247,13 +284,17 @@ impl Renderer<'_> {
                     match self.evaluate(variable)? {
                         Value::String(value) if !variable.shallow => text.push_str(&value),
                         Value::String(value) => text.push_str(&value.replace("{{", "\\{{")),
-                        value if variable.shallow => text.push_str(&go::json(&value).replace("{{", "\\{{")),
+                        value if variable.shallow => {
+                            text.push_str(&go::json(&value).replace("{{", "\\{{"))
+                        }
                         value => text.push_str(&go::json(&value)),
                     }
                 }
             }
             if text.len() > MAX_TEXT_BYTES {
-                return Err(Fault::unavailable(format!("substitution gives more than {MAX_TEXT_BYTES} bytes of text")));
+                return Err(Fault::unavailable(format!(
+                    "substitution gives more than {MAX_TEXT_BYTES} bytes of text"
+                )));
             }
         }
         match last {
@@ -268,7 +309,9 @@ impl Renderer<'_> {
             return Ok(value);
         }
         if self.round == MAX_ROUNDS {
-            return Err(Fault::unavailable(format!("variables nest more than {MAX_ROUNDS} deep at path {location}")));
+            return Err(Fault::unavailable(format!(
+                "variables nest more than {MAX_ROUNDS} deep at path {location}"
+            )));
         }
         let template = Builder { root: None, location, here: Vec::new() }.value(&value);
         Self { round: self.round + 1, ..self }.render(&template)
@@ -276,7 +319,9 @@ impl Renderer<'_> {
 
     fn evaluate(self, variable: &Variable) -> Result<Value, Fault> {
         if self.round > 0 && self.nested.replace(self.nested.get() + 1) >= MAX_NESTED_VARIABLES {
-            return Err(Fault::unavailable(format!("substitution meets more than {MAX_NESTED_VARIABLES} nested variables")));
+            return Err(Fault::unavailable(format!(
+                "substitution meets more than {MAX_NESTED_VARIABLES} nested variables"
+            )));
         }
         let (run, source) = (self.scope.run, variable.query.source());
         let deleting = run.request.operation == Operation::Delete;
@@ -285,7 +330,11 @@ impl Renderer<'_> {
             own_field = self.own_field(&variable.location, deleting);
             &own_field
         } else if deleting {
-            let rewritten = || source.contains("request.object").then(|| Query::new(&source.replace("request.object", "request.oldObject")));
+            let rewritten = || {
+                source
+                    .contains("request.object")
+                    .then(|| Query::new(&source.replace("request.object", "request.oldObject")))
+            };
             variable.on_delete.get_or_init(rewritten).as_ref().unwrap_or(&variable.query)
         } else {
             &variable.query
@@ -295,7 +344,13 @@ impl Renderer<'_> {
             expression: query.source().clone(),
             value: value.clone().map_err(|fault| fault.to_string()),
         });
-        value.map_err(|fault| fault.during(format_args!("failed to resolve {} at path {}", query.source(), variable.location)))
+        value.map_err(|fault| {
+            fault.during(format_args!(
+                "failed to resolve {} at path {}",
+                query.source(),
+                variable.location
+            ))
+        })
     }
 
     /// `{{@}}` is the field of the object, or the target, at the patch's own position.
