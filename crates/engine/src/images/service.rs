@@ -4,6 +4,9 @@ use kanon_value::{Str, Value};
 /// Registries and signatures. Calls block until the request's deadline at the latest, and work on
 /// the items of a batch at the same time.
 pub trait ImageService {
+    /// Whether registries may be asked. Signatures in annotations are verified either way.
+    fn is_online(&self) -> bool;
+
     /// The digest that each image's tag points at now.
     fn resolve(&self, images: &[Image]) -> Vec<Result<Str, Failure>>;
 
