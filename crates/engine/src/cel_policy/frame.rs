@@ -3,7 +3,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::LazyLock;
 
-use kanon_cel::{Activation, Arena};
+use kanon_cel::{Activation, Arena, HostError};
 use kanon_value::{Map, Str, Value};
 
 use crate::evaluation::Run;
@@ -50,6 +50,14 @@ pub(super) fn allowances(images: Vec<Str>, values: Vec<Str>) -> Value {
     .into()
 }
 
+/// The variables and functions that one kind declares for itself.
+pub(crate) trait Extension {
+    /// Asked for slots from [`FIRST_FREE_SLOT`] on.
+    fn value(&self, slot: usize) -> Option<&Value>;
+
+    fn call(&self, function: &str, arguments: &[Value]) -> Result<Value, HostError>;
+}
+
 /// One policy's view of one request: its variables here, and its lookups as a `Host`.
 pub(crate) struct Frame<'r> {
     pub run: Run<'r>,
@@ -61,11 +69,12 @@ pub(crate) struct Frame<'r> {
     pub(super) allowances: OnceCell<Value>,
     pub(super) generated: RefCell<Vec<Effect>>,
     read_secret: Cell<bool>,
+    pub(super) extension: Option<&'r dyn Extension>,
 }
 
 impl<'r> Frame<'r> {
     pub fn new(run: Run<'r>, dialect: Dialect) -> Self {
-        let (given, revisions, allowances, generated, read_secret) = Default::default();
+        let (given, revisions, allowances, generated, read_secret, extension) = Default::default();
         Self {
             run,
             dialect,
@@ -75,6 +84,7 @@ impl<'r> Frame<'r> {
             allowances,
             generated,
             read_secret,
+            extension,
         }
     }
 
@@ -98,6 +108,11 @@ impl<'r> Frame<'r> {
     #[must_use]
     pub fn with_revisions(self, revisions: &'r [OnceCell<Value>]) -> Self {
         Self { revisions, ..self }
+    }
+
+    #[must_use]
+    pub fn with_extension(self, extension: &'r dyn Extension) -> Self {
+        Self { extension: Some(extension), ..self }
     }
 
     pub(super) fn note_read(&self, kind: &str) {
@@ -127,8 +142,10 @@ impl Activation for Frame<'_> {
         {
             return Some(revision);
         }
-        if let Some(given) = self.given.get(slot)? {
-            return Some(given);
+        match self.given.get(slot) {
+            Some(None) => {}
+            Some(given) => return *given,
+            None => return self.extension?.value(slot),
         }
         let Run { request, object, memo, .. } = self.run;
         Some(match (slot, self.dialect) {

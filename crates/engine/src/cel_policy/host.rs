@@ -144,6 +144,11 @@ impl Host for Frame<'_> {
         Ok(objects.iter().try_for_each(|object| generating::emit(self, namespace, object))?)
     }
 
+    fn call(&self, function: &str, arguments: &[Value]) -> Result<Value, HostError> {
+        let undeclared = || HostError::Failed(format!("{function} is not available here"));
+        self.extension.ok_or_else(undeclared)?.call(function, arguments)
+    }
+
     fn request_resource(&self) -> AccessCheck<'_> {
         let request = self.run.request;
         AccessCheck {

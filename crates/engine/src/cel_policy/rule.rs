@@ -9,7 +9,7 @@ use kanon_value::{FieldPath, Str, Value};
 
 use super::binding;
 use super::cause::{Fault, Reason};
-use super::compiler::Compiler;
+use super::compiler::{Compiler, Needs};
 use super::frame::Dialect;
 use super::native::{Judgement, Validator};
 use crate::evaluation::Run;
@@ -21,7 +21,7 @@ pub(crate) struct RuleValidation {
     path: Arc<FieldPath>,
     parameters: Option<(ParamKind, ParamRef)>,
     validator: Validator,
-    needs_lookups: bool,
+    needs: Needs,
 }
 
 impl RuleValidation {
@@ -46,12 +46,15 @@ impl RuleValidation {
             (&rule.cel_preconditions, &rule_path.join("celPreconditions")),
             (&validations, &path.join("expressions")),
         );
-        let needs_lookups = compiler.needs.lookups || parameters.is_some();
-        Ok(Self { path: path.into(), parameters, validator, needs_lookups })
+        Ok(Self { path: path.into(), parameters, validator, needs: compiler.needs })
     }
 
     pub fn needs_lookups(&self) -> bool {
-        self.needs_lookups
+        self.needs.lookups || self.parameters.is_some()
+    }
+
+    pub fn needs_managed_fields(&self) -> bool {
+        self.needs.managed_fields
     }
 
     pub fn run(&self, run: Run<'_>, rule_name: &Str, actions: Actions) -> Option<RuleResult> {
