@@ -36,7 +36,7 @@ impl Format {
 }
 
 /// The resource that a report or an entry is about.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Reference {
     #[serde(skip_serializing_if = "Str::is_empty")]
@@ -178,8 +178,8 @@ pub fn source(kind: PolicyKind) -> &'static str {
     }
 }
 
-/// Kyverno labels a result by what its policy allows, not by what produced it.
-fn process(policy: &Policy) -> &'static str {
+/// The `process` property. Kyverno labels a result by what its policy allows, not by what produced it.
+pub fn process(policy: &Policy) -> &'static str {
     let traits = policy.traits();
     match policy.kind() {
         PolicyKind::GeneratingPolicy | PolicyKind::NamespacedGeneratingPolicy => "admission review",

@@ -1,0 +1,146 @@
+//! Kubernetes events: chosen by the settings, de-duplicated, and written from a bounded queue.
+
+mod event;
+mod recent;
+mod results;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use event::shortened;
+pub use event::{Action, Event, Reason, Source};
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use kanon_engine::report::Reference;
+use kanon_engine::{PolicyResult, RuleResult};
+use kanon_value::Value;
+use parking_lot::Mutex;
+use recent::Recent;
+use results::Finding;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::api::{ApiError, Collection};
+use crate::backoff;
+use crate::observer::{Observer, Reviewed};
+use crate::state::Cluster;
+use crate::telemetry::{Redactor, metrics};
+
+const WRITERS: usize = 3;
+const ATTEMPTS: u32 = 3;
+
+/// Where events are handed in. No method blocks, and clones share the queue.
+#[derive(Clone)]
+pub struct Events {
+    cluster: Arc<Cluster>,
+    queue: mpsc::Sender<Event>,
+    recent: Arc<Mutex<Recent>>,
+}
+
+impl Events {
+    /// Starts the writers, and emits the events of every admission review.
+    pub fn start(cluster: &Arc<Cluster>, tasks: &mut JoinSet<()>) -> Self {
+        let (queue, mut queued) = mpsc::channel(cluster.args.max_queued_events.clamp(1, 1 << 20));
+        let events = Self { cluster: cluster.clone(), queue, recent: Arc::default() };
+        cluster.observers.add(Arc::new(events.clone()));
+        let cluster = cluster.clone();
+        tasks.spawn(async move {
+            let mut stopping = std::pin::pin!(cluster.shutdown.cancelled());
+            let events = stream::poll_fn(|context| {
+                // The queue then ends after the events that it holds.
+                if !queued.is_closed() && stopping.as_mut().poll(context).is_ready() {
+                    queued.close();
+                }
+                queued.poll_recv(context)
+            });
+            events.for_each_concurrent(WRITERS, |event| write(&cluster, event)).await;
+        });
+        events
+    }
+
+    /// Queues `event`, unless the settings omit it, it repeats a recent one, or the queue is full.
+    /// A note that may quote a Secret goes through a [`Redactor`] first.
+    pub fn emit(&self, event: Event) {
+        if event.regarding.name.is_empty() || !self.wants(event.reason, event.action) {
+            return;
+        }
+        let Ok(slot) = self.queue.try_reserve() else { return metrics::event_dropped() };
+        if self.recent.lock().admit(event.identity(), Instant::now()) {
+            slot.send(event);
+        }
+    }
+
+    /// Emits what a scan of `object` found, for the rules that `is_news` accepts.
+    pub(crate) fn scanned(
+        &self,
+        object: &Value,
+        result: &PolicyResult,
+        is_news: &dyn Fn(&RuleResult) -> bool,
+    ) {
+        let (resource, redactor) = (&Reference::of(object), &Redactor::of([object]));
+        Finding { events: self, source: Source::Scan, resource, redactor, refused: false }
+            .emit(result, is_news);
+    }
+
+    fn wants(&self, reason: Reason, action: Action) -> bool {
+        let args = &self.cluster.args;
+        if args.max_queued_events == 0
+            || args.omit_events.iter().any(|omitted| omitted == reason.as_str())
+        {
+            return false;
+        }
+        reason != Reason::PolicyApplied || {
+            let config = self.cluster.config();
+            let actions = &config.success_event_actions;
+            config.generate_success_events
+                && (actions.is_empty() || actions.iter().any(|name| name == action.as_str()))
+        }
+    }
+}
+
+impl Observer for Events {
+    fn reviewed(&self, review: &Arc<Reviewed>) {
+        let request = &review.request;
+        if request.dry_run || review.results.is_empty() {
+            return;
+        }
+        let mut resource = Reference::of(request.subject());
+        // The object of a CONNECT is its options, which have no name.
+        if resource.name.is_empty() {
+            resource.name = request.name.clone();
+            resource.namespace = request.namespace.clone();
+        }
+        if resource.name.is_empty() {
+            return;
+        }
+        let redactor = &Redactor::of([&request.object, &request.old_object, &review.object]);
+        let finding = Finding {
+            events: self,
+            source: Source::Admission,
+            resource: &resource,
+            redactor,
+            refused: !review.allowed,
+        };
+        review.results.iter().for_each(|result| finding.emit(result, &|_| true));
+    }
+}
+
+async fn write(cluster: &Cluster, event: Event) {
+    let document = event.document(&cluster.args.pod_name, Timestamp::now());
+    let events = Collection::new("events.k8s.io/v1", "events").in_namespace(event.namespace());
+    for attempt in 1..=ATTEMPTS {
+        match cluster.client.create(&events, &document).await {
+            // The first means that an earlier attempt got through, the second that the namespace is gone.
+            Ok(_) | Err(ApiError::AlreadyExists(_) | ApiError::NotFound(_)) => return,
+            Err(error) => {
+                tracing::debug!(%error, regarding = %event.regarding.name, "cannot write an event");
+                if matches!(error, ApiError::Forbidden(_) | ApiError::Invalid(_)) {
+                    break;
+                }
+                tokio::time::sleep(backoff::pause(attempt, Duration::from_secs(1))).await;
+            }
+        }
+    }
+    metrics::event_dropped();
+}

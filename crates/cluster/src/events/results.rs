@@ -1,0 +1,162 @@
+//! The events that a policy's results give, in Kyverno's words.
+
+use std::fmt::Write;
+
+use kanon_engine::report::Reference;
+use kanon_engine::{ObjectName, Outcome, PolicyResult, RuleResult, Stage};
+
+use super::{Action, Event, Events, Reason, Source};
+use crate::telemetry::Redactor;
+
+/// One resource's meeting with the policies.
+pub struct Finding<'a> {
+    pub events: &'a Events,
+    pub source: Source,
+    pub resource: &'a Reference,
+    pub redactor: &'a Redactor,
+    /// Whether admission refused the request.
+    pub refused: bool,
+}
+
+impl Finding<'_> {
+    pub fn emit(&self, result: &PolicyResult, is_news: &dyn Fn(&RuleResult) -> bool) {
+        let is_violation =
+            |rule: &RuleResult| !matches!(rule.outcome, Outcome::Pass | Outcome::Skip);
+        for rule in result.rules.iter().filter(|rule| is_news(rule)) {
+            if is_violation(rule) {
+                self.violation(result, rule);
+            } else if rule.outcome == Outcome::Skip && !rule.exceptions.is_empty() && !self.refused
+            {
+                self.exemption(result, rule);
+            }
+        }
+        let passed = result.rules.iter().any(|rule| rule.outcome == Outcome::Pass && is_news(rule));
+        if passed && !self.refused && !result.rules.iter().any(is_violation) {
+            self.success(result);
+        }
+    }
+
+    fn violation(&self, result: &PolicyResult, rule: &RuleResult) {
+        let (reason, action) =
+            (Reason::PolicyViolation, if self.refused { Action::Blocked } else { Action::Passed });
+        if !self.events.wants(reason, action) {
+            return;
+        }
+        let message = self.redactor.redact(rule.message().into());
+        let note = violation_note(self.resource, &rule.rule, rule.outcome, self.refused, &message);
+        self.about(Reference::of(result.policy.document()), reason, action, note);
+        if !self.refused {
+            let note = format!(
+                "policy {}/{} {}: {message}",
+                result.policy.name().name,
+                rule.rule,
+                rule.outcome
+            )
+            .into();
+            let regarding = self.resource.clone();
+            self.events.emit(Event {
+                source: self.source,
+                reason,
+                action,
+                regarding,
+                related: None,
+                note,
+            });
+        }
+    }
+
+    fn exemption(&self, result: &PolicyResult, rule: &RuleResult) {
+        let (reason, action) = (Reason::PolicySkipped, Action::Passed);
+        if !self.events.wants(reason, action) {
+            return;
+        }
+        let (policy, resource) =
+            (&result.policy, format!("{}/{}", self.resource.kind, name_of(self.resource)));
+        let snapshot = self.events.cluster.snapshot();
+        let applied = snapshot
+            .set
+            .exceptions_of(policy)
+            .iter()
+            .filter(|it| rule.exceptions.contains(it.name()));
+        for exception in applied {
+            let note = format!(
+                "resource {resource} was skipped from policy rule {}/{}",
+                policy.name(),
+                rule.rule
+            );
+            self.about(Reference::of(exception.document()), reason, action, note);
+        }
+        let names = rule.exceptions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let note = format!(
+            "resource {resource} was skipped from rule {} due to policy exceptions {names}",
+            rule.rule
+        );
+        self.about(Reference::of(policy.document()), reason, action, note);
+    }
+
+    fn success(&self, result: &PolicyResult) {
+        let (action, verdict) = match result.stage {
+            Stage::Mutate => (Action::Mutated, " is successfully mutated"),
+            _ => (Action::Passed, ": pass"),
+        };
+        if self.events.wants(Reason::PolicyApplied, action) {
+            let note = format!("{} {}{verdict}", self.resource.kind, name_of(self.resource));
+            self.about(
+                Reference::of(result.policy.document()),
+                Reason::PolicyApplied,
+                action,
+                note,
+            );
+        }
+    }
+
+    fn about(&self, regarding: Reference, reason: Reason, action: Action, note: String) {
+        let related = Some(self.resource.clone());
+        self.events.emit(Event {
+            source: self.source,
+            reason,
+            action,
+            regarding,
+            related,
+            note: note.into(),
+        });
+    }
+}
+
+fn name_of(resource: &Reference) -> ObjectName {
+    ObjectName { namespace: resource.namespace.clone(), name: resource.name.clone() }
+}
+
+fn violation_note(
+    resource: &Reference,
+    rule: &str,
+    outcome: Outcome,
+    blocked: bool,
+    message: &str,
+) -> String {
+    let mut note = format!("{} {}: ", resource.kind, name_of(resource));
+    if !rule.is_empty() {
+        let _ = write!(note, "[{rule}] ");
+    }
+    note.extend([outcome.as_str(), if blocked { " (blocked)" } else { "" }]);
+    if !message.is_empty() {
+        note.extend(["; ", message]);
+    }
+    note
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_violation_names_only_the_parts_that_it_has() {
+        let node = Reference { kind: "Node".into(), name: "n".into(), ..Reference::default() };
+        let pod = Reference { kind: "Pod".into(), namespace: "a".into(), ..node.clone() };
+        assert_eq!(
+            violation_note(&pod, "r", Outcome::Fail, true, "why"),
+            "Pod a/n: [r] fail (blocked); why"
+        );
+        assert_eq!(violation_note(&node, "", Outcome::Error, false, ""), "Node n: error");
+    }
+}

@@ -1,0 +1,121 @@
+//! Whether the reports controller may read what a policy matches.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kanon_value::{Str, Value, value};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::api::Collection;
+use crate::state::Cluster;
+
+const VERBS: [&str; 3] = ["get", "list", "watch"];
+
+/// Policies that arrive together share their answers.
+const ANSWER_LIFETIME: Duration = Duration::from_secs(1);
+const RECHECK_WHEN_GRANTED: Duration = Duration::from_secs(15 * 60);
+const LONGEST_RECHECK_WHEN_REFUSED: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+struct Answer {
+    /// Why not, or `None` if it is allowed.
+    refusal: Option<String>,
+    asked: Instant,
+    /// When the answer was first what it is now.
+    since: Instant,
+}
+
+/// Answers by group, resource and verb.
+#[derive(Default)]
+pub struct Permissions(Mutex<BTreeMap<(Str, Str, &'static str), Answer>>);
+
+impl Permissions {
+    /// What a scan for `policy` lacks, and when to ask again. A role often arrives just after its
+    /// policy, so a fresh refusal is asked about soon, and an old one rarely.
+    pub async fn missing(&self, cluster: &Cluster, policy: &Value) -> (Vec<String>, Duration) {
+        let (mut missing, mut recheck) = (Vec::new(), RECHECK_WHEN_GRANTED);
+        if cluster.args.reports_service_account_name.is_empty() {
+            return (missing, recheck);
+        }
+        for (group, version, resource) in matched_resources(policy) {
+            let answers = futures::future::join_all(
+                VERBS.map(|verb| self.ask(cluster, group, resource, verb)),
+            )
+            .await;
+            for (verb, answer) in VERBS.into_iter().zip(answers) {
+                if let Some(reason) = answer.refusal {
+                    missing
+                        .push(format!("{verb} {group}/{version}, Resource={resource}: {reason}"));
+                    recheck = recheck.min(
+                        (answer.since.elapsed() / 2)
+                            .clamp(ANSWER_LIFETIME, LONGEST_RECHECK_WHEN_REFUSED),
+                    );
+                }
+            }
+        }
+        (missing, recheck)
+    }
+
+    async fn ask(
+        &self,
+        cluster: &Cluster,
+        group: &str,
+        resource: &str,
+        verb: &'static str,
+    ) -> Answer {
+        let key = (group.into(), resource.into(), verb);
+        let last = self.0.lock().get(&key).cloned();
+        if let Some(fresh) = last.clone().filter(|last| last.asked.elapsed() < ANSWER_LIFETIME) {
+            return fresh;
+        }
+        let review = value!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
+            "user": cluster.args.reports_service_account_name,
+            "groups": groups_of(&cluster.args.reports_service_account_name),
+            "resourceAttributes": {"group": group, "resource": resource, "verb": verb},
+        }});
+        let reviews = Collection::new("authorization.k8s.io/v1", "subjectaccessreviews");
+        let refusal = match cluster.client.create(&reviews, &review).await {
+            Ok(answer) if answer.at(&["status", "allowed"]).as_bool() == Some(true) => None,
+            Ok(answer) => Some(answer.str_at(&["status", "reason"]).to_owned()),
+            // A call that failed says nothing new about the right.
+            Err(error) => {
+                last.as_ref().map_or_else(|| Some(error.to_string()), |last| last.refusal.clone())
+            }
+        };
+        let now = Instant::now();
+        let since = last.filter(|last| last.refusal == refusal).map_or(now, |last| last.since);
+        let answer = Answer { refusal, asked: now, since };
+        let mut answers = self.0.lock();
+        answers.retain(|_, old| old.asked.elapsed() < RECHECK_WHEN_GRANTED * 2);
+        answers.insert(key, answer.clone());
+        answer
+    }
+}
+
+/// A service account also holds what is granted to these groups.
+fn groups_of(user: &str) -> Vec<String> {
+    match user.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':')) {
+        Some((namespace, _)) => {
+            vec![
+                "system:authenticated".into(),
+                "system:serviceaccounts".into(),
+                format!("system:serviceaccounts:{namespace}"),
+            ]
+        }
+        None => Vec::new(),
+    }
+}
+
+fn matched_resources(policy: &Value) -> Vec<(&str, &str, &str)> {
+    let mut resources = Vec::new();
+    for rule in policy.list_at(&["spec", "matchConstraints", "resourceRules"]) {
+        let names = |key| rule.list_at(&[key]).iter().filter_map(Value::as_str);
+        for group in names("apiGroups") {
+            for version in names("apiVersions") {
+                resources.extend(names("resources").map(|resource| (group, version, resource)));
+            }
+        }
+    }
+    resources
+}

@@ -1,0 +1,386 @@
+//! The reports leader: keeps the plan current, and runs the watches and queues that follow it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, future};
+use jiff::Timestamp;
+use kanon_engine::report::Reference;
+use kanon_engine::{GroupVersionKind, ObjectName};
+use kanon_value::{Str, Value};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Semaphore, SetOnce};
+use tokio::task::{AbortHandle, JoinError, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use super::entries::{self, Update};
+use super::plan::{GroupKind, Inputs, Plan, group_kind};
+use super::store::{Store, subject_of};
+use super::watcher::{Occasion, Watcher};
+use super::{MANAGED_BY, admission_flags, content_digest, ephemeral, is_closed};
+use crate::api::{ApiError, WatchEvent};
+use crate::events::Events;
+use crate::queue::Queue;
+use crate::serve::Args;
+use crate::state::Cluster;
+
+/// Policies arrive in bursts, and each scan in between would rewrite the reports. A scan waits for
+/// this much quiet, but no longer than the limit.
+const QUIET: Duration = Duration::from_millis(750);
+const LONGEST_WAIT_FOR_QUIET: Duration = Duration::from_secs(10);
+/// Long enough for the watch to show this process's own writes, and for Kubernetes to finish a deletion.
+const REPAIR_DELAY: Duration = Duration::from_secs(1);
+/// How often stale entries and expiries are looked for anyway. It costs no request.
+const SWEEP_PERIOD: Duration = Duration::from_secs(30);
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
+const CONCURRENT_LISTS: usize = 2;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("the evaluation stopped: {0}")]
+    Evaluation(#[from] JoinError),
+}
+
+/// Work on one report.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Job {
+    /// Evaluate the resource again: its report was changed by someone else, or could not be written.
+    Repair(Reference),
+    /// Drop the stale entries.
+    Prune(Reference),
+    /// Try again to take in this EphemeralReport.
+    Fold(ObjectName),
+}
+
+/// What the controller's tasks have in common.
+pub struct Shared {
+    pub cluster: Arc<Cluster>,
+    pub events: Events,
+    pub store: Store,
+    pub evaluators: Semaphore,
+    plan: RwLock<Arc<Plan>>,
+    jobs: Queue<Job>,
+}
+
+impl Shared {
+    pub fn plan(&self) -> Arc<Plan> {
+        self.plan.read().clone()
+    }
+
+    pub fn writers(&self) -> usize {
+        self.cluster.args.aggregation_workers.max(1)
+    }
+
+    pub fn repair_soon(&self, subject: Reference) {
+        self.jobs.add_after(Job::Repair(subject), REPAIR_DELAY);
+    }
+}
+
+/// Runs for as long as this process leads the reports role.
+pub async fn run(cluster: Arc<Cluster>, events: Events) {
+    let following = admission_flags::follow(&cluster).await;
+    let args = Arc::new(cluster.args.clone());
+    let shared = Arc::new(Shared {
+        events,
+        store: Store::new(cluster.clone()),
+        evaluators: Semaphore::new(args.background_scan_workers.clamp(1, 1024)),
+        plan: RwLock::new(Arc::new(Plan::new(inputs(&cluster, &args, 0)))),
+        jobs: Queue::new("background-scan-controller", &cluster.observers),
+        cluster: cluster.clone(),
+    });
+    let lists = Queue::new("resource-report-controller", &cluster.observers);
+    let controller = &Controller { shared, lists, watchers: Mutex::default() };
+    let listed = [SetOnce::new(), SetOnce::new()];
+    let work = async {
+        // A scan that did not know of every report would try to create them all again.
+        future::join_all(listed.iter().map(SetOnce::wait)).await;
+        tokio::join!(
+            controller.follow_plan(&args),
+            controller.follow_namespaces(),
+            controller.follow_ephemerals(true),
+            controller.follow_ephemerals(false),
+            controller
+                .lists
+                .run(CONCURRENT_LISTS, |(kind, namespace)| controller.rescan(kind, namespace)),
+            controller.shared.jobs.run(controller.shared.writers(), |job| controller.work(job)),
+        )
+    };
+    let [namespaced, clustered] = &listed;
+    tokio::join!(
+        following,
+        controller.follow_reports(true, namespaced),
+        controller.follow_reports(false, clustered),
+        work
+    );
+}
+
+fn inputs(cluster: &Cluster, args: &Arc<Args>, round: u64) -> Inputs {
+    let (set, catalog) = (cluster.snapshot().set.clone(), cluster.discovery.catalog());
+    Inputs {
+        args: args.clone(),
+        set,
+        config: cluster.config(),
+        catalog,
+        now: Timestamp::now(),
+        round,
+    }
+}
+
+struct Controller {
+    shared: Arc<Shared>,
+    watchers: Mutex<BTreeMap<GroupKind, (Arc<Watcher>, AbortHandle)>>,
+    /// Kinds to scan again, each in a namespace or with an empty one in all.
+    lists: Queue<(GroupKind, Str)>,
+}
+
+impl Controller {
+    fn watcher(&self, kind: &GroupKind) -> Option<Arc<Watcher>> {
+        self.watchers.lock().get(kind).map(|(watcher, _)| watcher.clone())
+    }
+
+    async fn follow_plan(&self, args: &Arc<Args>) {
+        let cluster = &self.shared.cluster;
+        let (mut snapshots, mut configs, mut catalogs) =
+            (cluster.snapshots(), cluster.configs(), cluster.discovery.changes());
+        let interval = args.background_scan_interval.max(SHORTEST_INTERVAL);
+        let (mut tasks, mut round, mut round_started) = (JoinSet::new(), 0, Instant::now());
+        loop {
+            let inputs = inputs(cluster, args, round);
+            let Ok(plan) = tokio::task::spawn_blocking(|| Arc::new(Plan::new(inputs))).await else {
+                return;
+            };
+            self.adopt(&plan, &mut tasks);
+            let next_round = round_started.checked_add(interval).filter(|_| args.background_scan);
+            let expiry = plan.valid_until();
+            while expiry.is_none_or(|end| Timestamp::now() < end) {
+                let until_expiry = expiry
+                    .map(|end| Timestamp::now().duration_until(end).try_into().unwrap_or_default());
+                tokio::select! {
+                    Ok(()) = async { snapshots.wait_for(|now| !Arc::ptr_eq(&now.set, &plan.inputs.set)).await.map(drop) } => {
+                        break self.wait_for_quiet().await;
+                    }
+                    Ok(()) = configs.changed() => break,
+                    Ok(()) = catalogs.changed() => break,
+                    () = sleep_until(next_round.unwrap_or(round_started)), if next_round.is_some() => {
+                        (round, round_started) = (round + 1, Instant::now());
+                        break;
+                    }
+                    () = sleep(until_expiry.unwrap_or(SWEEP_PERIOD).min(SWEEP_PERIOD)) => self.sweep(&plan, |_| true),
+                    Some(ended) = tasks.join_next() => {
+                        if let Err(error) = ended && let Ok(panic) = error.try_into_panic() {
+                            std::panic::resume_unwind(panic);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    async fn wait_for_quiet(&self) {
+        let (mut snapshots, limit) =
+            (self.shared.cluster.snapshots(), Instant::now() + LONGEST_WAIT_FOR_QUIET);
+        while Instant::now() < limit {
+            let last = snapshots.borrow_and_update().set.clone();
+            let changed =
+                async { snapshots.wait_for(|now| !Arc::ptr_eq(&now.set, &last)).await.is_ok() };
+            if timeout_at(limit.min(Instant::now() + QUIET), changed).await != Ok(true) {
+                return;
+            }
+        }
+    }
+
+    /// Starts and stops watches, and scans again the kinds whose results `plan` could change.
+    fn adopt(&self, plan: &Arc<Plan>, tasks: &mut JoinSet<()>) {
+        let before = std::mem::replace(&mut *self.shared.plan.write(), plan.clone());
+        let mut watchers = self.watchers.lock();
+        watchers.retain(|kind, (watcher, task)| {
+            let is_wanted = plan
+                .targets
+                .get(kind)
+                .is_some_and(|it| it.watched.collection() == watcher.collection);
+            if !is_wanted {
+                task.abort();
+            }
+            is_wanted
+        });
+        let mut scanning = Vec::new();
+        for (kind, target) in &plan.targets {
+            if !watchers.contains_key(kind) {
+                let watcher = Arc::new(Watcher::new(
+                    self.shared.clone(),
+                    kind.clone(),
+                    target.watched.collection(),
+                ));
+                watchers.insert(kind.clone(), (watcher.clone(), tasks.spawn(watcher.watch())));
+            } else if before
+                .targets
+                .get(kind)
+                .is_none_or(|old| old.fingerprint != target.fingerprint)
+            {
+                self.lists.add((kind.clone(), Str::default()));
+            } else {
+                continue;
+            }
+            scanning.push(kind);
+        }
+        // A scan drops stale entries in the write that it makes anyway.
+        self.sweep(plan, |kind| !scanning.contains(&&group_kind(kind)));
+    }
+
+    fn sweep(&self, plan: &Plan, wanted: impl Fn(&GroupVersionKind) -> bool) {
+        let stale = self.shared.store.index.lock().stale(plan, wanted);
+        stale.into_iter().for_each(|subject| self.shared.jobs.add(Job::Prune(subject)));
+    }
+
+    async fn follow_namespaces(&self) {
+        let mut changes = self.shared.cluster.namespaces.changes();
+        while let Some(change) = changes.recv().await {
+            if change
+                .old
+                .zip(change.new)
+                .is_some_and(|(old, new)| content_digest(&old) != content_digest(&new))
+            {
+                let plan = self.shared.plan();
+                let kinds =
+                    plan.targets.iter().filter(|(_, target)| target.watched.resource.namespaced);
+                kinds
+                    .for_each(|(kind, _)| self.lists.add((kind.clone(), change.name.name.clone())));
+            }
+        }
+    }
+
+    async fn rescan(&self, kind: GroupKind, namespace: Str) -> Result<(), Failure> {
+        let Some(watcher) = self.watcher(&kind) else { return Ok(()) };
+        match watcher.rescan(&namespace).await {
+            // The watch says so in the log, and scans everything once it is let in.
+            Err(Failure::Api(ApiError::Forbidden(_) | ApiError::NotFound(_)))
+                if !watcher.has_listed() =>
+            {
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    async fn follow_reports(&self, namespaced: bool, listed: &SetOnce<()>) {
+        let Shared { cluster, store, .. } = &*self.shared;
+        if !store.is_enabled() {
+            return drop(listed.set(()));
+        }
+        let collection = store.collection(namespaced).labelled(&format!("{MANAGED_BY}=kyverno"));
+        let (mut events, mut is_missing) = (cluster.client.watch(collection.clone()), false);
+        while let Some(event) = events.next().await {
+            let unsettled = match event {
+                WatchEvent::ListStarted => {
+                    store.index.lock().start_list(namespaced);
+                    Vec::new()
+                }
+                WatchEvent::ListEnded => {
+                    let _ = listed.set(());
+                    store.index.lock().end_list(namespaced)
+                }
+                WatchEvent::Listed(report) | WatchEvent::Changed(report) => {
+                    Vec::from_iter(subject_of(&report).filter(|it| {
+                        let entries = entries::read(report.list_at(&["results"]));
+                        store.index.lock().observe(it, &entries)
+                            || report.list_at(&["metadata", "ownerReferences"]).is_empty()
+                    }))
+                }
+                WatchEvent::Deleted(report) => Vec::from_iter(
+                    subject_of(&report).filter(|subject| store.index.lock().forget(&subject.uid)),
+                ),
+                WatchEvent::Failed(error) => {
+                    if error.is_not_found() && !std::mem::replace(&mut is_missing, true) {
+                        tracing::error!(resource = %collection, "no report can be written until its CRD is installed");
+                    }
+                    Vec::new()
+                }
+            };
+            unsettled.into_iter().for_each(|subject| self.shared.repair_soon(subject));
+        }
+    }
+
+    async fn follow_ephemerals(&self, namespaced: bool) {
+        let events = self.shared.cluster.client.watch(ephemeral::collection(namespaced));
+        let work = events.for_each_concurrent(self.shared.writers(), |event| async {
+            if let WatchEvent::Listed(report) | WatchEvent::Changed(report) = event
+                && self.fold(&report).await.is_err()
+            {
+                self.shared.jobs.add_after(Job::Fold(ObjectName::of(&report)), REPAIR_DELAY);
+            }
+        });
+        work.await;
+    }
+
+    /// Moves an EphemeralReport's entries into the report. If it changed meanwhile it stays, and the
+    /// watch shows it again.
+    async fn fold(&self, report: &Value) -> Result<(), ApiError> {
+        let Shared { cluster, store, .. } = &*self.shared;
+        if let Some((subject, carried)) = ephemeral::read(report) {
+            // Its policy may be one that the plan is about to take in.
+            let settled = Instant::now() + LONGEST_WAIT_FOR_QUIET + QUIET;
+            while !Arc::ptr_eq(&self.shared.plan().inputs.set, &cluster.snapshot().set)
+                && Instant::now() < settled
+            {
+                sleep(QUIET / 4).await;
+            }
+            let _turn = store.lock(&subject.uid).await;
+            store.apply(&self.shared.plan(), &subject, &Update { scanned: None, carried }).await?;
+        }
+        let collection = ephemeral::collection_in(report.str_at(&["metadata", "namespace"]));
+        cluster.client.delete_unchanged(&collection, report).await.map(drop)
+    }
+
+    async fn work(&self, job: Job) -> Result<(), Failure> {
+        let Shared { cluster, store, .. } = &*self.shared;
+        match job {
+            Job::Repair(subject) => self.repair(&subject).await?,
+            Job::Prune(subject) => {
+                let _turn = store.lock(&subject.uid).await;
+                store.apply(&self.shared.plan(), &subject, &Update::default()).await?;
+            }
+            Job::Fold(ObjectName { namespace, name }) => {
+                if let Some(report) =
+                    cluster.client.find(&ephemeral::collection_in(&namespace), &name).await?
+                {
+                    self.fold(&report).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn repair(&self, subject: &Reference) -> Result<(), Failure> {
+        let Shared { cluster, store, .. } = &*self.shared;
+        let kind = group_kind(&GroupVersionKind::new(&subject.api_version, &subject.kind));
+        let Some(watcher) = self
+            .watcher(&kind)
+            .filter(|watcher| watcher.has_listed() || watcher.knows(&subject.uid))
+        else {
+            return Ok(());
+        };
+        if is_closed(cluster, &subject.namespace) {
+            return Ok(());
+        }
+        let objects = watcher.collection.clone().in_namespace(&subject.namespace);
+        let has_report = store.index.lock().state(&subject.uid).is_some();
+        let object = if has_report || watcher.knows(&subject.uid) {
+            cluster.client.find(&objects, &subject.name).await?
+        } else {
+            None
+        };
+        match object.filter(|object| object.str_at(&["metadata", "uid"]) == subject.uid) {
+            // Kubernetes is deleting its dependents, and would delete the report again.
+            Some(object)
+                if !has_report && !object.at(&["metadata", "deletionTimestamp"]).is_null() =>
+            {
+                Ok(())
+            }
+            Some(object) => watcher.check(&object, Occasion::Repair).await,
+            None => Ok(store.remove(subject).await?),
+        }
+    }
+}

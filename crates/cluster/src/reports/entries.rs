@@ -1,0 +1,187 @@
+//! Making, reading, comparing and merging the entries of a report.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kanon_engine::report::{self, Entry, Time};
+use kanon_engine::{GroupVersionKind, Outcome, Policy, RuleResult};
+use kanon_value::{Str, Value};
+use serde::Deserialize;
+
+use super::plan::{Claim, Plan, Standing};
+use crate::events::shortened;
+use crate::telemetry::Redactor;
+
+/// A message may quote a whole object, and a report must fit in etcd.
+const MAX_TEXT: usize = 8192;
+
+pub fn entry(policy: &Policy, rule: &RuleResult, redactor: &Redactor, now: Timestamp) -> Entry {
+    let mut entry = Entry::new(policy, rule, now);
+    // The engine's own properties hold names, which later decide whether the entry stands.
+    let quoting = entry
+        .properties
+        .iter_mut()
+        .filter(|(key, _)| !matches!(key.as_str(), "process" | "exceptions"));
+    for text in quoting.map(|(_, text)| text).chain([&mut entry.message]) {
+        *text = redactor.redact(std::mem::take(text));
+    }
+    let mut entry = entry.with_effects(&rule.effects);
+    for text in entry.properties.values_mut().chain([&mut entry.message]) {
+        *text = shortened(std::mem::take(text), MAX_TEXT);
+    }
+    entry
+}
+
+/// A `results` list. An item that is not an entry is left out.
+pub fn read(results: &[Value]) -> Vec<Entry> {
+    results.iter().filter_map(|item| Entry::deserialize(item).ok()).collect()
+}
+
+/// A report has one entry for each of these. A CEL policy is one rule, whatever its result is named.
+pub fn slot(entry: &Entry) -> (Str, Str, Str) {
+    let rule = if entry.source == "kyverno" { entry.rule.clone() } else { Str::default() };
+    (entry.policy.clone(), rule, entry.source.clone())
+}
+
+/// Sorts the entries of one evaluation, and keeps the gravest where a rule gave several.
+pub fn consolidated(mut entries: Vec<Entry>) -> Vec<Entry> {
+    const GRAVEST_FIRST: [Outcome; 5] =
+        [Outcome::Fail, Outcome::Error, Outcome::Warn, Outcome::Pass, Outcome::Skip];
+    entries.sort_by_cached_key(|entry| {
+        (slot(entry), GRAVEST_FIRST.iter().position(|it| *it == entry.result))
+    });
+    entries.dedup_by_key(|entry| slot(entry));
+    report::sort(&mut entries);
+    entries
+}
+
+/// Everything in an entry but its time.
+fn substance(entry: &Entry) -> impl std::hash::Hash + PartialEq {
+    let Entry {
+        source,
+        policy,
+        rule,
+        category,
+        severity,
+        timestamp: _,
+        result,
+        scored,
+        resources,
+        message,
+        properties,
+    } = entry;
+    (source, policy, rule, category, severity, result, scored, resources, message, properties)
+}
+
+/// Equal for reports that say the same; `None` for no entries, and so no report.
+pub fn digest(entries: &[Entry]) -> Option<u64> {
+    (!entries.is_empty()).then(|| super::digest(&entries.iter().map(substance).collect::<Vec<_>>()))
+}
+
+pub fn say_the_same(a: &Entry, b: &Entry) -> bool {
+    substance(a) == substance(b)
+}
+
+/// `older` with each of `newer` in its slot, except where `older` is in fact the more recent.
+pub fn overlaid(older: Vec<Entry>, newer: impl IntoIterator<Item = Entry>) -> Vec<Entry> {
+    let mut slots = BTreeMap::new();
+    for entry in older.into_iter().chain(newer) {
+        let seconds = |entry: &Entry| entry.timestamp.seconds;
+        if slots.get(&slot(&entry)).is_none_or(|known| seconds(known) <= seconds(&entry)) {
+            slots.insert(slot(&entry), entry);
+        }
+    }
+    slots.into_values().collect()
+}
+
+/// What is new about one resource.
+#[derive(Default)]
+pub struct Update {
+    /// All that a scan finds, or `None` if the resource was not evaluated.
+    pub scanned: Option<Vec<Entry>>,
+    pub carried: Vec<Entry>,
+}
+
+impl Update {
+    /// The entries of the report that holds `stored`. One that says what it said keeps its time.
+    pub fn applied_to(&self, stored: &[Entry], plan: &Plan, kind: &GroupVersionKind) -> Vec<Entry> {
+        let having = |entries: &[Entry], standing| -> Vec<Entry> {
+            entries
+                .iter()
+                .filter(|entry| plan.standing(&Claim::of(entry), kind) == standing)
+                .cloned()
+                .collect()
+        };
+        let mut entries = self.scanned.clone().unwrap_or_else(|| having(stored, Standing::Scanned));
+        let mut carried =
+            overlaid(having(stored, Standing::Carried), having(&self.carried, Standing::Carried));
+        carried.retain(|entry| !entries.iter().any(|scanned| slot(scanned) == slot(entry)));
+        entries.extend(carried);
+        entries.retain(|entry| plan.allows(entry));
+        for entry in &mut entries {
+            let since: Option<Time> =
+                stored.iter().find(|old| say_the_same(old, entry)).map(|old| old.timestamp);
+            entry.timestamp = since.unwrap_or(entry.timestamp);
+        }
+        report::sort(&mut entries);
+        entries
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Outcome::{Fail, Pass, Skip};
+
+    use super::super::fixtures::{classic, entry, plan_with, resource};
+    use super::*;
+
+    /// Policies `a` and `b` are scanned, and `c` is not.
+    fn apply(flags: &[&str], update: &Update, stored: &[Entry]) -> Vec<Entry> {
+        let mut carried = classic("c", &["Pod"]);
+        carried.set_at(&["spec", "background"], false);
+        let plan = plan_with(flags, &[classic("a", &["Pod"]), classic("b", &["Pod"]), carried], 0);
+        update.applied_to(stored, &plan, &resource("Pod").kind)
+    }
+
+    #[test]
+    fn a_scan_replaces_its_entries_whole_and_keeps_the_carried() {
+        let stored = ["a", "b", "c", "deleted"].map(|policy| entry(policy, Fail, 1));
+        let update = Update { scanned: Some(vec![entry("b", Pass, 2)]), carried: Vec::new() };
+        assert_eq!(apply(&[], &update, &stored), [entry("b", Pass, 2), entry("c", Fail, 1)]);
+    }
+
+    #[test]
+    fn the_same_verdict_again_changes_nothing() {
+        let stored = [entry("a", Fail, 1), entry("c", Pass, 1)];
+        let update =
+            Update { scanned: Some(vec![entry("a", Fail, 9)]), carried: vec![entry("c", Pass, 9)] };
+        assert_eq!(apply(&[], &update, &stored), stored);
+        assert_eq!(digest(&[entry("a", Fail, 1)]), digest(&[entry("a", Fail, 9)]));
+        assert_ne!(digest(&[entry("a", Fail, 1)]), digest(&[entry("a", Pass, 1)]));
+    }
+
+    #[test]
+    fn a_carried_entry_replaces_neither_a_scanned_nor_a_newer_one() {
+        let stored = [entry("a", Fail, 1), entry("c", Fail, 5)];
+        let update =
+            Update { scanned: None, carried: vec![entry("a", Pass, 9), entry("c", Pass, 4)] };
+        assert_eq!(apply(&[], &update, &stored), stored);
+    }
+
+    #[test]
+    fn a_result_that_is_not_shown_still_ends_the_failure_before_it() {
+        let update = Update { scanned: None, carried: vec![entry("c", Pass, 2)] };
+        assert_eq!(apply(&["--allowedResults=fail"], &update, &[entry("c", Fail, 1)]), []);
+    }
+
+    #[test]
+    fn of_several_results_of_a_rule_a_failure_is_kept() {
+        let entries = vec![
+            entry("b", Skip, 0),
+            entry("a", Pass, 0),
+            entry("a", Fail, 0),
+            entry("a", Pass, 0),
+        ];
+        assert_eq!(consolidated(entries), [entry("a", Fail, 0), entry("b", Skip, 0)]);
+    }
+}

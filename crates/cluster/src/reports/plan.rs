@@ -1,0 +1,351 @@
+//! What to scan, worked out from the policies, the settings, the served resources and the time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kanon_engine::report::{self, Entry};
+use kanon_engine::{
+    ApiResource, Exception, ExceptionScope, GroupVersionKind, Outcome, Policy, PolicySet,
+};
+use kanon_value::Str;
+use rustc_hash::FxHashMap;
+
+use super::{content_digest, coverage, digest};
+use crate::api::{Catalog, Collection};
+use crate::config::Config;
+use crate::serve::Args;
+
+pub struct Inputs {
+    pub args: Arc<Args>,
+    pub set: Arc<PolicySet>,
+    pub config: Arc<Config>,
+    pub catalog: Arc<Catalog>,
+    pub now: Timestamp,
+    /// How many scan intervals have passed.
+    pub round: u64,
+}
+
+/// A group and a kind: the same objects, whatever the version.
+pub type GroupKind = (Str, Str);
+
+pub fn group_kind(kind: &GroupVersionKind) -> GroupKind {
+    (kind.group.clone(), kind.kind.clone())
+}
+
+/// One version of a kind, and the policies that are shown the objects in it.
+pub struct View {
+    pub resource: ApiResource,
+    pub policies: Vec<Arc<Policy>>,
+}
+
+/// A kind to scan.
+pub struct Target {
+    pub watched: View,
+    /// For policies that match only another version.
+    pub others: Vec<View>,
+    /// Changes when a result could, for an object and a namespace that did not.
+    pub fingerprint: u64,
+    /// Whether a change of status alone could change a result.
+    pub reads_status: bool,
+}
+
+impl Target {
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        [&self.watched].into_iter().chain(&self.others)
+    }
+}
+
+impl View {
+    pub fn collection(&self) -> Collection {
+        let collection = Collection::of(&self.resource);
+        let is_read = self.policies.iter().any(|policy| policy.traits().needs_managed_fields);
+        if is_read { collection.with_managed_fields() } else { collection }
+    }
+}
+
+/// What an entry says about where it came from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Claim {
+    source: Str,
+    policy: Str,
+    rule: Str,
+    process: Str,
+    exceptions: Str,
+}
+
+impl Claim {
+    pub fn of(entry: &Entry) -> Self {
+        let property = |key: &str| entry.properties.get(key).cloned().unwrap_or_default();
+        let Entry { source, policy, rule, .. } = entry;
+        let (process, exceptions) = (property("process"), property("exceptions"));
+        Self {
+            source: source.clone(),
+            policy: policy.clone(),
+            rule: rule.clone(),
+            process,
+            exceptions,
+        }
+    }
+}
+
+/// Who keeps an entry of a report true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Scanned,
+    Carried,
+    /// Nobody: its policy, rule or exception is gone, or no longer applies to the kind.
+    Stale,
+}
+
+pub struct Plan {
+    pub inputs: Inputs,
+    pub targets: BTreeMap<GroupKind, Arc<Target>>,
+    /// By an entry's `source` and `policy`.
+    reported: FxHashMap<(Str, Str), Arc<Policy>>,
+}
+
+impl Plan {
+    pub fn new(inputs: Inputs) -> Self {
+        let reported = || inputs.set.policies().filter(|policy| coverage::is_reported(policy));
+        let mut versions = BTreeMap::<GroupKind, Vec<&ApiResource>>::new();
+        for served in inputs
+            .catalog
+            .all()
+            .iter()
+            .filter(|served| served.supports("list") && served.supports("watch"))
+        {
+            if served.resource.subresource.is_empty()
+                && coverage::can_have_report(&served.resource.kind)
+            {
+                versions
+                    .entry(group_kind(&served.resource.kind))
+                    .or_default()
+                    .push(&served.resource);
+            }
+        }
+        // Without scans, objects are still evaluated as they are written, in admission's place.
+        let runs = |policy: &Policy| {
+            inputs.args.background_scan || policy.traits().admission && !policy.kind().is_native()
+        };
+        let scanned: Vec<_> =
+            reported().filter(|policy| runs(policy)).map(|it| (it, inputs.describe(it))).collect();
+        let target = |(kind, versions): (GroupKind, Vec<_>)| {
+            Some((kind, Arc::new(inputs.target(&versions, &scanned)?)))
+        };
+        let key = |policy: &Policy| {
+            (report::source(policy.kind()).into(), policy.name().to_string().into())
+        };
+        Self {
+            targets: versions.into_iter().filter_map(target).collect(),
+            reported: reported().map(|policy| (key(policy), policy.clone())).collect(),
+            inputs,
+        }
+    }
+
+    /// When the next exception expires.
+    pub fn valid_until(&self) -> Option<Timestamp> {
+        self.inputs
+            .set
+            .exceptions()
+            .iter()
+            .filter_map(|it| it.expires_at())
+            .filter(|end| *end > self.inputs.now)
+            .min()
+    }
+
+    pub fn standing(&self, claim: &Claim, kind: &GroupVersionKind) -> Standing {
+        let Some(policy) = self.reported.get(&(claim.source.clone(), claim.policy.clone())) else {
+            return Standing::Stale;
+        };
+        let is_scanned = |view: &View| {
+            view.policies.iter().any(|other| Arc::ptr_eq(other, policy))
+                && coverage::scan_reaches(policy, Some(&claim.rule), &view.resource)
+        };
+        if self.targets.get(&group_kind(kind)).is_some_and(|target| target.views().any(is_scanned))
+        {
+            return Standing::Scanned;
+        }
+        let is_in_force = |name: &str| {
+            self.inputs
+                .set
+                .exceptions_of(policy)
+                .iter()
+                .any(|it| it.name().name == name && self.inputs.is_in_force(it))
+        };
+        // A kind that discovery has yet to show keeps its entries.
+        let served = self.inputs.catalog.of_kind(kind);
+        let holds = (claim.process.is_empty() || claim.process == report::process(policy))
+            && claim.exceptions.split_terminator(',').all(is_in_force)
+            && served.is_none_or(|it| {
+                coverage::could_carry(&self.inputs.args, policy, &claim.rule, &it.resource)
+            });
+        if holds { Standing::Carried } else { Standing::Stale }
+    }
+
+    /// Whether `--allowedResults` lists the entry's result. An unscored failure counts as a failure.
+    pub fn allows(&self, entry: &Entry) -> bool {
+        let outcome = if entry.result == Outcome::Warn && !entry.scored {
+            Outcome::Fail
+        } else {
+            entry.result
+        };
+        self.inputs.args.allowed_results.iter().any(|allowed| allowed == outcome.as_str())
+    }
+}
+
+/// What a scan needs to know of a policy together with its exceptions and bindings.
+#[derive(Clone, Copy, Hash)]
+struct Description {
+    digest: u64,
+    reads_status: bool,
+}
+
+impl Inputs {
+    fn is_in_force(&self, exception: &Exception) -> bool {
+        let is_honoured = match &self.config.engine.exceptions {
+            ExceptionScope::Disabled => false,
+            ExceptionScope::Namespace(namespace) => *namespace == exception.name().namespace,
+            ExceptionScope::Unset | ExceptionScope::Everywhere => true,
+        };
+        is_honoured && exception.expires_at().is_none_or(|end| end > self.now)
+    }
+
+    fn describe(&self, policy: &Arc<Policy>) -> Description {
+        let exceptions = self
+            .set
+            .exceptions_of(policy)
+            .iter()
+            .filter(|it| self.is_in_force(it))
+            .map(|it| it.document());
+        let documents: Vec<_> = [policy.document()].into_iter().chain(exceptions).collect();
+        let contents: Vec<_> =
+            documents.iter().map(|it| (it.at(&["metadata", "name"]), content_digest(it))).collect();
+        let bindings: Vec<_> =
+            self.set.bindings_of(policy).iter().map(|binding| format!("{binding:?}")).collect();
+        Description {
+            digest: digest(&(policy.name(), contents, bindings)),
+            reads_status: documents
+                .iter()
+                .any(|document| document.at(&["spec"]).to_string().contains("status")),
+        }
+    }
+
+    /// Each policy sees a kind in the most preferred of the `versions` that it matches.
+    fn target(
+        &self,
+        versions: &[&ApiResource],
+        scanned: &[(&Arc<Policy>, Description)],
+    ) -> Option<Target> {
+        let mut views: Vec<View> = versions
+            .iter()
+            .map(|it| View { resource: (*it).clone(), policies: Vec::new() })
+            .collect();
+        let mut descriptions = Vec::new();
+        for (policy, description) in scanned {
+            if let Some(view) =
+                views.iter_mut().find(|view| coverage::scan_reaches(policy, None, &view.resource))
+            {
+                view.policies.push(Arc::clone(policy));
+                descriptions.push(*description);
+            }
+        }
+        let mut views = views.into_iter().filter(|view| !view.policies.is_empty());
+        let watched = views.next()?;
+        // Settings, like bindings, are plain data with no hash of their own.
+        let settings = if self.args.skip_resource_filters {
+            format!("{:?}", self.config.engine)
+        } else {
+            format!("{:?}", self.config)
+        };
+        Some(Target {
+            fingerprint: digest(&(&descriptions, &watched.resource, settings, self.round)),
+            reads_status: descriptions.iter().any(|description| description.reads_status),
+            others: views.collect(),
+            watched,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kanon_value::value;
+
+    use super::super::fixtures::{
+        classic, entry, exception, plan, plan_with, resource, validating,
+    };
+    use super::*;
+
+    fn fingerprint(plan: &Plan, kind: &str) -> u64 {
+        plan.targets[&group_kind(&resource(kind).kind)].fingerprint
+    }
+
+    #[test]
+    fn a_wildcard_leaves_out_events_and_reports() {
+        let kinds: Vec<Str> =
+            plan(&[classic("p", &["*"])]).targets.into_keys().map(|(_, kind)| kind).collect();
+        assert_eq!(kinds, ["ConfigMap", "Pod", "Deployment", "HorizontalPodAutoscaler"]);
+    }
+
+    #[test]
+    fn each_policy_sees_a_version_that_it_matches() {
+        let old = classic("old", &["autoscaling/v1/HorizontalPodAutoscaler"]);
+        let plan = plan(&[old, classic("any", &["HorizontalPodAutoscaler"])]);
+        let views = plan.targets.values().flat_map(|target| target.views());
+        let seen: Vec<_> = views
+            .map(|it| (it.resource.kind.version.as_str(), it.policies[0].name().to_string()))
+            .collect();
+        assert_eq!(seen, [("v2", "any".to_owned()), ("v1", "old".to_owned())]);
+    }
+
+    #[test]
+    fn a_policy_changes_the_fingerprints_of_its_kinds_alone() {
+        let before = plan(&[classic("maps", &["ConfigMap"]), validating("pods", "true")]);
+        let after = plan(&[classic("maps", &["ConfigMap"]), validating("pods", "false")]);
+        assert_eq!(fingerprint(&before, "ConfigMap"), fingerprint(&after, "ConfigMap"));
+        assert_ne!(fingerprint(&before, "Pod"), fingerprint(&after, "Pod"));
+    }
+
+    #[test]
+    fn an_expiry_ends_the_plan_and_changes_the_fingerprint() {
+        let at = |second| plan_with(&[], &[validating("p", "false"), exception("p", 100)], second);
+        assert_eq!(
+            [at(99).valid_until(), at(100).valid_until()],
+            [Timestamp::from_second(100).ok(), None]
+        );
+        assert_eq!(fingerprint(&at(0), "Pod"), fingerprint(&at(99), "Pod"));
+        assert_ne!(fingerprint(&at(99), "Pod"), fingerprint(&at(100), "Pod"));
+    }
+
+    #[test]
+    fn an_entry_stands_while_its_rule_applies_to_the_kind() {
+        let mut at_admission = classic("admission", &["Pod"]);
+        at_admission.set_at(&["spec", "background"], false);
+        let mut unreported = classic("unreported", &["Pod"]);
+        unreported.set_at(&["metadata", "labels"], value!({"reports.kyverno.io/disabled": ""}));
+        let plan = plan(&[
+            classic("scan", &["Pod"]),
+            at_admission,
+            unreported,
+            classic("maps", &["ConfigMap"]),
+        ]);
+        let standing = |entry: &Entry| plan.standing(&Claim::of(entry), &resource("Pod").kind);
+        let found = ["scan", "admission", "unreported", "maps", "gone"]
+            .map(|name| standing(&entry(name, Outcome::Fail, 0)));
+        assert_eq!(
+            found,
+            [
+                Standing::Scanned,
+                Standing::Carried,
+                Standing::Stale,
+                Standing::Stale,
+                Standing::Stale
+            ]
+        );
+        for (property, value) in [("exceptions", "deleted"), ("process", "background scan")] {
+            let mut outdated = entry("admission", Outcome::Skip, 0);
+            outdated.properties.insert(property.into(), value.into());
+            assert_eq!(standing(&outdated), Standing::Stale, "{property}");
+        }
+    }
+}

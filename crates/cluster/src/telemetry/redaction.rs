@@ -1,0 +1,129 @@
+//! Keeps the data of Secrets out of text that leaves the process.
+
+use std::cmp::Reverse;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use kanon_engine::{Effect, PolicyResult};
+use kanon_value::{Str, Value};
+
+const MASK: &str = "**REDACTED**";
+
+/// A value shorter than this is masked only where it stands alone: `1` or `on` is part of many words.
+const DISTINCTIVE_LENGTH: usize = 4;
+
+/// The values of some Secrets, in each form in which a message could quote them.
+#[derive(Debug, Default)]
+pub struct Redactor {
+    /// Longest first, so that a value that contains another is masked whole.
+    values: Vec<String>,
+}
+
+impl Redactor {
+    /// Objects that are not Secrets add nothing, and cost no allocation.
+    pub fn of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Self {
+        let mut values = Vec::new();
+        for secret in objects.into_iter().filter(|object| object.str_at(&["kind"]) == "Secret") {
+            let texts = |key| {
+                secret
+                    .at(&[key])
+                    .as_map()
+                    .into_iter()
+                    .flat_map(|map| map.values())
+                    .flat_map(Value::as_str)
+            };
+            for encoded in texts("data") {
+                values.push(encoded.to_owned());
+                values.extend(
+                    STANDARD
+                        .decode(encoded)
+                        .map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned()),
+                );
+            }
+            values.extend(
+                texts("stringData")
+                    .flat_map(|plain| [STANDARD.encode(plain), plain.trim().to_owned()]),
+            );
+        }
+        let quoted: Vec<String> =
+            values.iter().filter_map(|value| serde_json::to_string(value).ok()).collect();
+        values.extend(
+            quoted
+                .iter()
+                .filter_map(|json| json.strip_prefix('"')?.strip_suffix('"'))
+                .map(str::to_owned),
+        );
+        values.retain(|value| !value.is_empty());
+        values.sort_unstable_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
+        values.dedup();
+        Self { values }
+    }
+
+    /// Covers `objects`, and what `results` generate or patch.
+    pub fn of_results(objects: &[&Value], results: &[PolicyResult]) -> Self {
+        let effects =
+            results.iter().flat_map(|result| &result.rules).flat_map(|rule| &rule.effects);
+        let written = effects.flat_map(|effect| match effect {
+            Effect::Generate { object, .. } => [Some(object), None],
+            Effect::MutateTarget { original, patched, .. } => [Some(original), Some(patched)],
+            Effect::Delete => [None, None],
+        });
+        Self::of(objects.iter().copied().chain(written.flatten()))
+    }
+
+    pub fn redact(&self, text: Str) -> Str {
+        self.values.iter().fold(text, |text, value| {
+            if text.contains(value) { mask(&text, value).into() } else { text }
+        })
+    }
+}
+
+fn mask(text: &str, value: &str) -> String {
+    if value.len() >= DISTINCTIVE_LENGTH {
+        return text.replace(value, MASK);
+    }
+    let mut masked = String::new();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once(value) {
+        masked.push_str(before);
+        let in_word =
+            masked.ends_with(char::is_alphanumeric) || after.starts_with(char::is_alphanumeric);
+        masked.push_str(if in_word { value } else { MASK });
+        rest = after;
+    }
+    masked + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use kanon_value::value;
+
+    use super::*;
+
+    fn redacted(object: &Value, text: &str) -> Str {
+        Redactor::of([object]).redact(text.into())
+    }
+
+    #[test]
+    fn masks_a_value_encoded_decoded_and_escaped() {
+        let secret = value!({"kind": "Secret", "data": {"a": STANDARD.encode("hun\"ter2\n")}, "stringData": {"b": "plain"}});
+        assert_eq!(
+            redacted(&secret, r#"aHVuInRlcjIK hun"ter2 {"a":"hun\"ter2"} plain cGxhaW4="#),
+            r#"**REDACTED** **REDACTED** {"a":"**REDACTED**"} **REDACTED** **REDACTED**"#
+        );
+    }
+
+    #[test]
+    fn masks_a_short_value_only_where_it_stands_alone() {
+        let secret = value!({"kind": "Secret", "stringData": {"flag": "on", "empty": ""}});
+        assert_eq!(redacted(&secret, "validation found 'on'"), "validation found '**REDACTED**'");
+    }
+
+    #[test]
+    fn leaves_the_data_of_other_kinds() {
+        assert_eq!(
+            redacted(&value!({"kind": "ConfigMap", "data": {"a": "visible"}}), "visible"),
+            "visible"
+        );
+    }
+}

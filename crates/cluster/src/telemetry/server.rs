@@ -1,0 +1,78 @@
+//! Serves `/metrics`.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use super::metrics::{ALL, exposition};
+use super::otlp::Transport;
+use crate::state::Cluster;
+
+/// The port is open to the whole cluster, and must not be able to use up the process's files or memory.
+const MAX_CONNECTIONS: usize = 16;
+const LONGEST_SCRAPE: Duration = Duration::from_secs(15);
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+
+pub async fn serve(cluster: &Cluster) {
+    let args = &cluster.args;
+    let listener = loop {
+        match TcpListener::bind((args.metrics_host.as_str(), args.metrics_port)).await {
+            Ok(listener) => break listener,
+            Err(error) => tracing::error!(port = args.metrics_port, %error, "cannot serve metrics"),
+        }
+        sleep(RETRY_PAUSE).await;
+    };
+    accept(listener, None).await;
+}
+
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>) {
+    let mut connections = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            Some(_) = connections.next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, _)) => connections.push(timeout(LONGEST_SCRAPE, converse(stream, tls.as_ref()))),
+                Err(_) => sleep(RETRY_PAUSE / 50).await,
+            },
+        }
+    }
+}
+
+async fn converse(stream: TcpStream, tls: Option<&TlsAcceptor>) -> Option<()> {
+    let stream: Box<dyn Transport> = match tls {
+        Some(tls) => Box::new(tls.accept(stream).await.ok()?),
+        None => Box::new(stream),
+    };
+    http1::Builder::new()
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(stream), service_fn(answer))
+        .await
+        .ok()
+}
+
+async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+    let (status, text) = match request.uri().path() {
+        "/metrics" => match tokio::task::spawn_blocking(|| exposition::render(ALL)).await {
+            Ok(text) => (StatusCode::OK, text),
+            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+        },
+        _ => (StatusCode::NOT_FOUND, "the metrics are at /metrics\n".to_owned()),
+    };
+    let mut response = Response::new(Full::from(text));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(exposition::CONTENT_TYPE));
+    Ok(response)
+}
