@@ -1,1 +1,39 @@
-fn main() {}
+//! The `kanon` command line.
+
+mod commands;
+mod diagnostic;
+mod flags;
+mod load;
+mod output;
+mod parallel;
+mod runner;
+mod world;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+
+use crate::commands::Cli;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let command = Cli::command();
+    let arguments = flags::normalize(&command, std::env::args_os());
+    let cli = match command
+        .try_get_matches_from(arguments)
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+    {
+        Ok(cli) => cli,
+        Err(error) => {
+            // Nobody is left to tell if this fails.
+            let _ = error.print();
+            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    cli.run().unwrap_or_else(|failure| {
+        failure.print();
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,247 @@
+//! Finds what `apply` evaluates, and feeds it through the runner.
+
+use std::path::PathBuf;
+
+use kanon_engine::{ApiResource, GroupVersionKind, Payload, PolicySet, Stage, Subject};
+use kanon_value::{Document, Value};
+
+use super::Args;
+use super::printer::Printer;
+use super::render::{Rendered, Renderer};
+use crate::diagnostic::{Diagnostic, Failure, Result};
+use crate::load::{self, Context, Depth, Place, Policies, Unparsed, Values, resources};
+use crate::output::Progress;
+use crate::parallel;
+use crate::runner::Runner;
+use crate::world::{Cluster, Emulation, GlobalEntry, Network, World};
+
+const RESOURCES_PER_BATCH: usize = 256;
+
+enum Resources {
+    /// No policy looks at any but its own resource, so each is parsed when its turn comes.
+    Unparsed(Vec<Unparsed>),
+    Parsed(Vec<Document>),
+}
+
+pub struct Inputs {
+    resources: Resources,
+    payloads: Vec<(Payload, Document)>,
+}
+
+impl Inputs {
+    pub fn load(
+        args: &Args,
+        policies: &mut Policies,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<(Self, World)> {
+        let mut world = load_world(args, warnings)?;
+        let unparsed = if args.cluster { Vec::new() } else { split_resources(args, warnings)? };
+        let looks_around = policies.accepted().any(|policy| {
+            policy.traits().needs_lookups
+                || [Stage::Generate, Stage::MutateExisting]
+                    .iter()
+                    .any(|stage| policy.has_stage(*stage))
+        });
+        let resources = if looks_around || args.exceptions_within_resources {
+            let parsed = Failure::gather(parallel::map(&unparsed, |document| {
+                resources::parse(document, &world.catalog)
+            }))?;
+            let documents: Vec<Document> = parsed.into_iter().flatten().collect();
+            if args.exceptions_within_resources {
+                policies.add_exceptions_among(&documents)?;
+            }
+            world.resources.extend(documents.iter().map(|document| document.value.clone()));
+            world.global_context = GlobalEntry::load_used(&world, policies.accepted())?;
+            Resources::Parsed(documents)
+        } else {
+            Resources::Unparsed(unparsed)
+        };
+        let payloads = [
+            (&args.json, Payload::Json),
+            (&args.http_payloads, Payload::Http),
+            (&args.envoy_payloads, Payload::Envoy),
+        ];
+        let payloads = payloads.into_iter().flat_map(|(paths, payload)| {
+            paths.iter().map(move |path| Ok((payload, resources::payload(&Place::new(path))?)))
+        });
+        Ok((Self { resources, payloads: Failure::gather(payloads)? }, world))
+    }
+
+    pub fn evaluate(
+        &self,
+        args: &Args,
+        runner: &Runner,
+        renderer: &Renderer<'_>,
+        printer: &mut Printer<'_>,
+    ) -> Result<()> {
+        let evaluate = |document: &Document| {
+            let is_context = GlobalEntry::is_defined_by(&document.value);
+            if is_context {
+                Ok(Rendered::default())
+            } else {
+                renderer.evaluate(&document.value, Payload::Kubernetes)
+            }
+        };
+        let total = match &self.resources {
+            Resources::Unparsed(documents) => documents.len(),
+            Resources::Parsed(documents) => documents.len(),
+        };
+        let mut progress = Progress::new("resources", Some(total).filter(|_| !args.cluster));
+        let mut unreadable = Vec::new();
+        let mut consume = |rendered: Result<Vec<Rendered>>| {
+            progress.advance();
+            match rendered {
+                Ok(rendered) => rendered.into_iter().try_for_each(|rendered| printer.add(rendered)),
+                Err(failure) => {
+                    unreadable.push(Err::<(), _>(failure));
+                    Ok(())
+                }
+            }
+        };
+        match (&runner.world.cluster, &self.resources) {
+            (Some(cluster), _) => read_cluster(args, cluster, &runner.set, &mut |objects| {
+                let work = |object: &Value| {
+                    renderer.evaluate(object, Payload::Kubernetes).map(|one| vec![one])
+                };
+                parallel::in_order(objects, RESOURCES_PER_BATCH, work, |rendered| {
+                    consume(Ok(rendered?))
+                })
+            }),
+            (None, Resources::Unparsed(documents)) => {
+                let work = |unparsed: &Unparsed| {
+                    Failure::gather(parallel::map(
+                        &resources::parse(unparsed, &runner.world.catalog)?,
+                        evaluate,
+                    ))
+                };
+                parallel::in_order(documents, RESOURCES_PER_BATCH, work, &mut consume)
+            }
+            (None, Resources::Parsed(documents)) => {
+                let work = |document: &Document| evaluate(document).map(|one| vec![one]);
+                parallel::in_order(documents, RESOURCES_PER_BATCH, work, &mut consume)
+            }
+        }?;
+        Failure::gather(unreadable)?;
+        self.payloads.iter().try_for_each(|(payload, document)| {
+            printer.add(renderer.evaluate(&document.value, *payload)?)
+        })
+    }
+}
+
+fn load_world(args: &Args, warnings: &mut Vec<Diagnostic>) -> Result<World> {
+    let context = args
+        .context_file
+        .as_ref()
+        .map(|path| Context::load(&Place::new(path)))
+        .transpose()?
+        .unwrap_or_default();
+    let mut world = World::new(Network::new(args.registry, context.images));
+    world.emulation = Emulation::ApiCalls;
+    if let Some(path) = &args.values_file {
+        world.values = Values::load(&Place::new(path), warnings)?;
+    }
+    world.values.assign(&args.set)?;
+    if let Some(path) = &args.userinfo {
+        world.user = load::user_info(&Place::new(path), warnings)?;
+    }
+    for path in args.crd_paths.iter().filter(|path| !path.trim().is_empty()) {
+        world.add_crds(resources::crds(&Place::new(path))?);
+    }
+    let load = |path: &PathBuf| resources::load(&Place::new(path), &world.catalog);
+    let given = Failure::gather(args.targets.iter().chain(&args.parameters).map(load))?;
+    world.surroundings.extend(
+        given.into_iter().flatten().map(|document| document.value).chain(context.resources),
+    );
+    world.has_targets = !args.targets.is_empty();
+    if args.cluster {
+        world.cluster =
+            Some(Cluster::connect(args.kubeconfig.as_deref(), args.context.as_deref())?);
+    }
+    Ok(world)
+}
+
+fn split_resources(args: &Args, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Unparsed>> {
+    let depth = if args.recursive { Depth::Recursive } else { Depth::Flat };
+    let split = |path: &PathBuf| {
+        let place = Place::new(path);
+        let documents = resources::unparsed(&place, depth)?;
+        if place
+            .manifests(Depth::Recursive)
+            .is_ok_and(|all| place.manifests(depth).is_ok_and(|read| read != all))
+        {
+            warnings.push(
+                Diagnostic::warning(format!("the subfolders of {place} are not read"))
+                    .help("add --recursive"),
+            );
+        } else if documents.is_empty() {
+            warnings.push(Diagnostic::warning(format!("found no resource in {place}")));
+        }
+        Ok(documents)
+    };
+    Ok(Failure::gather(args.resources.iter().map(split))?.into_iter().flatten().collect())
+}
+
+/// Hands `consume` the objects that a policy of `set` could match, a page at a time.
+fn read_cluster(
+    args: &Args,
+    cluster: &Cluster,
+    set: &PolicySet,
+    consume: &mut dyn FnMut(&[Value]) -> Result<()>,
+) -> Result<()> {
+    let namespace = args.namespace.as_deref().unwrap_or_default();
+    let in_scope = |resource: &ApiResource| match (resource.namespaced, args.cluster_wide_resources)
+    {
+        (true, true) | (false, false) => resource.namespaced != namespace.is_empty(),
+        (true, false) | (false, true) => true,
+    };
+    let is_wanted = |resource: &ApiResource| {
+        let GroupVersionKind { kind, .. } = &resource.kind;
+        set.policies().flat_map(|policy| &policy.traits().interests).any(|interest| match &interest
+            .subject
+        {
+            Subject::Kind(wanted) => wanted == kind,
+            Subject::Resource(wanted) => *wanted == resource.plural,
+            Subject::Anything => true,
+        })
+    };
+    let has_name =
+        |object: &Value, name: &PathBuf| name.as_os_str() == object.str_at(&["metadata", "name"]);
+    let mut unseen: Vec<&PathBuf> = args.resources.iter().collect();
+    for resource in
+        cluster.listable().iter().filter(|resource| in_scope(resource) && is_wanted(resource))
+    {
+        let mut listing = cluster.list(
+            resource,
+            if resource.namespaced { namespace } else { "" },
+            args.batch_size.get(),
+        );
+        loop {
+            let mut page = match listing.next_page() {
+                Ok(page) if page.is_empty() => break,
+                Ok(page) => page,
+                Err(cause) => {
+                    let error =
+                        Diagnostic::error(format!("cannot list {}: {cause}", resource.plural));
+                    if !args.continue_on_error {
+                        return Err(error.into());
+                    }
+                    error
+                        .into_warning()
+                        .help("--continue-on-error=false makes this an error")
+                        .print();
+                    break;
+                }
+            };
+            page.retain(|object| {
+                args.resources.is_empty()
+                    || args.resources.iter().any(|name| has_name(object, name))
+            });
+            unseen.retain(|name| !page.iter().any(|object| has_name(object, name)));
+            consume(&page)?;
+        }
+    }
+    Failure::check(unseen.iter().map(|name| {
+        Diagnostic::error(format!("{} not found in cluster", name.display()))
+            .help("with --cluster, --resource takes the name of an object of a kind that the policies match")
+    }))
+}

@@ -1,0 +1,159 @@
+//! Gathers what was rendered for each resource, and prints it in Kyverno's order.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use kanon_engine::PolicySet;
+use kanon_engine::report::Summary;
+
+use super::Args;
+use super::objects::OutputFiles;
+use super::render::{Format, Rendered, Renderer, RuleError};
+use super::report::{self, Reports};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::load::Policies;
+use crate::output::{self, Palette, Spool, Table, text};
+
+const DIVIDER: &str = "----------------------------------------------------------------------";
+
+pub struct Printer<'a> {
+    args: &'a Args,
+    renderer: &'a Renderer<'a>,
+    resources: usize,
+    summary: Summary,
+    /// The first error of each rule, and on how many more resources it had one.
+    errors: Vec<(RuleError, usize)>,
+    objects: Spool,
+    files: Option<OutputFiles<'a>>,
+    text: Spool,
+    table: Table,
+    reports: Reports,
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(args: &'a Args, renderer: &'a Renderer<'a>) -> Self {
+        Self {
+            args,
+            renderer,
+            resources: 0,
+            summary: Summary::default(),
+            errors: Vec::new(),
+            objects: Spool::default(),
+            files: args.output.as_deref().map(OutputFiles::new),
+            text: Spool::default(),
+            table: Table::of_results(args.detailed_results),
+            reports: Reports::new(args.output_format),
+        }
+    }
+
+    pub fn resources(&self) -> usize {
+        self.resources
+    }
+
+    pub fn add(&mut self, rendered: Rendered) -> Result<()> {
+        self.resources += usize::from(rendered.is_resource);
+        rendered.outcomes.into_iter().for_each(|outcome| report::count(&mut self.summary, outcome));
+        for error in rendered.errors {
+            let is_same = |first: &RuleError| {
+                Arc::ptr_eq(&first.policy, &error.policy) && first.rule.rule == error.rule.rule
+            };
+            match self.errors.iter_mut().find(|(first, _)| is_same(first)) {
+                Some((_, more)) => *more += 1,
+                None => self.errors.push((error, 0)),
+            }
+        }
+        self.objects.push(&rendered.objects.text)?;
+        if let Some(files) = &mut self.files {
+            rendered.objects.files.into_iter().for_each(|(name, text)| files.add(name, &text));
+        }
+        self.text.push(&rendered.text)?;
+        rendered.rows.into_iter().for_each(|row| self.table.push_numbered(row));
+        for (policy, outcome, item) in rendered.entries {
+            self.reports.add(policy, outcome, &item)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, policies: &Policies, set: &PolicySet) -> Result<Summary> {
+        self.summary.error += policies.rejected.len();
+        self.files.take().map(OutputFiles::write).transpose()?;
+        let (summary, errors) = (self.summary, std::mem::take(&mut self.errors));
+        let mut out = output::stdout();
+        if self.renderer.pipes_objects {
+            std::mem::take(&mut self.objects).write_to(&mut out)?;
+            out.flush()?;
+            self.write(&mut output::stderr(), Palette::for_stderr(), policies, set)?;
+        } else {
+            self.write(&mut out, Palette::for_stdout(), policies, set)?;
+        }
+        policies
+            .rejected
+            .iter()
+            .flat_map(|policy| policy.diagnostics())
+            .for_each(|error| error.print());
+        errors.iter().for_each(|(error, more)| explain(error, *more, policies).print());
+        Ok(summary)
+    }
+
+    fn write(
+        self,
+        out: &mut dyn Write,
+        palette: Palette,
+        policies: &Policies,
+        set: &PolicySet,
+    ) -> io::Result<()> {
+        let format = self.renderer.format;
+        let is_prose = matches!(format, Format::Lines | Format::Table);
+        if is_prose && !self.args.stdin {
+            let rules: usize = set
+                .policies()
+                .map(|policy| policy.as_rules().map_or(1, |rules| rules.rules().len()))
+                .sum();
+            write!(out, "\nApplying {rules} policy rule(s) to {} resource(s)", self.resources)?;
+            if let exceptions @ 1.. = set.exceptions().len() {
+                write!(out, " with {exceptions} exception(s)")?;
+            }
+            writeln!(out, "...")?;
+        }
+        if !self.objects.is_empty() {
+            self.objects.write_to(out)?;
+            writeln!(out)?;
+        }
+        if is_prose && !policies.rejected.is_empty() {
+            writeln!(out, "{DIVIDER}\nPolicies Skipped:")?;
+            for (number, policy) in (1_usize..).zip(&policies.rejected) {
+                writeln!(
+                    out,
+                    "{number}. {}: {}",
+                    text::line(&policy.name),
+                    text::lines(&policy.reason())
+                )?;
+            }
+            writeln!(out, "{DIVIDER}")?;
+        }
+        self.text.write_to(out)?;
+        let Summary { pass, fail, warn, error, skip } = self.summary;
+        match format {
+            Format::Lines => writeln!(
+                out,
+                "\npass: {pass}, fail: {fail}, warn: {warn}, error: {error}, skip: {skip} "
+            ),
+            Format::Table => self.table.write(out, palette),
+            Format::Report => self.reports.write(out),
+            Format::Exceptions => Ok(()),
+        }?;
+        out.flush()
+    }
+}
+
+/// Kyverno only counts most errors; this says what they were, and where in the policy.
+fn explain(error: &RuleError, more: usize, policies: &Policies) -> Diagnostic {
+    let RuleError { policy, rule, resource } = error;
+    let others = if more == 0 { String::new() } else { format!(" and {more} more") };
+    let message = format!(
+        "policy {} could not be evaluated on {resource}{others}: {}",
+        policy.name(),
+        rule.message()
+    );
+    Diagnostic::error(message).at(policies.locate(policy, &rule.policy_path))
+}

@@ -1,0 +1,91 @@
+//! Policy reports, written without holding their entries in memory.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use kanon_engine::report::{Entry, Format, Report, Summary};
+use kanon_engine::{ObjectName, Outcome};
+use kanon_value::{Map, Value, to_value, yaml};
+
+use super::args::Syntax;
+use crate::output::{Spool, text};
+
+pub fn document(value: &Value, syntax: Syntax) -> String {
+    match syntax {
+        Syntax::Yaml => yaml::to_string(value),
+        Syntax::Json => text::lines(&value.to_string()).into_owned(),
+    }
+}
+
+/// `entry` as an item of a list.
+pub fn item(entry: &Entry, syntax: Syntax) -> io::Result<String> {
+    Ok(match syntax {
+        Syntax::Yaml => yaml::to_string(&vec![to_value(entry)?].into()),
+        Syntax::Json => text::lines(&serde_json::to_string(entry)?).into_owned(),
+    })
+}
+
+pub fn count(summary: &mut Summary, outcome: Outcome) {
+    *match outcome {
+        Outcome::Pass => &mut summary.pass,
+        Outcome::Fail => &mut summary.fail,
+        Outcome::Warn => &mut summary.warn,
+        Outcome::Error => &mut summary.error,
+        Outcome::Skip => &mut summary.skip,
+    } += 1;
+}
+
+/// One merged report for the cluster-wide policies, then one for each namespaced policy.
+pub struct Reports {
+    syntax: Syntax,
+    by_policy: BTreeMap<Option<ObjectName>, (Summary, Spool)>,
+}
+
+impl Reports {
+    pub fn new(syntax: Syntax) -> Self {
+        Self { syntax, by_policy: BTreeMap::new() }
+    }
+
+    pub fn add(
+        &mut self,
+        policy: Option<ObjectName>,
+        outcome: Outcome,
+        item: &str,
+    ) -> io::Result<()> {
+        let (summary, items) = self.by_policy.entry(policy).or_default();
+        count(summary, outcome);
+        if self.syntax == Syntax::Json && !items.is_empty() {
+            items.push(",")?;
+        }
+        items.push(item)
+    }
+
+    pub fn write(self, out: &mut dyn Write) -> io::Result<()> {
+        for (policy, (summary, items)) in self.by_policy {
+            let (kind, metadata) = match policy {
+                None => ("ClusterReport", Map::from_iter([("name", "merged")])),
+                Some(ObjectName { namespace, name }) => {
+                    writeln!(out, "---")?;
+                    ("PolicyReport", Map::from_iter([("name", name), ("namespace", namespace)]))
+                }
+            };
+            let head = Report {
+                kind,
+                summary,
+                ..Report::new(Format::OpenReports, metadata.into(), None, &[])
+            };
+            let (head, tail) = match self.syntax {
+                Syntax::Yaml => (yaml::to_string(&to_value(&head)?) + "results:\n", ""),
+                Syntax::Json => {
+                    let mut open = serde_json::to_string(&head)?;
+                    open.pop();
+                    (open + r#","results":["#, "]}")
+                }
+            };
+            out.write_all(text::lines(&head).as_bytes())?;
+            items.write_to(out)?;
+            writeln!(out, "{tail}")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,37 @@
+//! One module for each command, with its `Args` and its `run`.
+
+mod apply;
+mod crds;
+mod serve;
+mod test;
+
+use std::process::ExitCode;
+
+use crate::diagnostic::Result;
+
+/// A Kubernetes policy engine that runs Kyverno's policies and says why
+#[derive(clap::Parser)]
+#[command(name = "kanon", version, args_override_self = true, arg_required_else_help = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Apply(Box<apply::Args>),
+    Test(test::Args),
+    Serve(Box<kanon_cluster::serve::Args>),
+    Crds(crds::Args),
+}
+
+impl Cli {
+    pub fn run(self) -> Result<ExitCode> {
+        match self.command {
+            Command::Apply(args) => apply::run(&args),
+            Command::Test(args) => test::run(&args),
+            Command::Serve(args) => serve::run(*args),
+            Command::Crds(args) => crds::run(&args),
+        }
+    }
+}

@@ -1,0 +1,366 @@
+//! Turns a suite's expectations into rows, by Kyverno's rules.
+
+use std::collections::hash_map::Entry::{Occupied, Vacant};
+
+use kanon_engine::report::Entry;
+use kanon_engine::{
+    GroupVersionKind, ObjectName, Operation, Outcome, Policy, PolicyKind, RuleResult, Stage,
+};
+use kanon_value::{Str, Value};
+use rustc_hash::FxHashMap;
+
+use super::compare::{Comparison, ExpectedObjects};
+use super::fixture::{Fixture, Subject};
+use super::selector::Selector;
+use super::suite::{Expectation, Suite};
+use super::vacuous::Vacuous;
+use crate::diagnostic::{Diagnostic, Failure, Result};
+use crate::load::{Written, is_rule_or_its_autogen};
+use crate::runner::{self, Response};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Pass,
+    Fail,
+    Skip,
+}
+
+impl Verdict {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pass => "Pass",
+            Self::Fail => "Fail",
+            Self::Skip => "Skip",
+        }
+    }
+}
+
+pub struct Row {
+    pub policy: Str,
+    pub rule: Str,
+    pub resource: String,
+    pub verdict: Verdict,
+    pub reason: Str,
+    pub message: Str,
+    pub rule_ran: bool,
+}
+
+/// The responses to each trigger, in the triggers' order.
+type Run<'a> = Vec<Vec<Response<'a>>>;
+
+struct Judge<'a> {
+    suite: &'a Suite,
+    fixture: &'a Fixture,
+    expected: ExpectedObjects,
+}
+
+/// How an object differs from the one that was expected.
+struct Mismatch {
+    is_missing: bool,
+    reason: &'static str,
+    message: String,
+}
+
+pub fn rows(
+    suite: &Suite,
+    fixture: &Fixture,
+    selector: &Selector,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<Vec<Row>> {
+    let mut judge = Judge { suite, fixture, expected: ExpectedObjects::default() };
+    let mut runs: FxHashMap<Option<Operation>, Run<'_>> = FxHashMap::default();
+    let mut rows = Vec::new();
+    for expectation in suite.expectations.iter().filter(|expectation| expectation.selected) {
+        let operation = expectation.operation;
+        let evaluate =
+            |trigger: &Subject| fixture.runner.run(&trigger.object, trigger.payload, operation);
+        let run: &Run<'_> = match runs.entry(operation) {
+            Occupied(done) => done.into_mut(),
+            Vacant(slot) => slot.insert(Failure::gather(fixture.triggers.iter().map(evaluate))?),
+        };
+        let mut vacuous = Vacuous::new(suite, expectation, &fixture.runner.set);
+        for subject in select(expectation, fixture, run, selector, &mut vacuous) {
+            rows.extend(judge.subject_rows(expectation, subject, run, &mut vacuous)?);
+        }
+        warnings.extend(vacuous.into_warnings());
+    }
+    Ok(rows)
+}
+
+fn is_same(subject: &Subject, object: &Value) -> bool {
+    subject.name == ObjectName::of(object) && subject.kind == GroupVersionKind::of(object)
+}
+
+/// The first rule of `response` that patched `subject`, and what it made of it.
+fn patch_of<'r>(
+    subject: &Subject,
+    response: &'r Response<'_>,
+) -> Option<(&'r Value, &'r RuleResult)> {
+    response.patched_targets().find(|(patched, _)| is_same(subject, patched))
+}
+
+/// The subjects that `expectation` names. If it names none that exists, that is all of them.
+fn select<'f>(
+    expectation: &Expectation,
+    fixture: &'f Fixture,
+    run: &[Vec<Response<'_>>],
+    selector: &Selector,
+    vacuous: &mut Vacuous<'_>,
+) -> Vec<&'f Subject> {
+    let is_patched = |target: &&Subject| {
+        run.iter().flatten().any(|response| patch_of(target, response).is_some())
+    };
+    let all: Vec<&Subject> =
+        fixture.targets.iter().filter(is_patched).chain(&fixture.triggers).collect();
+    let mut selected = Vec::new();
+    for written in &expectation.resources {
+        let before = selected.len();
+        selected.extend(named(expectation, written, &all));
+        if selected.len() == before {
+            vacuous.no_such_resource(written, fixture.triggers.iter().chain(&fixture.targets));
+        }
+    }
+    for (kind, name) in &expectation.resource_specs {
+        let in_version = |subject: &Subject| {
+            (&subject.kind.group, &subject.kind.version) == (&kind.group, &kind.version)
+        };
+        selected.extend(all.iter().filter(|subject| subject.name == *name && in_version(subject)));
+    }
+    if selected.is_empty() {
+        selected = all;
+        selected.retain(|subject| {
+            selector.accepts_resource(&subject.name.namespace, &subject.name.name)
+        });
+    }
+    selected
+}
+
+fn named<'f>(
+    expectation: &Expectation,
+    written: &Written,
+    all: &[&'f Subject],
+) -> Vec<&'f Subject> {
+    let text = written.text.trim_start_matches("./");
+    let has_name = |subject: &&Subject| {
+        let ObjectName { namespace, name } = &subject.name;
+        name == text || text.split_once('/') == Some((namespace, name))
+    };
+    let mut found: Vec<&Subject> = all.iter().copied().filter(has_name).collect();
+    if let Some((kind, namespace)) = &expectation.old_scope {
+        let mut prefer = |wanted: &dyn Fn(&&Subject) -> bool| {
+            if found.iter().any(wanted) {
+                found.retain(wanted);
+            }
+        };
+        prefer(&|subject| subject.kind.kind == *kind);
+        prefer(&|subject| subject.name.namespace == *namespace);
+    }
+    found
+}
+
+/// Whether Kyverno passes a row as excluded when `response` has no result for it. Otherwise it takes
+/// the policy to be missing.
+fn excludes(response: &Response<'_>) -> bool {
+    use PolicyKind::*;
+    match (response.policy.kind(), response.stage) {
+        _ if !response.rules.is_empty() => true,
+        (ClusterPolicy | Policy, stage) => stage != Stage::Generate,
+        (ValidatingAdmissionPolicy, _) => true,
+        (ValidatingPolicy | NamespacedValidatingPolicy, _)
+        | (MutatingPolicy | NamespacedMutatingPolicy, Stage::Mutate) => {
+            has_narrow_selection(response.policy)
+        }
+        _ => false,
+    }
+}
+
+/// Whether a CEL policy, or an autogen form of it, selects by more than one plain resource rule.
+fn has_narrow_selection(policy: &Policy) -> bool {
+    policy.as_cel().into_iter().flat_map(|policy| policy.selections()).any(|selection| {
+        let constraints = &selection.constraints;
+        [&constraints.namespace_selector, &constraints.object_selector].into_iter().flatten().any(|labels| !labels.is_empty())
+            || !constraints.exclude_resource_rules.is_empty()
+            || !matches!(constraints.resource_rules.as_slice(), [rule] if rule.resource_names.is_empty())
+    })
+}
+
+impl Judge<'_> {
+    fn subject_rows(
+        &mut self,
+        expectation: &Expectation,
+        subject: &Subject,
+        run: &[Vec<Response<'_>>],
+        vacuous: &mut Vacuous<'_>,
+    ) -> Result<Vec<Row>> {
+        let (mut rows, mut uncompared) = (Vec::new(), false);
+        let fixture = self.fixture;
+        let unrun = |verdict, reason: &str, message: &str| Row {
+            policy: expectation.policy.clone(),
+            rule: expectation.rule.clone(),
+            resource: subject.label.clone(),
+            verdict,
+            reason: reason.into(),
+            message: message.into(),
+            rule_ran: false,
+        };
+        let responses =
+            fixture.triggers.iter().zip(run).find(|(trigger, _)| trigger.label == subject.label);
+        for response in responses.into_iter().flat_map(|(_, responses)| responses) {
+            if response.policy.name().name != expectation.policy_name() {
+                continue;
+            }
+            let every_rule = expectation.rule.is_empty() || !response.policy.kind().has_rules();
+            for rule in response
+                .rules
+                .iter()
+                .filter(|rule| every_rule || is_rule_or_its_autogen(&rule.rule, &expectation.rule))
+            {
+                uncompared |= !self.rule_rows(expectation, subject, response, rule, &mut rows)?;
+            }
+            if rows.is_empty() && !uncompared && excludes(response) {
+                rows.push(unrun(Verdict::Pass, "Excluded", "Excluded"));
+            }
+        }
+        if fixture.targets.iter().any(|target| target.label == subject.label) {
+            for response in run.iter().flatten() {
+                if let Some((patched, rule)) = patch_of(subject, response) {
+                    let mismatch = self.mismatch(expectation, patched)?;
+                    rows.push(self.row(
+                        expectation,
+                        response,
+                        rule,
+                        subject.label.clone(),
+                        mismatch,
+                    ));
+                }
+            }
+        }
+        if uncompared {
+            vacuous.not_compared(subject);
+        } else if rows.is_empty() {
+            rows.push(
+                match fixture
+                    .policies
+                    .rejected
+                    .iter()
+                    .find(|policy| policy.name == expectation.policy_name())
+                {
+                    Some(policy) => unrun(Verdict::Skip, "Invalid Policy", &policy.reason()),
+                    None => unrun(Verdict::Fail, "Not found", "Not found"),
+                },
+            );
+        }
+        if !uncompared && rows.iter().all(|row| !row.rule_ran && row.verdict != Verdict::Fail) {
+            vacuous.never_ran(subject);
+        }
+        Ok(rows)
+    }
+
+    /// `false` if the rule gets no row, because the expected file lacks the resource.
+    fn rule_rows(
+        &mut self,
+        expectation: &Expectation,
+        subject: &Subject,
+        response: &Response<'_>,
+        rule: &RuleResult,
+        rows: &mut Vec<Row>,
+    ) -> Result<bool> {
+        let mut mismatch = None;
+        if response.stage != Stage::Generate {
+            mismatch = self.mismatch(expectation, &response.object)?;
+            if mismatch.as_ref().is_some_and(|mismatch| mismatch.is_missing)
+                && !expectation.fail_on_missing
+            {
+                return Ok(false);
+            }
+        }
+        if runner::generated(rule).next().is_none() {
+            rows.push(self.row(expectation, response, rule, subject.label.clone(), mismatch));
+        }
+        for object in runner::generated(rule) {
+            let (mismatch, label) =
+                (self.mismatch(expectation, object)?, format!("/{}", ObjectName::of(object).name));
+            rows.push(self.row(expectation, response, rule, label, mismatch));
+        }
+        Ok(true)
+    }
+
+    fn row(
+        &self,
+        expectation: &Expectation,
+        response: &Response<'_>,
+        rule: &RuleResult,
+        resource: String,
+        mismatch: Option<Mismatch>,
+    ) -> Row {
+        let entry = Entry::new(response.policy, rule, self.fixture.runner.world.now);
+        let want = |wanted: Outcome| format!("Want {wanted}, got {}", entry.result).into();
+        let (verdict, reason, message) = match mismatch {
+            Some(Mismatch { reason, message, .. }) => {
+                (Verdict::Fail, reason.into(), message.into())
+            }
+            None if entry.result == expectation.outcome => {
+                (Verdict::Pass, "Ok".into(), entry.message)
+            }
+            None => (Verdict::Fail, want(expectation.outcome), entry.message),
+        };
+        Row {
+            policy: expectation.policy.clone(),
+            rule: entry.rule,
+            resource,
+            verdict,
+            reason,
+            message,
+            rule_ran: true,
+        }
+    }
+
+    fn mismatch(&mut self, expectation: &Expectation, actual: &Value) -> Result<Option<Mismatch>> {
+        match self.mismatch_with_all(expectation.patched.as_slice(), "patched", actual)? {
+            None => self.mismatch_with_all(&expectation.generated, "generated", actual),
+            found => Ok(found),
+        }
+    }
+
+    /// `None` if there are no `files`, or one of them has `actual`.
+    fn mismatch_with_all(
+        &mut self,
+        files: &[Written],
+        what: &str,
+        actual: &Value,
+    ) -> Result<Option<Mismatch>> {
+        let mut mismatch = None;
+        for file in files {
+            match self.expected.compare(
+                self.suite,
+                &self.fixture.runner.world.catalog,
+                file,
+                actual,
+            )? {
+                Comparison::Equal => return Ok(None),
+                Comparison::Missing => {
+                    let message = format!(
+                        "resource with name {} not found in manifest {}",
+                        ObjectName::of(actual).name,
+                        file.text
+                    );
+                    mismatch.get_or_insert(Mismatch {
+                        is_missing: true,
+                        reason: "Resource error",
+                        message,
+                    });
+                }
+                Comparison::Different(diff) => {
+                    let legend = "(- only in expected, + only in actual)";
+                    let message = format!(
+                        "The {what} resource didn't match the one in {}\n{legend}\n\n{diff}",
+                        file.text
+                    );
+                    mismatch =
+                        Some(Mismatch { is_missing: false, reason: "Resource diff", message });
+                }
+            }
+        }
+        Ok(mismatch)
+    }
+}

@@ -1,0 +1,201 @@
+//! `kanon test`: checks policies against the results that test files expect.
+
+mod compare;
+mod fixture;
+mod judge;
+mod mocks;
+mod print;
+mod selector;
+mod suite;
+mod vacuous;
+
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use self::fixture::Fixture;
+use self::judge::{Row, Verdict};
+use self::print::Format;
+use self::selector::Selector;
+use self::suite::Suite;
+use crate::diagnostic::{Diagnostic, Failure, Result};
+use crate::load::{Checkout, GitOptions, Place};
+use crate::output::{self, Palette, Progress, text};
+use crate::parallel;
+
+const SUITES_PER_BATCH: usize = 64;
+
+/// Checks policies against the results that test files expect
+#[derive(clap::Args)]
+pub struct Args {
+    /// Folders to search for test files, test files, or git URLs
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// The name of the test files
+    #[arg(short, long, value_name = "NAME", default_value = "kyverno-test.yaml")]
+    file_name: OsString,
+    /// The branch of a git URL, which then ends in a folder
+    #[arg(short = 'b', long, value_name = "BRANCH")]
+    git_branch: Option<String>,
+    /// Check only the results that match these wildcard patterns
+    #[arg(short, long, value_name = "SELECTOR", default_value = "policy=*,rule=*,resource=*")]
+    test_case_selector: String,
+    /// Print one document in this format instead of tables
+    #[arg(short, long, value_name = "FORMAT")]
+    output_format: Option<Format>,
+    /// Show each result's message
+    #[arg(long)]
+    detailed_results: bool,
+    /// Show only the rows that failed
+    #[arg(long)]
+    fail_only: bool,
+    /// Let policies read images from their registries, with Docker's credentials
+    #[arg(long)]
+    registry: bool,
+    /// Print without colour
+    #[arg(long)]
+    remove_color: bool,
+    /// Fail if there is no test file
+    #[arg(long)]
+    require_tests: bool,
+}
+
+/// What one suite came to.
+struct Checked {
+    /// What goes above the next suite's in the default format.
+    text: Vec<u8>,
+    rows: Result<Vec<Row>>,
+    warnings: Vec<Diagnostic>,
+}
+
+#[derive(Default)]
+struct Totals {
+    passed: usize,
+    failed: usize,
+    broken_suites: usize,
+    /// The rows to print at the end.
+    held: Vec<Row>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    if args.remove_color {
+        Palette::remove_color();
+    }
+    let git = GitOptions { branch: args.git_branch.as_deref(), ..GitOptions::default() };
+    let (places, _checkouts) = Checkout::resolve(&args.paths, git)?;
+    let mut suites = find_suites(&places, &args.file_name)?;
+    let mut out = output::stdout();
+    if suites.is_empty() {
+        writeln!(out, "\nNo test yamls available")?;
+        out.flush()?;
+        let missing =
+            Failure::new(format!("no tests found: no file is called {}", args.file_name.display()));
+        return if args.require_tests { Err(missing) } else { Ok(ExitCode::SUCCESS) };
+    }
+    let selector = Selector::parse(&args.test_case_selector);
+    suites
+        .iter_mut()
+        .for_each(|suite| suite.expectations.iter_mut().for_each(|result| selector.narrow(result)));
+    suites.retain(|suite| suite.expectations.iter().any(|expectation| expectation.selected));
+
+    let (mut totals, mut progress) =
+        (Totals::default(), Progress::new("test files", Some(suites.len())));
+    let palette = Palette::for_stdout();
+    let check = |suite: &Suite| check(suite, &selector, args, palette);
+    parallel::in_order(&suites, SUITES_PER_BATCH, check, |checked| {
+        progress.advance();
+        progress.suspend(|| totals.add(checked, args, &mut out))
+    })?;
+    drop(progress);
+    totals.finish(args, &mut out, palette)
+}
+
+fn find_suites(places: &[Place], file_name: &OsStr) -> Result<Vec<Suite>> {
+    let short_name = Path::new(file_name).with_extension("yml");
+    let is_test = |name: &OsStr| name == file_name || name == short_name;
+    let files = Failure::gather(
+        places.iter().map(|place| place.find(&is_test, &|folder| folder != ".git")),
+    )?
+    .concat();
+    Ok(Failure::gather(parallel::map(&files, Suite::load))?.into_iter().flatten().collect())
+}
+
+fn check(suite: &Suite, selector: &Selector, args: &Args, palette: Palette) -> Checked {
+    let (mut text, mut warnings) = (Vec::new(), Vec::from_iter(suite.old_schema_notice()));
+    let rows = Fixture::load(suite, args.registry, &mut warnings).and_then(|fixture| {
+        let rows = judge::rows(suite, &fixture, selector, &mut warnings)?;
+        if args.output_format.is_none() {
+            writeln!(
+                text,
+                "Loading test {} ( {} ) ...",
+                text::line(&suite.name),
+                text::line(&suite.place.to_string())
+            )?;
+            writeln!(text, "  Applying {} ...\n  Checking results ...", fixture.describe())?;
+            if !args.fail_only {
+                writeln!(text)?;
+                print::table(&mut text, &rows, args.detailed_results, palette)?;
+                writeln!(text)?;
+            }
+        }
+        Ok(rows)
+    });
+    Checked { text, rows, warnings }
+}
+
+impl Totals {
+    fn add(&mut self, checked: Checked, args: &Args, out: &mut dyn Write) -> Result<()> {
+        out.write_all(&checked.text)?;
+        out.flush()?;
+        checked.warnings.iter().for_each(Diagnostic::print);
+        let rows = checked.rows.unwrap_or_else(|failure| {
+            failure.print();
+            self.broken_suites += 1;
+            Vec::new()
+        });
+        for row in rows {
+            let failed = row.verdict == Verdict::Fail;
+            *if failed { &mut self.failed } else { &mut self.passed } += 1;
+            if if args.fail_only { failed } else { args.output_format.is_some() } {
+                self.held.push(row);
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self, args: &Args, out: &mut dyn Write, palette: Palette) -> Result<ExitCode> {
+        let Self { passed, failed, broken_suites, held } = self;
+        let summary = if args.fail_only {
+            format!("\nTest Summary: {failed} out of {} tests failed\n", passed + failed)
+        } else {
+            format!("\nTest Summary: {passed} tests passed and {failed} tests failed\n")
+        };
+        if let Some(format) = args.output_format {
+            print::document(out, format, &held, args.detailed_results)?;
+            out.flush()?;
+        }
+        match args.output_format {
+            None | Some(Format::Markdown) => writeln!(out, "{summary}")?,
+            Some(Format::Json | Format::Yaml | Format::Junit) => {
+                writeln!(output::stderr(), "{summary}")?
+            }
+        }
+        if args.output_format.is_none() && !held.is_empty() {
+            writeln!(out, "Aggregated Failed Test Cases : ")?;
+            print::table(out, &held, args.detailed_results, palette)?;
+        }
+        out.flush()?;
+        let errors = [
+            (failed > 0).then(|| format!("{failed} tests failed")),
+            (broken_suites > 0).then(|| {
+                format!(
+                    "{} could not be run",
+                    text::count(broken_suites, "test file", "test files")
+                )
+            }),
+        ];
+        Failure::check(errors.into_iter().flatten().map(Diagnostic::error))
+            .map(|()| ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,203 @@
+//! Errors and warnings that point into the user's files.
+
+use std::io::{self, Write};
+use std::ops::Range;
+use std::sync::Arc;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use kanon_api::FieldError;
+use kanon_value::{Document, FieldPath, LoadError, Source};
+
+use crate::output::{Palette, text};
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// More than this many errors at once hide the first, which is the one to fix.
+const MOST_SHOWN: usize = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Severity {
+    Error,
+    Warning,
+}
+
+/// Bytes of a source.
+#[derive(Clone, Debug)]
+pub struct Location {
+    source: Arc<Source>,
+    span: Range<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Diagnostic {
+    severity: Severity,
+    message: String,
+    location: Option<Location>,
+    help: Option<String>,
+}
+
+impl Diagnostic {
+    pub fn error(message: impl ToString) -> Self {
+        Self { severity: Severity::Error, message: message.to_string(), location: None, help: None }
+    }
+
+    pub fn field(document: &Document, error: &FieldError) -> Self {
+        Self::error(error).at(Location::of(document, &error.path))
+    }
+
+    pub fn syntax(source: &Arc<Source>, error: &LoadError) -> Self {
+        let lines = source.text().split_inclusive('\n');
+        let line: usize = lines.take(error.line.saturating_sub(1)).map(str::len).sum();
+        let letters = source.text().get(line..).unwrap_or_default().chars();
+        let start =
+            line + letters.take(error.column.saturating_sub(1)).map(char::len_utf8).sum::<usize>();
+        Self::error(&error.cause).at(Location { source: source.clone(), span: start..start })
+    }
+
+    pub fn warning(message: impl ToString) -> Self {
+        Self::error(message).into_warning()
+    }
+
+    #[must_use]
+    pub fn into_warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
+    }
+
+    #[must_use]
+    pub fn at(self, location: impl Into<Option<Location>>) -> Self {
+        Self { location: location.into(), ..self }
+    }
+
+    #[must_use]
+    pub fn help(self, help: impl ToString) -> Self {
+        Self { help: Some(help.to_string()), ..self }
+    }
+
+    /// Writes this to standard error.
+    pub fn print(&self) {
+        let renderer =
+            if Palette::for_stderr().is_on() { Renderer::styled() } else { Renderer::plain() };
+        // Nobody is left to tell if this fails.
+        let _ = writeln!(io::stderr().lock(), "{}\n", self.render(&renderer));
+    }
+
+    fn render(&self, renderer: &Renderer) -> String {
+        let level = match self.severity {
+            Severity::Error => Level::ERROR,
+            Severity::Warning => Level::WARNING,
+        };
+        let group = Group::with_title(level.primary_title(text::lines(&self.message)))
+            .elements(self.location.as_ref().map(Location::snippet))
+            .elements(self.help.as_deref().map(|help| Level::HELP.message(text::lines(help))));
+        renderer.render(&[group])
+    }
+}
+
+impl Location {
+    /// The field at `path`, or the nearest one above it that was written.
+    pub fn of(document: &Document, path: &FieldPath) -> Self {
+        let (key, value) = (document.key_span(path), document.span(path));
+        Self { source: document.source().clone(), span: key.start..value.end.max(key.end) }
+    }
+
+    /// The line on which the span starts.
+    fn snippet(&self) -> Snippet<'_, annotate_snippets::Annotation<'_>> {
+        let whole = self.source.text();
+        let start = whole.floor_char_boundary(self.span.start.min(whole.trim_end().len()));
+        let (before, after) = whole.split_at(start);
+        let lead = before.rsplit('\n').next().unwrap_or_default();
+        let rest = after.lines().next().unwrap_or_default().trim_end();
+        let (marked, tail) =
+            rest.split_at(rest.floor_char_boundary(self.span.end.saturating_sub(start)));
+        let [lead, marked, tail] = [lead, marked, tail].map(text::line);
+        Snippet::source(format!("{lead}{marked}{tail}"))
+            .path(text::line(self.source.name()))
+            .line_start(self.source.position(start).line)
+            .annotation(AnnotationKind::Primary.span(lead.len()..lead.len() + marked.len()))
+    }
+}
+
+/// Why a command stopped: at least one error.
+#[derive(Debug)]
+pub struct Failure(Vec<Diagnostic>);
+
+impl Failure {
+    pub fn new(message: impl ToString) -> Self {
+        Diagnostic::error(message).into()
+    }
+
+    /// Fails with `errors` if there are any.
+    pub fn check(errors: impl IntoIterator<Item = Diagnostic>) -> Result<()> {
+        let errors: Vec<Diagnostic> = errors.into_iter().collect();
+        if errors.is_empty() { Ok(()) } else { Err(Self(errors)) }
+    }
+
+    /// Every value, or the errors of all that failed.
+    pub fn gather<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
+        let (mut values, mut errors) = (Vec::new(), Vec::new());
+        for result in results {
+            match result {
+                Ok(value) => values.push(value),
+                Err(failure) => errors.extend(failure.0),
+            }
+        }
+        Self::check(errors).map(|()| values)
+    }
+
+    /// Points the errors that point nowhere at `location`.
+    #[must_use]
+    pub fn or_at(mut self, location: impl Fn() -> Location) -> Self {
+        for error in &mut self.0 {
+            error.location.get_or_insert_with(&location);
+        }
+        self
+    }
+
+    pub fn print(&self) {
+        self.0.iter().take(MOST_SHOWN).for_each(Diagnostic::print);
+        if let Some(hidden) = self.0.len().checked_sub(MOST_SHOWN).filter(|hidden| *hidden > 0) {
+            Diagnostic::error(format!("and {}", text::count(hidden, "more error", "more errors")))
+                .print();
+        }
+    }
+}
+
+impl From<Diagnostic> for Failure {
+    fn from(error: Diagnostic) -> Self {
+        Self(vec![error])
+    }
+}
+
+/// Only for writes to the output: an error in reading names its file.
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::new(format!("cannot write the output: {error}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn render(text: &str, span: Range<usize>) -> String {
+        let source = Source::new("a.yaml", text).unwrap();
+        Diagnostic::error("bad").at(Location { source, span }).render(&Renderer::plain())
+    }
+
+    #[test]
+    fn a_span_is_shown_on_its_first_line() {
+        let expected = "error: bad\n --> a.yaml:2:4\n  |\n2 | b: |\n  |    ^";
+        assert_eq!(render("a: 1\r\nb: |\r\n  text\r\n", 9..18), expected);
+    }
+
+    #[test]
+    fn any_span_can_be_shown() {
+        let text = "é\u{1b}[2J\n\n한: 1\n";
+        for start in 0..text.len() + 2 {
+            for end in 0..text.len() + 2 {
+                let rendered = render(text, start..end);
+                assert!(rendered.contains("a.yaml:") && !rendered.contains('\u{1b}'), "{rendered}");
+            }
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Where a file is: on disk, in a cloned repository, or on standard input.
+
+use std::ffi::OsStr;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs};
+
+use kanon_value::{Document, FieldPath, Piece, Source};
+
+use crate::diagnostic::{Diagnostic, Failure, Location, Result};
+
+const LARGEST_FILE_BYTES: u64 = 1 << 30;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    path: PathBuf,
+    /// The clone that `path` is relative to, and may not leave.
+    checkout: Option<Arc<Path>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    Flat,
+    Recursive,
+}
+
+/// One document of a file, not parsed yet.
+pub struct Unparsed {
+    source: Arc<Source>,
+    piece: Piece,
+}
+
+impl Unparsed {
+    fn parse(&self) -> Result<Option<Document>> {
+        self.piece.parse().map_err(|error| Diagnostic::syntax(&self.source, &error).into())
+    }
+
+    /// The document, or a `List`'s items, or nothing if it is empty.
+    pub fn parse_items(&self) -> Result<Vec<Document>> {
+        Ok(self.parse()?.map(|document| document.items()).unwrap_or_default())
+    }
+}
+
+/// Resolves `.` and `..` without looking at the disk, as Kyverno does.
+fn clean(path: &Path) -> PathBuf {
+    let mut cleaned = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if cleaned.file_name().is_some() => drop(cleaned.pop()),
+            _ => cleaned.push(part),
+        }
+    }
+    cleaned
+}
+
+fn is_manifest(name: &OsStr) -> bool {
+    let extension = Path::new(name).extension().unwrap_or_default();
+    !is_hidden(name)
+        && ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+fn is_hidden(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b".")
+}
+
+impl Place {
+    /// `-` is standard input.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), checkout: None }
+    }
+
+    pub(super) fn in_checkout(checkout: PathBuf, path: &str) -> Self {
+        Self { path: path.into(), checkout: Some(checkout.into()) }
+    }
+
+    /// What `path` means in a file that is here.
+    pub fn sibling(&self, path: &str) -> Self {
+        let folder = self.path.parent().unwrap_or(&self.path);
+        // Test files that were written on Windows separate with backslashes.
+        Self { path: clean(&folder.join(path.replace('\\', "/"))), checkout: self.checkout.clone() }
+    }
+
+    pub fn is_stdin(&self) -> bool {
+        self.checkout.is_none() && self.path.as_os_str() == "-"
+    }
+
+    pub fn is_folder(&self) -> bool {
+        !self.is_stdin() && self.on_disk().is_ok_and(|path| path.is_dir())
+    }
+
+    fn on_disk(&self) -> io::Result<PathBuf> {
+        let inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        match &self.checkout {
+            Some(checkout) if self.path.components().all(inside) => Ok(checkout.join(&self.path)),
+            Some(_) => Err(io::Error::other("it is outside the repository")),
+            None if self.path.as_os_str().is_empty() => Ok(".".into()),
+            None => Ok(self.path.clone()),
+        }
+    }
+
+    fn unreadable(&self, error: &io::Error) -> Failure {
+        let cause = error.to_string();
+        Failure::new(format!(
+            "cannot read {self}: {}",
+            cause.split(" (os error").next().unwrap_or_default()
+        ))
+    }
+
+    /// Reads this file and cuts it into documents.
+    pub fn split(&self) -> Result<Vec<Unparsed>> {
+        if self.is_stdin() && io::stdin().is_terminal() {
+            return Err(Diagnostic::error("standard input is a terminal")
+                .help("pipe the documents in")
+                .into());
+        }
+        let bytes = self.bytes().map_err(|error| self.unreadable(&error))?;
+        let source = Source::new(self.to_string(), bytes).map_err(Failure::new)?;
+        Ok(source
+            .pieces()
+            .into_iter()
+            .map(|piece| Unparsed { source: source.clone(), piece })
+            .collect())
+    }
+
+    /// This file's documents that are not empty.
+    pub fn documents(&self) -> Result<Vec<Document>> {
+        Ok(Failure::gather(self.split()?.iter().map(Unparsed::parse))?
+            .into_iter()
+            .flatten()
+            .collect())
+    }
+
+    /// The document of a file that may have only one.
+    pub fn document(&self) -> Result<Option<Document>> {
+        let mut documents = self.documents()?.into_iter();
+        let first = documents.next();
+        let surplus = |second| {
+            Diagnostic::error("expected only one document")
+                .at(Location::of(&second, &FieldPath::root()))
+        };
+        Failure::check(documents.next().map(surplus)).map(|()| first)
+    }
+
+    fn bytes(&self) -> io::Result<Vec<u8>> {
+        let too_large =
+            || io::Error::other(format!("it is larger than {} MiB", LARGEST_FILE_BYTES >> 20));
+        let (reader, length): (Box<dyn Read>, u64) = if self.is_stdin() {
+            (Box::new(io::stdin()), 0)
+        } else {
+            let file = fs::File::open(self.on_disk()?)?;
+            let length = file.metadata()?.len();
+            (Box::new(file), length)
+        };
+        if length > LARGEST_FILE_BYTES {
+            return Err(too_large());
+        }
+        let mut bytes = Vec::with_capacity(length as usize);
+        let read = reader.take(LARGEST_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        if read as u64 > LARGEST_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
+    }
+
+    /// This file, or this folder's YAML and JSON files that are not hidden, sorted by name.
+    pub fn manifests(&self, depth: Depth) -> Result<Vec<Place>> {
+        self.find(&is_manifest, &|folder| depth == Depth::Recursive && !is_hidden(folder))
+    }
+
+    /// This file, or the `wanted` files in this folder and the subfolders that `enter` accepts.
+    /// Links to folders are not followed, so the walk ends.
+    pub fn find(
+        &self,
+        wanted: &dyn Fn(&OsStr) -> bool,
+        enter: &dyn Fn(&OsStr) -> bool,
+    ) -> Result<Vec<Place>> {
+        if !self.is_folder() {
+            return Ok(vec![self.clone()]);
+        }
+        let (mut files, mut folders) =
+            (Vec::new(), vec![Self { path: clean(&self.path), ..self.clone() }]);
+        while let Some(folder) = folders.pop() {
+            let unreadable = |error| folder.unreadable(&error);
+            for entry in folder.on_disk().and_then(fs::read_dir).map_err(unreadable)? {
+                let entry = entry.map_err(unreadable)?;
+                let name = entry.file_name();
+                let place =
+                    || Self { path: folder.path.join(&name), checkout: folder.checkout.clone() };
+                if entry.file_type().map_err(unreadable)?.is_dir() {
+                    folders.extend(enter(&name).then(place));
+                } else if wanted(&name) {
+                    files.push(place());
+                }
+            }
+        }
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(files)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.path.as_os_str() {
+            _ if self.is_stdin() => formatter.write_str("<stdin>"),
+            empty if empty.is_empty() => formatter.write_str("."),
+            path => path.display().fmt(formatter),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sibling_is_relative_to_the_file() {
+        let test = Place::new("a/.test/kyverno-test.yaml");
+        assert_eq!(test.sibling("./../policy.yaml").to_string(), "a/policy.yaml");
+        assert_eq!(test.sibling("..\\..\\..\\b.yaml").to_string(), "../b.yaml");
+        assert_eq!(test.sibling("/c.yaml").to_string(), "/c.yaml");
+    }
+
+    #[test]
+    fn a_repository_cannot_name_files_outside_it() {
+        let test = Place::in_checkout("/clone".into(), "a/kyverno-test.yaml");
+        assert_eq!(test.sibling("../b.yaml").on_disk().unwrap(), Path::new("/clone/b.yaml"));
+        assert!(test.sibling("../../b.yaml").on_disk().is_err());
+        assert!(test.sibling("/b.yaml").on_disk().is_err());
+    }
+}

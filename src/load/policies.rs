@@ -1,0 +1,196 @@
+//! Policies, exceptions and bindings: compiled, checked, and still tied to their files.
+
+use std::sync::Arc;
+
+use kanon_api::FieldError;
+use kanon_engine::{Compiled, Policy, PolicyKind, PolicySet, checks};
+use kanon_value::{Document, FieldPath, Str};
+
+use super::{Depth, Place, Unparsed, resources};
+use crate::diagnostic::{Diagnostic, Failure, Location, Result};
+use crate::parallel;
+
+/// A policy that will not run.
+pub struct Rejected {
+    pub name: Str,
+    /// Whether it compiles, and only fails one of the checks made before a policy is accepted.
+    pub compiles: bool,
+    document: Document,
+    errors: Vec<FieldError>,
+}
+
+impl Rejected {
+    pub fn reason(&self) -> String {
+        self.errors.iter().map(FieldError::to_string).collect::<Vec<_>>().join("; ")
+    }
+
+    pub fn diagnostics(&self) -> impl Iterator<Item = Diagnostic> {
+        self.errors.iter().map(|error| Diagnostic::field(&self.document, error))
+    }
+}
+
+enum Loaded {
+    Accepted(Compiled, Document),
+    Rejected(Rejected),
+    Other(Document),
+}
+
+#[derive(Default)]
+pub struct Policies {
+    accepted: Vec<(Compiled, Document)>,
+    pub rejected: Vec<Rejected>,
+}
+
+impl Policies {
+    /// Adds the policies and bindings in a file, or anywhere under a folder. The exceptions there
+    /// count only `with_exceptions`.
+    pub fn add(
+        &mut self,
+        place: &Place,
+        with_exceptions: bool,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<()> {
+        let load = |unparsed: &Unparsed| -> Result<Vec<Loaded>> {
+            let mut documents = unparsed.parse_items()?;
+            let ignored: Vec<_> = documents
+                .extract_if(.., |document| !with_exceptions && is_exception(document))
+                .collect();
+            Failure::gather(
+                documents
+                    .into_iter()
+                    .map(load)
+                    .chain(ignored.into_iter().map(Loaded::Other).map(Ok)),
+            )
+        };
+        let unparsed = resources::unparsed(place, Depth::Recursive)?;
+        let is_folder = place.is_folder();
+        for loaded in Failure::gather(parallel::map(&unparsed, load))?.into_iter().flatten() {
+            match loaded {
+                Loaded::Accepted(compiled, document) => self.accepted.push((compiled, document)),
+                Loaded::Rejected(rejected) => self.rejected.push(rejected),
+                Loaded::Other(document) if is_folder && !has_policy_kind(&document) => {}
+                Loaded::Other(document) => warnings.push(ignored(&document)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a file or folder of exceptions. A file may hold nothing else.
+    pub fn add_exceptions(&mut self, place: &Place) -> Result<()> {
+        let unparsed = resources::unparsed(place, Depth::Recursive)?;
+        let documents: Vec<_> = Failure::gather(unparsed.iter().map(Unparsed::parse_items))?
+            .into_iter()
+            .flatten()
+            .collect();
+        if !place.is_folder() {
+            let others = documents.iter().filter(|document| !is_exception(document));
+            Failure::check(others.map(|document| {
+                Diagnostic::error("expected a PolicyException").at(kind_of(document))
+            }))?;
+        }
+        self.add_exceptions_among(&documents)
+    }
+
+    pub fn add_exceptions_among(&mut self, documents: &[Document]) -> Result<()> {
+        for loaded in Failure::gather(
+            documents.iter().filter(|document| is_exception(document)).cloned().map(load),
+        )? {
+            if let Loaded::Accepted(compiled, document) = loaded {
+                self.accepted.push((compiled, document));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn accepted(&self) -> impl Iterator<Item = &Policy> {
+        self.accepted.iter().filter_map(|(item, _)| {
+            if let Compiled::Policy(policy) = item { Some(&**policy) } else { None }
+        })
+    }
+
+    pub fn set(&self) -> PolicySet {
+        self.accepted.iter().map(|(compiled, _)| compiled.clone()).collect()
+    }
+
+    /// Where a field of one of these policies was written.
+    pub fn locate(&self, policy: &Arc<Policy>, path: &FieldPath) -> Option<Location> {
+        let is_it = |compiled: &Compiled| matches!(compiled, Compiled::Policy(other) if Arc::ptr_eq(other, policy));
+        self.accepted
+            .iter()
+            .find(|(compiled, _)| is_it(compiled))
+            .map(|(_, document)| Location::of(document, path))
+    }
+}
+
+/// Anything wrong with an exception or a binding is an error, since it changes what other documents do.
+fn load(document: Document) -> Result<Loaded> {
+    let (errors, compiles) = match kanon_engine::compile(&document.value) {
+        None => {
+            return misspelt_kind(&document)
+                .map_or(Ok(Loaded::Other(document)), |error| Err(error.into()));
+        }
+        Some(Err(errors)) => (errors, false),
+        Some(Ok(compiled)) => match checks::offline(&compiled) {
+            errors if errors.is_empty() => return Ok(Loaded::Accepted(compiled, document)),
+            errors => (errors, true),
+        },
+    };
+    let name = document.value.str_at(&["metadata", "name"]).into();
+    let rejected = Rejected { name, compiles, document, errors };
+    if PolicyKind::of(&rejected.document.value).is_none() {
+        Failure::check(rejected.diagnostics())?;
+    }
+    Ok(Loaded::Rejected(rejected))
+}
+
+fn kind_of(document: &Document) -> Location {
+    Location::of(document, &FieldPath::of(&["kind"]))
+}
+
+fn is_in_kyverno_group(document: &Document) -> bool {
+    matches!(
+        document.value.str_at(&["apiVersion"]).split('/').next(),
+        Some("kyverno.io" | "policies.kyverno.io")
+    )
+}
+
+fn is_exception(document: &Document) -> bool {
+    document.value.str_at(&["kind"]) == "PolicyException" && is_in_kyverno_group(document)
+}
+
+fn has_policy_kind(document: &Document) -> bool {
+    PolicyKind::ALL.iter().any(|kind| kind.as_str() == document.value.str_at(&["kind"]))
+}
+
+/// A document that Kyverno's API groups do not have was meant as a policy, and must not vanish.
+fn misspelt_kind(document: &Document) -> Option<Diagnostic> {
+    let (api_version, kind) =
+        (document.value.str_at(&["apiVersion"]), document.value.str_at(&["kind"]));
+    if !is_in_kyverno_group(document)
+        || !api_version.contains('/')
+        || matches!(kind, "GlobalContextEntry" | "UpdateRequest")
+    {
+        return None;
+    }
+    let error =
+        Diagnostic::error(format!("{api_version} has no kind {kind:?}")).at(kind_of(document));
+    let closest = kanon_api::closest(kind, PolicyKind::ALL.iter().map(|kind| kind.as_str()));
+    Some(match PolicyKind::ALL.iter().find(|kind| Some(kind.as_str()) == closest) {
+        Some(kind) => error.help(format!("did you mean {kind}, of {}?", kind.group())),
+        None => error,
+    })
+}
+
+fn ignored(document: &Document) -> Diagnostic {
+    let warning =
+        Diagnostic::warning("ignoring a document that is not a policy").at(kind_of(document));
+    match PolicyKind::ALL.iter().find(|kind| kind.as_str() == document.value.str_at(&["kind"])) {
+        Some(kind) => {
+            warning.help(format!("a {kind} has an apiVersion such as {}/v1", kind.group()))
+        }
+        None if is_exception(document) => warning.help(
+            "exceptions count with --exceptions-within-policies, or in a test's `exceptions`",
+        ),
+        None => warning,
+    }
+}

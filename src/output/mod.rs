@@ -1,0 +1,46 @@
+//! What commands print with: standard output, colours, tables and progress.
+
+mod palette;
+mod progress;
+mod spool;
+mod table;
+pub mod text;
+
+use std::io::{self, BufWriter, Write};
+
+pub use palette::{Palette, Tone};
+pub use progress::Progress;
+pub use spool::Spool;
+pub use table::{Cell, Table, result_columns};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Buffered standard output. Flush it, so that a full disk is noticed.
+pub fn stdout() -> impl Write {
+    BufWriter::with_capacity(BUFFER_BYTES, Pipe(io::stdout()))
+}
+
+/// Buffered standard error.
+pub fn stderr() -> impl Write {
+    BufWriter::new(Pipe(io::stderr()))
+}
+
+/// Discards what a reader such as `head` no longer wants, so that the exit code is still the verdict.
+struct Pipe<W>(W);
+
+fn unless_closed<T>(result: io::Result<T>, closed: T) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(closed),
+        other => other,
+    }
+}
+
+impl<W: Write> Write for Pipe<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        unless_closed(self.0.write(bytes), bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        unless_closed(self.0.flush(), ())
+    }
+}

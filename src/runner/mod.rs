@@ -1,0 +1,241 @@
+//! Runs every policy on one resource, in the order that Kyverno's command line does.
+
+mod presentation;
+
+use std::sync::Arc;
+
+use kanon_engine::classic::split_dotted;
+use kanon_engine::{
+    Effect, Evaluation, GroupVersionKind, Operation, Origin, Payload, Policy, PolicyKind,
+    PolicySet, Request, RuleResult, Settings, Stage,
+};
+use kanon_value::{Map, Value};
+use rustc_hash::FxHashSet;
+
+use crate::diagnostic::Result;
+use crate::load::take_operation;
+use crate::world::{View, World};
+
+const RULES: &[PolicyKind] = &[PolicyKind::ClusterPolicy, PolicyKind::Policy];
+const MUTATING: &[PolicyKind] = &[PolicyKind::MutatingPolicy, PolicyKind::NamespacedMutatingPolicy];
+
+/// Each phase sees the mutations of those before it.
+const PHASES: [(Stage, &[PolicyKind]); 13] = [
+    (Stage::Mutate, RULES),
+    (Stage::VerifyImages, RULES),
+    (Stage::Validate, RULES),
+    (Stage::Mutate, &[PolicyKind::MutatingAdmissionPolicy]),
+    (Stage::Mutate, MUTATING),
+    (Stage::MutateExisting, MUTATING),
+    (Stage::Validate, &[PolicyKind::ValidatingPolicy, PolicyKind::NamespacedValidatingPolicy]),
+    (Stage::Generate, &[PolicyKind::GeneratingPolicy, PolicyKind::NamespacedGeneratingPolicy]),
+    (Stage::Generate, RULES),
+    (Stage::Validate, &[PolicyKind::ValidatingAdmissionPolicy]),
+    (
+        Stage::Validate,
+        &[PolicyKind::ImageValidatingPolicy, PolicyKind::NamespacedImageValidatingPolicy],
+    ),
+    (Stage::Delete, &[PolicyKind::DeletingPolicy, PolicyKind::NamespacedDeletingPolicy]),
+    (Stage::Delete, &[PolicyKind::ClusterCleanupPolicy, PolicyKind::CleanupPolicy]),
+];
+
+/// What one policy said in one stage. It has no rules if the policy did not match.
+pub struct Response<'a> {
+    pub policy: &'a Arc<Policy>,
+    pub stage: Stage,
+    pub rules: Vec<RuleResult>,
+    /// The resource after this policy.
+    pub object: Value,
+}
+
+impl Response<'_> {
+    pub fn generated(&self) -> impl Iterator<Item = &Value> {
+        self.rules.iter().flat_map(generated)
+    }
+
+    /// Each target as it would become, and the rule that changed it.
+    pub fn patched_targets(&self) -> impl Iterator<Item = (&Value, &RuleResult)> {
+        self.rules.iter().flat_map(|rule| {
+            rule.effects.iter().filter_map(move |effect| match effect {
+                Effect::MutateTarget { patched, .. } => Some((patched, rule)),
+                _ => None,
+            })
+        })
+    }
+}
+
+pub fn generated(rule: &RuleResult) -> impl Iterator<Item = &Value> {
+    rule.effects.iter().filter_map(|effect| {
+        if let Effect::Generate { object, .. } = effect { Some(object) } else { None }
+    })
+}
+
+struct Step {
+    policy: Arc<Policy>,
+    stage: Stage,
+}
+
+impl Step {
+    /// A classic policy's rules for existing objects answer together with its other mutate rules.
+    fn stages(&self) -> impl Iterator<Item = Stage> {
+        let with_targets = self.stage == Stage::Mutate && self.policy.kind().has_rules();
+        let stages = [self.stage].into_iter().chain(with_targets.then_some(Stage::MutateExisting));
+        stages.filter(|stage| self.policy.has_stage(*stage))
+    }
+
+    /// How an input of kind `payload` is shown to the policy, if at all. A ValidatingPolicy for JSON
+    /// also reads Kubernetes resources, as plain JSON.
+    fn presents(&self, payload: Payload) -> Option<Payload> {
+        use PolicyKind::*;
+        let wanted = self.policy.as_cel().map_or(Payload::Kubernetes, |policy| policy.payload());
+        match (payload, wanted, self.policy.kind()) {
+            _ if payload == wanted => Some(payload),
+            (Payload::Kubernetes, Payload::Json, ValidatingPolicy | NamespacedValidatingPolicy)
+            | (Payload::Json, _, DeletingPolicy | ImageValidatingPolicy) => Some(Payload::Json),
+            _ => None,
+        }
+    }
+}
+
+/// Steps in a row that see the same request.
+struct Batch<'a> {
+    payload: Payload,
+    /// Those of classic policies.
+    variables: Option<&'a Map>,
+    steps: Vec<&'a Step>,
+}
+
+pub struct Runner {
+    pub set: PolicySet,
+    pub world: World,
+    settings: Settings,
+    steps: Vec<Step>,
+}
+
+impl Runner {
+    pub fn new(set: PolicySet, world: World) -> Self {
+        let phases =
+            PHASES.iter().filter(|(stage, _)| *stage != Stage::MutateExisting || world.has_targets);
+        let steps = phases.flat_map(|&(stage, kinds)| {
+            let policies = set.policies().filter(|policy| kinds.contains(&policy.kind()));
+            policies.map(move |policy| Step { policy: policy.clone(), stage })
+        });
+        let steps = steps.filter(|step| step.stages().next().is_some()).collect();
+        Self { set, world, settings: Settings::default(), steps }
+    }
+
+    /// Without an `operation`, the values file's counts, and then CREATE.
+    pub fn run(
+        &self,
+        object: &Value,
+        payload: Payload,
+        operation: Option<Operation>,
+    ) -> Result<Vec<Response<'_>>> {
+        let mut responses = Vec::with_capacity(self.steps.len());
+        let mut object = object.clone();
+        for batch in self.batches(&object, payload) {
+            let mut variables =
+                batch.variables.unwrap_or(self.world.values.variables(None, "")).clone();
+            let operation = take_operation(&mut variables, operation);
+            let mut request = self.request(object, batch.payload, operation)?;
+            if batch.variables.is_some() {
+                overlay(&mut request, &variables);
+            }
+            object = self.run_batch(&batch, &request, &variables, &mut responses);
+        }
+        Ok(responses)
+    }
+
+    fn batches(&self, object: &Value, payload: Payload) -> Vec<Batch<'_>> {
+        let (mut batches, name) = (Vec::<Batch>::new(), object.str_at(&["metadata", "name"]));
+        for step in &self.steps {
+            let Some(payload) = step.presents(payload) else { continue };
+            let policy =
+                Some(step.policy.name().name.as_str()).filter(|_| step.policy.kind().has_rules());
+            let variables = policy.map(|policy| self.world.values.variables(Some(policy), name));
+            match batches.last_mut() {
+                Some(last) if last.payload == payload && last.variables == variables => {
+                    last.steps.push(step)
+                }
+                _ => batches.push(Batch { payload, variables, steps: vec![step] }),
+            }
+        }
+        batches
+    }
+
+    fn request(&self, object: Value, payload: Payload, operation: Operation) -> Result<Request> {
+        let World { values, catalog, user, .. } = &self.world;
+        if payload != Payload::Kubernetes {
+            return Ok(Request { payload, object, ..Request::default() });
+        }
+        let kind = GroupVersionKind::of(&object);
+        let plural = self
+            .world
+            .resource_of(&kind)
+            .map_or_else(|| catalog.plural(&kind), |resource| resource.plural);
+        let mut request =
+            Request::create(Origin::CommandLine, object, &plural).with_operation(operation);
+        if let Some(subresource) = values.subresource(&kind) {
+            request.kind = subresource.parent.clone();
+            request.resource.group = subresource.parent.group.clone();
+            request.resource.version = subresource.parent.version.clone();
+            request.resource.resource = subresource.parent_plural.clone();
+            request.subresource = subresource.name.clone();
+        }
+        request.user = user.clone();
+        request.namespace_object = self.world.namespace(&request.namespace)?;
+        Ok(request)
+    }
+
+    /// Returns the resource after the batch's mutations.
+    fn run_batch<'a>(
+        &'a self,
+        batch: &Batch<'a>,
+        request: &Request,
+        variables: &Map,
+        responses: &mut Vec<Response<'a>>,
+    ) -> Value {
+        let view = View::new(&self.world, variables);
+        let mut evaluation = Evaluation::new(&self.set, request, &view, &self.settings);
+        let mut candidates = (None, FxHashSet::default());
+        let mut object = request.subject().clone();
+        for step in &batch.steps {
+            let mut rules = Vec::new();
+            for stage in step.stages() {
+                if candidates.0 != Some(stage) {
+                    candidates = (
+                        Some(stage),
+                        self.set.candidates(stage, request).map(Arc::as_ptr).collect(),
+                    );
+                }
+                if batch.payload != Payload::Kubernetes
+                    || candidates.1.contains(&Arc::as_ptr(&step.policy))
+                {
+                    view.turn_to(&step.policy);
+                    let result = evaluation.run_policy(stage, &step.policy);
+                    object = result.patched.unwrap_or(object);
+                    if rules.is_empty() { rules = result.rules } else { rules.extend(result.rules) }
+                }
+            }
+            let mut response =
+                Response { policy: &step.policy, stage: step.stage, rules, object: object.clone() };
+            presentation::complete(&mut response, batch.payload, &self.world);
+            responses.push(response);
+        }
+        object
+    }
+}
+
+/// A variable such as `request.object.spec.replicas` changes the resource itself, also for patterns.
+fn overlay(request: &mut Request, variables: &Map) {
+    for (name, value) in variables {
+        for (prefix, object) in [
+            ("request.object.", &mut request.object),
+            ("request.oldObject.", &mut request.old_object),
+        ] {
+            if let Some(path) = name.strip_prefix(prefix).filter(|_| !object.is_null()) {
+                object.set_at(&split_dotted(path), value.clone());
+            }
+        }
+    }
+}

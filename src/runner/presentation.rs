@@ -1,0 +1,76 @@
+//! What Kyverno's command line makes of the results that a cluster's controllers would act on.
+
+use std::sync::Arc;
+
+use kanon_engine::{
+    Actions, Cause, Effect, GroupVersionKind, Outcome, Payload, Policy, RuleResult, Stage,
+};
+use kanon_value::{FieldPath, Value};
+
+use super::Response;
+use crate::world::World;
+
+pub fn complete(response: &mut Response<'_>, payload: Payload, world: &World) {
+    let Response { policy, stage, rules, object } = response;
+    match stage {
+        Stage::Generate if policy.kind().has_rules() => {
+            rules.iter_mut().for_each(|rule| label_generated(policy, rule, object));
+        }
+        Stage::Delete if policy.as_cleanup().is_some() => {
+            *rules = vec![match rules.pop() {
+                Some(rule) if rule.outcome == Outcome::Error => {
+                    RuleResult { rule: policy.name().name.clone(), ..rule }
+                }
+                Some(rule) if rule.outcome == Outcome::Pass => {
+                    worded(policy, Outcome::Pass, "resource matched")
+                }
+                _ => worded(policy, Outcome::Fail, "resource did not match"),
+            }];
+        }
+        // What is deleted should not rest on a guessed plural.
+        Stage::Delete
+            if payload == Payload::Kubernetes
+                && world.resource_of(&GroupVersionKind::of(object)).is_none() =>
+        {
+            let (kind, version) = (object.str_at(&["kind"]), object.str_at(&["apiVersion"]));
+            let cause =
+                format!("no matches for kind {kind:?} in version {version:?}: give its CRD");
+            *rules = vec![worded(policy, Outcome::Error, &cause)];
+        }
+        _ => {}
+    }
+}
+
+fn worded(policy: &Policy, outcome: Outcome, message: &str) -> RuleResult {
+    let path = Arc::new(FieldPath::of(&["spec"]));
+    RuleResult::new(
+        policy.name().name.clone(),
+        outcome,
+        Cause::Worded(message.into()),
+        Actions::AUDIT,
+        path,
+    )
+}
+
+/// Adds the labels by which the background controller knows what a classic rule generated.
+fn label_generated(policy: &Policy, rule: &mut RuleResult, trigger: &Value) {
+    let kind = GroupVersionKind::of(trigger);
+    let labels = [
+        ("app.kubernetes.io/managed-by", "kyverno"),
+        ("generate.kyverno.io/policy-name", &policy.name().name),
+        ("generate.kyverno.io/policy-namespace", &policy.name().namespace),
+        ("generate.kyverno.io/rule-name", &rule.rule),
+        ("generate.kyverno.io/trigger-group", &kind.group),
+        ("generate.kyverno.io/trigger-kind", &kind.kind),
+        ("generate.kyverno.io/trigger-namespace", trigger.str_at(&["metadata", "namespace"])),
+        ("generate.kyverno.io/trigger-uid", trigger.str_at(&["metadata", "uid"])),
+        ("generate.kyverno.io/trigger-version", &kind.version),
+    ];
+    for effect in &mut rule.effects {
+        if let Effect::Generate { object, .. } = effect {
+            labels
+                .iter()
+                .for_each(|(key, value)| object.set_at(&["metadata", "labels", key], *value));
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The real cluster, services and registries. Nothing here starts a runtime until it is used.
+
+use std::path::Path;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use kanon_cluster::api::{Collection, Pager};
+use kanon_cluster::environment::Connection;
+use kanon_cluster::outbound::{DEFAULT_BLOCKLIST, Guard, HttpClient, HttpOptions};
+use kanon_cluster::registry::{Registries, Session};
+use kanon_engine::images::ImageService;
+use kanon_engine::{
+    ApiResource, Environment, GroupVersionKind, HttpRequest, HttpResponse, LookupError,
+};
+use kanon_value::{Str, Value};
+use rustc_hash::FxHashMap;
+
+use crate::diagnostic::{Failure, Result};
+
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The client for URLs that policies give. The environment variables are Kyverno's.
+fn http_client() -> Result<HttpClient, String> {
+    let blocked = std::env::var("FLAG_HTTP_BLOCKLIST").unwrap_or_else(|_| DEFAULT_BLOCKLIST.into());
+    let allowed = std::env::var("FLAG_HTTP_ALLOWLIST").unwrap_or_default();
+    let guard = Guard::new(&blocked, &allowed).map_err(|error| error.to_string())?;
+    Ok(HttpClient::new(HttpOptions::new(guard)))
+}
+
+pub struct Network {
+    http: OnceLock<Result<HttpClient, String>>,
+    images: Session,
+}
+
+impl Network {
+    /// `known_images` are described without asking, and no registry is asked unless `registry` is set.
+    pub fn new(registry: bool, known_images: Vec<Value>) -> Self {
+        let images =
+            Registries::for_command_line(registry).session().with_known_images(known_images);
+        Self { http: OnceLock::new(), images }
+    }
+
+    pub(super) fn call(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
+        let client = self.http.get_or_init(http_client).as_ref();
+        client.map_err(|cause| LookupError::Failed(cause.clone()))?.send_blocking(request)
+    }
+
+    pub(super) fn images(&self) -> &dyn ImageService {
+        &self.images
+    }
+}
+
+pub struct Cluster {
+    connection: Connection,
+    namespaces: Mutex<FxHashMap<Str, Value>>,
+}
+
+impl Cluster {
+    pub fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self> {
+        let connection =
+            Connection::open(kubeconfig, context, http_client().map_err(Failure::new)?);
+        Ok(Self { connection: connection.map_err(Failure::new)?, namespaces: Mutex::default() })
+    }
+
+    pub(super) fn environment(&self) -> impl Environment {
+        self.connection.lookups.until(Instant::now() + LOOKUP_TIMEOUT)
+    }
+
+    pub(super) fn resource_of(&self, kind: &GroupVersionKind) -> Option<ApiResource> {
+        self.connection
+            .lookups
+            .discovery()
+            .catalog()
+            .of_kind(kind)
+            .map(|served| served.resource.clone())
+    }
+
+    /// Every resource that can be listed, in its preferred version.
+    pub fn listable(&self) -> Vec<ApiResource> {
+        let catalog = self.connection.lookups.discovery().catalog();
+        let listable =
+            catalog.all().iter().filter(|served| served.preferred && served.supports("list"));
+        listable.map(|served| served.resource.clone()).collect()
+    }
+
+    /// The objects of `resource` in `namespace`, or in all if that is empty.
+    pub fn list(&self, resource: &ApiResource, namespace: &str, page_size: usize) -> Listing<'_> {
+        let pager = self
+            .connection
+            .lookups
+            .client()
+            .pager(Collection::of(resource).in_namespace(namespace));
+        Listing { cluster: self, pager: pager.page_size(page_size), page_size }
+    }
+
+    pub(super) fn namespace(&self, name: &str) -> Result<Value> {
+        let mut known = self.namespaces.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(namespace) = known.get(name) {
+            return Ok(namespace.clone());
+        }
+        let namespaces = Collection::new("v1", "namespaces");
+        let found =
+            self.connection.block_on(self.connection.lookups.client().find(&namespaces, name));
+        let found = found
+            .map_err(|error| Failure::new(format!("cannot read namespace {name:?}: {error}")))?;
+        Ok(known.entry(name.into()).or_insert(found.unwrap_or_default()).clone())
+    }
+}
+
+pub struct Listing<'a> {
+    cluster: &'a Cluster,
+    pager: Pager,
+    page_size: usize,
+}
+
+impl Listing<'_> {
+    /// The next objects; none at the end.
+    pub fn next_page(&mut self) -> Result<Vec<Value>, LookupError> {
+        self.cluster.connection.block_on(async {
+            let mut page = Vec::new();
+            while page.len() < self.page_size
+                && let Some(object) = self.pager.next().await?
+            {
+                page.push(object);
+            }
+            Ok(page)
+        })
+    }
+}

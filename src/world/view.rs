@@ -1,0 +1,237 @@
+//! The world as the engine's [`Environment`].
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use kanon_engine::images::ImageService;
+use kanon_engine::{
+    ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, Policy, Presets,
+    ResourceName, ResourceQuery,
+};
+use kanon_value::{Map, Value};
+
+use super::api_path::ApiPath;
+use super::{Emulation, Store, World, host};
+
+const NO_CLUSTER: LookupError = LookupError::Offline("the cluster");
+
+/// What policies see of the world while one resource is evaluated.
+pub struct View<'a> {
+    world: &'a World,
+    variables: &'a Map,
+    policy: Cell<Option<&'a Policy>>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(world: &'a World, variables: &'a Map) -> Self {
+        Self { world, variables, policy: Cell::new(None) }
+    }
+
+    /// Says which policy runs next, since not all see the same objects.
+    pub fn turn_to(&self, policy: &'a Policy) {
+        self.policy.set(Some(policy));
+    }
+
+    fn policy_name(&self) -> &str {
+        self.policy.get().map_or("", |policy| &policy.name().name)
+    }
+
+    fn is_classic(&self) -> bool {
+        self.policy.get().is_none_or(|policy| policy.as_cel().is_none())
+    }
+
+    /// The first store that has an object wins.
+    fn stores(&self) -> impl Iterator<Item = &'a Store> {
+        let world = self.world;
+        let resources = (self.is_classic() || world.emulation == Emulation::Cluster)
+            .then_some(&world.resources);
+        [world.clone_sources.get(self.policy_name()), Some(&world.surroundings), resources]
+            .into_iter()
+            .flatten()
+    }
+
+    fn stored(&self, group: &str, kind: &str, namespace: &str, name: &str) -> Option<Value> {
+        self.stores().find_map(|store| store.get(group, kind, namespace, name)).cloned()
+    }
+
+    /// `None` if no file has an object of that kind, which is no evidence that a cluster has none.
+    fn stored_list(&self, query: ResourceQuery<'_>) -> Option<Vec<Value>> {
+        let kind = &query.resource.kind;
+        let mut of_kind =
+            self.stores().filter_map(|store| store.of_kind(&kind.group, &kind.kind)).peekable();
+        if of_kind.peek().is_none() && self.world.emulation != Emulation::Cluster {
+            return None;
+        }
+        let mut selected = BTreeMap::new();
+        for (name, object) in of_kind.flatten() {
+            if (query.namespace.is_empty() || name.namespace == query.namespace)
+                && query
+                    .selector
+                    .is_none_or(|selector| selector.matches(object.at(&["metadata", "labels"])))
+            {
+                selected.entry(name).or_insert(object);
+            }
+        }
+        Some(selected.into_values().cloned().collect())
+    }
+
+    fn answer_from_files(&self, method: Method, path: &str) -> Result<Value, LookupError> {
+        let unanswerable = || {
+            LookupError::Failed(format!(
+                "there is no cluster to ask for {path}: use --cluster, or give its objects as resources, or set the variable in a values file"
+            ))
+        };
+        let parsed =
+            ApiPath::parse(path).filter(|_| method == Method::Get).ok_or_else(unanswerable)?;
+        let ApiPath { api_version, namespace, plural, name, selector } = &parsed;
+        let resources =
+            self.discover(ResourceName::Plural { api_version, plural }).unwrap_or_default();
+        let resource = resources.first().ok_or_else(unanswerable)?;
+        if !name.is_empty() {
+            return self.get(resource, namespace, name);
+        }
+        let items =
+            self.stored_list(ResourceQuery { resource, namespace, selector: Some(selector) });
+        let mut list = Map::from_iter([
+            ("apiVersion", api_version.clone()),
+            ("kind", format!("{}List", resource.kind.kind)),
+        ]);
+        list.insert("items", items.ok_or_else(unanswerable)?);
+        list.insert("metadata", Map::new());
+        Ok(list.into())
+    }
+}
+
+impl Environment for View<'_> {
+    fn now(&self) -> Timestamp {
+        self.world.now
+    }
+
+    fn random_seed(&self) -> u64 {
+        host::random_seed()
+    }
+
+    fn discover(&self, name: ResourceName<'_>) -> Result<Vec<ApiResource>, LookupError> {
+        match &self.world.cluster {
+            Some(cluster) => cluster.environment().discover(name),
+            None => {
+                let known = self.world.catalog.select(name, self.stores().flat_map(Store::samples));
+                if known.is_empty() { Err(NO_CLUSTER) } else { Ok(known) }
+            }
+        }
+    }
+
+    fn get(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Value, LookupError> {
+        match (
+            self.stored(&resource.kind.group, &resource.kind.kind, namespace, name),
+            &self.world.cluster,
+        ) {
+            (Some(object), _) => Ok(object),
+            (None, Some(cluster)) => cluster.environment().get(resource, namespace, name),
+            (None, None) => {
+                Err(LookupError::NotFound(format!("{} {name:?} not found", qualified(resource))))
+            }
+        }
+    }
+
+    fn config_map(&self, namespace: &str, name: &str) -> Result<Value, LookupError> {
+        let world = self.world;
+        match (world.surroundings.get("", "ConfigMap", namespace, name), &world.cluster) {
+            (_, Some(cluster)) => cluster.environment().config_map(namespace, name),
+            (Some(given), None) => Ok(given.clone()),
+            (None, None) if world.emulation == Emulation::Cluster => {
+                (self.stored("", "ConfigMap", namespace, name))
+                    .ok_or_else(|| LookupError::NotFound(format!("configmaps {name:?} not found")))
+            }
+            (None, None) => Err(NO_CLUSTER),
+        }
+    }
+
+    fn list(&self, query: ResourceQuery<'_>) -> Result<Vec<Value>, LookupError> {
+        match (&self.world.cluster, self.stored_list(query)) {
+            (Some(cluster), _) => cluster.environment().list(query),
+            (None, Some(objects)) => Ok(objects),
+            (None, None)
+                if self.is_classic()
+                    || self.policy.get().is_some_and(|policy| policy.kind().is_native()) =>
+            {
+                Ok(Vec::new())
+            }
+            (None, None) => Err(LookupError::Failed(format!(
+                "{} resource not found",
+                qualified(query.resource)
+            ))),
+        }
+    }
+
+    fn call_api(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Value, LookupError> {
+        match (self.world.http_mocks.answer(method, path), &self.world.cluster) {
+            (Some((200..300, body)), _) => Ok(body.clone()),
+            (Some((status, _)), _) => {
+                Err(LookupError::Failed(format!("HTTP {status} from the mock of {path}")))
+            }
+            (None, Some(cluster)) => cluster.environment().call_api(method, path, body),
+            (None, None) if self.world.emulation == Emulation::None => Err(NO_CLUSTER),
+            (None, None) => self.answer_from_files(method, path).map_err(|error| {
+                let left_to_values =
+                    self.is_classic() && self.world.values.has_variables_for(self.policy_name());
+                if left_to_values { NO_CLUSTER } else { error }
+            }),
+        }
+    }
+
+    fn call_service(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
+        match self.world.http_mocks.answer(request.method, &request.url) {
+            Some((status, body)) => {
+                Ok(HttpResponse { status, body: body.to_string().into_bytes() })
+            }
+            None if self.is_classic() && self.world.emulation == Emulation::None => {
+                Err(LookupError::Offline("the network"))
+            }
+            None => self.world.network.call(request),
+        }
+    }
+
+    fn resolve_host(&self, name: &str) -> Result<Vec<IpAddr>, LookupError> {
+        host::resolve(name).map_err(LookupError::Failed)
+    }
+
+    fn global_context(&self, name: &str, projection: &str) -> Result<Value, LookupError> {
+        match self.world.global_context.get(name) {
+            Some(entry) => entry.get(projection),
+            None => Err(LookupError::Offline("the global context")),
+        }
+    }
+
+    fn images(&self) -> Result<&dyn ImageService, LookupError> {
+        Ok(self.world.network.images())
+    }
+
+    fn policy_presets(&self, _policy: &Policy) -> Option<&Map> {
+        Some(self.variables).filter(|variables| !variables.is_empty())
+    }
+
+    fn rule_presets(&self, policy: &Policy, rule: &str) -> Option<&Presets> {
+        self.world.values.rule_variables(&policy.name().name, rule)
+    }
+}
+
+/// `pods`, or `deployments.apps`.
+fn qualified(resource: &ApiResource) -> String {
+    match resource.kind.group.as_str() {
+        "" => resource.plural.to_string(),
+        group => format!("{}.{group}", resource.plural),
+    }
+}

@@ -1,0 +1,15 @@
+//! Runs the `kanon` binary on files written for each test.
+#![expect(
+    clippy::unwrap_used,
+    clippy::indexing_slicing,
+    reason = "a test's helper fails by panicking"
+)]
+
+mod apply;
+mod bad_input;
+mod formats;
+mod invocation;
+mod lookups;
+mod sandbox;
+mod saved_files;
+mod test_command;
