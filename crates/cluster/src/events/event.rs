@@ -39,6 +39,7 @@ pub enum Action {
     Generated,
     Mutated,
     CleanedUp,
+    Retrying,
     None,
 }
 
@@ -50,6 +51,7 @@ impl Action {
             Self::Generated => "Resource Generated",
             Self::Mutated => "Resource Mutated",
             Self::CleanedUp => "Resource Cleaned Up",
+            Self::Retrying => "Retrying",
             Self::None => "None",
         }
     }
@@ -62,6 +64,7 @@ pub enum Source {
     Generate,
     MutateExisting,
     Cleanup,
+    GlobalContext,
 }
 
 impl Source {
@@ -72,6 +75,7 @@ impl Source {
             Self::Generate => "kyverno-generate",
             Self::MutateExisting => "kyverno-mutate",
             Self::Cleanup => "kyverno-cleanup",
+            Self::GlobalContext => "globalcontext-controller",
         }
     }
 }

@@ -12,7 +12,7 @@ pub use event::{Action, Event, Reason, Source};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kanon_engine::report::Reference;
-use kanon_engine::{PolicyResult, RuleResult};
+use kanon_engine::{Outcome, PolicyResult, RuleResult};
 use kanon_value::Value;
 use parking_lot::Mutex;
 use recent::Recent;
@@ -81,6 +81,13 @@ impl Events {
         let (resource, redactor) = (&Reference::of(object), &Redactor::of([object]));
         Finding { events: self, source: Source::Scan, resource, redactor, refused: false }
             .emit(result, is_news);
+    }
+
+    /// Emits the events of the exceptions that kept background work off `object`.
+    pub fn exempted(&self, source: Source, object: &Value, result: &PolicyResult) {
+        let (resource, redactor) = (&Reference::of(object), &Redactor::default());
+        Finding { events: self, source, resource, redactor, refused: false }
+            .emit(result, &|rule| rule.outcome == Outcome::Skip);
     }
 
     fn wants(&self, reason: Reason, action: Action) -> bool {
