@@ -15,7 +15,18 @@ use crate::{
     Settings, Stage, cel_policy, classic, images,
 };
 
+/// Which classic rules run in the `Validate` and `VerifyImages` stages, by their action for the
+/// request. Admission answers on the enforced ones, and audits afterwards.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Rules {
+    #[default]
+    All,
+    Enforced,
+    Audited,
+}
+
 pub struct Evaluation<'a> {
+    rules: Rules,
     set: &'a PolicySet,
     request: &'a Request,
     environment: &'a dyn Environment,
@@ -38,6 +49,7 @@ pub(crate) struct Memo {
 pub(crate) struct Run<'a> {
     pub policy: &'a Policy,
     pub stage: Stage,
+    pub rules: Rules,
     pub request: &'a Request,
     /// The request's object after the mutations so far; null on DELETE.
     pub object: &'a Value,
@@ -99,8 +111,9 @@ impl<'a> Evaluation<'a> {
         environment: &'a dyn Environment,
         settings: &'a Settings,
     ) -> Self {
-        let (tracer, memo, images) = Default::default();
+        let (rules, tracer, memo, images) = Default::default();
         Self {
+            rules,
             set,
             request,
             environment,
@@ -117,6 +130,11 @@ impl<'a> Evaluation<'a> {
     #[must_use]
     pub fn traced(self, trace: &'a Trace) -> Self {
         Self { tracer: Tracer(Some(trace)), ..self }
+    }
+
+    /// Applies to the stages that run from now on.
+    pub fn restrict(&mut self, rules: Rules) {
+        self.rules = rules;
     }
 
     /// The request's object after the mutations so far.
@@ -159,6 +177,11 @@ impl<'a> Evaluation<'a> {
         let run = Run {
             policy,
             stage,
+            rules: if matches!(stage, Stage::Validate | Stage::VerifyImages) {
+                self.rules
+            } else {
+                Rules::All
+            },
             request: self.request,
             object: &self.object,
             environment: self.environment,

@@ -25,7 +25,7 @@ pub mod trace;
 pub use environment::{
     Environment, HttpRequest, HttpResponse, Isolated, LookupError, Method, Presets, ResourceName, ResourceQuery,
 };
-pub use evaluation::Evaluation;
+pub use evaluation::{Evaluation, Rules};
 pub use kanon_api::FieldError;
 pub use kind::{ApiResource, GroupVersionKind, GroupVersionResource, KindSelector};
 pub use policy::{Compiled, Exception, FailurePolicy, Interest, ObjectName, Policy, PolicyKind, Stage, Subject, Traits, compile};

@@ -56,6 +56,8 @@ pub enum Cause {
     Classic(classic::Cause),
     Cel(cel_policy::Cause),
     Image(images::Cause),
+    /// For a result that a caller adds to the engine's.
+    Worded(Str),
 }
 
 impl Cause {
@@ -63,7 +65,7 @@ impl Cause {
     pub fn resource_path(&self) -> Option<FieldPath> {
         match self {
             Self::Classic(cause) => cause.resource_path(),
-            Self::Cel(_) | Self::Image(_) => None,
+            Self::Cel(_) | Self::Image(_) | Self::Worded(_) => None,
         }
     }
 }
@@ -74,6 +76,7 @@ impl fmt::Display for Cause {
             Self::Classic(cause) => cause.fmt(formatter),
             Self::Cel(cause) => cause.fmt(formatter),
             Self::Image(cause) => cause.fmt(formatter),
+            Self::Worded(text) => formatter.write_str(text),
         }
     }
 }

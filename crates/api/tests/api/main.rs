@@ -1,6 +1,7 @@
 #![cfg(test)]
 
 mod builtin;
+mod chart;
 mod corpus;
 mod crds;
 mod decoding;

@@ -6,7 +6,7 @@ use kanon_value::{FieldPath, Value};
 use super::{Cause, Compiler, Fault, Rule, autogen, mentions, reads_roles};
 use crate::cel_policy::Conditions;
 use crate::evaluation::{Findings, Memo, Run};
-use crate::{FailurePolicy, FieldError, Outcome, RuleResult, Stage, Traits};
+use crate::{FailurePolicy, FieldError, Outcome, RuleResult, Rules, Stage, Traits};
 
 #[derive(Debug)]
 pub struct RulePolicy {
@@ -57,7 +57,23 @@ impl RulePolicy {
 
     pub(crate) fn run(&self, run: Run<'_>) -> Findings {
         let mut findings = Findings::default();
-        let rules = self.rules.iter().filter(|rule| rule.has_stage(run.stage));
+        let is_wanted = |rule: &Rule| {
+            run.rules == Rules::All
+                || rule.actions(run.request).deny == (run.rules == Rules::Enforced)
+        };
+        // Under `applyRules: One` a rule decides whether later ones run, so those before the last
+        // wanted rule run too, and their results are dropped.
+        let is_first_only = self.spec.apply_rules == api::ApplyRules::One;
+        let end = if is_first_only {
+            self.rules.iter().rposition(is_wanted).map_or(0, |last| last + 1)
+        } else {
+            self.rules.len()
+        };
+        let rules = self
+            .rules
+            .iter()
+            .take(end)
+            .filter(|rule| rule.has_stage(run.stage) && (is_first_only || is_wanted(rule)));
         match self.match_conditions.as_ref().map_or(Ok(true), |conditions| conditions.hold(run)) {
             Ok(true) => {}
             Ok(false) => return findings,
@@ -90,9 +106,12 @@ impl RulePolicy {
                 Outcome::Error => run.stage == Stage::Generate,
                 outcome => outcome != Outcome::Skip,
             };
-            if self.spec.apply_rules == api::ApplyRules::One && findings.rules.iter().any(applied) {
+            if is_first_only && findings.rules.iter().any(applied) {
                 break;
             }
+        }
+        if is_first_only && run.rules != Rules::All {
+            findings.rules.retain(|result| result.actions.deny == (run.rules == Rules::Enforced));
         }
         Findings { patched: changed.map(|(object, _)| object), ..findings }
     }

@@ -1,0 +1,59 @@
+{{/* These keep the `kyverno.` prefix because values files refer to them. */}}
+{{- define "kyverno.name" }}{{ default "kyverno" .Values.nameOverride | trunc 63 | trimSuffix "-" }}{{ end }}
+{{- define "kyverno.namespace" }}{{ default .Release.Namespace .Values.namespaceOverride }}{{ end }}
+
+{{- define "kyverno.fullname" -}}
+{{- $name := include "kyverno.name" . }}
+{{- $derived := ternary .Release.Name (printf "%s-%s" .Release.Name $name) (contains $name .Release.Name) }}
+{{- default $derived .Values.fullnameOverride | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "kyverno.config.configMapName" }}{{ default (include "kyverno.fullname" .) .Values.config.name }}{{ end }}
+{{- define "kyverno.config.metricsConfigMapName" }}{{ default (print (include "kyverno.fullname" .) "-metrics") .Values.metricsConfig.name }}{{ end }}
+{{- define "kyverno.admission-controller.serviceName" }}{{ print (include "kyverno.fullname" .) "-svc" | trunc 63 | trimSuffix "-" }}{{ end }}
+
+{{/* Each takes (root, role). */}}
+{{- define "kanon.name" }}{{ include "kyverno.name" (first .) }}-{{ last . }}-controller{{ end }}
+{{- define "kanon.roleName" }}{{ include "kyverno.fullname" (first .) }}:{{ last . }}-controller{{ end }}
+{{- define "kanon.account" -}}
+{{- $own := get (first .).Values (print (last .) "Controller") }}
+{{- dig "rbac" "serviceAccount" "name" "" $own | default (include "kanon.name" .) }}
+{{- end }}
+
+{{- define "kyverno.admission-controller.name" }}{{ include "kanon.name" (list . "admission") }}{{ end }}
+{{- define "kyverno.admission-controller.roleName" }}{{ include "kanon.roleName" (list . "admission") }}{{ end }}
+{{- define "kyverno.admission-controller.serviceAccountName" }}{{ include "kanon.account" (list . "admission") }}{{ end }}
+{{- define "kyverno.background-controller.name" }}{{ include "kanon.name" (list . "background") }}{{ end }}
+{{- define "kyverno.background-controller.roleName" }}{{ include "kanon.roleName" (list . "background") }}{{ end }}
+{{- define "kyverno.background-controller.serviceAccountName" }}{{ include "kanon.account" (list . "background") }}{{ end }}
+{{- define "kyverno.cleanup-controller.name" }}{{ include "kanon.name" (list . "cleanup") }}{{ end }}
+{{- define "kyverno.cleanup-controller.roleName" }}{{ include "kanon.roleName" (list . "cleanup") }}{{ end }}
+{{- define "kyverno.cleanup-controller.serviceAccountName" }}{{ include "kanon.account" (list . "cleanup") }}{{ end }}
+{{- define "kyverno.reports-controller.name" }}{{ include "kanon.name" (list . "reports") }}{{ end }}
+{{- define "kyverno.reports-controller.roleName" }}{{ include "kanon.roleName" (list . "reports") }}{{ end }}
+{{- define "kyverno.reports-controller.serviceAccountName" }}{{ include "kanon.account" (list . "reports") }}{{ end }}
+
+{{/* Each takes (root, component). */}}
+{{- define "kanon.selector" -}}
+app.kubernetes.io/component: {{ last . }}
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/part-of: {{ include "kyverno.fullname" (first .) | quote }}
+{{- end }}
+
+{{- define "kanon.labels" -}}
+{{- $root := first . }}
+{{- $labels := include "kanon.selector" . | fromYaml }}
+{{- $_ := set $labels "app.kubernetes.io/managed-by" $root.Release.Service }}
+{{- $_ := set $labels "app.kubernetes.io/version" $root.Chart.AppVersion }}
+{{- $_ := set $labels "helm.sh/chart" (print $root.Chart.Name "-" $root.Chart.Version | replace "+" "_") }}
+{{- if hasSuffix "-controller" (last .) }}
+{{- $_ := set $labels "app.kubernetes.io/name" (print (include "kyverno.name" $root) "-" (last .)) }}
+{{- end }}
+{{- merge $labels $root.Values.customLabels | toYaml }}
+{{- end }}
+
+{{- define "kanon.image" -}}
+{{- $image := .Values.image }}
+{{- with default $image.registry .Values.global.image.registry }}{{ . }}/{{ end }}
+{{- $image.repository }}:{{ default .Chart.AppVersion $image.tag }}
+{{- end }}

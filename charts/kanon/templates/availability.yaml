@@ -1,0 +1,51 @@
+{{- range $c := (include "kanon.controllers" . | fromJson).all }}
+{{- $budget := $c.podDisruptionBudget }}
+{{- $fewest := ternary $c.autoscaling.minReplicas (default 1 $c.replicas) $c.autoscaling.enabled }}
+{{- if and $c.hosts (or $budget.enabled (gt (int $fewest) 1)) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "kanon.metadata" (list $ $c $c.name dict dict) }}
+spec:
+  selector:
+    matchLabels: {{ toJson $c.selector }}
+  {{- $bound := ternary "minAvailable" "maxUnavailable" (empty $budget.maxUnavailable) }}
+  {{- include "kanon.setFields" (pick $budget $bound "unhealthyPodEvictionPolicy") | indent 2 }}
+{{- end }}
+{{- if and $c.hosts $c.autoscaling.enabled }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+{{ include "kanon.metadata" (list $ $c $c.name dict dict) }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $c.name }}}
+  {{- include "kanon.setFields" (pick $c.autoscaling "minReplicas" "maxReplicas" "behavior") | indent 2 }}
+  metrics:
+    {{- range $resource, $percent := dict "cpu" $c.autoscaling.targetCPUUtilizationPercentage "memory" $c.autoscaling.targetMemoryUtilizationPercentage }}
+    {{- if $percent }}
+    - type: Resource
+      resource: {name: {{ $resource }}, target: {type: Utilization, averageUtilization: {{ $percent }}}}
+    {{- end }}
+    {{- end }}
+{{- end }}
+{{- if and $c.hosts $c.apiPriorityAndFairness }}
+{{- $version := ternary "v1" "v1beta3" (semverCompare ">=1.29.0-0" $.Capabilities.KubeVersion.Version) }}
+---
+apiVersion: flowcontrol.apiserver.k8s.io/{{ $version }}
+kind: PriorityLevelConfiguration
+metadata: {name: {{ $c.name }}, labels: {{ toJson $c.ownLabels }}}
+spec: {{ toJson $c.priorityLevelConfigurationSpec }}
+---
+apiVersion: flowcontrol.apiserver.k8s.io/{{ $version }}
+kind: FlowSchema
+metadata: {name: {{ $c.name }}, labels: {{ toJson $c.ownLabels }}}
+spec:
+  priorityLevelConfiguration: {name: {{ $c.name }}}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: {{ $c.account }}, namespace: {{ include "kyverno.namespace" $ | quote }}}
+      resourceRules:
+        - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
+{{- end }}
+{{- end }}

@@ -1,0 +1,31 @@
+{{- /* What holders of the built-in `admin` and `view` roles may do with policies and reports. */}}
+{{- $cel := list "policyexceptions" }}
+{{- range list "deleting" "generating" "imagevalidating" "mutating" "validating" }}
+{{- $cel = concat $cel (list (print . "policies") (print "namespaced" . "policies")) }}
+{{- end }}
+{{- $reports := dict "wgpolicyk8s.io" (list "clusterpolicyreports" "policyreports") }}
+{{- if .Values.openreports.enabled }}{{ $_ := set $reports "openreports.io" (list "clusterreports" "reports") }}{{ end }}
+{{- $families := dict "policyreports" $reports }}
+{{- $_ := set $families "policies" (dict "kyverno.io" (list "cleanuppolicies" "clustercleanuppolicies" "clusterpolicies" "policies") "policies.kyverno.io" $cel) }}
+{{- $_ := set $families "reports" (dict "reports.kyverno.io" (list "clusterephemeralreports" "ephemeralreports")) }}
+{{- $_ := set $families "updaterequests" (dict "kyverno.io" (list "updaterequests")) }}
+{{- if (first (include "kanon.controllers" . | fromJson).all).rbac.create }}
+{{- range $level, $verbs := dict "admin" (list "create" "delete" "get" "list" "patch" "update" "watch") "view" (list "get" "list" "watch") }}
+{{- range $family, $groups := $families }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "kyverno.fullname" $ }}:rbac:{{ $level }}:{{ $family }}
+  labels:
+    {{- include "kanon.labels" (list $ "rbac") | nindent 4 }}
+    {{- if get $.Values.rbac.roles.aggregate $level }}
+    rbac.authorization.k8s.io/aggregate-to-{{ $level }}: "true"
+    {{- end }}
+rules:
+  {{- range $group, $resources := $groups }}
+  - {{ dict "apiGroups" (list $group) "resources" $resources "verbs" $verbs | toJson }}
+  {{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
