@@ -135,7 +135,10 @@ impl ContextEntry {
                 let step = format!(
                     "failed to fetch data for APICall: failed to {verb} resource with raw url: {path}"
                 );
-                (step, run.access.call_api(*method, &path, body.as_ref()))
+                match run.access.call_api(*method, &path, body.as_ref()) {
+                    refused @ Err(LookupError::Forbidden(_)) => (format!("{step}: permission denied"), refused),
+                    answer => (step, answer),
+                }
             }
             Source::Service { method, service, data } => {
                 let body = (*method == Method::Post).then(|| value(data)).transpose()?;
@@ -148,7 +151,7 @@ impl ContextEntry {
                 let entry = text(entry)?;
                 let (entry, projection) = entry.split_once('.').unwrap_or((&entry, ""));
                 (
-                    format!("failed to read the global context for entry {name}"),
+                    format!("failed to marshal APICall data for context entry {name}"),
                     run.access.global_context(entry, projection),
                 )
             }
