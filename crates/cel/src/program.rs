@@ -1,0 +1,118 @@
+//! A compiled expression, and what it depends on.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use kanon_value::Str;
+
+use crate::Type;
+use crate::eval::node::Node;
+
+/// Something outside its variables that an expression may reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    Clock,
+    Random,
+    Resource,
+    Http,
+    GlobalContext,
+    ImageMetadata,
+    Generator,
+    Authorizer,
+    /// A function that [`crate::Env::declare_function`] declared.
+    Function,
+}
+
+/// A read of a declared variable, as far as its path is known.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Read {
+    pub slot: usize,
+    pub path: Vec<Str>,
+    /// `has()` sees that the last field is there, and nothing inside it.
+    pub presence_only: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Usage {
+    pub reads: BTreeSet<Read>,
+    pub effects: BTreeSet<Effect>,
+    pub functions: BTreeSet<&'static str>,
+}
+
+impl Usage {
+    pub fn include(&mut self, other: &Self) {
+        self.reads.extend(other.reads.iter().cloned());
+        self.effects.extend(&other.effects);
+        self.functions.extend(&other.functions);
+    }
+}
+
+pub(crate) struct Compiled {
+    pub source: Box<str>,
+    pub root: Node,
+    pub result_type: Type,
+    pub usage: Usage,
+    /// How deeply evaluation may recurse.
+    pub depth: usize,
+}
+
+/// A field of `variables`.
+#[derive(Debug)]
+pub(crate) struct Variable {
+    pub name: Str,
+    pub slot: usize,
+    pub program: Program,
+    pub named_in_errors: bool,
+}
+
+/// A checked expression, ready to run. Clones share it. What it reads, uses and calls includes
+/// what the `variables.*` in it do.
+#[derive(Clone)]
+pub struct Program(pub(crate) Arc<Compiled>);
+
+impl Program {
+    pub fn source(&self) -> &str {
+        &self.0.source
+    }
+
+    pub fn result_type(&self) -> &Type {
+        &self.0.result_type
+    }
+
+    /// Whether it mentions the variable declared with `slot`.
+    pub fn reads(&self, slot: usize) -> bool {
+        self.may_read(slot, &[])
+    }
+
+    /// False only if its result cannot depend on this field of the variable.
+    pub fn may_read(&self, slot: usize, path: &[&str]) -> bool {
+        self.0.usage.reads.iter().any(|read| {
+            read.slot == slot
+                && read.path.iter().zip(path).all(|(a, b)| a == b)
+                && (!read.presence_only || read.path.len() >= path.len())
+        })
+    }
+
+    pub fn uses(&self, effect: Effect) -> bool {
+        self.0.usage.effects.contains(&effect)
+    }
+
+    /// Whether it may wait for the cluster, the network or a declared function.
+    pub fn may_block(&self) -> bool {
+        let is_local =
+            |effect| matches!(effect, Effect::Clock | Effect::Random | Effect::Generator);
+        !self.0.usage.effects.iter().copied().all(is_local)
+    }
+
+    /// Whether it mentions a function that [`crate::Env::declare_function`] declared.
+    pub fn calls(&self, function: &str) -> bool {
+        self.0.usage.functions.contains(function)
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Program").field(&self.source()).finish()
+    }
+}
