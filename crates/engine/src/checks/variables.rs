@@ -1,0 +1,144 @@
+//! Each `{{ }}` must be where variables are substituted, and name something that exists there.
+//!
+//! As in Kyverno, the test of a name is loose: mentioning a built-in or calling a function is enough.
+
+use kanon_value::{FieldPath, Segment, Str, Value};
+
+use super::review::Review;
+use super::rules::Rule;
+use crate::classic::Template;
+
+/// One variable, and the field that it is in.
+pub(super) struct Use {
+    pub expression: Str,
+    pub path: FieldPath,
+}
+
+/// The variables in the keys and strings of `value`. Of nested ones, only the innermost.
+pub(super) fn uses(value: &Value, path: &FieldPath) -> Vec<Use> {
+    let mut found = Vec::new();
+    walk(value, &mut path.clone(), &mut |path, value| {
+        let keys = value.as_map().into_iter().flat_map(|map| map.keys().map(Str::as_str));
+        for text in keys.chain(value.as_str()).filter(|text| text.contains("{{")) {
+            // A `$( )` reference cannot resolve within one string, and would hide its variables.
+            let template = Template::compile(&text.replace("$(", "$ (").into(), "");
+            template.for_each_query(&mut path.clone(), &mut |path, query| {
+                found.push(Use { expression: query.source().clone(), path: path.clone() });
+            });
+        }
+    });
+    found
+}
+
+/// Visits `value` and everything in it.
+pub(super) fn walk<'v>(
+    value: &'v Value,
+    path: &mut FieldPath,
+    visit: &mut dyn FnMut(&FieldPath, &'v Value),
+) {
+    visit(path, value);
+    let items = value.as_list().unwrap_or_default().iter().enumerate();
+    let items = items.map(|(index, item)| (Segment::from(index), item));
+    let entries = value.as_map().into_iter().flatten().map(|(key, it)| (key.clone().into(), it));
+    for (segment, child) in items.chain(entries) {
+        path.push(segment);
+        walk(child, path, visit);
+        path.pop();
+    }
+}
+
+/// The keys of `path` below `parent`, without list indexes.
+pub(super) fn keys_below<'p>(path: &'p FieldPath, parent: &FieldPath) -> Vec<&'p str> {
+    let segments = path.segments().iter().skip(parent.segments().len());
+    segments.filter_map(|it| if let Segment::Key(key) = it { Some(&**key) } else { None }).collect()
+}
+
+pub(super) fn check(rule: &Rule<'_>, review: &mut Review<'_>) {
+    let name = &rule.rule.name;
+    for Use { expression, path } in &rule.variables {
+        let keys = keys_below(path, &rule.path);
+        let misplaced =
+            |section| format!("rule \"{name}\" should not have variables in {section} section");
+        let cause = match keys.as_slice() {
+            [section @ ("match" | "exclude"), ..] => misplaced(*section),
+            ["verifyImages", "image" | "imageReferences"] => misplaced("image reference"),
+            _ if expression.starts_with("element") && !keys.contains(&"foreach") => {
+                review.refuse(path, format!("variable '{expression}' present outside of foreach"));
+                continue;
+            }
+            // These read the attestation, which may hold anything.
+            ["verifyImages", "attestations", "conditions", ..] => continue,
+            keys => match Names::at(keys, rule).lacking(expression) {
+                Some(cause) => format!("variable substitution failed for rule {name}: {cause}"),
+                None => continue,
+            },
+        };
+        review.refuse(path, format!("policy contains invalid variables: {cause}"));
+    }
+}
+
+/// What the variables in one part of a rule may use.
+struct Names<'a> {
+    built_in: Vec<&'static str>,
+    /// The part of the rule whose context entries count.
+    scope: &'a Value,
+}
+
+impl<'a> Names<'a> {
+    fn at(keys: &[&str], rule: &Rule<'a>) -> Self {
+        let mut built_in = vec!["element", "@", "images"];
+        if rule.spec.background || rule.runs_on_policy_update() {
+            built_in.extend(["request.", "image."]);
+        } else {
+            built_in.extend(["request", "image", "serviceAccountName"]);
+        }
+        let has_targets = rule.mutation().is_some_and(|mutation| !mutation.targets.is_empty());
+        let precedes_targets = matches!(
+            keys,
+            ["context" | "preconditions", ..]
+                | ["mutate", "targets", "apiVersion" | "kind" | "namespace" | "name" | "uid"]
+        );
+        if has_targets && precedes_targets {
+            return Self { built_in, scope: rule.source.at(&["context"]) };
+        }
+        built_in.extend(has_targets.then_some("target."));
+        Self { built_in, scope: rule.source }
+    }
+
+    /// Why `expression` is not allowed, if it is not.
+    fn lacking(&self, expression: &str) -> Option<String> {
+        let expression = expression.replace('"', "");
+        let ends_name = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+        let calls = expression.rsplit('(').skip(1).any(|before| before.ends_with(ends_name));
+        if calls || self.built_in.iter().any(|name| expression.contains(name)) {
+            return None;
+        }
+        let defined = self.defined();
+        if defined.iter().any(|prefix| expression.starts_with(prefix)) {
+            return None;
+        }
+        Some(format!(
+            "variable {expression} must call a function, use a built-in variable [{}] or start with a context entry [{}]",
+            self.built_in.join(" "),
+            defined.join(" ")
+        ))
+    }
+
+    /// How a variable that reads a context entry or an attestation starts.
+    fn defined(&self) -> Vec<String> {
+        let mut entries = self.scope.as_list().unwrap_or_default().iter().collect::<Vec<_>>();
+        walk(self.scope, &mut FieldPath::root(), &mut |_, value| {
+            entries.extend(value.list_at(&["context"]));
+            entries.extend(value.list_at(&["attestations"]));
+        });
+        let prefixes = |entry: &Value| {
+            let name = entry.str_at(&["name"]);
+            match entry.get("configMap") {
+                _ if name.is_empty() => Vec::new(),
+                Some(_) => vec![format!("{name}.data"), format!("{name}.metadata")],
+                None => vec![name.to_owned()],
+            }
+        };
+        entries.into_iter().flat_map(prefixes).collect()
+    }
+}
