@@ -80,12 +80,18 @@ class Release:
     """The chart's Deployments, running as local processes with their own rights."""
 
     def __init__(self, values: Sequence[str] = ()) -> None:
-        self.command = [str(CORPUS.parent / "tools/run-chart"), f"--chart={ROOT}/charts/kanon", f"--image=kanon={KANON}"]
+        self.command = [
+            str(CORPUS.parent / "tools/run-chart"),
+            f"--chart={ROOT}/charts/kanon",
+            f"--image=kanon={KANON}",
+        ]
         self.command += [f"--set={value}" for value in values]
 
     def __enter__(self) -> Self:
         hold = ["--", "sh", "-c", "echo ready; exec cat"]
-        self.process = subprocess.Popen(self.command + hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        self.process = subprocess.Popen(
+            self.command + hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        )
         assert self.process.stdout and self.process.stdout.readline() == b"ready\n", "the chart did not start"
         return self
 

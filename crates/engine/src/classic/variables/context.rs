@@ -136,7 +136,9 @@ impl ContextEntry {
                     "failed to fetch data for APICall: failed to {verb} resource with raw url: {path}"
                 );
                 match run.access.call_api(*method, &path, body.as_ref()) {
-                    refused @ Err(LookupError::Forbidden(_)) => (format!("{step}: permission denied"), refused),
+                    refused @ Err(LookupError::Forbidden(_)) => {
+                        (format!("{step}: permission denied"), refused)
+                    }
                     answer => (step, answer),
                 }
             }
