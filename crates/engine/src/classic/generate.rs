@@ -118,7 +118,8 @@ fn desired(pattern: &Template, scope: Scope<'_>) -> Result<Vec<Effect>, Fault> {
                 effects.extend((found.namespace != namespace).then(|| copy(source, &target)));
             }
         }
-    } else if let Some(data) = data {
+    } else {
+        let data = data.unwrap_or_else(Value::empty_map);
         if data.as_map().is_none() {
             return Err(Fault::invalid(format!(
                 "generate.data must be a map, not {}",

@@ -326,7 +326,10 @@ impl Rule {
             }
             Body::Mutate(mutation) => {
                 let (outcome, cause, patched) = mutation.run(run.object, true, rule.scope);
-                results.push(rule.classic(outcome, cause));
+                results.push(RuleResult {
+                    policy_path: self.path.join("mutate").into(),
+                    ..rule.classic(outcome, cause)
+                });
                 return patched;
             }
             Body::MutateExisting(mutation, targets) => results.extend(targets.run(mutation, rule)),
@@ -336,7 +339,11 @@ impl Rule {
                     || rule.classic(Outcome::Pass, Cause::Selected),
                     |fault| rule.error(fault),
                 );
-                results.push(RuleResult { effects, ..result });
+                results.push(RuleResult {
+                    effects,
+                    policy_path: self.path.join("generate").into(),
+                    ..result
+                });
             }
             Body::VerifyImages(images) if run.stage == Stage::Validate => {
                 results.extend(images.validate(rule))

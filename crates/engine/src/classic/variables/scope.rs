@@ -9,7 +9,8 @@ use kanon_value::{Map, Str, Value};
 
 use super::context::ContextEntry;
 use super::{BuiltIns, ContextEntries, built_in};
-use crate::classic::Fault;
+use crate::Origin;
+use crate::classic::{Fault, FaultKind};
 use crate::evaluation::Run;
 use crate::trace::Event;
 
@@ -142,12 +143,21 @@ impl<'a> Scope<'a> {
                 Err(fault) => Err(fault.to_string()),
             },
         });
-        match loaded? {
-            Some(value) if entry.replaces() => Ok(Some(value)),
-            Some(value) => {
+        match loaded {
+            Ok(Some(value)) if entry.replaces() => Ok(Some(value)),
+            Ok(Some(value)) => {
                 Ok(Some(merged(&self.variable(&entry.name)?.unwrap_or_default(), &value)))
             }
-            None => self.variable(&entry.name),
+            Ok(None) => self.variable(&entry.name),
+            // A values file stands in for a lookup even where the request lacks what its path needs.
+            Err(fault)
+                if fault.kind == FaultKind::MissingKey
+                    && self.run.request.origin == Origin::CommandLine
+                    && !entry.replaces() =>
+            {
+                self.variable(&entry.name)?.ok_or(fault).map(Some)
+            }
+            Err(fault) => Err(fault),
         }
     }
 
