@@ -1,0 +1,96 @@
+//! Who a signing certificate was issued to.
+
+use kanon_api::trust::{Failure, Identity, Pattern};
+use kanon_value::Str;
+use x509_cert::der::Decode;
+use x509_cert::spki::ObjectIdentifier;
+
+use crate::pki::Certificate;
+use crate::{OrRefuse, Result, refuse};
+
+/// Fulcio's extensions are numbered below this. The first six are bare text, the later ones DER.
+const FULCIO: &str = "1.3.6.1.4.1.57264.1.";
+const NAMES: [&str; 6] = [
+    "oidcIssuer",
+    "githubWorkflowTrigger",
+    "githubWorkflowSha",
+    "githubWorkflowName",
+    "githubWorkflowRepository",
+    "githubWorkflowRef",
+];
+const ISSUER: usize = 1;
+const ISSUER_IN_DER: usize = 8;
+
+pub fn check(
+    certificate: &Certificate,
+    identities: &[Identity],
+    extensions: &[(Str, Str)],
+) -> Result<()> {
+    let mismatches: Vec<Failure> =
+        identities.iter().map_while(|one| check_identity(certificate, one).err()).collect();
+    if !identities.is_empty() && mismatches.len() == identities.len() {
+        return Err(Failure::join(&mismatches));
+    }
+    for (key, wanted) in extensions {
+        let named = NAMES.iter().position(|name| name == key).map(|index| index + 1);
+        let Some(number) = named.or_else(|| key.strip_prefix(FULCIO)?.parse().ok()) else {
+            refuse!("invalid certificate extension {key}");
+        };
+        let found = extension(certificate, number);
+        if !kanon_value::wildcard::matches(wanted, &found) {
+            refuse!("extension mismatch: expected {wanted} for key {key}, received {found}");
+        }
+    }
+    Ok(())
+}
+
+fn check_identity(certificate: &Certificate, identity: &Identity) -> Result<()> {
+    if let Some(first) = identity.subjects.first() {
+        let names = certificate.alternative_names();
+        let pairs = identity
+            .subjects
+            .iter()
+            .flat_map(|pattern| names.iter().map(move |name| (pattern, name)));
+        if !pairs
+            .map(|(pattern, name)| matches(pattern, name))
+            .collect::<Result<Vec<_>>>()?
+            .contains(&true)
+        {
+            refuse!("subject mismatch: expected {}, received {}", text(first), names.join(", "));
+        }
+    }
+    let issuer = extension(certificate, ISSUER);
+    for pattern in &identity.issuers {
+        if !matches(pattern, &issuer)? {
+            refuse!("issuer mismatch: expected {}, received {issuer}", text(pattern));
+        }
+    }
+    Ok(())
+}
+
+fn text((Pattern::Exact(text) | Pattern::Wildcard(text) | Pattern::Regex(text)): &Pattern) -> &str {
+    text
+}
+
+fn matches(pattern: &Pattern, found: &str) -> Result<bool> {
+    Ok(match pattern {
+        Pattern::Exact(wanted) => wanted == found,
+        Pattern::Wildcard(wanted) => kanon_value::wildcard::matches(wanted, found),
+        Pattern::Regex(wanted) => kanon_value::re2::cached(wanted)
+            .or_refuse(&format!("invalid regexp {wanted}"))?
+            .is_match(found),
+    })
+}
+
+/// Empty if the certificate does not have it.
+fn extension(certificate: &Certificate, number: usize) -> String {
+    match ObjectIdentifier::new(&format!("{FULCIO}{number}"))
+        .ok()
+        .and_then(|oid| certificate.raw_extension(oid))
+    {
+        Some(bytes) if number <= NAMES.len() => String::from_utf8_lossy(bytes).into_owned(),
+        Some(der) => String::from_der(der).unwrap_or_default(),
+        None if number == ISSUER => extension(certificate, ISSUER_IN_DER),
+        None => String::new(),
+    }
+}

@@ -1,0 +1,176 @@
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustls_pki_types::{CertificateDer, UnixTime};
+use x509_cert::TbsCertificate;
+use x509_cert::der::asn1::Utf8StringRef;
+use x509_cert::der::oid::AssociatedOid;
+use x509_cert::der::{Decode, DecodeOwned};
+use x509_cert::ext::pkix::name::GeneralName;
+use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, SubjectAltName};
+use x509_cert::spki::ObjectIdentifier;
+
+use super::{PublicKey, instant, pem, pem_blocks};
+use crate::{OrRefuse, Result, decode_base64, refuse};
+
+/// Path building grows quickly with the number of certificates that a signature may bring.
+const MAX_CHAIN: usize = 12;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Certificate {
+    der: CertificateDer<'static>,
+    parsed: x509_cert::Certificate,
+}
+
+impl Certificate {
+    pub fn from_der(der: &[u8]) -> Result<Self> {
+        Ok(Self {
+            parsed: x509_cert::Certificate::from_der(der).or_refuse("invalid certificate")?,
+            der: der.to_vec().into(),
+        })
+    }
+
+    /// The certificates that came with a signature.
+    pub fn chain<'a>(certificates: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<Self>> {
+        let chain = certificates
+            .into_iter()
+            .take(MAX_CHAIN + 1)
+            .map(Self::from_der)
+            .collect::<Result<Vec<_>>>()?;
+        if chain.len() > MAX_CHAIN {
+            refuse!("certificate chain too long, maximum allowed is {MAX_CHAIN}");
+        }
+        Ok(chain)
+    }
+
+    /// One or more certificates in PEM, which may itself be in base64.
+    pub fn all_in(text: &str) -> Result<Vec<Self>> {
+        let decoded = decode_base64(text, "").ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        let blocks = pem_blocks(decoded.as_deref().unwrap_or(text), "CERTIFICATE")?;
+        if blocks.is_empty() {
+            refuse!("no certificates found in PEM");
+        }
+        blocks.iter().map(|der| Self::from_der(der)).collect()
+    }
+
+    pub fn to_pem(&self) -> String {
+        pem("CERTIFICATE", &self.der)
+    }
+
+    pub(super) fn fields(&self) -> &TbsCertificate {
+        &self.parsed.tbs_certificate
+    }
+
+    pub fn name(&self) -> String {
+        match self.fields().subject.to_string() {
+            empty if empty.is_empty() => self.alternative_names().join(", "),
+            subject => subject,
+        }
+    }
+
+    pub fn key(&self) -> Result<PublicKey> {
+        PublicKey::from_info(self.fields().subject_public_key_info.clone())
+    }
+
+    pub fn not_before(&self) -> Timestamp {
+        instant(self.fields().validity.not_before.to_unix_duration())
+    }
+
+    pub fn not_after(&self) -> Timestamp {
+        instant(self.fields().validity.not_after.to_unix_duration())
+    }
+
+    pub fn check_valid_at(&self, time: Timestamp) -> Result<()> {
+        let (start, end) = (self.not_before(), self.not_after());
+        if !(start.as_second()..=end.as_second()).contains(&time.as_second()) {
+            refuse!(
+                "certificate {:?} is valid from {start} to {end}, not at {time:.0}",
+                self.name()
+            );
+        }
+        Ok(())
+    }
+
+    pub fn extension<T: DecodeOwned + AssociatedOid>(&self) -> Option<T> {
+        self.fields().get().ok().flatten().map(|(_, extension)| extension)
+    }
+
+    pub fn raw_extension(&self, oid: ObjectIdentifier) -> Option<&[u8]> {
+        let extension =
+            self.fields().extensions.iter().flatten().find(|extension| extension.extn_id == oid)?;
+        Some(extension.extn_value.as_bytes())
+    }
+
+    pub fn is_authority(&self) -> bool {
+        self.extension::<BasicConstraints>().is_some_and(|constraints| constraints.ca)
+    }
+
+    /// Empty if the certificate does not restrict them.
+    pub fn usages(&self) -> Vec<ObjectIdentifier> {
+        self.extension::<ExtendedKeyUsage>().map(|usages| usages.0).unwrap_or_default()
+    }
+
+    pub fn alternative_names(&self) -> Vec<String> {
+        let names = self.extension::<SubjectAltName>().map(|names| names.0).unwrap_or_default();
+        let text = |name| match name {
+            GeneralName::Rfc822Name(text)
+            | GeneralName::DnsName(text)
+            | GeneralName::UniformResourceIdentifier(text) => Some(text.to_string()),
+            GeneralName::OtherName(other) => {
+                Some(other.value.decode_as::<Utf8StringRef<'_>>().ok()?.to_string())
+            }
+            _ => None,
+        };
+        names.into_iter().filter_map(text).collect()
+    }
+
+    pub fn is_issued_by(&self, issuer: &Self) -> bool {
+        let x509_cert::Certificate { tbs_certificate, signature_algorithm, signature } =
+            &self.parsed;
+        tbs_certificate.issuer == issuer.fields().subject
+            && issuer
+                .key()
+                .is_ok_and(|key| key.verifies_x509(signature_algorithm, tbs_certificate, signature))
+    }
+
+    /// Finds a path to one of `trusted` that is valid at `time` for `usage`, and returns the DER of the
+    /// key that signed this certificate.
+    pub fn verify_path(
+        &self,
+        trusted: &[&Self],
+        intermediates: &[Self],
+        usage: &'static ObjectIdentifier,
+        time: Timestamp,
+    ) -> Result<Vec<u8>> {
+        self.check_valid_at(time)?;
+        // A pinned leaf vouches for itself, but for nothing else.
+        let anchors: Vec<_> = (trusted.iter())
+            .filter(|anchor| {
+                (anchor.is_authority() || **anchor == self) && anchor.check_valid_at(time).is_ok()
+            })
+            .filter_map(|anchor| webpki::anchor_from_trusted_cert(&anchor.der).ok())
+            .collect();
+        let intermediates: Vec<_> =
+            intermediates.iter().map(|certificate| certificate.der.clone()).collect();
+        let time = UnixTime::since_unix_epoch(Duration::from_secs(
+            time.as_second().try_into().unwrap_or_default(),
+        ));
+        let usage = webpki::KeyUsage::required_if_present(usage.as_bytes());
+        let leaf = webpki::EndEntityCert::try_from(&self.der).or_refuse("invalid certificate")?;
+        match leaf.verify_for_usage(
+            webpki::ALL_VERIFICATION_ALGS,
+            &anchors,
+            &intermediates,
+            time,
+            usage,
+            None,
+            None,
+        ) {
+            Ok(path) => Ok(path.issuer_spki().to_vec()),
+            Err(webpki::Error::UnknownIssuer) => {
+                refuse!("cert verification failed: certificate signed by unknown authority")
+            }
+            Err(error) => refuse!("cert verification failed: {error}"),
+        }
+    }
+}
