@@ -161,6 +161,7 @@ impl<'a> Evaluation<'a> {
                 results.push(PolicyResult { policy: entry.policy.clone(), stage, rules, patched });
             }
         }
+        self.images.settle(&mut results);
         results
     }
 

@@ -16,6 +16,7 @@ mod expression;
 mod frame;
 mod generating;
 mod host;
+mod image_validating;
 mod matching;
 mod merge;
 mod mutating;

@@ -9,6 +9,7 @@ use super::autogen;
 use super::compiler::{Compiler, Needs, spec_field};
 use super::deleting::Deleting;
 use super::generating::Generating;
+use super::image_validating::ImageValidating;
 use super::matching::{self, Candidate};
 use super::mutating::Mutating;
 use super::native::{NativeMutating, NativeValidating};
@@ -32,6 +33,7 @@ enum Body {
     Mutating(Mutating),
     Generating(Generating),
     Deleting(Deleting),
+    ImageValidating(ImageValidating),
     NativeValidating(NativeValidating),
     NativeMutating(NativeMutating),
 }
@@ -95,12 +97,7 @@ impl Variant {
             (Spec::NativeMutating(spec), _) => {
                 wrap(Body::NativeMutating, NativeMutating::compile(spec))
             }
-            (Spec::ImageValidating(_), _) => {
-                return Err(vec![FieldError::new(
-                    &FieldPath::of(&["kind"]),
-                    "this kind is not supported yet",
-                )]);
-            }
+            (Spec::ImageValidating(spec), _) => wrap(Body::ImageValidating, ImageValidating::compile(spec, namespaced)),
         };
         let constraints = spec.constraints().cloned().unwrap_or_default();
         compiler
@@ -221,6 +218,7 @@ impl CelPolicy {
             Body::Mutating(body) => body.run(run, self.switches().has_targets),
             Body::Generating(body) => body.run(run).into(),
             Body::Deleting(body) => body.run(run).into(),
+            Body::ImageValidating(body) => body.run(run),
             Body::NativeValidating(body) => body.run(run).into(),
             Body::NativeMutating(body) => body.run(run),
         };

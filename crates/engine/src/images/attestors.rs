@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use kanon_api::classic::{self as api, ImageVerificationType};
-use kanon_api::trust::{Attestor, Cosign, Failure, HashAlgorithm, Identity, Layout, Log, Pattern, Scheme, Signer};
+use kanon_api::trust::{
+    Attestor, Cosign, Failure, HashAlgorithm, Identity, Layout, Log, Pattern, Scheme, Signer,
+};
 use kanon_value::Str;
 
 use super::lookup::{self, PUBLIC_REKOR};
@@ -20,7 +22,10 @@ pub struct Set {
 
 enum Member {
     /// `index` is into [`Planner::wanted`].
-    One { path: String, index: usize },
+    One {
+        path: String,
+        index: usize,
+    },
     Nested(Set),
     Invalid(Failure),
 }
@@ -40,11 +45,19 @@ impl Tally {
     /// Why the set is not met. That is a verdict unless the members that gave none could have met it.
     pub fn failure(&self, separator: &str) -> Failure {
         let cause = match self.failures.as_slice() {
-            [] => format!("{} attestors are required, and there are {}", self.required, self.passes.len()),
+            [] => format!(
+                "{} attestors are required, and there are {}",
+                self.required,
+                self.passes.len()
+            ),
             failures => failures.iter().map(Failure::to_string).collect::<Vec<_>>().join(separator),
         };
         let undecided = self.failures.iter().filter(|failure| failure.is_unavailable()).count();
-        if self.passes.len() + undecided >= self.required { Failure::Unavailable(cause) } else { Failure::Refused(cause) }
+        if self.passes.len() + undecided >= self.required {
+            Failure::Unavailable(cause)
+        } else {
+            Failure::Refused(cause)
+        }
     }
 }
 
@@ -53,7 +66,11 @@ pub type Word = Result<String, Failure>;
 
 impl Set {
     /// Asks members, by path and index, until enough have passed. `conclude` speaks for a nested set.
-    pub fn tally(&self, ask: &mut dyn FnMut(&str, usize) -> Word, conclude: fn(&Tally) -> Word) -> Tally {
+    pub fn tally(
+        &self,
+        ask: &mut dyn FnMut(&str, usize) -> Word,
+        conclude: fn(&Tally) -> Word,
+    ) -> Tally {
         let mut tally = Tally { required: self.required, passes: Vec::new(), failures: Vec::new() };
         for member in &self.members {
             let word = match member {
@@ -86,69 +103,130 @@ impl<'a> Planner<'a> {
     }
 
     /// `path` is that of the owner of `sets`, for messages.
-    pub fn sets(&mut self, sets: &[api::AttestorSet], path: &str, attestation: Option<&Str>) -> Vec<Set> {
+    pub fn sets(
+        &mut self,
+        sets: &[api::AttestorSet],
+        path: &str,
+        attestation: Option<&Str>,
+    ) -> Vec<Set> {
         let numbered = sets.iter().enumerate();
-        numbered.map(|(index, set)| self.set(set, &format!("{path}.attestors[{index}]"), attestation, 0)).collect()
+        numbered
+            .map(|(index, set)| {
+                self.set(set, &format!("{path}.attestors[{index}]"), attestation, 0)
+            })
+            .collect()
     }
 
-    fn set(&mut self, set: &api::AttestorSet, path: &str, attestation: Option<&Str>, depth: usize) -> Set {
+    fn set(
+        &mut self,
+        set: &api::AttestorSet,
+        path: &str,
+        attestation: Option<&Str>,
+        depth: usize,
+    ) -> Set {
         let mut members = Vec::new();
-        for (entry, key) in set.entries.iter().flat_map(|entry| keys_of(entry).into_iter().map(move |key| (entry, key))) {
+        for (entry, key) in set
+            .entries
+            .iter()
+            .flat_map(|entry| keys_of(entry).into_iter().map(move |key| (entry, key)))
+        {
             let path = format!("{path}.entries[{}]", members.len());
             members.push(match &entry.attestor {
-                Some(_) if depth >= MAX_NESTING => Member::Invalid(Failure::Refused(format!("{path}: attestors nest more than {MAX_NESTING} deep"))),
+                Some(_) if depth >= MAX_NESTING => Member::Invalid(Failure::Refused(format!(
+                    "{path}: attestors nest more than {MAX_NESTING} deep"
+                ))),
                 Some(nested) => match Fault::decode(nested) {
-                    Ok(nested) => Member::Nested(self.set(&nested, &format!("{path}.attestor"), attestation, depth + 1)),
-                    Err(fault) => Member::Invalid(Failure::Refused(format!("failed to unmarshal nested attestor {path}: {fault}"))),
+                    Ok(nested) => Member::Nested(self.set(
+                        &nested,
+                        &format!("{path}.attestor"),
+                        attestation,
+                        depth + 1,
+                    )),
+                    Err(fault) => Member::Invalid(Failure::Refused(format!(
+                        "failed to unmarshal nested attestor {path}: {fault}"
+                    ))),
                 },
                 None => self.member(entry, &key, path, attestation),
             });
         }
-        let count = set.count.and_then(|count| usize::try_from(count).ok()).filter(|count| *count > 0);
+        let count =
+            set.count.and_then(|count| usize::try_from(count).ok()).filter(|count| *count > 0);
         Set { required: count.unwrap_or(members.len()).max(1), members }
     }
 
-    fn member(&mut self, entry: &api::Attestor, key: &Str, mut path: String, attestation: Option<&Str>) -> Member {
+    fn member(
+        &mut self,
+        entry: &api::Attestor,
+        key: &Str,
+        mut path: String,
+        attestation: Option<&Str>,
+    ) -> Member {
         let scheme = if self.entry.r#type == ImageVerificationType::Notary {
             notary(entry, attestation.is_some())
         } else {
-            let kinds = [(entry.keys.is_some(), ".keys"), (entry.certificates.is_some(), ".certificates"), (entry.keyless.is_some(), ".keyless")];
+            let kinds = [
+                (entry.keys.is_some(), ".keys"),
+                (entry.certificates.is_some(), ".certificates"),
+                (entry.keyless.is_some(), ".keyless"),
+            ];
             path.extend(kinds.iter().find(|(is_set, _)| *is_set).map(|(_, kind)| *kind));
-            self.cosign(entry, key, attestation.is_some()).map(|trust| Scheme::Cosign(Box::new(trust)))
+            self.cosign(entry, key, attestation.is_some())
+                .map(|trust| Scheme::Cosign(Box::new(trust)))
         };
         let scheme = match scheme {
             Ok(scheme) => scheme,
             Err(failure) => return Member::Invalid(failure.context(path)),
         };
-        let repository = if entry.repository.is_empty() { &self.entry.repository } else { &entry.repository }.clone();
-        let annotations = pairs(if entry.annotations.is_empty() { &self.entry.annotations } else { &entry.annotations });
+        let repository =
+            if entry.repository.is_empty() { &self.entry.repository } else { &entry.repository }
+                .clone();
+        let annotations = pairs(if entry.annotations.is_empty() {
+            &self.entry.annotations
+        } else {
+            &entry.annotations
+        });
         self.wanted.push((Attestor { scheme, repository, annotations }, attestation.cloned()));
         Member::One { path, index: self.wanted.len() - 1 }
     }
 
-    fn cosign(&self, entry: &api::Attestor, key: &Str, is_attestation: bool) -> Result<Cosign, Failure> {
-        let anyone_under = |roots: &Str| Signer::Authority { roots: roots.clone(), identities: Vec::new(), extensions: Vec::new() };
+    fn cosign(
+        &self,
+        entry: &api::Attestor,
+        key: &Str,
+        is_attestation: bool,
+    ) -> Result<Cosign, Failure> {
         let unchecked = Some(api::CtLog { ignore_sct: true, ..api::CtLog::default() });
         let (signer, rekor, ctlog) = match (&entry.keys, &entry.certificates, &entry.keyless) {
             (Some(keys), ..) => (lookup::key(self.run, key)?, &keys.rekor, &keys.ctlog),
             (_, Some(api::CertificateAttestor { cert, cert_chain, rekor, ctlog }), _) => {
-                let pinned = Signer::Certificate { certificate: cert.clone(), chain: cert_chain.clone() };
-                (if cert.is_empty() && !cert_chain.is_empty() { anyone_under(cert_chain) } else { pinned }, rekor, ctlog)
+                (lookup::certificate(cert, cert_chain), rekor, ctlog)
             }
             (.., Some(keyless)) => (keyless_signer(keyless), &keyless.rekor, &keyless.ctlog),
-            _ if is_attestation => (anyone_under(&self.entry.roots), &None, &unchecked),
-            _ => return Err(Failure::refused("keys, certificates, keyless, or a nested attestor is required")),
+            _ if is_attestation => (lookup::anyone_under(&self.entry.roots), &None, &unchecked),
+            _ => {
+                return Err(Failure::refused(
+                    "keys, certificates, keyless, or a nested attestor is required",
+                ));
+            }
         };
         let mut trust = Cosign::new(signer);
         // Both fields default to sha256, so the one that says otherwise was meant.
-        let of_key = entry.keys.as_ref().map(|keys| keys.signature_algorithm.parse()).transpose()?;
-        trust.hash = of_key.filter(|hash| *hash != HashAlgorithm::default()).map_or_else(|| entry.signature_algorithm.parse(), Ok)?;
+        let of_key =
+            entry.keys.as_ref().map(|keys| keys.signature_algorithm.parse()).transpose()?;
+        trust.hash = of_key
+            .filter(|hash| *hash != HashAlgorithm::default())
+            .map_or_else(|| entry.signature_algorithm.parse(), Ok)?;
         trust.rekor = match rekor {
-            Some(rekor) => Log { ignored: rekor.ignore_tlog, key: rekor.pubkey.clone(), url: rekor.url.clone() },
+            Some(rekor) => Log {
+                ignored: rekor.ignore_tlog,
+                key: rekor.pubkey.clone(),
+                url: rekor.url.clone(),
+            },
             None => Log { url: PUBLIC_REKOR.into(), ..Log::default() },
         };
         if let Some(ctlog) = ctlog {
-            trust.certificate_log = Log { ignored: ctlog.ignore_sct, key: ctlog.pubkey.clone(), ..Log::default() };
+            trust.certificate_log =
+                Log { ignored: ctlog.ignore_sct, key: ctlog.pubkey.clone(), ..Log::default() };
             trust.timestamp_chain = ctlog.tsa_cert_chain.clone();
         }
         if self.entry.r#type == ImageVerificationType::SigstoreBundle {
@@ -165,9 +243,15 @@ fn notary(entry: &api::Attestor, is_attestation: bool) -> Result<Scheme, Failure
     match &entry.certificates {
         Some(trusted) => Ok(Scheme::Notary {
             certificates: [trusted.cert.as_str(), &trusted.cert_chain].join("\n").into(),
-            timestamp_certificates: trusted.ctlog.as_ref().map(|ctlog| ctlog.tsa_cert_chain.clone()).unwrap_or_default(),
+            timestamp_certificates: trusted
+                .ctlog
+                .as_ref()
+                .map(|ctlog| ctlog.tsa_cert_chain.clone())
+                .unwrap_or_default(),
         }),
-        None if is_attestation && entry.keys.is_none() && entry.keyless.is_none() => Ok(Scheme::Unsigned),
+        None if is_attestation && entry.keys.is_none() && entry.keyless.is_none() => {
+            Ok(Scheme::Unsigned)
+        }
         None => Err(Failure::refused("a Notary attestor needs certificates")),
     }
 }
@@ -175,18 +259,33 @@ fn notary(entry: &api::Attestor, is_attestation: bool) -> Result<Scheme, Failure
 fn keyless_signer(keyless: &api::KeylessAttestor) -> Signer {
     let patterns = |wildcard: &Str, regex: &Str| {
         let both = [(wildcard, Pattern::Wildcard as fn(Str) -> Pattern), (regex, Pattern::Regex)];
-        both.into_iter().filter(|(text, _)| !text.is_empty()).map(|(text, pattern)| pattern(text.clone())).collect()
+        both.into_iter()
+            .filter(|(text, _)| !text.is_empty())
+            .map(|(text, pattern)| pattern(text.clone()))
+            .collect()
     };
-    let (subjects, issuers) = (patterns(&keyless.subject, &keyless.subject_reg_exp), patterns(&keyless.issuer, &keyless.issuer_reg_exp));
+    let (subjects, issuers) = (
+        patterns(&keyless.subject, &keyless.subject_reg_exp),
+        patterns(&keyless.issuer, &keyless.issuer_reg_exp),
+    );
     let extensions = pairs(&keyless.additional_extensions);
-    Signer::Authority { roots: keyless.roots.clone(), identities: vec![Identity { subjects, issuers }], extensions }
+    Signer::Authority {
+        roots: keyless.roots.clone(),
+        identities: vec![Identity { subjects, issuers }],
+        extensions,
+    }
 }
 
 /// Each key in `publicKeys` counts as an entry of its own. Any other entry has one item, perhaps empty.
 fn keys_of(entry: &api::Attestor) -> Vec<Str> {
     let Some(keys) = &entry.keys else { return vec![Str::default()] };
     if keys.public_keys.matches(KEY_END).nth(1).is_some() {
-        return keys.public_keys.split_inclusive(KEY_END).filter(|key| key.ends_with(KEY_END)).map(Str::from).collect();
+        return keys
+            .public_keys
+            .split_inclusive(KEY_END)
+            .filter(|key| key.ends_with(KEY_END))
+            .map(Str::from)
+            .collect();
     }
     vec![match &keys.secret {
         _ if !keys.public_keys.is_empty() => keys.public_keys.clone(),

@@ -6,23 +6,56 @@ use kanon_value::Str;
 /// Why a rule about images or a signed manifest came to its outcome.
 #[derive(Clone, Debug)]
 pub enum Cause {
-    Signed { image: Str },
-    Attested { image: Str },
+    Signed {
+        image: Str,
+    },
+    Attested {
+        image: Str,
+    },
     /// The attestations passed the entry's `validate`.
-    Validated { rule: Str },
+    Validated {
+        rule: Str,
+    },
     Pinned,
     /// The entry's references do not select the image, or with `listed` its `skipImageReferences` do.
-    Skipped { image: Str, policy: Str, rule: Str, listed: bool },
-    NotVerified { image: Str, failure: Failure },
-    NotAttested { verified: usize, required: usize, failure: Failure },
+    Skipped {
+        image: Str,
+        policy: Str,
+        rule: Str,
+        listed: bool,
+    },
+    NotVerified {
+        image: Str,
+        failure: Failure,
+    },
+    NotAttested {
+        verified: usize,
+        required: usize,
+        failure: Failure,
+    },
     Denied(Failure),
     NotPinned(Failure),
     /// The object's images, or the rule's variables, could not be read.
     Unreadable(String),
-    MissingDigest { image: Str },
-    Unverified { image: Str },
-    AllVerified { skipped: Vec<Str> },
-    AllSkipped { skipped: Vec<Str> },
+    MissingDigest {
+        image: Str,
+    },
+    Unverified {
+        image: Str,
+    },
+    AllVerified {
+        skipped: Vec<Str>,
+    },
+    AllSkipped {
+        skipped: Vec<Str>,
+    },
+    /// An ImageValidatingPolicy passed its validations, but no policy verified `images`.
+    Required {
+        images: Vec<Str>,
+        first_was_tried: bool,
+    },
+    /// A later policy verified them.
+    RequiredByAnother,
     /// One report for each attestor set.
     ManifestVerified(Vec<String>),
     ManifestNotVerified(Failure),
@@ -41,12 +74,19 @@ impl fmt::Display for Cause {
         match self {
             Self::Signed { image } => write!(out, "verified image signatures for {image}"),
             Self::Attested { image } => write!(out, "verified image attestations for {image}"),
-            Self::Validated { rule } => write!(out, "verifyImages validation is passed in {rule} rule"),
+            Self::Validated { rule } => {
+                write!(out, "verifyImages validation is passed in {rule} rule")
+            }
             Self::Pinned => out.write_str("mutated image digest"),
             Self::Skipped { image, policy, rule, .. } => {
-                write!(out, "skipping image reference image {image}, policy {policy} ruleName {rule}")
+                write!(
+                    out,
+                    "skipping image reference image {image}, policy {policy} ruleName {rule}"
+                )
             }
-            Self::NotVerified { image, failure } => write!(out, "failed to verify image {image}: {failure}"),
+            Self::NotVerified { image, failure } => {
+                write!(out, "failed to verify image {image}: {failure}")
+            }
             Self::NotAttested { verified, required, failure } => write!(
                 out,
                 "image attestations verification failed, verifiedCount: {verified}, requiredCount: {required}, error: {failure}"
@@ -57,11 +97,31 @@ impl fmt::Display for Cause {
             Self::MissingDigest { image } => write!(out, "missing digest for {image}"),
             Self::Unverified { image } => write!(out, "unverified image {image}"),
             Self::AllVerified { skipped } if skipped.is_empty() => out.write_str("image verified"),
-            Self::AllVerified { skipped } => write!(out, "image verified, skipped images: {}", skipped.join(" ")),
-            Self::AllSkipped { skipped } => write!(out, "image skipped, skipped images: {}", skipped.join(" ")),
-            Self::ManifestVerified(sets) => write!(out, "verified manifest signatures; {}", sets.join(",")),
+            Self::AllVerified { skipped } => {
+                write!(out, "image verified, skipped images: {}", skipped.join(" "))
+            }
+            Self::AllSkipped { skipped } => {
+                write!(out, "image skipped, skipped images: {}", skipped.join(" "))
+            }
+            Self::Required { images, first_was_tried } => {
+                let image = images.first().map_or("", Str::as_str);
+                if *first_was_tried {
+                    write!(out, "image {image} failed signature or attestation verification")
+                } else {
+                    write!(
+                        out,
+                        "image {image} is not verified: no policy performed a signature or attestation check on it"
+                    )
+                }
+            }
+            Self::RequiredByAnother => out.write_str("success"),
+            Self::ManifestVerified(sets) => {
+                write!(out, "verified manifest signatures; {}", sets.join(","))
+            }
             Self::ManifestNotVerified(Failure::Refused(cause)) => out.write_str(cause),
-            Self::ManifestNotVerified(cause) => write!(out, "error occurred during manifest verification: {cause}"),
+            Self::ManifestNotVerified(cause) => {
+                write!(out, "error occurred during manifest verification: {cause}")
+            }
             Self::ManifestDryRun => out.write_str("allowed because of DryRun request"),
         }
     }

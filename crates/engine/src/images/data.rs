@@ -8,16 +8,28 @@ use super::lookup;
 use crate::LookupError;
 use crate::evaluation::Run;
 
-fn fetch(run: &Run<'_>, reference: &str, credentials: Option<&ImageRegistryCredentials>) -> Result<(ImageReference, ImageData), LookupError> {
+fn fetch(
+    run: &Run<'_>,
+    reference: &str,
+    credentials: Option<&ImageRegistryCredentials>,
+) -> Result<(ImageReference, ImageData), LookupError> {
     let service = run.environment.images()?;
     if !service.is_online() {
         return Err(LookupError::Offline("the image registry"));
     }
     let fetch = || {
         let parsed = ImageReference::parse(reference, "docker.io").map_err(Failure::refused)?;
-        let image = Image { reference: parsed.to_string().into(), credentials: lookup::credentials(run, credentials)? };
-        let digest = lookup::digests(run, std::slice::from_ref(&image)).pop().ok_or_else(lookup::no_answer)??;
-        let data = service.describe(&Image { reference: format!("{}@{digest}", parsed.repository()).into(), ..image })?;
+        let image = Image {
+            reference: parsed.to_string().into(),
+            credentials: lookup::credentials(run, credentials)?,
+        };
+        let digest = lookup::digests(run, std::slice::from_ref(&image))
+            .pop()
+            .ok_or_else(lookup::no_answer)??;
+        let data = service.describe(&Image {
+            reference: format!("{}@{digest}", parsed.repository()).into(),
+            ..image
+        })?;
         Ok((parsed, data))
     };
     fetch().map_err(|failure| match failure {
@@ -27,7 +39,11 @@ fn fetch(run: &Run<'_>, reference: &str, credentials: Option<&ImageRegistryCrede
 }
 
 /// The value of an `imageRegistry` context entry.
-pub fn image_data(run: Run<'_>, reference: &str, credentials: Option<&ImageRegistryCredentials>) -> Result<Value, LookupError> {
+pub fn image_data(
+    run: Run<'_>,
+    reference: &str,
+    credentials: Option<&ImageRegistryCredentials>,
+) -> Result<Value, LookupError> {
     let (ImageReference { tag, digest, .. }, data) = fetch(&run, reference, credentials)?;
     let separator = if tag.is_empty() || digest.is_empty() { "" } else { "@" };
     let fields: [(&str, Value); 8] = [
@@ -48,7 +64,11 @@ pub fn image_metadata(run: Run<'_>, reference: &str) -> Result<Value, LookupErro
     image_metadata_with(&run, reference, None)
 }
 
-pub fn image_metadata_with(run: &Run<'_>, reference: &str, credentials: Option<&ImageRegistryCredentials>) -> Result<Value, LookupError> {
+pub fn image_metadata_with(
+    run: &Run<'_>,
+    reference: &str,
+    credentials: Option<&ImageRegistryCredentials>,
+) -> Result<Value, LookupError> {
     if let Some(known) = run.environment.images()?.known_image(reference) {
         return Ok(known);
     }
@@ -61,7 +81,10 @@ pub fn image_metadata_with(run: &Run<'_>, reference: &str, credentials: Option<&
         ("image", reference.into()),
         ("imageIndex", data.index),
         ("manifest", data.manifest),
-        ("resolvedImage", format!("{}/{}{tagged}@{}", data.registry, data.repository, data.digest).into()),
+        (
+            "resolvedImage",
+            format!("{}/{}{tagged}@{}", data.registry, data.repository, data.digest).into(),
+        ),
         ("digest", data.digest.into()),
         ("registry", data.registry.into()),
         ("repository", data.repository.into()),

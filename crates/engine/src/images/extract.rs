@@ -95,25 +95,41 @@ fn built_in(kind: &str) -> &'static [Extractor] {
         })
     }
     static POD: LazyLock<[Extractor; 3]> = LazyLock::new(|| below(&["spec"]));
-    static CONTROLLER: LazyLock<[Extractor; 3]> = LazyLock::new(|| below(&["spec", "template", "spec"]));
-    static CRON_JOB: LazyLock<[Extractor; 3]> = LazyLock::new(|| below(&["spec", "jobTemplate", "spec", "template", "spec"]));
+    static CONTROLLER: LazyLock<[Extractor; 3]> =
+        LazyLock::new(|| below(&["spec", "template", "spec"]));
+    static CRON_JOB: LazyLock<[Extractor; 3]> =
+        LazyLock::new(|| below(&["spec", "jobTemplate", "spec", "template", "spec"]));
     match kind {
         "Pod" => &*POD,
-        "DaemonSet" | "Deployment" | "Job" | "ReplicaSet" | "ReplicationController" | "StatefulSet" => &*CONTROLLER,
+        "DaemonSet"
+        | "Deployment"
+        | "Job"
+        | "ReplicaSet"
+        | "ReplicationController"
+        | "StatefulSet" => &*CONTROLLER,
         "CronJob" => &*CRON_JOB,
         _ => &[],
     }
 }
 
 impl Extractors {
-    pub(super) fn compile(source: &BTreeMap<Str, Vec<ImageExtractor>>, path: &FieldPath, compiler: &mut Compiler) -> Self {
+    pub(super) fn compile(
+        source: &BTreeMap<Str, Vec<ImageExtractor>>,
+        path: &FieldPath,
+        compiler: &mut Compiler,
+    ) -> Self {
         let of_kind = |(kind, extractors): (&Str, &Vec<ImageExtractor>)| {
             let path = path.join(kind.clone());
             if extractors.is_empty() {
                 compiler.error(&path, format!("no extractors found for {kind}"));
             }
             let numbered = extractors.iter().enumerate();
-            (kind.clone(), numbered.map(|(index, one)| Extractor::compile(one, &path.join(index), compiler)).collect())
+            (
+                kind.clone(),
+                numbered
+                    .map(|(index, one)| Extractor::compile(one, &path.join(index), compiler))
+                    .collect(),
+            )
         };
         Self(source.iter().map(of_kind).collect())
     }
@@ -125,7 +141,8 @@ impl Extractors {
             let mut fields = found.fields();
             fields.retain(|_, value| value.as_str() != Some(""));
             fields.insert("jsonPointer", found.path.pointer());
-            let secrets = (!found.pull_secrets.is_empty()).then(|| found.pull_secrets.iter().cloned().collect::<Value>());
+            let secrets = (!found.pull_secrets.is_empty())
+                .then(|| found.pull_secrets.iter().cloned().collect::<Value>());
             fields.insert("imagePullSecrets", secrets);
             groups.set_at(&[&found.group, &found.key], fields);
         }
@@ -133,9 +150,20 @@ impl Extractors {
     }
 
     /// Images that share a name are all found. Only an extractor with `jmesPath` needs `scope`.
-    pub fn find(&self, object: &Value, settings: &Settings, scope: Option<Scope<'_>>) -> Result<Vec<Found>, String> {
+    pub fn find(
+        &self,
+        object: &Value,
+        settings: &Settings,
+        scope: Option<Scope<'_>>,
+    ) -> Result<Vec<Found>, String> {
         let kind = object.str_at(&["kind"]);
-        let mut search = Search { settings, scope, path: FieldPath::root(), pull_secrets: Vec::new(), found: Vec::new() };
+        let mut search = Search {
+            settings,
+            scope,
+            path: FieldPath::root(),
+            pull_secrets: Vec::new(),
+            found: Vec::new(),
+        };
         for extractor in self.0.get(kind).map_or_else(|| built_in(kind), Vec::as_slice) {
             search.walk(extractor, &extractor.steps, object)?;
         }
@@ -145,8 +173,18 @@ impl Extractors {
 
 impl Extractor {
     fn compile(source: &ImageExtractor, path: &FieldPath, compiler: &mut Compiler) -> Self {
-        let mut steps: Vec<Str> = source.path.split('/').map(str::trim).filter(|step| !step.is_empty()).map(Str::from).collect();
-        let field = if source.value.is_empty() { steps.pop().unwrap_or_default() } else { source.value.clone() };
+        let mut steps: Vec<Str> = source
+            .path
+            .split('/')
+            .map(str::trim)
+            .filter(|step| !step.is_empty())
+            .map(Str::from)
+            .collect();
+        let field = if source.value.is_empty() {
+            steps.pop().unwrap_or_default()
+        } else {
+            source.value.clone()
+        };
         if field.is_empty() {
             compiler.error(&path.join("path"), "the path names no field");
         }
@@ -155,7 +193,8 @@ impl Extractor {
             steps,
             field,
             key: source.key.clone(),
-            transform: (!source.jmes_path.is_empty()).then(|| compiler.query(&source.jmes_path, &path.join("jmesPath"))),
+            transform: (!source.jmes_path.is_empty())
+                .then(|| compiler.query(&source.jmes_path, &path.join("jmesPath"))),
         }
     }
 }
@@ -172,9 +211,13 @@ struct Search<'a> {
 impl Search<'_> {
     fn walk(&mut self, extractor: &Extractor, steps: &[Str], value: &Value) -> Result<(), String> {
         let inherited = self.pull_secrets.len();
-        let secrets = value.list_at(&["imagePullSecrets"]).iter().filter_map(|secret| secret.get("name")?.as_str());
+        let secrets = value
+            .list_at(&["imagePullSecrets"])
+            .iter()
+            .filter_map(|secret| secret.get("name")?.as_str());
         self.pull_secrets.extend(secrets.map(Str::from));
-        let (step, rest) = steps.split_first().map_or((None, steps), |(step, rest)| (Some(step.as_str()), rest));
+        let (step, rest) =
+            steps.split_first().map_or((None, steps), |(step, rest)| (Some(step.as_str()), rest));
         let mut enter = |segment: Segment, child: &Value| {
             self.path.push(segment);
             let walked = self.walk(extractor, rest, child);
@@ -183,8 +226,12 @@ impl Search<'_> {
         };
         match (step, value) {
             (_, Value::Null) => {}
-            (Some("*"), Value::List(items)) => items.iter().enumerate().try_for_each(|(index, item)| enter(index.into(), item))?,
-            (Some("*"), Value::Map(map)) => map.iter().try_for_each(|(key, child)| enter(key.clone().into(), child))?,
+            (Some("*"), Value::List(items)) => {
+                items.iter().enumerate().try_for_each(|(index, item)| enter(index.into(), item))?
+            }
+            (Some("*"), Value::Map(map)) => {
+                map.iter().try_for_each(|(key, child)| enter(key.clone().into(), child))?
+            }
             (Some("*"), _) => return Err("invalid type".into()),
             (Some(key), Value::Map(_)) => enter(key.into(), value.at(&[key]))?,
             (None, Value::Map(_)) => self.read(extractor, value)?,
@@ -205,16 +252,29 @@ impl Search<'_> {
             return Ok(());
         }
         if let Some((query, scope)) = extractor.transform.as_ref().zip(self.scope) {
-            text = query.apply(&text, scope).map_err(|fault| format!("failed to apply jmespath {}: {fault}", query.source()))?;
+            text = query
+                .apply(&text, scope)
+                .map_err(|fault| format!("failed to apply jmespath {}: {fault}", query.source()))?;
         }
-        let text = text.as_str().ok_or_else(|| format!("jmespath must produce a string, but produced {text}"))?;
+        let text = text
+            .as_str()
+            .ok_or_else(|| format!("jmespath must produce a string, but produced {text}"))?;
         let Settings { default_registry, default_registry_mutation: mutation, .. } = self.settings;
         let image = ImageReference::parse(text, default_registry).map_err(|error| {
-            let settings = format!("defaultRegistry: {default_registry}, enableDefaultRegistryMutation: {mutation}");
+            let settings = format!(
+                "defaultRegistry: {default_registry}, enableDefaultRegistryMutation: {mutation}"
+            );
             format!("invalid image '{text}' (bad image: {}, {settings}: {error})", error.image)
         })?;
         let (group, pull_secrets) = (extractor.group.clone(), self.pull_secrets.clone());
-        self.found.push(Found { group, key, path, shows_registry: *mutation || !image.uses_default_registry, image, pull_secrets });
+        self.found.push(Found {
+            group,
+            key,
+            path,
+            shows_registry: *mutation || !image.uses_default_registry,
+            image,
+            pull_secrets,
+        });
         Ok(())
     }
 }

@@ -2,7 +2,8 @@
 
 use kanon_api::classic::{CredentialProvider, ImageRegistryCredentials};
 use kanon_api::trust::{
-    Answer, Check, Cosign, Credentials, Failure, Image, KeySource, Provider, Reuse, SecretName, Signer, TrustRoot, TufRoot,
+    Answer, Check, Cosign, Credentials, Failure, Image, KeySource, Provider, Reuse, SecretName,
+    Signer, TrustRoot, TufRoot,
 };
 use kanon_value::Str;
 
@@ -22,7 +23,10 @@ pub fn secret(run: &Run<'_>, reference: &str) -> Result<SecretName, Failure> {
     Ok(secret)
 }
 
-pub fn credentials(run: &Run<'_>, source: Option<&ImageRegistryCredentials>) -> Result<Credentials, Failure> {
+pub fn credentials(
+    run: &Run<'_>,
+    source: Option<&ImageRegistryCredentials>,
+) -> Result<Credentials, Failure> {
     let Some(source) = source else { return Ok(Credentials::default()) };
     let provider = |provider: &CredentialProvider| match provider {
         CredentialProvider::Default => Provider::Default,
@@ -43,9 +47,23 @@ pub fn key(run: &Run<'_>, text: &Str) -> Result<Signer, Failure> {
     Ok(Signer::Key(match text.trim().split_once("://") {
         Some(("k8s", name)) => KeySource::Secret(secret(run, name)?),
         Some(_) if !text.contains("-----BEGIN") => KeySource::Kms(text.trim().into()),
-        _ if text.contains("-----BEGIN PGP") => return Err(Failure::refused("PGP keys are not supported")),
+        _ if text.contains("-----BEGIN PGP") => {
+            return Err(Failure::refused("PGP keys are not supported"));
+        }
         _ => KeySource::Pem(text.clone()),
     }))
+}
+
+/// A certificate, or with only a chain, any certificate under that.
+pub fn certificate(certificate: &Str, chain: &Str) -> Signer {
+    if certificate.is_empty() && !chain.is_empty() {
+        return anyone_under(chain);
+    }
+    Signer::Certificate { certificate: certificate.clone(), chain: chain.clone() }
+}
+
+pub fn anyone_under(roots: &Str) -> Signer {
+    Signer::Authority { roots: roots.clone(), identities: Vec::new(), extensions: Vec::new() }
 }
 
 /// Keeps a namespaced policy from the controller's files and, unless that is allowed, from addresses
@@ -61,7 +79,10 @@ pub fn confine(run: &Run<'_>, trust: &mut Cosign) -> Result<(), Failure> {
             locations.push(location);
         }
     }
-    if let Some(file) = locations.iter().find(|location| !location.starts_with("https://") && !location.starts_with("http://")) {
+    if let Some(file) = locations
+        .iter()
+        .find(|location| !location.starts_with("https://") && !location.starts_with("http://"))
+    {
         return Err(Failure::Refused(format!("a namespaced policy may not read the file {file}")));
     }
     if run.settings.http_in_namespaced_policies {
@@ -70,9 +91,14 @@ pub fn confine(run: &Run<'_>, trust: &mut Cosign) -> Result<(), Failure> {
     if trust.rekor.url.trim_end_matches('/') != PUBLIC_REKOR {
         trust.rekor.url = Str::default();
     }
-    let has_endpoint = |uri: &str| uri.strip_prefix("awskms://").is_some_and(|rest| !rest.starts_with('/'));
-    if !locations.is_empty() || matches!(&trust.signer, Signer::Key(KeySource::Kms(uri)) if has_endpoint(uri)) {
-        return Err(Failure::refused("HTTP calls are not allowed in namespaced policies: see --allowHTTPInNamespacedPolicies"));
+    let has_endpoint =
+        |uri: &str| uri.strip_prefix("awskms://").is_some_and(|rest| !rest.starts_with('/'));
+    if !locations.is_empty()
+        || matches!(&trust.signer, Signer::Key(KeySource::Kms(uri)) if has_endpoint(uri))
+    {
+        return Err(Failure::refused(
+            "HTTP calls are not allowed in namespaced policies: see --allowHTTPInNamespacedPolicies",
+        ));
     }
     Ok(())
 }
@@ -81,7 +107,11 @@ pub fn confine(run: &Run<'_>, trust: &mut Cosign) -> Result<(), Failure> {
 pub fn digests(run: &Run<'_>, images: &[Image]) -> Vec<Result<Str, Failure>> {
     let mut tags = run.images.tags.borrow_mut();
     let own = |image: &Image| image.reference.split_once('@').map(|(_, digest)| Str::from(digest));
-    let unknown: Vec<Image> = images.iter().filter(|image| own(image).is_none() && !tags.contains_key(&image.reference)).cloned().collect();
+    let unknown: Vec<Image> = images
+        .iter()
+        .filter(|image| own(image).is_none() && !tags.contains_key(&image.reference))
+        .cloned()
+        .collect();
     let resolved = match service(run) {
         _ if unknown.is_empty() => Vec::new(),
         Ok(service) => service.resolve(&unknown),
@@ -96,7 +126,12 @@ pub fn digests(run: &Run<'_>, images: &[Image]) -> Vec<Result<Str, Failure>> {
         let found = unknown.iter().zip(&resolved).find(|(other, _)| *other == image);
         found.and_then(|(_, result)| result.clone().err()).unwrap_or_else(no_answer)
     };
-    images.iter().map(|image| own(image).or_else(|| tags.get(&image.reference).cloned()).ok_or_else(|| failure(image))).collect()
+    images
+        .iter()
+        .map(|image| {
+            own(image).or_else(|| tags.get(&image.reference).cloned()).ok_or_else(|| failure(image))
+        })
+        .collect()
 }
 
 /// One answer for each check.
@@ -106,7 +141,10 @@ pub fn answers(run: &Run<'_>, checks: &[Check], reuse: Reuse) -> Vec<Answer> {
         Ok(service) => (service.verify(checks, reuse), None),
         Err(failure) => (Vec::new(), Some(failure)),
     };
-    answers.resize_with(checks.len(), || Answer { verdict: Err(failure.clone().unwrap_or_else(no_answer)), reused: false });
+    answers.resize_with(checks.len(), || Answer {
+        verdict: Err(failure.clone().unwrap_or_else(no_answer)),
+        reused: false,
+    });
     answers
 }
 

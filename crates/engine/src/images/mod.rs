@@ -1,18 +1,19 @@
 //! The images in an object, and the rules that verify them and signed manifests. Registries and
 //! cryptography are behind [`ImageService`].
 
+pub(crate) mod attestor_spec;
 mod attestors;
 mod cause;
 mod data;
 mod extract;
-mod lookup;
+pub(crate) mod lookup;
 mod manifests;
 mod outcomes;
 mod rule;
 mod service;
 
 pub use cause::Cause;
-pub(crate) use data::{image_data, image_metadata};
+pub(crate) use data::{image_data, image_metadata, image_metadata_with};
 pub(crate) use extract::Extractors;
 pub(crate) use manifests::ManifestVerification;
 pub(crate) use outcomes::Verified;

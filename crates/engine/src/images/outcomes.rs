@@ -6,8 +6,9 @@ use kanon_api::trust::Failure;
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
+use super::Cause;
 use crate::evaluation::Run;
-use crate::{ObjectName, Operation, Origin};
+use crate::{ObjectName, Operation, Origin, Outcome, Policy, PolicyResult};
 
 const ANNOTATION: &str = "kyverno.io/verify-images";
 const SCOPED_ANNOTATION: &str = "kyverno.io/verify-images-scoped";
@@ -51,6 +52,8 @@ pub(crate) struct Verified {
     /// The digest that each tag was resolved to.
     pub(super) tags: RefCell<FxHashMap<Str, Str>>,
     records: RefCell<Vec<Record>>,
+    /// Whether an ImageValidatingPolicy verified an image, by the policy's namespace and the image.
+    attempts: RefCell<FxHashMap<(Str, Str), bool>>,
 }
 
 fn policy_key(policy: &ObjectName) -> String {
@@ -59,14 +62,52 @@ fn policy_key(policy: &ObjectName) -> String {
 
 impl Verified {
     pub(super) fn record(&self, policy: &ObjectName, rule: &Str, image: Str, status: Status) {
-        self.records.borrow_mut().push(Record { policy: policy.clone(), rule: rule.clone(), image, status });
+        self.records.borrow_mut().push(Record {
+            policy: policy.clone(),
+            rule: rule.clone(),
+            image,
+            status,
+        });
     }
 
     /// The worst that any of the rule's entries found.
     pub(super) fn status(&self, policy: &ObjectName, rule: &str, image: &str) -> Option<Status> {
         let records = self.records.borrow();
-        let own = records.iter().filter(|record| record.image == image && record.rule == rule && record.policy == *policy);
+        let own = records.iter().filter(|record| {
+            record.image == image && record.rule == rule && record.policy == *policy
+        });
         own.map(|record| &record.status).max_by_key(|status| status.severity()).cloned()
+    }
+
+    pub fn note_attempt(&self, policy: &Policy, image: &Str, verified: bool) {
+        *self
+            .attempts
+            .borrow_mut()
+            .entry((policy.name().namespace.clone(), image.clone()))
+            .or_default() |= verified;
+    }
+
+    /// Why `policy`'s `required` is not met so far. A namespace's policies cannot vouch for the cluster's.
+    pub fn lacking(&self, policy: &Policy, images: &[Str]) -> Option<Cause> {
+        let attempt = |image: &Str| {
+            self.attempts.borrow().get(&(policy.name().namespace.clone(), image.clone())).copied()
+        };
+        let images: Vec<Str> =
+            images.iter().filter(|image| attempt(image) != Some(true)).cloned().collect();
+        Some(Cause::Required { first_was_tried: attempt(images.first()?).is_some(), images })
+    }
+
+    /// Lets each `required` count what later policies verified.
+    pub fn settle(&self, results: &mut [PolicyResult]) {
+        for PolicyResult { policy, rules, .. } in results {
+            for rule in rules {
+                if let crate::Cause::Image(Cause::Required { images, .. }) = &rule.cause {
+                    let lacking = self.lacking(policy, images);
+                    rule.outcome = if lacking.is_some() { Outcome::Fail } else { Outcome::Pass };
+                    rule.cause = crate::Cause::Image(lacking.unwrap_or(Cause::RequiredByAnother));
+                }
+            }
+        }
     }
 
     /// Replaces the annotations whole, so that nothing that a user wrote in them stays.
@@ -92,13 +133,23 @@ impl Verified {
 /// nothing into a policy's reach, such as the removal of a finalizer.
 pub(super) fn stored_outcomes(run: &Run<'_>, rule: &str) -> Value {
     fn content(object: &Value) -> impl Iterator<Item = &(Str, Value)> {
-        object.as_map().into_iter().flatten().filter(|(key, _)| !matches!(key.as_str(), "metadata" | "status"))
+        object
+            .as_map()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| !matches!(key.as_str(), "metadata" | "status"))
     }
     let (old, labels) = (&run.request.old_object, ["metadata", "labels"]);
-    let is_update = run.request.origin == Origin::Admission && run.request.operation == Operation::Update;
-    if !is_update || !content(old).eq(content(run.object)) || old.at(&labels) != run.object.at(&labels) {
+    let is_update =
+        run.request.origin == Origin::Admission && run.request.operation == Operation::Update;
+    if !is_update
+        || !content(old).eq(content(run.object))
+        || old.at(&labels) != run.object.at(&labels)
+    {
         return Value::Null;
     }
-    let stored: Value = serde_json::from_str(old.str_at(&["metadata", "annotations", SCOPED_ANNOTATION])).unwrap_or_default();
+    let stored: Value =
+        serde_json::from_str(old.str_at(&["metadata", "annotations", SCOPED_ANNOTATION]))
+            .unwrap_or_default();
     stored.at(&["policies", &policy_key(run.policy.name()), rule]).clone()
 }

@@ -1,4 +1,6 @@
-use kanon_api::trust::{Answer, Attestor, Check, Failure, Image, ImageData, ManifestSource, Reuse, SignedManifests};
+use kanon_api::trust::{
+    Answer, Attestor, Check, Failure, Image, ImageData, ManifestSource, Reuse, SignedManifests,
+};
 use kanon_value::{Str, Value};
 
 /// Registries and signatures. Calls block until the request's deadline at the latest, and work on
@@ -16,7 +18,11 @@ pub trait ImageService {
     fn describe(&self, image: &Image) -> Result<ImageData, Failure>;
 
     /// The manifests in `source`, if `attestor` signed them.
-    fn open_manifests(&self, source: &ManifestSource, attestor: &Attestor) -> Result<SignedManifests, Failure>;
+    fn open_manifests(
+        &self,
+        source: &ManifestSource,
+        attestor: &Attestor,
+    ) -> Result<SignedManifests, Failure>;
 
     /// What CEL's `image.GetMetadata` gives for `reference` without asking a registry.
     fn known_image(&self, _reference: &str) -> Option<Value> {

@@ -11,61 +11,73 @@ const MAX_SHOWN: usize = 20;
 
 /// By kind. Each starts a field's dotted path, or the part of it below a template.
 const FILLED_IN: &[(&str, &[&str])] = &[
-    ("*", &[
-        "metadata.annotations.control-plane.alpha.kubernetes.io/leader",
-        "metadata.annotations.deployment.kubernetes.io/revision",
-        "metadata.annotations.deprecated.daemonset.template.generation",
-        "metadata.annotations.kubectl.kubernetes.io/last-applied-configuration",
-        "metadata.annotations.namespace",
-        "metadata.creationTimestamp",
-        "metadata.finalizers",
-        "metadata.generation",
-        "metadata.labels.app.kubernetes.io/instance",
-        "metadata.managedFields",
-        "metadata.namespace",
-        "metadata.resourceVersion",
-        "metadata.selfLink",
-        "metadata.uid",
-        "spec.containers.*.imagePullPolicy",
-        "spec.containers.*.terminationMessagePath",
-        "spec.containers.*.terminationMessagePolicy",
-        "spec.dnsPolicy",
-        "spec.restartPolicy",
-        "spec.schedulerName",
-        "spec.terminationGracePeriodSeconds",
-    ]),
+    (
+        "*",
+        &[
+            "metadata.annotations.control-plane.alpha.kubernetes.io/leader",
+            "metadata.annotations.deployment.kubernetes.io/revision",
+            "metadata.annotations.deprecated.daemonset.template.generation",
+            "metadata.annotations.kubectl.kubernetes.io/last-applied-configuration",
+            "metadata.annotations.namespace",
+            "metadata.creationTimestamp",
+            "metadata.finalizers",
+            "metadata.generation",
+            "metadata.labels.app.kubernetes.io/instance",
+            "metadata.managedFields",
+            "metadata.namespace",
+            "metadata.resourceVersion",
+            "metadata.selfLink",
+            "metadata.uid",
+            "spec.containers.*.imagePullPolicy",
+            "spec.containers.*.terminationMessagePath",
+            "spec.containers.*.terminationMessagePolicy",
+            "spec.dnsPolicy",
+            "spec.restartPolicy",
+            "spec.schedulerName",
+            "spec.terminationGracePeriodSeconds",
+        ],
+    ),
     ("ClusterPolicy", POLICY),
     ("CustomResourceDefinition", &["spec.conversion.strategy", "spec.names.listKind"]),
-    ("Deployment", &[
-        "spec.containers.*.ports.*.protocol",
-        "spec.containers.*.resources",
-        "spec.progressDeadlineSeconds",
-        "spec.revisionHistoryLimit",
-        "spec.securityContext",
-        "spec.strategy.",
-    ]),
-    ("Pod", &[
-        "spec.containers.*.volumeMounts.",
-        "spec.enableServiceLinks",
-        "spec.preemptionPolicy",
-        "spec.priority",
-        "spec.serviceAccount",
-        "spec.tolerations.",
-        "spec.volumes.*.configMap.defaultMode",
-        "spec.volumes.*.name",
-        "spec.volumes.*.projected.",
-    ]),
+    (
+        "Deployment",
+        &[
+            "spec.containers.*.ports.*.protocol",
+            "spec.containers.*.resources",
+            "spec.progressDeadlineSeconds",
+            "spec.revisionHistoryLimit",
+            "spec.securityContext",
+            "spec.strategy.",
+        ],
+    ),
+    (
+        "Pod",
+        &[
+            "spec.containers.*.volumeMounts.",
+            "spec.enableServiceLinks",
+            "spec.preemptionPolicy",
+            "spec.priority",
+            "spec.serviceAccount",
+            "spec.tolerations.",
+            "spec.volumes.*.configMap.defaultMode",
+            "spec.volumes.*.name",
+            "spec.volumes.*.projected.",
+        ],
+    ),
     ("Policy", POLICY),
     ("Route", &["spec.host"]),
-    ("Service", &[
-        "spec.clusterIP",
-        "spec.internalTrafficPolicy",
-        "spec.ipFamilies.",
-        "spec.ipFamilyPolicy",
-        "spec.ports.*.nodePort",
-        "spec.sessionAffinity",
-        "spec.type",
-    ]),
+    (
+        "Service",
+        &[
+            "spec.clusterIP",
+            "spec.internalTrafficPolicy",
+            "spec.ipFamilies.",
+            "spec.ipFamilyPolicy",
+            "spec.ports.*.nodePort",
+            "spec.sessionAffinity",
+            "spec.type",
+        ],
+    ),
     ("ServiceAccount", &["imagePullSecrets.*.name", "secrets.*.name"]),
 ];
 const POLICY: &[&str] = &[
@@ -83,12 +95,22 @@ pub struct Ignored(Vec<String>);
 
 impl Ignored {
     pub fn new(object: &Value, annotation_domain: &str, listed: &[IgnoreFields]) -> Self {
-        let of_kind = FILLED_IN.iter().filter(|(kind, _)| wildcard::matches(kind, object.str_at(&["kind"])));
-        let of_policy = listed.iter().filter(|one| one.objects.is_empty() || one.objects.iter().any(|pattern| selects(pattern, object)));
-        let fields = (of_kind.flat_map(|(_, fields)| fields.iter().copied())).chain(of_policy.flat_map(|one| &one.fields).map(|field| field.as_str()));
+        let of_kind =
+            FILLED_IN.iter().filter(|(kind, _)| wildcard::matches(kind, object.str_at(&["kind"])));
+        let of_policy = listed.iter().filter(|one| {
+            one.objects.is_empty() || one.objects.iter().any(|pattern| selects(pattern, object))
+        });
+        let fields = (of_kind.flat_map(|(_, fields)| fields.iter().copied()))
+            .chain(of_policy.flat_map(|one| &one.fields).map(|field| field.as_str()));
         let own = ["bundle", "certificate", "message", "resourceBundleRef", "signature"];
         let own = own.map(|name| format!("metadata.annotations.{annotation_domain}/{name}*"));
-        Self(fields.flat_map(|field| [format!("{field}*"), format!("spec.*{field}*")]).chain(own).chain(["status.*".into()]).collect())
+        Self(
+            fields
+                .flat_map(|field| [format!("{field}*"), format!("spec.*{field}*")])
+                .chain(own)
+                .chain(["status.*".into()])
+                .collect(),
+        )
     }
 
     pub fn differences<'a>(&self, signed: &'a Value, object: &'a Value) -> Vec<Difference<'a>> {
@@ -99,8 +121,13 @@ impl Ignored {
         (paths.into_iter())
             .map(|path| (path, before.get(path).copied(), after.get(path).copied()))
             .filter(|(_, before, after)| before != after)
-            .map(|(path, before, after)| (path.iter().map(Segment::to_string).collect::<Vec<_>>().join("."), before, after))
-            .filter(|difference| !is_cosmetic(difference) && !self.0.iter().any(|pattern| wildcard::matches(pattern, &difference.0)))
+            .map(|(path, before, after)| {
+                (path.iter().map(Segment::to_string).collect::<Vec<_>>().join("."), before, after)
+            })
+            .filter(|difference| {
+                !is_cosmetic(difference)
+                    && !self.0.iter().any(|pattern| wildcard::matches(pattern, &difference.0))
+            })
             .collect()
     }
 }
@@ -108,13 +135,27 @@ impl Ignored {
 fn selects(pattern: &ObjectPattern, object: &Value) -> bool {
     let GroupVersionKind { group, version, kind } = GroupVersionKind::of(object);
     let metadata = |key| object.str_at(&["metadata", key]);
-    let pairs = [(&pattern.group, &*group), (&pattern.version, &version), (&pattern.kind, &kind), (&pattern.namespace, metadata("namespace")), (&pattern.name, metadata("name"))];
+    let pairs = [
+        (&pattern.group, &*group),
+        (&pattern.version, &version),
+        (&pattern.kind, &kind),
+        (&pattern.namespace, metadata("namespace")),
+        (&pattern.name, metadata("name")),
+    ];
     pairs.iter().all(|(wanted, found)| {
-        wanted.is_empty() || wanted.split(',').map(str::trim).any(|one| wildcard::matches(one, found) || (one == "-" && found.is_empty()))
+        wanted.is_empty()
+            || wanted
+                .split(',')
+                .map(str::trim)
+                .any(|one| wildcard::matches(one, found) || (one == "-" && found.is_empty()))
     })
 }
 
-fn flatten<'a>(value: &'a Value, path: &mut Vec<Segment>, leaves: &mut BTreeMap<Vec<Segment>, &'a Value>) {
+fn flatten<'a>(
+    value: &'a Value,
+    path: &mut Vec<Segment>,
+    leaves: &mut BTreeMap<Vec<Segment>, &'a Value>,
+) {
     let mut enter = |segment: Segment, child| {
         path.push(segment);
         flatten(child, path, leaves);
@@ -122,7 +163,9 @@ fn flatten<'a>(value: &'a Value, path: &mut Vec<Segment>, leaves: &mut BTreeMap<
     };
     match value {
         Value::Null => {}
-        Value::List(items) => items.iter().enumerate().for_each(|(index, item)| enter(index.into(), item)),
+        Value::List(items) => {
+            items.iter().enumerate().for_each(|(index, item)| enter(index.into(), item))
+        }
         Value::Map(map) => map.iter().for_each(|(key, child)| enter(key.clone().into(), child)),
         leaf => drop(leaves.insert(path.clone(), leaf)),
     }
@@ -131,13 +174,20 @@ fn flatten<'a>(value: &'a Value, path: &mut Vec<Segment>, leaves: &mut BTreeMap<
 /// Kubernetes drops and adds zero values, and runtimes complete image names.
 fn is_cosmetic((path, before, after): &Difference<'_>) -> bool {
     // Here a zero is not the same as nothing: `runAsUser: 0`, `allowPrivilegeEscalation: false`.
-    let zero_counts = path.contains("securityContext.") || path.ends_with("automountServiceAccountToken") || path.ends_with("hostUsers");
+    let zero_counts = path.contains("securityContext.")
+        || path.ends_with("automountServiceAccountToken")
+        || path.ends_with("hostUsers");
     match (before, after) {
         (Some(Value::String(signed)), Some(Value::String(found))) => {
-            path.ends_with("image") && (found.strip_prefix("docker.io/") == Some(signed) || found.strip_suffix(":latest") == Some(signed))
+            path.ends_with("image")
+                && (found.strip_prefix("docker.io/") == Some(signed)
+                    || found.strip_suffix(":latest") == Some(signed))
         }
         (Some(only), None) | (None, Some(only)) => {
-            !zero_counts && (only.as_bool() == Some(false) || only.as_i64() == Some(0) || only.as_str() == Some(""))
+            !zero_counts
+                && (only.as_bool() == Some(false)
+                    || only.as_i64() == Some(0)
+                    || only.as_str() == Some(""))
         }
         _ => false,
     }
@@ -146,9 +196,12 @@ fn is_cosmetic((path, before, after): &Difference<'_>) -> bool {
 /// A Secret's values are left out, since this goes into messages and reports.
 pub fn describe(object: &Value, differences: Vec<Difference<'_>>) -> String {
     let is_secret = object.str_at(&["kind"]) == "Secret";
-    let shown = |value: Option<&Value>| value.map(|value| if is_secret { "**REDACTED**".into() } else { value.clone() });
+    let shown = |value: Option<&Value>| {
+        value.map(|value| if is_secret { "**REDACTED**".into() } else { value.clone() })
+    };
     let item = |(key, before, after)| value!({"key": key, "values": {"after": shown(after), "before": shown(before)}});
-    value!({"items": differences.into_iter().take(MAX_SHOWN).map(item).collect::<Value>()}).to_string()
+    value!({"items": differences.into_iter().take(MAX_SHOWN).map(item).collect::<Value>()})
+        .to_string()
 }
 
 #[cfg(test)]
@@ -158,7 +211,8 @@ mod tests {
     fn changed(signed: &Value, path: &[&str], to: Value) -> Vec<String> {
         let mut object = signed.clone();
         object.set_at(path, to);
-        let differences = Ignored::new(&object, "cosign.sigstore.dev", &[]).differences(signed, &object);
+        let differences =
+            Ignored::new(&object, "cosign.sigstore.dev", &[]).differences(signed, &object);
         differences.into_iter().map(|(path, ..)| path).collect()
     }
 
@@ -166,7 +220,9 @@ mod tests {
     fn what_kubernetes_fills_in_is_no_difference() {
         let signed = value!({"kind": "Deployment", "spec": {"paused": false, "template": {"spec": {"containers": [{"image": "a"}]}}}});
         let containers = value!([{"image": "a:latest", "imagePullPolicy": "Always"}]);
-        assert!(changed(&signed, &["spec", "template", "spec", "containers"], containers).is_empty());
+        assert!(
+            changed(&signed, &["spec", "template", "spec", "containers"], containers).is_empty()
+        );
         assert!(changed(&signed, &["spec", "paused"], Value::Null).is_empty());
         assert!(changed(&signed, &["status", "replicas"], 1.into()).is_empty());
     }
@@ -175,15 +231,28 @@ mod tests {
     fn a_change_does_not_hide_behind_an_ignored_name_or_a_zero() {
         let config_map = value!({"kind": "ConfigMap", "data": {}});
         assert_eq!(changed(&config_map, &["data", "status.url"], "x".into()), ["data.status.url"]);
-        assert_eq!(changed(&config_map, &["data", "metadata.uid"], "x".into()), ["data.metadata.uid"]);
+        assert_eq!(
+            changed(&config_map, &["data", "metadata.uid"], "x".into()),
+            ["data.metadata.uid"]
+        );
         let pod = value!({"kind": "Pod"});
-        assert_eq!(changed(&pod, &["spec", "securityContext", "runAsUser"], 0.into()), ["spec.securityContext.runAsUser"]);
+        assert_eq!(
+            changed(&pod, &["spec", "securityContext", "runAsUser"], 0.into()),
+            ["spec.securityContext.runAsUser"]
+        );
     }
 
     #[test]
     fn a_secrets_values_are_not_shown() {
-        let (signed, object) = (value!({"kind": "Secret", "data": {"k": "old"}}), value!({"kind": "Secret", "data": {"k": "new"}}));
-        let shown = describe(&object, Ignored::new(&object, "d", &[]).differences(&signed, &object));
-        assert!(shown.contains("data.k") && !shown.contains("old") && !shown.contains("new"), "{shown}");
+        let (signed, object) = (
+            value!({"kind": "Secret", "data": {"k": "old"}}),
+            value!({"kind": "Secret", "data": {"k": "new"}}),
+        );
+        let shown =
+            describe(&object, Ignored::new(&object, "d", &[]).differences(&signed, &object));
+        assert!(
+            shown.contains("data.k") && !shown.contains("old") && !shown.contains("new"),
+            "{shown}"
+        );
     }
 }

@@ -27,7 +27,11 @@ pub(crate) struct ManifestVerification(Template);
 impl ManifestVerification {
     pub fn compile(rule: &api::Rule, path: &FieldPath, compiler: &mut Compiler) -> Self {
         let path = path.join("validate").join("manifests");
-        let source = rule.validate.as_ref().and_then(|validate| validate.manifests.clone()).unwrap_or_default();
+        let source = rule
+            .validate
+            .as_ref()
+            .and_then(|validate| validate.manifests.clone())
+            .unwrap_or_default();
         if source.attestors.is_empty() {
             compiler.error(&path.join("attestors"), "an attestor is required");
         }
@@ -40,15 +44,19 @@ impl ManifestVerification {
             run.tracer.record(|| Event::NoResult("a manifest is not verified on DELETE"));
             return Vec::new();
         }
-        let (outcome, cause) = match self.0.render(rule.scope).and_then(|source| Fault::decode(&source)) {
-            // The rule's own dry run of a signed manifest comes through here.
-            _ if run.request.dry_run => (Outcome::Pass, Cause::ManifestDryRun),
-            Err(fault) => (Outcome::Error, Cause::Unreadable(format!("failed to substitute variables: {fault}"))),
-            Ok(source) => match (Verification { run, source: &source }).verify() {
-                Ok(reports) => (Outcome::Pass, Cause::ManifestVerified(reports)),
-                Err(failure) => (outcome_of(&failure), Cause::ManifestNotVerified(failure)),
-            },
-        };
+        let (outcome, cause) =
+            match self.0.render(rule.scope).and_then(|source| Fault::decode(&source)) {
+                // The rule's own dry run of a signed manifest comes through here.
+                _ if run.request.dry_run => (Outcome::Pass, Cause::ManifestDryRun),
+                Err(fault) => (
+                    Outcome::Error,
+                    Cause::Unreadable(format!("failed to substitute variables: {fault}")),
+                ),
+                Ok(source) => match (Verification { run, source: &source }).verify() {
+                    Ok(reports) => (Outcome::Pass, Cause::ManifestVerified(reports)),
+                    Err(failure) => (outcome_of(&failure), Cause::ManifestNotVerified(failure)),
+                },
+            };
         vec![rule.result(outcome, crate::Cause::Image(cause))]
     }
 }
@@ -56,10 +64,15 @@ impl ManifestVerification {
 fn conclude(tally: &Tally) -> Word {
     let counts = format!("verifiedCount {}; requiredCount {}", tally.passes.len(), tally.required);
     if tally.is_met() {
-        return Ok(format!("manifest verification succeeded; {counts}; message {}", tally.passes.join(",")));
+        return Ok(format!(
+            "manifest verification succeeded; {counts}; message {}",
+            tally.passes.join(",")
+        ));
     }
     Err(match tally.failure(",") {
-        Failure::Refused(cause) => Failure::Refused(format!("manifest verification failed; {counts}; message {cause}")),
+        Failure::Refused(cause) => {
+            Failure::Refused(format!("manifest verification failed; {counts}; message {cause}"))
+        }
         unavailable => unavailable,
     })
 }
@@ -71,19 +84,28 @@ struct Verification<'a> {
 
 impl Verification<'_> {
     fn verify(&self) -> Result<Vec<String>, Failure> {
-        let inherited = api::ImageVerification { repository: self.source.repository.clone(), ..Default::default() };
+        let inherited = api::ImageVerification {
+            repository: self.source.repository.clone(),
+            ..Default::default()
+        };
         let mut planner = Planner::new(self.run, &inherited);
         let sets = planner.sets(&self.source.attestors, "", None);
         let mut ask = |path: &str, index: usize| {
             let (attestor, _) = planner.wanted.get(index).ok_or_else(lookup::no_answer)?;
             // Kyverno's spelling.
-            self.signer(attestor).map(|signer| format!("singed by a valid signer: {signer}")).map_err(|failure| failure.context(path))
+            self.signer(attestor)
+                .map(|signer| format!("singed by a valid signer: {signer}"))
+                .map_err(|failure| failure.context(path))
         };
         sets.iter().map(|set| conclude(&set.tally(&mut ask, conclude))).collect()
     }
 
     fn domain(&self) -> &str {
-        if self.source.annotation_domain.is_empty() { DEFAULT_DOMAIN } else { &self.source.annotation_domain }
+        if self.source.annotation_domain.is_empty() {
+            DEFAULT_DOMAIN
+        } else {
+            &self.source.annotation_domain
+        }
     }
 
     fn annotation(&self, name: &str) -> &str {
@@ -95,33 +117,64 @@ impl Verification<'_> {
         for (key, wanted) in &attestor.annotations {
             let found = self.run.object.str_at(&["metadata", "annotations", key]);
             if found != wanted {
-                return Err(Failure::Refused(format!("annotations mismatch: {found} does not match expected value {wanted} for key {key}")));
+                return Err(Failure::Refused(format!(
+                    "annotations mismatch: {found} does not match expected value {wanted} for key {key}"
+                )));
             }
         }
-        let bare = Attestor { scheme: attestor.scheme.clone(), repository: Str::default(), annotations: Vec::new() };
+        let bare = Attestor {
+            scheme: attestor.scheme.clone(),
+            repository: Str::default(),
+            annotations: Vec::new(),
+        };
         let mut failures = Vec::new();
         for source in self.sources(&attestor.repository) {
             let opened = lookup::service(self.run)?.open_manifests(&source, &bare);
             let opened = opened.map_err(|failure| failure.context("failed to verify signature"));
-            match opened.and_then(|signed| self.compare(&signed.documents).map(|()| signed.signer)) {
+            match opened.and_then(|signed| self.compare(&signed.documents).map(|()| signed.signer))
+            {
                 Err(failure) => failures.push(failure),
                 signer => return signer,
             }
         }
-        Err(if failures.is_empty() { Failure::refused("message not found").context(NOT_FOUND) } else { Failure::join(&failures) })
+        Err(if failures.is_empty() {
+            Failure::refused("message not found").context(NOT_FOUND)
+        } else {
+            Failure::join(&failures)
+        })
     }
 
     fn sources(&self, repository: &str) -> Vec<ManifestSource> {
-        let images = Some(self.annotation("resourceBundleRef")).filter(|images| !images.is_empty()).unwrap_or(repository);
+        let images = Some(self.annotation("resourceBundleRef"))
+            .filter(|images| !images.is_empty())
+            .unwrap_or(repository);
         if !images.is_empty() {
-            let image = |reference: &str| ManifestSource::Image(Image { reference: reference.trim().into(), ..Image::default() });
+            let image = |reference: &str| {
+                ManifestSource::Image(Image {
+                    reference: reference.trim().into(),
+                    ..Image::default()
+                })
+            };
             return images.split(',').take(MAX_SIGNATURES).map(image).collect();
         }
         let signature = |number: usize| {
-            let part = |name: &str| Str::from(if number == 0 { self.annotation(name) } else { self.annotation(&format!("{name}_{number}")) });
-            ManifestSignature { signature: part("signature"), certificate: part("certificate"), log_entry: part("bundle") }
+            let part = |name: &str| {
+                Str::from(if number == 0 {
+                    self.annotation(name)
+                } else {
+                    self.annotation(&format!("{name}_{number}"))
+                })
+            };
+            ManifestSignature {
+                signature: part("signature"),
+                certificate: part("certificate"),
+                log_entry: part("bundle"),
+            }
         };
-        let signatures = (0..MAX_SIGNATURES).map(signature).take_while(|signed| !signed.signature.is_empty()).collect();
+        let signatures = (0..MAX_SIGNATURES)
+            .map(signature)
+            .take_while(|signed| !signed.signature.is_empty())
+            .collect();
         match self.annotation("message") {
             "" => Vec::new(),
             message => vec![ManifestSource::Annotations { message: message.into(), signatures }],
@@ -132,19 +185,27 @@ impl Verification<'_> {
     fn compare(&self, documents: &[Value]) -> Result<(), Failure> {
         let object = self.run.object;
         let same = |document: &Value, path: &[&str]| document.at(path) == object.at(path);
-        let mut candidates: Vec<&Value> = documents.iter().filter(|document| same(document, &["kind"])).collect();
-        candidates.sort_by_key(|document| [["metadata", "name"], ["metadata", "namespace"]].map(|path| !same(document, &path)));
+        let mut candidates: Vec<&Value> =
+            documents.iter().filter(|document| same(document, &["kind"])).collect();
+        candidates.sort_by_key(|document| {
+            [["metadata", "name"], ["metadata", "namespace"]].map(|path| !same(document, &path))
+        });
         let Some(closest) = candidates.first() else {
-            return Err(Failure::refused("failed to find a YAML manifest in the signed message").context(NOT_FOUND));
+            return Err(Failure::refused("failed to find a YAML manifest in the signed message")
+                .context(NOT_FOUND));
         };
         let ignored = Ignored::new(object, self.domain(), &self.source.ignore_fields);
         if candidates.iter().any(|candidate| ignored.differences(candidate, object).is_empty()) {
             return Ok(());
         }
-        let defaulted = self.source.dry_run.enable.then(|| self.dry_run(closest)).transpose()?.flatten();
+        let defaulted =
+            self.source.dry_run.enable.then(|| self.dry_run(closest)).transpose()?.flatten();
         match ignored.differences(defaulted.as_ref().unwrap_or(closest), object) {
             none if none.is_empty() => Ok(()),
-            items => Err(Failure::Refused(format!("failed to verify signature. diff found; {}", difference::describe(object, items)))),
+            items => Err(Failure::Refused(format!(
+                "failed to verify signature. diff found; {}",
+                difference::describe(object, items)
+            ))),
         }
     }
 
@@ -152,11 +213,19 @@ impl Verification<'_> {
     fn dry_run(&self, signed: &Value) -> Result<Option<Value>, Failure> {
         let (name, api_version) = (["metadata", "name"], signed.str_at(&["apiVersion"]));
         let plural = &self.run.request.resource.resource;
-        let Ok(resource) = self.run.access.resource(ResourceName::Plural { api_version, plural }) else { return Ok(None) };
-        let namespace = Some(self.source.dry_run.namespace.as_str()).filter(|namespace| !namespace.is_empty()).unwrap_or(DRY_RUN_NAMESPACE);
-        let Ok(namespace) = self.run.access.namespace_for(&resource, namespace) else { return Ok(None) };
+        let Ok(resource) = self.run.access.resource(ResourceName::Plural { api_version, plural })
+        else {
+            return Ok(None);
+        };
+        let namespace = Some(self.source.dry_run.namespace.as_str())
+            .filter(|namespace| !namespace.is_empty())
+            .unwrap_or(DRY_RUN_NAMESPACE);
+        let Ok(namespace) = self.run.access.namespace_for(&resource, namespace) else {
+            return Ok(None);
+        };
         let root = if api_version.contains('/') { "apis" } else { "api" };
-        let within = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+        let within =
+            if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
         let mut trial = signed.clone();
         trial.remove_at(&["metadata", "namespace"]);
         // On an update the name is taken.
@@ -169,7 +238,9 @@ impl Verification<'_> {
                 stored.set_at(&name, signed.at(&name).clone());
                 Ok(Some(stored))
             }
-            Err(crate::LookupError::Failed(cause)) => Err(Failure::Unavailable(format!("the dry run failed: {cause}"))),
+            Err(crate::LookupError::Failed(cause)) => {
+                Err(Failure::Unavailable(format!("the dry run failed: {cause}")))
+            }
             Err(_) => Ok(None),
         }
     }

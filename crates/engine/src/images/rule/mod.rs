@@ -49,8 +49,16 @@ impl RuleVerification {
     pub fn compile(rule: &api::Rule, path: &FieldPath, compiler: &mut Compiler) -> Self {
         let numbered = rule.verify_images.iter().enumerate();
         Self {
-            entries: numbered.map(|(index, entry)| Entry::compile(entry, &path.join("verifyImages").join(index), compiler)).collect(),
-            extractors: Extractors::compile(&rule.image_extractors, &path.join("imageExtractors"), compiler),
+            entries: numbered
+                .map(|(index, entry)| {
+                    Entry::compile(entry, &path.join("verifyImages").join(index), compiler)
+                })
+                .collect(),
+            extractors: Extractors::compile(
+                &rule.image_extractors,
+                &path.join("imageExtractors"),
+                compiler,
+            ),
         }
     }
 
@@ -62,7 +70,12 @@ impl RuleVerification {
     pub fn verify(&self, rule: &RuleRun<'_>) -> Findings {
         let selection = match self.select(rule) {
             Ok(selection) => selection,
-            Err(cause) => return Findings { rules: vec![result(rule, (Outcome::Error, cause))], patched: None },
+            Err(cause) => {
+                return Findings {
+                    rules: vec![result(rule, (Outcome::Error, cause))],
+                    patched: None,
+                };
+            }
         };
         // A scan judges the object as it is stored.
         if selection.images.is_empty() || rule.run.request.origin == Origin::Scan {
@@ -87,14 +100,23 @@ impl RuleVerification {
 
     fn select(&self, rule: &RuleRun<'_>) -> Result<Selection<'_>, Cause> {
         let found = self.extractors.find(rule.run.object, rule.run.settings, Some(rule.scope));
-        let mut images = found.map_err(|cause| Cause::Unreadable(format!("failed to extract images: {cause}")))?;
+        let mut images = found
+            .map_err(|cause| Cause::Unreadable(format!("failed to extract images: {cause}")))?;
         // Variables may need lookups, which an object with only other images should not wait for.
         let patterns = || self.entries.iter().flat_map(|entry| &entry.source.image_references);
-        images.retain(|found| patterns().any(|pattern| pattern.contains("{{") || wildcard::matches(pattern, &found.name())));
+        images.retain(|found| {
+            patterns()
+                .any(|pattern| pattern.contains("{{") || wildcard::matches(pattern, &found.name()))
+        });
         let entries = self.entries.iter().filter(|_| !images.is_empty());
-        let sources = entries.map(|entry| entry.substituted(rule.scope)).collect::<Result<Vec<_>, _>>();
-        let sources = sources.map_err(|fault| Cause::Unreadable(format!("failed to substitute variables: {fault}")))?;
-        images.retain(|found| sources.iter().any(|source| lists(&source.image_references, &found.name())));
+        let sources =
+            entries.map(|entry| entry.substituted(rule.scope)).collect::<Result<Vec<_>, _>>();
+        let sources = sources.map_err(|fault| {
+            Cause::Unreadable(format!("failed to substitute variables: {fault}"))
+        })?;
+        images.retain(|found| {
+            sources.iter().any(|source| lists(&source.image_references, &found.name()))
+        });
         if images.is_empty() {
             rule.run.tracer.record(|| Event::NoResult("no image matches imageReferences"));
         }
@@ -102,38 +124,61 @@ impl RuleVerification {
     }
 
     /// Runs every entry, records each image's status, and pins the images in `patched`.
-    fn examine(&self, rule: &RuleRun<'_>, selection: &Selection<'_>, mut patched: Option<&mut kanon_value::Value>) -> Vec<RuleResult> {
-        let record = |image, status| rule.run.images.record(rule.run.policy.name(), rule.name, image, status);
+    fn examine(
+        &self,
+        rule: &RuleRun<'_>,
+        selection: &Selection<'_>,
+        mut patched: Option<&mut kanon_value::Value>,
+    ) -> Vec<RuleResult> {
+        let record = |image, status| {
+            rule.run.images.record(rule.run.policy.name(), rule.name, image, status)
+        };
         let stored = stored_outcomes(&rule.run, rule.name);
-        let (settled, images): (Vec<&Found>, Vec<&Found>) = selection.images.iter().partition(|found| stored.str_at(&[&found.name()]) == "pass");
+        let (settled, images): (Vec<&Found>, Vec<&Found>) =
+            selection.images.iter().partition(|found| stored.str_at(&[&found.name()]) == "pass");
         settled.iter().for_each(|found| record(found.name(), Status::Pass));
 
         let mut names: Vec<Str> = images.iter().map(|found| found.name()).collect();
         let (mut results, mut statuses) = (Vec::new(), Vec::new());
         for (entry, source) in self.entries.iter().zip(&selection.sources) {
             let examined = examine_entry(rule, entry, source, &images);
-            for (index, ((found, name), Examined { digest, mut verdict })) in images.iter().zip(&mut names).zip(examined).enumerate() {
-                statuses.extend(status_of(verdict.as_ref(), digest.as_ref()).map(|status| (index, status)));
-                match (digest.filter(|_| source.mutate_digest && !found.is_pinned()), &mut patched) {
+            for (index, ((found, name), Examined { digest, mut verdict })) in
+                images.iter().zip(&mut names).zip(examined).enumerate()
+            {
+                statuses.extend(
+                    status_of(verdict.as_ref(), digest.as_ref()).map(|status| (index, status)),
+                );
+                match (digest.filter(|_| source.mutate_digest && !found.is_pinned()), &mut patched)
+                {
                     (Some(Ok(digest)), Some(patched)) => {
                         found.pin(patched, &digest);
                         *name = found.with_digest(&digest);
                         verdict.get_or_insert((Outcome::Pass, Cause::Pinned));
                     }
-                    (Some(Err(failure)), _) if verdict.as_ref().is_none_or(|(outcome, _)| *outcome == Outcome::Skip) => {
-                        results.push((Outcome::Error, Cause::NotPinned(failure.context(found.name()))));
+                    (Some(Err(failure)), _)
+                        if verdict
+                            .as_ref()
+                            .is_none_or(|(outcome, _)| *outcome == Outcome::Skip) =>
+                    {
+                        results.push((
+                            Outcome::Error,
+                            Cause::NotPinned(failure.context(found.name())),
+                        ));
                     }
                     _ => {}
                 }
                 results.extend(verdict);
             }
         }
-        statuses.into_iter().for_each(|(index, status)| record(names.get(index).cloned().unwrap_or_default(), status));
+        statuses.into_iter().for_each(|(index, status)| {
+            record(names.get(index).cloned().unwrap_or_default(), status)
+        });
         results.into_iter().map(|verdict| result(rule, verdict)).collect()
     }
 
     fn check(&self, rule: &RuleRun<'_>, selection: &Selection<'_>) -> (Outcome, Cause) {
-        let recorded = |image: &str| rule.run.images.status(rule.run.policy.name(), rule.name, image);
+        let recorded =
+            |image: &str| rule.run.images.status(rule.run.policy.name(), rule.name, image);
         let examined = std::cell::OnceCell::new();
         let status = |image: &str| {
             recorded(image).or_else(|| {
@@ -142,7 +187,11 @@ impl RuleVerification {
             })
         };
         let (mut skipped, mut passed, mut undecided) = (Vec::new(), false, None);
-        for (source, found) in selection.sources.iter().flat_map(|source| selection.images.iter().map(move |found| (source, found))) {
+        for (source, found) in selection
+            .sources
+            .iter()
+            .flat_map(|source| selection.images.iter().map(move |found| (source, found)))
+        {
             let image = found.name();
             let lacks_digest = source.verify_digest && !found.is_pinned();
             // If the registry's fault kept the image from being pinned, failurePolicy decides.
@@ -151,7 +200,9 @@ impl RuleVerification {
                 continue;
             }
             match needs_status.then(|| status(&image)).flatten() {
-                Some(Status::Unavailable(failure)) => undecided = Some(Cause::NotVerified { image, failure }),
+                Some(Status::Unavailable(failure)) => {
+                    undecided = Some(Cause::NotVerified { image, failure })
+                }
                 _ if lacks_digest => return (Outcome::Fail, Cause::MissingDigest { image }),
                 Some(Status::Fail) | None => return (Outcome::Fail, Cause::Unverified { image }),
                 Some(Status::Skip) => skipped.push(image),
@@ -166,10 +217,18 @@ impl RuleVerification {
     }
 }
 
-fn status_of(verdict: Option<&(Outcome, Cause)>, digest: Option<&Result<Str, Failure>>) -> Option<Status> {
+fn status_of(
+    verdict: Option<&(Outcome, Cause)>,
+    digest: Option<&Result<Str, Failure>>,
+) -> Option<Status> {
     match (verdict, digest) {
-        (_, Some(Err(failure))) if failure.is_unavailable() => Some(Status::Unavailable(failure.clone())),
-        (Some((Outcome::Error, Cause::NotVerified { failure, .. } | Cause::Denied(failure))), _) => Some(Status::Unavailable(failure.clone())),
+        (_, Some(Err(failure))) if failure.is_unavailable() => {
+            Some(Status::Unavailable(failure.clone()))
+        }
+        (
+            Some((Outcome::Error, Cause::NotVerified { failure, .. } | Cause::Denied(failure))),
+            _,
+        ) => Some(Status::Unavailable(failure.clone())),
         (Some((Outcome::Pass, _)), _) => Some(Status::Pass),
         (Some((Outcome::Skip, _)), _) => Some(Status::Skip),
         (Some(_), _) => Some(Status::Fail),
@@ -178,7 +237,12 @@ fn status_of(verdict: Option<&(Outcome, Cause)>, digest: Option<&Result<Str, Fai
 }
 
 /// One for each of `images`.
-fn examine_entry(rule: &RuleRun<'_>, entry: &Entry, source: &api::ImageVerification, images: &[&Found]) -> Vec<Examined> {
+fn examine_entry(
+    rule: &RuleRun<'_>,
+    entry: &Entry,
+    source: &api::ImageVerification,
+    images: &[&Found],
+) -> Vec<Examined> {
     let run = &rule.run;
     let mut all: Vec<Examined> = images.iter().map(|_| Examined::default()).collect();
     let credentials = lookup::credentials(run, source.image_registry_credentials.as_ref());
@@ -190,14 +254,28 @@ fn examine_entry(rule: &RuleRun<'_>, entry: &Entry, source: &api::ImageVerificat
         let to_verify = entry.has_attestors() && selected && !listed;
         if entry.has_attestors() && !to_verify {
             let (policy, rule) = (run.policy.name().name.clone(), rule.name.clone());
-            examined.verdict = Some((Outcome::Skip, Cause::Skipped { image: image.clone(), policy, rule, listed }));
+            examined.verdict = Some((
+                Outcome::Skip,
+                Cause::Skipped { image: image.clone(), policy, rule, listed },
+            ));
         }
         match credentials.clone() {
             _ if !to_verify && !source.mutate_digest => {}
-            Err(failure) => examined.verdict = Some((Outcome::Fail, Cause::NotVerified { image, failure })),
+            Err(failure) => {
+                examined.verdict = Some((Outcome::Fail, Cause::NotVerified { image, failure }))
+            }
             Ok(mut credentials) => {
-                let own = |name: &Str| SecretName { namespace: run.request.namespace.clone(), name: name.clone() };
-                credentials.secrets.extend(found.pull_secrets.iter().filter(|_| !run.request.namespace.is_empty()).map(own));
+                let own = |name: &Str| SecretName {
+                    namespace: run.request.namespace.clone(),
+                    name: name.clone(),
+                };
+                credentials.secrets.extend(
+                    found
+                        .pull_secrets
+                        .iter()
+                        .filter(|_| !run.request.namespace.is_empty())
+                        .map(own),
+                );
                 wanted.push(Image { reference: found.image.to_string().into(), credentials });
                 pending.push((found, examined, to_verify));
             }
@@ -205,20 +283,35 @@ fn examine_entry(rule: &RuleRun<'_>, entry: &Entry, source: &api::ImageVerificat
     }
 
     let mut subjects = Vec::new();
-    for (((found, examined, to_verify), digest), image) in pending.into_iter().zip(lookup::digests(run, &wanted)).zip(wanted) {
+    for (((found, examined, to_verify), digest), image) in
+        pending.into_iter().zip(lookup::digests(run, &wanted)).zip(wanted)
+    {
         examined.digest = Some(digest.clone());
         match digest {
             _ if !to_verify => {}
             Ok(digest) => {
-                let image = Image { reference: format!("{}@{digest}", found.image.repository()).into(), ..image };
+                let image = Image {
+                    reference: format!("{}@{digest}", found.image.repository()).into(),
+                    ..image
+                };
                 subjects.push(Subject { found, image, digest, verdict: &mut examined.verdict });
             }
-            Err(failure) => examined.verdict = Some((outcome_of(&failure), Cause::NotVerified { image: found.name(), failure })),
+            Err(failure) => {
+                examined.verdict = Some((
+                    outcome_of(&failure),
+                    Cause::NotVerified { image: found.name(), failure },
+                ))
+            }
         }
     }
     if !subjects.is_empty() {
         let plan = entry.plan(source, rule);
-        let doubtful = judge(rule, &plan, subjects, if source.use_cache { Reuse::PassesAndRefusals } else { Reuse::Nothing });
+        let doubtful = judge(
+            rule,
+            &plan,
+            subjects,
+            if source.use_cache { Reuse::PassesAndRefusals } else { Reuse::Nothing },
+        );
         judge(rule, &plan, doubtful, Reuse::Passes);
     }
     all
@@ -232,15 +325,27 @@ struct Subject<'a> {
 }
 
 /// Asks everything in one batch. Returns the subjects that may have failed because of an old refusal.
-fn judge<'a>(rule: &RuleRun<'_>, plan: &Plan<'_>, mut subjects: Vec<Subject<'a>>, reuse: Reuse) -> Vec<Subject<'a>> {
+fn judge<'a>(
+    rule: &RuleRun<'_>,
+    plan: &Plan<'_>,
+    mut subjects: Vec<Subject<'a>>,
+    reuse: Reuse,
+) -> Vec<Subject<'a>> {
     let checks: Vec<Check> = (subjects.iter())
-        .flat_map(|subject| plan.wanted.iter().cloned().map(|(attestor, attestation)| Check { image: subject.image.clone(), attestor, attestation }))
+        .flat_map(|subject| {
+            plan.wanted.iter().cloned().map(|(attestor, attestation)| Check {
+                image: subject.image.clone(),
+                attestor,
+                attestation,
+            })
+        })
         .collect();
     let answers = lookup::answers(&rule.run, &checks, reuse);
     let mut of_each = answers.chunks(plan.wanted.len().max(1));
     subjects.retain_mut(|subject| {
         let answers = of_each.next().unwrap_or_default();
-        let (outcome, _) = subject.verdict.insert(plan.judge(rule, subject.found, &subject.digest, answers));
+        let (outcome, _) =
+            subject.verdict.insert(plan.judge(rule, subject.found, &subject.digest, answers));
         *outcome != Outcome::Pass && answers.iter().any(lookup::is_stale)
     });
     subjects
