@@ -2,6 +2,7 @@
 
 mod apply;
 mod crds;
+mod oci;
 mod serve;
 mod test;
 
@@ -23,6 +24,7 @@ enum Command {
     Test(test::Args),
     Serve(Box<kanon_cluster::serve::Args>),
     Crds(crds::Args),
+    Oci(oci::Args),
 }
 
 impl Cli {
@@ -32,6 +34,7 @@ impl Cli {
             Command::Test(args) => test::run(&args),
             Command::Serve(args) => serve::run(*args),
             Command::Crds(args) => crds::run(&args),
+            Command::Oci(args) => oci::run(&args),
         }
     }
 }

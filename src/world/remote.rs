@@ -1,14 +1,13 @@
 //! The real cluster, services and registries. Nothing here starts a runtime until it is used.
 
 use std::path::Path;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use kanon_cluster::api::{Collection, Pager};
 use kanon_cluster::environment::Connection;
 use kanon_cluster::outbound::{DEFAULT_BLOCKLIST, Guard, HttpClient, HttpOptions};
 use kanon_cluster::registry::{Registries, Session};
-use kanon_engine::images::ImageService;
 use kanon_engine::{
     ApiResource, Environment, GroupVersionKind, HttpRequest, HttpResponse, LookupError,
 };
@@ -28,25 +27,30 @@ fn http_client() -> Result<HttpClient, String> {
 }
 
 pub struct Network {
-    http: OnceLock<Result<HttpClient, String>>,
+    http: Result<Arc<HttpClient>, String>,
     images: Session,
 }
 
 impl Network {
     /// `known_images` are described without asking, and no registry is asked unless `registry` is set.
     pub fn new(registry: bool, known_images: Vec<Value>) -> Self {
+        let http = http_client().map(Arc::new);
         let images =
-            Registries::for_command_line(registry).session().with_known_images(known_images);
-        Self { http: OnceLock::new(), images }
+            Registries::for_command_line(registry, http.clone()).session().with_known_images(known_images);
+        Self { http, images }
     }
 
     pub(super) fn call(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
-        let client = self.http.get_or_init(http_client).as_ref();
+        let client = self.http.as_ref();
         client.map_err(|cause| LookupError::Failed(cause.clone()))?.send_blocking(request)
     }
 
-    pub(super) fn images(&self) -> &dyn ImageService {
+    pub fn registries(&self) -> &Session {
         &self.images
+    }
+
+    pub fn read_secrets_from(&self, cluster: &Cluster) {
+        self.images.read_secrets_from(cluster.connection.lookups.client());
     }
 }
 

@@ -216,7 +216,7 @@ impl Environment for View<'_> {
     }
 
     fn images(&self) -> Result<&dyn ImageService, LookupError> {
-        Ok(self.world.network.images())
+        Ok(self.world.network.registries())
     }
 
     fn policy_presets(&self, _policy: &Policy) -> Option<&Map> {

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use jiff::Timestamp;
+use kanon_engine::images::ImageService;
 use kanon_engine::{
     ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, ResourceName,
     ResourceQuery,
@@ -15,6 +16,8 @@ use tokio::runtime::{Handle, Runtime};
 
 use crate::api::{Client, Collection, ConnectError, Discovery, Mirror};
 use crate::outbound::HttpClient;
+use crate::registry::{Registries, Session};
+use crate::serve::Args;
 
 /// The most JSON that one list may bring into an evaluation.
 const MAX_LIST_BYTES: usize = 64 << 20;
@@ -32,7 +35,9 @@ pub trait GlobalContext: Send + Sync {
 pub struct Lookups {
     client: Client,
     discovery: Arc<Discovery>,
-    http: HttpClient,
+    http: Arc<HttpClient>,
+    /// The command line has its own.
+    registries: Option<Registries>,
     /// The ConfigMaps that are labelled for caching.
     config_maps: Option<Mirror>,
     runtime: Handle,
@@ -49,11 +54,17 @@ impl Lookups {
         Self {
             client,
             discovery,
-            http,
+            http: Arc::new(http),
+            registries: None,
             config_maps,
             runtime: Handle::current(),
             global_context: OnceLock::new(),
         }
+    }
+
+    pub(crate) fn with_registries(self, args: &Args) -> Self {
+        let registries = Registries::in_cluster(args, self.client.clone(), self.http.clone());
+        Self { registries: Some(registries), ..self }
     }
 
     /// Never throttled, since a request or a lease may be waiting.
@@ -71,18 +82,20 @@ impl Lookups {
 
     /// An environment whose lookups block, so it is not for an async thread.
     pub fn until(&self, deadline: Instant) -> ClusterEnvironment<'_> {
-        ClusterEnvironment { lookups: self, deadline: Some(deadline), now: Timestamp::now() }
+        let images = self.registries.as_ref().map(|registries| registries.until(deadline));
+        ClusterEnvironment { lookups: self, deadline: Some(deadline), images, now: Timestamp::now() }
     }
 
     /// An environment for any thread, for policies that need no lookups: one would fail.
     pub fn without_blocking(&self) -> ClusterEnvironment<'_> {
-        ClusterEnvironment { lookups: self, deadline: None, now: Timestamp::now() }
+        ClusterEnvironment { lookups: self, deadline: None, images: None, now: Timestamp::now() }
     }
 }
 
 pub struct ClusterEnvironment<'a> {
     lookups: &'a Lookups,
     deadline: Option<Instant>,
+    images: Option<Session>,
     now: Timestamp,
 }
 
@@ -174,6 +187,11 @@ impl Environment for ClusterEnvironment<'_> {
 
     fn call_service(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
         self.wait(self.lookups.http.send(request))
+    }
+
+    fn images(&self) -> Result<&dyn ImageService, LookupError> {
+        self.deadline()?;
+        Ok(self.images.as_ref().ok_or(LookupError::Offline("the image registry"))?)
     }
 
     fn global_context(&self, name: &str, projection: &str) -> Result<Value, LookupError> {

@@ -12,6 +12,7 @@ pub mod observer;
 pub mod outbound;
 pub mod policies;
 pub mod queue;
+pub mod registry;
 pub mod serve;
 pub mod state;
 

@@ -64,7 +64,7 @@ impl Cluster {
         tokio::join!(settings.synced(), namespaces.synced());
         let cluster = Arc::new(Self {
             client: client.throttled(args.client_rate_limit_qps, args.client_rate_limit_burst),
-            lookups: Lookups::new(client, discovery.clone(), http, cached),
+            lookups: Lookups::new(client, discovery.clone(), http, cached).with_registries(&args),
             discovery,
             namespaces,
             observers,

@@ -154,8 +154,9 @@ fn load_world(args: &Args, warnings: &mut Vec<Diagnostic>) -> Result<World> {
     );
     world.has_targets = !args.targets.is_empty();
     if args.cluster {
-        world.cluster =
-            Some(Cluster::connect(args.kubeconfig.as_deref(), args.context.as_deref())?);
+        let cluster = Cluster::connect(args.kubeconfig.as_deref(), args.context.as_deref())?;
+        world.network.read_secrets_from(&cluster);
+        world.cluster = Some(cluster);
     }
     Ok(world)
 }

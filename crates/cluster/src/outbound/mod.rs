@@ -150,7 +150,7 @@ impl HttpClient {
     }
 
     /// Checks `url`, and gives the connections through which it may be fetched.
-    async fn pool_for(
+    pub(crate) async fn pool_for(
         &self,
         url: &Url,
         ca_bundle: Option<Str>,

@@ -304,8 +304,8 @@ pub struct Args {
     #[arg(long, help_heading = "Images")]
     pub allow_insecure_registry: bool,
     /// The credential helpers to use: default, google, amazon, azure, github
-    #[arg(long, value_delimiter = ',', help_heading = "Images")]
-    pub registry_credential_helpers: Vec<String>,
+    #[arg(long, value_delimiter = ',', value_parser = provider, help_heading = "Images")]
+    pub registry_credential_helpers: Vec<ProviderOrEmpty>,
     /// Remember verified images
     #[arg(long, default_value_t = true, help_heading = "Images")]
     pub image_verify_cache_enabled: bool,
@@ -392,6 +392,13 @@ pub struct Args {
 
     #[command(flatten)]
     pub(super) ignored: Ignored,
+}
+
+/// An empty flag names no provider.
+type ProviderOrEmpty = Option<kanon_api::trust::Provider>;
+
+fn provider(name: &str) -> Result<ProviderOrEmpty, String> {
+    (!name.is_empty()).then(|| name.parse()).transpose()
 }
 
 impl Args {
