@@ -73,7 +73,7 @@ fn denial(response: &Value) -> Option<Reason> {
         return None;
     }
     Some(match response.get("denied") {
-        Some(denied) => Reason::DeniedWithReason(denied.str_at(&["reason"]).into()),
+        Some(denied) => Reason::DeniedBecause(denied.str_at(&["reason"]).into()),
         None => Reason::DeniedWithStatus(
             response.at(&["denied_response", "status", "code"]).as_i64().unwrap_or(0),
         ),

@@ -56,7 +56,7 @@ pub(crate) enum Reason {
     RequestAllowed,
     RequestUndecided,
     DeniedWithStatus(i64),
-    DeniedWithReason(Str),
+    DeniedBecause(Str),
     /// The source of a native validation that is false, and has no message.
     NativeExpressionFalse(Str),
     NativeConditionsNotMet,
@@ -107,7 +107,7 @@ impl fmt::Display for Cause {
             Reason::DeniedWithStatus(code) => {
                 write!(formatter, "request denied with status code {code}")
             }
-            Reason::DeniedWithReason(reason) => {
+            Reason::DeniedBecause(reason) => {
                 write!(formatter, "request denied, reason: {reason}")
             }
             Reason::NativeExpressionFalse(source) => {

@@ -30,7 +30,7 @@ pub struct Selection {
 enum Body {
     Validating(Validating),
     Authorizing(Authorizing),
-    Mutating(Mutating),
+    Mutating(Box<Mutating>),
     Generating(Generating),
     Deleting(Deleting),
     ImageValidating(ImageValidating),
@@ -86,7 +86,9 @@ impl Variant {
             (Spec::Validating(spec), _) => {
                 wrap(Body::Validating, Validating::compile(spec, namespaced))
             }
-            (Spec::Mutating(spec), _) => wrap(Body::Mutating, Mutating::compile(spec, namespaced)),
+            (Spec::Mutating(spec), _) => {
+                wrap(|body| Body::Mutating(Box::new(body)), Mutating::compile(spec, namespaced))
+            }
             (Spec::Generating(spec), _) => {
                 wrap(Body::Generating, Generating::compile(spec, namespaced))
             }

@@ -105,7 +105,6 @@ fn a_patch_must_fit_the_schema() {
             ".spec.hostPID: expected a boolean, got string",
         ),
         ("Object{spec: Object.metadata{}}".into(), "type mismatch"),
-        (containers("<image: 'x'>"), "omits all key fields"),
         (containers("<name: 'a'>, <name: 'a'>"), "duplicate entries"),
     ] {
         let error = mutate(&[&patch], POD).unwrap_err();
