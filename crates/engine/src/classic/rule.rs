@@ -90,6 +90,7 @@ impl Body {
             } else if validate.cel.is_some() {
                 let cel = compiler.accept(RuleValidation::compile(rule, path))?;
                 compiler.needs_lookups |= cel.needs_lookups();
+                compiler.needs_managed_fields |= cel.needs_managed_fields();
                 Some(Self::Cel(cel))
             } else {
                 Some(Self::Validate(Validation::compile(&rule.name, validate, &at, compiler)))
