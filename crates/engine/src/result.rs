@@ -6,8 +6,8 @@ use std::sync::Arc;
 use kanon_value::{FieldPath, Str, Value};
 
 use crate::{
-    ApiResource, FailurePolicy, GroupVersionKind, ObjectName, Policy, Stage, cel_policy, classic,
-    images,
+    ApiResource, FailurePolicy, GroupVersionKind, ObjectName, Policy, PolicyKind, Stage,
+    cel_policy, classic, images,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -157,8 +157,14 @@ impl PolicyResult {
     pub fn blocks(&self, rule: &RuleResult) -> bool {
         match rule.outcome {
             Outcome::Fail => rule.actions.deny,
+            // A ValidatingPolicy's failure policy covers only a webhook that does not answer.
             Outcome::Error => {
-                rule.actions.deny && self.policy.traits().failure_policy == FailurePolicy::Fail
+                let is_validating = matches!(
+                    self.policy.kind(),
+                    PolicyKind::ValidatingPolicy | PolicyKind::NamespacedValidatingPolicy
+                );
+                rule.actions.deny
+                    && (is_validating || self.policy.traits().failure_policy == FailurePolicy::Fail)
             }
             Outcome::Pass | Outcome::Warn | Outcome::Skip => false,
         }
