@@ -150,10 +150,7 @@ fn read_rule(rule: &mut Fields<'_>) -> (Str, Presets) {
     if let Some((name, _)) =
         presets.foreach_values.iter().find(|(_, list)| list.as_list().is_none())
     {
-        rule.refuse(
-            "foreachValues",
-            format!("{name} must be a list, with one value for each element"),
-        );
+        rule.refuse("foreachValues", format!("{name} must be a list"));
     }
     (rule.text("name"), presets)
 }

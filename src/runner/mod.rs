@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use kanon_engine::classic::split_dotted;
 use kanon_engine::{
-    Effect, Evaluation, GroupVersionKind, Operation, Origin, Payload, Policy, PolicyKind,
+    Effect, Evaluation, GroupVersionKind, Operation, Origin, Outcome, Payload, Policy, PolicyKind,
     PolicySet, Request, RuleResult, Settings, Stage,
 };
 use kanon_value::{Map, Value};
@@ -18,6 +18,8 @@ use crate::world::{View, World};
 
 const RULES: &[PolicyKind] = &[PolicyKind::ClusterPolicy, PolicyKind::Policy];
 const MUTATING: &[PolicyKind] = &[PolicyKind::MutatingPolicy, PolicyKind::NamespacedMutatingPolicy];
+const IMAGE_VALIDATING: &[PolicyKind] =
+    &[PolicyKind::ImageValidatingPolicy, PolicyKind::NamespacedImageValidatingPolicy];
 
 /// Each phase sees the mutations of those before it.
 const PHASES: [(Stage, &[PolicyKind]); 13] = [
@@ -31,10 +33,7 @@ const PHASES: [(Stage, &[PolicyKind]); 13] = [
     (Stage::Generate, &[PolicyKind::GeneratingPolicy, PolicyKind::NamespacedGeneratingPolicy]),
     (Stage::Generate, RULES),
     (Stage::Validate, &[PolicyKind::ValidatingAdmissionPolicy]),
-    (
-        Stage::Validate,
-        &[PolicyKind::ImageValidatingPolicy, PolicyKind::NamespacedImageValidatingPolicy],
-    ),
+    (Stage::Validate, IMAGE_VALIDATING),
     (Stage::Delete, &[PolicyKind::DeletingPolicy, PolicyKind::NamespacedDeletingPolicy]),
     (Stage::Delete, &[PolicyKind::ClusterCleanupPolicy, PolicyKind::CleanupPolicy]),
 ];
@@ -46,9 +45,16 @@ pub struct Response<'a> {
     pub rules: Vec<RuleResult>,
     /// The resource after this policy.
     pub object: Value,
+    /// The errors of the generate rules that pass in `rules`, although they generated too little.
+    pub excused: Vec<RuleResult>,
 }
 
 impl Response<'_> {
+    /// Whether a classic rule broke down while changing the resource, which leaves no result.
+    pub fn mutation_failed(&self) -> bool {
+        self.rules.iter().any(|rule| broke_down_in(rule, "mutate"))
+    }
+
     pub fn generated(&self) -> impl Iterator<Item = &Value> {
         self.rules.iter().flat_map(generated)
     }
@@ -62,6 +68,11 @@ impl Response<'_> {
             })
         })
     }
+}
+
+/// Whether `rule` is an error in that `body` of a classic rule, and not in its context or preconditions.
+fn broke_down_in(rule: &RuleResult, body: &str) -> bool {
+    rule.outcome == Outcome::Error && rule.policy_path.segments().get(3) == Some(&body.into())
 }
 
 pub fn generated(rule: &RuleResult) -> impl Iterator<Item = &Value> {
@@ -198,8 +209,10 @@ impl Runner {
         let view = View::new(&self.world, variables);
         let mut evaluation = Evaluation::new(&self.set, request, &view, &self.settings);
         let mut candidates = (None, FxHashSet::default());
+        let mut image_results = None;
         let mut object = request.subject().clone();
         for step in &batch.steps {
+            view.turn_to(&step.policy);
             let mut rules = Vec::new();
             for stage in step.stages() {
                 if candidates.0 != Some(stage) {
@@ -208,17 +221,29 @@ impl Runner {
                         self.set.candidates(stage, request).map(Arc::as_ptr).collect(),
                     );
                 }
-                if batch.payload != Payload::Kubernetes
+                if IMAGE_VALIDATING.contains(&step.policy.kind()) {
+                    // These run as one, since an image that one requires may be verified by a later one.
+                    let results = image_results.get_or_insert_with(|| {
+                        evaluation.run(stage, |policy| IMAGE_VALIDATING.contains(&policy.kind()))
+                    });
+                    let own =
+                        results.extract_if(.., |result| Arc::ptr_eq(&result.policy, &step.policy));
+                    rules.extend(own.flat_map(|result| result.rules));
+                } else if batch.payload != Payload::Kubernetes
                     || candidates.1.contains(&Arc::as_ptr(&step.policy))
                 {
-                    view.turn_to(&step.policy);
                     let result = evaluation.run_policy(stage, &step.policy);
                     object = result.patched.unwrap_or(object);
                     if rules.is_empty() { rules = result.rules } else { rules.extend(result.rules) }
                 }
             }
-            let mut response =
-                Response { policy: &step.policy, stage: step.stage, rules, object: object.clone() };
+            let mut response = Response {
+                policy: &step.policy,
+                stage: step.stage,
+                rules,
+                object: object.clone(),
+                excused: Vec::new(),
+            };
             presentation::complete(&mut response, batch.payload, &self.world);
             responses.push(response);
         }

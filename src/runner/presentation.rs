@@ -7,14 +7,21 @@ use kanon_engine::{
 };
 use kanon_value::{FieldPath, Value};
 
-use super::Response;
+use super::{Response, broke_down_in};
 use crate::world::World;
 
 pub fn complete(response: &mut Response<'_>, payload: Payload, world: &World) {
-    let Response { policy, stage, rules, object } = response;
+    let Response { policy, stage, rules, object, excused } = response;
     match stage {
         Stage::Generate if policy.kind().has_rules() => {
-            rules.iter_mut().for_each(|rule| label_generated(policy, rule, object));
+            for rule in rules {
+                label_generated(policy, rule, object);
+                // The rule passes by matching. What it then needs, such as its source, is often not at hand.
+                if broke_down_in(rule, "generate") {
+                    excused.push(rule.clone());
+                    (rule.outcome, rule.cause) = (Outcome::Pass, Cause::Worded("".into()));
+                }
+            }
         }
         Stage::Delete if policy.as_cleanup().is_some() => {
             *rules = vec![match rules.pop() {

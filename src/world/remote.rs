@@ -35,8 +35,9 @@ impl Network {
     /// `known_images` are described without asking, and no registry is asked unless `registry` is set.
     pub fn new(registry: bool, known_images: Vec<Value>) -> Self {
         let http = http_client().map(Arc::new);
-        let images =
-            Registries::for_command_line(registry, http.clone()).session().with_known_images(known_images);
+        let images = Registries::for_command_line(registry, http.clone())
+            .session()
+            .with_known_images(known_images);
         Self { http, images }
     }
 

@@ -150,6 +150,29 @@ fn a_json_policy_reads_a_payload() {
 }
 
 #[test]
+fn a_resource_whose_mutation_broke_down_is_not_piped_on() {
+    let policy = rule_policy(
+        "Pod",
+        "mutate: {patchStrategicMerge: {metadata: {annotations: {a: '{{request.object.metadata.labels.team}}'}}}}",
+    );
+    let run = Sandbox::new(&policy).apply("--stdin");
+    let documents = run.exits(1).complains("error while applying mutate policy p").documents();
+    assert_eq!(
+        documents.iter().map(|pod| pod.str_at(&["metadata", "name"])).collect::<Vec<_>>(),
+        ["good"]
+    );
+}
+
+#[test]
+fn a_clone_without_its_source_passes_with_a_warning() {
+    let generate = "generate: {apiVersion: v1, kind: Secret, name: s, namespace: b, clone: {namespace: a, name: s}}";
+    let sandbox = Sandbox::new(&rule_policy("Pod", generate))
+        .with_test("results: [{policy: p, rule: r, result: pass}]");
+    sandbox.apply("").exits(0).complains("warning: policy p could not be evaluated");
+    sandbox.run("test .").exits(0).complains("could not generate for v1/Pod/default/good");
+}
+
+#[test]
 fn generated_resources_and_patched_targets_are_printed() {
     let generate = "generate: {apiVersion: v1, kind: ConfigMap, name: 'for-{{request.object.metadata.name}}', namespace: a, data: {data: {k: v}}}";
     Sandbox::new(&rule_policy("Pod", generate))

@@ -26,8 +26,12 @@ pub struct Objects {
 }
 
 impl Objects {
-    /// The resource after every mutation, then what was generated or patched for it.
+    /// The resource after every mutation, then what was generated or patched for it. One that is only
+    /// partly mutated is held back.
     pub fn for_pipe(original: &Value, responses: &[Response<'_>]) -> Self {
+        if responses.iter().any(Response::mutation_failed) {
+            return Self::default();
+        }
         let last = responses.last().map_or(original, |response| &response.object);
         let others = responses.iter().flat_map(|response| {
             response.generated().chain(response.patched_targets().map(|(target, _)| target))
@@ -48,6 +52,8 @@ impl Objects {
                     objects.add(args, label, response, object);
                     objects.text.push_str("\n\nGenerate:\nGeneration completed successfully.");
                 }
+            } else if response.mutation_failed() {
+                objects.add(args, label, response, &Value::empty_map());
             } else if response.policy.kind().has_rules() || !response.rules.is_empty() {
                 objects.add(args, label, response, &response.object);
                 objects.text.push_str("\n\nMutation:\nMutation has been applied successfully.");
@@ -66,7 +72,7 @@ impl Objects {
         if args.output.is_some() {
             let name = match response.stage {
                 Stage::Generate => format!("{policy}-generated.yaml"),
-                _ => format!("{}-mutated.yaml", object.str_at(&["metadata", "name"])),
+                _ => format!("{}-mutated.yaml", response.object.str_at(&["metadata", "name"])),
             };
             self.files.push((
                 text::line(&name).replace(['/', '\\'], "_"),

@@ -148,12 +148,17 @@ impl<'a> Printer<'a> {
 
 /// Kyverno only counts most errors; this says what they were, and where in the policy.
 fn explain(error: &RuleError, more: usize, policies: &Policies) -> Diagnostic {
-    let RuleError { policy, rule, resource } = error;
+    let RuleError { policy, rule, resource, is_counted } = error;
     let others = if more == 0 { String::new() } else { format!(" and {more} more") };
     let message = format!(
         "policy {} could not be evaluated on {resource}{others}: {}",
         policy.name(),
         rule.message()
     );
-    Diagnostic::error(message).at(policies.locate(policy, &rule.policy_path))
+    let error = Diagnostic::error(message).at(policies.locate(policy, &rule.policy_path));
+    if *is_counted {
+        error
+    } else {
+        error.into_warning().help("as in Kyverno, a generate rule passes by matching")
+    }
 }

@@ -26,6 +26,8 @@ pub struct RuleError {
     pub policy: Arc<Policy>,
     pub rule: RuleResult,
     pub resource: String,
+    /// `false` for a generate rule that passes all the same.
+    pub is_counted: bool,
 }
 
 /// All that is printed about one resource.
@@ -91,15 +93,19 @@ impl<'a> Renderer<'a> {
                 {
                     rendered.outcomes.push(outcome);
                 }
-                if outcome == Outcome::Error {
-                    rendered.errors.push(RuleError {
-                        policy: response.policy.clone(),
-                        rule: rule.clone(),
-                        resource: label.clone(),
-                    });
-                }
+
                 self.render_rule(response, rule, payload, &label, &mut rendered)?;
             }
+            let errors = response.rules.iter().filter(|rule| rule.outcome == Outcome::Error);
+            let errors = errors
+                .map(|rule| (rule, true))
+                .chain(response.excused.iter().map(|rule| (rule, false)));
+            rendered.errors.extend(errors.map(|(rule, is_counted)| RuleError {
+                policy: response.policy.clone(),
+                rule: rule.clone(),
+                resource: label.clone(),
+                is_counted,
+            }));
             if self.format == Format::Lines {
                 self.write_lines(response, &label, &mut rendered.text);
             }

@@ -210,11 +210,15 @@ impl Judge<'_> {
                 continue;
             }
             let every_rule = expectation.rule.is_empty() || !response.policy.kind().has_rules();
-            for rule in response
-                .rules
+            let is_meant = |rule: &&RuleResult| {
+                every_rule || is_rule_or_its_autogen(&rule.rule, &expectation.rule)
+            };
+            response
+                .excused
                 .iter()
-                .filter(|rule| every_rule || is_rule_or_its_autogen(&rule.rule, &expectation.rule))
-            {
+                .filter(is_meant)
+                .for_each(|error| vacuous.did_not_generate(subject, error));
+            for rule in response.rules.iter().filter(is_meant) {
                 uncompared |= !self.rule_rows(expectation, subject, response, rule, &mut rows)?;
             }
             if rows.is_empty() && !uncompared && excludes(response) {

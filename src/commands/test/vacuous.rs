@@ -1,6 +1,6 @@
 //! Warns of expectations that pass without having checked anything.
 
-use kanon_engine::{Outcome, PolicySet};
+use kanon_engine::{Outcome, PolicySet, RuleResult};
 use kanon_value::FieldPath;
 
 use super::fixture::Subject;
@@ -37,6 +37,17 @@ impl<'a> Vacuous<'a> {
     /// The rule ran, but the file of expected objects lacks this one.
     pub fn not_compared(&mut self, subject: &Subject) {
         self.not_compared.push(subject.label.clone());
+    }
+
+    /// A generate rule passes by matching, even if `error` then kept it from generating.
+    pub fn did_not_generate(&mut self, subject: &Subject, error: &RuleResult) {
+        let message = format!(
+            "rule {:?} could not generate for {}: {}",
+            error.rule,
+            subject.label,
+            error.message()
+        );
+        self.warnings.push(self.warning(message, &self.expectation.path.join("rule")));
     }
 
     pub fn no_such_resource<'s>(

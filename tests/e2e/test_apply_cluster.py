@@ -1,0 +1,83 @@
+"""`kanon apply --cluster`, on a cluster in which kanon does not run."""
+
+import subprocess
+
+import pytest
+from cluster import KANON, kubectl
+
+POLICY = """
+apiVersion: kyverno.io/v1
+kind: ClusterPolicy
+metadata: {name: tiers}
+spec:
+  rules:
+  - name: tier
+    match:
+      any:
+      - resources: {kinds: [ConfigMap], names: [app-*], namespaceSelector: {matchLabels: {tenant: "yes"}}}
+    context:
+    - {name: allowed, configMap: {namespace: default, name: allowed}}
+    - {name: tenant, apiCall: {urlPath: "/api/v1/namespaces/{{request.namespace}}", jmesPath: metadata.name}}
+    validate:
+      message: "{{tenant}} needs {{allowed.data.tier}}"
+      pattern: {data: {tier: "{{allowed.data.tier}}"}}
+---
+apiVersion: policies.kyverno.io/v1
+kind: ValidatingPolicy
+metadata: {name: namespaces}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [CREATE]}]
+    objectSelector: {matchLabels: {tenant: "yes"}}
+  validations:
+  - expression: size(resource.List("v1", "configmaps", object.metadata.name, {"app": "yes"}).items) > 1
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def objects():
+    kubectl("create", "configmap", "allowed", "--from-literal=tier=gold")
+    for namespace, tiers in {"one": ["gold", "gold", "lead"], "two": ["lead"], "other": ["lead"]}.items():
+        kubectl("create", "namespace", namespace)
+        for number, tier in enumerate(tiers):
+            kubectl("create", "configmap", "-n", namespace, f"app-{number}", f"--from-literal=tier={tier}")
+            kubectl("label", "configmap", "-n", namespace, f"app-{number}", "app=yes")
+    kubectl("label", "namespace", "one", "two", "tenant=yes")
+
+
+def apply(*flags):
+    command = [KANON, "apply", "-", "--cluster", *flags]
+    return subprocess.run(command, input=POLICY, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize(
+    ("flags", "summary"),
+    [
+        ([], "pass: 3, fail: 3,"),
+        (["--batch-size=1"], "pass: 3, fail: 3,"),
+        (["-n", "one"], "pass: 2, fail: 1,"),
+        (["--cluster-wide-resources"], "pass: 1, fail: 1,"),
+        (["--cluster-wide-resources", "-n", "two"], "pass: 1, fail: 2,"),
+        (["-r", "app-2"], "pass: 0, fail: 1,"),
+    ],
+)
+def test_the_flags_choose_what_is_read(flags, summary):
+    done = apply(*flags)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert f"{summary} warn: 0, error: 0" in done.stdout
+
+
+def test_lookups_go_to_the_cluster():
+    assert "two needs gold" in apply("-n", "two").stdout
+
+
+def test_a_name_that_is_not_there_is_an_error():
+    done = apply("-r", "absent")
+    assert done.returncode == 1
+    assert "absent not found in cluster" in done.stderr
+
+
+def test_a_wrong_context_is_an_error():
+    done = apply("--context", "absent")
+    assert done.returncode == 1
+    assert "cannot connect to the cluster" in done.stderr
