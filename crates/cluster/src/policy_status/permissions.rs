@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kanon_value::{Str, Value, value};
+use kanon_value::{Str, Value};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::api::Collection;
+use crate::api::Access;
 use crate::state::Cluster;
 
 const VERBS: [&str; 3] = ["get", "list", "watch"];
@@ -69,15 +69,13 @@ impl Permissions {
         if let Some(fresh) = last.clone().filter(|last| last.asked.elapsed() < ANSWER_LIFETIME) {
             return fresh;
         }
-        let review = value!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
-            "user": cluster.args.reports_service_account_name,
-            "groups": groups_of(&cluster.args.reports_service_account_name),
-            "resourceAttributes": {"group": group, "resource": resource, "verb": verb},
-        }});
-        let reviews = Collection::new("authorization.k8s.io/v1", "subjectaccessreviews");
-        let refusal = match cluster.client.create(&reviews, &review).await {
-            Ok(answer) if answer.at(&["status", "allowed"]).as_bool() == Some(true) => None,
-            Ok(answer) => Some(answer.str_at(&["status", "reason"]).to_owned()),
+        let user = Some(cluster.args.reports_service_account_name.as_str());
+        let refusal = match cluster
+            .client
+            .refusal_of(Access { user, verb, group, resource, ..Access::default() })
+            .await
+        {
+            Ok(refusal) => refusal,
             // A call that failed says nothing new about the right.
             Err(error) => {
                 last.as_ref().map_or_else(|| Some(error.to_string()), |last| last.refusal.clone())
@@ -90,20 +88,6 @@ impl Permissions {
         answers.retain(|_, old| old.asked.elapsed() < RECHECK_WHEN_GRANTED * 2);
         answers.insert(key, answer.clone());
         answer
-    }
-}
-
-/// A service account also holds what is granted to these groups.
-fn groups_of(user: &str) -> Vec<String> {
-    match user.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':')) {
-        Some((namespace, _)) => {
-            vec![
-                "system:authenticated".into(),
-                "system:serviceaccounts".into(),
-                format!("system:serviceaccounts:{namespace}"),
-            ]
-        }
-        None => Vec::new(),
     }
 }
 

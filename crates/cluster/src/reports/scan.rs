@@ -10,10 +10,6 @@ use super::plan::{Plan, View};
 use super::{coverage, entries};
 use crate::telemetry::{Redactor, metrics};
 
-/// What admission wrote about images that it verified. A scan verifies them again.
-const VERIFIED_ANNOTATIONS: [&str; 2] =
-    ["kyverno.io/verify-images", "kyverno.io/verify-images-scoped"];
-
 /// The results of a view's policies for `object`, each policy seeing it as it is stored.
 pub fn evaluate(
     plan: &Plan,
@@ -23,21 +19,16 @@ pub fn evaluate(
     environment: &dyn Environment,
 ) -> Vec<PolicyResult> {
     let (inputs, started) = (&plan.inputs, Instant::now());
-    let request = |object| Request {
-        namespace_object: namespace.clone(),
-        ..Request::create(Origin::Scan, object, &view.resource.plural)
-    };
-    let stored = request(object.clone());
+    let created = Request::create(Origin::Scan, object.clone(), &view.resource.plural);
+    let stored = Request { namespace_object: namespace.clone(), ..created };
     if !inputs.args.skip_resource_filters
         && inputs.config.filters(&stored.kind, "", &stored.namespace, &stored.name)
     {
         return Vec::new();
     }
-    let evaluation =
-        |request| Evaluation::new(&inputs.set, request, environment, &inputs.config.engine);
-    let unverified = request(without_verification(object));
+    let evaluation = || Evaluation::new(&inputs.set, &stored, environment, &inputs.config.engine);
     // Validation changes nothing, so those policies share one evaluation, and its work.
-    let mut validation = evaluation(&stored);
+    let mut validation = evaluation();
     let mut results = Vec::new();
     for policy in &view.policies {
         let is_classic = policy.kind().has_rules();
@@ -48,8 +39,7 @@ pub fn evaluate(
         for &stage in coverage::scan_stages(policy).iter().filter(runs) {
             let mut result = match stage {
                 Stage::Validate => validation.run_policy(stage, policy),
-                Stage::VerifyImages => evaluation(&unverified).run_policy(stage, policy),
-                _ => evaluation(&stored).run_policy(stage, policy),
+                _ => evaluation().run_policy(stage, policy),
             };
             if stage == Stage::Validate && is_classic && policy.has_stage(Stage::VerifyImages) {
                 result.rules.retain(|it| {
@@ -64,17 +54,6 @@ pub fn evaluate(
     }
     metrics::evaluation(&stored, &results, started.elapsed());
     results
-}
-
-fn without_verification(object: &Value) -> Value {
-    let mut object = object.clone();
-    for key in VERIFIED_ANNOTATIONS {
-        let path = ["metadata", "annotations", key];
-        if !object.at(&path).is_null() {
-            object.remove_at(&path);
-        }
-    }
-    object
 }
 
 pub fn entries(results: &[PolicyResult], object: &Value, now: jiff::Timestamp) -> Vec<Entry> {

@@ -19,6 +19,9 @@ use tokio_rustls::TlsAcceptor;
 
 use super::metrics::{ALL, exposition};
 use super::otlp::Transport;
+use crate::certificates::{Identity, Keeper};
+use crate::https;
+use crate::serve::Args;
 use crate::state::Cluster;
 
 /// The port is open to the whole cluster, and must not be able to use up the process's files or memory.
@@ -29,13 +32,39 @@ const RETRY_PAUSE: Duration = Duration::from_secs(5);
 pub async fn serve(cluster: &Cluster) {
     let args = &cluster.args;
     let listener = loop {
-        match TcpListener::bind((args.metrics_host.as_str(), args.metrics_port)).await {
+        match https::bind(&args.metrics_host, args.metrics_port).await {
             Ok(listener) => break listener,
             Err(error) => tracing::error!(port = args.metrics_port, %error, "cannot serve metrics"),
         }
         sleep(RETRY_PAUSE).await;
     };
-    accept(listener, None).await;
+    if args.metrics_tls_secret_name.is_empty() {
+        return accept(listener, None).await;
+    }
+    let keeper = Keeper::start(&cluster.client, identity(args));
+    match keeper.acceptor() {
+        // Every replica may renew: of two writes to a Secret, the second is refused and not repeated.
+        Ok(tls) => drop(tokio::join!(accept(listener, Some(tls)), keeper.renew(keeper.bundles()))),
+        Err(error) => tracing::error!(%error, "cannot serve metrics over TLS"),
+    }
+}
+
+fn identity(args: &Args) -> Identity {
+    let (namespace, tls_secret) = (args.namespace.clone(), args.metrics_tls_secret_name.clone());
+    let services = [format!("{}-metrics", args.service_name), args.service_name.clone()];
+    let names = services.iter().flat_map(|name| {
+        [format!("{name}.{namespace}.svc"), format!("{name}.{namespace}"), name.clone()]
+    });
+    let address = Some(args.metrics_server_ip.clone()).filter(|address| !address.is_empty());
+    let ca_secret = Some(args.metrics_ca_secret_name.clone()).filter(|name| !name.is_empty());
+    Identity {
+        hosts: names.chain(address).collect(),
+        ca_secret: ca_secret.unwrap_or_else(|| format!("{tls_secret}-ca")),
+        algorithm: args.metrics_key_algorithm,
+        renew_before: args.metrics_renew_before,
+        namespace,
+        tls_secret,
+    }
 }
 
 async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>) {
