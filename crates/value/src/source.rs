@@ -1,5 +1,6 @@
 //! A file's text, split into the documents that it holds.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -123,7 +124,12 @@ pub struct Piece {
 impl Piece {
     /// `None` for a document that is just null.
     pub fn parse(&self) -> Result<Option<Document>, LoadError> {
-        match self.section.parse(&self.source.text) {
+        let mut text = Cow::from(self.section.text(&self.source.text));
+        // Kubernetes reads a file line by line, so a last block scalar always ends in a line break.
+        if !self.section.is_json && !text.ends_with('\n') {
+            text.to_mut().push('\n');
+        }
+        match self.section.parse(&text) {
             Ok(Value::Null) => Ok(None),
             Ok(value) => Ok(Some(Document::new(value, self.clone()))),
             Err(SyntaxError { offset, cause, .. }) => {
@@ -151,9 +157,8 @@ impl Section {
         whole.get(self.range.clone()).unwrap_or_default()
     }
 
-    /// An error's place is relative to the section.
-    pub fn parse(&self, whole: &str) -> Result<Value, SyntaxError> {
-        let text = self.text(whole);
+    /// `text` is the section's own, and an error's place is relative to it.
+    pub fn parse(&self, text: &str) -> Result<Value, SyntaxError> {
         if self.is_json { json::parse(text.as_bytes()) } else { yaml::parse_document(text) }
     }
 }

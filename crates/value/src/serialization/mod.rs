@@ -2,12 +2,10 @@
 
 mod deserializer;
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
 pub use deserializer::DeserializeError;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::ser::{Serialize, Serializer};
 
@@ -16,34 +14,6 @@ use crate::{Map, Value};
 /// Fails only for what JSON cannot hold, such as a map whose keys are not strings.
 pub fn to_value(data: &(impl Serialize + ?Sized)) -> Result<Value, serde_json::Error> {
     serde_json::to_value(data).map(Value::from)
-}
-
-impl JsonSchema for Value {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        "Value".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"x-kubernetes-preserve-unknown-fields": true})
-    }
-}
-
-impl JsonSchema for Map {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        "Map".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-    }
 }
 
 impl Serialize for Value {

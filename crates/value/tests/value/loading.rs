@@ -47,6 +47,12 @@ fn files_as_people_save_them_read_alike() {
 }
 
 #[test]
+fn a_file_without_a_last_line_break_reads_as_one_with_it() {
+    assert_eq!(values("a: |\n  x"), Ok(value!([{"a": "x\n"}])));
+    assert_eq!(yaml::parse("a: |\n  x"), Ok(value!({"a": "x"})));
+}
+
+#[test]
 fn a_broken_document_is_located_and_hides_no_other() {
     let source = Source::new("test.yaml", "a: 1\n---\nb: *gone\n---\nc: 1\n").unwrap();
     let [first, broken, last] = source.documents().collect::<Vec<_>>().try_into().unwrap();
