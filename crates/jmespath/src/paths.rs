@@ -26,6 +26,9 @@ fn follow(node: &Node, base: &[Str], found: &mut BTreeSet<Path>) -> Option<Path>
         Node::Field(name) => return Some(base.iter().chain([name]).cloned().collect()),
         Node::Child(left, right) | Node::Pipe(left, right) => {
             let path = follow(left, base, found)?;
+            if path.is_empty() && matches!(node, Node::Pipe(..)) {
+                found.insert(Path::new());
+            }
             let result = follow(right, &path, found);
             // Even a right side that reads nothing depends on whether the left exists.
             if result.is_none() && !found.iter().any(|it| it.starts_with(&path)) {

@@ -84,7 +84,9 @@ struct Reader<'t> {
     second: i32,
     nanosecond: i32,
     afternoon: Option<bool>,
-    offset: i32,
+    offset: Option<i32>,
+    /// `GMT+3` changes how Go shows a time, but not which instant it is.
+    shown_offset: i32,
 }
 
 impl Reader<'_> {
@@ -181,6 +183,7 @@ impl Reader<'_> {
 
     fn zone_offset(&mut self, element: &str) -> Option<()> {
         if element.starts_with('Z') && self.eat("Z") {
+            self.offset = Some(0);
             return Some(());
         }
         let sign = if self.eat("-") { -1 } else { self.eat("+").then_some(1)? };
@@ -191,7 +194,7 @@ impl Reader<'_> {
             self.eat(separator).then_some(())?;
             seconds += unit * self.bounded(2, (0, 60), field)?;
         }
-        self.offset = sign * seconds;
+        self.offset = Some(sign * seconds);
         Some(())
     }
 
@@ -201,7 +204,11 @@ impl Reader<'_> {
         let (name, rest) = self.rest.split_at(letters);
         self.rest = rest;
         if matches!(name, "" | "GMT") && (self.eat("+") || self.eat("-")) {
-            return self.digits(1, 4).map(drop);
+            let hours = self.digits(1, 4).filter(|hours| *hours < 24)?;
+            if name == "GMT" {
+                self.shown_offset = if rest.starts_with('-') { -3600 } else { 3600 } * hours;
+            }
+            return Some(());
         }
         (letters == 3 || name == "WITA" || (4..=5).contains(&letters) && name.ends_with('T'))
             .then_some(())
@@ -213,6 +220,9 @@ impl Reader<'_> {
         let mut date = Date::new(self.year.try_into().ok()?, month, day).ok()?;
         if let Some(day) = self.day_of_year {
             date = date.with().day_of_year(day.try_into().ok()?).build().ok()?;
+            let agrees =
+                |given: Option<i32>, found: i8| given.is_none_or(|it| it == i32::from(found));
+            (agrees(self.month, date.month()) && agrees(self.day, date.day())).then_some(())?;
         }
         let hour = match (self.afternoon, self.hour) {
             (Some(true), hour @ ..12) => hour + 12,
@@ -221,6 +231,7 @@ impl Reader<'_> {
         };
         let (hour, minute, second) = (small(hour)?, small(self.minute)?, small(self.second)?);
         let time = jiff::civil::Time::new(hour, minute, second, self.nanosecond).ok()?;
-        Some(Time::new(date.to_datetime(time), self.offset.into()))
+        let time = Time::new(date.to_datetime(time), self.offset.unwrap_or_default().into());
+        Some(time.shown_at(self.offset.unwrap_or(self.shown_offset).into()))
     }
 }

@@ -30,7 +30,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         parse,
     ),
     Function::new("time_utc", &[STRING], Type::String, "the time in UTC", |it| {
-        Time { offset: 0, ..time(it, 0)? }.format()
+        time(it, 0)?.shown_at(0).format()
     }),
     Function::new("time_add", &[STRING, STRING], Type::String, "the time plus a duration", add),
     Function::new(
@@ -91,6 +91,10 @@ impl Time {
             instant: clock.duration_since(UNIX_EPOCH) - SignedDuration::from_secs(offset),
             offset,
         }
+    }
+
+    pub(super) fn shown_at(self, offset: i64) -> Self {
+        Self { offset, ..self }
     }
 
     fn clock(self) -> Result<DateTime, Error> {
