@@ -1,7 +1,8 @@
 //! The settings in the main ConfigMap, which apply without a restart.
 
+use kanon_api::meta::LabelSelector;
 use kanon_engine::{GroupVersionKind, KindSelector, Settings, User};
-use kanon_value::{Map, Str, Value, wildcard};
+use kanon_value::{FieldPath, Map, Str, Value, wildcard};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,8 +22,8 @@ pub struct Config {
 /// What is added to the webhook configurations.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WebhookSettings {
-    /// The `webhooks` key: a map with `namespaceSelector` and `objectSelector`.
-    pub selectors: Option<Value>,
+    /// The `webhooks` key: the selectors of namespaces and of objects.
+    pub selectors: Option<[LabelSelector; 2]>,
     pub annotations: Map,
     pub labels: Map,
     pub match_conditions: Vec<Value>,
@@ -133,7 +134,7 @@ fn registry(text: &str) -> Option<Str> {
 }
 
 fn byte_count(text: &str) -> Option<usize> {
-    let bytes = text.parse::<kanon_value::quantity::Quantity>().ok()?.as_f64();
+    let bytes = text.parse::<kanon_value::Quantity>().ok()?.as_f64();
     (bytes >= 0.0).then_some(bytes as usize)
 }
 
@@ -142,10 +143,14 @@ fn json(text: &str) -> Option<Value> {
 }
 
 /// Before Kyverno 1.13 this was a list, of which the first item counted.
-fn selectors(text: &str) -> Option<Value> {
+fn selectors(text: &str) -> Option<[LabelSelector; 2]> {
     let value = json(text)?;
-    let value = value.as_list().map_or(Some(&value), <[Value]>::first)?;
-    value.as_map().is_some().then(|| value.clone())
+    let map = value.as_list().map_or(Some(&value), <[Value]>::first)?.as_map()?;
+    let selector = |key| match map.get(key).filter(|selector| !selector.is_null()) {
+        Some(selector) => kanon_api::decode::<LabelSelector>(selector, &FieldPath::root()).ok(),
+        None => Some(LabelSelector::default()),
+    };
+    Some([selector("namespaceSelector")?, selector("objectSelector")?])
 }
 
 fn comma_list(text: &str) -> impl Iterator<Item = &str> {
@@ -276,7 +281,7 @@ mod tests {
             ("docker.io", 4 << 20)
         );
         assert_eq!(config.update_request_threshold, 1000);
-        assert_eq!(config.webhooks.selectors, Some(value!({"objectSelector": {}})));
+        assert_eq!(config.webhooks.selectors, Some(Default::default()));
         assert!(config.webhooks.labels.is_empty());
     }
 }

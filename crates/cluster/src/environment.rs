@@ -1,10 +1,12 @@
 //! The engine's [`Environment`], on a real cluster.
 
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use jiff::Timestamp;
+use kanon_api::meta::LabelSelector;
 use kanon_engine::images::ImageService;
 use kanon_engine::{
     ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, ResourceName,
@@ -15,9 +17,10 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::runtime::{Handle, Runtime};
 
 use crate::api::{Client, Collection, ConnectError, Discovery, Mirror};
-use crate::outbound::HttpClient;
+use crate::outbound::{self, HttpClient};
 use crate::registry::{Registries, Session};
 use crate::serve::Args;
+use crate::telemetry::lookup_span;
 
 /// The most JSON that one list may bring into an evaluation.
 const MAX_LIST_BYTES: usize = 64 << 20;
@@ -83,7 +86,12 @@ impl Lookups {
     /// An environment whose lookups block, so it is not for an async thread.
     pub fn until(&self, deadline: Instant) -> ClusterEnvironment<'_> {
         let images = self.registries.as_ref().map(|registries| registries.until(deadline));
-        ClusterEnvironment { lookups: self, deadline: Some(deadline), images, now: Timestamp::now() }
+        ClusterEnvironment {
+            lookups: self,
+            deadline: Some(deadline),
+            images,
+            now: Timestamp::now(),
+        }
     }
 
     /// An environment for any thread, for policies that need no lookups: one would fail.
@@ -106,11 +114,12 @@ impl ClusterEnvironment<'_> {
         })
     }
 
-    fn wait<T, E: Into<LookupError>>(
+    pub(crate) fn wait<T, E: Into<LookupError>>(
         &self,
+        name: &'static str,
         lookup: impl Future<Output = Result<T, E>>,
     ) -> Result<T, LookupError> {
-        let deadline = self.deadline()?.into();
+        let (deadline, _span) = (self.deadline()?.into(), lookup_span(name).entered());
         match self
             .lookups
             .runtime
@@ -149,7 +158,7 @@ impl Environment for ClusterEnvironment<'_> {
         let known = select();
         if known.is_empty() && self.deadline.is_some() {
             // Its CRD may be newer than the last poll.
-            return self.wait(self.lookups.discovery.refresh()).map(|_| select());
+            return self.wait("discover", self.lookups.discovery.refresh()).map(|_| select());
         }
         Ok(known)
     }
@@ -164,14 +173,16 @@ impl Environment for ClusterEnvironment<'_> {
         let cache = self.lookups.config_maps.as_ref().filter(|_| is_config_map);
         match cache.and_then(|cache| cache.get(namespace, name)) {
             Some(cached) => Ok(cached),
-            None => self.wait(self.lookups.client.get(&collection(resource, namespace), name)),
+            None => {
+                self.wait("get", self.lookups.client.get(&collection(resource, namespace), name))
+            }
         }
     }
 
     fn list(&self, query: ResourceQuery<'_>) -> Result<Vec<Value>, LookupError> {
-        let selector = query.selector.map(ToString::to_string).unwrap_or_default();
+        let selector = query.selector.map(LabelSelector::to_query).unwrap_or_default();
         let collection = collection(query.resource, query.namespace).labelled(&selector);
-        self.wait(self.lookups.client.list_within(&collection, MAX_LIST_BYTES))
+        self.wait("list", self.lookups.client.list_within(&collection, MAX_LIST_BYTES))
     }
 
     fn call_api(
@@ -182,11 +193,15 @@ impl Environment for ClusterEnvironment<'_> {
     ) -> Result<Value, LookupError> {
         let path = format!("/{}", utf8_percent_encode(path.trim_start_matches('/'), NOT_IN_URLS));
         let body = (method == Method::Post).then(|| body.cloned().unwrap_or_else(Value::empty_map));
-        self.wait(self.lookups.client.call(&path, body.as_ref()))
+        self.wait("apiCall", self.lookups.client.call(&path, body.as_ref()))
     }
 
     fn call_service(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
-        self.wait(self.lookups.http.send(request))
+        self.wait("service", self.lookups.http.send(request))
+    }
+
+    fn resolve_host(&self, name: &str) -> Result<Vec<IpAddr>, LookupError> {
+        self.wait("resolve", outbound::resolve(name))
     }
 
     fn images(&self) -> Result<&dyn ImageService, LookupError> {

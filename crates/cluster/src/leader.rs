@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kanon_value::{Value, value};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 
 use crate::api::{ApiError, Client, Collection};
 use crate::state::Cluster;
@@ -14,9 +15,14 @@ const RENEW_PERIODS: u32 = 5;
 const LEASE_PERIODS: u32 = 6;
 
 impl Cluster {
-    /// Runs `work` whenever this process holds the Lease `name`, until shutdown. The future is dropped
+    /// Runs `work` whenever this process holds the Lease `name`, until `stop`. The future is dropped
     /// when the lease is lost, so whatever it spawns belongs in a `JoinSet`.
-    pub async fn lead<F: Future<Output = ()>>(&self, name: &str, work: impl Fn() -> F) {
+    pub(crate) async fn lead<F: Future<Output = ()>>(
+        &self,
+        name: &str,
+        stop: &CancellationToken,
+        work: impl Fn() -> F,
+    ) {
         let mut candidate = Candidate {
             client: self.lookups.client(),
             leases: Collection::new("coordination.k8s.io/v1", "leases")
@@ -43,7 +49,7 @@ impl Cluster {
                 }
             }
         };
-        self.shutdown.run_until_cancelled(terms).await;
+        stop.run_until_cancelled(terms).await;
         if let Ok(Err(error)) = timeout(Duration::from_secs(2), candidate.release()).await {
             tracing::warn!(lease = name, %error, "cannot release the lease");
         }

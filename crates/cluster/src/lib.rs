@@ -3,18 +3,26 @@
 //! [`serve::run`] builds one [`state::Cluster`], the state that every role shares, and starts the
 //! roles on it. The command line uses [`api`], [`environment`] and [`outbound`] on their own.
 
+pub mod admission;
 pub mod api;
 mod backoff;
+mod certificates;
 pub mod config;
 pub mod environment;
+mod events;
+mod https;
 mod leader;
 pub mod observer;
 pub mod outbound;
 pub mod policies;
+mod policy_status;
 pub mod queue;
 pub mod registry;
+mod reports;
 pub mod serve;
 pub mod state;
+mod telemetry;
+mod webhooks;
 
 /// An error followed by its causes, which HTTP libraries leave out of their own message.
 pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {

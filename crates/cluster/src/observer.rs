@@ -30,7 +30,7 @@ pub enum Family {
 #[derive(Clone, Debug)]
 pub struct Reviewed {
     pub webhook: WebhookKind,
-    /// The URL path, such as `/validate/fail`.
+    /// The start of the URL path, such as `/validate`.
     pub path: kanon_value::Str,
     /// `None` if no policy was asked: the request was filtered out, or went to a webhook that checks
     /// policies themselves.
@@ -41,9 +41,6 @@ pub struct Reviewed {
     pub object: Value,
     pub results: Vec<PolicyResult>,
     pub allowed: bool,
-    /// The policies with `Stage::Generate` or `Stage::MutateExisting` that this webhook stands for and
-    /// that the request could trigger. Empty if it was refused or is a dry run.
-    pub triggered: Vec<Arc<kanon_engine::Policy>>,
     /// From the review's last byte to the answer.
     pub elapsed: Duration,
 }
@@ -56,7 +53,7 @@ pub enum Reconciled {
 
 /// Every method is called on an async thread, and must not block.
 pub trait Observer: Send + Sync {
-    /// Called after the answer was sent, and after any audit that was put off until then has run.
+    /// Called for every review, after the answer was sent and after any audit that was put off until then has run.
     fn reviewed(&self, _review: &Arc<Reviewed>) {}
 
     /// `verb` is `Get`, `List`, `Watch`, `Create`, `Update`, `Patch` or `Delete`.

@@ -43,7 +43,8 @@ impl Key {
 pub struct Stored {
     /// As last seen, with its status. The compiled item keeps the document that it was compiled from.
     pub document: Value,
-    /// Stays the same `Arc` until the spec, labels, annotations or `status.generated` change.
+    /// Stays the same `Arc` until the spec, labels or annotations change, or whether a native
+    /// policy was generated from it.
     pub compiled: Result<Compiled, Arc<[FieldError]>>,
 }
 
@@ -92,12 +93,17 @@ impl Snapshot {
             };
             stored.insert(key, Stored { document, compiled });
         }
-        let set = if recompiled || stored.len() != self.stored.len() {
-            Arc::new(stored.values().filter_map(|item| item.compiled.clone().ok()).collect())
-        } else {
-            self.set.clone()
-        };
-        Self { set, stored }
+        if recompiled || stored.len() != self.stored.len() {
+            return Self::of(stored);
+        }
+        Self { set: self.set.clone(), stored }
+    }
+
+    pub(crate) fn of(stored: BTreeMap<Key, Stored>) -> Self {
+        Self {
+            set: Arc::new(stored.values().filter_map(|item| item.compiled.clone().ok()).collect()),
+            stored,
+        }
     }
 
     pub fn get(&self, policy: &Policy) -> Option<&Stored> {
@@ -106,12 +112,13 @@ impl Snapshot {
 }
 
 fn compiles_alike(known: &Value, document: &Value) -> bool {
-    let inputs: [&[&str]; 5] = [
+    let inputs: [&[&str]; 6] = [
         &["metadata", "uid"],
         &["metadata", "labels"],
         &["metadata", "annotations"],
         &["spec"],
         &["status", "generated"],
+        &["status", "validatingadmissionpolicy", "generated"],
     ];
     inputs.iter().all(|path| known.at(path) == document.at(path))
 }

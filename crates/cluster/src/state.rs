@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::TryFutureExt;
 use kanon_engine::ExceptionScope;
 use kanon_value::Value;
 use tokio::sync::watch;
@@ -55,7 +56,7 @@ impl Cluster {
         let cached = args.enable_config_map_caching.then(|| Mirror::start(&client, cached));
         let discovery = Arc::new(Discovery::new(client.clone()));
         let mut failures = 0u32;
-        while let Err(error) = discovery.refresh().await {
+        while let Err(error) = client.check_ready().and_then(|()| discovery.refresh()).await {
             failures = failures.saturating_add(1);
             tracing::warn!(%error, "cannot list the served resources");
             tokio::time::sleep(backoff::pause(failures, Duration::from_secs(5))).await;

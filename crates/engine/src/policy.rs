@@ -282,7 +282,8 @@ impl Exception {
         matches!(&self.body, ExceptionBody::Classic(exception) if exception.needs_roles())
     }
 
-    pub(crate) fn needs_lookups(&self) -> bool {
+    /// Whether deciding if it applies may block.
+    pub fn needs_lookups(&self) -> bool {
         matches!(&self.body, ExceptionBody::Cel(exception) if exception.needs_lookups())
     }
 }

@@ -131,10 +131,6 @@ impl Client {
         Self { throttle, ..self.clone() }
     }
 
-    pub(crate) fn kube(&self) -> &kube::Client {
-        &self.kube
-    }
-
     /// The namespace of the kubeconfig's context, or of the Pod.
     pub fn default_namespace(&self) -> &str {
         self.kube.default_namespace()
@@ -164,6 +160,22 @@ impl Client {
 
     pub async fn create(&self, collection: &Collection, object: &Value) -> Result<Value, ApiError> {
         let (path, headers) = (&collection.path(), &[(CONTENT_TYPE, JSON)]);
+        self.on_object(
+            "Create",
+            collection,
+            Call { method: Method::POST, path, headers, body: Some(object) },
+        )
+        .await
+    }
+
+    /// Checks that `object` could be created.
+    pub async fn create_dry_run(
+        &self,
+        collection: &Collection,
+        object: &Value,
+    ) -> Result<Value, ApiError> {
+        let (path, headers) =
+            (&format!("{}?dryRun=All", collection.path()), &[(CONTENT_TYPE, JSON)]);
         self.on_object(
             "Create",
             collection,
@@ -221,16 +233,45 @@ impl Client {
         uid: &str,
         propagation: Option<Propagation>,
     ) -> Result<bool, ApiError> {
-        let mut options =
-            value!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}});
+        let mut options = value!({"preconditions": {"uid": uid}});
         if let Some(propagation) = propagation {
             options.set_at(&["propagationPolicy"], format!("{propagation:?}"));
         }
+        match self.delete_with(collection, name, options).await {
+            Err(ApiError::Conflict(_)) => Ok(false),
+            other => other,
+        }
+    }
+
+    /// Like [`Self::delete`], but fails with `Conflict` if `object` changed since it was read.
+    pub async fn delete_unchanged(
+        &self,
+        collection: &Collection,
+        object: &Value,
+    ) -> Result<bool, ApiError> {
+        let [name, uid, version] =
+            ["name", "uid", "resourceVersion"].map(|key| object.str_at(&["metadata", key]));
+        self.delete_with(
+            collection,
+            name,
+            value!({"preconditions": {"uid": uid, "resourceVersion": version}}),
+        )
+        .await
+    }
+
+    async fn delete_with(
+        &self,
+        collection: &Collection,
+        name: &str,
+        mut options: Value,
+    ) -> Result<bool, ApiError> {
+        options.set_at(&["apiVersion"], "v1");
+        options.set_at(&["kind"], "DeleteOptions");
         let (path, headers) = (&object_path(collection, name)?, &[(CONTENT_TYPE, JSON)]);
         let call = Call { method: Method::DELETE, path, headers, body: Some(&options) };
         match self.on_object("Delete", collection, call).await {
             Ok(_) => Ok(true),
-            Err(ApiError::NotFound(_) | ApiError::Conflict(_)) => Ok(false),
+            Err(ApiError::NotFound(_)) => Ok(false),
             Err(error) => Err(error),
         }
     }
@@ -240,6 +281,17 @@ impl Client {
         let method = if body.is_some() { Method::POST } else { Method::GET };
         let headers = &[(ACCEPT, "application/json, */*"), (CONTENT_TYPE, JSON)];
         parse(self.fetch(&Call { method, path, headers, body }).await?.body())
+    }
+
+    /// Fails while the API server is starting, when it may not yet list all that it serves.
+    pub(crate) async fn check_ready(&self) -> Result<(), ApiError> {
+        match self
+            .fetch(&Call { method: Method::GET, path: "/readyz", headers: &[], body: None })
+            .await
+        {
+            Ok(_) | Err(ApiError::Forbidden(_) | ApiError::NotFound(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     async fn on_object(

@@ -136,20 +136,35 @@ impl Discovery {
     /// Asks the server now, for a caller that may know of a CRD newer than the last poll.
     pub async fn refresh(&self) -> Result<Arc<Catalog>, ApiError> {
         let mut roots = self.roots.lock().await;
-        let [core, groups] = &mut *roots;
-        let (new_core, new_groups) =
-            tokio::try_join!(self.read_root("/api", core), self.read_root("/apis", groups))?;
-        if new_core.is_some() || new_groups.is_some() {
-            for (root, new) in [(core, new_core), (groups, new_groups)] {
-                *root = new.unwrap_or_else(|| std::mem::take(root));
+        let mut is_confirmed = false;
+        loop {
+            let [core, groups] = &*roots;
+            let read = <[_; 2]>::from(tokio::try_join!(
+                self.read_root("/api", core),
+                self.read_root("/apis", groups)
+            )?);
+            let loses = |(new, known): (&Option<Root>, &Root)| {
+                new.as_ref().is_some_and(|new| new.served.len() < known.served.len())
+            };
+            if !is_confirmed && read.iter().zip(&*roots).any(loses) {
+                // Webhook rules and reports would go with the resources.
+                self.client.check_ready().await?;
+                is_confirmed = true;
+                continue;
             }
-            let catalog: Catalog =
-                roots.iter().flat_map(|root| root.served.iter().cloned()).collect();
-            if catalog != *self.catalog() {
-                self.catalog.send_replace(Arc::new(catalog));
+            if read.iter().any(Option::is_some) {
+                roots
+                    .iter_mut()
+                    .zip(read)
+                    .for_each(|(root, new)| *root = new.unwrap_or_else(|| std::mem::take(root)));
+                let catalog: Catalog =
+                    roots.iter().flat_map(|root| root.served.iter().cloned()).collect();
+                if catalog != *self.catalog() {
+                    self.catalog.send_replace(Arc::new(catalog));
+                }
             }
+            return Ok(self.catalog());
         }
-        Ok(self.catalog())
     }
 
     /// Keeps the catalog current, for ever.

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::client::{Call, JSON, parse, trimmed};
 use super::{ApiError, Client, Collection};
 
-const PAGE_SIZE: &str = "250";
+const PAGE_SIZE: usize = 250;
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
@@ -36,6 +36,7 @@ struct Position {
 pub struct Pager {
     client: Client,
     collection: Collection,
+    page_size: usize,
     /// `None` before the first page.
     position: Option<Position>,
     api_version: Str,
@@ -44,6 +45,11 @@ pub struct Pager {
 }
 
 impl Pager {
+    #[must_use]
+    pub fn page_size(self, page_size: usize) -> Self {
+        Self { page_size, ..self }
+    }
+
     /// The next object, with its `apiVersion` and `kind`. Only `Ok(None)` says that the list was whole.
     pub async fn next(&mut self) -> Result<Option<Value>, ApiError> {
         self.next_json().await?.map(|json| self.object(&json)).transpose()
@@ -73,7 +79,9 @@ impl Pager {
 
     async fn read_page(&mut self) -> Result<(), ApiError> {
         let continuation = self.position.as_ref().map_or("", |at| &at.r#continue);
-        let path = &self.collection.query(&[("limit", PAGE_SIZE), ("continue", continuation)]);
+        let path = &self
+            .collection
+            .query(&[("limit", &self.page_size.to_string()), ("continue", continuation)]);
         let headers = &[(ACCEPT, if self.collection.metadata_only { METADATA_LIST } else { JSON })];
         self.client.count("List", &self.collection);
         let body = self
@@ -99,7 +107,15 @@ impl Pager {
 impl Client {
     pub fn pager(&self, collection: Collection) -> Pager {
         let (position, api_version, kind, items) = Default::default();
-        Pager { client: self.clone(), collection, position, api_version, kind, items }
+        Pager {
+            client: self.clone(),
+            collection,
+            page_size: PAGE_SIZE,
+            position,
+            api_version,
+            kind,
+            items,
+        }
     }
 
     /// Every object, or an error. For lists that may be long, see [`Self::pager`].

@@ -1,5 +1,6 @@
 //! The Kubernetes API, untyped: every object is a [`kanon_value::Value`].
 
+mod access;
 mod client;
 mod collection;
 mod discovery;
@@ -8,6 +9,7 @@ mod list;
 mod mirror;
 mod watch;
 
+pub use access::Access;
 pub use client::{Client, ConnectError, Patch, Propagation};
 pub use collection::Collection;
 pub use discovery::{Catalog, Discovery, Served};

@@ -4,7 +4,7 @@ mod guard;
 #[cfg(test)]
 mod tests;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -71,13 +71,18 @@ impl HttpClient {
 
     /// [`Self::send`], for a caller with no async runtime.
     pub fn send_blocking(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
+        self.runtime()?.block_on(self.send(request))
+    }
+
+    /// The addresses of a host name, for a caller with no async runtime.
+    pub fn resolve_blocking(&self, name: &str) -> Result<Vec<IpAddr>, LookupError> {
+        self.runtime()?.block_on(resolve(name))
+    }
+
+    fn runtime(&self) -> Result<&Runtime, LookupError> {
         let start =
             || tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        self.own_runtime
-            .get_or_init(start)
-            .as_ref()
-            .map_err(|error| failed(error))?
-            .block_on(self.send(request))
+        self.own_runtime.get_or_init(start).as_ref().map_err(|error| failed(error))
     }
 
     /// Any status is a response. Each redirect is checked like the first URL.
@@ -237,12 +242,19 @@ struct GuardedResolver(Arc<Guard>);
 
 impl GuardedResolver {
     async fn addresses(&self, name: &str) -> Result<Vec<SocketAddr>, LookupError> {
-        let unresolved = |error| LookupError::Failed(format!("failed to resolve {name}: {error}"));
-        let addresses: Vec<SocketAddr> =
-            tokio::net::lookup_host((name, 0)).await.map_err(unresolved)?.collect();
-        addresses.iter().try_for_each(|address| self.0.check_address(address.ip()))?;
-        Ok(addresses)
+        let checked = |address| self.0.check_address(address).map(|()| SocketAddr::new(address, 0));
+        resolve(name).await?.into_iter().map(checked).collect()
     }
+}
+
+/// Looks a host name up, and connects to nothing.
+pub(crate) async fn resolve(name: &str) -> Result<Vec<IpAddr>, LookupError> {
+    let unresolved = |error| LookupError::Failed(format!("failed to resolve {name}: {error}"));
+    Ok(tokio::net::lookup_host((name, 0))
+        .await
+        .map_err(unresolved)?
+        .map(|address| address.ip())
+        .collect())
 }
 
 impl Resolve for GuardedResolver {

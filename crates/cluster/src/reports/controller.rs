@@ -160,7 +160,8 @@ impl Controller {
                     .map(|end| Timestamp::now().duration_until(end).try_into().unwrap_or_default());
                 tokio::select! {
                     Ok(()) = async { snapshots.wait_for(|now| !Arc::ptr_eq(&now.set, &plan.inputs.set)).await.map(drop) } => {
-                        break self.wait_for_quiet().await;
+                        self.wait_for_quiet().await;
+                        break;
                     }
                     Ok(()) = configs.changed() => break,
                     Ok(()) = catalogs.changed() => break,

@@ -71,7 +71,7 @@ pub fn compiled(document: &Value) -> Arc<Policy> {
 
 pub fn plan_with(flags: &[&str], documents: &[Value], second: i64) -> Plan {
     Plan::new(Inputs {
-        args: Arc::new(Args::parse(flags).unwrap()),
+        args: Arc::new(Args::parse(flags.iter().copied()).unwrap()),
         set: Snapshot::default().updated(documents.to_vec()).set,
         config: Arc::new(Config::read(&Value::Null, Settings::default())),
         catalog: Arc::new(

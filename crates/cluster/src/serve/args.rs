@@ -6,8 +6,10 @@ use std::time::Duration;
 use clap::ValueEnum;
 use kanon_engine::{ExceptionScope, Settings};
 
+use super::Address;
 use super::go_flags::{self, Ignored, duration};
 use crate::outbound::{DEFAULT_BLOCKLIST, Guard, GuardError, HttpOptions};
+use crate::telemetry::{MetricsExport, TimeFormat};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Role {
@@ -46,6 +48,9 @@ pub struct Args {
     /// Delete the webhook configurations and exit, so that writes no longer wait for kanon
     #[arg(long)]
     pub remove_webhooks: bool,
+    /// With --removeWebhooks: first scale to zero the Deployments in kanon's namespace with these labels
+    #[arg(long, value_name = "SELECTOR")]
+    pub stop_deployments: Option<String>,
     /// The kubeconfig file, for running outside the cluster
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -160,9 +165,9 @@ pub struct Args {
     #[arg(long, env = "FLAG_GENERATE_MUTATING_ADMISSION_POLICY", help_heading = "Policies")]
     pub generate_mutating_admission_policy: bool,
 
-    /// HOST[:PORT] at which the API server reaches this process, for running outside the cluster
-    #[arg(long = "serverIP", default_value = "", help_heading = "Webhooks")]
-    pub server_ip: String,
+    /// Where the API server reaches this process, for running outside the cluster
+    #[arg(long = "serverIP", value_name = "HOST:PORT", help_heading = "Webhooks")]
+    pub server_ip: Option<Address>,
     /// The Service's port
     #[arg(long, default_value_t = 443, help_heading = "Webhooks")]
     pub service_port: u16,
@@ -336,7 +341,7 @@ pub struct Args {
     pub logging_format: LogFormat,
     /// The format of their timestamps
     #[arg(long, default_value = "default", help_heading = "Telemetry")]
-    pub loggingts_format: String,
+    pub loggingts_format: TimeFormat,
     /// Never colour log lines
     #[arg(long, help_heading = "Telemetry")]
     pub disable_log_color: bool,
@@ -345,7 +350,7 @@ pub struct Args {
     pub disable_metrics: bool,
     /// Serve metrics (prometheus) or send them to a collector (grpc)
     #[arg(long, default_value = "prometheus", help_heading = "Telemetry")]
-    pub otel_config: String,
+    pub otel_config: MetricsExport,
     /// That collector's host
     #[arg(
         long,
@@ -409,6 +414,33 @@ impl Args {
     /// The user that this process is to the API server, when it runs in its Pod.
     pub fn user_name(&self) -> String {
         format!("system:serviceaccount:{}:{}", self.namespace, self.service_account_name)
+    }
+
+    /// The user that `role`'s controller is, if that is known.
+    pub fn user_of(&self, role: Role) -> Option<String> {
+        let given = match role {
+            Role::Background => self.background_service_account_name.as_str(),
+            Role::Reports => self.reports_service_account_name.as_str(),
+            Role::Admission | Role::Cleanup => "",
+        };
+        if given.is_empty() {
+            self.has(role).then(|| self.user_name())
+        } else {
+            Some(given.to_owned())
+        }
+    }
+
+    /// Where the webhooks listen, if a role has any.
+    pub(super) fn listen_address(&self) -> Option<(&str, u16)> {
+        let (host, port) = match (self.has(Role::Admission), self.has(Role::Cleanup)) {
+            (true, _) => (&self.webhook_server_host, self.webhook_server_port),
+            (false, true) => {
+                (&self.cleanup_server_host, self.cleanup_server_port.or(self.webhook_server_port))
+            }
+            (false, false) => return None,
+        };
+        let reached = self.server_ip.as_ref().and_then(|address| address.port);
+        Some((host, port.or(reached).unwrap_or(9443)))
     }
 
     pub fn exception_scope(&self) -> ExceptionScope {

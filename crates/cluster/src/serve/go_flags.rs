@@ -1,6 +1,5 @@
 //! Makes clap read flags as Go's `flag` package does.
 
-use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
@@ -73,11 +72,8 @@ impl clap::Args for Ignored {
     }
 }
 
-/// Adds the kebab-case spelling, lets a switch take `=false`, and lets a repeated list replace itself.
+/// Lets a switch take `=false`, and a repeated list replace itself.
 pub fn as_in_go(flag: Arg) -> Arg {
-    let long = flag.get_long().unwrap_or_default();
-    let other_spelling = Some(kebab_case(long)).filter(|kebab| kebab != long);
-    let flag = flag.aliases(other_spelling);
     if !matches!(flag.get_action(), ArgAction::SetTrue) {
         return flag.action(ArgAction::Set);
     }
@@ -88,33 +84,6 @@ pub fn as_in_go(flag: Arg) -> Arg {
     flag.num_args(0..=1).require_equals(true).default_missing_value("true")
 }
 
-fn kebab_case(name: &str) -> String {
-    let letters: Vec<char> = name.replace("CRDs", "Crds").replace('_', "-").chars().collect();
-    let mut kebab = String::new();
-    for (position, letter) in letters.iter().enumerate() {
-        let is_lower = |position: Option<usize>| {
-            position.and_then(|at| letters.get(at)).is_some_and(char::is_ascii_lowercase)
-        };
-        if letter.is_ascii_uppercase()
-            && (is_lower(position.checked_sub(1)) || is_lower(Some(position + 1)))
-        {
-            kebab.push('-');
-        }
-        kebab.push(letter.to_ascii_lowercase());
-    }
-    kebab
-}
-
-/// Go also takes a long flag after one dash, which clap cannot: pass each argument of `serve`
-/// through this.
-pub fn with_two_dashes(argument: OsString) -> OsString {
-    let name = argument.to_str().and_then(|text| text.strip_prefix('-')?.split('=').next());
-    let is_long = name.is_some_and(|name| {
-        name.len() > 2 && name.starts_with(|first: char| first.is_ascii_alphabetic())
-    });
-    if is_long { ["-".into(), argument].into_iter().collect::<OsString>() } else { argument }
-}
-
 pub fn duration(text: &str) -> Result<Duration, String> {
     let nanoseconds = kanon_value::duration::parse(text).map_err(|error| error.to_string())?;
     u64::try_from(nanoseconds)
@@ -123,13 +92,24 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 impl Args {
-    /// Reads the arguments that follow `serve`.
-    pub fn parse(
-        arguments: impl IntoIterator<Item = impl Into<OsString>>,
+    /// Reads another container's flags, whose names may be in any case and have any dashes.
+    pub(crate) fn parse<'a>(
+        arguments: impl IntoIterator<Item = &'a str>,
     ) -> Result<Self, clap::Error> {
         let command =
             <Self as clap::Args>::augment_args(Command::new("serve").no_binary_name(true));
-        let arguments = arguments.into_iter().map(|argument| with_two_dashes(argument.into()));
+        let declared = |argument: &str| {
+            let (name, value) = argument.split_at(argument.find('=').unwrap_or(argument.len()));
+            let name = name.strip_prefix('-')?.replace('-', "");
+            let long = command
+                .get_arguments()
+                .filter_map(Arg::get_long)
+                .find(|long| long.eq_ignore_ascii_case(&name))?;
+            Some(format!("--{long}{value}"))
+        };
+        let arguments = Vec::from_iter(
+            arguments.into_iter().map(|it| declared(it).unwrap_or_else(|| it.to_owned())),
+        );
         Self::from_arg_matches(&command.try_get_matches_from(arguments)?)
     }
 }
@@ -163,7 +143,11 @@ mod tests {
              --enablePolicyException=false --enable-policy-exception --v=1 --v=6",
         );
         assert_eq!(
-            (args.server_ip.as_str(), args.max_api_call_response_length, args.v),
+            (
+                args.server_ip.as_ref().unwrap().host.as_str(),
+                args.max_api_call_response_length,
+                args.v
+            ),
             ("b", 7, 6)
         );
         assert_eq!(args.roles, [Role::Admission]);

@@ -1,20 +1,27 @@
 //! `kanon serve`: connects, waits for a complete view of the cluster, runs the roles, and stops in order.
 
+mod address;
 mod args;
 mod go_flags;
 mod roles;
+mod server;
 
 use std::time::Duration;
 
+pub use address::Address;
 pub use args::{Args, KeyAlgorithm, LogFormat, Role};
-pub use go_flags::with_two_dashes;
 pub(crate) use roles::Registered;
+use server::Server;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
+use crate::admission::Service;
 use crate::api::{Client, ConnectError};
 use crate::observer::Observers;
 use crate::outbound::{GuardError, HttpClient};
 use crate::state::Cluster;
+use crate::telemetry;
+use crate::webhooks::{self, RemovalError};
 
 /// More threads than this cost memory on a large node, and an API server cannot keep them busy.
 const MAX_THREADS: usize = 8;
@@ -26,6 +33,8 @@ pub enum ServeError {
     Connect(#[from] ConnectError),
     #[error(transparent)]
     Guard(#[from] GuardError),
+    #[error(transparent)]
+    Removal(#[from] RemovalError),
     #[error("cannot start: {0}")]
     Start(#[from] std::io::Error),
     #[error("a controller stopped: {0}")]
@@ -34,6 +43,7 @@ pub enum ServeError {
 
 /// Runs until SIGTERM or SIGINT.
 pub fn run(args: Args) -> Result<(), ServeError> {
+    telemetry::init(&args);
     let threads =
         std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
     let runtime =
@@ -47,30 +57,54 @@ async fn serve(args: Args) -> Result<(), ServeError> {
     for flag in &args.ignored.0 {
         tracing::info!(flag, "this flag has no meaning in kanon, and is ignored");
     }
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut stop = std::pin::pin!(async move {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-    });
     let http = HttpClient::new(args.http_options()?);
     let observers = Observers::default();
     let client =
         Client::connect(args.kubeconfig.as_deref(), None).await?.observed(observers.clone());
-    let cluster = tokio::select! {
-        cluster = Cluster::sync(args, client, http, observers) => cluster?,
-        () = &mut stop => return Ok(()),
+    if args.remove_webhooks {
+        return Ok(webhooks::remove(&client, &args).await?);
+    }
+    let signalled = on_signal()?;
+    let server = Server::start(&args, &client).await?;
+    let Some(cluster) =
+        signalled.run_until_cancelled(Cluster::sync(args, client, http, observers)).await
+    else {
+        return Ok(());
     };
-    let mut controllers = roles::start(&cluster);
-    loop {
-        tokio::select! {
-            () = &mut stop => break,
-            Some(ended) = controllers.join_next() => ended?,
+    let cluster = cluster?;
+    let mut controllers = roles::start(&cluster, server.as_ref().map(Server::keeper), &signalled);
+    let running = async {
+        if let Some(server) = &server {
+            server.open(Service::start(cluster.clone()).await);
         }
+        tracing::info!(roles = ?cluster.args.roles, policies = cluster.snapshot().set.policies().len(), "started");
+        while let Some(ended) = controllers.join_next().await {
+            ended?;
+        }
+        std::future::pending::<Result<(), ServeError>>().await
+    };
+    let result = signalled.run_until_cancelled(running).await.unwrap_or(Ok(()));
+    tracing::info!("stopping");
+    signalled.cancel();
+    if let Some(server) = server {
+        server.stop(cluster.args.shutdown_delay).await;
     }
     cluster.shutdown.cancel();
     let _ = tokio::time::timeout(TIME_TO_STOP, async {
         while controllers.join_next().await.is_some() {}
     })
     .await;
-    Ok(())
+    result
+}
+
+fn on_signal() -> std::io::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let signalled = CancellationToken::new();
+    let guard = signalled.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        drop(guard);
+    });
+    Ok(signalled)
 }

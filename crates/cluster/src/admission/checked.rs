@@ -1,0 +1,74 @@
+//! The webhooks that check policies, exceptions and GlobalContextEntries before they are stored.
+
+use kanon_engine::checks::{self, Context, Controller, Permission};
+use kanon_engine::{ApiResource, Environment, KindSelector, LookupError, Request, ResourceName};
+use kanon_value::Value;
+
+use super::review::Answer;
+use crate::api::Access;
+use crate::environment::ClusterEnvironment;
+use crate::serve::Role;
+use crate::state::Cluster;
+
+pub fn document(
+    cluster: &Cluster,
+    request: &Request,
+    environment: &ClusterEnvironment<'_>,
+) -> Answer {
+    let (new, old) = (&request.object, &request.old_object);
+    // Whatever became wrong with a document that is being deleted, its finalizers must be removable.
+    if !new.at(&["metadata", "deletionTimestamp"]).is_null()
+        && new.at(&["spec"]) == old.at(&["spec"])
+    {
+        return Answer::default();
+    }
+    let (config, asked) = (cluster.config(), Asked { cluster, environment });
+    let old = Some(old).filter(|old| !old.is_null());
+    let findings =
+        checks::check(new, &Context { old, cluster: Some(&asked), settings: Some(&config.engine) });
+    Answer { refusal: findings.refusal(), warnings: findings.warnings, patch: Vec::new() }
+}
+
+pub fn ttl_label(_object: &Value) -> Answer {
+    Answer::default()
+}
+
+struct Asked<'a> {
+    cluster: &'a Cluster,
+    environment: &'a ClusterEnvironment<'a>,
+}
+
+impl checks::Cluster for Asked<'_> {
+    fn discover(&self, kind: &KindSelector) -> Result<Vec<ApiResource>, LookupError> {
+        self.environment.discover(ResourceName::Kind(kind))
+    }
+
+    fn user(&self, controller: Controller) -> Option<String> {
+        self.cluster.args.user_of(match controller {
+            Controller::Admission => Role::Admission,
+            Controller::Reports => Role::Reports,
+            Controller::Background => Role::Background,
+            Controller::Cleanup => Role::Cleanup,
+        })
+    }
+
+    fn allows(
+        &self,
+        Permission { user, verb, resource, namespace, name }: Permission<'_>,
+    ) -> Result<bool, LookupError> {
+        let access = Access {
+            // Outside a cluster this process is whoever its kubeconfig says, not its ServiceAccount.
+            user: Some(user).filter(|user| *user != self.cluster.args.user_name()),
+            verb,
+            group: &resource.kind.group,
+            resource: &resource.plural,
+            subresource: &resource.subresource,
+            namespace,
+            name,
+        };
+        Ok(self
+            .environment
+            .wait("accessReview", self.cluster.lookups.client().refusal_of(access))?
+            .is_none())
+    }
+}

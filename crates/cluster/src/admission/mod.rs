@@ -1,0 +1,17 @@
+//! Answers AdmissionReviews.
+//!
+//! A [`Gate`] decides, with no cluster or runtime. The service around it supplies what only a cluster
+//! knows, and chooses the thread.
+
+mod checked;
+mod gate;
+mod messages;
+pub(crate) mod placement;
+mod review;
+mod roles;
+pub(crate) mod route;
+mod service;
+
+pub use gate::{Gate, Options};
+pub use review::ReviewError;
+pub(crate) use service::{Failure, Service};

@@ -1,0 +1,136 @@
+//! Accepts connections, within limits that no client can use up for the others.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustc_hash::FxHashMap;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{AbortHandle, Id, JoinSet};
+use tokio::time::{Instant, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use super::Handler;
+
+const MAX_CONNECTIONS: usize = 1024;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Also the wait for a request's head. The API server closes idle connections after 90 seconds, and
+/// would lose a request that it sent just as this side closed one.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_HEAD_BYTES: usize = 128 << 10;
+/// The longest that the API server waits for an answer.
+const LAST_ANSWERS: Duration = Duration::from_secs(30);
+
+/// An empty `host` is every address, of both families where there are two.
+pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
+    let bound = match host.trim_matches(['[', ']']) {
+        "" => match TcpListener::bind(("::", port)).await {
+            Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
+                TcpListener::bind(("0.0.0.0", port)).await
+            }
+            other => other,
+        },
+        host => TcpListener::bind((host, port)).await,
+    };
+    bound.map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot listen on {host}:{port}: {error}"))
+    })
+}
+
+struct Open {
+    task: AbortHandle,
+    accepted: Instant,
+    /// In milliseconds since the server started; zero before the first request.
+    last_request: Arc<AtomicU64>,
+}
+
+/// Serves until `stop`, and then until the requests in progress are answered.
+pub async fn serve(
+    listener: TcpListener,
+    tls: TlsAcceptor,
+    handler: Arc<Handler>,
+    stop: CancellationToken,
+) {
+    let (mut tasks, mut open) = (JoinSet::new(), FxHashMap::<Id, Open>::default());
+    let started = Instant::now();
+    loop {
+        tokio::select! {
+            () = stop.cancelled() => break,
+            Some(ended) = tasks.join_next_with_id() => drop(open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id))),
+            accepted = listener.accept() => match accepted {
+                Ok((stream, _)) => {
+                    if open.len() >= MAX_CONNECTIONS {
+                        close_idlest(&mut open);
+                    }
+                    let last_request = Arc::new(AtomicU64::new(0));
+                    let connection = Connection { handler: handler.clone(), started, last_request: last_request.clone() };
+                    let task = tasks.spawn(connection.serve(stream, tls.clone(), stop.clone()));
+                    open.insert(task.id(), Open { task, accepted: Instant::now(), last_request });
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    if error.kind() != io::ErrorKind::ConnectionAborted {
+                        close_idlest(&mut open);
+                        tokio::time::sleep(Duration::from_millis(10)).await;
+                    }
+                }
+            },
+        }
+    }
+    drop(listener);
+    let _ = timeout(LAST_ANSWERS, async { while tasks.join_next().await.is_some() {} }).await;
+}
+
+/// Connections that never sent a request go first, oldest first.
+fn close_idlest(open: &mut FxHashMap<Id, Open>) {
+    let idlest =
+        open.iter().min_by_key(|(_, it)| (it.last_request.load(Ordering::Relaxed), it.accepted));
+    if let Some(connection) = idlest.map(|(id, _)| *id).and_then(|id| open.remove(&id)) {
+        connection.task.abort();
+    }
+}
+
+struct Connection {
+    handler: Arc<Handler>,
+    started: Instant,
+    last_request: Arc<AtomicU64>,
+}
+
+impl Connection {
+    async fn serve(self, stream: TcpStream, tls: TlsAcceptor, stop: CancellationToken) {
+        let _ = stream.set_nodelay(true);
+        let stream = match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+            Ok(Ok(stream)) => stream,
+            Ok(Err(error)) => return tracing::debug!(%error, "TLS handshake failed"),
+            Err(_) => return,
+        };
+        let service = service_fn(|request| {
+            self.last_request
+                .store(self.started.elapsed().as_millis() as u64 + 1, Ordering::Relaxed);
+            let handler = self.handler.clone();
+            async move { Ok::<_, Infallible>(handler.respond(request).await) }
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(stream), service);
+        let mut connection = std::pin::pin!(connection);
+        let result = tokio::select! {
+            result = &mut connection => result,
+            () = stop.cancelled() => {
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
+        };
+        if let Err(error) = result {
+            tracing::debug!(%error, "connection ended");
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Webhook configurations as the API server stores them, with every default spelt out so that an
+//! unchanged one compares equal.
+
+use kanon_api::Typed;
+use kanon_api::admission::MatchPolicy;
+use kanon_api::meta::LabelSelector;
+use kanon_engine::FailurePolicy;
+use kanon_value::{Value, value};
+
+use super::rules::{self, Rule};
+use crate::api::Collection;
+use crate::config::WebhookSettings;
+use crate::observer::WebhookKind;
+use crate::serve::Args;
+
+pub const MANAGED_BY: &str = "webhook.kyverno.io/managed-by";
+
+pub fn collection(kind: WebhookKind) -> Collection {
+    let plural = match kind {
+        WebhookKind::Mutating => "mutatingwebhookconfigurations",
+        WebhookKind::Validating => "validatingwebhookconfigurations",
+    };
+    Collection::new("admissionregistration.k8s.io/v1", plural)
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Webhook {
+    pub name: String,
+    pub path: String,
+    pub rules: Vec<Rule>,
+    pub failure_policy: FailurePolicy,
+    pub timeout_seconds: i32,
+    /// Whether a request that is not a dry run leads to writes.
+    pub side_effects: bool,
+    /// For a mutating webhook: whether it runs again after a later one changed the object.
+    pub reinvoked: bool,
+    pub match_policy: MatchPolicy,
+    /// Of namespaces, and of objects.
+    pub selectors: [LabelSelector; 2],
+    pub conditions: Vec<Value>,
+}
+
+impl Webhook {
+    pub fn new(
+        name: impl Into<String>,
+        path: impl ToString,
+        rules: Vec<Rule>,
+        args: &Args,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            path: path.to_string(),
+            rules,
+            failure_policy: FailurePolicy::Fail,
+            timeout_seconds: args.webhook_timeout,
+            side_effects: false,
+            reinvoked: false,
+            match_policy: MatchPolicy::Equivalent,
+            selectors: Default::default(),
+            conditions: Vec::new(),
+        }
+    }
+
+    fn encode(&self, kind: WebhookKind, args: &Args, ca_bundle: &str) -> Value {
+        let mut client = match &args.server_ip {
+            Some(address) => value!({"url": format!("https://{address}{}", self.path)}),
+            None => value!({"service": {
+                "namespace": args.namespace, "name": args.service_name, "port": args.service_port, "path": self.path,
+            }}),
+        };
+        client.set_at(&["caBundle"], ca_bundle);
+        let [namespaces, objects] = &self.selectors;
+        let mut webhook = value!({
+            "name": self.name,
+            "admissionReviewVersions": ["v1"],
+            "clientConfig": client,
+            "failurePolicy": format!("{:?}", self.failure_policy),
+            "matchPolicy": self.match_policy.as_str(),
+            "namespaceSelector": namespaces.encode(),
+            "objectSelector": objects.encode(),
+            "sideEffects": if self.side_effects { "NoneOnDryRun" } else { "None" },
+            "timeoutSeconds": self.timeout_seconds.clamp(1, 30),
+        });
+        webhook.set_at(&["rules"], rules::encode(self.rules.clone()));
+        if !self.conditions.is_empty() {
+            webhook.set_at(&["matchConditions"], self.conditions.clone());
+        }
+        if kind == WebhookKind::Mutating {
+            webhook
+                .set_at(&["reinvocationPolicy"], if self.reinvoked { "IfNeeded" } else { "Never" });
+        }
+        webhook
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Configuration {
+    /// The `X` of `kyverno-X-webhook-cfg`.
+    pub subject: &'static str,
+    pub kind: WebhookKind,
+    pub webhooks: Vec<Webhook>,
+}
+
+impl Configuration {
+    pub fn name(&self) -> String {
+        format!("kyverno-{}-webhook-cfg", self.subject)
+    }
+
+    pub fn encode(&self, args: &Args, settings: &WebhookSettings, ca_bundle: &str) -> Value {
+        let mut object = value!({"metadata": {"name": self.name(), "labels": settings.labels}});
+        object.set_at(&["metadata", "labels", MANAGED_BY], "kyverno");
+        if !settings.annotations.is_empty() {
+            object.set_at(&["metadata", "annotations"], settings.annotations.clone());
+        }
+        if !self.webhooks.is_empty() {
+            let webhooks =
+                self.webhooks.iter().map(|webhook| webhook.encode(self.kind, args, ca_bundle));
+            object.set_at(&["webhooks"], Value::from_iter(webhooks));
+        }
+        object
+    }
+}

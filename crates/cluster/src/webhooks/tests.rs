@@ -1,0 +1,254 @@
+use kanon_engine::{ApiResource, GroupVersionKind, Settings};
+use kanon_value::{Value, value};
+
+use super::resources::{Listed, Planner};
+use crate::admission::route::ResourceRoute;
+use crate::admission::{Options, placement::Placement};
+use crate::api::{Catalog, Served};
+use crate::config::Config;
+use crate::observer::WebhookKind::{self, Mutating, Validating};
+use crate::policies::Snapshot;
+use crate::serve::Args;
+
+fn catalog() -> Catalog {
+    let served = [
+        ("v1", "Pod", "pods", ""),
+        ("v1", "Pod", "pods", "exec"),
+        ("v1", "ConfigMap", "configmaps", ""),
+        ("v1", "Namespace", "namespaces", ""),
+        ("apps/v1", "Deployment", "deployments", ""),
+        ("batch/v1", "CronJob", "cronjobs", ""),
+    ];
+    let served = served.map(|(version, kind, plural, subresource)| ApiResource {
+        kind: GroupVersionKind::new(version, kind),
+        plural: plural.into(),
+        subresource: subresource.into(),
+        namespaced: kind != "Namespace",
+    });
+    served.into_iter().map(|resource| Served::new(resource, [])).collect()
+}
+
+fn plan(kind: WebhookKind, flags: &str, settings: Value, policies: &[Value]) -> Vec<Value> {
+    let snapshot = Snapshot::default().updated(policies.iter().cloned());
+    assert_eq!(snapshot.set.policies().len(), policies.len(), "{snapshot:?}");
+    let listed = Vec::from_iter(
+        snapshot
+            .set
+            .policies()
+            .map(|policy| Listed { policy: policy.clone(), with_conditions: true }),
+    );
+    let (args, config) = (
+        Args::parse(flags.split_whitespace()).unwrap(),
+        Config::read(&settings, Settings::default()),
+    );
+    let configuration = Planner { args: &args, settings: &config.webhooks, catalog: &catalog() }
+        .configuration(kind, &listed);
+    for Listed { policy, .. } in listed.iter().filter(|_| !configuration.webhooks.is_empty()) {
+        let placement = Placement::of(policy, &Options::of(&args)).unwrap();
+        let mut routes = configuration
+            .webhooks
+            .iter()
+            .map(|webhook| ResourceRoute::parse(&webhook.path).unwrap());
+        assert!(
+            routes.any(|route| placement.is_run_by(policy, &route)),
+            "no webhook runs {}",
+            policy.name()
+        );
+    }
+    configuration.encode(&args, &config.webhooks, "Q0E=").list_at(&["webhooks"]).to_vec()
+}
+
+fn validating(policies: &[Value]) -> Vec<Value> {
+    plan(Validating, "", Value::Null, policies)
+}
+
+fn names(webhooks: &[Value]) -> Vec<&str> {
+    webhooks.iter().map(|webhook| webhook.str_at(&["name"])).collect()
+}
+
+/// Each rule as `group resources operations`.
+fn rules(webhook: &Value) -> Vec<String> {
+    let joined = |rule: &Value, key| {
+        Vec::from_iter(rule.list_at(&[key]).iter().filter_map(Value::as_str)).join(",")
+    };
+    let summary =
+        |rule| ["apiGroups", "resources", "operations"].map(|key| joined(rule, key)).join(" ");
+    webhook.list_at(&["rules"]).iter().map(summary).collect()
+}
+
+fn classic(name: &str, resources: Value, mut rule: Value) -> Value {
+    rule.set_at(&["name"], "r");
+    rule.set_at(&["match"], value!({"any": [{"resources": resources}]}));
+    value!({"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": name}, "spec": {"rules": [rule]}})
+}
+
+fn denies(name: &str, resources: Value) -> Value {
+    classic(name, resources, value!({"validate": {"deny": {}}}))
+}
+
+fn cel(namespace: &str, name: &str, resource: &str) -> Value {
+    let kind = if namespace.is_empty() { "ValidatingPolicy" } else { "NamespacedValidatingPolicy" };
+    let rules = value!([{"apiGroups": [""], "apiVersions": ["v1"], "resources": [resource], "operations": ["CREATE"]}]);
+    value!({"apiVersion": "policies.kyverno.io/v1", "kind": kind, "metadata": {"namespace": namespace, "name": name}, "spec": {
+        "matchConstraints": {"resourceRules": rules}, "validations": [{"expression": "true"}],
+    }})
+}
+
+fn with(mut document: Value, path: &[&str], value: impl Into<Value>) -> Value {
+    document.set_at(path, value);
+    document
+}
+
+#[test]
+fn a_pod_rule_covers_controllers_and_debug_containers() {
+    let webhooks = validating(&[denies("p", value!({"kinds": ["Pod"], "operations": ["CREATE"]}))]);
+    assert_eq!(
+        rules(&webhooks[0]),
+        [
+            " pods,pods/ephemeralcontainers CREATE",
+            "apps deployments CREATE",
+            "batch cronjobs CREATE"
+        ]
+    );
+    let service = value!({"namespace": "kyverno", "name": "kyverno-svc", "port": 443, "path": "/validate/fail"});
+    assert_eq!(
+        webhooks[0].at(&["clientConfig"]),
+        &value!({"service": service, "caBundle": "Q0E="})
+    );
+}
+
+#[test]
+fn a_wildcard_absorbs_what_it_covers_but_no_subresource() {
+    let webhooks = validating(&[
+        denies("all", value!({"kinds": ["*"], "operations": ["CREATE"]})),
+        denies(
+            "maps",
+            value!({"kinds": ["ConfigMap", "Pod/exec"], "operations": ["CREATE", "DELETE"]}),
+        ),
+    ]);
+    assert_eq!(
+        rules(&webhooks[0]),
+        [" configmaps DELETE", " pods/exec CREATE,DELETE", "* *,pods/ephemeralcontainers CREATE"]
+    );
+}
+
+#[test]
+fn only_an_unconditional_exclusion_narrows_the_operations() {
+    let operations = |excluded: Value| {
+        let rule =
+            value!({"exclude": {"any": [{"resources": excluded}]}, "validate": {"deny": {}}});
+        rules(&validating(&[classic("p", value!({"kinds": ["ConfigMap"]}), rule)])[0])
+    };
+    assert_eq!(
+        operations(value!({"operations": ["DELETE"]})),
+        [" configmaps CONNECT,CREATE,UPDATE"]
+    );
+    assert_eq!(
+        operations(value!({"operations": ["DELETE"], "names": ["a"]})),
+        [" configmaps CONNECT,CREATE,DELETE,UPDATE"]
+    );
+}
+
+#[test]
+fn each_type_of_rule_goes_to_its_own_configuration() {
+    let mutates = [classic(
+        "m",
+        value!({"kinds": ["ConfigMap"]}),
+        value!({"mutate": {"patchStrategicMerge": {"data": {}}}}),
+    )];
+    assert!(validating(&mutates).is_empty());
+    assert_eq!(rules(&plan(Mutating, "", Value::Null, &mutates)[0]), [" configmaps CREATE,UPDATE"]);
+    let target = value!({"apiVersion": "v1", "kind": "ConfigMap", "name": "c", "namespace": "a", "data": {"data": {}}});
+    let generates = [classic("g", value!({"kinds": ["Namespace"]}), value!({"generate": target}))];
+    assert_eq!(
+        rules(&validating(&generates)[0]),
+        [" configmaps CREATE,DELETE,UPDATE", " namespaces CONNECT,CREATE,DELETE,UPDATE"]
+    );
+}
+
+#[test]
+fn failure_policies_conditions_and_timeouts_split_the_webhooks() {
+    let policy = |name, webhook| {
+        with(
+            denies(name, value!({"kinds": ["ConfigMap"]})),
+            &["spec", "webhookConfiguration"],
+            webhook,
+        )
+    };
+    let policies = [
+        policy("slow", value!({"timeoutSeconds": 25})),
+        policy("open", value!({"failurePolicy": "Ignore"})),
+        policy("own", value!({"matchConditions": [{"name": "c", "expression": "true"}]})),
+    ];
+    let webhooks = validating(&policies);
+    assert_eq!(
+        names(&webhooks),
+        [
+            "validate.kyverno.svc-fail",
+            "validate.kyverno.svc-fail-finegrained-own",
+            "validate.kyverno.svc-ignore"
+        ]
+    );
+    assert_eq!(
+        Value::from_iter(webhooks.iter().map(|it| it.at(&["timeoutSeconds"]).clone())),
+        value!([25, 10, 10])
+    );
+    let forced = plan(Validating, "--forceFailurePolicyIgnore", Value::Null, &policies);
+    assert_eq!(
+        names(&forced),
+        ["validate.kyverno.svc-ignore", "validate.kyverno.svc-ignore-finegrained-own"]
+    );
+}
+
+#[test]
+fn the_own_namespace_is_exempt_unless_the_settings_choose() {
+    let selector = |settings| {
+        plan(Validating, "", settings, &[cel("", "p", "secrets")])[0]
+            .at(&["namespaceSelector"])
+            .clone()
+    };
+    let exempt =
+        value!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kyverno"]});
+    assert_eq!(selector(Value::Null), value!({"matchExpressions": [exempt]}));
+    assert_eq!(
+        selector(value!({"webhooks": r#"{"namespaceSelector": {"matchLabels": {"a": "b"}}}"#})),
+        value!({"matchLabels": {"a": "b"}})
+    );
+}
+
+#[test]
+fn cel_policies_share_a_webhook_when_their_selectors_agree() {
+    let webhooks = plan(
+        Validating,
+        "--serverIP=[::1]:9443",
+        Value::Null,
+        &[cel("", "b", "secrets"), cel("", "a", "secrets")],
+    );
+    assert_eq!(names(&webhooks), ["vpol.validate.kyverno.svc-fail"]);
+    assert_eq!(webhooks[0].str_at(&["clientConfig", "url"]), "https://[::1]:9443/vpol/a/b");
+    assert_eq!(rules(&webhooks[0]), [" secrets CREATE"]);
+    assert_eq!(validating(&[cel("x", "a", "secrets"), cel("y", "a", "secrets")]).len(), 2);
+}
+
+#[test]
+fn many_policies_do_not_make_a_long_path() {
+    let webhooks = validating(&Vec::from_iter(
+        (0..200).map(|number| cel("", &format!("policy-{number}"), "secrets")),
+    ));
+    assert!(webhooks[0].str_at(&["clientConfig", "service", "path"]).len() < 30);
+}
+
+#[test]
+fn names_stay_unique_and_short() {
+    let alone = |namespace, name: &str| {
+        with(
+            cel(namespace, name, "secrets"),
+            &["spec", "webhookConfiguration", "timeoutSeconds"],
+            5,
+        )
+    };
+    let webhooks =
+        validating(&[alone("a-b", "c"), alone("a", "b-c"), alone("a", &"x".repeat(253))]);
+    let unique = std::collections::BTreeSet::from_iter(names(&webhooks));
+    assert!(unique.len() == 3 && unique.iter().all(|name| name.len() <= 253), "{unique:?}");
+}

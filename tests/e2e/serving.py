@@ -1,0 +1,117 @@
+"""Runs plain `kanon serve`, with no chart, and makes the objects that admission tests send."""
+
+import http.client
+import ssl
+import subprocess
+from typing import Self
+
+from cluster import CLUSTER_DIR, KANON, Json, eventually, kubectl
+
+CA_SECRET = "kyverno-svc.kyverno.svc.kyverno-tls-ca"
+PAIR_SECRET = "kyverno-svc.kyverno.svc.kyverno-tls-pair"
+RESOURCE_WEBHOOKS = "validatingwebhookconfiguration/kyverno-resource-validating-webhook-cfg"
+
+
+def install_crds() -> None:
+    crds = subprocess.run([KANON, "crds"], capture_output=True, text=True, check=True).stdout
+    kubectl("apply", "--server-side", "-f", "-", stdin=crds)
+    kubectl("wait", "--for=condition=Established", "--timeout=120s", "crd", "--all")
+
+
+def serve_command(*flags: str) -> list[str]:
+    return [str(KANON), "serve", f"--kubeconfig={CLUSTER_DIR}/kubeconfig", *flags]
+
+
+class Server:
+    """One process that listens on `port`, which its flags must agree with."""
+
+    def __init__(self, port: int, *flags: str) -> None:
+        self.port, self.command, self.log = (
+            port,
+            serve_command(*flags),
+            CLUSTER_DIR / f"kanon-{port}.log",
+        )
+
+    def start(self) -> None:
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log)
+
+    def await_ready(self) -> None:
+        eventually(lambda: self.request("GET", "/health/readiness")[0] == 200)
+
+    def stop(self) -> None:
+        self.process.terminate()
+        assert self.process.wait(60) == 0
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+        print(
+            self.log.name,
+            *self.log.read_text(errors="replace").splitlines()[-40:],
+            sep="\n  ",
+        )
+
+    def connect(self) -> http.client.HTTPSConnection:
+        # As a kubelet's probe does. The API server, in every test, verifies the certificate.
+        unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
+        return http.client.HTTPSConnection("127.0.0.1", self.port, context=unverified, timeout=30)
+
+    def request(self, method: str, path: str, body: bytes = b"", length: int | None = None) -> tuple[int, str]:
+        """The status and the body; status 0 if nothing answers."""
+        connection = self.connect()
+        headers = {
+            "Content-Type": "application/json",
+            "Content-Length": str(length or len(body)),
+        }
+        try:
+            connection.request(method, path, body, headers)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        except OSError as error:
+            return 0, str(error)
+        finally:
+            connection.close()
+
+    def certificate(self) -> str:
+        return ssl.get_server_certificate(("127.0.0.1", self.port))
+
+
+def config_map(name: str, namespace: str = "default", **labels: str) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": name, "namespace": namespace, "labels": labels},
+    }
+
+
+def rule(name: str, kind: str = "ConfigMap", **body: object) -> Json:
+    return {"name": name, "match": {"any": [{"resources": {"kinds": [kind]}}]}, **body}
+
+
+def forbids_label(label: str, kind: str = "ConfigMap") -> Json:
+    pattern = {"metadata": {"=(labels)": {f"X({label})": "null"}}}
+    return rule(
+        label,
+        kind,
+        validate={
+            "failureAction": "Enforce",
+            "message": f"{label} is forbidden",
+            "pattern": pattern,
+        },
+    )
+
+
+def cluster_policy(name: str, *rules: Json, **spec: object) -> Json:
+    spec = {"background": False, "rules": list(rules), **spec}
+    return {
+        "apiVersion": "kyverno.io/v1",
+        "kind": "ClusterPolicy",
+        "metadata": {"name": name},
+        "spec": spec,
+    }
