@@ -122,13 +122,13 @@ def test_a_refusal_is_counted_and_gives_one_event_however_often_it_is_tried():
 def test_a_request_is_a_span_with_its_results_and_lookups(collector):
     def traced():
         create("app-traced", "--dry-run=server")
-        return [it for it in collector.spans if attributes(it).get("admission.request.name") == "app-traced"][0]
+        return [it for it in collector.spans if attributes(it).get("admission.request.name") == "app-traced"]
 
-    span = eventually(traced)
+    span = eventually(traced)[0]
     assert span.name == "VALIDATE CREATE ConfigMap"
     assert attributes(span)["admission.response.allowed"] is False
     assert [attributes(it) for it in span.events] == [{"policy.name": "team", "rule.name": "label", "result": "fail"}]
-    lookup = eventually(lambda: [it for it in collector.spans if it.parent_span_id == span.span_id][0])
+    lookup = eventually(lambda: [it for it in collector.spans if it.parent_span_id == span.span_id])[0]
     assert lookup.trace_id == span.trace_id
     assert span.start_time_unix_nano <= lookup.start_time_unix_nano < lookup.end_time_unix_nano
 
@@ -152,15 +152,14 @@ def test_metrics_are_served_over_tls_under_their_own_ca():
     secret = "kyverno-background-controller.kyverno.metering.kyverno-tls-ca"
     authority = eventually(lambda: get("secret", secret, "-n", "kyverno")["data"]["tls.crt"])
     trust = ssl.create_default_context(cadata=base64.b64decode(authority).decode())
+    service = "kyverno-background-controller-metrics.kyverno.svc"
 
     def scrape():
         try:
-            with socket.create_connection(("127.0.0.1", BACKGROUND_PORT)) as plain:
-                with trust.wrap_socket(
-                    plain, server_hostname="kyverno-background-controller-metrics.kyverno.svc"
-                ) as tls:
-                    tls.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
-                    return tls.makefile().read()
+            with trust.wrap_socket(socket.socket(), server_hostname=service) as tls:
+                tls.connect(("127.0.0.1", BACKGROUND_PORT))
+                tls.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+                return tls.makefile().read()
         except OSError as error:
             raise AssertionError(error) from error
 

@@ -13,6 +13,7 @@ const MAX_INSTANCE: usize = 128;
 const MAX_NAME_PREFIX: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::enum_variant_names, reason = "they are the names in events and in --omitEvents")]
 pub enum Reason {
     PolicyViolation,
     PolicyApplied,

@@ -120,9 +120,10 @@ impl Watcher {
             Ok::<_, Failure>(pager.next().await?.map(|it| (it, pager)))
         });
         // A failed page must not cancel the writes in progress, so it is looked at afterwards.
-        let checks = objects
-            .into_stream()
-            .map(|object| async { Ok(self.check_or_retry(object?, Occasion::Listed).await) });
+        let checks = objects.into_stream().map(|object| async {
+            self.check_or_retry(object?, Occasion::Listed).await;
+            Ok(())
+        });
         let outcome = checks.buffer_unordered(self.shared.writers());
         let count = outcome
             .fold(Ok(0), |count: Result<u64, Failure>, done: Result<(), Failure>| {
