@@ -1,10 +1,17 @@
 //! One module for each command, with its `Args` and its `run`.
 
 mod apply;
+mod completion;
 mod crds;
+mod create;
+mod docs;
+mod fix;
+mod jp;
+mod migrate;
 mod oci;
 mod serve;
 mod test;
+mod version;
 
 use std::process::ExitCode;
 
@@ -25,6 +32,13 @@ enum Command {
     Serve(Box<kanon_cluster::serve::Args>),
     Crds(crds::Args),
     Oci(oci::Args),
+    Jp(jp::Args),
+    Create(create::Args),
+    Fix(fix::Args),
+    Migrate(migrate::Args),
+    Docs(docs::Args),
+    Completion(completion::Args),
+    Version(version::Args),
 }
 
 impl Cli {
@@ -35,6 +49,13 @@ impl Cli {
             Command::Serve(args) => serve::run(*args),
             Command::Crds(args) => crds::run(&args),
             Command::Oci(args) => oci::run(&args),
+            Command::Jp(args) => jp::run(&args),
+            Command::Create(args) => create::run(&args),
+            Command::Fix(args) => fix::run(&args),
+            Command::Migrate(args) => migrate::run(&args),
+            Command::Docs(args) => docs::run(&args),
+            Command::Completion(args) => completion::run(&args),
+            Command::Version(_) => version::run(),
         }
     }
 }

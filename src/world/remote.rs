@@ -67,6 +67,10 @@ impl Cluster {
         Ok(Self { connection: connection.map_err(Failure::new)?, namespaces: Mutex::default() })
     }
 
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
     pub(super) fn environment(&self) -> impl Environment {
         self.connection.lookups.until(Instant::now() + LOOKUP_TIMEOUT)
     }

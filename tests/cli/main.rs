@@ -13,3 +13,4 @@ mod lookups;
 mod sandbox;
 mod saved_files;
 mod test_command;
+mod tools;

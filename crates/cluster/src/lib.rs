@@ -21,6 +21,7 @@ pub mod registry;
 mod reports;
 pub mod serve;
 pub mod state;
+pub mod storage_version;
 mod telemetry;
 mod webhooks;
 
