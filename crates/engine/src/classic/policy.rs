@@ -6,6 +6,7 @@ use kanon_value::{FieldPath, Value};
 use super::{Cause, Compiler, Fault, Rule, autogen, mentions, reads_roles};
 use crate::cel_policy::Conditions;
 use crate::evaluation::{Findings, Memo, Run};
+use crate::trace::Event;
 use crate::{FailurePolicy, FieldError, Outcome, RuleResult, Rules, Stage, Traits};
 
 #[derive(Debug)]
@@ -93,7 +94,16 @@ impl RulePolicy {
             }
         }
         let mut changed: Option<(Value, Memo)> = None;
+        let mut stopped_by = None;
         for rule in rules {
+            if let Some(reason) = stopped_by {
+                run.tracer.record(|| Event::RuleStarted {
+                    rule: rule.name().clone(),
+                    path: rule.path().clone(),
+                });
+                run.tracer.record(|| Event::NoResult(reason));
+                continue;
+            }
             let patched = match &changed {
                 Some((object, memo)) => rule.run(&Run { object, memo, ..run }, &mut findings),
                 None => rule.run(&run, &mut findings),
@@ -107,7 +117,14 @@ impl RulePolicy {
                 outcome => outcome != Outcome::Skip,
             };
             if is_first_only && findings.rules.iter().any(applied) {
-                break;
+                stopped_by = Some("an earlier rule applied, and applyRules is One");
+            }
+            let patch_failed = |result: &RuleResult| {
+                result.outcome == Outcome::Error
+                    && result.policy_path.segments().last() == Some(&"mutate".into())
+            };
+            if findings.rules.last().is_some_and(patch_failed) {
+                stopped_by = Some("the patch of an earlier rule failed");
             }
         }
         if is_first_only && run.rules != Rules::All {

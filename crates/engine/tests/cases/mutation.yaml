@@ -27,8 +27,10 @@
   object: {spec: {}}
   results: ["a pass: *", "b pass: *"]
   patchedSpec: {tolerations: [{key: a}]}
-- case: a patch that fails changes nothing
-  rules: [{mutate: {patchesJson6902: "- {op: add, path: /spec/a, value: 1}\n- {op: replace, path: /spec/b, value: 1}"}}]
+- case: a patch that fails changes nothing, and ends its policy
+  rules:
+    - mutate: {patchesJson6902: "- {op: add, path: /spec/a, value: 1}\n- {op: replace, path: /spec/b, value: 1}"}
+    - {name: later, mutate: {patchStrategicMerge: {spec: {c: 1}}}}
   object: {spec: {}}
   results: ["r error: failed to patch resource: replace operation does not apply*"]
   patchedSpec: {}

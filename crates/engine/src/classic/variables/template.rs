@@ -23,7 +23,7 @@ pub(crate) enum Template {
     Text(Vec<Part>),
     List(Vec<Template>),
     Map(Vec<Entry>),
-    /// A `$( )` that points nowhere. Kyverno accepts the policy and fails the rule.
+    /// A `$( )` that points nowhere. The checks refuse such a policy; one that is stored fails when it runs.
     Unresolved(String),
 }
 
