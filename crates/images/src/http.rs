@@ -10,7 +10,7 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use kanon_api::trust::Failure;
 use kanon_value::Value;
-use url::Url;
+use url::{Host, Url};
 
 use crate::{OrRefuse, Result, parse_json};
 
@@ -148,25 +148,33 @@ pub(crate) fn failure_of(status: StatusCode, description: &str) -> Failure {
 /// The real network, with the system's certificate authorities and proxy settings.
 #[derive(Default)]
 pub struct Network {
-    secure: OnceLock<Result<reqwest::Client>>,
+    secure: Clients,
     /// Loading the authorities costs more than a verification, so plain HTTP does without.
-    plain: OnceLock<Result<reqwest::Client>>,
+    plain: Clients,
+}
+
+#[derive(Default)]
+struct Clients {
+    /// For loopback, which no proxy could reach.
+    direct: OnceLock<Result<reqwest::Client>>,
+    proxied: OnceLock<Result<reqwest::Client>>,
 }
 
 impl Network {
-    fn client(&self, secure: bool) -> Result<&reqwest::Client> {
+    fn client(&self, url: &Url) -> Result<&reqwest::Client> {
+        let (secure, direct) = (url.scheme() == "https", Reach::of(url) == Reach::Loopback);
         let build = || {
             let builder = reqwest::Client::builder()
                 .user_agent(concat!("kanon/", env!("CARGO_PKG_VERSION")))
                 .connect_timeout(CONNECT_TIMEOUT)
                 .redirect(reqwest::redirect::Policy::none());
             let builder = if secure { builder } else { builder.tls_certs_only([]) };
+            let builder = if direct { builder.no_proxy() } else { builder };
             builder.build().map_err(|error| root_cause(&error).context("cannot set up TLS"))
         };
-        (if secure { &self.secure } else { &self.plain })
-            .get_or_init(build)
-            .as_ref()
-            .map_err(Clone::clone)
+        let clients = if secure { &self.secure } else { &self.plain };
+        let client = if direct { &clients.direct } else { &clients.proxied };
+        client.get_or_init(build).as_ref().map_err(Clone::clone)
     }
 
     /// Sends `request` with a client that is set up elsewhere, and must follow no redirect.
@@ -194,9 +202,7 @@ impl Network {
 
 impl Transport for Network {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Response>> {
-        Box::pin(async {
-            Self::send_with(self.client(request.url.scheme() == "https")?, request).await
-        })
+        Box::pin(async { Self::send_with(self.client(&request.url)?, request).await })
     }
 }
 
@@ -204,4 +210,43 @@ fn root_cause(error: &(dyn Error + 'static)) -> Failure {
     Failure::unavailable(
         std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error),
     )
+}
+
+/// How near a host is, by its name alone.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Reach {
+    Loopback,
+    Private,
+    Public,
+}
+
+impl Reach {
+    pub fn of(url: &Url) -> Self {
+        match url.host() {
+            Some(Host::Domain(name)) if name == "localhost" || name.ends_with(".localhost") => {
+                Self::Loopback
+            }
+            Some(Host::Ipv4(address)) if address.is_loopback() => Self::Loopback,
+            Some(Host::Ipv6(address)) if address.is_loopback() => Self::Loopback,
+            Some(Host::Domain(name)) if name.ends_with(".local") => Self::Private,
+            Some(Host::Ipv4(address)) if address.is_private() => Self::Private,
+            _ => Self::Public,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_local_names_and_private_addresses_are_near() {
+        let reach = |host| Reach::of(&Url::parse(&format!("http://{host}/")).unwrap());
+        assert_eq!(["localhost:5000", "[::1]:5000"].map(reach), [Reach::Loopback, Reach::Loopback]);
+        assert_eq!(
+            ["10.1.2.3", "r.svc.cluster.local:80"].map(reach),
+            [Reach::Private, Reach::Private]
+        );
+        assert_eq!(["localhost.test", "127.0.0.1.test"].map(reach), [Reach::Public, Reach::Public]);
+    }
 }

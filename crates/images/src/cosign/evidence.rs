@@ -93,7 +93,9 @@ impl Evidence {
     }
 
     pub fn of_bundle(bytes: &[u8]) -> Result<Self> {
-        let bundle: Bundle = serde_json::from_slice(bytes).or_refuse("invalid bundle")?;
+        let bundle: Bundle = serde_json::from_slice(bytes)
+            .or_else(|_| serde_json::from_value(unfolded(serde_json::from_slice(bytes)?)))
+            .or_refuse("invalid bundle")?;
         let (content, signature) = match &bundle.content {
             SignatureContent::MessageSignature(signed) => (Content::Manifest, &signed.signature),
             SignatureContent::DsseEnvelope(envelope) => {
@@ -134,5 +136,22 @@ impl Evidence {
 
     pub fn is_bundle(&self) -> bool {
         matches!(self.log, LogProof::Bundle(_))
+    }
+}
+
+/// Go lets base64 have line breaks. A checkpoint is the only text in a bundle that needs its own.
+fn unfolded(value: serde_json::Value) -> serde_json::Value {
+    use serde_json::Value::{Array, Object, String};
+    match value {
+        String(text) => String(text.replace(['\r', '\n'], "")),
+        Array(items) => items.into_iter().map(unfolded).collect(),
+        Object(fields) => (fields.into_iter())
+            .map(
+                |(key, field)| {
+                    if key == "checkpoint" { (key, field) } else { (key, unfolded(field)) }
+                },
+            )
+            .collect(),
+        other => other,
     }
 }

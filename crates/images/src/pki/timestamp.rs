@@ -123,3 +123,35 @@ fn hash_algorithm(identifier: &AlgorithmIdentifierOwned) -> Result<HashAlgorithm
         other => refuse!("the timestamp uses the unsupported hash {other}"),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{decode_base64, parse_json};
+
+    /// Its signature has expired, so verifying the layout never comes to this RSA token of DigiCert's.
+    #[test]
+    #[ignore = "needs the public corpus"]
+    fn a_commercial_authoritys_token_gives_its_time() {
+        let corpus = std::env::var("KANON_CORPUS").unwrap();
+        let blobs = std::fs::read_dir(format!(
+            "{corpus}/notary/oci_layout/e2e-with-timestamped-signature/blobs/sha256"
+        ))
+        .unwrap();
+        let mut documents =
+            blobs.filter_map(|file| parse_json(&std::fs::read(file.ok()?.path()).ok()?, "").ok());
+        let envelope = documents.find(|document| document.get("protected").is_some()).unwrap();
+        let decoded = |path: &[&str]| decode_base64(envelope.str_at(path), "").unwrap();
+        let (token, signature) =
+            (decoded(&["header", "io.cncf.notary.timestampSignature"]), decoded(&["signature"]));
+        let (authorities, leaves): (Vec<_>, Vec<_>) =
+            embedded_certificates(&signed_data(&token).unwrap())
+                .unwrap()
+                .into_iter()
+                .partition(Certificate::is_authority);
+        let time = verify(&token, &signature, &authorities).unwrap();
+        assert!(time.to_string().starts_with("2025-01-21T09:17:4"), "{time}");
+        assert!(verify(&token, b"another signature", &authorities).is_err());
+        assert!(verify(&token, &signature, &leaves).is_err());
+    }
+}

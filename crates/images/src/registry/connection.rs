@@ -6,12 +6,12 @@ use http::header::{AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{Method, StatusCode};
 use kanon_api::trust::Failure;
 use kanon_value::{Str, Value};
-use url::{Host, Url};
+use url::Url;
 
 use super::{Location, Repository};
 use crate::cache::{Cache, Keep};
 use crate::credentials::Login;
-use crate::http::{Request, Response, failure_of, header, is_transient};
+use crate::http::{Reach, Request, Response, failure_of, header, is_transient};
 use crate::{Result, refuse};
 
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(300)];
@@ -51,7 +51,8 @@ impl Repository<'_> {
 
     async fn scheme(self) -> Result<&'static str> {
         let host = &self.location.host;
-        let [first, second] = match Reach::of(host) {
+        // As in other registry clients, plain HTTP needs no permission within a private network.
+        let [first, second] = match Reach::of(&Request::get(&format!("https://{host}/"))?.url) {
             Reach::Loopback => ["http", "https"],
             Reach::Public if !self.is_insecure() => return Ok("https"),
             Reach::Private | Reach::Public => ["https", "http"],
@@ -228,29 +229,6 @@ fn parameter<'a>(mut challenge: &'a str, name: &str) -> &'a str {
     ""
 }
 
-/// As in other registry clients, plain HTTP needs no permission within a private network.
-#[derive(Debug, PartialEq)]
-enum Reach {
-    Loopback,
-    Private,
-    Public,
-}
-
-impl Reach {
-    fn of(host: &str) -> Self {
-        match Url::parse(&format!("http://{host}")).ok().as_ref().and_then(Url::host) {
-            Some(Host::Domain(name)) if name == "localhost" || name.ends_with(".localhost") => {
-                Self::Loopback
-            }
-            Some(Host::Ipv4(address)) if address.is_loopback() => Self::Loopback,
-            Some(Host::Ipv6(address)) if address.is_loopback() => Self::Loopback,
-            Some(Host::Domain(name)) if name.ends_with(".local") => Self::Private,
-            Some(Host::Ipv4(address)) if address.is_private() => Self::Private,
-            _ => Self::Public,
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -261,21 +239,5 @@ mod tests {
             r#"scope="repository:a:pull,push", Realm="https://auth.test/t?a=b",service=hub"#;
         let found = ["realm", "service", "error"].map(|name| parameter(challenge, name));
         assert_eq!(found, ["https://auth.test/t?a=b", "hub", ""]);
-    }
-
-    #[test]
-    fn only_local_names_and_private_addresses_may_be_plain() {
-        assert_eq!(
-            ["localhost:5000", "[::1]:5000"].map(Reach::of),
-            [Reach::Loopback, Reach::Loopback]
-        );
-        assert_eq!(
-            ["10.1.2.3", "r.svc.cluster.local:80"].map(Reach::of),
-            [Reach::Private, Reach::Private]
-        );
-        assert_eq!(
-            ["localhost.test", "127.0.0.1.test"].map(Reach::of),
-            [Reach::Public, Reach::Public]
-        );
     }
 }

@@ -57,13 +57,16 @@ impl Extension for Variables<'_> {
 /// An image as written, an attestation's name, and an attestor's index.
 type Asked = (Str, Option<Str>, usize);
 
+/// An attestor, and the Secrets for its repository.
+type Evaluated = (Attestor, Vec<SecretName>);
+
 /// One run of the validations.
 pub struct Functions<'a> {
     variables: Variables<'a>,
     run: Run<'a>,
     matched: &'a [Str],
     reuse: Reuse,
-    attestors: Vec<OnceCell<Result<(Attestor, Vec<SecretName>), Failure>>>,
+    attestors: Vec<OnceCell<Result<Evaluated, Failure>>>,
     answers: RefCell<FxHashMap<Asked, Answer>>,
     /// By image and attestation; `None` if verification was tried and failed.
     payloads: RefCell<FxHashMap<(Str, Str), Option<Value>>>,
@@ -224,7 +227,7 @@ impl<'a> Functions<'a> {
         Ok(())
     }
 
-    fn attestor(&self, index: usize) -> Result<&(Attestor, Vec<SecretName>), Failure> {
+    fn attestor(&self, index: usize) -> Result<&Evaluated, Failure> {
         let policy = self.variables.policy;
         let ((source, expressions), cell) = policy
             .attestors

@@ -1,0 +1,136 @@
+//! Sigstore's conformance bundles and Notary's test layouts, each verified as an image's referrer.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use kanon_api::trust::{
+    Cosign, Failure, Identity, KeySource, Layout, Pattern, Scheme, Signer, TrustRoot,
+};
+use serde_json::{Value, json};
+
+use crate::internet::{Internet, sha256};
+use crate::{Verdict, assert_refused, check, cosign, verify};
+
+const BUNDLE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
+const IDENTITY: &str = "https://github.com/sigstore-conformance/extremely-dangerous-public-oidc-beacon/.github/workflows/extremely-dangerous-oidc-beacon.yml@refs/heads/main";
+const ISSUER: &str = "https://token.actions.githubusercontent.com";
+
+fn corpus(folder: &str) -> PathBuf {
+    Path::new(&std::env::var_os("KANON_CORPUS").expect("KANON_CORPUS names the public corpus"))
+        .join(folder)
+}
+
+fn folders(parent: &Path) -> Vec<PathBuf> {
+    fs::read_dir(parent)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_dir())
+        .collect()
+}
+
+async fn verify_bundle(case: &Path) -> Verdict {
+    let text = |name: &str| fs::read_to_string(case.join(name)).ok();
+    let exact = |name: &str, default: &str| {
+        vec![Pattern::Exact(text(name).as_deref().unwrap_or(default).trim().into())]
+    };
+    let identities =
+        vec![Identity { subjects: exact("identity", IDENTITY), issuers: exact("issuer", ISSUER) }];
+    let keyless = Signer::Authority { roots: "".into(), identities, extensions: Vec::new() };
+    let signer = text("key.pub").map_or(keyless, |pem| Signer::Key(KeySource::Pem(pem.into())));
+    let root = text("trusted_root.json")
+        .map_or(TrustRoot::Configured, |json| TrustRoot::Inline(json.into()));
+    let artifact =
+        fs::read(case.join("artifact")).or_else(|_| fs::read(case.join("../a.txt"))).unwrap();
+    let (internet, digest) = (Internet::new(), format!("sha256:{}", sha256(artifact)));
+    internet.refer(
+        &digest,
+        BUNDLE,
+        internet.blob(BUNDLE, fs::read(case.join("bundle.sigstore.json")).unwrap()),
+    );
+    verify(
+        &internet.client(),
+        &cosign(&digest, Cosign { root, layout: Layout::BundlesOnly, ..Cosign::new(signer) }),
+    )
+    .await
+}
+
+#[tokio::test]
+#[ignore = "needs the public corpus"]
+async fn each_sigstore_bundle_gets_the_verdict_in_its_name() {
+    let (cases, mut wrong) = (folders(&corpus("sigstore")), Vec::new());
+    for case in &cases {
+        let (name, verdict) =
+            (case.file_name().unwrap().to_string_lossy(), verify_bundle(case).await);
+        println!("{name}: {verdict:?}");
+        if !matches!(
+            (name.ends_with("_fail"), &verdict),
+            (true, Err(Failure::Refused(_))) | (false, Ok(_))
+        ) {
+            wrong.push(name);
+        }
+    }
+    assert_eq!((cases.len(), wrong), (70, Vec::new()));
+}
+
+/// Verifies the layout's `v1` against `certificate`, or against the one that signed it.
+async fn verify_layout(name: &str, certificate: Option<&str>, with_timestamp: bool) -> Verdict {
+    let (internet, layout) = (Internet::new(), corpus("notary/oci_layout").join(name));
+    let mut signer = String::new();
+    for file in fs::read_dir(layout.join("blobs/sha256")).unwrap() {
+        let content = fs::read(file.unwrap().path()).unwrap();
+        let digest = format!("sha256:{}", sha256(&content));
+        ["blobs", "manifests"]
+            .iter()
+            .for_each(|kind| internet.store(&format!("{kind}/{digest}"), &content));
+        let document: Value = serde_json::from_slice(&content).unwrap_or_default();
+        if let Some(subject) = document["subject"]["digest"].as_str() {
+            internet.append(&subject.replace(':', "-"), "manifests", json!({"digest": digest}));
+        }
+        if let Some(leaf) = document["header"]["x5c"][0].as_str() {
+            signer = pem(leaf);
+        }
+    }
+    let index: Value =
+        serde_json::from_slice(&fs::read(layout.join("index.json")).unwrap()).unwrap();
+    let certificates =
+        certificate.map_or(signer, |name| fs::read_to_string(corpus("notary").join(name)).unwrap());
+    // The corpus has no timestamp authority, but any trust store turns the check on.
+    let timestamp_root = if with_timestamp { certificates.clone() } else { String::new() };
+    let scheme = Scheme::Notary {
+        certificates: certificates.into(),
+        timestamp_certificates: timestamp_root.into(),
+    };
+    verify(&internet.client(), &check(index["manifests"][0]["digest"].as_str().unwrap(), scheme))
+        .await
+}
+
+fn pem(base64: &str) -> String {
+    format!("-----BEGIN CERTIFICATE-----\n{base64}\n-----END CERTIFICATE-----\n")
+}
+
+#[tokio::test]
+#[ignore = "needs the public corpus"]
+async fn each_notary_layout_gets_the_verdict_of_strict_verification() {
+    assert_eq!(folders(&corpus("notary/oci_layout")).len(), 8);
+    for name in ["e2e-valid-signature", "e2e-valid-multiple-signatures"] {
+        assert_eq!(verify_layout(name, Some("e2e.crt"), false).await, Ok(Vec::new()), "{name}");
+    }
+    for (name, certificate, with_timestamp, cause) in [
+        ("e2e", Some("e2e.crt"), false, "no signature is associated"),
+        ("e2e-valid-signature", Some("new_e2e.crt"), false, "not produced by a trusted signer"),
+        ("e2e-invalid-signature", Some("e2e.crt"), false, "unsupported signature envelope"),
+        ("e2e-expired-signature", Some("e2e.crt"), false, "has expired on 2023-06-27"),
+        (
+            "e2e-with-expired-cert",
+            Some("expired_e2e.crt"),
+            false,
+            "to 2023-06-27T06:10:00Z, not at",
+        ),
+        ("e2e-with-timestamped-signature", None, true, "has expired on 2025-01-21"),
+        ("e2e-with-invalid-timestamped-signature", None, true, "invalid timestamp"),
+    ] {
+        let verdict = verify_layout(name, certificate, with_timestamp).await;
+        println!("{name}: {verdict:?}");
+        assert_refused(verdict, cause);
+    }
+}
