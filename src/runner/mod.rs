@@ -18,6 +18,8 @@ use crate::world::{View, World};
 
 const RULES: &[PolicyKind] = &[PolicyKind::ClusterPolicy, PolicyKind::Policy];
 const MUTATING: &[PolicyKind] = &[PolicyKind::MutatingPolicy, PolicyKind::NamespacedMutatingPolicy];
+const VALIDATING: &[PolicyKind] =
+    &[PolicyKind::ValidatingPolicy, PolicyKind::NamespacedValidatingPolicy];
 const IMAGE_VALIDATING: &[PolicyKind] =
     &[PolicyKind::ImageValidatingPolicy, PolicyKind::NamespacedImageValidatingPolicy];
 
@@ -29,7 +31,7 @@ const PHASES: [(Stage, &[PolicyKind]); 13] = [
     (Stage::Mutate, &[PolicyKind::MutatingAdmissionPolicy]),
     (Stage::Mutate, MUTATING),
     (Stage::MutateExisting, MUTATING),
-    (Stage::Validate, &[PolicyKind::ValidatingPolicy, PolicyKind::NamespacedValidatingPolicy]),
+    (Stage::Validate, VALIDATING),
     (Stage::Generate, &[PolicyKind::GeneratingPolicy, PolicyKind::NamespacedGeneratingPolicy]),
     (Stage::Generate, RULES),
     (Stage::Validate, &[PolicyKind::ValidatingAdmissionPolicy]),
@@ -47,6 +49,8 @@ pub struct Response<'a> {
     pub object: Value,
     /// The errors of the generate rules that pass in `rules`, although they generated too little.
     pub excused: Vec<RuleResult>,
+    /// How many forms of a CEL policy, autogen's included, Kyverno answers for although they do not match.
+    pub silent_forms: usize,
 }
 
 impl Response<'_> {
@@ -243,8 +247,9 @@ impl Runner {
                 rules,
                 object: object.clone(),
                 excused: Vec::new(),
+                silent_forms: 0,
             };
-            presentation::complete(&mut response, batch.payload, &self.world);
+            presentation::complete(&mut response, request, &self.world);
             responses.push(response);
         }
         object

@@ -2,18 +2,25 @@
 
 use std::sync::Arc;
 
+use kanon_api::admission::MatchResources;
+use kanon_api::meta::LabelSelector;
 use kanon_engine::{
-    Actions, Cause, Effect, GroupVersionKind, Outcome, Payload, Policy, RuleResult, Stage,
+    Actions, Cause, Effect, GroupVersionKind, Outcome, Payload, Policy, Request, RuleResult, Stage,
 };
 use kanon_value::{FieldPath, Value};
 
-use super::{Response, broke_down_in};
+use super::{Response, VALIDATING, broke_down_in};
 use crate::world::World;
 
-pub fn complete(response: &mut Response<'_>, payload: Payload, world: &World) {
-    let Response { policy, stage, rules, object, excused } = response;
+pub fn complete(response: &mut Response<'_>, request: &Request, world: &World) {
+    let Response { policy, stage, rules, object, excused, silent_forms } = response;
+    let kind = policy.kind();
     match stage {
-        Stage::Generate if policy.kind().has_rules() => {
+        Stage::Mutate if !kind.is_native() => *silent_forms = count_silent_forms(policy, request),
+        Stage::Validate if rules.is_empty() && VALIDATING.contains(&kind) => {
+            *silent_forms = count_silent_forms(policy, request)
+        }
+        Stage::Generate if kind.has_rules() => {
             for rule in rules {
                 label_generated(policy, rule, object);
                 // The rule passes by matching. What it then needs, such as its source, is often not at hand.
@@ -36,8 +43,10 @@ pub fn complete(response: &mut Response<'_>, payload: Payload, world: &World) {
         }
         // What is deleted should not rest on a guessed plural.
         Stage::Delete
-            if payload == Payload::Kubernetes
-                && world.resource_of(&GroupVersionKind::of(object)).is_none() =>
+            if request.payload == Payload::Kubernetes
+                && world
+                    .resource_of(&request.kind)
+                    .is_none_or(|resource| resource.kind != request.kind) =>
         {
             let (kind, version) = (object.str_at(&["kind"]), object.str_at(&["apiVersion"]));
             let cause =
@@ -46,6 +55,24 @@ pub fn complete(response: &mut Response<'_>, payload: Payload, world: &World) {
         }
         _ => {}
     }
+}
+
+/// A form that selects by one plain resource rule gets no answer.
+fn count_silent_forms(policy: &Policy, request: &Request) -> usize {
+    let Some(policy) = policy.as_cel().filter(|_| request.payload == Payload::Kubernetes) else {
+        return 0;
+    };
+    let is_plain = |constraints: &MatchResources| {
+        [&constraints.namespace_selector, &constraints.object_selector]
+            .into_iter()
+            .flatten()
+            .all(LabelSelector::is_empty)
+            && constraints.exclude_resource_rules.is_empty()
+            && matches!(constraints.resource_rules.as_slice(), [rule] if rule.resource_names.is_empty())
+    };
+    let matched = policy.selection_of(request);
+    let forms = policy.selections().enumerate();
+    forms.filter(|(index, form)| Some(*index) != matched && !is_plain(&form.constraints)).count()
 }
 
 fn worded(policy: &Policy, outcome: Outcome, message: &str) -> RuleResult {

@@ -53,10 +53,15 @@ impl Catalog {
         let custom = self
             .custom
             .iter()
-            .find(|known| known.kind.kind == kind.kind && known.kind.group == kind.group);
+            .filter(|known| known.kind.kind == kind.kind && known.kind.group == kind.group);
+        let custom = custom.max_by_key(|known| known.kind.version == kind.version);
         let is_kind =
             |known: &&builtin::Resource| kind.kind == known.kind && kind.group == known.group;
-        custom.cloned().or_else(|| builtin::resources().iter().find(is_kind).map(built_in))
+        let in_version = |known: &&builtin::Resource| kind.version == known.version;
+        let mut of_kind = builtin::resources().iter().filter(is_kind);
+        custom
+            .cloned()
+            .or_else(|| of_kind.clone().find(in_version).or_else(|| of_kind.next()).map(built_in))
     }
 
     /// An unknown kind is taken to have a namespace.

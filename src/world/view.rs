@@ -195,7 +195,12 @@ impl Environment for View<'_> {
     fn call_service(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
         match self.world.http_mocks.answer(request.method, &request.url) {
             Some((status, body)) => {
-                Ok(HttpResponse { status, body: body.to_string().into_bytes() })
+                let mut answer = body.clone();
+                // Unlike a real answer, Kyverno's mock gives CEL its fields under `body`.
+                if !self.is_classic() {
+                    answer.set_at(&["body"], body.clone());
+                }
+                Ok(HttpResponse { status, body: answer.to_string().into_bytes() })
             }
             None if self.is_classic() && self.world.emulation == Emulation::None => {
                 Err(LookupError::Offline("the network"))

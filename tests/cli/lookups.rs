@@ -81,7 +81,7 @@ fn cel_finds_what_the_context_file_holds() {
     let sandbox = Sandbox::new(&cel_policy(
         "resource.Get('v1', 'configmaps', 'ns', 'allowed').data.pod == object.metadata.name",
     ));
-    sandbox.apply("").exits(1).complains("\"allowed\" not found");
+    sandbox.apply("").exits(1).complains("no such key: data");
     sandbox
         .with("context.yaml", context)
         .apply("--context-file context.yaml")

@@ -43,7 +43,7 @@ impl Objects {
         Self { text: documents.collect(), files: Vec::new() }
     }
 
-    /// As Kyverno prints them: after each mutating policy, changed or not.
+    /// As Kyverno prints them: after each form of each mutating policy, changed or not.
     pub fn by_policy(args: &Args, label: &str, responses: &[Response<'_>]) -> Self {
         let mut objects = Self::default();
         for response in responses.iter().filter(|response| STAGES.contains(&response.stage)) {
@@ -54,9 +54,12 @@ impl Objects {
                 }
             } else if response.mutation_failed() {
                 objects.add(args, label, response, &Value::empty_map());
-            } else if response.policy.kind().has_rules() || !response.rules.is_empty() {
-                objects.add(args, label, response, &response.object);
-                objects.text.push_str("\n\nMutation:\nMutation has been applied successfully.");
+            } else {
+                let answers = response.policy.kind().has_rules() || !response.rules.is_empty();
+                for _ in 0..usize::from(answers) + response.silent_forms {
+                    objects.add(args, label, response, &response.object);
+                    objects.text.push_str("\n\nMutation:\nMutation has been applied successfully.");
+                }
             }
         }
         objects

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry::{Occupied, Vacant};
 
 use kanon_engine::report::Entry;
 use kanon_engine::{
-    GroupVersionKind, ObjectName, Operation, Outcome, Policy, PolicyKind, RuleResult, Stage,
+    GroupVersionKind, ObjectName, Operation, Outcome, PolicyKind, RuleResult, Stage,
 };
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
@@ -161,27 +161,12 @@ fn named<'f>(
 /// Whether Kyverno passes a row as excluded when `response` has no result for it. Otherwise it takes
 /// the policy to be missing.
 fn excludes(response: &Response<'_>) -> bool {
-    use PolicyKind::*;
     match (response.policy.kind(), response.stage) {
         _ if !response.rules.is_empty() => true,
-        (ClusterPolicy | Policy, stage) => stage != Stage::Generate,
-        (ValidatingAdmissionPolicy, _) => true,
-        (ValidatingPolicy | NamespacedValidatingPolicy, _)
-        | (MutatingPolicy | NamespacedMutatingPolicy, Stage::Mutate) => {
-            has_narrow_selection(response.policy)
-        }
-        _ => false,
+        (PolicyKind::ClusterPolicy | PolicyKind::Policy, stage) => stage != Stage::Generate,
+        (PolicyKind::ValidatingAdmissionPolicy, _) => true,
+        _ => response.silent_forms > 0,
     }
-}
-
-/// Whether a CEL policy, or an autogen form of it, selects by more than one plain resource rule.
-fn has_narrow_selection(policy: &Policy) -> bool {
-    policy.as_cel().into_iter().flat_map(|policy| policy.selections()).any(|selection| {
-        let constraints = &selection.constraints;
-        [&constraints.namespace_selector, &constraints.object_selector].into_iter().flatten().any(|labels| !labels.is_empty())
-            || !constraints.exclude_resource_rules.is_empty()
-            || !matches!(constraints.resource_rules.as_slice(), [rule] if rule.resource_names.is_empty())
-    })
 }
 
 impl Judge<'_> {
