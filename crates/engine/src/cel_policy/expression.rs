@@ -14,13 +14,19 @@ use crate::FieldError;
 use crate::evaluation::Run;
 use crate::trace::{Event, SubExpression};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Expression {
     pub path: Arc<FieldPath>,
     /// The text after autogen.
     pub source: Str,
     /// Or why it does not compile.
     pub program: Result<Program, String>,
+}
+
+impl Expression {
+    pub fn reads(&self, slot: usize) -> bool {
+        self.program.as_ref().is_ok_and(|program| program.reads(slot))
+    }
 }
 
 /// A series of expressions that share their `variables` and one cost budget.

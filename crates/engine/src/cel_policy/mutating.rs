@@ -38,7 +38,7 @@ impl Mutating {
             .then(|| compiler.conditions(&spec.match_conditions, &spec_field("matchConditions")));
         compiler.variables(&spec.variables, &spec_field("variables"));
         compiler.needs.lookups |= spec.evaluation.mutate_existing.enabled;
-        let body = Self {
+        let mut body = Self {
             conditions: early.unwrap_or_else(|| {
                 compiler.conditions(&spec.match_conditions, &spec_field("matchConditions"))
             }),
@@ -57,11 +57,17 @@ impl Mutating {
             },
             annotations: Annotations::compile(&mut compiler, &spec.audit_annotations),
         };
+        // What the match conditions exclude is no target either. A stored object has no old version.
+        if !body.targets.are_named {
+            let inherited =
+                body.conditions.0.iter().filter(|condition| !condition.reads(OLD_OBJECT));
+            body.target_conditions.0.extend(inherited.cloned());
+        }
         (body, compiler)
     }
 
-    pub fn run(&self, run: Run<'_>, has_targets: bool) -> Verdict {
-        if has_targets && run.request.origin == Origin::Admission {
+    pub fn run(&self, run: Run<'_>) -> Verdict {
+        if self.targets.are_named && run.request.origin == Origin::Admission {
             run.tracer.record(|| {
                 Event::NoResult("the policy mutates its targets, not the request's object")
             });

@@ -1,6 +1,6 @@
 //! A compiled policy of any CEL kind: choosing the variant for a request, and running it.
 
-use kanon_api::admission::{MatchCondition, MatchResources};
+use kanon_api::admission::{MatchCondition, MatchResources, OperationType};
 use kanon_api::cel::AutogenStatus;
 use kanon_value::{FieldPath, Map, Value};
 
@@ -99,9 +99,17 @@ impl Variant {
             (Spec::NativeMutating(spec), _) => {
                 wrap(Body::NativeMutating, NativeMutating::compile(spec))
             }
-            (Spec::ImageValidating(spec), _) => wrap(Body::ImageValidating, ImageValidating::compile(spec, namespaced)),
+            (Spec::ImageValidating(spec), _) => {
+                wrap(Body::ImageValidating, ImageValidating::compile(spec, namespaced))
+            }
         };
-        let constraints = spec.constraints().cloned().unwrap_or_default();
+        let mut constraints = spec.constraints().cloned().unwrap_or_default();
+        // No API server takes a native rule without operations, but Kyverno's tests have them.
+        if matches!(spec, Spec::NativeValidating(_) | Spec::NativeMutating(_)) {
+            let unset =
+                constraints.resource_rules.iter_mut().filter(|rule| rule.operations.is_empty());
+            unset.for_each(|rule| rule.operations.push(OperationType::All));
+        }
         compiler
             .errors
             .extend(matching::selector_errors(&constraints, &spec_field("matchConstraints")));
@@ -217,7 +225,7 @@ impl CelPolicy {
         let Verdict { result, patched } = match &variant.body {
             Body::Validating(body) => body.run(run).into(),
             Body::Authorizing(body) => body.run(run).into(),
-            Body::Mutating(body) => body.run(run, self.switches().has_targets),
+            Body::Mutating(body) => body.run(run),
             Body::Generating(body) => body.run(run).into(),
             Body::Deleting(body) => body.run(run).into(),
             Body::ImageValidating(body) => body.run(run),

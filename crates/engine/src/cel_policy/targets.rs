@@ -28,6 +28,8 @@ pub(super) struct Targets {
     path: Arc<FieldPath>,
     /// Gives the targets instead of the constraints, which then only name a subresource.
     expression: Option<Expression>,
+    /// Whether `targetMatchConstraints` name them. Otherwise they are what the policy matches.
+    pub are_named: bool,
 }
 
 impl Targets {
@@ -40,10 +42,20 @@ impl Targets {
             .filter(|source| !source.is_empty())
             .map(|source| compiler.expression(source, path.join("expression"), &accepted));
         if expression.is_some() || !named.resources.resource_rules.is_empty() {
-            return Self { constraints: named.resources, path: path.into(), expression };
+            return Self {
+                constraints: named.resources,
+                path: path.into(),
+                expression,
+                are_named: true,
+            };
         }
         let constraints = spec.match_constraints.clone().unwrap_or_default();
-        Self { constraints, path: spec_field("matchConstraints").into(), expression }
+        Self {
+            constraints,
+            path: spec_field("matchConstraints").into(),
+            expression,
+            are_named: false,
+        }
     }
 
     /// Every target, or an error: never a part of them.
@@ -61,9 +73,7 @@ impl Targets {
     }
 
     fn evaluate(&self, run: Run<'_>, expression: &Expression) -> Result<Vec<Target>, Fault> {
-        if run.subject().is_null()
-            && expression.program.as_ref().is_ok_and(|program| program.reads(OBJECT))
-        {
+        if run.subject().is_null() && expression.reads(OBJECT) {
             return Ok(Vec::new());
         }
         let frame = Frame::new(run, Dialect::Kyverno).with(OBJECT, run.subject());

@@ -76,7 +76,7 @@ impl Annotations {
                 compiler.expression(
                     &annotation.value_expression,
                     path,
-                    &[Type::String, Type::Null],
+                    &[Type::String, Type::Null, Type::Dyn],
                 ),
             )
         };

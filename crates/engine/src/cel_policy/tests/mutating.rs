@@ -278,3 +278,15 @@ fn a_target_is_never_moved_and_a_failed_list_is_an_error() {
         down.results(&existing("MutatingPolicy", MAPS, LABEL), Stage::MutateExisting, &create(POD));
     assert!(is_error(&results[0], "connection refused"));
 }
+
+#[test]
+fn without_named_targets_the_match_conditions_choose_them() {
+    let fields = [
+        &format!("matchConstraints: {{{MAPS}}}").replace("]}]", "], operations: [CREATE]}]"),
+        "matchConditions: [{name: c, expression: \"object.metadata.name == 'web'\"}]",
+        "evaluation: {mutateExisting: {enabled: true}}",
+        &mutations(&[LABEL]),
+    ];
+    let trigger = controller("v1", "ConfigMap", "{}");
+    assert_eq!(labelled(&document("MutatingPolicy", &fields), &trigger), ["shop/web", "bank/web"]);
+}

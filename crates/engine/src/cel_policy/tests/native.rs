@@ -141,3 +141,10 @@ fn the_authorizer_asks_the_api_server() {
                      resourceAttributes: {verb: delete, resource: pods, namespace: shop}}";
     assert_eq!(*cluster.posts.borrow()[0].1.at(&["spec"]), parse(expected));
 }
+
+#[test]
+fn a_native_rule_without_operations_selects_them_all() {
+    let fields =
+        [&PODS.replace(", operations: [CREATE]", ""), "validations: [{expression: 'true'}]"];
+    assert_eq!(validate(&document("ValidatingAdmissionPolicy", &fields), &create(POD)), "pass: ");
+}

@@ -29,7 +29,7 @@ fn the_first_false_validation_decides() {
     let text = policy(&[
         "variables: [{name: app, expression: object.metadata.labels.app}]",
         "validations: [{expression: 'true'}, {expression: \"variables.app == 'db'\", messageExpression: \"'not ' + variables.app\"}, {expression: 'false'}]",
-        "auditAnnotations: [{key: app, valueExpression: string(variables.app)}, {key: unset, valueExpression: 'null'}]",
+        "auditAnnotations: [{key: app, valueExpression: variables.app}, {key: unset, valueExpression: 'null'}]",
     ]);
     let [result] = &Cluster::default().results(&text, Stage::Validate, &create(POD))[..] else {
         panic!()
