@@ -3,6 +3,7 @@
 
 mod attestors;
 mod background;
+mod cel_fields;
 mod cel_policies;
 mod cleanup;
 mod clone_list;
@@ -23,11 +24,14 @@ mod overrides;
 mod patterns;
 mod permissions;
 mod pod_security;
+mod references;
 mod review;
 mod rules;
 mod schedule;
 mod spec;
 mod subresources;
+#[cfg(test)]
+mod tests;
 mod validate;
 mod variables;
 mod verify_images;

@@ -42,7 +42,13 @@ impl<'a> Need<'a> {
         let resources =
             review.discover(&KindSelector::in_api_version(self.api_version, self.kind), path)?;
         if resources.is_empty() && self.controller != Controller::Reports {
-            review.refuse(path, format!("failed to get GVR for kind {}", self.kind_in_full()));
+            let cause = format!("failed to get GVR for kind {}", self.kind_in_full());
+            // Kyverno lets an update point a stored rule at a kind that is not served yet.
+            if review.context.old.is_some() {
+                review.warn(cause)
+            } else {
+                review.refuse(path, cause)
+            }
         }
         let resource = resources.into_iter().next()?;
         // What a variable or a wildcard will stand for is not known, so the right must cover all.

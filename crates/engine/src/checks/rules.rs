@@ -7,9 +7,9 @@ use kanon_value::{FieldPath, Value};
 
 use super::review::{Review, each};
 use super::{
-    background, conditions, context_entries, empty_match, filters, generate, immutable_fields,
-    kinds, labels, mutate, overrides, permissions, pod_security, spec, subresources, validate,
-    variables, verify_images,
+    background, cel_fields, conditions, context_entries, empty_match, filters, generate,
+    immutable_fields, kinds, labels, mutate, overrides, permissions, pod_security, references,
+    spec, subresources, validate, variables, verify_images,
 };
 
 /// One rule as written.
@@ -51,6 +51,7 @@ impl Rule<'_> {
 const CHECKS: &[fn(&Rule<'_>, &mut Review<'_>)] = &[
     background::check,
     variables::check,
+    references::check,
     empty_match::check,
     filters::check,
     kinds::check,
@@ -63,6 +64,7 @@ const CHECKS: &[fn(&Rule<'_>, &mut Review<'_>)] = &[
     verify_images::check,
     labels::check,
     subresources::check,
+    cel_fields::check,
     permissions::check,
 ];
 

@@ -86,11 +86,11 @@ struct Names<'a> {
 
 impl<'a> Names<'a> {
     fn at(keys: &[&str], rule: &Rule<'a>) -> Self {
-        let mut built_in = vec!["element", "@", "images"];
+        let mut built_in = vec!["element", "@", "images", "serviceAccountName"];
         if rule.spec.background || rule.runs_on_policy_update() {
             built_in.extend(["request.", "image."]);
         } else {
-            built_in.extend(["request", "image", "serviceAccountName"]);
+            built_in.extend(["request", "image"]);
         }
         let has_targets = rule.mutation().is_some_and(|mutation| !mutation.targets.is_empty());
         let precedes_targets = matches!(

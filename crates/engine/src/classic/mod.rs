@@ -33,7 +33,7 @@ pub use policy::RulePolicy;
 pub use rule::Rule;
 pub(crate) use rule::RuleRun;
 pub use variables::split_dotted;
-pub(crate) use variables::{Memo, Query, Scope, Template};
+pub(crate) use variables::{Memo, Query, Scope, Template, resolve_references};
 
 /// Whether any key or string in `value` holds `word`.
 fn mentions(value: &Value, word: &str) -> bool {

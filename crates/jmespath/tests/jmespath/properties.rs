@@ -47,11 +47,8 @@ fn expression() -> impl Strategy<Value = String> {
                 .prop_map(|(a, operator, b)| format!("{a} {operator} {b}")),
             (select(functions().collect::<Vec<_>>()), arguments).prop_map(
                 |(function, mut arguments)| {
-                    format!(
-                        "{}({})",
-                        function.name,
-                        arguments[..function.parameters.len()].join(", ")
-                    )
+                    arguments.truncate(function.parameters.len());
+                    format!("{}({})", function.name, arguments.join(", "))
                 }
             ),
         ]

@@ -10,6 +10,7 @@ mod template;
 pub(crate) use built_in::{BuiltIns, Memo};
 pub(crate) use context::ContextEntries;
 pub(crate) use query::Query;
+pub(crate) use references::resolve as resolve_references;
 pub(crate) use scope::Scope;
 pub use scope::split_dotted;
 pub(crate) use template::Template;

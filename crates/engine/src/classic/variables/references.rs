@@ -6,7 +6,7 @@ use kanon_value::Value;
 use crate::classic::pattern::{Anchor, Comparison};
 
 /// Replaces the references in `text`, which stands at `here` in `root`, and unescapes `\$(`.
-pub(super) fn resolve(text: &str, root: &Value, here: &[String]) -> Result<String, String> {
+pub(crate) fn resolve(text: &str, root: &Value, here: &[String]) -> Result<String, String> {
     let (mut resolved, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("$(") {
         let word = after.split(' ').next().unwrap_or_default();
