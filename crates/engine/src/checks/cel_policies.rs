@@ -10,7 +10,10 @@ pub(super) fn check(kind: PolicyKind, policy: Option<&Policy>, review: &mut Revi
     let (source, path) = (review.document.at(&["spec"]), FieldPath::of(&["spec"]));
     let family = kind.as_str().trim_start_matches("Namespaced");
     let is_for_kubernetes = matches!(source.str_at(&["evaluation", "mode"]), "" | "Kubernetes");
+    // A DeletingPolicy has no mode, and the command line can run it on JSON payloads.
+    let may_be_for_json = family == "DeletingPolicy" && review.context.cluster.is_none();
     if is_for_kubernetes
+        && !may_be_for_json
         && family != "ImageValidatingPolicy"
         && source.list_at(&["matchConstraints", "resourceRules"]).is_empty()
     {

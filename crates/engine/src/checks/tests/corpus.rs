@@ -36,7 +36,8 @@ const DISAGREEMENTS: &[&str] = &[
     "background-subresource/policy-2.yaml",
     "webhooks/scale/",
     "webhooks/unknown-kind/",
-    // Its expression has a stray character.
+    // Their expressions do not compile: one is not a string, and one has a stray character.
+    "generating-policies/reports/audit-annotations/",
     "mutating-policies/subresources/",
 ];
 

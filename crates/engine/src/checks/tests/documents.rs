@@ -81,6 +81,14 @@ fn cel_policies() {
 }
 
 #[test]
+fn only_a_cluster_needs_a_deleting_policy_to_match_resources() {
+    let policy =
+        document("policies.kyverno.io/v1", "DeletingPolicy", &value!({"schedule": "@daily"}));
+    assert_eq!(check(&policy, &Context::default()).refusal(), None);
+    assert!(in_cluster(&policy, None, "").refusal().unwrap().starts_with("spec.matchConstraints"));
+}
+
+#[test]
 fn schedules_give_the_next_run() {
     let now = "2024-02-28T23:59:30.5Z".parse().unwrap();
     for (schedule, next) in [
