@@ -41,8 +41,20 @@ pub(crate) struct Usage {
 }
 
 impl Usage {
+    /// Past this many, reads count as reads of whole variables, so that the set stays small.
+    const MAX_READS: usize = 256;
+
+    pub fn add_reads(&mut self, reads: impl IntoIterator<Item = Read>) {
+        self.reads.extend(reads);
+        if self.reads.len() > Self::MAX_READS {
+            let whole =
+                |read: &Read| Read { slot: read.slot, path: Vec::new(), presence_only: false };
+            self.reads = self.reads.iter().map(whole).collect();
+        }
+    }
+
     pub fn include(&mut self, other: &Self) {
-        self.reads.extend(other.reads.iter().cloned());
+        self.add_reads(other.reads.iter().cloned());
         self.effects.extend(&other.effects);
         self.functions.extend(&other.functions);
     }

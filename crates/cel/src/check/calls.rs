@@ -7,10 +7,13 @@ use kanon_value::{duration, re2};
 use super::unify::instantiate;
 use super::{Checker, Typed, invalid, issue_at, typed};
 use crate::ast::{Expr, ExprKind, Literal, Operator};
-use crate::eval::node::{ConstantPattern, Fallback, Item, LibraryCall, Node, Op};
+use crate::eval::node::{Constant, ConstantPattern, Fallback, Item, LibraryCall, Node, Op};
 use crate::library::{self, Overload, Signature};
 use crate::val::{Instant, Val};
 use crate::{Effect, Libraries, Type};
+
+/// A larger constant pattern is paid for like a computed one, since it is slow to build.
+const MAX_FREE_PATTERN_STATES: usize = 1_000;
 
 /// A call, once it is known whether its target is a value or a namespace.
 struct Site<'x> {
@@ -81,8 +84,13 @@ impl Checker<'_> {
         left: &Expr,
         right: &Expr,
     ) -> Box<Typed> {
+        let is_in_nothing = operator == Operator::In && right.kind == ExprKind::List(Vec::new());
         let (left, right) = (self.check(left), self.check(right));
         let ty = self.operator(expr, operator.function(), &[&left.ty, &right.ty]);
+        if is_in_nothing {
+            // cel-go does not evaluate the left side, so an error there does not count.
+            return typed(expr, Op::Constant(Constant::Json(false.into())), ty);
+        }
         typed(expr, Op::Binary(operator, Box::new([left.node, right.node])), ty)
     }
 
@@ -92,20 +100,25 @@ impl Checker<'_> {
         typed(expr, Op::Conditional(Box::new([a.node, b.node, c.node])), ty)
     }
 
-    pub(super) fn require_bool(&mut self, expr: &Expr, ty: &Type) {
-        if !self.types.assign(ty, &Type::Bool) {
+    pub(super) fn require_bool(&mut self, expr: &Expr, ty: &Type) -> bool {
+        let is_bool = self.types.assign(ty, &Type::Bool);
+        if !is_bool {
             self.mismatch(expr, &Type::Bool, ty);
         }
+        is_bool
     }
 
     pub(super) fn logic(&mut self, expr: &Expr, decisive: bool, written: &[Expr]) -> Box<Typed> {
         let mut operands = Vec::with_capacity(written.len());
+        let mut ty = Type::Bool;
         for operand in written {
             let checked = self.check(operand);
-            self.require_bool(operand, &checked.ty);
+            if !self.require_bool(operand, &checked.ty) {
+                ty = Type::Error;
+            }
             operands.push(checked.node);
         }
-        typed(expr, Op::Logic { decisive, operands }, Type::Bool)
+        typed(expr, Op::Logic { decisive, operands }, ty)
     }
 
     fn is_function(&self, name: &str) -> bool {
@@ -222,7 +235,9 @@ impl Checker<'_> {
         let takes_pattern = overloads.iter().any(|overload| overload.function.takes_pattern);
         let pattern = match site.checked.get(1).and_then(|argument| argument.node.constant()) {
             Some(Val::String(pattern)) if takes_pattern => {
-                Some(ConstantPattern { states: library::states(pattern), regex: OnceLock::new() })
+                let states = library::states(pattern);
+                (states <= MAX_FREE_PATTERN_STATES)
+                    .then(|| ConstantPattern { states, regex: OnceLock::new() })
             }
             _ => None,
         };

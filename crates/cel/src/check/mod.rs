@@ -44,6 +44,8 @@ struct Checker<'e> {
     /// Inside a call of `format`, where literals may mix types.
     in_format: bool,
     usage: Usage,
+    /// How many variables have been named other than as `variables.name`.
+    variable_reads: usize,
     depth: usize,
     deepest: usize,
     folding_budget: u64,
@@ -59,6 +61,7 @@ pub(crate) fn compile(env: &Env, source: &str, expr: &Expr) -> Result<Program, C
         siblings: Vec::new(),
         in_format: false,
         usage: Usage::default(),
+        variable_reads: 0,
         depth: 0,
         deepest: 0,
         folding_budget: FOLDING_BUDGET,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kanon_value::Str;
 
 use super::literals::field_name;
-use super::{Checker, Typed, typed};
+use super::{Checker, Typed, invalid, typed};
 use crate::Type;
 use crate::ast::{Expr, ExprKind};
 use crate::eval::node::{Item, Key, Node, Op, Path, PathStep};
@@ -15,6 +15,9 @@ use crate::types::Fields;
 use crate::val::Val;
 
 const VARIABLES: &str = "variables";
+
+/// Each use of `variables` as a whole names every variable, so a short source could name millions.
+const MAX_VARIABLE_READS: usize = 10_000;
 
 /// The start of a chain, and its links from the first to the last.
 fn unchain(expr: &Expr) -> (&Expr, Vec<&Expr>) {
@@ -74,7 +77,7 @@ impl Checker<'_> {
         if let Op::Input { slot, .. } = root.node.op {
             let path: Vec<Str> = steps.iter().map_while(known_field).collect();
             let presence_only = tests_presence && path.len() == steps.len();
-            self.usage.reads.insert(Read { slot, path, presence_only });
+            self.usage.add_reads([Read { slot, path, presence_only }]);
         }
         if steps.is_empty() {
             return Box::new(root);
@@ -132,6 +135,14 @@ impl Checker<'_> {
             }
             _ => defined.iter().collect(),
         };
+        self.variable_reads += wanted.len();
+        if self.variable_reads > MAX_VARIABLE_READS {
+            self.report(
+                expr,
+                format!("expression may read variables more than {MAX_VARIABLE_READS} times"),
+            );
+            return (invalid(expr), 0);
+        }
         let mut fields = Vec::new();
         let mut entries = Vec::new();
         for variable in wanted {

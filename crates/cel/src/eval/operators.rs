@@ -43,6 +43,14 @@ fn mismatch(operator: Operator, left: Val<'_>) -> EvalError {
     if has_a_form { EvalError::no_overload() } else { no_form_of(operator) }
 }
 
+/// A library's value, such as a quantity, refuses `==` with anything but its own type and null.
+#[inline]
+fn is_incomparable(left: Val<'_>, right: Val<'_>) -> bool {
+    matches!(left, Val::Opaque(_))
+        && !matches!(right, Val::Null)
+        && left.type_name() != right.type_name()
+}
+
 fn no_form_of(operator: Operator) -> EvalError {
     EvalError::new(format_args!("no such overload: {}", operator.function()))
 }
@@ -58,6 +66,7 @@ impl<'a> Evaluation<'a> {
             }
         };
         let holds = match operator {
+            Operator::Equal if is_incomparable(left, right) => Err(EvalError::no_overload()),
             Operator::Equal => self.equal(left, right),
             Operator::NotEqual => self.equal(left, right).map(|equal| !equal),
             Operator::Less => ordered(Ordering::is_lt),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kanon_value::go;
 use kanon_value::re2::{self, Regex};
 
-use super::{Call, Function, function};
+use super::{Call, Function, function, states};
 use crate::EvalError;
 use crate::error::{Fallible, fail};
 use crate::val::{Outcome, Val};
@@ -22,40 +22,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("regex.replace(string, string, string) string", replace).with_pattern(),
     function("regex.replace(string, string, string, int) string", replace).with_pattern(),
 ];
-
-/// About how many states a pattern's automaton has, which decides what it costs to build and run.
-pub(crate) fn states(pattern: &str) -> usize {
-    const UNICODE_CLASS: usize = 200;
-    let mut enclosing = Vec::new();
-    let (mut total, mut last) = (0usize, 1usize);
-    let mut bytes = pattern.bytes().peekable();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'(' => {
-                enclosing.push(std::mem::take(&mut total));
-                continue;
-            }
-            b')' => last = std::mem::replace(&mut total, enclosing.pop().unwrap_or(0)),
-            b'\\' => {
-                last = if matches!(bytes.next(), Some(b'p' | b'P')) { UNICODE_CLASS } else { 1 }
-            }
-            b'{' => {
-                let mut count = 0usize;
-                while let Some(digit) = bytes.next_if(|next| next.is_ascii_digit() || *next == b',')
-                {
-                    count = char::from(digit)
-                        .to_digit(10)
-                        .map_or(0, |it| count * 10 + it as usize)
-                        .min(1000);
-                }
-                last = last.saturating_mul(count.max(1));
-            }
-            _ => last = 1,
-        }
-        total = total.saturating_add(last);
-    }
-    enclosing.into_iter().fold(total, usize::saturating_add)
-}
 
 impl<'a> Call<'_, 'a> {
     /// The pattern in the second argument, paid for as far as one search of `text`.
@@ -85,7 +51,10 @@ impl<'a> Call<'_, 'a> {
 }
 
 fn matches<'a>(call: &Call<'_, 'a>) -> Outcome<'a> {
-    let text = call.str(0)?;
+    let text = match call.str(0) {
+        Err(_) if call.pattern.is_none() => return fail!("no such overload: matches"),
+        text => text?,
+    };
     Ok(Val::Bool(call.regex(text, "")?.is_match(text)))
 }
 

@@ -35,6 +35,16 @@ impl Token<'_> {
         self.kind == Kind::Symbol && self.text == symbol
     }
 
+    pub fn starts_expression(self) -> bool {
+        match self.kind {
+            Kind::Symbol => {
+                matches!(self.text, "[" | "{" | "(" | "." | "-" | "!" | "true" | "false" | "null")
+            }
+            Kind::End | Kind::QuotedName => false,
+            _ => true,
+        }
+    }
+
     /// As a syntax error quotes it.
     pub fn quoted(self) -> String {
         if self.kind == Kind::End { "'<EOF>'".into() } else { quoted(self.text) }

@@ -89,7 +89,9 @@ impl<'s> Parser<'s> {
         if self.peek_at(1).is(symbol) {
             return Err(self.unexpected("extraneous", &format!("'{symbol}'")));
         }
-        if token.kind == Kind::End && symbol != ":" {
+        let could_follow =
+            if symbol == ":" { token.starts_expression() } else { token.kind == Kind::End };
+        if could_follow {
             let message = format!("Syntax error: missing '{symbol}' at {}", token.quoted());
             return Err(issue(token.span(), message));
         }

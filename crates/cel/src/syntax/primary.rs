@@ -31,16 +31,6 @@ const RESERVED: [&str; 17] = [
 const EXPRESSION_STARTS: &str = "{'[', '{', '(', '.', '-', '!', 'true', 'false', 'null', \
     NUM_FLOAT, NUM_INT, NUM_UINT, STRING, BYTES, IDENTIFIER}";
 
-fn starts_expression(token: Token<'_>) -> bool {
-    match token.kind {
-        Kind::Symbol => {
-            matches!(token.text, "[" | "{" | "(" | "." | "-" | "!" | "true" | "false" | "null")
-        }
-        Kind::End | Kind::QuotedName => false,
-        _ => true,
-    }
-}
-
 fn field_name(token: Token<'_>) -> Option<Str> {
     matches!(token.kind, Kind::Name | Kind::QuotedName).then(|| token.text.trim_matches('`').into())
 }
@@ -127,7 +117,7 @@ impl Parser<'_> {
     }
 
     fn no_expression(&self) -> Box<Issue> {
-        let how = if starts_expression(self.peek_at(1)) { "extraneous" } else { "mismatched" };
+        let how = if self.peek_at(1).starts_expression() { "extraneous" } else { "mismatched" };
         self.unexpected(how, EXPRESSION_STARTS)
     }
 
@@ -160,11 +150,14 @@ impl Parser<'_> {
 
     /// Whether another item follows in a literal that ends with `close`, which it then consumes.
     fn has_item(&mut self, is_first: bool, close: &str) -> Parsed<bool> {
-        let separated = is_first || self.eat(",");
-        if separated && !self.peek().is(close) {
-            return Ok(true);
+        let has_comma = self.eat(",");
+        if self.eat(close) {
+            return Ok(false);
         }
-        self.expect(close).map(|()| false)
+        if has_comma == is_first {
+            return Err(self.unexpected("mismatched", &format!("{{'{close}', ','}}")));
+        }
+        Ok(true)
     }
 
     fn list(&mut self) -> Parsed<Box<Expr>> {

@@ -122,7 +122,7 @@ fn fixed(number: f64, precision: usize) -> String {
     text
 }
 
-/// `1.052033 × 10⁰³`. cel-go passes the precision as a width, so it has no effect on the digits.
+/// `1.052033×10⁰³`. cel-go passes the precision as a width, so it has no effect on the digits.
 fn scientific(number: f64) -> String {
     let text = format!("{number:.DEFAULT_PRECISION$e}");
     let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));
@@ -130,7 +130,7 @@ fn scientific(number: f64) -> String {
     let raise = |digit: char| "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().nth(digit.to_digit(10)? as usize);
     let raised: String =
         format!("{:0>2}", exponent.trim_start_matches('-')).chars().filter_map(raise).collect();
-    format!("{mantissa}\u{202f}×\u{202f}10{sign}{raised}")
+    format!("{mantissa}×10{sign}{raised}")
 }
 
 fn as_string(evaluation: &Evaluation<'_>, value: Val<'_>) -> Fallible<String> {

@@ -1,10 +1,8 @@
 //! Named formats, such as `format.dns1123Label()`, with the API server's own complaints.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-
 use super::url::check_request_uri;
 use crate::EvalError;
+use crate::library::extensions::encoders::decode_base64;
 use crate::library::{Call, Function, function};
 use crate::val::{Instant, Opaque, Outcome, Val};
 
@@ -35,7 +33,7 @@ formats! {
     "labelValue" => label_value,
     "uri" => |text| check_request_uri(text).err().into_iter().collect(),
     "uuid" => |text| unless(is_uuid(text), "does not match the UUID format"),
-    "byte" => |text| unless(!text.is_empty() && BASE64_STANDARD.decode(text).is_ok(), "invalid base64"),
+    "byte" => |text| unless(is_base64(text), "invalid base64"),
     "date" => |text| unless(Instant::parse(&format!("{text}T00:00:00Z")).is_ok(), "invalid date"),
     "datetime" => |text| unless(Instant::parse(&text.to_uppercase()).is_ok(), "invalid datetime"),
 }
@@ -86,6 +84,11 @@ fn is_dns_label(text: &str) -> bool {
 
 fn is_name(text: &str) -> bool {
     is_word(text, |c| c.is_ascii_alphanumeric(), "-_.")
+}
+
+fn is_base64(text: &str) -> bool {
+    let is_padded = !text.is_empty() && text.len().is_multiple_of(4);
+    is_padded && !text.contains(['\r', '\n']) && decode_base64(text).is_ok()
 }
 
 fn is_uuid(text: &str) -> bool {

@@ -98,7 +98,7 @@ impl Url {
         let may_have_host = !scheme.is_empty() || !(is_request || rest.starts_with("///"));
         if let Some(after) = rest.strip_prefix("//").filter(|_| may_have_host) {
             let authority = after.split('/').next().unwrap_or(after);
-            url.host = parse_authority(authority)?;
+            url.host = parse_authority(&url.scheme, authority)?;
             rest = after.strip_prefix(authority).unwrap_or_default();
         }
         let path = unescape(rest)?;
@@ -127,7 +127,7 @@ fn is_port(text: &str) -> bool {
 }
 
 /// The host and port.
-pub(crate) fn parse_authority(authority: &str) -> Result<String, String> {
+pub(crate) fn parse_authority(scheme: &str, authority: &str) -> Result<String, String> {
     let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
     let port = if let Some(bracketed) = host.strip_prefix('[') {
         let (address, port) = bracketed.rsplit_once(']').ok_or("missing ']' in host")?;
@@ -135,8 +135,13 @@ pub(crate) fn parse_authority(authority: &str) -> Result<String, String> {
             return Err("invalid IP-literal".into());
         }
         port
+    } else if host.contains('[') {
+        return Err("invalid IP-literal".into());
     } else {
-        host.rfind(':').and_then(|colon| host.get(colon..)).unwrap_or_default()
+        // Other schemes may list several hosts, each with its port.
+        let colon =
+            if matches!(scheme, "http" | "https") { host.find(':') } else { host.rfind(':') };
+        colon.and_then(|colon| host.get(colon..)).unwrap_or_default()
     };
     if !port.is_empty() && !port.strip_prefix(':').is_some_and(is_port) {
         return Err(format!("invalid port {} after host", quote(port)));

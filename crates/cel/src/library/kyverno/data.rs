@@ -18,7 +18,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
     function("<json.Json>.unmarshal(dyn) dyn", |call| {
         let text = Output(call.value(1)).to_str()?;
         call.charge(text.len() / 4)?;
-        decoded(call, json::parse(text.as_bytes()).map_err(EvalError::new)?)
+        decoded(call, json::parse(text.as_bytes()).map_err(|error| EvalError::new(error.cause))?)
     }),
     function("<json.Json>.marshal(dyn) string", |call| {
         call.string(&go::json(&call.json(call.value(1))?))

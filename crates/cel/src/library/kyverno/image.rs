@@ -80,7 +80,7 @@ impl Image {
                 2..=255,
                 |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-' | b'.' | b'/'),
             )
-            && parse_authority(registry).is_ok_and(|host| host == registry);
+            && parse_authority("", registry).is_ok_and(|host| host == registry);
         let is_official = registry == DOCKER_HUB && !path.contains('/');
         is_valid.then(|| Self {
             text: text.into(),
