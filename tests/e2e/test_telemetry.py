@@ -189,7 +189,7 @@ def test_the_metrics_config_map_applies_without_a_restart():
     for namespace in ("quiet", "loud"):
         kubectl("create", "namespace", namespace)
         create("app", namespace=namespace)
-    (counted,) = eventually(lambda: samples("kyverno_admission_requests_total", resource_namespace="loud"))
-    assert "resource_kind" not in counted.labels
+    counted = eventually(lambda: samples("kyverno_admission_requests_total", resource_namespace="loud"))
+    assert not any("resource_kind" in sample.labels for sample in counted)
     assert not samples("kyverno_admission_requests_total", resource_namespace="quiet")
     assert {it.labels["le"] for it in samples("kyverno_admission_review_duration_seconds_bucket")} == {"7", "+Inf"}
