@@ -37,7 +37,6 @@ pub(crate) struct Read {
 pub(crate) struct Usage {
     pub reads: BTreeSet<Read>,
     pub effects: BTreeSet<Effect>,
-    pub functions: BTreeSet<&'static str>,
 }
 
 impl Usage {
@@ -56,7 +55,6 @@ impl Usage {
     pub fn include(&mut self, other: &Self) {
         self.add_reads(other.reads.iter().cloned());
         self.effects.extend(&other.effects);
-        self.functions.extend(&other.functions);
     }
 }
 
@@ -78,8 +76,8 @@ pub(crate) struct Variable {
     pub named_in_errors: bool,
 }
 
-/// A checked expression, ready to run. Clones share it. What it reads, uses and calls includes
-/// what the `variables.*` in it do.
+/// A checked expression, ready to run. Clones share it. What it reads and uses includes what
+/// the `variables.*` in it do.
 #[derive(Clone)]
 pub struct Program(pub(crate) Arc<Compiled>);
 
@@ -115,11 +113,6 @@ impl Program {
         let is_local =
             |effect| matches!(effect, Effect::Clock | Effect::Random | Effect::Generator);
         !self.0.usage.effects.iter().copied().all(is_local)
-    }
-
-    /// Whether it mentions a function that [`crate::Env::declare_function`] declared.
-    pub fn calls(&self, function: &str) -> bool {
-        self.0.usage.functions.contains(function)
     }
 }
 

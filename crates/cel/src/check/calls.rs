@@ -190,7 +190,6 @@ impl Checker<'_> {
             return invalid(site.expr);
         };
         self.usage.effects.insert(Effect::Function);
-        self.usage.functions.insert(function.name);
         let arguments = site.checked.into_iter().map(|argument| argument.node).collect();
         typed(
             site.expr,

@@ -67,7 +67,7 @@ fn declarations() {
     "#;
     check_with(&env, &pod(), &Recorder::default(), table);
     let program = env.compile("verify('', [])").unwrap();
-    assert!(program.calls("verify") && program.may_block());
+    assert!(program.uses(Effect::Function) && program.may_block());
 }
 
 #[test]
