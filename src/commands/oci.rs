@@ -47,8 +47,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let network = Network::new(true, Vec::new());
     let at = |image: &str| Image { reference: image.into(), ..Image::default() };
     match &args.command {
-        Command::Push { path, image } => push(network.registries(), path, &at(image))?,
-        Command::Pull { folder, image } => pull(network.registries(), &at(image), folder)?,
+        Command::Push { path, image } => push(network.registries(true, None), path, &at(image))?,
+        Command::Pull { folder, image } => {
+            pull(network.registries(true, None), &at(image), folder)?
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

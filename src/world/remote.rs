@@ -1,7 +1,7 @@
 //! The real cluster, services and registries. Nothing here starts a runtime until it is used.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use kanon_cluster::api::{Collection, Pager};
@@ -28,17 +28,17 @@ fn http_client() -> Result<HttpClient, String> {
 
 pub struct Network {
     http: Result<Arc<HttpClient>, String>,
-    images: Session,
+    registry: bool,
+    known_images: Vec<Value>,
+    online: OnceLock<Session>,
+    offline: OnceLock<Session>,
 }
 
 impl Network {
-    /// `known_images` are described without asking, and no registry is asked unless `registry` is set.
+    /// `known_images` are described without asking. Others are only if `registry` is set.
     pub fn new(registry: bool, known_images: Vec<Value>) -> Self {
-        let http = http_client().map(Arc::new);
-        let images = Registries::for_command_line(registry, http.clone())
-            .session()
-            .with_known_images(known_images);
-        Self { http, images }
+        let (online, offline) = Default::default();
+        Self { http: http_client().map(Arc::new), registry, known_images, online, offline }
     }
 
     pub(super) fn call(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
@@ -46,12 +46,16 @@ impl Network {
         client.map_err(|cause| LookupError::Failed(cause.clone()))?.send_blocking(request)
     }
 
-    pub fn registries(&self) -> &Session {
-        &self.images
-    }
-
-    pub fn read_secrets_from(&self, cluster: &Cluster) {
-        self.images.read_secrets_from(cluster.connection.lookups.client());
+    /// As in Kyverno, a policy that `verifies` images needs no `--registry`. Secrets come from `cluster`.
+    pub fn registries(&self, verifies: bool, cluster: Option<&Cluster>) -> &Session {
+        let online = self.registry || verifies;
+        (if online { &self.online } else { &self.offline }).get_or_init(|| {
+            let session = Registries::for_command_line(online, self.http.clone()).session();
+            if let Some(cluster) = cluster {
+                session.read_secrets_from(cluster.connection.lookups.client());
+            }
+            session.with_known_images(self.known_images.clone())
+        })
     }
 }
 

@@ -2,33 +2,43 @@ use std::collections::BTreeMap;
 
 use kanon_engine::{GroupVersionKind, ObjectName};
 use kanon_value::{Str, Value};
+use rustc_hash::FxHashMap;
 
 /// Objects by group, kind, namespace and name. A kind's versions are not told apart.
 #[derive(Default)]
-pub struct Store(BTreeMap<(Str, Str), BTreeMap<ObjectName, Value>>);
+pub struct Store(BTreeMap<(Str, Str), OfKind>);
+
+#[derive(Default)]
+struct OfKind {
+    objects: Vec<(ObjectName, Value)>,
+    positions: FxHashMap<ObjectName, usize>,
+}
 
 impl Store {
     /// Keeps the first of several objects with one name, and is `false` for the others.
     pub fn insert(&mut self, object: Value) -> bool {
         let GroupVersionKind { group, kind, .. } = GroupVersionKind::of(&object);
-        let objects = self.0.entry((group, kind)).or_default();
-        let before = objects.len();
-        objects.entry(ObjectName::of(&object)).or_insert(object);
-        objects.len() > before
+        let OfKind { objects, positions } = self.0.entry((group, kind)).or_default();
+        let name = ObjectName::of(&object);
+        let is_new = *positions.entry(name.clone()).or_insert(objects.len()) == objects.len();
+        objects.extend(is_new.then_some((name, object)));
+        is_new
     }
 
     pub fn get(&self, group: &str, kind: &str, namespace: &str, name: &str) -> Option<&Value> {
-        self.of_kind(group, kind)?
-            .get(&ObjectName { namespace: namespace.into(), name: name.into() })
+        let OfKind { objects, positions } = self.0.get(&(group.into(), kind.into()))?;
+        let name = ObjectName { namespace: namespace.into(), name: name.into() };
+        objects.get(*positions.get(&name)?).map(|(_, object)| object)
     }
 
-    pub fn of_kind(&self, group: &str, kind: &str) -> Option<&BTreeMap<ObjectName, Value>> {
-        self.0.get(&(group.into(), kind.into()))
+    /// In the order in which they were given.
+    pub fn of_kind(&self, group: &str, kind: &str) -> Option<&[(ObjectName, Value)]> {
+        self.0.get(&(group.into(), kind.into())).map(|kind| kind.objects.as_slice())
     }
 
     /// One object of each kind.
     pub fn samples(&self) -> impl Iterator<Item = &Value> {
-        self.0.values().filter_map(|objects| objects.values().next())
+        self.0.values().filter_map(|kind| kind.objects.first()).map(|(_, object)| object)
     }
 }
 

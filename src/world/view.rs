@@ -1,16 +1,16 @@
 //! The world as the engine's [`Environment`].
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
 use kanon_engine::images::ImageService;
 use kanon_engine::{
-    ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, Policy, Presets,
-    ResourceName, ResourceQuery,
+    ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, Policy, PolicyKind,
+    Presets, ResourceName, ResourceQuery, Stage,
 };
 use kanon_value::{Map, Value};
+use rustc_hash::FxHashSet;
 
 use super::api_path::ApiPath;
 use super::{Emulation, Store, World, host};
@@ -64,17 +64,15 @@ impl<'a> View<'a> {
         if of_kind.peek().is_none() && self.world.emulation != Emulation::Cluster {
             return None;
         }
-        let mut selected = BTreeMap::new();
-        for (name, object) in of_kind.flatten() {
-            if (query.namespace.is_empty() || name.namespace == query.namespace)
+        let mut seen = FxHashSet::default();
+        let selected = of_kind.flatten().filter(|(name, object)| {
+            (query.namespace.is_empty() || name.namespace == query.namespace)
+                && seen.insert(name)
                 && query
                     .selector
                     .is_none_or(|selector| selector.matches(object.at(&["metadata", "labels"])))
-            {
-                selected.entry(name).or_insert(object);
-            }
-        }
-        Some(selected.into_values().cloned().collect())
+        });
+        Some(selected.map(|(_, object)| object.clone()).collect())
     }
 
     fn answer_from_files(&self, method: Method, path: &str) -> Result<Value, LookupError> {
@@ -221,7 +219,14 @@ impl Environment for View<'_> {
     }
 
     fn images(&self) -> Result<&dyn ImageService, LookupError> {
-        Ok(self.world.network.registries())
+        let verifies = self.policy.get().is_some_and(|policy| {
+            policy.has_stage(Stage::VerifyImages)
+                || matches!(
+                    policy.kind(),
+                    PolicyKind::ImageValidatingPolicy | PolicyKind::NamespacedImageValidatingPolicy
+                )
+        });
+        Ok(self.world.network.registries(verifies, self.world.cluster.as_ref()))
     }
 
     fn policy_presets(&self, _policy: &Policy) -> Option<&Map> {

@@ -1,5 +1,8 @@
 //! What stands in for a cluster: values, user info, context files and mocks.
 
+use std::net::TcpListener;
+use std::sync::mpsc;
+
 use crate::sandbox::*;
 
 const VALUES: &str = "apiVersion: cli.kyverno.io/v1alpha1\nkind: Values\n";
@@ -152,4 +155,30 @@ fn cluster_resources_answer_every_lookup_of_a_test() {
             .exits(0)
             .prints("2 tests passed");
     }
+}
+
+#[test]
+fn verifying_an_image_asks_its_registry_and_describing_one_needs_the_flag() {
+    let registry = TcpListener::bind("127.0.0.1:0").unwrap();
+    let image = format!("{}/app:1", registry.local_addr().unwrap());
+    let (connected, connections) = mpsc::channel();
+    std::thread::spawn(move || registry.incoming().try_for_each(|_hung_up| connected.send(())));
+    let asks = |policy: &str, flags| {
+        Sandbox::new(policy).with("pods.yaml", PODS.replace("app:1", &image)).apply(flags).exits(1);
+        connections.try_iter().count() > 0
+    };
+    let describe = demand(
+        &format!("{{name: data, imageRegistry: {{reference: '{image}'}}}}"),
+        "data.registry",
+        "a",
+    );
+    assert!(!asks(&describe, ""));
+    assert!(asks(
+        &rule_policy(
+            "Pod",
+            "verifyImages: [{imageReferences: ['*'], failureAction: Enforce, required: false}]"
+        ),
+        ""
+    ));
+    assert!(asks(&describe, "--registry"));
 }

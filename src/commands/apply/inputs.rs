@@ -154,9 +154,8 @@ fn load_world(args: &Args, warnings: &mut Vec<Diagnostic>) -> Result<World> {
     );
     world.has_targets = !args.targets.is_empty();
     if args.cluster {
-        let cluster = Cluster::connect(args.kubeconfig.as_deref(), args.context.as_deref())?;
-        world.network.read_secrets_from(&cluster);
-        world.cluster = Some(cluster);
+        world.cluster =
+            Some(Cluster::connect(args.kubeconfig.as_deref(), args.context.as_deref())?);
     }
     Ok(world)
 }

@@ -78,7 +78,7 @@ impl<'a> Printer<'a> {
         self.summary.error += policies.rejected.len();
         self.files.take().map(OutputFiles::write).transpose()?;
         let (summary, errors) = (self.summary, std::mem::take(&mut self.errors));
-        let mut out = output::stdout();
+        let (mut out, offline) = (output::stdout(), !self.args.cluster);
         if self.renderer.pipes_objects {
             std::mem::take(&mut self.objects).write_to(&mut out)?;
             out.flush()?;
@@ -91,7 +91,7 @@ impl<'a> Printer<'a> {
             .iter()
             .flat_map(|policy| policy.diagnostics())
             .for_each(|error| error.print());
-        errors.iter().for_each(|(error, more)| explain(error, *more, policies).print());
+        errors.iter().for_each(|(error, more)| explain(error, *more, policies, offline).print());
         Ok(summary)
     }
 
@@ -147,7 +147,7 @@ impl<'a> Printer<'a> {
 }
 
 /// Kyverno only counts most errors; this says what they were, and where in the policy.
-fn explain(error: &RuleError, more: usize, policies: &Policies) -> Diagnostic {
+fn explain(error: &RuleError, more: usize, policies: &Policies, offline: bool) -> Diagnostic {
     let RuleError { policy, rule, resource, is_counted } = error;
     let others = if more == 0 { String::new() } else { format!(" and {more} more") };
     let message = format!(
@@ -156,9 +156,11 @@ fn explain(error: &RuleError, more: usize, policies: &Policies) -> Diagnostic {
         rule.message()
     );
     let error = Diagnostic::error(message).at(policies.locate(policy, &rule.policy_path));
-    if *is_counted {
-        error
-    } else {
+    if !is_counted {
         error.into_warning().help("as in Kyverno, a generate rule passes by matching")
+    } else if offline && policy.traits().needs_lookups {
+        error.help("what this policy looks up may need --cluster, --registry, --context-file or --values-file")
+    } else {
+        error
     }
 }

@@ -139,21 +139,24 @@ impl<'a> Renderer<'a> {
         into: &mut Rendered,
     ) -> Result<()> {
         let (policy, outcome) = (response.policy, self.outcome(response, rule));
-        let entry = || {
-            let mut entry =
-                Entry { result: outcome, ..Entry::new(policy, rule, self.runner.world.now) };
-            let resource_version = response.object.str_at(&["metadata", "resourceVersion"]).into();
-            entry.resources.push(Reference { resource_version, ..Reference::of(&response.object) });
-            entry
-        };
         match self.format {
             Format::Report => {
-                let own_report =
-                    Some(policy.name().clone()).filter(|name| !name.namespace.is_empty());
+                // Kyverno also honours a namespace that is written on a cluster-scoped policy.
+                let written = Some(ObjectName::of(policy.document()))
+                    .filter(|name| !name.namespace.is_empty());
+                let name = written.unwrap_or_else(|| policy.name().clone());
+                let mut entry = Entry::new(policy, rule, self.runner.world.now);
+                (entry.policy, entry.result) = (name.to_string().into(), outcome);
+                let resource_version =
+                    response.object.str_at(&["metadata", "resourceVersion"]).into();
+                entry
+                    .resources
+                    .push(Reference { resource_version, ..Reference::of(&response.object) });
+                let own_report = Some(name).filter(|name| !name.namespace.is_empty());
                 into.entries.push((
                     own_report,
                     outcome,
-                    report::item(&entry(), self.args.output_format)?,
+                    report::item(&entry, self.args.output_format)?,
                 ));
             }
             Format::Exceptions if outcome == Outcome::Fail && payload == Payload::Kubernetes => {
