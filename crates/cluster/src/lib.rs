@@ -5,13 +5,17 @@
 
 pub mod admission;
 pub mod api;
+mod background;
 mod backoff;
 mod certificates;
+mod cleanup;
 pub mod config;
 pub mod environment;
 mod events;
+mod global_context;
 mod https;
 mod leader;
+mod native_policies;
 pub mod observer;
 pub mod outbound;
 pub mod policies;

@@ -6,6 +6,7 @@ use kanon_value::Value;
 
 use super::review::Answer;
 use crate::api::Access;
+use crate::cleanup::{TTL_LABEL, Ttl};
 use crate::environment::ClusterEnvironment;
 use crate::serve::Role;
 use crate::state::Cluster;
@@ -29,8 +30,12 @@ pub fn document(
     Answer { refusal: findings.refusal(), warnings: findings.warnings, patch: Vec::new() }
 }
 
-pub fn ttl_label(_object: &Value) -> Answer {
-    Answer::default()
+pub fn ttl_label(object: &Value) -> Answer {
+    let label = object.at(&["metadata", "labels", TTL_LABEL]).as_str();
+    let warning = label.and_then(|label| label.parse::<Ttl>().err()).map(|error| {
+        format!("{TTL_LABEL} label value cannot be parsed as any recognizable format ({error})")
+    });
+    Answer { warnings: warning.into_iter().collect(), ..Answer::default() }
 }
 
 struct Asked<'a> {

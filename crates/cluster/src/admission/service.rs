@@ -14,7 +14,9 @@ use super::review::{self, Answer};
 use super::roles::Bindings;
 use super::route::{ResourceRoute, Route};
 use super::{Gate, Options, ReviewError, checked};
+use crate::background::Handover;
 use crate::environment::ClusterEnvironment;
+use crate::events::Events;
 use crate::observer::Reviewed;
 use crate::state::Cluster;
 use crate::telemetry;
@@ -83,6 +85,8 @@ pub struct Service {
     /// Apart from `lookups`, so that a policy whose lookups hang can still be repaired.
     checks: Pool,
     audits: Pool,
+    /// `None` without the admission role.
+    handover: Option<Handover>,
 }
 
 /// What is left to do for a request once it is answered.
@@ -105,7 +109,7 @@ impl Answered {
 
 impl Service {
     /// Returns once everything that the current policies need is in memory.
-    pub async fn start(cluster: Arc<Cluster>) -> Arc<Self> {
+    pub(crate) async fn start(cluster: Arc<Cluster>, events: Events) -> Arc<Self> {
         let (mut snapshots, mut configs) = (cluster.snapshots(), cluster.configs());
         let args = &cluster.args;
         let service = Arc::new(Self {
@@ -118,6 +122,9 @@ impl Service {
             lookups: Pool::new("admission lookups", LOOKUP_THREADS, WAITING_FOR_LOOKUPS),
             checks: Pool::new("policy checks", 4, WAITING_FOR_LOOKUPS),
             audits: Pool::new("admission audits", args.max_audit_workers, args.max_audit_capacity),
+            handover: args
+                .has(crate::serve::Role::Admission)
+                .then(|| Handover::start(&cluster, events)),
             cluster,
         });
         let follower = service.clone();
@@ -227,11 +234,17 @@ impl Service {
                 gate.decide(&route, &request, environment, needs.lookups.then_some(deadline));
             Answered { request, decision, asked: Some((gate, route, needs.audit)) }
         };
-        if needs.lookups {
-            self.lookups.run(&self.cluster, deadline, decide).await
+        let answered = if needs.lookups {
+            self.lookups.run(&self.cluster, deadline, decide).await?
         } else {
-            Ok(decide(&self.cluster.lookups.without_blocking()))
+            decide(&self.cluster.lookups.without_blocking())
+        };
+        if let (Some(handover), Some((gate, route, _))) = (&self.handover, &answered.asked)
+            && answered.decision.answer.is_allowed()
+        {
+            gate.hand_over(handover, route, &answered.request).await;
         }
+        Ok(answered)
     }
 
     /// Classic policies name a subresource by its parent's kind, which the review does not give.

@@ -72,10 +72,11 @@ async fn serve(args: Args) -> Result<(), ServeError> {
         return Ok(());
     };
     let cluster = cluster?;
-    let mut controllers = roles::start(&cluster, server.as_ref().map(Server::keeper), &signalled);
+    let (mut controllers, events) =
+        roles::start(&cluster, server.as_ref().map(Server::keeper), &signalled);
     let running = async {
         if let Some(server) = &server {
-            server.open(Service::start(cluster.clone()).await);
+            server.open(Service::start(cluster.clone(), events).await);
         }
         tracing::info!(roles = ?cluster.args.roles, policies = cluster.snapshot().set.policies().len(), "started");
         while let Some(ended) = controllers.join_next().await {

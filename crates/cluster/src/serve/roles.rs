@@ -13,7 +13,10 @@ use crate::certificates::Keeper;
 use crate::events::Events;
 use crate::policies::Snapshot;
 use crate::state::Cluster;
-use crate::{policy_status, reports, telemetry, webhooks};
+use crate::{
+    background, cleanup, global_context, native_policies, policy_status, reports, telemetry,
+    webhooks,
+};
 
 /// The last snapshot that the webhook configurations were found to cover; `None` before the first.
 pub type Registered = watch::Receiver<Option<Arc<Snapshot>>>;
@@ -24,6 +27,7 @@ struct Leader {
     cluster: Arc<Cluster>,
     keeper: Option<Arc<Keeper>>,
     events: Events,
+    recorder: reports::Recorder,
 }
 
 /// Adds the observers and starts the controllers, before the first request is served. Leaders resign
@@ -32,12 +36,13 @@ pub fn start(
     cluster: &Arc<Cluster>,
     keeper: Option<Arc<Keeper>>,
     signalled: &CancellationToken,
-) -> JoinSet<()> {
+) -> (JoinSet<()>, Events) {
     let mut tasks = JoinSet::new();
     telemetry::start(cluster, &mut tasks);
     let events = Events::start(cluster, &mut tasks);
-    reports::Recorder::start(cluster, &mut tasks);
-    let leader = Leader { cluster: cluster.clone(), keeper, events };
+    let recorder = reports::Recorder::start(cluster, &mut tasks);
+    global_context::start(cluster, events.clone());
+    let leader = Leader { cluster: cluster.clone(), keeper, events, recorder };
     for role in [Role::Admission, Role::Reports, Role::Background, Role::Cleanup] {
         if cluster.args.has(role) {
             let (leader, signalled) = (leader.clone(), signalled.clone());
@@ -47,7 +52,7 @@ pub fn start(
             });
         }
     }
-    tasks
+    (tasks, leader.events)
 }
 
 fn lease(role: Role) -> &'static str {
@@ -83,12 +88,22 @@ impl Leader {
                 tokio::join!(
                     self.keep_webhooks(role, &progress),
                     webhooks::beat(cluster),
-                    statuses
+                    statuses,
+                    native_policies::run(
+                        cluster.clone(),
+                        self.events.clone(),
+                        progress.snapshot.subscribe()
+                    )
                 );
             }
             Role::Reports => reports::run(cluster.clone(), self.events.clone()).await,
-            Role::Background => {}
-            Role::Cleanup => self.keep_webhooks(role, &progress).await,
+            Role::Background => {
+                background::run(cluster.clone(), self.events.clone(), self.recorder.clone()).await
+            }
+            Role::Cleanup => {
+                let deletions = cleanup::run(cluster.clone(), self.events.clone());
+                tokio::join!(self.keep_webhooks(role, &progress), deletions);
+            }
         }
     }
 

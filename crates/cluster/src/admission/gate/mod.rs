@@ -14,6 +14,7 @@ use super::messages::{self, Finding};
 use super::placement::Placement;
 use super::review::{self, Answer, ReviewError};
 use super::route::{Hook, ResourceRoute};
+use crate::background::Handover;
 use crate::config::Config;
 use crate::observer::{Family, WebhookKind};
 use crate::serve::{Args, Role};
@@ -206,6 +207,18 @@ impl Gate {
             }
         }
         needs
+    }
+
+    /// Stores the background work that an allowed request causes for this route's policies.
+    pub(super) async fn hand_over(
+        &self,
+        handover: &Handover,
+        route: &ResourceRoute,
+        request: &Request,
+    ) {
+        let (_, triggered) = stages(route.hook);
+        let is_member = |policy: &Policy| self.member(policy, route, request).is_some();
+        handover.offer(&self.set, triggered, request, &is_member).await;
     }
 
     /// The answer to a request that no policy may see.

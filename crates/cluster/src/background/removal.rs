@@ -1,0 +1,124 @@
+//! Deletes the synchronized targets of a policy or rule that was deleted.
+
+use kanon_api::meta::ResourceSpec;
+use kanon_engine::{GroupVersionKind, Policy, ResourceName, Stage};
+use kanon_value::Str;
+
+use super::labels::{self, Owner};
+use super::order::{Action, Order};
+use super::rules::{PolicyId, Rule};
+use super::{Controller, Failure};
+use crate::api::Collection;
+use crate::policies::plural;
+
+/// What one rule left behind of one kind.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Removal {
+    policy: PolicyId,
+    rule: Str,
+    kind: GroupVersionKind,
+}
+
+impl Removal {
+    pub fn order(self) -> Order {
+        let Self { policy, rule, kind } = self;
+        Order {
+            policy,
+            rules: vec![rule],
+            trigger: ResourceSpec::default(),
+            action: Action::Remove(vec![kind]),
+        }
+    }
+}
+
+impl Controller {
+    /// What has to go when `old` becomes `new`, or is deleted.
+    pub(super) fn removals(
+        &self,
+        id: &PolicyId,
+        old: &Policy,
+        new: Option<&Policy>,
+    ) -> Vec<Removal> {
+        let remaining = new.map(|new| Rule::all(new, Stage::Generate)).unwrap_or_default();
+        let (catalog, mut removals) = (self.cluster.discovery.catalog(), Vec::new());
+        for rule in Rule::all(old, Stage::Generate) {
+            if !rule.synchronize || rule.orphan || remaining.iter().any(|it| it.name == rule.name) {
+                continue;
+            }
+            let kinds: Vec<GroupVersionKind> = if rule.is_classic() {
+                let declared = rule.target_kinds();
+                let doomed =
+                    declared.iter().filter(|(kind, _)| !declared.contains(&(kind.clone(), true)));
+                let served = doomed.filter_map(|(kind, _)| {
+                    catalog.select(ResourceName::Kind(kind)).first().copied()
+                });
+                served.map(|served| served.resource.kind.clone()).collect()
+            } else {
+                self.downstream.target_resources(id).iter().map(|it| it.kind.clone()).collect()
+            };
+            removals.extend(kinds.into_iter().map(|kind| Removal {
+                policy: id.clone(),
+                rule: rule.name.into(),
+                kind,
+            }));
+        }
+        removals
+    }
+
+    pub(super) async fn remove(
+        &self,
+        order: &Order,
+        kinds: &[GroupVersionKind],
+    ) -> Result<(), Failure> {
+        // Jobs that began under the old policy may still be creating targets.
+        for lock in &self.locks {
+            drop(lock.lock().await);
+        }
+        let rules = self.still_absent(order).await?;
+        let (name, mut failures) = (&order.policy.name, Vec::new());
+        if rules.is_empty() || !labels::is_label_value(&name.name) {
+            return Ok(());
+        }
+        for kind in kinds {
+            let collection = Collection::of(&self.resource(kind).await?);
+            let generated = collection.clone().in_namespace(&name.namespace);
+            let generated = generated.labelled(&format!("{}={}", labels::GENERATED, name.name));
+            let mut objects = self.cluster.client.pager(generated.metadata_only());
+            while let Some(object) = objects.next().await? {
+                let owner = Owner::of(&object, &self.cluster.snapshot());
+                let is_doomed = owner
+                    .is_some_and(|it| it.policy == order.policy && rules.contains(&it.rule))
+                    && (order.policy.is_classic() || labels::source_of(&object).is_none());
+                if is_doomed {
+                    let collection =
+                        collection.clone().in_namespace(object.str_at(&["metadata", "namespace"]));
+                    let deleted = self.cluster.client.delete_unchanged(&collection, &object).await;
+                    failures.extend(deleted.err().map(Failure::from));
+                }
+            }
+        }
+        Failure::of_all(failures)
+    }
+
+    /// The order's rules that the API server confirms to be gone. The policy may be back; and a
+    /// list, unlike a get, tells a missing policy from a server that does not serve its kind yet.
+    async fn still_absent(&self, order: &Order) -> Result<Vec<Str>, Failure> {
+        let (kind, name) = (order.policy.kind(), &order.policy.name);
+        let version = if kind.has_rules() { "v1" } else { "v1beta1" };
+        let policies =
+            Collection::new(&format!("{}/{version}", kind.group()), &plural(kind.as_str()));
+        let found = self
+            .cluster
+            .client
+            .list(&policies.in_namespace(&name.namespace).named(&name.name))
+            .await?;
+        let is_present = |rule: &Str| {
+            found.iter().any(|policy| {
+                let mut rules = policy.list_at(&["spec", "rules"]).iter();
+                !kind.has_rules()
+                    || rules.any(|it| it.str_at(&["name"]) == rule && it.get("generate").is_some())
+            })
+        };
+        Ok(order.rules.iter().filter(|rule| !is_present(rule)).cloned().collect())
+    }
+}

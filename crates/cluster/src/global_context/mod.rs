@@ -1,0 +1,132 @@
+//! GlobalContextEntries: data that is fetched once for all policies.
+//!
+//! Admission loads every entry at once, since requests wait for it, and writes the status. The other
+//! roles load an entry when a policy first reads it, and so usually hold none.
+
+mod entry;
+mod feed;
+mod status;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use entry::Entry;
+use kanon_engine::LookupError;
+use kanon_value::{Str, Value};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+
+use crate::api::{Collection, Mirror};
+use crate::environment::GlobalContext;
+use crate::events::Events;
+use crate::serve::Role;
+use crate::state::Cluster;
+
+struct Loaded {
+    entry: Arc<Entry>,
+    _tasks: JoinSet<()>,
+}
+
+struct Store {
+    cluster: Arc<Cluster>,
+    events: Events,
+    runtime: Handle,
+    documents: Mirror,
+    loaded: Mutex<BTreeMap<Str, Loaded>>,
+}
+
+fn collection() -> Collection {
+    Collection::new("kyverno.io/v2beta1", "globalcontextentries")
+}
+
+/// Makes the entries available to this process's evaluations.
+pub fn start(cluster: &Arc<Cluster>, events: Events) {
+    let store = Arc::new(Store {
+        documents: Mirror::start_trimmed(&cluster.client, collection(), definition),
+        cluster: cluster.clone(),
+        events,
+        runtime: Handle::current(),
+        loaded: Mutex::default(),
+    });
+    cluster.lookups.global_context.get_or_init(|| store.clone());
+    tokio::spawn(async move {
+        let mut changes = store.documents.changes();
+        loop {
+            store.follow();
+            if changes.recv().await.is_none() {
+                return;
+            }
+        }
+    });
+}
+
+/// What stays the same while only the status changes.
+fn definition(document: Value) -> Value {
+    let mut kept = Value::Null;
+    for path in
+        [&["apiVersion"][..], &["kind"], &["metadata", "name"], &["metadata", "uid"], &["spec"]]
+    {
+        kept.set_at(path, document.at(path).clone());
+    }
+    kept
+}
+
+impl Store {
+    fn follow(&self) {
+        self.loaded
+            .lock()
+            .retain(|name, it| self.documents.get("", name).as_ref() == Some(&it.entry.document));
+        if self.cluster.args.has(Role::Admission) {
+            for document in self.documents.all() {
+                if let Err(error) = self.load(document) {
+                    tracing::warn!(%error, "cannot load a GlobalContextEntry");
+                }
+            }
+        }
+    }
+
+    fn load(&self, document: Value) -> Result<Arc<Entry>, LookupError> {
+        let (mut loaded, name) =
+            (self.loaded.lock(), Str::from(document.str_at(&["metadata", "name"])));
+        match loaded.get(&name) {
+            Some(known) if known.entry.document == document => return Ok(known.entry.clone()),
+            None if (1..=loaded.len()).contains(&self.cluster.args.max_global_context_entries) => {
+                let limit = self.cluster.args.max_global_context_entries;
+                return Err(LookupError::Failed(format!(
+                    "entry {name} is not loaded: --maxGlobalContextEntries is {limit}"
+                )));
+            }
+            _ => {}
+        }
+        let (entry, mut tasks) = (Arc::new(Entry::new(document)), JoinSet::new());
+        tasks.spawn_on(feed::run(self.cluster.clone(), entry.clone()), &self.runtime);
+        if self.cluster.args.has(Role::Admission) {
+            tasks.spawn_on(
+                status::run(self.cluster.clone(), self.events.clone(), entry.clone()),
+                &self.runtime,
+            );
+        }
+        loaded.insert(name, Loaded { entry: entry.clone(), _tasks: tasks });
+        Ok(entry)
+    }
+}
+
+impl GlobalContext for Store {
+    fn get(&self, name: &str, projection: &str, deadline: Instant) -> Result<Value, LookupError> {
+        let ready = async {
+            self.documents.synced().await;
+            let missing = || LookupError::NotFound(format!("failed to fetch entry key={name}"));
+            let entry = self.load(self.documents.get("", name).ok_or_else(missing)?)?;
+            entry.loaded().await;
+            Ok::<_, LookupError>(entry)
+        };
+        let entry =
+            self.runtime.block_on(async { tokio::time::timeout_at(deadline.into(), ready).await });
+        let entry = entry.map_err(|_| {
+            LookupError::Failed(format!("entry {name} did not load before the deadline"))
+        })??;
+        entry.get(projection, &self.cluster.config().engine).map_err(LookupError::Failed)
+    }
+}

@@ -1,0 +1,126 @@
+use kanon_engine::{ApiResource, GroupVersionKind};
+
+use super::*;
+use crate::api::{Catalog, Served};
+
+fn catalog() -> Catalog {
+    let served = |(kind, plural): (&str, &str)| {
+        let kind = GroupVersionKind::new("apps/v1", kind);
+        Served::new(ApiResource { kind, plural: plural.into(), ..ApiResource::default() }, ["list"])
+    };
+    [("Deployment", "deployments"), ("StatefulSet", "statefulsets")]
+        .into_iter()
+        .map(served)
+        .collect()
+}
+
+fn of_rule(filters: &Value) -> Result<Value, String> {
+    let cel = value!({"generate": true, "expressions": [{"expression": "true"}]});
+    let spec = kanon_api::Typed::read(
+        &value!({"rules": [{"name": "r", "match": {"any": filters}, "validate": {"cel": cel}}]}),
+    );
+    from_rule::translate(&spec, &[], &catalog())
+        .map(|native| native.policy.at(&["matchConstraints"]).clone())
+}
+
+#[test]
+fn kinds_share_a_rule_only_if_their_names_agree() {
+    let resources = |names: &[&str]| {
+        let filters = value!([{"resources": {"kinds": ["StatefulSet"], "names": names}}, {"resources": {"kinds": ["Deployment"]}}]);
+        let constraints = of_rule(&filters).unwrap();
+        constraints
+            .list_at(&["resourceRules"])
+            .iter()
+            .map(|rule| rule.at(&["resources"]).clone())
+            .collect::<Value>()
+    };
+    assert_eq!(resources(&[]), value!([["deployments", "statefulsets"]]));
+    assert_eq!(resources(&["a"]), value!([["statefulsets"], ["deployments"]]));
+}
+
+#[test]
+fn what_a_native_policy_cannot_say_is_an_obstacle() {
+    for filters in [
+        value!([{"resources": {"kinds": ["Deployment"], "namespaces": ["a"]}}, {"resources": {"kinds": ["StatefulSet"]}}]),
+        value!([{"resources": {"kinds": ["Deployment"], "names": ["a*"]}}]),
+        value!([{"resources": {"kinds": ["Deployment"]}, "clusterRoles": ["admin"]}]),
+        value!([{"resources": {"kinds": ["Unknown"]}}]),
+    ] {
+        assert!(of_rule(&filters).is_err(), "{filters}");
+    }
+}
+
+fn of_cel(exceptions: &[Value], scope: &ExceptionScope) -> Value {
+    let document = |kind: &str, name: String, spec: Value| value!({"apiVersion": "policies.kyverno.io/v1", "kind": kind, "metadata": {"name": name, "namespace": "a"}, "spec": spec});
+    let rule = value!({"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["deployments"]});
+    let spec = value!({
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": "object.metadata.name in exceptions.allowedValues"}],
+    });
+    let exceptions = exceptions.iter().enumerate().map(|(index, spec)| {
+        let mut spec = spec.clone();
+        spec.set_at(&["policyRefs"], value!([{"kind": "ValidatingPolicy", "name": "p"}]));
+        document("PolicyException", format!("e{index}"), spec)
+    });
+    let snapshot = Snapshot::default().updated(exceptions.chain([document(
+        "ValidatingPolicy",
+        "p".into(),
+        spec,
+    )]));
+    let policy = snapshot.set.policies().next().unwrap();
+    let now = "2030-01-01T00:00:00Z".parse().unwrap();
+    from_cel::translate(policy, &in_force(&snapshot, policy, scope, now)).unwrap().policy
+}
+
+fn conditions(expressions: &[&str]) -> Value {
+    expressions
+        .iter()
+        .enumerate()
+        .map(|(index, it)| value!({"name": format!("c{index}"), "expression": it}))
+        .collect()
+}
+
+#[test]
+fn an_exception_exempts_only_when_all_its_conditions_hold() {
+    let exceptions =
+        [&["1 < 2", "2 < 3"][..], &["3 < 4"]].map(|it| value!({"matchConditions": conditions(it)}));
+    assert_eq!(
+        *of_cel(&exceptions, &ExceptionScope::Everywhere).at(&["matchConditions"]),
+        value!([
+            {"name": "c0", "expression": "!((1 < 2) && (2 < 3))"},
+            {"name": "kyverno.io/exception-1", "expression": "!(3 < 4)"},
+        ])
+    );
+}
+
+#[test]
+fn an_exception_that_is_out_of_force_is_left_out() {
+    let live = value!({"matchConditions": conditions(&["true"])});
+    let mut expired = live.clone();
+    expired.set_at(&["expiresAt"], "2029-01-01T00:00:00Z");
+    for (exception, scope) in [
+        (expired, ExceptionScope::Everywhere),
+        (live.clone(), ExceptionScope::Disabled),
+        (live, ExceptionScope::Namespace("other".into())),
+    ] {
+        assert!(of_cel(&[exception], &scope).list_at(&["matchConditions"]).is_empty(), "{scope:?}");
+    }
+}
+
+#[test]
+fn allowed_values_become_a_variable_and_exempt_nothing_else() {
+    let exceptions = [
+        value!({"allowedValues": ["it's"]}),
+        value!({"allowedValues": ["b"], "matchConditions": conditions(&["1 < 2"])}),
+    ];
+    let native = of_cel(&exceptions, &ExceptionScope::Everywhere);
+    assert!(native.list_at(&["matchConditions"]).is_empty());
+    assert_eq!(
+        *native.at(&["variables"]),
+        value!([{"name": "allowedValues", "expression": r"['it\'s'] + ((1 < 2) ? ['b'] : [])"}])
+    );
+    assert_eq!(
+        native.list_at(&["validations"])[0].str_at(&["expression"]),
+        "object.metadata.name in variables.allowedValues"
+    );
+}
