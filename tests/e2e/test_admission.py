@@ -3,6 +3,7 @@
 import base64
 import http.server
 import json
+import resource
 import socket
 import subprocess
 import threading
@@ -199,6 +200,8 @@ def test_a_malformed_review_gets_a_400_and_the_server_goes_on(server):
 
 def test_clients_that_send_nothing_do_not_keep_the_api_server_out(server):
     install(cluster_policy("labels", forbids_label("bad")))
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     silent = [socket.create_connection(("127.0.0.1", server.port)) for _ in range(1100)]
     assert server.request("GET", "/health/readiness")[0] == 200
     assert "bad is forbidden" in refusal(config_map("c", bad="x"))
@@ -207,7 +210,10 @@ def test_clients_that_send_nothing_do_not_keep_the_api_server_out(server):
 
 
 def test_an_invalid_policy_is_refused():
-    assert "NoSuchKind" in refusal(cluster_policy("unknown", forbids_label("bad", "NoSuchKind")))
+    reads_user = rule("user", validate={"message": "{{ request.userInfo.username }}", "deny": {}})
+    assert "spec.background" in refusal(cluster_policy("scanned", reads_user, background=True))
+    unknown = cluster_policy("unknown", forbids_label("bad", "NoSuchKind"))
+    assert "NoSuchKind" in apply(unknown, "--dry-run=server").stderr
     assert "spec.validations[0]" in refusal(cel_policy("ValidatingPolicy", "bad", validations=[{"expression": "1 +"}]))
 
 
@@ -252,7 +258,7 @@ def test_a_webhook_that_the_api_server_refuses_does_not_hold_up_the_others():
     # Only kanon has `isImage`, so the API server cannot take this condition.
     condition = {
         "name": "own",
-        "expression": "isImage('a') && object.metadata.name == 'hit'",
+        "expression": "isImage('nginx') && object.metadata.name == 'hit'",
     }
     invalid = cel_policy("ValidatingPolicy", "invalid", **never)
     invalid["spec"]["matchConstraints"]["resourceRules"][0]["apiVersions"] = [""]
@@ -387,7 +393,7 @@ def test_webhook_rules_follow_a_crd_that_comes_and_goes():
         "kind": "Widget",
     }
     apply(crd)
-    eventually(lambda: not apply(cluster_policy("widgets", forbids_label("bad", "Widget")), check=False).returncode)
+    apply(cluster_policy("widgets", forbids_label("bad", "Widget")))
     eventually(lambda: "bad is forbidden" in refusal(widget))
     kubectl("delete", "crd", "widgets.example.com")
     eventually(lambda: "webhooks" not in get(RESOURCE_WEBHOOKS))

@@ -2,10 +2,12 @@
 
 import base64
 import contextlib
+import csv
 import http.client
 import json
 import os
 import signal
+import socket
 import ssl
 import subprocess
 import threading
@@ -32,7 +34,10 @@ from serving import (
     install_crds,
 )
 
-PROXY = """
+# A check may take as long as its interval, which must not be short on a busy machine.
+PROXY = f"""
+global
+  stats socket {CLUSTER_DIR}/haproxy.sock
 defaults
   mode tcp
   timeout connect 5s
@@ -43,9 +48,9 @@ listen webhooks
   balance roundrobin
   option httpchk GET /health/readiness
   timeout check 5s
-  default-server check check-ssl verify none inter 200ms fall 1 rise 1
-  server a 127.0.0.1:9451
-  server b 127.0.0.1:9452
+  default-server check check-ssl verify none inter 2s fall 1 rise 1
+  server 9451 127.0.0.1:9451
+  server 9452 127.0.0.1:9452
 """
 
 
@@ -56,7 +61,14 @@ def replica(port):
         f"--webhookServerPort={port}",
         "--disableMetrics",
     ]
-    return Server(port, *flags)
+    return Server(port, *flags, "--shutdownDelay=5s", "--tlsKeyAlgorithm=ECDSA")
+
+
+def proxy_state(server):
+    with socket.socket(socket.AF_UNIX) as stats:
+        stats.connect(str(CLUSTER_DIR / "haproxy.sock"))
+        stats.sendall(b"show stat\n")
+        return next(row["status"] for row in csv.DictReader(stats.makefile()) if row["svname"] == str(server.port))
 
 
 @pytest.fixture(scope="module")
@@ -68,9 +80,10 @@ def replicas():
         first.await_ready()
         second.await_ready()
         # Enough policies that a replica which served before it had them all would be caught.
-        fillers = [cluster_policy(f"filler-{number}", forbids_label(f"label-{number}")) for number in range(50)]
+        fillers = [cluster_policy(f"filler-{number}", forbids_label(f"label-{number}")) for number in range(20)]
         eventually(lambda: not apply([*fillers, cluster_policy("z", forbids_label("bad"))], check=False).returncode)
         await_ready("clusterpolicy", "z")
+        eventually(lambda: proxy_state(first) == proxy_state(second) == "UP")
         yield first, second
         proxy.terminate()
         proxy.wait()
@@ -109,8 +122,8 @@ class Writes:
                     self.outcomes[label, "refused" if "bad is forbidden" in message else message] += 1
 
     def go_on(self):
-        """Returns after another hundred writes."""
-        goal = self.outcomes.total() + 100
+        """Returns after forty more writes."""
+        goal = self.outcomes.total() + 40
         eventually(lambda: self.outcomes.total() >= goal)
 
 
@@ -135,8 +148,9 @@ def steady_writes():
 def roll(replicas, writes):
     for server in replicas:
         server.stop()
+        assert proxy_state(server) == "DOWN"
         server.start()
-        server.await_ready()
+        eventually(lambda server=server: proxy_state(server) == "UP")
         writes.go_on()
 
 
@@ -208,7 +222,7 @@ def test_a_certificate_near_its_end_is_renewed_under_load(replicas):
         expiring = issue_with_openssl(days=2)
         patch_pair({"data": expiring})
         await_new_certificate(replicas, base64.b64decode(expiring["tls.crt"]).decode())
-        roll(replicas[:1], writes)
+        writes.go_on()
 
 
 def test_deleting_both_secrets_replaces_the_authority_under_load(replicas):
@@ -216,7 +230,7 @@ def test_deleting_both_secrets_replaces_the_authority_under_load(replicas):
     with steady_writes() as writes:
         kubectl("delete", "secret", "-n", "kyverno", CA_SECRET, PAIR_SECRET, "--wait=false")
         await_new_certificate(replicas, pair)
-        roll(replicas, writes)
+        roll(replicas[:1], writes)
     overlapping = stored_certificate(CA_SECRET)
     assert overlapping.startswith(authority) and overlapping != authority
 

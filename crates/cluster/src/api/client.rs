@@ -94,7 +94,7 @@ impl Client {
             context: context.map(str::to_owned),
             ..KubeConfigOptions::default()
         };
-        let mut config = match (kubeconfig, context) {
+        let config = match (kubeconfig, context) {
             (Some(path), _) => {
                 let file = Kubeconfig::read_from(path).map_err(|error| failed(&error))?;
                 kube::Config::from_custom_kubeconfig(file, &options)
@@ -106,6 +106,10 @@ impl Client {
             }
             (None, None) => kube::Config::infer().await.map_err(|error| failed(&error))?,
         };
+        Self::new(config)
+    }
+
+    pub(super) fn new(mut config: kube::Config) -> Result<Self, ConnectError> {
         // Its retries would repeat a write that timed out, and may have been made.
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(10));
@@ -113,7 +117,8 @@ impl Client {
             USER_AGENT,
             HeaderValue::from_static(concat!("kanon/", env!("CARGO_PKG_VERSION"))),
         ));
-        let kube = kube::Client::try_from(config).map_err(|error| failed(&error))?;
+        let kube =
+            kube::Client::try_from(config).map_err(|error| ConnectError(with_causes(&error)))?;
         Ok(Self { kube, throttle: None, observers: Observers::default() })
     }
 

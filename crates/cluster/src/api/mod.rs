@@ -7,6 +7,8 @@ mod discovery;
 mod error;
 mod list;
 mod mirror;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 pub use access::Access;

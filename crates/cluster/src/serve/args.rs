@@ -11,6 +11,8 @@ use super::go_flags::{self, Ignored, duration};
 use crate::outbound::{DEFAULT_BLOCKLIST, Guard, GuardError, HttpOptions};
 use crate::telemetry::{MetricsExport, TimeFormat};
 
+const WEBHOOK_PORT: u16 = 9443;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Role {
     Admission,
@@ -430,6 +432,13 @@ impl Args {
         }
     }
 
+    /// `--serverIP`. Without a port it means 443, unless the port to listen on was left to kanon too.
+    pub(crate) fn webhook_address(&self) -> Option<Address> {
+        let is_chosen = self.webhook_server_port.or(self.cleanup_server_port).is_some();
+        let Address { host, port } = self.server_ip.clone()?;
+        Some(Address { host, port: port.or((!is_chosen).then_some(WEBHOOK_PORT)) })
+    }
+
     /// Where the webhooks listen, if a role has any.
     pub(super) fn listen_address(&self) -> Option<(&str, u16)> {
         let (host, port) = match (self.has(Role::Admission), self.has(Role::Cleanup)) {
@@ -440,7 +449,7 @@ impl Args {
             (false, false) => return None,
         };
         let reached = self.server_ip.as_ref().and_then(|address| address.port);
-        Some((host, port.or(reached).unwrap_or(9443)))
+        Some((host, port.or(reached).unwrap_or(WEBHOOK_PORT)))
     }
 
     pub fn exception_scope(&self) -> ExceptionScope {

@@ -161,6 +161,16 @@ mod tests {
     }
 
     #[test]
+    fn the_server_address_alone_gives_a_url_that_reaches_the_listener() {
+        let ports = |line| {
+            (parse(line).webhook_address().unwrap().port, parse(line).listen_address().unwrap().1)
+        };
+        assert_eq!(ports("--serverIP=a"), (Some(9443), 9443));
+        assert_eq!(ports("--serverIP=a:8443"), (Some(8443), 8443));
+        assert_eq!(ports("--serverIP=a --webhookServerPort=9443"), (None, 9443));
+    }
+
+    #[test]
     fn a_mistake_is_refused() {
         for flag in [
             "--noSuchFlag",

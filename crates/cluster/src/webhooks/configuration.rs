@@ -62,7 +62,7 @@ impl Webhook {
     }
 
     fn encode(&self, kind: WebhookKind, args: &Args, ca_bundle: &str) -> Value {
-        let mut client = match &args.server_ip {
+        let mut client = match args.webhook_address() {
             Some(address) => value!({"url": format!("https://{address}{}", self.path)}),
             None => value!({"service": {
                 "namespace": args.namespace, "name": args.service_name, "port": args.service_port, "path": self.path,

@@ -121,9 +121,7 @@ fn an_audit_warns_only_when_the_policy_asks() {
 fn an_error_refuses_only_under_failure_policy_fail() {
     let policy =
         |failure| classic("p", value!({"failurePolicy": failure}), [looks_up("r", "Enforce")]);
-    assert!(
-        refusal(&ask(&gate([policy("Fail")]), "/validate/fail")).contains("not available offline")
-    );
+    assert!(refusal(&ask(&gate([policy("Fail")]), "/validate/fail")).contains("\np:\n  r: "));
     let forced = gate_with(
         [policy("Fail")],
         Value::Null,

@@ -1,0 +1,97 @@
+//! The faults that a real API server cannot be made to show on demand, played by a scripted one.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::thread::JoinHandle;
+
+use futures::StreamExt;
+use kanon_value::{Value, value};
+
+use super::*;
+
+/// What a request's first line must contain, and the status and body to answer it with.
+type Exchange = (&'static str, u16, String);
+
+/// The thread fails if the calls are not those of `script`, in order.
+fn scripted(script: Vec<Exchange>) -> (Client, JoinHandle<()>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let server = std::thread::spawn(move || {
+        for (expected, status, body) in script {
+            let (mut stream, _) = listener.accept().unwrap();
+            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+            let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+            assert!(head[0].contains(expected), "{} lacks {expected}", head[0]);
+            write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n{body}").unwrap();
+        }
+    });
+    (Client::new(kube::Config::new(url.parse().unwrap())).unwrap(), server)
+}
+
+fn pods() -> Collection {
+    Collection::new("v1", "pods")
+}
+
+fn pod(name: &str, version: &str) -> Value {
+    value!({"metadata": {"name": name, "resourceVersion": version}})
+}
+
+fn page(name: &str, continuation: &str) -> String {
+    let metadata = value!({"resourceVersion": "5", "continue": continuation});
+    value!({"apiVersion": "v1", "kind": "PodList", "metadata": metadata, "items": [pod(name, "1")]})
+        .to_string()
+}
+
+fn event(kind: &str, object: Value) -> String {
+    format!("{}\n", value!({"type": kind, "object": object}))
+}
+
+#[tokio::test]
+async fn a_throttled_call_is_repeated() {
+    let found = pod("a", "1");
+    let (client, server) =
+        scripted(vec![("/pods/a", 429, String::new()), ("/pods/a", 200, found.to_string())]);
+    assert_eq!(client.get(&pods(), "a").await, Ok(found));
+    server.join().unwrap();
+}
+
+#[tokio::test]
+async fn a_list_is_whole_or_an_error() {
+    let first = || ("limit=", 200, page("a", "more"));
+    let (client, server) = scripted(vec![
+        first(),
+        ("continue=more", 200, page("b", "")),
+        first(),
+        ("continue=more", 410, String::new()),
+        first(),
+    ]);
+    let listed = client.list(&pods()).await.unwrap();
+    assert_eq!(Vec::from_iter(listed.iter().map(|pod| pod.str_at(&["kind"]))), ["Pod", "Pod"]);
+    assert!(matches!(client.list(&pods()).await, Err(ApiError::Expired(_))));
+    assert_eq!(client.list_within(&pods(), 10).await, Err(ApiError::TooLarge(10)));
+    server.join().unwrap();
+}
+
+#[tokio::test]
+async fn a_watch_resumes_after_its_last_whole_event_and_lists_again_when_it_expires() {
+    let cut_short =
+        event("ADDED", pod("b", "6")) + &event("BOOKMARK", pod("", "7")) + r#"{"type": "ADD"#;
+    let (client, server) = scripted(vec![
+        ("limit=", 200, page("a", "")),
+        ("resourceVersion=5&", 200, cut_short),
+        ("resourceVersion=7&", 200, event("ERROR", value!({"code": 410, "message": "too old"}))),
+        ("limit=", 200, page("b", "")),
+    ]);
+    let summary = |event| match event {
+        WatchEvent::Listed(pod) | WatchEvent::Changed(pod) => {
+            pod.str_at(&["metadata", "name"]).to_owned()
+        }
+        other => format!("{other:?}"),
+    };
+    let seen: Vec<String> = client.watch(pods()).take(8).map(summary).collect().await;
+    assert_eq!(
+        seen.join(" "),
+        r#"ListStarted a ListEnded b Failed(Expired("too old")) ListStarted b ListEnded"#
+    );
+    server.join().unwrap();
+}
