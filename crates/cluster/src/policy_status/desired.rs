@@ -70,7 +70,7 @@ impl Facts<'_> {
         if !generated.is_empty() {
             status.set_at(
                 &["autogen", "rules"],
-                generated.into_iter().map(|rule| rule.source().encode()).collect::<Value>(),
+                generated.into_iter().map(as_in_status).collect::<Value>(),
             );
         }
         if status.get("validatingadmissionpolicy").is_none() {
@@ -161,6 +161,17 @@ impl Facts<'_> {
     }
 }
 
+/// Kyverno writes `resources` even when it is empty, and people's checks of the status expect it.
+fn as_in_status(rule: &Rule) -> Value {
+    let mut encoded = rule.source().encode();
+    for clause in ["match", "exclude"] {
+        if encoded.get(clause).is_some_and(|filter| filter.get("resources").is_none()) {
+            encoded.set_at(&[clause, "resources"], Value::empty_map());
+        }
+    }
+    encoded
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -213,6 +224,10 @@ mod tests {
             .map(|rule| rule.str_at(&["name"]))
             .collect();
         assert_eq!(names, ["autogen-r", "autogen-cronjob-r"]);
+        assert_eq!(
+            *status.list_at(&["autogen", "rules"])[0].at(&["match", "resources"]),
+            value!({})
+        );
     }
 
     #[test]
