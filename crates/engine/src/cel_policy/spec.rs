@@ -149,37 +149,17 @@ impl Spec {
 
     /// The traits that do not depend on expressions or constraints.
     pub(super) fn traits(&self) -> Traits {
+        // Three kinds have these fields, each in a type of its own.
+        macro_rules! settings {
+            ($spec:ident) => {{
+                let (modes, webhook) = (&$spec.evaluation, Some(&$spec.webhook_configuration));
+                (modes.admission.enabled, modes.background.enabled, $spec.failure_policy, webhook)
+            }};
+        }
         let (admission, background, failure_policy, webhook) = match self {
-            Self::Validating(spec) => {
-                let (admission, background) =
-                    (&spec.evaluation.admission, &spec.evaluation.background);
-                (
-                    admission.enabled,
-                    background.enabled,
-                    spec.failure_policy,
-                    Some(&spec.webhook_configuration),
-                )
-            }
-            Self::Mutating(spec) => {
-                let (admission, background) =
-                    (&spec.evaluation.admission, &spec.evaluation.background);
-                (
-                    admission.enabled,
-                    background.enabled,
-                    spec.failure_policy,
-                    Some(&spec.webhook_configuration),
-                )
-            }
-            Self::ImageValidating(spec) => {
-                let (admission, background) =
-                    (&spec.evaluation.admission, &spec.evaluation.background);
-                (
-                    admission.enabled,
-                    background.enabled,
-                    spec.failure_policy,
-                    Some(&spec.webhook_configuration),
-                )
-            }
+            Self::Validating(spec) => settings!(spec),
+            Self::Mutating(spec) => settings!(spec),
+            Self::ImageValidating(spec) => settings!(spec),
             Self::Generating(spec) => {
                 let ignore = Some(admission::FailurePolicy::Ignore);
                 (
