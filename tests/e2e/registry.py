@@ -7,6 +7,7 @@ import json
 import os
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -114,7 +115,7 @@ class Registry:
 
     def put(self, repository: str, tag: str, manifest: Json) -> Json:
         manifest = {"schemaVersion": 2, "mediaType": MANIFEST} | manifest
-        content, kind = json.dumps(manifest).encode(), manifest["mediaType"]
+        content, kind = json.dumps(manifest).encode(), str(manifest["mediaType"])
         path = f"/v2/{repository}/manifests/{tag or digest_of(content)}"
         status, _, answer = self.call("PUT", path, {"Content-Type": kind}, content)
         assert status == 201, answer
@@ -169,6 +170,7 @@ class Key:
     """A cosign key pair, which may have a certificate."""
 
     def __init__(self, folder: Path, name: str, issuer: "Key | None" = None, extensions: Sequence[str] = ()) -> None:
+        folder = Path(tempfile.mkdtemp(dir=folder))
         self.pem, self.certificate, self.issuer = folder / f"{name}.pem", folder / f"{name}.crt", issuer
         self.prefix = folder / name
         run("openssl", "genpkey", "-algorithm", "EC", "-pkeyopt", "ec_paramgen_curve:P-256", "-out", self.pem)

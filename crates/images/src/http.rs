@@ -216,6 +216,8 @@ fn root_cause(error: &(dyn Error + 'static)) -> Failure {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Reach {
     Loopback,
+    /// Where clouds keep their metadata services.
+    LinkLocal,
     Private,
     Public,
 }
@@ -228,6 +230,17 @@ impl Reach {
             }
             Some(Host::Ipv4(address)) if address.is_loopback() => Self::Loopback,
             Some(Host::Ipv6(address)) if address.is_loopback() => Self::Loopback,
+            Some(Host::Ipv4(address)) if address.is_link_local() => Self::LinkLocal,
+            Some(Host::Ipv6(address))
+                if address.is_unicast_link_local() || address.to_ipv4_mapped().is_some() =>
+            {
+                Self::LinkLocal
+            }
+            Some(Host::Domain(name))
+                if name.trim_end_matches('.') == "metadata.google.internal" =>
+            {
+                Self::LinkLocal
+            }
             Some(Host::Domain(name)) if name.ends_with(".local") => Self::Private,
             Some(Host::Ipv4(address)) if address.is_private() => Self::Private,
             _ => Self::Public,
@@ -246,6 +259,10 @@ mod tests {
         assert_eq!(
             ["10.1.2.3", "r.svc.cluster.local:80"].map(reach),
             [Reach::Private, Reach::Private]
+        );
+        assert_eq!(
+            ["169.254.0.7", "[::ffff:169.254.0.7]"].map(reach),
+            [Reach::LinkLocal, Reach::LinkLocal]
         );
         assert_eq!(["localhost.test", "127.0.0.1.test"].map(reach), [Reach::Public, Reach::Public]);
     }

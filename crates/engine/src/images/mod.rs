@@ -11,6 +11,8 @@ mod manifests;
 mod outcomes;
 mod rule;
 mod service;
+#[cfg(test)]
+mod tests;
 
 pub use cause::Cause;
 pub(crate) use data::{image_data, image_metadata, image_metadata_with};

@@ -54,6 +54,7 @@ impl Repository<'_> {
         // As in other registry clients, plain HTTP needs no permission within a private network.
         let [first, second] = match Reach::of(&Request::get(&format!("https://{host}/"))?.url) {
             Reach::Loopback => ["http", "https"],
+            Reach::LinkLocal => return Ok("https"),
             Reach::Public if !self.is_insecure() => return Ok("https"),
             Reach::Private | Reach::Public => ["https", "http"],
         };
@@ -79,11 +80,17 @@ impl Repository<'_> {
         self.client.connections.schemes.get_or_load(host, SCHEME_LIFETIME, Box::pin(probe)).await
     }
 
-    /// A registry is named by whoever creates a Pod, so it may not send us to another plain HTTP server.
+    /// A registry is named by whoever creates a Pod, so it may not send us to another plain HTTP
+    /// server, or to this machine's own.
     pub(super) fn may_visit(self, from: &Url, to: &Url) -> bool {
-        to.scheme() == "https"
-            || (to.scheme() == "http"
-                && (self.is_insecure() || from.scheme() == "http" && from.host() == to.host()))
+        let may_be_plain =
+            self.is_insecure() || (from.scheme() == "http" && from.host() == to.host());
+        let is_reachable = match Reach::of(to) {
+            Reach::Loopback => Reach::of(from) == Reach::Loopback,
+            Reach::LinkLocal => false,
+            Reach::Private | Reach::Public => true,
+        };
+        is_reachable && (to.scheme() == "https" || (to.scheme() == "http" && may_be_plain))
     }
 
     /// Sends `request`, and logs in if the registry asks.
