@@ -1,6 +1,6 @@
 //! Kubernetes resources and other payloads to evaluate.
 
-use kanon_api::FieldError;
+use kanon_api::{FieldError, builtin};
 use kanon_engine::GroupVersionKind;
 use kanon_value::{Document, FieldPath, Value};
 
@@ -29,7 +29,9 @@ pub fn parse(unparsed: &Unparsed, catalog: &Catalog) -> Result<Vec<Document>> {
             Diagnostic::field(resource, &error)
                 .help("for JSON or YAML that is not a Kubernetes resource, use --json")
         })?;
-        check_metadata(&resource.value).map_err(|error| Diagnostic::field(resource, &error))?;
+        check_kind(&resource.value, catalog)
+            .and_then(|()| check_metadata(&resource.value))
+            .map_err(|error| Diagnostic::field(resource, &error))?;
         let value = &mut resource.value;
         if value.str_at(&["metadata", "namespace"]).is_empty()
             && catalog.is_namespaced(&GroupVersionKind::of(value))
@@ -83,6 +85,23 @@ pub(super) fn check_type(value: &Value) -> Result<(), FieldError> {
             Some(_) => format!("expected a Kubernetes resource, found {}", value.type_name()),
         };
     Err(FieldError::new(&FieldPath::root(), cause))
+}
+
+/// A kind such as `pod` would match no policy, and so seem to violate none.
+fn check_kind(resource: &Value, catalog: &Catalog) -> Result<(), FieldError> {
+    let kind = GroupVersionKind::of(resource);
+    if catalog.find(&kind).is_some() {
+        return Ok(());
+    }
+    let mut known = builtin::resources().iter().filter(|known| kind.group == known.group);
+    let cause = match known.find(|known| kind.kind.eq_ignore_ascii_case(known.kind)) {
+        Some(known) => format!("unknown kind {:?}; did you mean {:?}?", kind.kind, known.kind),
+        None if kind.kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') => {
+            return Ok(());
+        }
+        None => format!("{:?} is not a valid kind", kind.kind),
+    };
+    Err(FieldError::new(&FieldPath::of(&["kind"]), cause))
 }
 
 /// A name of the wrong type would read as no name, and so escape the policies that select by it.

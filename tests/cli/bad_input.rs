@@ -81,6 +81,14 @@ fn every_bad_resource_is_reported_and_no_verdict_is() {
 }
 
 #[test]
+fn a_mistyped_kind_does_not_escape_the_policies() {
+    for (kind, cause) in [("pod", "did you mean \"Pod\"?"), ("'Pod '", "is not a valid kind")] {
+        let sandbox = Sandbox::new(REQUIRE_TEAM).with("pods.yaml", PODS.replace("Pod", kind));
+        sandbox.apply("").exits(1).complains("pods.yaml:2:").complains(cause);
+    }
+}
+
+#[test]
 fn a_missing_file_is_an_error_wherever_it_is_named() {
     for flags in [
         "-r no.yaml",

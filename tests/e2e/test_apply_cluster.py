@@ -30,7 +30,8 @@ spec:
     resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [namespaces], operations: [CREATE]}]
     objectSelector: {matchLabels: {tenant: "yes"}}
   validations:
-  - expression: size(resource.List("v1", "configmaps", object.metadata.name, {"app": "yes"}).items) > 1
+  - expression: >-
+      size(resource.List("v1", "configmaps", object.metadata.name, {"app": "yes"}).items) > 1
 """
 
 
