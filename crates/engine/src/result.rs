@@ -132,6 +132,11 @@ impl RuleResult {
         self.properties.iter().find(|(other, _)| other == key).map(|(_, value)| value.as_str())
     }
 
+    /// Whether an ImageValidatingPolicy got no answer from a registry or a signing service.
+    pub fn is_outage(&self) -> bool {
+        matches!(self.cause, Cause::Image(images::Cause::Outage(_)))
+    }
+
     /// Kyverno's message for this result.
     pub fn message(&self) -> String {
         self.cause.to_string()
@@ -157,14 +162,18 @@ impl PolicyResult {
     pub fn blocks(&self, rule: &RuleResult) -> bool {
         match rule.outcome {
             Outcome::Fail => rule.actions.deny,
-            // A ValidatingPolicy's failure policy covers only a webhook that does not answer.
+            // The failure policy of these kinds covers only a webhook or registry that does not answer.
             Outcome::Error => {
                 let is_validating = matches!(
                     self.policy.kind(),
-                    PolicyKind::ValidatingPolicy | PolicyKind::NamespacedValidatingPolicy
+                    PolicyKind::ValidatingPolicy
+                        | PolicyKind::NamespacedValidatingPolicy
+                        | PolicyKind::ImageValidatingPolicy
+                        | PolicyKind::NamespacedImageValidatingPolicy
                 );
                 rule.actions.deny
-                    && (is_validating || self.policy.traits().failure_policy == FailurePolicy::Fail)
+                    && ((is_validating && !rule.is_outage())
+                        || self.policy.traits().failure_policy == FailurePolicy::Fail)
             }
             Outcome::Pass | Outcome::Warn | Outcome::Skip => false,
         }

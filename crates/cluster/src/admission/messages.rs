@@ -123,13 +123,16 @@ fn mutating<'a>(request: &Request, findings: impl Iterator<Item = Finding<'a>> +
 }
 
 /// An error refuses whatever the failure policy, unless it came of running out of time: then it
-/// stands for the timeout to which the API server would have applied that policy.
+/// stands for the timeout to which the API server would have applied that policy. A registry's
+/// outage counts as the same.
 fn validating<'a>(findings: impl Iterator<Item = Finding<'a>>, out_of_time: bool) -> Answer {
     let (mut refusals, mut warnings) = (Vec::new(), Vec::new());
     for finding in findings {
         let (verb, counts) = match finding.rule.outcome {
             Outcome::Fail => ("failed", true),
-            Outcome::Error => ("error", !out_of_time || finding.is_closed_error()),
+            Outcome::Error => {
+                ("error", !(out_of_time || finding.rule.is_outage()) || finding.is_closed_error())
+            }
             Outcome::Pass | Outcome::Warn | Outcome::Skip => continue,
         };
         let message = || format!("Policy {} {verb}: {}", finding.policy(), finding.rule.cause);

@@ -56,6 +56,8 @@ pub enum Cause {
     },
     /// A later policy verified them.
     RequiredByAnother,
+    /// An ImageValidatingPolicy has no verdict, because a server gave no answer.
+    Outage(String),
     /// One report for each attestor set.
     ManifestVerified(Vec<String>),
     ManifestNotVerified(Failure),
@@ -93,7 +95,7 @@ impl fmt::Display for Cause {
             ),
             Self::Denied(failure) => write!(out, "validation in verifyImages failed: {failure}"),
             Self::NotPinned(failure) => write!(out, "failed to update digest: {failure}"),
-            Self::Unreadable(cause) => out.write_str(cause),
+            Self::Unreadable(cause) | Self::Outage(cause) => out.write_str(cause),
             Self::MissingDigest { image } => write!(out, "missing digest for {image}"),
             Self::Unverified { image } => write!(out, "unverified image {image}"),
             Self::AllVerified { skipped } if skipped.is_empty() => out.write_str("image verified"),

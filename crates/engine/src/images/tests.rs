@@ -18,6 +18,7 @@ use crate::{
 const DIGEST: &str = "sha256:1111111111111111111111111111111111111111111111111111111111111111";
 
 /// The key `good` has signed every image, `new` did so after a refusal was kept, and `down` has no answer.
+/// Nor has the registry about a tag with `dead` in its name.
 #[derive(Default)]
 struct Service {
     resolved: RefCell<Vec<Image>>,
@@ -45,7 +46,14 @@ impl ImageService for Service {
 
     fn resolve(&self, images: &[Image]) -> Vec<Result<Str, Failure>> {
         self.resolved.borrow_mut().extend_from_slice(images);
-        vec![Ok(DIGEST.into()); images.len()]
+        let digest = |image: &Image| {
+            if image.reference.contains("dead") {
+                Err(Failure::unavailable("down"))
+            } else {
+                Ok(DIGEST.into())
+            }
+        };
+        images.iter().map(digest).collect()
     }
 
     fn verify(&self, checks: &[Check], reuse: Reuse) -> Vec<Answer> {
@@ -169,6 +177,16 @@ fn an_attestor_without_an_answer_is_an_error_only_if_it_could_matter() {
         last_result(&[classic(2, &["down", "bad"])], &pinned_pod(), Stage::Validate)
             .starts_with("fail")
     );
+}
+
+#[test]
+fn one_images_outage_does_not_excuse_another() {
+    let request = pod(&["r.test/dead:v1", &format!("r.test/app@{DIGEST}")]);
+    for policy in [classic, cel] {
+        let outcome = |key| last_result(&[policy(1, &[key])], &request, Stage::Validate);
+        assert!(outcome("good").starts_with("error"), "{}", outcome("good"));
+        assert!(outcome("bad").starts_with("fail"), "{}", outcome("bad"));
+    }
 }
 
 #[test]

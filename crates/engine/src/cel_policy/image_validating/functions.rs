@@ -9,6 +9,7 @@ use kanon_value::{ImageReference, Str, Value};
 use rustc_hash::FxHashMap;
 
 use super::ImageValidating;
+use crate::LookupError;
 use crate::cel_policy::expression::Scope;
 use crate::cel_policy::frame::{Extension, FIRST_FREE_SLOT};
 use crate::evaluation::Run;
@@ -73,7 +74,9 @@ pub struct Functions<'a> {
     /// Whether a count rests on a refusal from an earlier request.
     pub is_stale: Cell<bool>,
     /// Why a count may be too low.
-    pub undecided: RefCell<Option<Failure>>,
+    pub undercounted: RefCell<Option<Failure>>,
+    /// The outage that made a call an error.
+    pub interrupted: RefCell<Option<Failure>>,
 }
 
 impl Extension for Functions<'_> {
@@ -95,9 +98,16 @@ impl Extension for Functions<'_> {
                 .payload(image, name)
                 .map_err(|failure| failure.context("failed to get payload")),
             ("getImageData", [String(image)]) => image_metadata_with(&self.run, image, credentials)
-                .map_err(|error| Failure::refused(error).context("failed to get imagedata")),
+                .map_err(|error| match error {
+                    LookupError::Failed(_) => Failure::unavailable(error),
+                    _ => Failure::refused(error),
+                })
+                .map_err(|failure| failure.context("failed to get imagedata")),
             _ => Err(Failure::Refused(format!("no such overload: {function}"))),
         };
+        if let Err(failure @ Failure::Unavailable(_)) = &answer {
+            self.interrupted.replace(Some(failure.clone()));
+        }
         answer.map_err(|failure| HostError::Failed(failure.to_string()))
     }
 }
@@ -106,8 +116,19 @@ impl<'a> Functions<'a> {
     /// `matched` has every image in `images`.
     pub fn new(variables: Variables<'a>, run: Run<'a>, matched: &'a [Str], reuse: Reuse) -> Self {
         let attestors = variables.policy.attestors.iter().map(|_| OnceCell::new()).collect();
-        let (answers, payloads, is_stale, undecided) = Default::default();
-        Self { variables, run, matched, reuse, attestors, answers, payloads, is_stale, undecided }
+        let (answers, payloads, is_stale, undercounted, interrupted) = Default::default();
+        Self {
+            variables,
+            run,
+            matched,
+            reuse,
+            attestors,
+            answers,
+            payloads,
+            is_stale,
+            undercounted,
+            interrupted,
+        }
     }
 
     /// How many of `attestors` signed `image`, or made the attestation.
@@ -156,7 +177,7 @@ impl<'a> Functions<'a> {
             if count == 0 {
                 return Err(failure);
             }
-            self.undecided.replace(Some(failure));
+            self.undercounted.replace(Some(failure));
         }
         if let Some(name) = attestation {
             let mut payloads = self.payloads.borrow_mut();

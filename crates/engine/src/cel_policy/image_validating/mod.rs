@@ -7,7 +7,7 @@ mod references;
 use kanon_api::Typed;
 use kanon_api::cel::{self as api, EvaluationMode, ImageValidatingPolicySpec};
 use kanon_api::classic::ImageRegistryCredentials;
-use kanon_api::trust::{Failure, Reuse};
+use kanon_api::trust::{Failure, Image, Reuse};
 use kanon_cel::{Activation, Type};
 use kanon_value::{Map, Str, Value, wildcard};
 
@@ -17,11 +17,11 @@ use super::cause::{Fault, Reason, SPEC};
 use super::compiler::{Compiler, kyverno_libraries, spec_field};
 use super::exception;
 use super::expression::{Conditions, Expression, Scope};
-use super::frame::{Dialect, EXCEPTIONS, Frame};
+use super::frame::{Dialect, EXCEPTIONS, Frame, NULL};
 use super::policy::Verdict;
 use super::validating::{Annotations, Validation};
 use crate::evaluation::Run;
-use crate::images::{Extractors, attestor_spec};
+use crate::images::{self, Extractors, attestor_spec};
 use crate::trace::Event;
 use crate::{Cause, FailurePolicy, Origin, Outcome, RuleResult, Stage};
 
@@ -111,14 +111,10 @@ impl ImageValidating {
             && run.request.origin != Origin::Scan;
         let decided = match run.stage {
             Stage::VerifyImages if !may_pin => return Verdict::default(),
-            Stage::VerifyImages => self.pin(run).map_err(|fault| {
-                fault.within("failed to update digest").result(Outcome::Error, "mutateDigest")
-            }),
-            _ => self.decide(run).map(Verdict::from).map_err(|fault| {
-                fault.within("failed to evaluate policy").result(Outcome::Error, "evaluation")
-            }),
+            Stage::VerifyImages => self.pin(run),
+            _ => self.decide(run).map(Verdict::from),
         };
-        decided.unwrap_or_else(Verdict::from)
+        decided.unwrap_or_else(|fault| error(&run, fault).into())
     }
 
     fn frame<'r>(&self, run: Run<'r>) -> Frame<'r> {
@@ -168,28 +164,29 @@ impl ImageValidating {
         }
         let names: Vec<Str> = tagged.iter().map(|found| found.name()).collect();
         let (mut patched, mut failures) = (run.object.clone(), Vec::new());
-        for (found, pinned) in tagged
-            .iter()
-            .zip(self.pinned(&run, &names).map_err(|failure| Fault::new(&SPEC, failure))?)
-        {
-            match pinned {
-                Ok(image) => {
-                    found.pin(&mut patched, image.reference.rsplit('@').next().unwrap_or_default())
-                }
-                Err(failure) => {
-                    failures.push(failure.context(format_args!(
-                        "failed to resolve digest for image {}",
-                        found.name()
-                    )))
-                }
+        for (found, digest) in tagged.iter().zip(self.digests(&run, &names)?) {
+            match digest {
+                Ok(digest) => found.pin(&mut patched, &digest),
+                Err(failure) => failures.push(failure),
             }
         }
-        let error = || {
-            Fault::new(&SPEC, Failure::join(&failures))
-                .within("failed to update digest")
-                .result(Outcome::Error, "mutateDigest")
+        let result = match Failure::join(&failures) {
+            _ if failures.is_empty() => None,
+            Failure::Refused(cause) => Some(error(&run, Fault::new(&SPEC, cause))),
+            unavailable => Some(outage(&run, unavailable)),
         };
-        Ok(Verdict { result: (!failures.is_empty()).then(error), patched: Some(patched) })
+        Ok(Verdict { result, patched: Some(patched) })
+    }
+
+    fn digests(&self, run: &Run<'_>, images: &[Str]) -> Result<Vec<Result<Str, Failure>>, Fault> {
+        let pinned = self.pinned(run, images).map_err(|failure| Fault::new(&SPEC, failure))?;
+        let digest = |(image, pinned): (&Str, Result<Image, Failure>)| match pinned {
+            Ok(pinned) => Ok(pinned.reference.rsplit('@').next().unwrap_or_default().into()),
+            Err(failure) => {
+                Err(failure.context(format_args!("failed to resolve digest for image {image}")))
+            }
+        };
+        Ok(images.iter().zip(pinned).map(digest).collect())
     }
 
     fn decide(&self, run: Run<'_>) -> Result<Option<RuleResult>, Fault> {
@@ -199,32 +196,32 @@ impl ImageValidating {
             return Ok(result);
         }
         let (images, matched) = self.images(&scope)?;
-        if let Some(result) = self.check_digests(run, &matched)? {
-            return Ok(Some(result));
+        let unpinned = self.check_digests(run, &matched)?;
+        if unpinned.as_ref().is_some_and(|result| result.outcome == Outcome::Fail) {
+            return Ok(unpinned);
         }
         let attempt = |reuse| {
             let functions =
                 Functions::new(Variables { policy: self, images: &images }, run, &matched, reuse);
             let result = {
-                let inner = self.frame(run).with_extension(&functions);
-                let inner = frame
-                    .value(EXCEPTIONS)
-                    .into_iter()
-                    .fold(inner, |inner, allowed| inner.with(EXCEPTIONS, allowed));
+                let allowed = frame.value(EXCEPTIONS).unwrap_or(&NULL);
+                let inner = self.frame(run).with_extension(&functions).with(EXCEPTIONS, allowed);
                 self.validate(&Scope::new(&inner), &matched)
             };
-            let passed = result.as_ref().is_ok_and(|result| result.outcome == Outcome::Pass);
-            match functions.undecided.take() {
-                Some(failure) if !passed => {
-                    (Err(Fault::new(&SPEC, failure)), functions.is_stale.get())
-                }
-                _ => (result, !passed && functions.is_stale.get()),
-            }
+            let result = match (result, functions.undercounted.take(), functions.interrupted.take())
+            {
+                (Ok(result), ..) if result.outcome == Outcome::Pass => return (result, false),
+                (_, Some(failure), _) | (Err(_), _, Some(failure)) => outage(&run, failure),
+                (result, ..) => result.unwrap_or_else(|fault| error(&run, fault)),
+            };
+            (result, functions.is_stale.get())
         };
-        match attempt(Reuse::PassesAndRefusals) {
-            (_, true) => attempt(Reuse::Passes).0.map(Some),
-            (result, false) => result.map(Some),
-        }
+        let result = match attempt(Reuse::PassesAndRefusals) {
+            (_, true) => attempt(Reuse::Passes).0,
+            (result, false) => result,
+        };
+        // One registry's outage does not excuse another's image.
+        Ok(unpinned.filter(|_| result.outcome == Outcome::Pass).or(Some(result)))
     }
 
     /// The `images` variable, and each image in it once.
@@ -259,45 +256,23 @@ impl ImageValidating {
         Ok((groups.into(), matched))
     }
 
+    /// If a registry's outage is all that kept images from being pinned, the result is that outage.
     fn check_digests(&self, run: Run<'_>, matched: &[Str]) -> Result<Option<RuleResult>, Fault> {
-        let mut tagged: Vec<Str> = matched
-            .iter()
-            .filter(|image| self.settings.verify_digest && !image.contains('@'))
-            .cloned()
+        let lacks_digest = |image: &&Str| self.settings.verify_digest && !image.contains('@');
+        let tagged: Vec<Str> = matched.iter().filter(lacks_digest).cloned().collect();
+        let was_tried = self.settings.mutate_digest && run.request.origin == Origin::Admission;
+        let digests =
+            if was_tried && !tagged.is_empty() { self.digests(&run, &tagged)? } else { Vec::new() };
+        let outages: Vec<Failure> = digests
+            .into_iter()
+            .map_while(Result::err)
+            .take_while(Failure::is_unavailable)
             .collect();
-        // If the registry's fault kept the images from being pinned, failurePolicy decides.
-        if self.settings.mutate_digest
-            && run.request.origin == Origin::Admission
-            && !tagged.is_empty()
-        {
-            let pinned =
-                self.pinned(&run, &tagged).map_err(|failure| Fault::new(&SPEC, failure))?;
-            match pinned
-                .iter()
-                .position(|image| !image.as_ref().is_err_and(Failure::is_unavailable))
-            {
-                Some(decided) => drop(tagged.drain(..decided)),
-                None => {
-                    let within =
-                        |(image, pinned): (&Str, Result<_, Failure>)| {
-                            Some(pinned.err()?.context(format_args!(
-                                "failed to resolve digest for image {image}"
-                            )))
-                        };
-                    return Err(Fault::new(
-                        &SPEC,
-                        Failure::join(&Vec::from_iter(
-                            tagged.iter().zip(pinned).filter_map(within),
-                        )),
-                    ));
-                }
-            }
-        }
-        let lacking =
-            |image| Reason::Stated(format!("image {image} does not have a digest").into());
-        Ok(tagged.first().map(|image| {
-            lacking(image).result(Outcome::Fail, run.policy.name().name.clone(), &SPEC)
-        }))
+        let Some(image) = tagged.get(outages.len()) else {
+            return Ok((!outages.is_empty()).then(|| outage(&run, Failure::join(&outages))));
+        };
+        let reason = Reason::Stated(format!("image {image} does not have a digest").into());
+        Ok(Some(reason.result(Outcome::Fail, run.policy.name().name.clone(), &SPEC)))
     }
 
     fn validate<'a>(&'a self, scope: &Scope<'a>, matched: &[Str]) -> Result<RuleResult, Fault> {
@@ -322,6 +297,21 @@ impl ImageValidating {
         }
         Ok(RuleResult { properties: self.annotations.evaluate(scope)?, ..result })
     }
+}
+
+fn error(run: &Run<'_>, fault: Fault) -> RuleResult {
+    match run.stage {
+        Stage::VerifyImages => {
+            fault.within("failed to update digest").result(Outcome::Error, "mutateDigest")
+        }
+        _ => fault.within("failed to evaluate policy").result(Outcome::Error, "evaluation"),
+    }
+}
+
+/// The one kind of error that `failurePolicy: Ignore` admits.
+fn outage(run: &Run<'_>, failure: Failure) -> RuleResult {
+    let result = error(run, Fault::new(&SPEC, failure));
+    RuleResult { cause: Cause::Image(images::Cause::Outage(result.message())), ..result }
 }
 
 /// The images of a Pod or a Pod controller, as written, by list.

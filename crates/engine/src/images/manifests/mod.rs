@@ -229,7 +229,7 @@ impl Verification<'_> {
         let mut trial = signed.clone();
         trial.remove_at(&["metadata", "namespace"]);
         // On an update the name is taken.
-        if !resource.namespaced && self.run.request.operation == Operation::Update {
+        if self.run.request.operation == Operation::Update {
             trial.set_at(&name, format!("{}-dryrun", signed.str_at(&name)));
         }
         let path = format!("/{root}/{api_version}{within}/{plural}?dryRun=All");
@@ -238,8 +238,9 @@ impl Verification<'_> {
                 stored.set_at(&name, signed.at(&name).clone());
                 Ok(Some(stored))
             }
+            // The object is known to differ, so `failurePolicy` must not admit it.
             Err(crate::LookupError::Failed(cause)) => {
-                Err(Failure::Unavailable(format!("the dry run failed: {cause}")))
+                Err(Failure::Refused(format!("the dry run failed: {cause}")))
             }
             Err(_) => Ok(None),
         }
