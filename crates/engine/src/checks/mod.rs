@@ -40,6 +40,7 @@ pub use cluster::{Cluster, Controller, Permission};
 use kanon_value::Value;
 use review::Review;
 pub use schedule::Schedule;
+pub use variables::{Use as VariableUse, uses as variable_uses, walk};
 
 use crate::{Compiled, FieldError, PolicyKind, Settings, compile};
 

@@ -9,13 +9,13 @@ use super::rules::Rule;
 use crate::classic::Template;
 
 /// One variable, and the field that it is in.
-pub(super) struct Use {
+pub struct Use {
     pub expression: Str,
     pub path: FieldPath,
 }
 
 /// The variables in the keys and strings of `value`. Of nested ones, only the innermost.
-pub(super) fn uses(value: &Value, path: &FieldPath) -> Vec<Use> {
+pub fn uses(value: &Value, path: &FieldPath) -> Vec<Use> {
     let mut found = Vec::new();
     walk(value, &mut path.clone(), &mut |path, value| {
         let keys = value.as_map().into_iter().flat_map(|map| map.keys().map(Str::as_str));
@@ -31,7 +31,7 @@ pub(super) fn uses(value: &Value, path: &FieldPath) -> Vec<Use> {
 }
 
 /// Visits `value` and everything in it.
-pub(super) fn walk<'v>(
+pub fn walk<'v>(
     value: &'v Value,
     path: &mut FieldPath,
     visit: &mut dyn FnMut(&FieldPath, &'v Value),
