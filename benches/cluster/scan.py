@@ -116,15 +116,14 @@ def create_workloads(total: int) -> None:
     wait_for("ReplicaSets", lambda: Api().count("/apis/apps/v1/replicasets") == total // 20)
 
 
-def install(policies: Path) -> int:
-    """Gives the number of policies."""
+def install_chart_data() -> None:
+    """Creates kanon's namespace, and the chart's CRDs and ConfigMaps."""
     helm = ["helm", "template", "kyverno", str(CHART), "--namespace=kyverno", "--include-crds"]
     documents = subprocess.run(helm, text=True, stdout=subprocess.PIPE, check=True).stdout.split("\n---\n")
     wanted = re.compile(r"^kind: (CustomResourceDefinition|ConfigMap)$", re.MULTILINE)
     kubectl("create", "namespace", "kyverno")
     kubectl("create", "-f", "-", stdin="\n---\n".join(filter(wanted.search, documents)))
     kubectl("wait", "crd", "--all", "--for=condition=Established", "--timeout=120s")
-    return len(kubectl("create", "-k", str(policies)).splitlines())
 
 
 class Kanon:
@@ -161,7 +160,8 @@ def serving(binary: Path, *flags: str) -> Iterator[Kanon]:
 
 
 def measure(binary: Path, policies: Path, workloads: int) -> Json:
-    figures: Json = {"policies": install(policies), "workloads": workloads}
+    install_chart_data()
+    figures: Json = {"policies": len(kubectl("create", "-k", str(policies)).splitlines()), "workloads": workloads}
     with serving(binary) as kanon:
         kubectl("wait", "clusterpolicies", "--all", "--for=condition=Ready", "--timeout=120s")
         time.sleep(30)

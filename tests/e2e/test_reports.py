@@ -235,6 +235,32 @@ def test_a_policy_waits_for_rights_and_no_secret_is_quoted(ns):
     assert not re.search("hunter2|aHVudGVyMg", json.dumps(items("events", "-A")))
 
 
+def test_an_unreadable_object_does_not_hide_those_after_it(ns):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}}
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    metadata = {"name": "widgets.example.com"}
+    apply(
+        {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": metadata,
+            "spec": spec,
+        }
+    )
+    kubectl("wait", "crd/widgets.example.com", "--for=condition=Established")
+    kubectl("create", "clusterrole", "read-widgets", "--verb=get,list,watch", "--resource=widgets")
+    kubectl("label", "clusterrole", "read-widgets", "rbac.kyverno.io/aggregate-to-reports-controller=true")
+    for name, depth in (("a-deep", 250), ("app", 1)):
+        widget = config_map(ns, name) | {"apiVersion": "example.com/v1", "kind": "Widget"}
+        widget["spec"] = json.loads("[" * depth + "]" * depth)
+        kubectl("create", "-f", "-", stdin=json.dumps(widget))
+    eventually(lambda: install_classic(ns, "team", {"validate": TEAM_LABEL}, kind="Widget") or True)
+    await_results(ns, {"team": "fail"})
+    install_classic(ns, "team", {"validate": {"pattern": {"kind": "Widget"}}}, kind="Widget")
+    await_results(ns, {"team": "pass"})
+
+
 def test_reports_follow_the_exception_flag_of_admission(ns, chart):
     apply([config_map(ns), validating(ns, "labels"), exception(ns, "labels")])
     await_results(ns, {"labels": "skip"})

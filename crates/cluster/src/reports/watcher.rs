@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryStreamExt, future, stream};
+use futures::{StreamExt, future};
 use kanon_engine::report::{Entry, Reference};
 use kanon_engine::{Environment, PolicyResult, RuleResult};
 use kanon_value::{Str, Value};
@@ -113,23 +113,27 @@ impl Watcher {
 
     /// Scans the objects again, in `namespace` or if that is empty in all.
     pub async fn rescan(&self, namespace: &str) -> Result<(), Failure> {
-        let started = Instant::now();
-        let pager =
-            self.shared.cluster.client.pager(self.collection.clone().in_namespace(namespace));
-        let objects = stream::try_unfold(pager, |mut pager| async {
-            Ok::<_, Failure>(pager.next().await?.map(|it| (it, pager)))
+        let (started, mut count, mut failure) = (Instant::now(), 0u64, None);
+        // A watch's list, unlike a plain one, goes on past an object that cannot be read.
+        let events =
+            self.shared.cluster.client.watch(self.collection.clone().in_namespace(namespace));
+        let list = events.take_while(|event| {
+            match event {
+                WatchEvent::Listed(_) => count += 1,
+                WatchEvent::Failed(error) => failure = Some(error.clone()),
+                _ => {}
+            }
+            future::ready(matches!(event, WatchEvent::ListStarted | WatchEvent::Listed(_)))
         });
-        // A failed page must not cancel the writes in progress, so it is looked at afterwards.
-        let checks = objects.into_stream().map(|object| async {
-            self.check_or_retry(object?, Occasion::Listed).await;
-            Ok(())
-        });
-        let outcome = checks.buffer_unordered(self.shared.writers());
-        let count = outcome
-            .fold(Ok(0), |count: Result<u64, Failure>, done: Result<(), Failure>| {
-                future::ready(done.and(count).map(|it| it + 1))
-            })
-            .await?;
+        list.for_each_concurrent(self.shared.writers(), |event| async {
+            if let WatchEvent::Listed(object) = event {
+                self.check_or_retry(object, Occasion::Listed).await;
+            }
+        })
+        .await;
+        if let Some(error) = failure {
+            return Err(error.into());
+        }
         if namespace.is_empty() {
             tracing::info!(resource = %self.collection, count, milliseconds = started.elapsed().as_millis() as u64, "scanned");
         }
