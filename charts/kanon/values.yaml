@@ -6,7 +6,10 @@ image:
   repository: kanon
   # Defaults to the chart's appVersion.
   tag: ""
-  pullPolicy: IfNotPresent
+  # As sha256:HEX.
+  digest: ""
+  # Defaults to each controller's own `image.pullPolicy`, or IfNotPresent.
+  pullPolicy: ""
 
 # Runs every enabled role in one Deployment, which takes its settings from `admissionController`.
 singleDeployment: false
@@ -22,7 +25,6 @@ global:
     # Overrides `image.registry`.
     registry: ""
   imagePullSecrets: []
-  resyncPeriod: 15m
   # Certificates to trust instead of the image's: PEM `data`, or a `volume` that holds one file.
   caCertificates:
     data: ""
@@ -62,7 +64,8 @@ rbac:
       admin: true
       view: true
 
-# Removes the webhook configurations on uninstall.
+# Removes the webhook configurations on uninstall. Its Job is placed and secured like the admission
+# controller; change that with a controller's keys here, such as `tolerations` or `securityContext`.
 webhooksCleanup:
   enabled: true
 
@@ -177,7 +180,8 @@ features:
   tuf: {enabled: false, root: "", rootRaw: "", mirror: ""}
   validatingAdmissionPolicyReports: {enabled: true}
 
-# What the four controllers share. Set any of these keys on one controller to change it there.
+# What the four controllers share. Set any of these keys on one controller to change it there,
+# or to null to remove it.
 controllerDefaults:
   enabled: true
   replicas: null
@@ -210,10 +214,7 @@ controllerDefaults:
   extraContainers: []
   extraInitContainers: []
   caCertificates: {data: "", volume: {}}
-  # The admission controller also reads the next five from its `container`.
-  resources:
-    requests: {cpu: 100m, memory: 64Mi}
-    limits: {memory: 128Mi}
+  # The admission controller also reads the next four from its `container`.
   securityContext:
     runAsUser: 65534
     runAsGroup: 65534
@@ -231,7 +232,12 @@ controllerDefaults:
     create: true
     createViewRoleBinding: true
     viewRoleName: view
-    serviceAccount: {name: "", annotations: {}}
+    serviceAccount:
+      name: ""
+      annotations: {}
+      # If false, the token is projected into kanon's container alone, with these settings.
+      automountServiceAccountToken: true
+      projectedServiceAccountToken: {expirationSeconds: 3600, audience: ""}
     coreClusterRole: {extraResources: []}
     # More rules for this controller's ClusterRole.
     clusterRole: {extraResources: []}
@@ -284,6 +290,8 @@ controllerDefaults:
     timeoutSeconds: 5
     failureThreshold: 6
   tlsKeyAlgorithm: RSA
+  # Has Helm make the webhook's certificate, at each upgrade. It lasts 1,024 days and is not renewed.
+  createSelfSignedCert: false
   # Takes the webhook's certificate from cert-manager instead of making one.
   certManager:
     enabled: false
@@ -303,6 +311,9 @@ admissionController:
       limits: {memory: 384Mi}
 
 backgroundController:
+  resources: &resources
+    requests: {cpu: 100m, memory: 64Mi}
+    limits: {memory: 128Mi}
   rbac:
     coreClusterRole:
       # What generate and mutate-existing rules may write without further grants.
@@ -320,6 +331,8 @@ backgroundController:
           resources: [resourceclaims, resourceclaimtemplates]
           verbs: *write
 
-cleanupController: {}
+cleanupController:
+  resources: *resources
 
-reportsController: {}
+reportsController:
+  resources: *resources

@@ -4,12 +4,15 @@
 {{- range $c := (include "kanon.controllers" . | fromJson).all }}
 [ClusterRole,*,{{ $c.roleName }}] [ClusterRole,*,{{ $c.roleName }}:core] [ClusterRole,*,{{ $c.roleName }}:additional]
 [ClusterRoleBinding,*,{{ $c.roleName }}] [Role,{{ $namespace }},{{ $c.roleName }}] [RoleBinding,{{ $namespace }},{{ $c.roleName }}]
-{{- $names := dict "ServiceAccount" $c.account "Pod" (print $c.name "-*") "Service" (print $c.serviceName "*") "Secret" (printf "%s.%s.svc.*" $c.serviceName $namespace) }}
+{{- $names := dict "ServiceAccount" $c.account "Pod" (print $c.name "-*") "Service" $c.serviceName "Secret" (printf "%s.%s.svc.*" $c.serviceName $namespace) }}
 {{- range list "Deployment" "NetworkPolicy" "PodDisruptionBudget" "ServiceMonitor" }}{{ $_ := set $names . $c.name }}{{ end }}
+[Service,{{ $namespace }},{{ $c.serviceName }}-metrics]
 {{- range $kind, $name := $names }}
 [{{ $kind }},{{ $namespace }},{{ $name }}] [{{ $kind }}/?*,{{ $namespace }},{{ $name }}]
 {{- end }}
 {{- end }}
+{{- $hook := print (include "kyverno.fullname" .) "-hook-pre-delete" }}
+[Job,{{ $namespace }},{{ $hook }}] [Job/?*,{{ $namespace }},{{ $hook }}]
 [ConfigMap,{{ $namespace }},{{ include "kyverno.config.configMapName" . }}] [ConfigMap,{{ $namespace }},{{ include "kyverno.config.metricsConfigMapName" . }}]
 {{- end }}
 

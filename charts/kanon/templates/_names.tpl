@@ -52,8 +52,11 @@ app.kubernetes.io/part-of: {{ include "kyverno.fullname" (first .) | quote }}
 {{- merge $labels $root.Values.customLabels | toYaml }}
 {{- end }}
 
-{{- define "kanon.image" -}}
-{{- $image := .Values.image }}
-{{- with default $image.registry .Values.global.image.registry }}{{ . }}/{{ end }}
-{{- $image.repository }}:{{ default .Chart.AppVersion $image.tag }}
+{{/* Deleting a CRD deletes its objects, so an uninstall keeps them all. Takes (root, CRD, values). */}}
+{{- define "kanon.crd" -}}
+{{- $root := index . 0 }}{{ $crd := index . 1 }}{{ $values := index . 2 }}
+{{- $labels := dict "app.kubernetes.io/component" "crds" "app.kubernetes.io/instance" $root.Release.Name }}
+{{- $_ := set $crd.metadata "labels" (merge $labels (default dict $values.customLabels)) }}
+{{- $_ := set $crd.metadata "annotations" (merge (dict "helm.sh/resource-policy" "keep") (default dict $values.annotations)) }}
+{{- toJson $crd }}
 {{- end }}

@@ -9,8 +9,10 @@ kind: PodDisruptionBudget
 spec:
   selector:
     matchLabels: {{ toJson $c.selector }}
-  {{- $bound := ternary "minAvailable" "maxUnavailable" (empty $budget.maxUnavailable) }}
-  {{- include "kanon.setFields" (pick $budget $bound "unhealthyPodEvictionPolicy") | indent 2 }}
+  {{- if not $budget.maxUnavailable }}
+  minAvailable: {{ default 1 $budget.minAvailable | toJson }}
+  {{- end }}
+  {{- include "kanon.setFields" (pick $budget "maxUnavailable" "unhealthyPodEvictionPolicy") | indent 2 }}
 {{- end }}
 {{- if and $c.hosts $c.autoscaling.enabled }}
 ---

@@ -19,10 +19,11 @@ data:
   resourceFilters: {{ include "kanon.resourceFilters" $ | trim | quote }}
   {{- range $key, $value := pick . "defaultRegistry" "successEventActions" "excludeGroups" "excludeUsernames" "excludeRoles" "excludeClusterRoles" "maxContextSize" "updateRequestThreshold" }}
   {{- if $value }}
-  {{ $key }}: {{ ternary (toJson $value) (join "," $value) (kindIs "float64" $value) | quote }}
+  {{ $key }}: {{ include "kanon.flagValue" $value | quote }}
   {{- end }}
   {{- end }}
-  {{- range $key, $value := set (pick . "webhookAnnotations" "webhookLabels" "matchConditions") "webhooks" $webhooks }}
+  webhooks: {{ toJson $webhooks | quote }}
+  {{- range $key, $value := pick . "webhookAnnotations" "webhookLabels" "matchConditions" }}
   {{- if $value }}
   {{ $key }}: {{ toJson $value | quote }}
   {{- end }}

@@ -18,23 +18,15 @@ spec:
     matchLabels: {{ toJson $c.selector }}
   template:
     metadata:
-      labels: {{ merge dict $c.ownLabels (tpl (toYaml $c.podLabels) $ | fromYaml) | toJson }}
-      {{- include "kanon.setFields" (dict "annotations" (tpl (toYaml $c.podAnnotations) $ | fromYaml)) | indent 6 }}
+      labels: {{ merge dict $c.ownLabels (default dict $c.podLabels) | toJson }}
+      {{- include "kanon.setFields" (dict "annotations" $c.podAnnotations) | indent 6 }}
     spec:
-      serviceAccountName: {{ $c.account | quote }}
-      automountServiceAccountToken: true
-      {{- include "kanon.placement" (list $ $c) | indent 6 }}
-      {{- include "kanon.setFields" (pick $c "hostNetwork" "dnsPolicy" "dnsConfig") | indent 6 }}
-      {{- include "kanon.setFields" (dict "topologySpreadConstraints" (tpl (toYaml $c.topologySpreadConstraints) $ | fromYamlArray) "initContainers" $c.extraInitContainers) | indent 6 }}
-      affinity:
-        {{- $apart := dict "weight" 1 "podAffinityTerm" (dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $c.selector)) }}
-        {{- $anti := default (dict "preferredDuringSchedulingIgnoredDuringExecution" (list $apart)) $c.podAntiAffinity }}
-        podAntiAffinity: {{ tpl (ternary $anti dict $c.antiAffinity.enabled | toYaml) $ | fromYaml | toJson }}
-        {{- include "kanon.setFields" (tpl (pick $c "podAffinity" "nodeAffinity" | toYaml) $ | fromYaml) | indent 8 }}
+      {{- include "kanon.pod" (list $ $c) | indent 6 }}
+      {{- include "kanon.setFields" (pick $c "hostNetwork" "dnsPolicy" "dnsConfig" "topologySpreadConstraints") | indent 6 }}
+      {{- include "kanon.setFields" (dict "initContainers" $c.extraInitContainers) | indent 6 }}
       containers:
         - name: {{ ternary "kyverno" "controller" (eq $c.role "admission") }}
-          image: {{ include "kanon.image" $ | quote }}
-          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          {{- include "kanon.container" (list $ $c) | indent 10 }}
           args: {{ include "kanon.args" (list $ $c $all) | fromJsonArray | toYaml | nindent 12 }}
           env:
             - {name: KYVERNO_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
@@ -45,7 +37,7 @@ spec:
             - {name: KYVERNO_SVC, value: {{ $c.serviceName | quote }}}
             - {name: INIT_CONFIG, value: {{ include "kyverno.config.configMapName" $ | quote }}}
             - {name: METRICS_CONFIG, value: {{ include "kyverno.config.metricsConfigMapName" $ | quote }}}
-            {{- range concat $global.extraEnvVars $c.extraEnvVars }}
+            {{- range concat (default list $global.extraEnvVars) $c.extraEnvVars }}
             - {{ toJson . }}
             {{- end }}
           ports:
@@ -54,9 +46,10 @@ spec:
             - {name: https, containerPort: {{ $c.server.port }}, protocol: TCP}
             {{- include "kanon.setFields" (pick $c "startupProbe" "livenessProbe" "readinessProbe") | indent 10 }}
             {{- end }}
-          {{- include "kanon.setFields" (pick $c "resources" "securityContext" "lifecycle") | indent 10 }}
+          {{- include "kanon.setFields" (pick $c "lifecycle") | indent 10 }}
           volumeMounts:
             - {name: apicall-token, mountPath: /var/run/secrets/kyverno/apicall, readOnly: true}
+            {{- include "kanon.tokenMount" $c | indent 12 }}
             {{- if $trust.data }}
             - {name: ca-certificates, mountPath: /etc/ssl/certs/ca-certificates.crt, subPath: ca-certificates.crt}
             {{- else if $trust.volume }}
@@ -73,7 +66,10 @@ spec:
           projected:
             defaultMode: 0444
             sources:
-              - serviceAccountToken: {{ merge (dict "path" "token") $.Values.apiCallToken | toJson }}
+              - serviceAccountToken:
+                  path: token
+                  {{- include "kanon.setFields" (pick $.Values.apiCallToken "audience" "expirationSeconds") | indent 18 }}
+        {{- include "kanon.tokenVolume" $c | indent 8 }}
         {{- if $trust.data }}
         - {name: ca-certificates, configMap: {name: {{ $c.name }}-ca-certificates}}
         {{- else if $trust.volume }}

@@ -1,8 +1,8 @@
 {{- $namespace := include "kyverno.namespace" . }}
 {{- range $c := (include "kanon.controllers" . | fromJson).all }}
 {{- $manager := $c.certManager }}
-{{- if and $c.hosts $c.serves $manager.enabled }}
 {{- $host := printf "%s.%s.svc" $c.serviceName $namespace }}
+{{- if and $c.hosts $c.serves $manager.enabled }}
 {{- $key := ternary (pick $manager "algorithm") (pick $manager "algorithm" "size") (eq $manager.algorithm "Ed25519") }}
 {{- $root := $manager.issuerRef }}
 {{- if $manager.createSelfSignedIssuer }}
@@ -43,5 +43,15 @@ spec:
   issuerRef: {name: {{ $c.name }}-ca-issuer, kind: Issuer, group: cert-manager.io}
   privateKey: {{ toJson $key }}
   {{- include "kanon.setFields" $manager.tls | indent 2 }}
+{{- else if and $c.hosts $c.serves $c.createSelfSignedCert }}
+{{- $ca := genCA (print $c.name "-ca") 1024 }}
+{{- range $suffix, $pair := dict "ca" $ca "pair" (genSignedCert $c.serviceName nil (list $host) 1024 $ca) }}
+---
+apiVersion: v1
+kind: Secret
+{{ include "kanon.metadata" (list $ $c (print $host ".kyverno-tls-" $suffix) dict dict) }}
+type: kubernetes.io/tls
+data: {tls.crt: {{ b64enc $pair.Cert }}, tls.key: {{ b64enc $pair.Key }}}
+{{- end }}
 {{- end }}
 {{- end }}
