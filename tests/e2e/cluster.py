@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -15,6 +16,8 @@ ROOT = Path(__file__).resolve().parents[2]
 KANON = Path(os.environ["KANON"]).resolve()
 CORPUS = Path(os.environ["KANON_CORPUS"]).resolve()
 CLUSTER_DIR = Path(os.environ["CLUSTER_DIR"])
+# Every control plane has the same address, so a shared cache would mix up their kinds.
+os.environ["KUBECACHEDIR"] = str(CLUSTER_DIR / "cache")
 # Long enough for a loaded machine; a test that passes does not wait for it.
 PATIENCE_SECONDS = 120
 
@@ -64,6 +67,11 @@ def eventually(probe: Callable[[], T], seconds: float = PATIENCE_SECONDS) -> T:
         time.sleep(0.25)
 
 
+def scenario(path: str) -> list[Json]:
+    """The objects in a file under examples/scenarios."""
+    return list(yaml.safe_load_all((ROOT / "examples/scenarios" / path).read_text(encoding="utf-8")))
+
+
 def await_ready(kind: str, name: str, *args: str) -> None:
     """Waits until a policy's status says that the webhooks cover it."""
 
@@ -109,3 +117,26 @@ class Release:
 
     def scale(self, role: str, replicas: int) -> None:
         kubectl("scale", "-n", "kyverno", f"deployment/kyverno-{role}-controller", f"--replicas={replicas}")
+
+    def restart(self, role: str) -> None:
+        """Returns once a new process has listed everything, and so knows of each earlier write."""
+        starts = self.starts(role)
+        os.kill(self.pid(role), signal.SIGTERM)
+        eventually(lambda: self.starts(role) > starts)
+
+    def patch(self, role: str, *operations: Json) -> None:
+        """Applies a JSON patch to a Deployment's Pod template, and waits for the new process."""
+        starts = self.starts(role)
+        deployment = f"deployment/kyverno-{role}-controller"
+        kubectl("patch", "-n", "kyverno", deployment, "--type=json", "-p", json.dumps(operations))
+        eventually(lambda: self.starts(role) > starts)
+
+    def add_flag(self, role: str, flag: str) -> None:
+        self.patch(role, {"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": flag})
+
+    def flags(self, role: str) -> list[str]:
+        pod = get("-n", "kyverno", f"deployment/kyverno-{role}-controller")["spec"]["template"]["spec"]
+        return list(pod["containers"][0]["args"])
+
+    def starts(self, role: str) -> int:
+        return len(re.findall(r"\bstarted\b.*\broles\b", self.log(role)))
