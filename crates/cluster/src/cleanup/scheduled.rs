@@ -80,8 +80,8 @@ fn next_run(
     document: &Value,
     last_run: Option<Timestamp>,
 ) -> Option<Timestamp> {
-    let created = time_at(document, &["metadata", "creationTimestamp"]);
-    schedule.next_after(last_run.max(time_at(document, &LAST_RUN)).max(created)?)
+    let created = || time_at(document, &["metadata", "creationTimestamp"]);
+    schedule.next_after(last_run.max(time_at(document, &LAST_RUN)).or_else(created)?)
 }
 
 impl Controller<'_> {
