@@ -283,12 +283,13 @@ def test_policies_read_an_images_configuration(lab):
     )
 
 
-def test_offline_is_an_error_that_sends_nothing(lab):
-    image = lab.push("offline")
+def test_only_verification_goes_to_the_registry_without_the_flag(lab):
+    image = lab.key.sign(lab.push("offline"), "legacy")
     lab.registry.requests.clear()
-    for policy in [requiring(by_key(lab.key)), validating("p", "*", cel_key(lab.key))]:
-        lab.fails(policy, image, "pass --registry", "error", flags=())
+    lab.fails(manifest_policy(lab.key, repository=image.tagged), image, "pass --registry", "error", flags=())
     assert lab.registry.requests == []
+    lab.passes(requiring(by_key(lab.key)), image, flags=())
+    lab.passes(validating("p", "*", cel_key(lab.key)), image, flags=())
 
 
 def test_a_credential_helper_logs_in(lab, tmp_path, monkeypatch):

@@ -232,6 +232,59 @@ fn a_recorded_pass_counts_only_for_an_update_that_starts_nothing() {
 }
 
 #[test]
+fn conditions_references_and_exceptions_narrow_an_image_validating_policy() {
+    let with = |fields: &str| cel(1, &["bad"]).replace("spec: {", &format!("spec: {{{fields}, "));
+    let exception = |fields: &str| {
+        let spec = format!("{{policyRefs: [{{kind: ImageValidatingPolicy, name: p}}], {fields}}}");
+        format!(
+            "{{apiVersion: policies.kyverno.io/v1, kind: PolicyException, metadata: {{name: e}}, spec: {spec}}}"
+        )
+    };
+    for (documents, result) in [
+        (vec![with("matchConditions: [{name: c, expression: 'false'}]")], ""),
+        (
+            vec![with(
+                r#"matchImageReferences: [{expression: 'image(ref).registry() == "o.test"'}]"#,
+            )],
+            "pass: success",
+        ),
+        (
+            vec![with(
+                r#"matchImageReferences: [{expression: 'image(ref).registry() == "r.test"'}]"#,
+            )],
+            "fail: CEL expression validation failed at index 0",
+        ),
+        (
+            vec![cel(1, &["bad"]), exception("matchConditions: []")],
+            "skip: rule is skipped due to policy exception: e",
+        ),
+        (vec![cel(1, &["bad"]), exception("images: ['r.test/*']")], "pass: success"),
+        (
+            vec![cel(1, &["bad"]), exception("images: ['o.test/*']")],
+            "fail: CEL expression validation failed at index 0",
+        ),
+    ] {
+        assert_eq!(
+            last_result(&documents, &pinned_pod(), Stage::Validate),
+            result,
+            "{documents:?}"
+        );
+    }
+}
+
+#[test]
+fn a_json_payloads_images_come_from_the_policys_expressions() {
+    let fields = "spec: {evaluation: {mode: JSON}, images: [{name: containers, expression: '[object.image]'}], ";
+    let object = value!({"image": format!("r.test/app@{DIGEST}")});
+    let request = Request { payload: crate::Payload::Json, object, ..Request::default() };
+    for (key, outcome) in [("good", "pass"), ("bad", "fail")] {
+        let found =
+            last_result(&[cel(1, &[key]).replace("spec: {", fields)], &request, Stage::Validate);
+        assert!(found.starts_with(outcome), "{found}");
+    }
+}
+
+#[test]
 fn a_scan_changes_nothing() {
     let request = Request { origin: Origin::Scan, ..pod(&["r.test/a:v1"]) };
     let policies = [classic(1, &["good"]), cel(1, &["good"])];

@@ -3,12 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use kanon_api::trust::{
-    Cosign, Failure, Identity, KeySource, Layout, Pattern, Scheme, Signer, TrustRoot,
+    Cosign, Failure, Identity, KeySource, Layout, ManifestSignature, ManifestSource, Pattern,
+    Scheme, Signer, TrustRoot,
 };
 use serde_json::{Value, json};
 
 use crate::internet::{Internet, sha256};
+use crate::signing::base64;
 use crate::{Verdict, assert_refused, check, cosign, verify};
 
 const BUNDLE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
@@ -28,7 +31,7 @@ fn folders(parent: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-async fn verify_bundle(case: &Path) -> Verdict {
+async fn verify_bundle(case: &Path, adjust: impl FnOnce(&mut Cosign)) -> Verdict {
     let text = |name: &str| fs::read_to_string(case.join(name)).ok();
     let exact = |name: &str, default: &str| {
         vec![Pattern::Exact(text(name).as_deref().unwrap_or(default).trim().into())]
@@ -47,11 +50,9 @@ async fn verify_bundle(case: &Path) -> Verdict {
         BUNDLE,
         internet.blob(BUNDLE, fs::read(case.join("bundle.sigstore.json")).unwrap()),
     );
-    verify(
-        &internet.client(),
-        &cosign(&digest, Cosign { root, layout: Layout::BundlesOnly, ..Cosign::new(signer) }),
-    )
-    .await
+    let mut trust = Cosign { root, layout: Layout::BundlesOnly, ..Cosign::new(signer) };
+    adjust(&mut trust);
+    verify(&internet.client(), &cosign(&digest, trust)).await
 }
 
 #[tokio::test]
@@ -60,7 +61,7 @@ async fn each_sigstore_bundle_gets_the_verdict_in_its_name() {
     let (cases, mut wrong) = (folders(&corpus("sigstore")), Vec::new());
     for case in &cases {
         let (name, verdict) =
-            (case.file_name().unwrap().to_string_lossy(), verify_bundle(case).await);
+            (case.file_name().unwrap().to_string_lossy(), verify_bundle(case, |_| {}).await);
         println!("{name}: {verdict:?}");
         if !matches!(
             (name.ends_with("_fail"), &verdict),
@@ -70,6 +71,68 @@ async fn each_sigstore_bundle_gets_the_verdict_in_its_name() {
         }
     }
     assert_eq!((cases.len(), wrong), (70, Vec::new()));
+}
+
+#[tokio::test]
+#[ignore = "needs the public corpus"]
+async fn a_policys_own_log_keys_replace_the_trust_roots() {
+    let root: Value =
+        serde_json::from_str(sigstore_trust_root::SIGSTORE_PRODUCTION_TRUSTED_ROOT).unwrap();
+    let keys = |logs: &str| -> String {
+        let each = root[logs].as_array().unwrap().iter();
+        each.map(|log| {
+            pem(log["publicKey"]["rawBytes"].as_str().unwrap()).replace("CERTIFICATE", "PUBLIC KEY")
+        })
+        .collect()
+    };
+    let attempt = async |rekor: &str, certificate_log: &str| {
+        let with_keys = |trust: &mut Cosign| {
+            (trust.rekor.key, trust.certificate_log.key) =
+                (keys(rekor).into(), keys(certificate_log).into())
+        };
+        verify_bundle(&corpus("sigstore/happy-path-v0.3"), with_keys).await
+    };
+    attempt("tlogs", "ctlogs").await.unwrap();
+    assert_refused(attempt("ctlogs", "ctlogs").await, "unknown transparency log");
+    assert_refused(attempt("tlogs", "tlogs").await, "no SCT in the certificate");
+}
+
+/// The corpus has no legacy signature from public Sigstore, so this makes one out of a bundle.
+#[tokio::test]
+#[ignore = "needs the public corpus"]
+async fn public_rekors_entry_verifies_in_the_legacy_form() {
+    let bundle: Value = serde_json::from_slice(
+        &fs::read(corpus("sigstore/happy-path-v0.1/bundle.sigstore.json")).unwrap(),
+    )
+    .unwrap();
+    let (material, text) =
+        (&bundle["verificationMaterial"], |value: &Value| value.as_str().unwrap().to_owned());
+    let entry = &material["tlogEntries"][0];
+    let attempt = async |seconds_later: i64| {
+        let number = |key: &str| text(&entry[key]).parse::<i64>().unwrap();
+        let log = hex::encode(BASE64_STANDARD.decode(text(&entry["logId"]["keyId"])).unwrap());
+        let fields = json!({
+            "body": entry["canonicalizedBody"],
+            "integratedTime": number("integratedTime") + seconds_later,
+            "logID": log,
+            "logIndex": number("logIndex"),
+        });
+        let signature = ManifestSignature {
+            signature: text(&bundle["messageSignature"]["signature"]).into(),
+            certificate: base64(pem(&text(&material["x509CertificateChain"]["certificates"][0]["rawBytes"]))).into(),
+            log_entry: base64(json!({"SignedEntryTimestamp": entry["inclusionPromise"]["signedEntryTimestamp"], "Payload": fields}).to_string()).into(),
+        };
+        let message = base64(fs::read(corpus("sigstore/a.txt")).unwrap()).into();
+        let anyone =
+            Signer::Authority { roots: "".into(), identities: Vec::new(), extensions: Vec::new() };
+        let source = ManifestSource::Annotations { message, signatures: vec![signature] };
+        Internet::new()
+            .client()
+            .open_manifests(&source, &cosign("", Cosign::new(anyone)).attestor)
+            .await
+    };
+    assert_eq!(attempt(0).await.unwrap().signer, IDENTITY);
+    assert_refused(attempt(1).await, "the log entry's signature is invalid");
 }
 
 /// Verifies the layout's `v1` against `certificate`, or against the one that signed it.
