@@ -17,7 +17,7 @@ use crate::environment::{ClusterEnvironment, Lookups};
 use crate::observer::Observers;
 use crate::outbound::HttpClient;
 use crate::policies::{Snapshot, Sources};
-use crate::serve::Args;
+use crate::serve::{Args, Role};
 
 /// One process's view of the cluster. It exists only once that view is complete.
 pub struct Cluster {
@@ -89,7 +89,7 @@ impl Cluster {
             };
             tokio::join!(
                 sources.follow(&follower.snapshots),
-                follower.discovery.follow(),
+                follower.discovery.follow(discovery_interval(&follower.args)),
                 follow_settings
             )
         });
@@ -167,4 +167,10 @@ impl Cluster {
         })
         .await
     }
+}
+
+/// The API server holds back the first objects of a new CRD for two seconds. Admission must have
+/// registered for them by then, or they would get past the policies that name their kind.
+fn discovery_interval(args: &Args) -> Duration {
+    Duration::from_secs(if args.has(Role::Admission) { 1 } else { 5 })
 }

@@ -16,7 +16,6 @@ use super::{ApiError, Client};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
     application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
-const POLL: Duration = Duration::from_secs(5);
 /// Before Kubernetes 1.27 a poll takes one call for each group version.
 const POLL_WITHOUT_AGGREGATION: Duration = Duration::from_secs(60);
 
@@ -168,10 +167,10 @@ impl Discovery {
     }
 
     /// Keeps the catalog current, for ever.
-    pub async fn follow(&self) {
+    pub async fn follow(&self, interval: Duration) {
         loop {
             let aggregated = self.roots.lock().await.iter().all(|root| !root.etag.is_empty());
-            tokio::time::sleep(if aggregated { POLL } else { POLL_WITHOUT_AGGREGATION }).await;
+            tokio::time::sleep(if aggregated { interval } else { POLL_WITHOUT_AGGREGATION }).await;
             if let Err(error) = self.refresh().await {
                 tracing::debug!(%error, "cannot refresh the list of served resources");
             }

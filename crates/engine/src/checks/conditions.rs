@@ -54,7 +54,7 @@ fn check_condition(condition: &Value, path: &FieldPath, review: &mut Review<'_>)
 fn check_operator(operator: &str, review: &mut Review<'_>) {
     if matches!(operator, "In" | "NotIn") {
         review.warn(format!(
-            "Operator {operator} has been deprecated. Use these instead: [\"All{operator}\" \"Any{operator}\"]"
+            "Operator {operator} has been deprecated and will be removed soon. Use these instead: [\"All{operator}\" \"Any{operator}\"]"
         ));
     }
 }
