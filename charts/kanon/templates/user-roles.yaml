@@ -3,11 +3,11 @@
 {{- range list "deleting" "generating" "imagevalidating" "mutating" "validating" }}
 {{- $cel = concat $cel (list (print . "policies") (print "namespaced" . "policies")) }}
 {{- end }}
-{{- $reports := dict "wgpolicyk8s.io" (list "clusterpolicyreports" "policyreports") }}
-{{- if .Values.openreports.enabled }}{{ $_ := set $reports "openreports.io" (list "clusterreports" "reports") }}{{ end }}
+{{- $reports := dict "wgpolicyk8s.io" (list "policyreports" "clusterpolicyreports") }}
+{{- if .Values.openreports.enabled }}{{ $_ := set $reports "openreports.io" (list "reports" "clusterreports") }}{{ end }}
 {{- $families := dict "policyreports" $reports }}
-{{- $_ := set $families "policies" (dict "kyverno.io" (list "cleanuppolicies" "clustercleanuppolicies" "clusterpolicies" "policies") "policies.kyverno.io" $cel) }}
-{{- $_ := set $families "reports" (dict "reports.kyverno.io" (list "clusterephemeralreports" "ephemeralreports")) }}
+{{- $_ := set $families "policies" (dict "kyverno.io" (list "cleanuppolicies" "clustercleanuppolicies" "policies" "clusterpolicies") "policies.kyverno.io" (sortAlpha $cel)) }}
+{{- $_ := set $families "reports" (dict "reports.kyverno.io" (list "ephemeralreports" "clusterephemeralreports")) }}
 {{- $_ := set $families "updaterequests" (dict "kyverno.io" (list "updaterequests")) }}
 {{- if (first (include "kanon.controllers" . | fromJson).all).rbac.create }}
 {{- range $level, $verbs := dict "admin" (list "create" "delete" "get" "list" "patch" "update" "watch") "view" (list "get" "list" "watch") }}

@@ -53,6 +53,7 @@ fn check_condition(condition: &Value, path: &FieldPath, review: &mut Review<'_>)
 
 fn check_operator(operator: &str, review: &mut Review<'_>) {
     if matches!(operator, "In" | "NotIn") {
+        // Kyverno's words, which scripts match. kanon itself keeps both operators.
         review.warn(format!(
             "Operator {operator} has been deprecated and will be removed soon. Use these instead: [\"All{operator}\" \"Any{operator}\"]"
         ));
