@@ -1,6 +1,6 @@
 """Generate, mutate-existing, cleanup and global context, through the chart with its default rights."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from background import (
@@ -15,7 +15,7 @@ from background import (
     resource,
     update_requests,
 )
-from cluster import apply, await_ready, eventually, get, items, kubectl
+from cluster import apply, await_ready, eventually, get, items, kubectl, refusal, scenario
 
 CHART_VALUES = [
     "features.policyExceptions.enabled=true",
@@ -47,10 +47,8 @@ def exception(name, policy_name, trigger, **labels):
 
 
 def test_each_new_namespace_gets_a_default_deny_that_stays_unless_excepted():
-    target = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "data": {"spec": DENY_ALL}}
-    rule = generating("default-deny", "tenant", **target)
-    install(policy("default-deny", rule | {"exclude": {"any": [{"resources": {"names": ["infra"]}}]}}))
-    apply([namespace(name, tenant="yes") for name in ("infra", "shop", "lab")])
+    install(*scenario("four-rule-types/generate.yaml"))
+    apply([namespace(name) for name in ("infra", "shop", "lab")])
 
     def deny(home):
         return get("networkpolicy", "default-deny", "-n", home)
@@ -171,20 +169,15 @@ def test_expired_exceptions_are_cleaned_up_and_missed_runs_count_once(chart):
     apply(
         [exception(name, "other", "any", expires=day) for name, day in (("old", "2001-01-01"), ("new", "2999-01-01"))]
     )
-    has_expired = "{{ time_before('{{target.metadata.labels.expires}}T00:00:00Z', time_now_utc()) }}"
-    spec = {
-        "schedule": "0 0 1 1 *",
-        "match": {"any": [{"resources": {"kinds": ["kyverno.io/v2/PolicyException"]}}]},
-        "conditions": {"all": [{"key": has_expired, "operator": "Equals", "value": True}]},
-    }
-    apply(grant("cleanup", "kyverno.io", "policyexceptions"))
-    eventually(lambda: apply(resource("kyverno.io/v2", "ClusterCleanupPolicy", "expired", spec=spec)))
+    role, cleanup = scenario("four-rule-types/cleanup.yaml")
+    # Yearly, so that the test never meets a scheduled run.
+    eventually(lambda: apply([role, cleanup | {"spec": cleanup["spec"] | {"schedule": "0 0 1 1 *"}}]))
     assert len(items("policyexceptions.kyverno.io")) == 2
 
     began = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
     status = '-p={"status":{"lastExecutionTime":"2001-06-01T00:00:00Z"}}'
-    kubectl("patch", "ccleanpol/expired", "--subresource=status", "--type=merge", status)
-    eventually(lambda: get("ccleanpol/expired")["status"]["lastExecutionTime"] >= began)
+    kubectl("patch", "ccleanpol/expired-exceptions", "--subresource=status", "--type=merge", status)
+    eventually(lambda: get("ccleanpol/expired-exceptions")["status"]["lastExecutionTime"] >= began)
     assert [item["metadata"]["name"] for item in items("policyexceptions.kyverno.io")] == ["new"]
     assert chart.log("cleanup").count("successfully cleaned up") == 1
 
@@ -211,3 +204,28 @@ def test_a_global_context_entry_follows_its_resource_in_every_role():
     for reader, book, books in (("ann", "a", "a"), ("bob", "b", "a,b")):
         apply([resource("v1", "ConfigMap", book, "shelf", data={"book": "yes"}), namespace(reader, reader="yes")])
         eventually(lambda reader=reader, books=books: data_of("index", reader) == {"books": books})
+
+
+def test_a_native_policy_takes_over_and_drops_an_exception_when_it_expires():
+    validating = cel_policy(
+        "ValidatingPolicy",
+        "native",
+        "secrets",
+        autogen={"validatingAdmissionPolicy": {"enabled": True}},
+        validations=[{"expression": "object.metadata.name != 'banned'"}],
+    )
+    banned = resource("v1", "Secret", "banned", "default")
+    apply(validating)
+    eventually(lambda: get("vpol/native")["status"]["generated"])
+    assert "ValidatingAdmissionPolicy 'vpol-native'" in refusal(banned)
+
+    spec = {"policyRefs": [{"kind": "ValidatingPolicy", "name": "native"}]}
+    exempting = resource("policies.kyverno.io/v1", "PolicyException", "all", "default", spec=spec)
+    apply(exempting)
+    eventually(lambda: not refusal(banned))
+    apply(exempting | {"spec": spec | {"expiresAt": f"{datetime.now(UTC) + timedelta(seconds=3):%Y-%m-%dT%H:%M:%SZ}"}})
+    eventually(lambda: refusal(banned))
+
+    validating["spec"]["autogen"]["validatingAdmissionPolicy"]["enabled"] = False
+    apply(validating)
+    eventually(lambda: not get("validatingadmissionpolicy/vpol-native") and "denied the request" in refusal(banned))

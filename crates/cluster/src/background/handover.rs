@@ -216,9 +216,13 @@ fn storable(policy: &Policy, rules: &[Rule<'_>], request: &Request) -> Request {
     for object in [&mut stored.object, &mut stored.old_object] {
         object.remove_at(&["metadata", "managedFields"]);
     }
-    // An update that changes nothing gets no new version, so there is none to wait for.
-    if stored.object == stored.old_object {
-        stored.object.remove_at(&["metadata", "resourceVersion"]);
+    // The controller waits for this version to pass. An update that changes nothing gets no new one.
+    if request.operation == Operation::Update {
+        let version = ["metadata", "resourceVersion"];
+        stored.object.set_at(&version, request.old_object.at(&version).clone());
+        if stored.object == stored.old_object {
+            stored.object.remove_at(&version);
+        }
     }
     let is_secret = request.object_kind.kind == "Secret" && request.object_kind.group.is_empty();
     if is_secret || stored.object.to_string().len() > MAX_OBJECT_BYTES {

@@ -191,8 +191,11 @@ enum Fate {
     Overtaken,
 }
 
+fn version(object: &Value) -> &str {
+    object.str_at(&["metadata", "resourceVersion"])
+}
+
 fn fate(request: &Request, stored: Option<&Value>) -> Fate {
-    let version = |object: &Value| Str::from(object.str_at(&["metadata", "resourceVersion"]));
     // A mutating webhook sees a new object before it has a UID.
     let uid = content::uid(request.subject());
     match (request.operation, stored.filter(|it| uid.is_empty() || content::uid(it) == uid)) {
@@ -229,6 +232,9 @@ impl Controller {
         rules.retain(|rule| order.rules.iter().any(|name| name == rule.name));
         let mut job = Job { task, snapshot, policy, trigger: &order.trigger, depth: 0 };
         let Action::Admitted(request) = &order.action else {
+            if !rules.iter().any(|rule| rule.synchronize || rule.existing) {
+                return Ok(Step::Done);
+            }
             if waited < FIRST_REPAIR_PAUSE {
                 return Ok(Step::Wait("a target is being deleted"));
             }
@@ -246,6 +252,10 @@ impl Controller {
                     "the request has not changed its object; it may have been refused",
                 ));
             }
+            // The last of several merged updates was refused, but an earlier one was not.
+            Fate::Unknown
+                if request.operation == Operation::Update
+                    && version(&request.object) != version(&request.old_object) => {}
             Fate::Unknown | Fate::Overtaken => return Ok(Step::Done),
         }
         if request.operation == Operation::Update {

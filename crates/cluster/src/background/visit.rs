@@ -100,9 +100,11 @@ impl Controller {
             return Ok(None);
         };
         let collection = Collection::of(&served.resource).in_namespace(namespace);
-        let name = match name.as_str() {
-            "" => self.name_of_uid(collection.clone(), uid).await?,
-            _ => Some(name.clone()),
+        let known =
+            self.downstream.ledger().get(job.task).map(|record| record.trigger.name.clone());
+        let name = match known.into_iter().chain([name.clone()]).find(|name| !name.is_empty()) {
+            None => self.name_of_uid(collection.clone(), uid).await?,
+            name => name,
         };
         let Some(name) = name.filter(|name| {
             !self.cluster.config().filters(&served.resource.kind, "", namespace, name)

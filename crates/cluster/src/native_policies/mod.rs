@@ -6,6 +6,7 @@
 
 mod from_cel;
 mod from_rule;
+mod objects;
 #[cfg(test)]
 mod tests;
 
@@ -14,14 +15,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use kanon_engine::report::Reference;
-use kanon_engine::{Exception, ExceptionScope, KindSelector, Policy, PolicyKind, ResourceName};
-use kanon_value::{Str, Value, value};
+use kanon_engine::{Exception, ExceptionScope, Policy, PolicyKind};
+use kanon_value::{Str, Value};
+use objects::Unmade;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use crate::api::{ApiError, Change, Collection, Mirror};
-use crate::events::{Action, Event, Events, Reason, Source, shortened};
+use crate::events::{Events, shortened};
 use crate::policies::{Key, Snapshot, Stored};
 use crate::queue::Queue;
 use crate::serve::Registered;
@@ -34,7 +35,6 @@ const RECHECK: Duration = Duration::from_millis(500);
 /// A right or a CRD that is missing now may be there later.
 const RETRY_WHEN_SKIPPED: Duration = Duration::from_secs(60);
 const MAX_MESSAGE: usize = 2048;
-const NO_REPORTS_LABEL: &str = "reports.kyverno.io/disabled";
 
 /// The specs of a native policy and its binding.
 #[derive(Debug, PartialEq)]
@@ -123,67 +123,42 @@ fn in_force<'a>(
         .collect()
 }
 
-/// One policy's native policy or binding.
-struct Part {
-    kind: String,
-    name: String,
-    collection: Collection,
+/// For each policy that has, had or wants a native one: its document and those of its exceptions.
+fn inputs(snapshot: &Snapshot) -> BTreeMap<Key, Vec<Value>> {
+    let of_policy = |(key, stored): (&Key, &Stored)| {
+        let policy = stored.policy().filter(|policy| family(policy.kind()).is_some())?;
+        let [generated, message] = status_paths(policy.kind()).map(|path| stored.document.at(path));
+        let has_history =
+            generated.as_bool() == Some(true) || message.as_str().is_some_and(|it| !it.is_empty());
+        let exceptions = snapshot.set.exceptions_of(policy).iter().map(|it| it.document());
+        (has_history || asks_for_native(policy))
+            .then(|| (key.clone(), exceptions.chain([&stored.document]).cloned().collect()))
+    };
+    snapshot.stored.iter().filter_map(of_policy).collect()
 }
 
 impl Controller {
     async fn follow(&self, mut woken: mpsc::UnboundedReceiver<Change>) {
-        let mut snapshots = self.cluster.snapshots();
+        let (mut snapshots, mut known) = (self.cluster.snapshots(), BTreeMap::new());
         loop {
-            let snapshot = snapshots.borrow_and_update().clone();
-            for (key, stored) in &snapshot.stored {
-                let Some(kind) =
-                    PolicyKind::of(&stored.document).filter(|kind| family(*kind).is_some())
-                else {
-                    continue;
-                };
-                let [generated, message] = status_paths(kind).map(|path| stored.document.at(path));
-                let has_history = generated.as_bool() == Some(true)
-                    || message.as_str().is_some_and(|it| !it.is_empty());
-                if has_history || stored.policy().is_some_and(|policy| asks_for_native(policy)) {
+            let inputs = inputs(&snapshots.borrow_and_update());
+            for (key, documents) in &inputs {
+                if known.get(key) != Some(documents) {
                     self.queue.add(key.clone());
                 }
             }
-            drop(snapshot);
+            known = inputs;
             tokio::select! {
                 Ok(()) = snapshots.changed() => {}
-                Some(_) = woken.recv() => while woken.try_recv().is_ok() {},
+                Some(change) = woken.recv() => {
+                    let owners = change.old.iter().flat_map(|it| it.list_at(&["metadata", "ownerReferences"]));
+                    for owner in owners {
+                        known.retain(|key, _| key.name.name != owner.str_at(&["name"]));
+                    }
+                }
                 else => return,
             }
         }
-    }
-
-    /// The policy and its binding, if the flags allow their kinds and the server has them.
-    fn parts(&self, policy: &Policy) -> Option<[Part; 2]> {
-        let (prefix, kind) = family(policy.kind())?;
-        let catalog = self.cluster.discovery.catalog();
-        let part = |kind: String, suffix: &str| {
-            let selector = KindSelector::in_api_version("admissionregistration.k8s.io/*", &kind);
-            let collection =
-                Collection::of(&catalog.select(ResourceName::Kind(&selector)).first()?.resource);
-            Some(Part {
-                kind,
-                name: format!("{prefix}-{}{suffix}", policy.name().name),
-                collection,
-            })
-        };
-        let parts = [part(kind.to_owned(), "")?, part(format!("{kind}Binding"), "-binding")?];
-        if self.is_enabled(policy) {
-            for Part { collection, .. } in &parts {
-                self.watches.lock().entry(collection.clone()).or_insert_with(|| {
-                    let managed =
-                        collection.clone().labelled("app.kubernetes.io/managed-by=kyverno");
-                    let mirror = Mirror::start(&self.cluster.client, managed.metadata_only());
-                    mirror.send_changes_to(self.wake.clone());
-                    mirror
-                });
-            }
-        }
-        Some(parts)
     }
 
     fn is_enabled(&self, policy: &Policy) -> bool {
@@ -240,103 +215,6 @@ impl Controller {
         known.is_some_and(|known| Arc::ptr_eq(known, policy))
     }
 
-    /// Writes both parts, and gives the time at which the later was created.
-    async fn generate(
-        &self,
-        policy: &Policy,
-        exceptions: &[&Exception],
-        parts: &[Part; 2],
-    ) -> Result<Timestamp, Unmade> {
-        let native = match policy.as_rules() {
-            Some(body) => {
-                from_rule::translate(body.spec(), exceptions, &self.cluster.discovery.catalog())
-            }
-            None => from_cel::translate(policy, exceptions),
-        };
-        let Native { policy: spec, mut binding } = native.map_err(Unmade::Obstacle)?;
-        let [policy_part, binding_part] = parts;
-        binding.set_at(&["policyName"], policy_part.name.as_str());
-        let created = self.ensure(policy, policy_part, spec).await?;
-        Ok(created.max(self.ensure(policy, binding_part, binding).await?))
-    }
-
-    async fn ensure(&self, policy: &Policy, part: &Part, spec: Value) -> Result<Timestamp, Unmade> {
-        let (client, owner) = (&self.cluster.client, Reference::of(policy.document()));
-        let mut document = self.find(part).await?.unwrap_or_else(|| {
-            value!({"apiVersion": part.collection.api_version(), "kind": part.kind, "metadata": {"name": part.name}})
-        });
-        let (before, is_new) = (document.clone(), document.get("spec").is_none());
-        if !is_new && !is_generated_from(&document, policy) {
-            return Err(Unmade::Obstacle(format!(
-                "{} {} belongs to somebody else",
-                part.kind, part.name
-            )));
-        }
-        let reference = value!({"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid});
-        document.set_at(&["metadata", "ownerReferences"], vec![reference]);
-        document.set_at(&["metadata", "labels", "app.kubernetes.io/managed-by"], "kyverno");
-        match policy.document().at(&["metadata", "labels"]).get(NO_REPORTS_LABEL) {
-            Some(_) => document.set_at(&["metadata", "labels", NO_REPORTS_LABEL], "true"),
-            None => drop(document.remove_at(&["metadata", "labels", NO_REPORTS_LABEL])),
-        }
-        let id = (Str::from(&part.kind), Str::from(&part.name));
-        let is_current = self
-            .written
-            .lock()
-            .get(&id)
-            .is_some_and(|(sent, kept)| *sent == spec && kept == before.at(&["spec"]));
-        if !is_current || document != before {
-            document.set_at(&["spec"], spec.clone());
-            document = if is_new {
-                client.create(&part.collection, &document).await
-            } else {
-                client.replace(&part.collection, &document).await
-            }?;
-            self.written.lock().insert(id, (spec, document.at(&["spec"]).clone()));
-        }
-        if is_new {
-            let family =
-                if policy.kind() == PolicyKind::MutatingPolicy { "mutating" } else { "validating" };
-            let what = if part.kind.ends_with("Binding") { "policy binding" } else { "policy" };
-            self.events.emit(Event {
-                source: Source::Generate,
-                reason: Reason::PolicyApplied,
-                action: Action::Generated,
-                note: format!(
-                    "successfully generated {family} admission {what} {} from policy {}",
-                    part.name, owner.name
-                )
-                .into(),
-                regarding: owner,
-                related: Some(Reference::of(&document)),
-            });
-        }
-        Ok(document.str_at(&["metadata", "creationTimestamp"]).parse().unwrap_or_default())
-    }
-
-    /// Kyverno's chart grants the right to list these kinds, and not always the right to get them.
-    async fn find(&self, part: &Part) -> Result<Option<Value>, ApiError> {
-        Ok(self.cluster.client.list(&part.collection.clone().named(&part.name)).await?.pop())
-    }
-
-    async fn withdraw(
-        &self,
-        policy: &Policy,
-        parts: impl Iterator<Item = &Part>,
-    ) -> Result<(), ApiError> {
-        for part in parts {
-            if let Some(stored) = self.find(part).await?.filter(|it| is_generated_from(it, policy))
-            {
-                self.cluster
-                    .client
-                    .delete(&part.collection, &part.name, stored.str_at(&["metadata", "uid"]), None)
-                    .await?;
-            }
-            self.written.lock().remove(&(Str::from(&part.kind), Str::from(&part.name)));
-        }
-        Ok(())
-    }
-
     /// Puts in the status why there is no native policy, or that there is one. It is `true` if the
     /// status said otherwise.
     async fn show(
@@ -361,33 +239,6 @@ impl Controller {
             // The watch brings the newer version, or the deletion.
             Ok(_) | Err(ApiError::Conflict(_) | ApiError::NotFound(_)) => Ok(true),
             Err(error) => Err(error),
-        }
-    }
-}
-
-/// By name, so that a policy that was deleted and created again takes over before the collector comes.
-fn is_generated_from(object: &Value, policy: &Policy) -> bool {
-    let mut owners = object.list_at(&["metadata", "ownerReferences"]).iter();
-    owners.any(|it| {
-        it.str_at(&["kind"]) == policy.kind().as_str() && it.str_at(&["name"]) == policy.name().name
-    })
-}
-
-enum Unmade {
-    Obstacle(String),
-    Api(ApiError),
-}
-
-impl From<ApiError> for Unmade {
-    fn from(error: ApiError) -> Self {
-        match error {
-            ApiError::Forbidden(cause) => {
-                Self::Obstacle(format!("insufficient permissions: {cause}"))
-            }
-            ApiError::Invalid(cause) => {
-                Self::Obstacle(format!("the API server refuses it: {cause}"))
-            }
-            other => Self::Api(other),
         }
     }
 }

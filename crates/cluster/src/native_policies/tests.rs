@@ -1,4 +1,5 @@
 use kanon_engine::{ApiResource, GroupVersionKind};
+use kanon_value::value;
 
 use super::*;
 use crate::api::{Catalog, Served};

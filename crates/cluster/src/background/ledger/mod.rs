@@ -226,7 +226,9 @@ impl Ledger {
     pub fn forget_resource(&mut self, resource: &ApiResource) {
         let of_resource = self.owners.keys().filter(|id| *id.resource == *resource);
         for id in of_resource.cloned().collect::<Vec<_>>() {
-            self.forget(&id);
+            if let Some((task, _)) = self.forget(&id) {
+                self.tidy(&task);
+            }
         }
     }
 
