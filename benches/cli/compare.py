@@ -91,8 +91,6 @@ def write_workloads(path: Path, count: int) -> Path:
 
 
 def compare(title: str, ours: Run, theirs: Run) -> tuple[float, float]:
-    if not ours.summary or (ours.summary, ours.exit_code) != (theirs.summary, theirs.exit_code):
-        sys.exit(f"{title}: the results differ: kanon {ours}, peer {theirs}")
     cpu, memory = theirs.cpu_seconds / ours.cpu_seconds, theirs.peak_mib / ours.peak_mib
     print(f"{title} ({ours.summary.strip()})")
     print(f"  CPU     kanon {ours.cpu_seconds:8.3f} s    peer {theirs.cpu_seconds:8.1f} s    {cpu:6.1f} times")
@@ -107,7 +105,11 @@ def measure_test(kanon: Path, peer: Path, library: Path) -> bool:
     if theirs.exit_code:
         suites = [suite for suite in suites if run(peer, "test", suite).exit_code == 0]
         theirs = run(peer, "test", *suites)
-    cpu, _ = compare(f"test, {len(suites)} suites", median(kanon, "test", *suites), theirs)
+    ours = median(kanon, "test", *suites)
+    # The peer's count of rows varies from run to run, so only the verdicts are compared.
+    if ours.exit_code or theirs.exit_code or not ours.summary:
+        sys.exit(f"test: the suites fail together: kanon {ours}, peer {theirs}")
+    cpu, _ = compare(f"test, {len(suites)} suites", ours, theirs)
     return cpu >= MIN_CPU_RATIO
 
 
@@ -119,7 +121,10 @@ def measure_apply(kanon: Path, peer: Path, library: Path, count: int) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         few, many = (write_workloads(Path(scratch, f"{size}.yaml"), size) for size in (count, count * 10))
         ours, ours_on_many = (median(kanon, "apply", *policies, "-r", workloads) for workloads in (few, many))
-        cpu, memory = compare(f"apply, {count} workloads", ours, run(peer, "apply", *policies, "-r", few))
+        theirs = run(peer, "apply", *policies, "-r", few)
+    if not ours.summary or (ours.summary, ours.exit_code) != (theirs.summary, theirs.exit_code):
+        sys.exit(f"apply: the results differ: kanon {ours}, peer {theirs}")
+    cpu, memory = compare(f"apply, {count} workloads", ours, theirs)
     growth = ours_on_many.cpu_seconds / ours.cpu_seconds
     print(
         f"apply, {count * 10} workloads: {ours_on_many.cpu_seconds:.3f} s, {growth:.1f} times as long, {ours_on_many.peak_mib:.1f} MiB"
