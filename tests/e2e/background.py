@@ -47,7 +47,7 @@ def grant(controller: str, group: str, plural: str) -> Json:
 
 def data_of(name: str, home: str) -> Json | None:
     found = get("configmap", name, "-n", home)
-    return found and found.get("data", {})
+    return dict(found.get("data", {})) if found else None
 
 
 def update_requests() -> list[Json]:

@@ -25,6 +25,8 @@ use crate::queue::Queue;
 
 const STAGES: [Stage; 2] = [Stage::Generate, Stage::MutateExisting];
 const WORKERS: usize = 4;
+/// A trigger that comes after a policy's first sweep, but before its webhook, needs a second sweep.
+const TIME_TO_REGISTER: Duration = Duration::from_secs(5);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -104,6 +106,9 @@ impl Sweeper<'_> {
                     is_changed || (stage == Stage::Generate && !same_exceptions)
                 });
                 if is_due {
+                    if may_sweep_twice(policy, stage) {
+                        self.queue.add_after(Chore::Sweep(id.clone()), TIME_TO_REGISTER);
+                    }
                     self.queue.add(Chore::Sweep(id));
                 }
             }
@@ -258,6 +263,14 @@ impl Controller {
             }
         }
     }
+}
+
+/// Whether a second sweep finds new triggers, and does nothing to the others.
+fn may_sweep_twice(policy: &Policy, stage: Stage) -> bool {
+    let mut existing = Rule::all(policy, stage).into_iter().filter(|rule| rule.existing).peekable();
+    existing.peek().is_some()
+        && existing.all(|rule| rule.synchronize)
+        && rules::is_repeatable(policy)
 }
 
 fn selects_stored(rule: &Rule<'_>, as_create: &Request) -> bool {
