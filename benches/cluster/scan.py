@@ -120,7 +120,7 @@ def install_chart_data() -> None:
     """Creates kanon's namespace, and the chart's CRDs and ConfigMaps."""
     helm = ["helm", "template", "kyverno", str(CHART), "--namespace=kyverno", "--include-crds"]
     documents = subprocess.run(helm, text=True, stdout=subprocess.PIPE, check=True).stdout.split("\n---\n")
-    wanted = re.compile(r"^kind: (CustomResourceDefinition|ConfigMap)$", re.MULTILINE)
+    wanted = re.compile(r'^kind: ConfigMap$|"kind":"CustomResourceDefinition"', re.MULTILINE)
     kubectl("create", "namespace", "kyverno")
     kubectl("create", "-f", "-", stdin="\n---\n".join(filter(wanted.search, documents)))
     kubectl("wait", "crd", "--all", "--for=condition=Established", "--timeout=120s")
