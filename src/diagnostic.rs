@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use kanon_api::FieldError;
-use kanon_value::{Document, FieldPath, LoadError, Source};
+use kanon_value::{Document, FieldPath, LoadError, Position, Source};
 
+use crate::output::ci::Spot;
 use crate::output::{Palette, text};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -31,6 +32,7 @@ pub struct Location {
 #[derive(Clone, Debug)]
 pub struct Diagnostic {
     severity: Severity,
+    code: Option<&'static str>,
     message: String,
     location: Option<Location>,
     help: Option<String>,
@@ -38,7 +40,13 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     pub fn error(message: impl ToString) -> Self {
-        Self { severity: Severity::Error, message: message.to_string(), location: None, help: None }
+        Self {
+            severity: Severity::Error,
+            code: None,
+            message: message.to_string(),
+            location: None,
+            help: None,
+        }
     }
 
     pub fn field(document: &Document, error: &FieldError) -> Self {
@@ -73,12 +81,28 @@ impl Diagnostic {
         Self { help: Some(help.to_string()), ..self }
     }
 
+    #[must_use]
+    pub fn code(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    pub fn location(&self) -> Option<&Location> {
+        self.location.as_ref()
+    }
+
     /// Writes this to standard error.
     pub fn print(&self) {
-        let renderer =
-            if Palette::for_stderr().is_on() { Renderer::styled() } else { Renderer::plain() };
         // Nobody is left to tell if this fails.
-        let _ = writeln!(io::stderr().lock(), "{}\n", self.render(&renderer));
+        let _ = self.write(&mut io::stderr().lock(), Palette::for_stderr());
+    }
+
+    pub fn write(&self, out: &mut dyn Write, palette: Palette) -> io::Result<()> {
+        let renderer = if palette.is_on() { Renderer::styled() } else { Renderer::plain() };
+        writeln!(out, "{}\n", self.render(&renderer))
     }
 
     fn render(&self, renderer: &Renderer) -> String {
@@ -86,9 +110,11 @@ impl Diagnostic {
             Severity::Error => Level::ERROR,
             Severity::Warning => Level::WARNING,
         };
-        let group = Group::with_title(level.primary_title(text::lines(&self.message)))
-            .elements(self.location.as_ref().map(Location::snippet))
-            .elements(self.help.as_deref().map(|help| Level::HELP.message(text::lines(help))));
+        let title = level.primary_title(text::lines(&self.message));
+        let group =
+            Group::with_title(self.code.into_iter().fold(title, |title, code| title.id(code)))
+                .elements(self.location.as_ref().map(Location::snippet))
+                .elements(self.help.as_deref().map(|help| Level::HELP.message(text::lines(help))));
         renderer.render(&[group])
     }
 }
@@ -98,6 +124,16 @@ impl Location {
     pub fn of(document: &Document, path: &FieldPath) -> Self {
         let (key, value) = (document.key_span(path), document.span(path));
         Self { source: document.source().clone(), span: key.start..value.end.max(key.end) }
+    }
+
+    /// Bytes of the source that `document` is in.
+    pub fn within(document: &Document, span: Range<usize>) -> Self {
+        Self { source: document.source().clone(), span }
+    }
+
+    pub fn spot(&self) -> Spot {
+        let Position { line, column } = self.source.position(self.span.start);
+        Spot { file: self.source.name().into(), line, column }
     }
 
     /// The line on which the span starts.

@@ -7,6 +7,7 @@ mod create;
 mod docs;
 mod fix;
 mod jp;
+mod lint;
 mod migrate;
 mod oci;
 mod serve;
@@ -29,6 +30,7 @@ pub struct Cli {
 enum Command {
     Apply(Box<apply::Args>),
     Test(test::Args),
+    Lint(lint::Args),
     Serve(Box<kanon_cluster::serve::Args>),
     Crds(crds::Args),
     Oci(oci::Args),
@@ -46,6 +48,7 @@ impl Cli {
         match self.command {
             Command::Apply(args) => apply::run(&args),
             Command::Test(args) => test::run(&args),
+            Command::Lint(args) => lint::run(&args),
             Command::Serve(args) => serve::run(*args),
             Command::Crds(args) => crds::run(&args),
             Command::Oci(args) => oci::run(&args),

@@ -4,6 +4,7 @@ use kanon_cluster::serve::Args;
 
 use crate::diagnostic::{Failure, Result};
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    args.advice = Some(kanon_advisor::lint::admission_warnings);
     kanon_cluster::serve::run(args).map(|()| ExitCode::SUCCESS).map_err(Failure::new)
 }

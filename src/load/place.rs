@@ -36,6 +36,10 @@ impl Unparsed {
         self.piece.parse().map_err(|error| Diagnostic::syntax(&self.source, &error).into())
     }
 
+    pub fn text(&self) -> &str {
+        self.source.text().get(self.piece.range()).unwrap_or_default()
+    }
+
     /// The document, or a `List`'s items, or nothing if it is empty.
     pub fn parse_items(&self) -> Result<Vec<Document>> {
         Ok(self.parse()?.map(|document| document.items()).unwrap_or_default())

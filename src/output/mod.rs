@@ -1,5 +1,6 @@
 //! What commands print with: standard output, colours, tables and progress.
 
+pub mod ci;
 mod palette;
 mod progress;
 mod spool;

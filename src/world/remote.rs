@@ -88,6 +88,12 @@ impl Cluster {
             .map(|served| served.resource.clone())
     }
 
+    /// Every version of every resource.
+    pub fn served(&self) -> Vec<ApiResource> {
+        let catalog = self.connection.lookups.discovery().catalog();
+        catalog.all().iter().map(|served| served.resource.clone()).collect()
+    }
+
     /// Every resource that can be listed, in its preferred version.
     pub fn listable(&self) -> Vec<ApiResource> {
         let catalog = self.connection.lookups.discovery().catalog();

@@ -7,8 +7,10 @@
 
 mod apply;
 mod bad_input;
+mod ci_formats;
 mod formats;
 mod invocation;
+mod lint;
 mod lookups;
 mod sandbox;
 mod saved_files;

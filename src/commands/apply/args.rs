@@ -4,16 +4,42 @@ use std::path::PathBuf;
 use clap::{ArgAction, ArgGroup};
 use kanon_value::duration;
 
+use crate::output::ci;
+
 const INPUT: &str = "Input";
 const VARIABLES: &str = "Variables and context";
 const CLUSTER: &str = "Cluster";
 const OUTPUT: &str = "Output";
 const GIT: &str = "Git";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     Yaml,
     Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum OutputFormat {
+    Yaml,
+    Json,
+    Sarif,
+    Junit,
+    Github,
+}
+
+impl OutputFormat {
+    pub fn syntax(self) -> Syntax {
+        if self == Self::Json { Syntax::Json } else { Syntax::Yaml }
+    }
+
+    pub fn for_ci(self) -> Option<ci::Format> {
+        match self {
+            Self::Yaml | Self::Json => None,
+            Self::Sarif => Some(ci::Format::Sarif),
+            Self::Junit => Some(ci::Format::Junit),
+            Self::Github => Some(ci::Format::Github),
+        }
+    }
 }
 
 /// Applies policies to resources, from files or from a cluster
@@ -120,9 +146,9 @@ pub struct Args {
     /// How long generated exceptions live; 0 is for ever
     #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = duration::parse, help_heading = OUTPUT)]
     pub generated_exception_ttl: i64,
-    /// The syntax of a report or of exceptions
+    /// The syntax of a report or of exceptions; sarif, junit and github print the results for CI
     #[arg(long, value_name = "FORMAT", default_value = "yaml", help_heading = OUTPUT)]
-    pub output_format: Syntax,
+    pub output_format: OutputFormat,
     /// Print the results as a table
     #[arg(short, long, help_heading = OUTPUT)]
     pub table: bool,

@@ -79,7 +79,7 @@ impl Inputs {
             if is_context {
                 Ok(Rendered::default())
             } else {
-                renderer.evaluate(&document.value, Payload::Kubernetes)
+                renderer.evaluate_document(document, Payload::Kubernetes)
             }
         };
         let total = match &self.resources {
@@ -100,9 +100,7 @@ impl Inputs {
         };
         match (&runner.world.cluster, &self.resources) {
             (Some(cluster), _) => read_cluster(args, cluster, &runner.set, &mut |objects| {
-                let work = |object: &Value| {
-                    renderer.evaluate(object, Payload::Kubernetes).map(|one| vec![one])
-                };
+                let work = |object: &Value| renderer.evaluate_stored(object).map(|one| vec![one]);
                 parallel::in_order(objects, RESOURCES_PER_BATCH, work, |rendered| {
                     consume(Ok(rendered?))
                 })
@@ -123,7 +121,7 @@ impl Inputs {
         }?;
         Failure::gather(unreadable)?;
         self.payloads.iter().try_for_each(|(payload, document)| {
-            printer.add(renderer.evaluate(&document.value, *payload)?)
+            printer.add(renderer.evaluate_document(document, *payload)?)
         })
     }
 }

@@ -8,6 +8,7 @@ mod exceptions;
 mod inputs;
 mod objects;
 mod printer;
+mod records;
 mod render;
 mod report;
 
@@ -38,6 +39,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             "standard input can hold either the policies or the resources, not both",
         ));
     }
+    if args.output_format.for_ci().is_some()
+        && (args.policy_report || args.generate_exceptions || args.table)
+    {
+        return Err(Failure::new(
+            "--output-format sarif, junit and github cannot be used with --policy-report, --generate-exceptions or --table",
+        ));
+    }
     let started = Instant::now();
     let mut warnings = Vec::new();
     let loaded = load_policies(args, &mut warnings).and_then(|mut policies| {
@@ -47,7 +55,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     warnings.iter().for_each(Diagnostic::print);
     let (policies, inputs, world) = loaded?;
     let runner = Runner::new(policies.set(), world);
-    let renderer = Renderer::new(args, &runner);
+    let renderer = Renderer::new(args, &runner, &policies);
     let mut printer = Printer::new(args, &renderer);
     let loading = started.elapsed();
     inputs.evaluate(args, &runner, &renderer, &mut printer)?;

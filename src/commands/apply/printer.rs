@@ -6,12 +6,13 @@ use std::sync::Arc;
 use kanon_engine::PolicySet;
 use kanon_engine::report::Summary;
 
-use super::Args;
 use super::objects::OutputFiles;
 use super::render::{Format, Rendered, Renderer, RuleError};
 use super::report::{self, Reports};
+use super::{Args, records};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::load::Policies;
+use crate::output::ci::Log;
 use crate::output::{self, Palette, Spool, Table, text};
 
 const DIVIDER: &str = "----------------------------------------------------------------------";
@@ -28,6 +29,7 @@ pub struct Printer<'a> {
     text: Spool,
     table: Table,
     reports: Reports,
+    log: Option<Log>,
 }
 
 impl<'a> Printer<'a> {
@@ -42,7 +44,8 @@ impl<'a> Printer<'a> {
             files: args.output.as_deref().map(OutputFiles::new),
             text: Spool::default(),
             table: Table::of_results(args.detailed_results),
-            reports: Reports::new(args.output_format),
+            reports: Reports::new(args.output_format.syntax()),
+            log: args.output_format.for_ci().map(Log::new),
         }
     }
 
@@ -62,7 +65,10 @@ impl<'a> Printer<'a> {
                 None => self.errors.push((error, 0)),
             }
         }
-        self.objects.push(&rendered.objects.text)?;
+        match &mut self.log {
+            Some(log) => rendered.records.into_iter().try_for_each(|record| log.add(record))?,
+            None => self.objects.push(&rendered.objects.text)?,
+        }
         if let Some(files) = &mut self.files {
             rendered.objects.files.into_iter().for_each(|(name, text)| files.add(name, &text));
         }
@@ -79,7 +85,11 @@ impl<'a> Printer<'a> {
         self.files.take().map(OutputFiles::write).transpose()?;
         let (summary, errors) = (self.summary, std::mem::take(&mut self.errors));
         let (mut out, offline) = (output::stdout(), !self.args.cluster);
-        if self.renderer.pipes_objects {
+        if let Some(mut log) = self.log.take() {
+            records::of_rejected(policies).try_for_each(|record| log.add(record))?;
+            log.write("kanon apply", &mut out)?;
+            out.flush()?;
+        } else if self.renderer.pipes_objects {
             std::mem::take(&mut self.objects).write_to(&mut out)?;
             out.flush()?;
             self.write(&mut output::stderr(), Palette::for_stderr(), policies, set)?;
@@ -140,7 +150,7 @@ impl<'a> Printer<'a> {
             ),
             Format::Table => self.table.write(out, palette),
             Format::Report => self.reports.write(out),
-            Format::Exceptions => Ok(()),
+            Format::Exceptions | Format::Records => Ok(()),
         }?;
         out.flush()
     }

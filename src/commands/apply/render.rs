@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use kanon_engine::report::{Entry, Reference};
 use kanon_engine::{ObjectName, Outcome, Payload, Policy, PolicyKind, RuleResult, Stage};
-use kanon_value::Value;
+use kanon_value::{Document, Value};
 
 use super::objects::{self, Objects};
-use super::{Args, exceptions, report};
+use super::{Args, exceptions, records, report};
 use crate::diagnostic::Result;
+use crate::load::Policies;
+use crate::output::ci::Record;
 use crate::output::{Cell, Tone, text};
 use crate::runner::{Response, Runner};
 
@@ -19,6 +21,8 @@ pub enum Format {
     Table,
     Report,
     Exceptions,
+    /// For a CI system.
+    Records,
 }
 
 /// A rule that could not be evaluated on a resource.
@@ -43,19 +47,22 @@ pub struct Rendered {
     pub rows: Vec<[Cell; 6]>,
     /// Each with its policy's name, if that has a namespace and so a report of its own.
     pub entries: Vec<(Option<ObjectName>, Outcome, String)>,
+    pub records: Vec<Record>,
 }
 
 pub struct Renderer<'a> {
     args: &'a Args,
     runner: &'a Runner,
+    policies: &'a Policies,
     pub format: Format,
     /// Whether standard output gets nothing but resources.
     pub pipes_objects: bool,
 }
 
 impl<'a> Renderer<'a> {
-    pub fn new(args: &'a Args, runner: &'a Runner) -> Self {
+    pub fn new(args: &'a Args, runner: &'a Runner, policies: &'a Policies) -> Self {
         let format = match args {
+            _ if args.output_format.for_ci().is_some() => Format::Records,
             Args { policy_report: true, .. } => Format::Report,
             Args { generate_exceptions: true, .. } => Format::Exceptions,
             Args { table: true, .. } => Format::Table,
@@ -67,10 +74,23 @@ impl<'a> Renderer<'a> {
             && args.output.is_none()
             && matches!(format, Format::Lines | Format::Table)
             && runner.set.policies().any(writes);
-        Self { args, runner, format, pipes_objects }
+        Self { args, runner, policies, format, pipes_objects }
     }
 
-    pub fn evaluate(&self, object: &Value, payload: Payload) -> Result<Rendered> {
+    pub fn evaluate_document(&self, document: &Document, payload: Payload) -> Result<Rendered> {
+        self.render(&document.value, payload, Some(document))
+    }
+
+    pub fn evaluate_stored(&self, object: &Value) -> Result<Rendered> {
+        self.render(object, Payload::Kubernetes, None)
+    }
+
+    fn render(
+        &self,
+        object: &Value,
+        payload: Payload,
+        document: Option<&Document>,
+    ) -> Result<Rendered> {
         let responses = self.runner.run(object, payload, None)?;
         let label = match payload {
             Payload::Kubernetes => {
@@ -95,6 +115,15 @@ impl<'a> Renderer<'a> {
                 }
 
                 self.render_rule(response, rule, payload, &label, &mut rendered)?;
+                if self.format == Format::Records {
+                    let record = records::of_rule(
+                        (response, rule, outcome),
+                        &label,
+                        document,
+                        self.policies,
+                    );
+                    rendered.records.push(record);
+                }
             }
             let errors = response.rules.iter().filter(|rule| rule.outcome == Outcome::Error);
             let errors = errors
@@ -156,7 +185,7 @@ impl<'a> Renderer<'a> {
                 into.entries.push((
                     own_report,
                     outcome,
-                    report::item(&entry, self.args.output_format)?,
+                    report::item(&entry, self.args.output_format.syntax())?,
                 ));
             }
             Format::Exceptions if outcome == Outcome::Fail && payload == Payload::Kubernetes => {
@@ -164,7 +193,7 @@ impl<'a> Renderer<'a> {
                     let _ = writeln!(
                         into.text,
                         "---\n{}",
-                        report::document(&exception, self.args.output_format)
+                        report::document(&exception, self.args.output_format.syntax())
                     );
                 }
             }
@@ -188,7 +217,7 @@ impl<'a> Renderer<'a> {
                     ),
                 ]);
             }
-            Format::Lines | Format::Exceptions => {}
+            Format::Lines | Format::Exceptions | Format::Records => {}
         }
         Ok(())
     }

@@ -25,8 +25,16 @@ pub fn document(
     }
     let (config, asked) = (cluster.config(), Asked { cluster, environment });
     let old = Some(old).filter(|old| !old.is_null());
-    let findings =
+    let mut findings =
         checks::check(new, &Context { old, cluster: Some(&asked), settings: Some(&config.engine) });
+    if let Some(advice) = cluster.args.advice.filter(|_| findings.errors.is_empty()) {
+        let mut added = advice(new, environment.now());
+        // One warning for a field is enough.
+        added.retain(|it| {
+            findings.warnings.iter().all(|own| own.split(':').next() != it.split(':').next())
+        });
+        findings.warnings.append(&mut added);
+    }
     Answer { refusal: findings.refusal(), warnings: findings.warnings, patch: Vec::new() }
 }
 

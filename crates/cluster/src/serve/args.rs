@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use jiff::Timestamp;
 use kanon_engine::{ExceptionScope, Settings};
+use kanon_value::Value;
 
 use super::Address;
 use super::go_flags::{self, Ignored, duration};
@@ -12,6 +14,9 @@ use crate::outbound::{DEFAULT_BLOCKLIST, Guard, GuardError, HttpOptions};
 use crate::telemetry::{MetricsExport, TimeFormat};
 
 const WEBHOOK_PORT: u16 = 9443;
+
+/// Warnings about a policy or exception, as of a time. Each starts with its field and a colon.
+type Advice = fn(&Value, Timestamp) -> Vec<String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Role {
@@ -44,6 +49,9 @@ pub enum LogFormat {
 #[derive(Clone, Debug, clap::Args)]
 #[command(rename_all = "camelCase", args_override_self = true, mut_args = go_flags::as_in_go)]
 pub struct Args {
+    /// What the policy webhooks add to their own warnings.
+    #[arg(skip)]
+    pub advice: Option<Advice>,
     /// The roles to run
     #[arg(long, value_delimiter = ',', default_value = "admission,reports,background,cleanup")]
     pub roles: Vec<Role>,

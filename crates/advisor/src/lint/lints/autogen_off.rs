@@ -1,0 +1,125 @@
+use kanon_api::builtin;
+use kanon_engine::classic::{CONTROLLERS_ANNOTATION, RulePolicy, autogen_obstacle};
+use kanon_engine::{KindSelector, Policy};
+
+use super::{Lint, Report, Severity, Subject};
+use crate::lint::finding::suggest;
+use crate::lint::part::Part;
+
+pub(super) static LINT: Lint = Lint {
+    code: "K104",
+    name: "autogen-off",
+    summary: "A Pod rule that lost its rules for Pod controllers",
+    severity: Severity::Warning,
+    warns_on_admission: false,
+    check,
+};
+
+const CONTROLLERS: [&str; 7] = [
+    "CronJob",
+    "DaemonSet",
+    "Deployment",
+    "Job",
+    "ReplicaSet",
+    "ReplicationController",
+    "StatefulSet",
+];
+const CONSEQUENCE: &str = "a Deployment is admitted unchecked, and only its Pods are caught";
+
+fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
+    let Some(policy) = subject.policy() else { return };
+    match policy.as_rules() {
+        Some(rules) => check_classic(subject, rules, report),
+        None => check_cel(subject, policy, report),
+    }
+}
+
+fn check_classic(subject: &Subject<'_>, policy: &RulePolicy, report: &mut Report<'_>) {
+    let annotation = subject.root().at(&["metadata", "annotations", CONTROLLERS_ANNOTATION]);
+    for name in annotation.text().split(',').map(str::trim) {
+        if let Some(meant) = kanon_api::closest(name, CONTROLLERS).filter(|meant| *meant != name) {
+            let message = format!("`{name}` is not a Pod controller, so it gets no rule");
+            report.add(&annotation.path, message, suggest(Some(meant), ""));
+        }
+    }
+    let rules = subject.rules();
+    let kinds_of = |rule: &Part<'_>| -> Vec<_> {
+        rule.at(&["match"]).kinds().iter().map(|kind| KindSelector::parse(kind.text())).collect()
+    };
+    // Whoever switched it off, or wrote rules for the controllers, knows.
+    if annotation.text() == "none"
+        || policy.rules().iter().any(|rule| rule.is_autogen())
+        || rules.iter().flat_map(kinds_of).any(|it| CONTROLLERS.contains(&it.kind.as_str()))
+    {
+        return;
+    }
+    let obstacle = autogen_obstacle(policy.spec());
+    for (rule, typed) in rules.iter().zip(&policy.spec().rules) {
+        let kinds = kinds_of(rule);
+        let is_for_pods = kinds.iter().all(|it| it.kind == "Pod" && it.subresource.is_empty());
+        if !is_for_pods || typed.validate.is_none() {
+            continue;
+        }
+        // A rule that picks its Pods by name or label is meant for Pods.
+        let bare = kanon_api::classic::Rule { exclude: None, ..typed.clone() };
+        let alone = kanon_api::classic::Spec { rules: vec![bare], ..Default::default() };
+        if autogen_obstacle(&alone).is_some() {
+            continue;
+        }
+        let name = &typed.name;
+        if let Some(obstacle) = &obstacle {
+            let message = format!("this turns autogen off for rule `{name}`: {CONSEQUENCE}");
+            let help = "move this rule to a policy of its own, or turn its names, selectors and annotations into preconditions";
+            report.add(obstacle, message, help);
+            return;
+        }
+        if let Some(kind) = rule.at(&["match"]).kinds().first().filter(|it| it.text() != "Pod") {
+            let message = format!("`{}` does not turn autogen on: {CONSEQUENCE}", kind.text());
+            report.add(&kind.path, message, "write `Pod`");
+        }
+    }
+}
+
+fn check_cel(subject: &Subject<'_>, policy: &Policy, report: &mut Report<'_>) {
+    let rules = subject.resource_rules();
+    if rules.is_empty() || rules.iter().any(|rule| rule.texts("resources") != ["pods"]) {
+        return;
+    }
+    let chosen = subject.spec().items(&["autogen", "podControllers", "controllers"]);
+    for entry in &chosen {
+        let meant = builtin::by_name(entry.text()).map(|known| known.plural).or_else(|| {
+            let plurals = CONTROLLERS.iter().filter_map(|kind| builtin::by_kind("", kind));
+            kanon_api::closest(entry.text(), plurals.map(|known| known.plural))
+        });
+        if let Some(meant) =
+            meant.filter(|it| ![entry.text(), "replicationcontrollers"].contains(it))
+        {
+            let message = format!("`{}` is not a Pod controller, so it gets no rule", entry.text());
+            report.add(&entry.path, message, suggest(Some(meant), ""));
+        }
+    }
+    let is_off = subject.spec().at(&["autogen", "podControllers", "controllers"]).is_set()
+        && chosen.iter().all(|entry| entry.text() == "none");
+    let constraints = subject.spec().at(&["matchConstraints"]);
+    let picks_pods =
+        constraints.at(&["objectSelector"]).value.as_map().is_some_and(|it| !it.is_empty())
+            || rules.iter().any(|rule| !rule.texts("resourceNames").is_empty());
+    let is_expected =
+        !chosen.is_empty() || (subject.base_kind() == "ValidatingPolicy" && !picks_pods);
+    let is_plain =
+        |rule: &Part<'_>| rule.texts("apiGroups") == [""] && rule.texts("apiVersions") == ["v1"];
+    let excluded = constraints.at(&["excludeResourceRules"]);
+    let obstacle = match rules.as_slice() {
+        [only] if is_plain(only) && !picks_pods && !excluded.is_set() => return,
+        [only] if !is_plain(only) => &only.path,
+        _ => &constraints.path,
+    };
+    if is_expected
+        && !is_off
+        && policy.as_cel().is_some_and(|policy| policy.autogen().configs.is_empty())
+    {
+        let help =
+            "match `pods` of `[\"\"]` and `[v1]` in one rule, and narrow it with `matchConditions`";
+        report.add(obstacle, format!("this turns autogen off: {CONSEQUENCE}"), help);
+    }
+}

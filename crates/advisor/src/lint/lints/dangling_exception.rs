@@ -1,0 +1,119 @@
+use std::sync::Arc;
+
+use kanon_api::closest;
+use kanon_engine::{Compiled, ObjectName, Policy, PolicyKind};
+use kanon_value::{Value, wildcard};
+
+use super::{Lint, Report, Severity, Subject};
+use crate::lint::Linter;
+use crate::lint::finding::suggest;
+use crate::lint::part::Part;
+use crate::lint::subject::Family;
+
+pub(super) static LINT: Lint = Lint {
+    code: "K301",
+    name: "dangling-exception",
+    summary: "An exception that names no policy or rule",
+    severity: Severity::Warning,
+    warns_on_admission: false,
+    check,
+};
+
+fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
+    let linter = subject.linter;
+    // Exceptions are often kept apart from their policies.
+    if linter.policies.is_empty() && !linter.catalog.is_complete {
+        return;
+    }
+    if let Some(spec) = subject.spec_of(Family::RuleException) {
+        spec.items(&["exceptions"]).iter().for_each(|entry| check_entry(entry, linter, report));
+    }
+    if let Some(spec) = subject.spec_of(Family::CelException) {
+        spec.items(&["policyRefs"]).iter().for_each(|entry| check_reference(entry, linter, report));
+    }
+}
+
+/// As a classic exception names it.
+fn full_name(policy: &Value) -> String {
+    let ObjectName { namespace, name } = ObjectName::of(policy);
+    match namespace.as_str() {
+        _ if !PolicyKind::of(policy).is_some_and(PolicyKind::is_namespaced) => name.to_string(),
+        "" => format!("default/{name}"),
+        namespace => format!("{namespace}/{name}"),
+    }
+}
+
+fn has_rules(policy: &Value) -> bool {
+    PolicyKind::of(policy).is_some_and(PolicyKind::has_rules)
+}
+
+fn classic_policy<'l>(linter: &'l Linter, name: &str) -> Option<&'l Value> {
+    linter.policies.iter().rfind(|policy| has_rules(policy) && full_name(policy) == name)
+}
+
+/// The policy that an entry of a classic exception names, if it is known and compiles.
+pub(super) fn policy_of(entry: &Part<'_>, linter: &Linter) -> Option<Arc<Policy>> {
+    match kanon_engine::compile(classic_policy(linter, entry.value.str_at(&["policyName"]))?)? {
+        Ok(Compiled::Policy(policy)) => Some(policy),
+        _ => None,
+    }
+}
+
+fn check_entry(entry: &Part<'_>, linter: &Linter, report: &mut Report<'_>) {
+    let name = entry.at(&["policyName"]);
+    if classic_policy(linter, name.text()).is_none() {
+        let help = match namesake(linter, name.text()) {
+            Some(policy) if has_rules(policy) => suggest(Some(full_name(policy)), ""),
+            Some(policy) => format!(
+                "a {} needs a PolicyException of policies.kyverno.io",
+                policy.str_at(&["kind"])
+            ),
+            None => similar(linter, name.text()),
+        };
+        report.add(
+            &name.path,
+            format!("there is no ClusterPolicy or Policy `{}`", name.text()),
+            help,
+        );
+    }
+    let policy = policy_of(entry, linter);
+    let Some(policy) = policy.as_ref().and_then(|policy| policy.as_rules()) else { return };
+    let rules = || policy.rules().iter().map(|rule| rule.name().as_str());
+    for listed in entry.items(&["ruleNames"]) {
+        if !rules().any(|rule| wildcard::matches(listed.text(), rule)) {
+            let all = format!("its rules are {}", rules().collect::<Vec<_>>().join(", "));
+            let message = format!("`{}` has no rule `{}`", name.text(), listed.text());
+            report.add(&listed.path, message, suggest(closest(listed.text(), rules()), &all));
+        }
+    }
+}
+
+fn check_reference(entry: &Part<'_>, linter: &Linter, report: &mut Report<'_>) {
+    let [kind, name] = ["kind", "name"].map(|key| entry.value.str_at(&[key]));
+    let is_it = |policy: &Value| {
+        !has_rules(policy)
+            && policy.str_at(&["kind"]) == kind
+            && policy.str_at(&["metadata", "name"]) == name
+    };
+    if !linter.policies.iter().any(is_it) {
+        let (field, help) = match namesake(linter, name) {
+            Some(policy) if has_rules(policy) => (
+                "kind",
+                format!("a {} needs a PolicyException of kyverno.io", policy.str_at(&["kind"])),
+            ),
+            Some(policy) => ("kind", suggest(Some(policy.str_at(&["kind"])), "")),
+            None => ("name", similar(linter, name)),
+        };
+        report.add(&entry.path.join(field), format!("this names no policy: {kind} `{name}`"), help);
+    }
+}
+
+fn namesake<'l>(linter: &'l Linter, name: &str) -> Option<&'l Value> {
+    let name = name.rsplit('/').next()?;
+    linter.policies.iter().find(|policy| policy.str_at(&["metadata", "name"]) == name)
+}
+
+fn similar(linter: &Linter, name: &str) -> String {
+    let names = linter.policies.iter().map(|policy| policy.str_at(&["metadata", "name"]));
+    suggest(closest(name, names), "remove this entry, or lint the policy together with it")
+}

@@ -1,0 +1,89 @@
+//! Follows what a policy reads and writes through the schemas of the kinds that it matches.
+
+mod cel;
+mod classic;
+mod jmespath;
+mod overlay;
+mod shape;
+
+use kanon_value::{FieldPath, Str};
+
+pub(super) use self::cel::is_expression;
+use self::shape::Shape;
+use super::subject::{Family, Subject};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FlawKind {
+    UnknownPath,
+    UndefinedVariable,
+    InvalidQuery,
+    TypeMismatch,
+}
+
+#[derive(PartialEq)]
+pub(super) struct Flaw {
+    pub kind: FlawKind,
+    pub path: FieldPath,
+    pub message: String,
+    pub help: String,
+    pub excerpt: Option<Str>,
+    pub is_sure: bool,
+}
+
+/// A generated policy with one mistake in each rule is shown just as well by these.
+const MAX_FLAWS: usize = 100;
+
+#[derive(Default)]
+struct Flaws(Vec<Flaw>);
+
+impl Flaws {
+    fn add(&mut self, flaw: Flaw) {
+        if self.0.len() < MAX_FLAWS && !self.0.contains(&flaw) {
+            self.0.push(flaw);
+        }
+    }
+
+    /// The shape of `parent`'s field. If it has none, that is a flaw of the policy's field at `path`.
+    fn field(
+        &mut self,
+        parent: &Shape,
+        name: &str,
+        path: &FieldPath,
+        excerpt: Option<&str>,
+    ) -> Shape {
+        parent.field(name).unwrap_or_else(|| {
+            if self.0.len() < MAX_FLAWS {
+                let (message, advice) = parent.why_not(name);
+                self.add(Flaw {
+                    kind: FlawKind::UnknownPath,
+                    path: path.clone(),
+                    message,
+                    is_sure: advice.is_some(),
+                    help: advice
+                        .unwrap_or_else(|| "`kubectl explain` lists the fields there are".into()),
+                    excerpt: excerpt.map(Str::from),
+                });
+            }
+            Shape::default()
+        })
+    }
+}
+
+pub(super) fn flaws(subject: &Subject<'_>) -> Vec<Flaw> {
+    let (mut flaws, catalog) = (Flaws::default(), &subject.linter.catalog);
+    match subject.family {
+        Family::Rules => {
+            subject.rules().iter().for_each(|it| classic::rule(it, catalog, &mut flaws))
+        }
+        Family::Cleanup => classic::cleanup(&subject.spec(), catalog, &mut flaws),
+        Family::Cel => {
+            // With targets, `object` is the trigger in some expressions and the target in others.
+            let has_targets = subject.spec().at(&["targetMatchConstraints"]).is_set();
+            let kinds =
+                catalog.exactly_of_rules(&subject.resource_rules()).filter(|_| !has_targets);
+            cel::check(&subject.spec(), &Shape::of(kinds), &mut flaws);
+        }
+        _ => {}
+    }
+    flaws.0
+}

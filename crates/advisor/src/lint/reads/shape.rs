@@ -1,0 +1,155 @@
+//! What is known of a value before there is one.
+
+use std::collections::VecDeque;
+
+use kanon_api::closest;
+use kanon_api::schema::{Schema, Type};
+use kanon_value::Str;
+
+use crate::lint::catalog::Known;
+
+/// A value that could be more things than this could be anything.
+const MAX_ALTERNATIVES: usize = 64;
+/// How many fields to look at for one that was written at the wrong level.
+const MAX_SEARCHED: usize = 400;
+const MAX_LABEL_BYTES: usize = 200;
+
+#[derive(Clone)]
+struct Alternative {
+    schema: Schema,
+    /// How many lists an expression has put around it.
+    lists: usize,
+}
+
+impl Alternative {
+    fn value_type(&self) -> Type {
+        if self.lists > 0 { Type::List } else { self.schema.value_type() }
+    }
+
+    fn takes_any_field(&self) -> bool {
+        match self.value_type() {
+            Type::Any => true,
+            Type::Object => self.schema.keeps_unknown_fields() || self.schema.fields().is_empty(),
+            _ => false,
+        }
+    }
+}
+
+/// One of several schemas. The default has none, and stands for any value.
+#[derive(Clone, Default)]
+pub(super) struct Shape {
+    alternatives: Vec<Alternative>,
+    /// Such as `Pod.spec.containers[]`.
+    label: String,
+}
+
+impl Shape {
+    pub fn of(kinds: Option<Vec<&Known>>) -> Self {
+        let kinds = kinds.unwrap_or_default();
+        let mut names: Vec<&str> = kinds.iter().map(|known| known.kind.kind.as_str()).collect();
+        names.dedup();
+        let label = match names.as_slice() {
+            [only] => (*only).to_owned(),
+            several => format!("({})", several.join("|")),
+        };
+        let schemas = kinds.iter().map(|it| Some(Alternative { schema: it.schema()?, lists: 0 }));
+        Self::new(schemas.collect::<Option<_>>().unwrap_or_default(), label)
+    }
+
+    fn new(alternatives: Vec<Alternative>, label: String) -> Self {
+        let is_bounded = alternatives.len() <= MAX_ALTERNATIVES && label.len() <= MAX_LABEL_BYTES;
+        if is_bounded { Self { alternatives, label } } else { Self::default() }
+    }
+
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        self.alternatives.is_empty()
+    }
+
+    /// The type, if all alternatives agree on it.
+    pub fn value_type(&self) -> Option<Type> {
+        let first = self.alternatives.first()?.value_type();
+        self.alternatives.iter().all(|other| other.value_type() == first).then_some(first)
+    }
+
+    pub fn or(&self, other: &Self) -> Self {
+        if self.is_unknown() || other.is_unknown() {
+            return Self::default();
+        }
+        Self::new([&self.alternatives[..], &other.alternatives[..]].concat(), self.label.clone())
+    }
+
+    /// `None` if no alternative can have the field.
+    pub fn field(&self, name: &str) -> Option<Self> {
+        let mut found = Vec::new();
+        for alternative in &self.alternatives {
+            match alternative.schema.field(name).filter(|_| alternative.lists == 0) {
+                Some(schema) => found.push(Alternative { schema, lists: 0 }),
+                None if alternative.takes_any_field() => return Some(Self::default()),
+                None => {}
+            }
+        }
+        (self.is_unknown() || !found.is_empty())
+            .then(|| Self::new(found, format!("{}.{name}", self.label)))
+    }
+
+    /// The items of a list. Of anything else, nothing is known.
+    pub fn items(&self) -> Self {
+        let items = self.alternatives.iter().map(|Alternative { schema, lists }| {
+            Some(match lists.checked_sub(1) {
+                Some(lists) => Alternative { schema: schema.clone(), lists },
+                None => Alternative { schema: schema.items()?, lists: 0 },
+            })
+        });
+        let is_made = self.alternatives.first().is_some_and(|first| first.lists > 0);
+        let label = if is_made { self.label.clone() } else { format!("{}[]", self.label) };
+        Self::new(items.collect::<Option<_>>().unwrap_or_default(), label)
+    }
+
+    pub fn listed(mut self) -> Self {
+        self.alternatives.iter_mut().for_each(|alternative| alternative.lists += 1);
+        self
+    }
+
+    /// Why [`field`](Self::field) gave nothing, and what was probably meant.
+    pub fn why_not(&self, name: &str) -> (String, Option<String>) {
+        let label = &self.label;
+        match self.value_type() {
+            Some(Type::List) => {
+                let items = self.items();
+                let advice = (!items.is_unknown() && items.field(name).is_some())
+                    .then(|| format!("`{name}` is a field of each item"));
+                (format!("{label} is a list, and has no field `{name}`"), advice)
+            }
+            _ => (format!("{label} has no field `{name}`"), self.meant_by(name)),
+        }
+    }
+
+    fn meant_by(&self, name: &str) -> Option<String> {
+        let fields: Vec<(Str, Schema)> =
+            self.alternatives.iter().flat_map(|it| it.schema.fields()).collect();
+        let similar = closest(name, fields.iter().map(|(field, _)| field.as_str()));
+        let meant = similar.map(String::from).or_else(|| deeper(name, &fields))?;
+        Some(format!("did you mean `{meant}`?"))
+    }
+}
+
+/// The shortest path below `fields` that ends in `name`.
+fn deeper(name: &str, fields: &[(Str, Schema)]) -> Option<String> {
+    let mut queue: VecDeque<(String, Schema)> =
+        fields.iter().map(|(field, schema)| (field.to_string(), schema.clone())).collect();
+    for _ in 0..MAX_SEARCHED {
+        let (path, schema) = queue.pop_front()?;
+        let (path, schema) = schema.items().map_or((path.clone(), schema), |it| (path + "[]", it));
+        for (field, child) in schema.fields() {
+            if field == name {
+                return Some(format!("{path}.{name}"));
+            }
+            queue.push_back((format!("{path}.{field}"), child));
+        }
+    }
+    None
+}

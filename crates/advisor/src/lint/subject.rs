@@ -1,0 +1,185 @@
+//! One document, with what several lints need to know about it.
+
+use std::cell::OnceCell;
+
+use kanon_api::{FieldError, Typed, cel, classic, decode_lenient};
+use kanon_engine::{Compiled, Policy, PolicyKind, checks};
+use kanon_value::{FieldPath, Segment, Value};
+
+use super::lints::Report;
+use super::part::{self, Part};
+use super::reads::{self, Flaw};
+use super::{Finding, IGNORE_ANNOTATION, LINTS, Lint, Linter};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Family {
+    /// ClusterPolicy and Policy.
+    Rules,
+    Cleanup,
+    /// Policies that are written in CEL, Kubernetes' own included.
+    Cel,
+    RuleException,
+    CelException,
+    /// Bindings and GlobalContextEntries.
+    Auxiliary,
+    /// Meant as one of the others, but its `apiVersion` and `kind` do not say so.
+    Unrecognised,
+}
+
+impl Family {
+    fn of(document: &Value) -> Option<Self> {
+        let group = document.str_at(&["apiVersion"]).split('/').next().unwrap_or_default();
+        let is_policy_kind = |kind| PolicyKind::ALL.iter().any(|known| known.as_str() == kind);
+        Some(match (PolicyKind::of(document), group, document.str_at(&["kind"])) {
+            (Some(kind), ..) if kind.has_rules() => Self::Rules,
+            (Some(_), "kyverno.io", _) => Self::Cleanup,
+            (Some(_), ..) => Self::Cel,
+            (_, "kyverno.io", "PolicyException") => Self::RuleException,
+            (_, "policies.kyverno.io", "PolicyException") => Self::CelException,
+            (_, "kyverno.io", "UpdateRequest") => return None,
+            (_, "kyverno.io", "GlobalContextEntry")
+            | (
+                _,
+                "admissionregistration.k8s.io",
+                "ValidatingAdmissionPolicyBinding" | "MutatingAdmissionPolicyBinding",
+            ) => Self::Auxiliary,
+            (_, "kyverno.io" | "policies.kyverno.io", _) => Self::Unrecognised,
+            // Other projects have a Policy and a ClusterPolicy too.
+            (.., kind)
+                if is_policy_kind(kind) && strsim::osa_distance(group, "kyverno.io") <= 2 =>
+            {
+                Self::Unrecognised
+            }
+            _ => return None,
+        })
+    }
+}
+
+pub(super) struct Subject<'a> {
+    pub linter: &'a Linter,
+    pub family: Family,
+    pub unknown_fields: Vec<FieldError>,
+    /// Without its unknown fields, which would stop every other check.
+    pub document: Value,
+    verdict: OnceCell<Verdict>,
+    flaws: OnceCell<Vec<Flaw>>,
+}
+
+struct Verdict {
+    compiled: Option<Compiled>,
+    refusals: Vec<FieldError>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(linter: &'a Linter, written: &Value) -> Option<Self> {
+        let (family, mut document) = (Family::of(written)?, written.clone());
+        let unknown_fields = unknown_fields(family, written);
+        unknown_fields.iter().for_each(|field| part::remove(&mut document, &field.path));
+        let (verdict, flaws) = Default::default();
+        Some(Self { linter, family, unknown_fields, document, verdict, flaws })
+    }
+
+    pub fn run(&self, wanted: fn(&Lint) -> bool) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for lint in LINTS.iter().copied().filter(|lint| wanted(lint)) {
+            (lint.check)(self, &mut Report { lint, findings: &mut findings });
+        }
+        findings.retain(|finding| !self.silences(finding));
+        findings
+    }
+
+    fn silences(&self, finding: &Finding) -> bool {
+        let listed = self.document.str_at(&["metadata", "annotations", IGNORE_ANNOTATION]);
+        let rule = match finding.path.segments() {
+            [_, rules, Segment::Index(index), ..] if *rules == "rules".into() => {
+                self.document.list_at(&["spec", "rules"]).get(*index)
+            }
+            _ => None,
+        };
+        listed.split([',', '\n']).any(|entry| match entry.split_once(':') {
+            Some((lint, name)) => {
+                finding.lint.is_called(lint.trim())
+                    && rule.is_some_and(|rule| rule.str_at(&["name"]) == name.trim())
+            }
+            None => finding.lint.is_called(entry.trim()),
+        })
+    }
+
+    fn verdict(&self) -> &Verdict {
+        self.verdict.get_or_init(|| match kanon_engine::compile(&self.document) {
+            Some(Ok(compiled)) => {
+                Verdict { refusals: checks::offline(&compiled), compiled: Some(compiled) }
+            }
+            _ => Verdict { compiled: None, refusals: refusals(&self.document) },
+        })
+    }
+
+    /// Why a cluster would refuse the document, besides its unknown fields.
+    pub fn refusals(&self) -> &[FieldError] {
+        &self.verdict().refusals
+    }
+
+    pub fn policy(&self) -> Option<&Policy> {
+        match &self.verdict().compiled {
+            Some(Compiled::Policy(policy)) => Some(policy),
+            _ => None,
+        }
+    }
+
+    pub fn flaws(&self) -> &[Flaw] {
+        self.flaws.get_or_init(|| reads::flaws(self))
+    }
+
+    pub fn root(&self) -> Part<'_> {
+        Part { value: &self.document, path: FieldPath::root() }
+    }
+
+    pub fn spec(&self) -> Part<'_> {
+        self.root().at(&["spec"])
+    }
+
+    /// The spec, if the document is of `family`.
+    pub fn spec_of(&self, family: Family) -> Option<Part<'_>> {
+        (self.family == family).then(|| self.spec())
+    }
+
+    /// A classic policy's rules, as written.
+    pub fn rules(&self) -> Vec<Part<'_>> {
+        self.spec_of(Family::Rules).map(|spec| spec.items(&["rules"])).unwrap_or_default()
+    }
+
+    /// A CEL policy's `resourceRules`.
+    pub fn resource_rules(&self) -> Vec<Part<'_>> {
+        let mode = self.document.str_at(&["spec", "evaluation", "mode"]);
+        let spec = self.spec_of(Family::Cel).filter(|_| matches!(mode, "" | "Kubernetes"));
+        spec.map(|spec| spec.items(&["matchConstraints", "resourceRules"])).unwrap_or_default()
+    }
+
+    /// The kind without `Namespaced`.
+    pub fn base_kind(&self) -> &str {
+        self.document.str_at(&["kind"]).trim_start_matches("Namespaced")
+    }
+}
+
+pub(super) fn refusals(document: &Value) -> Vec<FieldError> {
+    checks::check(document, &checks::Context::default()).errors
+}
+
+fn unknown_fields(family: Family, document: &Value) -> Vec<FieldError> {
+    fn of<T: Typed>(document: &Value) -> Vec<FieldError> {
+        let decoded = decode_lenient::<T>(document.at(&["spec"]), &FieldPath::of(&["spec"]));
+        decoded.map(|(_, unknown)| unknown).unwrap_or_default()
+    }
+    match (family, document.str_at(&["kind"]).trim_start_matches("Namespaced")) {
+        (Family::Rules, _) => of::<classic::Spec>(document),
+        (Family::Cleanup, _) => of::<classic::CleanupSpec>(document),
+        (Family::RuleException, _) => of::<classic::ExceptionSpec>(document),
+        (Family::CelException, _) => of::<cel::ExceptionSpec>(document),
+        (Family::Cel, "ValidatingPolicy") => of::<cel::ValidatingPolicySpec>(document),
+        (Family::Cel, "MutatingPolicy") => of::<cel::MutatingPolicySpec>(document),
+        (Family::Cel, "GeneratingPolicy") => of::<cel::GeneratingPolicySpec>(document),
+        (Family::Cel, "DeletingPolicy") => of::<cel::DeletingPolicySpec>(document),
+        (Family::Cel, "ImageValidatingPolicy") => of::<cel::ImageValidatingPolicySpec>(document),
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,113 @@
+//! `kanon lint`: finds mistakes in policies and exceptions without running them.
+
+mod inputs;
+mod print;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::ArgGroup;
+use jiff::Timestamp;
+use kanon_advisor::lint::{Finding, LINTS, Lint, Linter, Severity};
+use kanon_value::Document;
+
+use crate::diagnostic::{Failure, Result};
+use crate::output::{self, Palette};
+use crate::parallel;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Sarif,
+    Junit,
+    Github,
+}
+
+/// Finds mistakes in policies and exceptions, without running them
+///
+/// Exits with 1 if there is an error, which is something that a cluster would refuse.
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("subjects").args(["paths", "cluster"]).multiple(true).required(true))]
+pub struct Args {
+    /// Files or folders of policies and exceptions, or - for standard input
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Use a cluster's kinds, schemas and policies; without a PATH, check what is installed there
+    #[arg(short, long)]
+    cluster: bool,
+    /// The kubeconfig file [default: $KUBECONFIG or ~/.kube/config]
+    #[arg(long, value_name = "FILE", requires = "cluster")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context
+    #[arg(long, value_name = "NAME", requires = "cluster")]
+    context: Option<String>,
+    /// CustomResourceDefinitions, besides those among the PATHs
+    #[arg(long, value_name = "PATH", value_delimiter = ',')]
+    crd_paths: Vec<PathBuf>,
+    /// Warnings to leave out, by code or name
+    #[arg(long, value_name = "LINT", value_delimiter = ',', value_parser = warning_lint)]
+    ignore: Vec<&'static Lint>,
+    /// Also exit with 1 if there is a warning
+    #[arg(long)]
+    strict: bool,
+    /// How to print the findings
+    #[arg(short, long, alias = "output", value_name = "FORMAT", default_value = "text")]
+    output_format: Format,
+    /// Print without colour
+    #[arg(long)]
+    remove_color: bool,
+}
+
+fn warning_lint(word: &str) -> Result<&'static Lint, String> {
+    match LINTS.iter().copied().find(|lint| lint.is_called(word)) {
+        Some(lint) if lint.severity == Severity::Warning => Ok(lint),
+        Some(_) => Err("a cluster refuses what this lint finds, so it cannot be ignored".into()),
+        None => {
+            let warnings = LINTS.iter().filter(|lint| lint.severity == Severity::Warning);
+            let known: Vec<_> = warnings.map(|it| format!("{} {}", it.code, it.name)).collect();
+            Err(format!("expected one of {}", known.join(", ")))
+        }
+    }
+}
+
+struct Checked<'a> {
+    document: &'a Document,
+    findings: Vec<Finding>,
+}
+
+impl Args {
+    fn fails_on(&self, finding: &Finding) -> bool {
+        self.strict || finding.severity == Severity::Error
+    }
+
+    fn ignores(&self, finding: &Finding) -> bool {
+        finding.severity == Severity::Warning
+            && self.ignore.iter().any(|lint| lint.code == finding.lint.code)
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    if args.remove_color {
+        Palette::remove_color();
+    }
+    let mut linter = Linter::new(Timestamp::now());
+    let documents = inputs::load(args, &mut linter)?;
+    let checked = parallel::map(&documents, |document| {
+        let mut findings = linter.check(&document.value)?;
+        findings.retain(|finding| !args.ignores(finding));
+        findings.sort_by_cached_key(|finding| finding.span(document).start);
+        Some(Checked { document, findings })
+    });
+    let checked: Vec<Checked<'_>> = checked.into_iter().flatten().collect();
+    if checked.is_empty() && !args.paths.is_empty() {
+        let paths: Vec<_> = args.paths.iter().map(|path| path.to_string_lossy()).collect();
+        return Err(Failure::new(format!("found no policy or exception in {}", paths.join(", "))));
+    }
+    let mut out = output::stdout();
+    print::write(args, &checked, &mut out)?;
+    out.flush()?;
+    let fails = checked.iter().flat_map(|it| &it.findings).any(|finding| args.fails_on(finding));
+    Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
