@@ -1,10 +1,13 @@
-"""`kanon apply --cluster`, on a cluster in which kanon does not run."""
+"""`kanon apply --cluster` and `kanon migrate`, on a cluster in which kanon does not run."""
 
+import json
 import subprocess
 
+import cluster
 import pytest
 from cluster import KANON, kubectl
 
+WIDGETS = "widgets.example.com"
 POLICY = """
 apiVersion: kyverno.io/v1
 kind: ClusterPolicy
@@ -82,3 +85,41 @@ def test_a_wrong_context_is_an_error():
     done = apply("--context", "absent")
     assert done.returncode == 1
     assert "cannot connect to the cluster" in done.stderr
+
+
+def migrate(name):
+    return subprocess.run([KANON, "migrate", "--resource", name], capture_output=True, text=True, check=False)
+
+
+def stored_versions():
+    """The version in which etcd holds each Widget."""
+    stored = subprocess.check_output(["etcdctl", "get", "--prefix", "--print-value-only", "/registry/example.com/"])
+    return [json.loads(line)["apiVersion"] for line in stored.splitlines() if line]
+
+
+def define_widgets(storage):
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    versions = [{"name": name, "served": True, "storage": name == storage, "schema": schema} for name in ["v1", "v2"]]
+    spec = {"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}}
+    head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    cluster.apply(head | {"metadata": {"name": WIDGETS}, "spec": spec | {"versions": versions}})
+    kubectl("wait", "--for=condition=Established", f"crd/{WIDGETS}")
+
+
+def test_migrate_stores_every_object_in_the_new_version():
+    define_widgets("v1")
+    for namespace in ["one", "two"]:
+        cluster.apply({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "a"}}, "-n", namespace)
+    define_widgets("v2")
+    assert stored_versions() == ["example.com/v1"] * 2
+
+    assert "rewrote 2 objects" in migrate(WIDGETS).stdout
+    assert stored_versions() == ["example.com/v2"] * 2
+    assert cluster.get("crd", WIDGETS)["status"]["storedVersions"] == ["v2"]
+    assert "nothing to do" in migrate(WIDGETS).stdout
+
+
+def test_migrating_an_unknown_crd_is_an_error():
+    done = migrate("absent.example.com")
+    assert done.returncode == 1
+    assert "cannot migrate absent.example.com" in done.stderr
