@@ -56,6 +56,9 @@ def serve(handler: Handler) -> str:
             self.end_headers()
             self.wfile.write(content)
 
+        def log_message(self, format: str, *args: object) -> None:
+            """Says nothing: cosign tries TLS first, and each try would be logged as a bad request."""
+
         do_GET = do_HEAD = do_POST = do_PUT = answer
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Requests)
