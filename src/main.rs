@@ -1,5 +1,6 @@
 //! The `kanon` command line.
 
+mod advice;
 mod commands;
 mod diagnostic;
 mod flags;

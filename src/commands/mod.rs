@@ -5,11 +5,15 @@ mod completion;
 mod crds;
 mod create;
 mod docs;
+mod exception;
+mod explain;
 mod fix;
+mod impact;
 mod jp;
 mod lint;
 mod migrate;
 mod oci;
+mod report;
 mod serve;
 mod test;
 mod version;
@@ -31,6 +35,10 @@ enum Command {
     Apply(Box<apply::Args>),
     Test(test::Args),
     Lint(lint::Args),
+    Explain(Box<explain::Args>),
+    Impact(Box<impact::Args>),
+    Report(Box<report::Args>),
+    Exception(Box<exception::Args>),
     Serve(Box<kanon_cluster::serve::Args>),
     Crds(crds::Args),
     Oci(oci::Args),
@@ -49,6 +57,10 @@ impl Cli {
             Command::Apply(args) => apply::run(&args),
             Command::Test(args) => test::run(&args),
             Command::Lint(args) => lint::run(&args),
+            Command::Explain(args) => explain::run(&args),
+            Command::Impact(args) => impact::run(&args),
+            Command::Report(args) => report::run(&args),
+            Command::Exception(args) => exception::run(&args),
             Command::Serve(args) => serve::run(*args),
             Command::Crds(args) => crds::run(&args),
             Command::Oci(args) => oci::run(&args),

@@ -108,6 +108,11 @@ impl Policies {
         })
     }
 
+    /// The accepted policies, exceptions and bindings, each with its document.
+    pub fn items(&self) -> &[(Compiled, Document)] {
+        &self.accepted
+    }
+
     pub fn set(&self) -> PolicySet {
         self.accepted.iter().map(|(compiled, _)| compiled.clone()).collect()
     }

@@ -21,6 +21,11 @@ pub fn stdout() -> impl Write {
     BufWriter::with_capacity(BUFFER_BYTES, Pipe(io::stdout()))
 }
 
+/// Writes `value` as indented JSON that is safe for a terminal.
+pub fn json(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Result<()> {
+    writeln!(out, "{}", text::lines(&serde_json::to_string_pretty(value)?))
+}
+
 /// Buffered standard error.
 pub fn stderr() -> impl Write {
     BufWriter::new(Pipe(io::stderr()))

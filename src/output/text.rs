@@ -61,6 +61,17 @@ pub fn markdown(text: &str) -> String {
     escaped
 }
 
+/// For a field of a CSV file. A spreadsheet would run one that starts like a formula.
+pub fn csv(text: &str) -> String {
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    let field = format!("{guard}{}", lines(text));
+    if field.contains([',', '"', '\n']) {
+        format!("\"{}\"", field.replace('"', "\"\""))
+    } else {
+        field
+    }
+}
+
 /// `1 policy`, `2 policies`.
 pub fn count(number: usize, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })

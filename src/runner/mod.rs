@@ -1,13 +1,14 @@
-//! Runs every policy on one resource, in the order that Kyverno's command line does.
+//! Runs every policy on one resource: in the order of Kyverno's command line, or as a cluster does.
 
 mod presentation;
 
 use std::sync::Arc;
 
 use kanon_engine::classic::split_dotted;
+use kanon_engine::trace::Trace;
 use kanon_engine::{
-    Effect, Evaluation, GroupVersionKind, Operation, Origin, Outcome, Payload, Policy, PolicyKind,
-    PolicySet, Request, RuleResult, Settings, Stage,
+    ApiResource, Effect, Evaluation, GroupVersionKind, Operation, Origin, Outcome, Payload, Policy,
+    PolicyKind, PolicySet, Request, RuleResult, Settings, Stage, Subject, User,
 };
 use kanon_value::{Map, Value};
 use rustc_hash::FxHashSet;
@@ -85,6 +86,28 @@ pub fn generated(rule: &RuleResult) -> impl Iterator<Item = &Value> {
     })
 }
 
+/// Whether `policy` could have a result for an object of `resource`.
+pub fn could_match(policy: &Policy, resource: &ApiResource) -> bool {
+    policy.traits().interests.iter().any(|interest| match &interest.subject {
+        Subject::Kind(kind) => *kind == resource.kind.kind,
+        Subject::Resource(plural) => *plural == resource.plural,
+        Subject::Anything => true,
+    })
+}
+
+/// How a resource is put to the policies.
+#[derive(Clone, Copy, Default)]
+pub struct Question<'a> {
+    pub payload: Payload,
+    /// Without one, the values file's counts, and then CREATE.
+    pub operation: Option<Operation>,
+    /// What an UPDATE replaces, if not the resource itself.
+    pub stored: Option<&'a Value>,
+    /// In place of the world's.
+    pub user: Option<&'a User>,
+    pub trace: Option<&'a Trace>,
+}
+
 struct Step {
     policy: Arc<Policy>,
     stage: Stage,
@@ -96,6 +119,21 @@ impl Step {
         let with_targets = self.stage == Stage::Mutate && self.policy.kind().has_rules();
         let stages = [self.stage].into_iter().chain(with_targets.then_some(Stage::MutateExisting));
         stages.filter(|stage| self.policy.has_stage(*stage))
+    }
+
+    fn runs_for(&self, origin: Origin) -> bool {
+        match origin {
+            Origin::CommandLine => true,
+            Origin::Scan => kanon_cluster::scan_stages(&self.policy).contains(&self.stage),
+            Origin::Admission | Origin::Background => {
+                let is_for_payloads =
+                    self.policy.as_cel().is_some_and(|cel| cel.payload() != Payload::Kubernetes);
+                !is_for_payloads
+                    && (self.policy.traits().admission
+                        || self.policy.kind().is_native()
+                        || self.stage > Stage::Validate)
+            }
+        }
     }
 
     /// How an input of kind `payload` is shown to the policy, if at all. A ValidatingPolicy for JSON
@@ -122,21 +160,36 @@ struct Batch<'a> {
 
 pub struct Runner {
     pub set: PolicySet,
-    pub world: World,
+    pub world: Arc<World>,
+    origin: Origin,
     settings: Settings,
     steps: Vec<Step>,
 }
 
 impl Runner {
     pub fn new(set: PolicySet, world: World) -> Self {
+        Self::for_origin(Origin::CommandLine, set, Arc::new(world), Settings::default())
+    }
+
+    /// In a cluster, only the policies for `origin` run, and every mutation precedes any validation.
+    pub fn for_origin(
+        origin: Origin,
+        set: PolicySet,
+        world: Arc<World>,
+        settings: Settings,
+    ) -> Self {
         let phases =
             PHASES.iter().filter(|(stage, _)| *stage != Stage::MutateExisting || world.has_targets);
         let steps = phases.flat_map(|&(stage, kinds)| {
             let policies = set.policies().filter(|policy| kinds.contains(&policy.kind()));
             policies.map(move |policy| Step { policy: policy.clone(), stage })
         });
-        let steps = steps.filter(|step| step.stages().next().is_some()).collect();
-        Self { set, world, settings: Settings::default(), steps }
+        let mut steps: Vec<Step> =
+            steps.filter(|step| step.stages().next().is_some() && step.runs_for(origin)).collect();
+        if origin != Origin::CommandLine {
+            steps.sort_by_key(|step| step.stage);
+        }
+        Self { set, world, origin, settings, steps }
     }
 
     /// Without an `operation`, the values file's counts, and then CREATE.
@@ -146,6 +199,11 @@ impl Runner {
         payload: Payload,
         operation: Option<Operation>,
     ) -> Result<Vec<Response<'_>>> {
+        self.ask(object, Question { payload, operation, ..Question::default() })
+    }
+
+    pub fn ask(&self, object: &Value, question: Question<'_>) -> Result<Vec<Response<'_>>> {
+        let Question { payload, operation, stored, user, trace } = question;
         let mut responses = Vec::with_capacity(self.steps.len());
         let mut object = object.clone();
         for batch in self.batches(&object, payload) {
@@ -153,10 +211,16 @@ impl Runner {
                 batch.variables.unwrap_or(self.world.values.variables(None, "")).clone();
             let operation = take_operation(&mut variables, operation);
             let mut request = self.request(object, batch.payload, operation)?;
+            if let Some(stored) = stored.filter(|_| operation == Operation::Update) {
+                request.old_object = stored.clone();
+            }
+            if let Some(user) = user {
+                request.user = user.clone();
+            }
             if batch.variables.is_some() {
                 overlay(&mut request, &variables);
             }
-            object = self.run_batch(&batch, &request, &variables, &mut responses);
+            object = self.run_batch(&batch, &request, &variables, trace, &mut responses);
         }
         Ok(responses)
     }
@@ -179,7 +243,7 @@ impl Runner {
     }
 
     fn request(&self, object: Value, payload: Payload, operation: Operation) -> Result<Request> {
-        let World { values, catalog, user, .. } = &self.world;
+        let World { values, catalog, user, .. } = &*self.world;
         if payload != Payload::Kubernetes {
             return Ok(Request { payload, object, ..Request::default() });
         }
@@ -188,8 +252,7 @@ impl Runner {
             .world
             .resource_of(&kind)
             .map_or_else(|| catalog.plural(&kind), |resource| resource.plural);
-        let mut request =
-            Request::create(Origin::CommandLine, object, &plural).with_operation(operation);
+        let mut request = Request::create(self.origin, object, &plural).with_operation(operation);
         if let Some(subresource) = values.subresource(&kind) {
             request.kind = subresource.parent.clone();
             request.resource.group = subresource.parent.group.clone();
@@ -208,10 +271,14 @@ impl Runner {
         batch: &Batch<'a>,
         request: &Request,
         variables: &Map,
+        trace: Option<&Trace>,
         responses: &mut Vec<Response<'a>>,
     ) -> Value {
         let view = View::new(&self.world, variables);
         let mut evaluation = Evaluation::new(&self.set, request, &view, &self.settings);
+        if let Some(trace) = trace {
+            evaluation = evaluation.traced(trace);
+        }
         let mut candidates = (None, FxHashSet::default());
         let mut image_results = None;
         let mut object = request.subject().clone();
@@ -234,6 +301,7 @@ impl Runner {
                         results.extract_if(.., |result| Arc::ptr_eq(&result.policy, &step.policy));
                     rules.extend(own.flat_map(|result| result.rules));
                 } else if batch.payload != Payload::Kubernetes
+                    || trace.is_some()
                     || candidates.1.contains(&Arc::as_ptr(&step.policy))
                 {
                     let result = evaluation.run_policy(stage, &step.policy);
@@ -249,7 +317,9 @@ impl Runner {
                 excused: Vec::new(),
                 silent_forms: 0,
             };
-            presentation::complete(&mut response, request, &self.world);
+            if self.origin == Origin::CommandLine {
+                presentation::complete(&mut response, request, &self.world);
+            }
             responses.push(response);
         }
         object

@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 use crate::diagnostic::{Failure, Result};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(60);
+const PAGE_SIZE: usize = 500;
 
 /// The client for URLs that policies give. The environment variables are Kyverno's.
 fn http_client() -> Result<HttpClient, String> {
@@ -110,6 +111,26 @@ impl Cluster {
             .client()
             .pager(Collection::of(resource).in_namespace(namespace));
         Listing { cluster: self, pager: pager.page_size(page_size), page_size }
+    }
+
+    /// Hands `consume` every object of `resource`, a page at a time.
+    pub fn each_page(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        consume: &mut dyn FnMut(Vec<Value>) -> Result<()>,
+    ) -> Result<()> {
+        let mut listing =
+            self.list(resource, if resource.namespaced { namespace } else { "" }, PAGE_SIZE);
+        loop {
+            match listing.next_page() {
+                Ok(page) if page.is_empty() => return Ok(()),
+                Ok(page) => consume(page)?,
+                Err(cause) => {
+                    return Err(Failure::new(format!("cannot list {}: {cause}", resource.plural)));
+                }
+            }
+        }
     }
 
     pub(super) fn namespace(&self, name: &str) -> Result<Value> {

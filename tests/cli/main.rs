@@ -8,11 +8,17 @@
 mod apply;
 mod bad_input;
 mod ci_formats;
+mod explain;
+mod explain_corpus;
 mod formats;
+mod guides;
+mod impact;
 mod invocation;
 mod lint;
 mod lookups;
+mod report;
 mod sandbox;
 mod saved_files;
+mod strict_and_coverage;
 mod test_command;
 mod tools;

@@ -29,6 +29,11 @@ pub mod storage_version;
 mod telemetry;
 mod webhooks;
 
+// The advising commands predict what the controllers do, by asking the controllers' own code.
+pub use cleanup::{TTL_LABEL, Ttl};
+pub use reports::{exception_scope, is_reported, scan_stages};
+pub use telemetry::Redactor;
+
 /// An error followed by its causes, which HTTP libraries leave out of their own message.
 pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();

@@ -5,9 +5,9 @@ use clap::{ArgAction, ArgGroup};
 use kanon_value::duration;
 
 use crate::output::ci;
+use crate::world::WorldOptions;
 
 const INPUT: &str = "Input";
-const VARIABLES: &str = "Variables and context";
 const CLUSTER: &str = "Cluster";
 const OUTPUT: &str = "Output";
 const GIT: &str = "Git";
@@ -80,30 +80,8 @@ pub struct Args {
     #[arg(long, help_heading = INPUT)]
     pub exceptions_within_policies: bool,
 
-    /// A Values file: variables, namespace labels and subresources
-    #[arg(short = 'f', long, value_name = "FILE", help_heading = VARIABLES)]
-    pub values_file: Option<PathBuf>,
-    /// Variables for every policy and resource
-    #[arg(short, long, value_name = "NAME=VALUE", value_delimiter = ',', help_heading = VARIABLES)]
-    pub set: Vec<String>,
-    /// A UserInfo file: who makes the request
-    #[arg(short, long, value_name = "FILE", help_heading = VARIABLES)]
-    pub userinfo: Option<PathBuf>,
-    /// A Context file: resources and images that policies look up
-    #[arg(long, value_name = "FILE", help_heading = VARIABLES)]
-    pub context_file: Option<PathBuf>,
-    /// Existing resources for policies to mutate
-    #[arg(long = "target-resource", alias = "target-resources", value_name = "PATH", value_delimiter = ',', help_heading = VARIABLES)]
-    pub targets: Vec<PathBuf>,
-    /// The parameters of admission policies
-    #[arg(long = "parameter-resource", value_name = "PATH", value_delimiter = ',', help_heading = VARIABLES)]
-    pub parameters: Vec<PathBuf>,
-    /// CustomResourceDefinitions, which give the plural and scope of custom kinds
-    #[arg(long, alias = "crd-path", value_name = "PATH", value_delimiter = ',', help_heading = VARIABLES)]
-    pub crd_paths: Vec<String>,
-    /// Let policies read images from their registries, with Docker's credentials
-    #[arg(long, help_heading = VARIABLES)]
-    pub registry: bool,
+    #[command(flatten)]
+    pub world: WorldOptions,
 
     /// Read the resources from a cluster, which is never written to
     #[arg(short, long, help_heading = CLUSTER)]

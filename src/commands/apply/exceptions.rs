@@ -1,12 +1,11 @@
 //! `--generate-exceptions`.
 
+use kanon_advisor::exception::object_name;
 use kanon_engine::{GroupVersionKind, ObjectName, RuleResult, Stage};
 use kanon_value::{Value, duration, json, value};
 
 use super::Args;
 use crate::runner::Response;
-
-const LONGEST_NAME: usize = 253;
 
 /// An exception from `rule` for the response's resource, if the policy's kind takes exceptions.
 pub fn for_failure(args: &Args, response: &Response<'_>, rule: &RuleResult) -> Option<Value> {
@@ -36,7 +35,7 @@ pub fn for_failure(args: &Args, response: &Response<'_>, rule: &RuleResult) -> O
     exception.set_at(&["kind"], "PolicyException");
     exception.set_at(
         &["metadata", "name"],
-        name(&[&policy.name().name, &rule.rule, &resource.namespace, &resource.name]),
+        object_name(&[&policy.name().name, &rule.rule, &resource.namespace, &resource.name]),
     );
     if args.generated_exception_ttl > 0 {
         exception.set_at(
@@ -45,21 +44,6 @@ pub fn for_failure(args: &Args, response: &Response<'_>, rule: &RuleResult) -> O
         );
     }
     Some(exception)
-}
-
-/// A valid object name, although a rule's name may be any text.
-fn name(parts: &[&str]) -> String {
-    let joined = parts
-        .iter()
-        .filter(|part| !part.is_empty())
-        .copied()
-        .collect::<Vec<_>>()
-        .join("-")
-        .to_lowercase();
-    let valid = joined
-        .chars()
-        .map(|letter| if letter.is_ascii_alphanumeric() || letter == '.' { letter } else { '-' });
-    valid.take(LONGEST_NAME).collect::<String>().trim_matches(['-', '.']).to_owned()
 }
 
 /// A controller's exception also covers the Jobs and Pods that it makes.

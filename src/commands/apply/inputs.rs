@@ -2,18 +2,18 @@
 
 use std::path::PathBuf;
 
-use kanon_engine::{ApiResource, GroupVersionKind, Payload, PolicySet, Stage, Subject};
+use kanon_engine::{ApiResource, Payload, PolicySet, Stage};
 use kanon_value::{Document, Value};
 
 use super::Args;
 use super::printer::Printer;
 use super::render::{Rendered, Renderer};
 use crate::diagnostic::{Diagnostic, Failure, Result};
-use crate::load::{self, Context, Depth, Place, Policies, Unparsed, Values, resources};
+use crate::load::{Depth, Place, Policies, Unparsed, resources};
 use crate::output::Progress;
 use crate::parallel;
-use crate::runner::Runner;
-use crate::world::{Cluster, Emulation, GlobalEntry, Network, World};
+use crate::runner::{Runner, could_match};
+use crate::world::{Cluster, GlobalEntry, World};
 
 const RESOURCES_PER_BATCH: usize = 256;
 
@@ -34,7 +34,11 @@ impl Inputs {
         policies: &mut Policies,
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<(Self, World)> {
-        let mut world = load_world(args, warnings)?;
+        let mut world = args.world.load(warnings)?;
+        if args.cluster {
+            world.cluster =
+                Some(Cluster::connect(args.kubeconfig.as_deref(), args.context.as_deref())?);
+        }
         let unparsed = if args.cluster { Vec::new() } else { split_resources(args, warnings)? };
         let looks_around = policies.accepted().any(|policy| {
             policy.traits().needs_lookups
@@ -126,38 +130,6 @@ impl Inputs {
     }
 }
 
-fn load_world(args: &Args, warnings: &mut Vec<Diagnostic>) -> Result<World> {
-    let context = args
-        .context_file
-        .as_ref()
-        .map(|path| Context::load(&Place::new(path)))
-        .transpose()?
-        .unwrap_or_default();
-    let mut world = World::new(Network::new(args.registry, context.images));
-    world.emulation = Emulation::ApiCalls;
-    if let Some(path) = &args.values_file {
-        world.values = Values::load(&Place::new(path), warnings)?;
-    }
-    world.values.assign(&args.set)?;
-    if let Some(path) = &args.userinfo {
-        world.user = load::user_info(&Place::new(path), warnings)?;
-    }
-    for path in args.crd_paths.iter().filter(|path| !path.trim().is_empty()) {
-        world.add_crds(resources::crds(&Place::new(path))?);
-    }
-    let load = |path: &PathBuf| resources::load(&Place::new(path), &world.catalog);
-    let given = Failure::gather(args.targets.iter().chain(&args.parameters).map(load))?;
-    world.surroundings.extend(
-        given.into_iter().flatten().map(|document| document.value).chain(context.resources),
-    );
-    world.has_targets = !args.targets.is_empty();
-    if args.cluster {
-        world.cluster =
-            Some(Cluster::connect(args.kubeconfig.as_deref(), args.context.as_deref())?);
-    }
-    Ok(world)
-}
-
 fn split_resources(args: &Args, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Unparsed>> {
     let depth = if args.recursive { Depth::Recursive } else { Depth::Flat };
     let split = |path: &PathBuf| {
@@ -192,16 +164,8 @@ fn read_cluster(
         (true, true) | (false, false) => resource.namespaced != namespace.is_empty(),
         (true, false) | (false, true) => true,
     };
-    let is_wanted = |resource: &ApiResource| {
-        let GroupVersionKind { kind, .. } = &resource.kind;
-        set.policies().flat_map(|policy| &policy.traits().interests).any(|interest| match &interest
-            .subject
-        {
-            Subject::Kind(wanted) => wanted == kind,
-            Subject::Resource(wanted) => *wanted == resource.plural,
-            Subject::Anything => true,
-        })
-    };
+    let is_wanted =
+        |resource: &ApiResource| set.policies().any(|policy| could_match(policy, resource));
     let has_name =
         |object: &Value, name: &PathBuf| name.as_os_str() == object.str_at(&["metadata", "name"]);
     let mut unseen: Vec<&PathBuf> = args.resources.iter().collect();

@@ -10,7 +10,6 @@ use crate::load::{Depth, Place, Unparsed, resources};
 use crate::parallel;
 use crate::world::Cluster;
 
-const PAGE_SIZE: usize = 100;
 const CRD: &str = "CustomResourceDefinition";
 
 pub fn load(args: &Args, linter: &mut Linter) -> Result<Vec<Document>> {
@@ -65,16 +64,12 @@ fn is_wanted(resource: &ApiResource) -> bool {
 }
 
 fn list(cluster: &Cluster, resource: &ApiResource) -> Result<Vec<Value>> {
-    let (mut listing, mut objects) = (cluster.list(resource, "", PAGE_SIZE), Vec::new());
-    loop {
-        match listing.next_page() {
-            Ok(page) if page.is_empty() => return Ok(objects),
-            Ok(page) => objects.extend(page),
-            Err(cause) => {
-                return Err(Failure::new(format!("cannot list {}: {cause}", resource.plural)));
-            }
-        }
-    }
+    let mut objects = Vec::new();
+    cluster.each_page(resource, "", &mut |page| {
+        objects.extend(page);
+        Ok(())
+    })?;
+    Ok(objects)
 }
 
 /// Writes a stored object out, so that findings have lines to show.

@@ -1,10 +1,11 @@
 //! Turns a suite's expectations into rows, by Kyverno's rules.
 
 use std::collections::hash_map::Entry::{Occupied, Vacant};
+use std::sync::Arc;
 
 use kanon_engine::report::Entry;
 use kanon_engine::{
-    GroupVersionKind, ObjectName, Operation, Outcome, PolicyKind, RuleResult, Stage,
+    GroupVersionKind, ObjectName, Operation, Outcome, Policy, PolicyKind, RuleResult, Stage,
 };
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
@@ -42,7 +43,8 @@ pub struct Row {
     pub verdict: Verdict,
     pub reason: Str,
     pub message: Str,
-    pub rule_ran: bool,
+    /// The result that was compared, if the rule ran.
+    pub checked: Option<(Arc<Policy>, RuleResult)>,
 }
 
 /// The responses to each trigger, in the triggers' order.
@@ -65,6 +67,7 @@ pub fn rows(
     suite: &Suite,
     fixture: &Fixture,
     selector: &Selector,
+    strict: bool,
     warnings: &mut Vec<Diagnostic>,
 ) -> Result<Vec<Row>> {
     let mut judge = Judge { suite, fixture, expected: ExpectedObjects::default() };
@@ -79,12 +82,39 @@ pub fn rows(
             Vacant(slot) => slot.insert(Failure::gather(fixture.triggers.iter().map(evaluate))?),
         };
         let mut vacuous = Vacuous::new(suite, expectation, &fixture.runner.set);
+        let mut own = Vec::new();
         for subject in select(expectation, fixture, run, selector, &mut vacuous) {
-            rows.extend(judge.subject_rows(expectation, subject, run, &mut vacuous)?);
+            own.extend(judge.subject_rows(expectation, subject, run, &mut vacuous)?);
         }
-        warnings.extend(vacuous.into_warnings());
+        let never_ran = vacuous.has_unintended_misses();
+        let doubts = vacuous.into_warnings();
+        if strict && !doubts.is_empty() {
+            fail_unchecked(expectation, never_ran, &mut own);
+        }
+        warnings.extend(doubts);
+        rows.append(&mut own);
     }
     Ok(rows)
+}
+
+/// Fails the rows whose rule `never_ran`, or else adds one for what has no row.
+fn fail_unchecked(expectation: &Expectation, never_ran: bool, rows: &mut Vec<Row>) {
+    if never_ran {
+        for row in rows.iter_mut().filter(|row| row.checked.is_none()) {
+            (row.verdict, row.reason) = (Verdict::Fail, "Never ran".into());
+        }
+        return;
+    }
+    let resources: Vec<&str> = expectation.resources.iter().map(|it| it.text.as_str()).collect();
+    rows.push(Row {
+        policy: expectation.policy.clone(),
+        rule: expectation.rule.clone(),
+        resource: resources.join(", "),
+        verdict: Verdict::Fail,
+        reason: "Not checked".into(),
+        message: "a part of this result is not checked: see the warning".into(),
+        checked: None,
+    });
 }
 
 fn is_same(subject: &Subject, object: &Value) -> bool {
@@ -186,7 +216,7 @@ impl Judge<'_> {
             verdict,
             reason: reason.into(),
             message: message.into(),
-            rule_ran: false,
+            checked: None,
         };
         let responses =
             fixture.triggers.iter().zip(run).find(|(trigger, _)| trigger.label == subject.label);
@@ -239,7 +269,9 @@ impl Judge<'_> {
                 },
             );
         }
-        if !uncompared && rows.iter().all(|row| !row.rule_ran && row.verdict != Verdict::Fail) {
+        if !uncompared
+            && rows.iter().all(|row| row.checked.is_none() && row.verdict != Verdict::Fail)
+        {
             vacuous.never_ran(subject);
         }
         Ok(rows)
@@ -300,7 +332,7 @@ impl Judge<'_> {
             verdict,
             reason,
             message,
-            rule_ran: true,
+            checked: Some((response.policy.clone(), rule.clone())),
         }
     }
 

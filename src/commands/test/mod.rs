@@ -1,6 +1,7 @@
 //! `kanon test`: checks policies against the results that test files expect.
 
 mod compare;
+mod coverage;
 mod fixture;
 mod judge;
 mod mocks;
@@ -13,6 +14,8 @@ use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+
+use kanon_advisor::coverage::Coverage;
 
 use self::fixture::Fixture;
 use self::judge::{Row, Verdict};
@@ -59,6 +62,12 @@ pub struct Args {
     /// Fail if there is no test file
     #[arg(long)]
     require_tests: bool,
+    /// Fail a result that passes without having checked anything
+    #[arg(long)]
+    strict: bool,
+    /// List the rules that no test has seen to pass, or to fail
+    #[arg(long)]
+    coverage: bool,
 }
 
 /// What one suite came to.
@@ -67,6 +76,7 @@ struct Checked {
     text: Vec<u8>,
     rows: Result<Vec<Row>>,
     warnings: Vec<Diagnostic>,
+    coverage: Coverage,
 }
 
 #[derive(Default)]
@@ -76,6 +86,7 @@ struct Totals {
     broken_suites: usize,
     /// The rows to print at the end.
     held: Vec<Row>,
+    coverage: Coverage,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -123,8 +134,12 @@ fn find_suites(places: &[Place], file_name: &OsStr) -> Result<Vec<Suite>> {
 
 fn check(suite: &Suite, selector: &Selector, args: &Args, palette: Palette) -> Checked {
     let (mut text, mut warnings) = (Vec::new(), Vec::from_iter(suite.old_schema_notice()));
+    let mut coverage = Coverage::default();
     let rows = Fixture::load(suite, args.registry, &mut warnings).and_then(|fixture| {
-        let rows = judge::rows(suite, &fixture, selector, &mut warnings)?;
+        let rows = judge::rows(suite, &fixture, selector, args.strict, &mut warnings)?;
+        if args.coverage {
+            coverage = coverage::of_suite(&fixture, &rows);
+        }
         if args.output_format.is_none() {
             writeln!(
                 text,
@@ -141,7 +156,7 @@ fn check(suite: &Suite, selector: &Selector, args: &Args, palette: Palette) -> C
         }
         Ok(rows)
     });
-    Checked { text, rows, warnings }
+    Checked { text, rows, warnings, coverage }
 }
 
 impl Totals {
@@ -149,6 +164,7 @@ impl Totals {
         out.write_all(&checked.text)?;
         out.flush()?;
         checked.warnings.iter().for_each(Diagnostic::print);
+        self.coverage.merge(checked.coverage);
         let rows = checked.rows.unwrap_or_else(|failure| {
             failure.print();
             self.broken_suites += 1;
@@ -165,14 +181,15 @@ impl Totals {
     }
 
     fn finish(self, args: &Args, out: &mut dyn Write, palette: Palette) -> Result<ExitCode> {
-        let Self { passed, failed, broken_suites, held } = self;
+        let Self { passed, failed, broken_suites, held, coverage } = self;
+        let coverage = args.coverage.then_some(&coverage);
         let summary = if args.fail_only {
             format!("\nTest Summary: {failed} out of {} tests failed\n", passed + failed)
         } else {
             format!("\nTest Summary: {passed} tests passed and {failed} tests failed\n")
         };
         if let Some(format) = args.output_format {
-            print::document(out, format, &held, args.detailed_results)?;
+            print::document(out, format, &held, args.detailed_results, coverage)?;
             out.flush()?;
         }
         match args.output_format {
@@ -184,6 +201,13 @@ impl Totals {
         if args.output_format.is_none() && !held.is_empty() {
             writeln!(out, "Aggregated Failed Test Cases : ")?;
             print::table(out, &held, args.detailed_results, palette)?;
+        }
+        match (coverage, args.output_format) {
+            (Some(coverage), None) => coverage::print(out, coverage, palette)?,
+            (Some(coverage), Some(Format::Markdown | Format::Junit)) => {
+                coverage::print(&mut output::stderr(), coverage, Palette::for_stderr())?;
+            }
+            (None, _) | (_, Some(Format::Json | Format::Yaml)) => {}
         }
         out.flush()?;
         let errors = [

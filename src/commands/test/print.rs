@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use kanon_value::{Map, Value, yaml};
+use kanon_advisor::coverage::Coverage;
+use kanon_value::{Map, Value, value, yaml};
 
 use super::judge::{Row, Verdict};
-use crate::output::{Cell, Palette, Table, Tone, result_columns, text};
+use crate::output::{self, Cell, Palette, Table, Tone, result_columns, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -43,7 +44,7 @@ pub fn table(
             Verdict::Fail => Tone::Bad,
             Verdict::Skip => Tone::Doubtful,
         };
-        let reason = if row.rule_ran { Tone::Plain } else { Tone::Doubtful };
+        let reason = if row.checked.is_some() { Tone::Plain } else { Tone::Doubtful };
         let tones = [Tone::Name, Tone::Name, Tone::Name, verdict, reason, Tone::Plain];
         table.push_numbered(
             row.texts().into_iter().zip(tones).map(|(text, tone)| Cell::new(text, tone)),
@@ -58,14 +59,15 @@ pub fn document(
     format: Format,
     rows: &[Row],
     detailed: bool,
+    coverage: Option<&Coverage>,
 ) -> io::Result<()> {
+    let data = || match coverage.map(|coverage| coverage.rules().collect::<Vec<_>>()) {
+        Some(rules) => value!({"results": records(rows, detailed), "coverage": rules}),
+        None => records(rows, detailed),
+    };
     match format {
-        Format::Json => writeln!(
-            out,
-            "{}",
-            text::lines(&serde_json::to_string_pretty(&records(rows, detailed))?)
-        ),
-        Format::Yaml => write!(out, "{}", yaml::to_string(&records(rows, detailed))),
+        Format::Json => output::json(out, &data()),
+        Format::Yaml => write!(out, "{}", yaml::to_string(&data())),
         Format::Markdown => markdown(out, rows, detailed),
         Format::Junit => junit(out, rows, detailed),
     }

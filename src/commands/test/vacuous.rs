@@ -72,6 +72,10 @@ impl<'a> Vacuous<'a> {
         );
     }
 
+    pub fn has_unintended_misses(&self) -> bool {
+        !self.never_ran.is_empty() && self.why_it_never_ran().is_some()
+    }
+
     pub fn into_warnings(mut self) -> Vec<Diagnostic> {
         let Expectation { path, rule, policy, .. } = self.expectation;
         if !self.never_ran.is_empty()

@@ -14,4 +14,5 @@ mod service;
 
 pub use gate::{Gate, Options};
 pub use review::ReviewError;
+pub use roles::Index as RoleIndex;
 pub(crate) use service::{Failure, Service};

@@ -44,7 +44,7 @@ pub async fn follow(cluster: &Cluster) -> impl Future<Output = ()> {
 }
 
 /// `None` if the container's arguments do not tell.
-fn exception_scope(container: &Value) -> Option<ExceptionScope> {
+pub fn exception_scope(container: &Value) -> Option<ExceptionScope> {
     let mut arguments = container.list_at(&["args"]).iter().filter_map(Value::as_str);
     // Only these are parsed: during an upgrade the others may belong to another version.
     let mut relevant = Vec::new();

@@ -24,7 +24,9 @@ mod watcher;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
 
+pub use admission_flags::exception_scope;
 pub use controller::run;
+pub use coverage::{is_reported, scan_stages};
 use kanon_engine::report::Reference;
 use kanon_value::{Value, value};
 pub use recorder::Recorder;

@@ -100,14 +100,19 @@ pub(super) fn applies<'a>(
     let out_of_force = run.exception_out_of_force(exception);
     run.tracer.record(|| Event::ExceptionStarted(exception.clone()));
     if let Some(miss) = out_of_force {
-        run.tracer.record(|| Event::ExceptionEnded(vec![miss]));
+        run.tracer.record(|| {
+            Event::ExceptionEnded([vec![miss], other_misses(scope, conditions, None)].concat())
+        });
         return Ok(false);
     }
     let unmet = conditions.first_false(scope);
     run.tracer.record(|| {
         Event::ExceptionEnded(match &unmet {
             Ok(None) => Vec::new(),
-            Ok(Some(path)) => vec![ExceptionMiss::ConditionFalse { path: FieldPath::clone(path) }],
+            Ok(Some(path)) => {
+                let first = ExceptionMiss::ConditionFalse { path: FieldPath::clone(path) };
+                [vec![first], other_misses(scope, conditions, Some(path))].concat()
+            }
             Err(Fault { path, text }) => {
                 vec![ExceptionMiss::ConditionError {
                     path: FieldPath::clone(path),
@@ -117,6 +122,22 @@ pub(super) fn applies<'a>(
         })
     });
     unmet.map(|unmet| unmet.is_none()).map_err(|fault| Fault { path: SPEC.clone(), ..fault })
+}
+
+/// For a trace, the false conditions that the decision did not get to: all, or those `after` one.
+/// They have a cost budget of their own and make no lookup, so that tracing changes no result.
+#[cold]
+fn other_misses<'a>(
+    scope: &Scope<'a>,
+    conditions: &'a Conditions,
+    after: Option<&FieldPath>,
+) -> Vec<ExceptionMiss> {
+    let apart = Scope::new(scope.frame);
+    let start = conditions.0.iter().position(|it| Some(&*it.path) == after).map_or(0, |at| at + 1);
+    let rest = conditions.0.iter().skip(start).filter(|_| !conditions.needs_lookups());
+    rest.filter(|condition| matches!(apart.holds(condition), Ok(false)))
+        .map(|condition| ExceptionMiss::ConditionFalse { path: FieldPath::clone(&condition.path) })
+        .collect()
 }
 
 /// The result that takes the policy's place if an exception exempts the request from all of it.

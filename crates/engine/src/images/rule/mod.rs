@@ -83,6 +83,10 @@ impl RuleVerification {
         }
         let mut patched = rule.run.object.clone();
         let rules = self.examine(rule, &selection, Some(&mut patched));
+        if rules.is_empty() && !selection.images.is_empty() {
+            let reason = "no image has a signature to check or a digest to pin";
+            rule.run.tracer.record(|| Event::NoResult(reason));
+        }
         rule.run.images.annotate(&mut patched);
         Findings { rules, patched: Some(patched) }
     }

@@ -1,0 +1,216 @@
+//! Writes the narrowest exceptions that let a resource in.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kanon_engine::report::Reference;
+use kanon_engine::{Outcome, Policy, PolicyResult, RuleResult, Stage};
+use kanon_value::{Map, Str, Value, json, value};
+
+use crate::workload::{Answer, Occasion, Submission, name_prefix, refuses};
+
+const LONGEST_NAME: usize = 253;
+
+/// What the author of an exception chooses.
+#[derive(Clone, Debug)]
+pub struct Terms {
+    pub namespace: Str,
+    pub expires_at: Timestamp,
+    /// Whether failures that are only audited are waived too.
+    pub audited: bool,
+    /// Whether a Pod security rule is waived only for the controls that fail.
+    pub by_control: bool,
+}
+
+/// A result that stands in the way of a submission.
+#[derive(Clone, Copy)]
+pub struct Obstacle<'a> {
+    pub submission: &'a Submission,
+    pub result: &'a PolicyResult,
+    pub rule: &'a RuleResult,
+}
+
+pub fn obstacles<'a>(answers: &'a [Answer], terms: &Terms) -> Vec<Obstacle<'a>> {
+    let all = answers.iter().flat_map(|answer| {
+        answer.rules().map(|(result, rule)| Obstacle {
+            submission: &answer.submission,
+            result,
+            rule,
+        })
+    });
+    all.filter(|Obstacle { result, rule, .. }| {
+        refuses(result, rule)
+            || terms.audited && rule.outcome == Outcome::Fail && result.stage <= Stage::Validate
+    })
+    .collect()
+}
+
+/// One exception for each policy among `obstacles`, except the native ones, which take none.
+pub fn draft(resource: &Value, obstacles: &[Obstacle<'_>], terms: &Terms) -> Vec<Value> {
+    let resource = Reference::of(resource);
+    let policies = distinct(obstacles.iter().map(|it| Arc::as_ptr(&it.result.policy)));
+    let for_policy = |policy: *const Policy| {
+        let own: Vec<_> =
+            obstacles.iter().filter(|it| Arc::as_ptr(&it.result.policy) == policy).collect();
+        let policy = &own.first()?.result.policy;
+        let mut selections = distinct(own.iter().map(|it| Selection::of(&resource, it.submission)));
+        selections.sort_by_key(|selection| selection.labels.is_some());
+        let mut exception = match policy.kind() {
+            native if native.is_native() => return None,
+            classic if classic.has_rules() => classic_exception(policy, &own, &selections, terms),
+            _ => cel_exception(policy, &resource.namespace, &selections, terms),
+        };
+        let elsewhere =
+            if terms.namespace == resource.namespace { "" } else { &resource.namespace };
+        let name = object_name(&[&policy.name().name, elsewhere, &resource.kind, &resource.name]);
+        exception.set_at(&["kind"], "PolicyException");
+        exception.set_at(&["metadata", "name"], name);
+        exception.set_at(&["metadata", "namespace"], terms.namespace.clone());
+        Some(exception)
+    };
+    policies.into_iter().filter_map(for_policy).collect()
+}
+
+/// A valid object name made of `parts`, which may be any text.
+pub fn object_name(parts: &[&str]) -> String {
+    let present: Vec<&str> = parts.iter().copied().filter(|part| !part.is_empty()).collect();
+    let joined = present.join("-").to_lowercase();
+    let valid = joined
+        .chars()
+        .map(|letter| if letter.is_ascii_alphanumeric() || letter == '.' { letter } else { '-' });
+    valid.take(LONGEST_NAME).collect::<String>().trim_matches(['-', '.']).to_owned()
+}
+
+fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
+    items.fold(Vec::new(), |mut kept, item| {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+        kept
+    })
+}
+
+/// The objects of one kind that an exception is for.
+#[derive(PartialEq)]
+struct Selection {
+    kind: Str,
+    namespace: Str,
+    /// The whole name, or with `labels`, what it starts with.
+    name: String,
+    /// For what a controller makes. `web-` alone would also select the Pods of `web-admin`.
+    labels: Option<Map>,
+}
+
+impl Selection {
+    fn of(resource: &Reference, Submission { occasion, object, .. }: &Submission) -> Self {
+        let labels = object.at(&["metadata", "labels"]).as_map().cloned().unwrap_or_default();
+        let is_made = *occasion == Occasion::Offspring;
+        Self {
+            kind: object.str_at(&["kind"]).into(),
+            namespace: resource.namespace.clone(),
+            name: if is_made { name_prefix(&resource.name) } else { resource.name.to_string() },
+            labels: is_made.then_some(labels),
+        }
+    }
+
+    fn filter(&self) -> Value {
+        let any_ending = if self.labels.is_some() { "*" } else { "" };
+        let name = format!("{}{any_ending}", self.name.replace('*', "?"));
+        let mut filter = value!({"kinds": [self.kind], "names": [name]});
+        if !self.namespace.is_empty() {
+            filter.set_at(&["namespaces"], value!([self.namespace]));
+        }
+        if let Some(labels) = self.labels.clone().filter(|labels| !labels.is_empty()) {
+            filter.set_at(&["selector", "matchLabels"], labels);
+        }
+        value!({"resources": filter})
+    }
+
+    /// It cannot fail, since an error in an exception would refuse the requests of others.
+    fn expression(&self) -> String {
+        let (kind, name) = (Value::from(self.kind.clone()), Value::from(self.name.as_str()));
+        let mut tests = vec![format!("request.kind.kind == {kind}")];
+        tests.push(match &self.labels {
+            None => format!("object.?metadata.?name.orValue(\"\") == {name}"),
+            Some(_) => {
+                let field = if self.kind == "Pod" { "generateName" } else { "name" };
+                format!("object.?metadata.?{field}.orValue(\"\").startsWith({name})")
+            }
+        });
+        tests.extend(self.labels.iter().flatten().map(|(key, value)| {
+            let key = Value::from(key.clone());
+            format!("object.?metadata.?labels[?{key}] == optional.of({value})")
+        }));
+        tests.join(" && ")
+    }
+}
+
+fn classic_exception(
+    policy: &Policy,
+    obstacles: &[&Obstacle<'_>],
+    selections: &[Selection],
+    terms: &Terms,
+) -> Value {
+    let rules = distinct(obstacles.iter().map(|it| it.rule.rule.replace('*', "?")));
+    let filters: Value = selections.iter().map(Selection::filter).collect();
+    let mut exception = value!({
+        "apiVersion": "kyverno.io/v2",
+        "metadata": {"labels": {"cleanup.kyverno.io/ttl": terms.expires_at.strftime("%Y-%m-%dT%H%M%SZ").to_string()}},
+        "spec": {"exceptions": [{"policyName": policy.name().to_string(), "ruleNames": rules}], "match": {"any": filters}},
+    });
+    let controls =
+        distinct(obstacles.iter().filter(|_| terms.by_control).flat_map(|it| failed_controls(it)));
+    if !controls.is_empty() {
+        exception.set_at(&["spec", "podSecurity"], controls);
+    }
+    exception
+}
+
+/// The Pod security controls that an obstacle names, as an exception lists them.
+fn failed_controls(Obstacle { submission, rule, .. }: &Obstacle<'_>) -> Vec<Value> {
+    let specs: [&[&str]; 3] = [
+        &["spec"],
+        &["spec", "template", "spec"],
+        &["spec", "jobTemplate", "spec", "template", "spec"],
+    ];
+    let containers = specs.map(|path| submission.object.at(path)).into_iter().flat_map(|spec| {
+        ["initContainers", "containers", "ephemeralContainers"].map(|list| spec.list_at(&[list]))
+    });
+    let written = distinct(containers.flatten().map(|container| container.str_at(&["image"])));
+    let exemption = |control: &Value| {
+        // A result has an image with its registry and tag, and an exception needs it as written.
+        let is_listed = |image: &&str| {
+            let endings = [format!("/{image}"), format!("/{image}:latest")];
+            let mut listed = control.list_at(&["Images"]).iter().filter_map(Value::as_str);
+            listed.any(|full| endings.iter().any(|ending| format!("/{full}").ends_with(ending)))
+        };
+        let images: Vec<&str> = written.iter().copied().filter(is_listed).collect();
+        let mut exemption = value!({"controlName": control.at(&["Name"])});
+        if !images.is_empty() {
+            exemption.set_at(&["images"], Value::from_iter(images));
+        }
+        exemption
+    };
+    let controls = rule.property("controlsJSON").and_then(|text| json::parse(text.as_bytes()).ok());
+    controls.unwrap_or_default().list_at(&[]).iter().map(exemption).collect()
+}
+
+fn cel_exception(
+    policy: &Policy,
+    namespace: &str,
+    selections: &[Selection],
+    terms: &Terms,
+) -> Value {
+    let mut conditions = Vec::new();
+    if !namespace.is_empty() {
+        let expression = format!("request.?namespace.orValue(\"\") == {}", Value::from(namespace));
+        conditions.push(value!({"name": "namespace", "expression": expression}));
+    }
+    let alternatives: Vec<String> = selections.iter().map(Selection::expression).collect();
+    conditions.push(value!({"name": "resource", "expression": alternatives.join(" ||\n")}));
+    value!({"apiVersion": "policies.kyverno.io/v1", "spec": {
+        "policyRefs": [{"kind": policy.kind().as_str(), "name": policy.name().name}],
+        "matchConditions": conditions,
+        "expiresAt": terms.expires_at.to_string(),
+    }})
+}

@@ -1,0 +1,172 @@
+//! Finds the fields that a step is about, in the policy, the exception and the resource.
+
+use std::ops::Range;
+
+use kanon_engine::report::Reference;
+use kanon_engine::{Policy, PolicyResult};
+use kanon_value::{Document, FieldPath, Source, Value, yaml};
+use serde::Serialize;
+
+use super::{Case, Computed, brief};
+use crate::workload::label;
+
+const HIDDEN: &str = "(hidden)";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    Policy,
+    Binding,
+    Exception,
+    Resource,
+}
+
+/// A field, or if it is absent, the nearest one above it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Field {
+    #[serde(rename = "in")]
+    pub role: Role,
+    pub path: String,
+    pub file: String,
+    pub line: usize,
+    #[serde(skip)]
+    pub document: Document,
+    /// Bytes of the document's source.
+    #[serde(skip)]
+    pub span: Range<usize>,
+}
+
+impl Field {
+    pub(super) fn new(role: Role, document: &Document, path: &FieldPath) -> Self {
+        let (key, value) = (document.key_span(path), document.span(path));
+        Self {
+            role,
+            path: path.to_string(),
+            file: document.source().name().into(),
+            line: document.source().position(key.start).line,
+            document: document.clone(),
+            span: key.start..value.end.max(key.end),
+        }
+    }
+
+    /// Points at the first of `texts` that the field has as it was written.
+    pub(super) fn narrowed(mut self, texts: &[&str]) -> Self {
+        let source = self.document.source();
+        let written = source.text().get(self.span.clone()).unwrap_or_default();
+        let found = texts
+            .iter()
+            .filter(|text| !text.is_empty())
+            .find_map(|text| written.find(text).map(|start| (self.span.start + start, text.len())));
+        if let Some((start, length)) = found {
+            (self.span, self.line) = (start..start + length, source.position(start).line);
+        }
+        self
+    }
+}
+
+/// `object` as if it had been read from a YAML file, for one that comes from no file.
+pub fn rendered(object: &Value, origin: &str) -> Option<Document> {
+    let name = format!("{} ({origin})", label(&Reference::of(object)));
+    let source = Source::new(name, yaml::to_string_unfolded(object)).ok()?;
+    let mut document = source.pieces().first()?.parse().ok()??;
+    document.value = object.clone();
+    Some(document)
+}
+
+/// What one policy saw.
+pub(super) struct Scene<'a> {
+    pub case: &'a Case<'a>,
+    pub result: &'a PolicyResult,
+    /// The resource after the mutations of earlier policies.
+    pub object: &'a Value,
+    /// Any value may have been computed from a Secret's data, so only decisions are shown.
+    pub is_secret: bool,
+}
+
+impl<'a> Scene<'a> {
+    pub fn new(case: &'a Case<'a>, result: &'a PolicyResult, object: &'a Value) -> Self {
+        let spec = result.policy.document().at(&["spec"]).to_string();
+        let reads_secrets = spec.contains("/secrets") || spec.contains(r#""kind":"Secret""#);
+        let is_secret = object.str_at(&["kind"]) == "Secret"
+            || result.policy.kind().has_rules() && reads_secrets;
+        Self { case, result, object, is_secret }
+    }
+
+    pub fn policy(&self) -> &'a Policy {
+        &self.result.policy
+    }
+
+    pub fn in_document(&self, role: Role, document: &Value, path: &FieldPath) -> Option<Field> {
+        let written = self.case.documents.iter().find(|known| known.value == *document)?;
+        Some(Field::new(role, written, path))
+    }
+
+    pub fn in_policy(&self, path: &FieldPath) -> Option<Field> {
+        self.in_document(Role::Policy, self.policy().document(), path)
+    }
+
+    pub fn in_binding(&self, name: &str, path: &FieldPath) -> Option<Field> {
+        let kind = format!("{}Binding", self.policy().kind());
+        let written = self.case.documents.iter().find(|known| {
+            known.value.str_at(&["kind"]) == kind
+                && known.value.str_at(&["metadata", "name"]) == name
+        })?;
+        Some(Field::new(Role::Binding, written, path))
+    }
+
+    /// No line of a Secret is shown: any may hold its data.
+    pub fn in_resource(&self, path: &FieldPath) -> Option<Field> {
+        let written = self.case.resource;
+        if self.object.str_at(&["kind"]) == "Secret" {
+            None
+        } else if written.value.resolve(path) == self.object.resolve(path) {
+            Some(Field::new(Role::Resource, written, path))
+        } else {
+            Some(Field::new(Role::Resource, &rendered(self.object, "mutated")?, path))
+        }
+    }
+
+    pub fn computed(&self, value: &Result<Value, String>) -> Computed {
+        match value {
+            Ok(value) if self.is_secret && value.as_bool().is_none() => {
+                Computed::Value(HIDDEN.into())
+            }
+            Ok(value) => Computed::Value(value.clone()),
+            Err(error) => Computed::Error(self.error(error).into()),
+        }
+    }
+
+    pub fn error<'e>(&self, error: &'e str) -> &'e str {
+        if self.is_secret { HIDDEN } else { error }
+    }
+
+    pub fn brief(&self, value: &Value) -> String {
+        if self.is_secret { HIDDEN.into() } else { brief(value) }
+    }
+}
+
+/// Where `part`, which an expression took from `whole`, is in it. A scalar could be from anywhere.
+pub(super) fn path_within(whole: &Value, part: &Value) -> Option<FieldPath> {
+    fn search(value: &Value, is_it: &dyn Fn(&Value) -> bool, path: &mut FieldPath) -> bool {
+        if is_it(value) {
+            return true;
+        }
+        let fields = value.as_map().into_iter().flatten();
+        let fields = fields.map(|(key, child)| (key.clone().into(), child));
+        let items = value.list_at(&[]).iter().enumerate();
+        let mut children = fields.chain(items.map(|(index, child)| (index.into(), child)));
+        children.any(|(segment, child): (kanon_value::Segment, _)| {
+            path.push(segment);
+            let found = search(child, is_it, path);
+            if !found {
+                path.pop();
+            }
+            found
+        })
+    }
+    let shared = part.as_map().filter(|map| !map.is_empty())?;
+    let is_shared = |value: &Value| value.as_map().is_some_and(|map| std::ptr::eq(map, shared));
+    let mut path = FieldPath::root();
+    (search(whole, &is_shared, &mut path) || search(whole, &|value| value == part, &mut path))
+        .then_some(path)
+}

@@ -1,0 +1,167 @@
+//! Turns the trace of an evaluation into what each rule did, and why.
+
+mod change;
+mod clause;
+mod exception;
+mod expression;
+mod field;
+mod rule;
+mod steps;
+
+use std::sync::Arc;
+
+use kanon_engine::trace::Event;
+use kanon_engine::{Origin, Outcome, Policy, PolicyResult, Stage};
+use kanon_value::{Document, Str, Value};
+use serde::Serialize;
+
+pub use self::change::Change;
+use self::field::Scene;
+pub use self::field::{Field, Role, rendered};
+
+/// Longer values are cut in sentences.
+const LONGEST_VALUE: usize = 100;
+
+/// One evaluation of one resource.
+pub struct Case<'a> {
+    pub resource: &'a Document,
+    pub origin: Origin,
+    /// Those of the policies, exceptions and bindings.
+    pub documents: &'a [Document],
+    /// One for each policy and stage that ran, with or without rules.
+    pub results: &'a [PolicyResult],
+    pub events: &'a [Event],
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyExplanation {
+    pub kind: &'static str,
+    pub name: String,
+    pub stage: &'static str,
+    pub rules: Vec<RuleExplanation>,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RuleExplanation {
+    /// A classic rule's name, or a native policy's binding. Otherwise empty.
+    pub name: Str,
+    pub matched: bool,
+    /// Whether it is for other kinds of resource, which is rarely what a reader asks about.
+    pub other_kind: bool,
+    /// Several if the rule checks several images or targets, and none if it found nothing to check.
+    pub results: Vec<Verdict>,
+    pub steps: Vec<Step>,
+    pub exceptions: Vec<ExceptionExplanation>,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Verdict {
+    #[serde(serialize_with = "crate::serialize_display")]
+    pub result: Outcome,
+    /// Whether admission refuses the request because of this.
+    pub refuses: bool,
+    pub message: Str,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ExceptionExplanation {
+    pub name: String,
+    pub applies: bool,
+    /// Every reason that it does not apply.
+    pub reasons: Vec<Step>,
+}
+
+/// Something that the engine compared or computed.
+#[derive(Debug, Default, Serialize)]
+pub struct Step {
+    pub text: String,
+    /// Whether the rule's result, or its lack of one, rests on this.
+    pub decisive: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<Evaluated>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<Field>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+}
+
+impl Step {
+    fn decisive(text: impl Into<String>, fields: impl IntoIterator<Item = Option<Field>>) -> Self {
+        let fields = fields.into_iter().flatten().collect();
+        Self { text: text.into(), decisive: true, fields, ..Self::default() }
+    }
+}
+
+/// A variable or a part of an expression, and what it came to.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Evaluated {
+    pub expression: String,
+    /// How many of the listed expressions it is a part of.
+    pub depth: usize,
+    #[serde(flatten)]
+    pub outcome: Computed,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Computed {
+    Value(Value),
+    Error(String),
+}
+
+/// `value` as JSON that fits in a sentence.
+pub fn brief(value: &Value) -> String {
+    let text = value.to_string();
+    match value.get("name").and_then(Value::as_str) {
+        _ if text.chars().nth(LONGEST_VALUE).is_none() => text,
+        Some(name) if name.len() < LONGEST_VALUE => format!("{{\"name\":{name:?}, …}}"),
+        _ => text.chars().take(LONGEST_VALUE).chain(['…']).collect(),
+    }
+}
+
+pub fn explain(case: &Case<'_>) -> Vec<PolicyExplanation> {
+    let runs: Vec<&[Event]> =
+        case.events.chunk_by(|_, next| !matches!(next, Event::PolicyStarted { .. })).collect();
+    let mut object = &case.resource.value;
+    let mut explanations = Vec::new();
+    for result in case.results {
+        let own = runs.iter().filter_map(|run| match run {
+            [Event::PolicyStarted { policy, stage }, events @ ..]
+                if answers_for(result, policy, *stage) =>
+            {
+                Some(events)
+            }
+            _ => None,
+        });
+        let rules = rule::explain_all(&Scene::new(case, result, object), own);
+        object = result.patched.as_ref().unwrap_or(object);
+        explanations.push(PolicyExplanation {
+            kind: result.policy.kind().as_str(),
+            name: result.policy.name().to_string(),
+            stage: stage_name(result.stage),
+            rules,
+        });
+    }
+    explanations
+}
+
+/// A classic policy's rules for existing objects answer together with its other mutate rules.
+fn answers_for(result: &PolicyResult, policy: &Arc<Policy>, stage: Stage) -> bool {
+    let folded = policy.kind().has_rules() && stage == Stage::MutateExisting;
+    Arc::ptr_eq(policy, &result.policy)
+        && result.stage == if folded { Stage::Mutate } else { stage }
+}
+
+fn stage_name(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Mutate => "mutate",
+        Stage::VerifyImages => "verifyImages",
+        Stage::Validate => "validate",
+        Stage::Generate => "generate",
+        Stage::MutateExisting => "mutateExisting",
+        Stage::Delete => "delete",
+    }
+}

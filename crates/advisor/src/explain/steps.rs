@@ -1,0 +1,215 @@
+//! Conditions, patterns and expressions, with the values that they saw.
+
+use kanon_engine::trace::{Event, SubExpression};
+use kanon_engine::{Outcome, Stage};
+use kanon_value::{FieldPath, Segment, Value};
+
+use super::field::{Field, Role, Scene, path_within};
+use super::{Computed, Evaluated, Step, expression};
+
+/// A `foreach` over a long list repeats its steps. The last are kept, since a failure ends it.
+const MOST_STEPS: usize = 50;
+
+pub(super) fn has_key(path: &FieldPath, key: &str) -> bool {
+    path.segments().iter().any(|segment| matches!(segment, Segment::Key(own) if own == key))
+}
+
+/// Turns the comparisons of a rule, or of an exception, into steps.
+pub(super) struct Steps<'a> {
+    scene: &'a Scene<'a>,
+    role: Role,
+    document: &'a Value,
+    /// The rule's, which tells what decided it.
+    outcome: Option<Outcome>,
+    steps: Vec<Step>,
+    /// Those evaluated since the last step, which the next one reads.
+    variables: Vec<Evaluated>,
+    /// Whether the patterns of the current `foreach` apply to its elements.
+    is_element_scoped: bool,
+    element: Option<(usize, Value)>,
+}
+
+impl<'a> Steps<'a> {
+    pub fn new(
+        scene: &'a Scene<'a>,
+        role: Role,
+        document: &'a Value,
+        outcome: Option<Outcome>,
+    ) -> Self {
+        let (steps, variables, is_element_scoped, element) = Default::default();
+        Self { scene, role, document, outcome, steps, variables, is_element_scoped, element }
+    }
+
+    fn field(&self, path: &FieldPath) -> Option<Field> {
+        self.scene.in_document(self.role, self.document, path)
+    }
+
+    fn is_unmet(&self) -> bool {
+        matches!(self.outcome, None | Some(Outcome::Skip))
+    }
+
+    fn is_pass(&self) -> bool {
+        self.outcome == Some(Outcome::Pass)
+    }
+
+    pub fn add(&mut self, event: &Event) {
+        let step = match event {
+            Event::Variable { expression, value } => {
+                let (expression, outcome) = (expression.to_string(), self.scene.computed(value));
+                let variable = Evaluated { expression, depth: 0, outcome };
+                if !self.variables.contains(&variable) {
+                    self.variables.push(variable);
+                }
+                return;
+            }
+            Event::Element { index, value } => {
+                // A failure ends the loop, so the earlier elements had no part in it.
+                if !self.is_unmet() {
+                    self.steps.iter_mut().for_each(|step| step.decisive = false);
+                    self.variables.clear();
+                }
+                self.element = Some((*index, value.clone()));
+                return;
+            }
+            Event::List { path, length } => {
+                let mut scope = path.clone();
+                scope.pop();
+                scope.push("elementScope");
+                self.is_element_scoped =
+                    self.document.resolve(&scope).and_then(Value::as_bool) != Some(false);
+                self.element = None;
+                let text = match length {
+                    0 => "the foreach list is empty".into(),
+                    length => format!("the foreach list has a length of {length}"),
+                };
+                let decisive = *length == 0 && self.is_unmet();
+                Step { decisive, ..Step::decisive(text, [self.field(path)]) }
+            }
+            Event::Condition { path, key, operator, value, holds } => {
+                self.condition(path, [key, value], operator, *holds)
+            }
+            Event::Expression { path, source, value, parts } => {
+                self.expression(path, source, value, parts)
+            }
+            Event::PatternMismatch { path, resource_path, wanted, found } => {
+                self.mismatch(path, resource_path, wanted, found.as_ref())
+            }
+            Event::NoResult(reason) => {
+                self.element = None;
+                Step { decisive: self.outcome.is_none(), ..Step::decisive(*reason, []) }
+            }
+            _ => return,
+        };
+        self.push(step);
+    }
+
+    fn push(&mut self, mut step: Step) {
+        step.values.append(&mut self.variables);
+        if let Some((index, _)) = &self.element {
+            step.text = format!("for element {index}, {}", step.text);
+        }
+        if self.steps.len() == MOST_STEPS {
+            self.steps.remove(self.steps.iter().position(|it| !it.decisive).unwrap_or_default());
+        }
+        self.steps.push(step);
+    }
+
+    pub fn finish(mut self) -> Vec<Step> {
+        let is_error = |it: &Evaluated| matches!(it.outcome, Computed::Error(_));
+        if self.outcome == Some(Outcome::Error) && self.variables.iter().any(is_error) {
+            let path = self.scene.result.rules.iter().find(|it| it.outcome == Outcome::Error);
+            let failed = self.variables.iter().find(|it| is_error(it));
+            let field = path.and_then(|result| self.field(&result.policy_path));
+            let field = field.zip(failed).map(|(field, it)| field.narrowed(&[&it.expression]));
+            self.push(Step::decisive("a variable has no value", [field]));
+        }
+        self.steps
+    }
+
+    fn element_path(&self) -> Option<FieldPath> {
+        path_within(self.scene.object, &self.element.as_ref()?.1)
+    }
+
+    fn condition(&self, path: &FieldPath, sides: [&Value; 2], operator: &str, holds: bool) -> Step {
+        let deletes = self.role == Role::Policy && self.scene.result.stage == Stage::Delete;
+        let (name, decisive) = if has_key(path, "preconditions") {
+            ("precondition", !holds && self.is_unmet())
+        } else if has_key(path, "deny") {
+            ("deny condition", holds && self.outcome == Some(Outcome::Fail))
+        } else {
+            ("condition", if self.is_pass() { holds && deletes } else { !holds })
+        };
+        let [key, value] = sides.map(|side| self.scene.brief(side));
+        let verb = if holds { "holds" } else { "does not hold" };
+        let read = self.variables.iter().find_map(|variable| {
+            let (root, rest) = ["request.object", "element"]
+                .into_iter()
+                .find_map(|root| Some((root, variable.expression.trim().strip_prefix(root)?)))?;
+            let base = if root == "element" { self.element_path()? } else { FieldPath::root() };
+            Some(expression::follow(base, rest)).filter(|path| !path.is_root())
+        });
+        let in_resource = read.or_else(|| self.element_path());
+        let fields = [self.field(path), in_resource.and_then(|path| self.scene.in_resource(&path))];
+        Step {
+            decisive,
+            ..Step::decisive(format!("the {name} {key} {operator} {value} {verb}"), fields)
+        }
+    }
+
+    fn expression(
+        &self,
+        path: &FieldPath,
+        source: &str,
+        value: &Result<Value, String>,
+        parts: &[SubExpression],
+    ) -> Step {
+        let story = expression::tell(self.scene, source, value, parts);
+        let (verb, decisive) = match value {
+            Err(_) => ("cannot be evaluated", !self.is_pass()),
+            Ok(Value::Bool(false)) => ("is false", !self.is_pass()),
+            Ok(Value::Bool(true)) => ("is true", false),
+            Ok(_) => ("was evaluated", false),
+        };
+        // The policy has an expression as it was before autogen, and perhaps folded.
+        let as_written = |text: &str| {
+            let line = text.trim().lines().next().unwrap_or_default();
+            let unmoved = line.replace("bject.spec.jobTemplate.", "bject.");
+            [line.to_owned(), unmoved.replace("bject.spec.template.", "bject.")]
+        };
+        let texts = [as_written(story.culprit), as_written(source)].concat();
+        let mut texts: Vec<&str> = texts.iter().map(String::as_str).collect();
+        texts.extend(story.culprit.split_whitespace().next());
+        let in_resource = story.field.filter(|path| decisive && !path.is_root());
+        let fields = [
+            self.field(path).map(|field| field.narrowed(&texts)),
+            in_resource.and_then(|path| self.scene.in_resource(&path)),
+        ];
+        Step { decisive, values: story.values, ..Step::decisive(format!("{path} {verb}"), fields) }
+    }
+
+    fn mismatch(
+        &self,
+        path: &FieldPath,
+        resource_path: &FieldPath,
+        wanted: &Value,
+        found: Option<&Value>,
+    ) -> Step {
+        let is_in_element = self.is_element_scoped
+            && self.element.as_ref().is_some_and(|(_, element)| element.as_map().is_some());
+        let base = if is_in_element { self.element_path() } else { Some(FieldPath::root()) };
+        let whole = base.map(|base| base.concat(resource_path));
+        let name = whole.as_ref().unwrap_or(resource_path);
+        let found = found.map_or("missing".into(), |found| self.scene.brief(found));
+        let is_forbidden =
+            matches!(path.segments().last(), Some(Segment::Key(key)) if key.starts_with("X("));
+        let text = match self.scene.brief(wanted) {
+            _ if is_forbidden => format!("{name} is {found}, but the pattern forbids the field"),
+            wanted if self.is_unmet() => {
+                format!("{name} is {found}, and the pattern applies only to {wanted}")
+            }
+            wanted => format!("{name} is {found}, but the pattern wants {wanted}"),
+        };
+        let fields = [self.field(path), whole.and_then(|path| self.scene.in_resource(&path))];
+        Step { decisive: !self.is_pass(), ..Step::decisive(text, fields) }
+    }
+}

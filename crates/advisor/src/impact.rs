@@ -1,0 +1,293 @@
+//! What a change of policies would do to the objects that exist.
+
+use std::collections::BTreeMap;
+
+use kanon_engine::report::Reference;
+use kanon_engine::{Effect, Outcome, Policy, PolicyKind, PolicyResult, Stage, patch};
+use kanon_value::{Str, Value, value};
+use serde::Serialize;
+
+use crate::workload::{Answer, Occasion, is_offspring, label, owner_of};
+
+/// Owner references may form a cycle.
+const LONGEST_OWNER_CHAIN: usize = 16;
+
+/// A policy or binding with its action set to refuse. Overrides for some namespaces stay.
+pub fn enforced(document: &Value) -> Value {
+    let mut document = document.clone();
+    let takes_actions = match PolicyKind::of(&document) {
+        Some(kind) if kind.has_rules() => {
+            document.set_at(&["spec", "validationFailureAction"], "Enforce");
+            let rules = document.get_mut("spec").and_then(|spec| spec.get_mut("rules"));
+            for rule in rules.and_then(Value::as_list_mut).into_iter().flatten() {
+                if let Some(validate) = rule.get_mut("validate").filter(|it| !it.is_null()) {
+                    validate.set_at(&["failureAction"], "Enforce");
+                }
+                let images = rule.get_mut("verifyImages").and_then(Value::as_list_mut);
+                images
+                    .into_iter()
+                    .flatten()
+                    .for_each(|it| it.set_at(&["failureAction"], "Enforce"));
+            }
+            false
+        }
+        Some(kind) => kind.as_str().ends_with("ValidatingPolicy"),
+        None => document.str_at(&["kind"]) == "ValidatingAdmissionPolicyBinding",
+    };
+    if takes_actions {
+        document.set_at(&["spec", "validationActions"], value!(["Deny"]));
+    }
+    document
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Consequence {
+    Deleted,
+    RefusedOnUpdate,
+    NewPodsRefused,
+    /// Updates go through, but the object could not be created again.
+    RefusedOnCreate,
+    ChangedOnUpdate,
+    NewPodsChanged,
+    ChangesAnother,
+    Generates,
+    /// A rule could not be evaluated, which refuses nothing.
+    Error,
+}
+
+impl Consequence {
+    pub fn is_refusal(self) -> bool {
+        matches!(self, Self::RefusedOnUpdate | Self::NewPodsRefused | Self::RefusedOnCreate)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Finding {
+    pub resource: Reference,
+    pub consequence: Consequence,
+    /// Whether the baseline has this consequence, and the change ends it.
+    pub lifted: bool,
+    /// Whether updates of the resource itself go through.
+    pub tolerated: bool,
+    pub policy_kind: &'static str,
+    pub policy: String,
+    pub rule: Str,
+    pub detail: String,
+    /// What would be written, to compare with the baseline's.
+    #[serde(skip)]
+    written: Value,
+}
+
+impl Finding {
+    fn has_cause_of(&self, other: &Self) -> bool {
+        (self.policy_kind, &self.policy) == (other.policy_kind, &other.policy)
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        self.has_cause_of(other)
+            && (self.consequence, &self.rule) == (other.consequence, &other.rule)
+    }
+}
+
+/// Whether a policy generates for the objects that exist, without waiting for their next update.
+fn generates_for_existing(policy: &Policy, rule: &str) -> bool {
+    let Some(classic) = policy.as_rules() else {
+        return policy.as_cel().is_some_and(|cel| cel.switches().generate_existing);
+    };
+    let spec = policy.document().at(&["spec"]);
+    let own = classic.rules().iter().find(|known| known.name() == rule);
+    let own = own.and_then(|rule| policy.document().resolve(rule.path()));
+    let own = own.and_then(|rule| rule.at(&["generate", "generateExisting"]).as_bool());
+    own.or(spec.at(&["generateExisting"]).as_bool()) == Some(true)
+}
+
+fn describe_patch(operations: &[Value]) -> String {
+    let describe = |it: &Value| format!("{} {}", it.str_at(&["op"]), it.str_at(&["path"]));
+    operations.iter().map(describe).collect::<Vec<_>>().join(", ")
+}
+
+/// What one set of policies does to `object`, given its answers to the object's submissions.
+fn findings(object: &Value, answers: &[Answer]) -> Vec<Finding> {
+    let is_update = |answer: &&Answer| answer.submission.occasion == Occasion::Update;
+    let tolerated = answers.iter().filter(is_update).all(|it| it.refusals().next().is_none());
+    let finding = |consequence, result: &PolicyResult, rule: &str, detail, written| Finding {
+        resource: Reference::of(object),
+        consequence,
+        lifted: false,
+        tolerated,
+        policy_kind: result.policy.kind().as_str(),
+        policy: result.policy.name().to_string(),
+        rule: if result.policy.kind().has_rules() { rule.into() } else { Str::default() },
+        detail,
+        written,
+    };
+    let mut found: Vec<Finding> = Vec::new();
+    // The creation comes last, and the Pod before its ReplicaSet, as what they repeat is left out.
+    for answer in
+        answers.iter().filter(is_update).chain(answers.iter().rev().filter(|it| !is_update(it)))
+    {
+        let (occasion, mut own) = (answer.submission.occasion, Vec::new());
+        let (refused, changed) = match occasion {
+            Occasion::Update => (Consequence::RefusedOnUpdate, Some(Consequence::ChangedOnUpdate)),
+            Occasion::Offspring => (Consequence::NewPodsRefused, Some(Consequence::NewPodsChanged)),
+            Occasion::Create => (Consequence::RefusedOnCreate, None),
+        };
+        if occasion != Occasion::Create || !is_offspring(object) {
+            own.extend(answer.refusals().map(|(result, rule)| {
+                finding(refused, result, &rule.rule, rule.message(), Value::Null)
+            }));
+        }
+        let mut before = &answer.submission.object;
+        for result in &answer.results {
+            let Some((after, changed)) = result.patched.as_ref().zip(changed) else { continue };
+            let operations = patch::diff(std::mem::replace(&mut before, after), after);
+            own.push(finding(changed, result, "", describe_patch(&operations), operations.into()));
+        }
+        for (result, rule) in answer.rules().filter(|_| occasion != Occasion::Offspring) {
+            let counts = match occasion {
+                Occasion::Update => result.stage != Stage::Delete,
+                _ => {
+                    result.stage == Stage::Delete
+                        || generates_for_existing(&result.policy, &rule.rule)
+                }
+            };
+            if !counts {
+                continue;
+            }
+            let mut add = |consequence, detail, written| {
+                own.push(finding(consequence, result, &rule.rule, detail, written));
+            };
+            if rule.outcome == Outcome::Error && !crate::workload::refuses(result, rule) {
+                add(Consequence::Error, rule.message(), Value::Null);
+            }
+            for effect in &rule.effects {
+                match effect {
+                    Effect::Delete => add(Consequence::Deleted, String::new(), Value::Null),
+                    Effect::Generate { object, .. } => {
+                        add(Consequence::Generates, label(&Reference::of(object)), object.clone());
+                    }
+                    Effect::MutateTarget { original, patched, .. } if original != patched => {
+                        let (target, operations) =
+                            (label(&Reference::of(original)), patch::diff(original, patched));
+                        let detail = format!("{target}: {}", describe_patch(&operations));
+                        add(Consequence::ChangesAnother, detail, patched.clone());
+                    }
+                    Effect::MutateTarget { .. } => {}
+                }
+            }
+        }
+        own.retain(|new| {
+            !found.iter().any(|known| match new.consequence {
+                Consequence::RefusedOnCreate => {
+                    known.has_cause_of(new) && known.consequence.is_refusal()
+                }
+                Consequence::Generates => known.is_like(new) && known.detail == new.detail,
+                _ => known.has_cause_of(new) && known.consequence == new.consequence,
+            })
+        });
+        found.append(&mut own);
+    }
+    found
+}
+
+/// How the change affects one object.
+#[derive(Debug)]
+pub struct Assessment {
+    resource: Reference,
+    owner: Option<Reference>,
+    findings: Vec<Finding>,
+    is_refused_already: bool,
+}
+
+impl Assessment {
+    pub fn new(object: &Value, baseline: &[Answer], proposed: &[Answer]) -> Self {
+        let (before, after) = (findings(object, baseline), findings(object, proposed));
+        let is_known = |new: &&Finding| {
+            before.iter().any(|old| old.is_like(new) && old.written == new.written)
+        };
+        let lifted = before.iter().filter(|old| !after.iter().any(|new| new.is_like(old)));
+        let lifted = lifted.map(|old| Finding { lifted: true, ..old.clone() });
+        Self {
+            resource: Reference { uid: Str::default(), ..Reference::of(object) },
+            owner: owner_of(object),
+            findings: after.iter().filter(|new| !is_known(new)).cloned().chain(lifted).collect(),
+            is_refused_already: after.iter().filter(is_known).any(|it| it.consequence.is_refusal()),
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Workload {
+    #[serde(flatten)]
+    pub resource: Reference,
+    /// About the workload itself, then about what it owns.
+    pub findings: Vec<Finding>,
+}
+
+/// Each count but the first two is of workloads.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Totals {
+    pub resources: usize,
+    /// Resources that the baseline refuses too, by the same rule.
+    pub refused_already: usize,
+    #[serde(flatten)]
+    pub by_consequence: BTreeMap<Consequence, usize>,
+    pub lifted: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Impact {
+    pub summary: Totals,
+    /// Sorted by namespace, kind and name. An object that has no owner is its own workload.
+    pub workloads: Vec<Workload>,
+}
+
+impl Impact {
+    pub fn new(assessments: Vec<Assessment>) -> Self {
+        let key = |it: &Reference| (it.namespace.clone(), it.kind.clone(), it.name.clone());
+        let owners: BTreeMap<_, Reference> = assessments
+            .iter()
+            .filter_map(|it| Some((key(&it.resource), it.owner.clone()?)))
+            .collect();
+        let mut summary = Totals { resources: assessments.len(), ..Totals::default() };
+        let mut workloads = BTreeMap::new();
+        for Assessment { resource, mut findings, is_refused_already, .. } in assessments {
+            summary.refused_already += usize::from(is_refused_already);
+            if findings.is_empty() {
+                continue;
+            }
+            let chain = std::iter::successors(Some(&resource), |owned| owners.get(&key(owned)));
+            let top = chain.take(LONGEST_OWNER_CHAIN).last().unwrap_or(&resource);
+            let empty = || Workload { resource: top.clone(), findings: Vec::new() };
+            workloads.entry(key(top)).or_insert_with(empty).findings.append(&mut findings);
+        }
+        for (top, Workload { findings, .. }) in &mut workloads {
+            findings.sort_by_cached_key(|it| {
+                let own = key(&it.resource);
+                (it.lifted, own != *top, own.1, it.consequence, it.policy.clone(), it.rule.clone())
+            });
+            summary.lifted += usize::from(findings.iter().any(|it| it.lifted));
+            // What a workload owns is made anew, so its refusals count only if the workload has none.
+            let is_own = |it: &&Finding| key(&it.resource) == *top;
+            let new = || findings.iter().filter(|it| !it.lifted);
+            let has_own = new().any(|it| is_own(&it) && it.consequence.is_refusal());
+            let counted =
+                new().filter(|it| is_own(it) || !(has_own && it.consequence.is_refusal()));
+            let mut consequences: Vec<Consequence> = counted.map(|it| it.consequence).collect();
+            consequences.sort();
+            consequences.dedup();
+            for consequence in consequences {
+                *summary.by_consequence.entry(consequence).or_default() += 1;
+            }
+        }
+        Self { summary, workloads: workloads.into_values().collect() }
+    }
+
+    /// Whether the change refuses or deletes something.
+    pub fn is_disruptive(&self) -> bool {
+        self.summary.by_consequence.keys().any(|it| it.is_refusal() || *it == Consequence::Deleted)
+    }
+}

@@ -1,0 +1,201 @@
+//! The requests that an object meets in its life: its own, and those for the Pods that it makes.
+
+use kanon_engine::report::Reference;
+use kanon_engine::{GroupVersionKind, Operation, PolicyResult, RuleResult, User};
+use kanon_value::{Value, value};
+
+/// The API server cuts a `generateName` to this length.
+const LONGEST_NAME_PREFIX: usize = 58;
+
+/// One of Kubernetes' controllers that makes objects from a template.
+pub struct Controller {
+    group: &'static str,
+    pub(crate) kind: &'static str,
+    /// Its service account in `kube-system`.
+    account: &'static str,
+    /// The `apiVersion` and `kind` of what it makes.
+    makes: (&'static str, &'static str),
+}
+
+const POD: (&str, &str) = ("v1", "Pod");
+
+const CONTROLLERS: [Controller; 7] = [
+    Controller::new("apps", "DaemonSet", "daemon-set-controller", POD),
+    Controller::new("apps", "Deployment", "deployment-controller", ("apps/v1", "ReplicaSet")),
+    Controller::new("apps", "ReplicaSet", "replicaset-controller", POD),
+    Controller::new("apps", "StatefulSet", "statefulset-controller", POD),
+    Controller::new("batch", "CronJob", "cronjob-controller", ("batch/v1", "Job")),
+    Controller::new("batch", "Job", "job-controller", POD),
+    Controller::new("", "ReplicationController", "replication-controller", POD),
+];
+
+impl Controller {
+    const fn new(
+        group: &'static str,
+        kind: &'static str,
+        account: &'static str,
+        makes: (&'static str, &'static str),
+    ) -> Self {
+        Self { group, kind, account, makes }
+    }
+
+    pub fn of(kind: &GroupVersionKind) -> Option<&'static Self> {
+        CONTROLLERS.iter().find(|known| known.kind == kind.kind && known.group == kind.group)
+    }
+
+    /// The request for the next object that this makes for `owner`.
+    fn offspring(&self, owner: &Value) -> Submission {
+        let (api_version, kind) = self.makes;
+        let mut object = match kind {
+            "Job" => owner.at(&["spec", "jobTemplate"]).clone(),
+            "Pod" => owner.at(&["spec", "template"]).clone(),
+            _ => {
+                let (spec, template) = (owner.at(&["spec"]), owner.at(&["spec", "template"]));
+                value!({
+                    "metadata": {"labels": template.at(&["metadata", "labels"])},
+                    "spec": {"replicas": spec.at(&["replicas"]), "selector": spec.at(&["selector"]), "template": template},
+                })
+            }
+        };
+        let Reference { name, namespace, uid, .. } = Reference::of(owner);
+        let prefix = name_prefix(&name);
+        object.set_at(&["apiVersion"], api_version);
+        object.set_at(&["kind"], kind);
+        object.set_at(&["metadata", "name"], format!("{prefix}xxxxx"));
+        object.set_at(&["metadata", "namespace"], namespace);
+        if kind == "Pod" {
+            object.set_at(&["metadata", "generateName"], prefix);
+        }
+        let reference = value!([{
+            "apiVersion": owner.at(&["apiVersion"]), "kind": self.kind, "name": name, "uid": uid, "controller": true,
+        }]);
+        object.set_at(&["metadata", "ownerReferences"], reference);
+        let user = user_named(&format!("system:serviceaccount:kube-system:{}", self.account));
+        Submission { occasion: Occasion::Offspring, object, user: Some(user) }
+    }
+}
+
+/// What the names of the objects that a controller makes for `owner` start with.
+pub(crate) fn name_prefix(owner: &str) -> String {
+    owner.chars().chain(['-']).take(LONGEST_NAME_PREFIX).collect()
+}
+
+/// The user called `name`, in the groups that the API server puts it in.
+pub fn user_named(name: &str) -> User {
+    let mut groups = Vec::new();
+    if let Some((namespace, _)) =
+        name.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'))
+    {
+        groups.push("system:serviceaccounts".into());
+        groups.push(format!("system:serviceaccounts:{namespace}").into());
+    }
+    groups.push("system:authenticated".into());
+    User { username: name.into(), groups, ..User::default() }
+}
+
+/// The object that controls `object`, if one does.
+pub fn owner_of(object: &Value) -> Option<Reference> {
+    let owners = object.list_at(&["metadata", "ownerReferences"]);
+    let owner = owners.iter().find(|owner| owner.at(&["controller"]).as_bool() == Some(true))?;
+    Some(Reference {
+        kind: owner.str_at(&["kind"]).into(),
+        namespace: object.str_at(&["metadata", "namespace"]).into(),
+        name: owner.str_at(&["name"]).into(),
+        api_version: owner.str_at(&["apiVersion"]).into(),
+        ..Reference::default()
+    })
+}
+
+/// Whether one of Kubernetes' controllers made `object` from its owner's template.
+pub(crate) fn is_offspring(object: &Value) -> bool {
+    owner_of(object).is_some_and(|owner| {
+        Controller::of(&GroupVersionKind::new(&owner.api_version, &owner.kind)).is_some()
+    })
+}
+
+/// `Deployment shop/web`.
+pub fn label(resource: &Reference) -> String {
+    match resource.namespace.as_str() {
+        "" => format!("{} {}", resource.kind, resource.name),
+        namespace => format!("{} {namespace}/{}", resource.kind, resource.name),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// An update that leaves the object as it is.
+    Update,
+    Create,
+    /// A controller creates something for the object.
+    Offspring,
+}
+
+/// A request to put to admission.
+#[derive(Clone, Debug)]
+pub struct Submission {
+    pub occasion: Occasion,
+    pub object: Value,
+    /// `None` for whoever is asking.
+    pub user: Option<User>,
+}
+
+impl Submission {
+    /// An update and a creation of `object`, then the creations that lead from it to a Pod.
+    pub fn all_for(object: &Value) -> Vec<Self> {
+        let own = |occasion| Self { occasion, object: object.clone(), user: None };
+        let next =
+            |owner: &Value| Some(Controller::of(&GroupVersionKind::of(owner))?.offspring(owner));
+        let first = next(object).filter(|_| !is_offspring(object));
+        let offspring = std::iter::successors(first, |made| next(&made.object));
+        [own(Occasion::Update), own(Occasion::Create)].into_iter().chain(offspring).collect()
+    }
+
+    pub fn operation(&self) -> Operation {
+        if self.occasion == Occasion::Update { Operation::Update } else { Operation::Create }
+    }
+}
+
+/// What the policies said to a submission, in the order in which they ran.
+#[derive(Debug)]
+pub struct Answer {
+    pub submission: Submission,
+    pub results: Vec<PolicyResult>,
+}
+
+impl Answer {
+    pub fn rules(&self) -> impl Iterator<Item = (&PolicyResult, &RuleResult)> {
+        self.results.iter().flat_map(|result| result.rules.iter().map(move |rule| (result, rule)))
+    }
+
+    pub fn refusals(&self) -> impl Iterator<Item = (&PolicyResult, &RuleResult)> {
+        self.rules().filter(|(result, rule)| refuses(result, rule))
+    }
+}
+
+/// The stages after validation run once the request is admitted.
+pub(crate) fn refuses(result: &PolicyResult, rule: &RuleResult) -> bool {
+    result.stage <= kanon_engine::Stage::Validate && result.blocks(rule)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chain(object: &Value) -> Vec<String> {
+        let submissions = Submission::all_for(object).into_iter().skip(2);
+        submissions.map(|made| label(&Reference::of(&made.object))).collect()
+    }
+
+    #[test]
+    fn a_controller_leads_to_a_pod() {
+        let template = value!({"metadata": {"labels": {"app": "a"}}, "spec": {"hostPID": true}});
+        let cron_job = value!({
+            "apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "a", "namespace": "n"},
+            "spec": {"jobTemplate": {"spec": {"template": template}}},
+        });
+        assert_eq!(chain(&cron_job), ["Job n/a-xxxxx", "Pod n/a-xxxxx-xxxxx"]);
+        let submissions = Submission::all_for(&cron_job);
+        assert_eq!(submissions[3].object.at(&["spec"]), template.at(&["spec"]));
+        assert!(chain(&submissions[2].object).is_empty(), "the CronJob answers for its Job's Pods");
+    }
+}

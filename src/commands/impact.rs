@@ -1,0 +1,231 @@
+//! `kanon impact`: what enforcing some policies would do to the objects that exist.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use kanon_advisor::impact::{Assessment, Consequence, Finding, Impact, Workload, enforced};
+use kanon_advisor::workload::Controller;
+use kanon_engine::{ApiResource, Origin, Policy, PolicySet};
+use kanon_value::Value;
+
+use crate::advice::{self, CLUSTER, Item, Situation, Sources, TextOrJson};
+use crate::diagnostic::{Diagnostic, Failure, Result};
+use crate::output::{self, Palette, Progress, Tone, text};
+use crate::parallel;
+use crate::runner::could_match;
+
+/// Says what would be refused, changed, generated or deleted if policies were enforced
+///
+/// It compares them with the cluster's installed policies, or with --baseline. Nothing is written.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    sources: Sources,
+    /// Read the resources and the installed policies from a cluster
+    #[arg(short, long, requires = "policies", conflicts_with = "resources", help_heading = CLUSTER)]
+    cluster: bool,
+    /// Files or folders of the policies and exceptions that the given ones replace as a whole
+    #[arg(short, long, value_name = "PATH", value_delimiter = ',')]
+    baseline: Vec<PathBuf>,
+    /// Leave a policy in Audit mode as it is, instead of enforcing it
+    #[arg(long)]
+    as_written: bool,
+    /// Exit with 1 if anything would be refused or deleted
+    #[arg(long)]
+    exit_code: bool,
+    /// The format of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: TextOrJson,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let baseline = advice::load_policies(&args.baseline, &[])?;
+    let situation = Situation::load(&args.sources, args.cluster, Origin::Admission, &baseline)?;
+    let given =
+        situation.given.iter().map(|it| if args.as_written { Ok(it.clone()) } else { enforce(it) });
+    let given = Failure::gather(given)?;
+    let (base, kept) = match baseline.as_slice() {
+        [] => (situation.installed.as_slice(), situation.installed.as_slice()),
+        baseline => (baseline, &[] as &[Item]),
+    };
+    let before = situation.runner(&advice::overlay(base, &[]));
+    let after = situation.runner(&advice::overlay(kept, &given));
+    let assess = |object: &Value| {
+        let answers = |runner| situation.answers(runner, object);
+        Ok(Assessment::new(object, &answers(&before)?, &answers(&after)?))
+    };
+    let (mut assessments, mut progress) = (Vec::new(), Progress::new("resources", None));
+    let mut consume = |objects: Vec<Value>| {
+        for assessment in parallel::map(&objects, assess) {
+            let assessment: Result<Assessment> = assessment;
+            assessments.push(assessment?);
+            progress.advance();
+        }
+        Ok(())
+    };
+    let namespace = args.sources.cluster_options.namespace.as_deref();
+    if let Some(cluster) = &situation.world.cluster {
+        let mut resources = affected(cluster.listable(), &before.set, &after.set);
+        resources.retain(|resource| resource.namespaced || namespace.is_none());
+        for resource in &resources {
+            cluster.each_page(resource, namespace.unwrap_or_default(), &mut consume)?;
+        }
+    } else {
+        let subjects = situation.subjects(None, &args.sources.cluster_options)?;
+        let objects = subjects.into_iter().map(|document| document.value);
+        let is_in_scope =
+            |it: &Value| namespace.is_none_or(|name| it.str_at(&["metadata", "namespace"]) == name);
+        consume(objects.filter(is_in_scope).collect())?;
+    }
+    drop(progress);
+    let (impact, mut out) = (Impact::new(assessments), output::stdout());
+    match args.output {
+        TextOrJson::Json => output::json(&mut out, &impact)?,
+        TextOrJson::Text => print(&mut out, &impact, Palette::for_stdout())?,
+    }
+    out.flush()?;
+    Ok(if args.exit_code && impact.is_disruptive() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn enforce((written, document): &Item) -> Result<Item> {
+    match kanon_engine::compile(&enforced(&document.value)) {
+        Some(Ok(compiled)) => Ok((compiled, document.clone())),
+        Some(Err(errors)) => {
+            Failure::check(errors.iter().map(|it| Diagnostic::field(document, it)))
+                .map(|()| (written.clone(), document.clone()))
+        }
+        None => Ok((written.clone(), document.clone())),
+    }
+}
+
+/// The resources that a policy could match which is not the same in both sets, and if that includes
+/// something that a controller makes, the controllers.
+fn affected(
+    mut resources: Vec<ApiResource>,
+    before: &PolicySet,
+    after: &PolicySet,
+) -> Vec<ApiResource> {
+    fn same<T>(left: &[Arc<T>], right: &[Arc<T>]) -> bool {
+        left.iter().map(Arc::as_ptr).eq(right.iter().map(Arc::as_ptr))
+    }
+    let is_unchanged = |policy: &Arc<Policy>| {
+        [before, after].iter().all(|set| set.policies().any(|it| Arc::ptr_eq(it, policy)))
+            && same(before.exceptions_of(policy), after.exceptions_of(policy))
+            && same(before.bindings_of(policy), after.bindings_of(policy))
+    };
+    let changed: Vec<_> =
+        before.policies().chain(after.policies()).filter(|it| !is_unchanged(it)).collect();
+    let is_matched = |resource: &ApiResource| changed.iter().any(|it| could_match(it, resource));
+    let needs_controllers = resources
+        .iter()
+        .any(|it| matches!(it.kind.kind.as_str(), "Pod" | "ReplicaSet" | "Job") && is_matched(it));
+    resources
+        .retain(|it| is_matched(it) || needs_controllers && Controller::of(&it.kind).is_some());
+    resources
+}
+
+fn phrase(consequence: Consequence) -> &'static str {
+    match consequence {
+        Consequence::Deleted => "deleted",
+        Consequence::RefusedOnUpdate => "refused on next update",
+        Consequence::NewPodsRefused => "new Pods are refused",
+        Consequence::RefusedOnCreate => "refused if created again",
+        Consequence::ChangedOnUpdate => "changed on next update",
+        Consequence::NewPodsChanged => "new Pods are changed",
+        Consequence::ChangesAnother => "changes another resource",
+        Consequence::Generates => "generates a resource",
+        Consequence::Error => "cannot be evaluated",
+    }
+}
+
+fn headline(finding: &Finding) -> (Tone, String) {
+    let phrase = phrase(finding.consequence);
+    match finding.consequence {
+        _ if finding.lifted => (Tone::Good, format!("no longer: {phrase}")),
+        Consequence::NewPodsRefused if finding.tolerated => {
+            (Tone::Bad, format!("tolerated, but its {phrase}"))
+        }
+        Consequence::RefusedOnCreate if finding.tolerated => {
+            (Tone::Doubtful, format!("tolerated, but {phrase}"))
+        }
+        Consequence::NewPodsRefused => (Tone::Bad, format!("its {phrase}")),
+        Consequence::NewPodsChanged => (Tone::Doubtful, format!("its {phrase}")),
+        Consequence::Deleted | Consequence::RefusedOnUpdate | Consequence::RefusedOnCreate => {
+            (Tone::Bad, phrase.into())
+        }
+        _ => (Tone::Doubtful, phrase.into()),
+    }
+}
+
+fn print_workload(out: &mut dyn Write, workload: &Workload, palette: Palette) -> io::Result<()> {
+    let Workload { resource, findings } = workload;
+    writeln!(
+        out,
+        "  {}",
+        palette.paint(Tone::Name, text::line(&format!("{} {}", resource.kind, resource.name)))
+    )?;
+    let is_own =
+        |it: &Finding| (&it.resource.kind, &it.resource.name) == (&resource.kind, &resource.name);
+    let alike = |a: &Finding, b: &Finding| {
+        !is_own(a)
+            && (a.lifted, &a.resource.kind, a.consequence, &a.policy, &a.rule)
+                == (b.lifted, &b.resource.kind, b.consequence, &b.policy, &b.rule)
+    };
+    for group in findings.chunk_by(alike) {
+        let Some(finding) = group.first() else { continue };
+        let (tone, headline) = headline(finding);
+        let kind = &finding.resource.kind;
+        let owned = match is_own(finding) {
+            true => String::new(),
+            false => format!("{}: ", text::count(group.len(), kind, &format!("{kind} objects"))),
+        };
+        let separator = if finding.rule.is_empty() { "" } else { "/" };
+        let cause = format!("{}{separator}{}", finding.policy, finding.rule);
+        writeln!(
+            out,
+            "    {}{} ({})",
+            text::line(&owned),
+            palette.paint(tone, headline),
+            text::line(&cause)
+        )?;
+        if !finding.lifted && (is_own(finding) || !findings.iter().any(is_own)) {
+            text::lines(&finding.detail)
+                .lines()
+                .try_for_each(|line| writeln!(out, "      {line}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn print(out: &mut dyn Write, impact: &Impact, palette: Palette) -> io::Result<()> {
+    for group in impact.workloads.chunk_by(|a, b| a.resource.namespace == b.resource.namespace) {
+        let heading = match group.first().map_or("", |it| &it.resource.namespace) {
+            "" => "Cluster-scoped".into(),
+            namespace => format!("Namespace {}", text::line(namespace)),
+        };
+        writeln!(out, "{}", palette.paint(Tone::Heading, heading))?;
+        group.iter().try_for_each(|workload| print_workload(out, workload, palette))?;
+        writeln!(out)?;
+    }
+    let summary = &impact.summary;
+    let checked = text::count(summary.resources, "resource", "resources");
+    match impact.workloads.len() {
+        0 => writeln!(out, "Checked {checked}: nothing would change.")?,
+        count => writeln!(
+            out,
+            "Checked {checked}: {} affected.",
+            text::count(count, "workload is", "workloads are")
+        )?,
+    }
+    let counts = summary.by_consequence.iter().map(|(it, count)| (phrase(*it), *count));
+    let others = [
+        ("no longer affected by a rule", summary.lifted),
+        ("refused already", summary.refused_already),
+    ];
+    counts
+        .chain(others)
+        .filter(|(_, count)| *count > 0)
+        .try_for_each(|(what, count)| writeln!(out, "  {what}: {count}"))
+}

@@ -1,0 +1,49 @@
+//! `--coverage`.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use kanon_advisor::coverage::Coverage;
+use kanon_engine::Compiled;
+
+use super::fixture::Fixture;
+use super::judge::{Row, Verdict};
+use crate::output::{Cell, Palette, Table, Tone, text};
+
+/// Only a result that a row expected counts: a rule that merely ran was not tested.
+pub fn of_suite(fixture: &Fixture, rows: &[Row]) -> Coverage {
+    let mut coverage = Coverage::default();
+    for (item, document) in fixture.policies.items() {
+        let Compiled::Policy(policy) = item else { continue };
+        let confirmed = rows.iter().filter(|row| row.verdict == Verdict::Pass);
+        let checked = confirmed.filter_map(|row| row.checked.as_ref());
+        let own = checked.filter(|(of, _)| Arc::ptr_eq(of, policy)).map(|(_, result)| result);
+        coverage.add(policy, document, &own.collect::<Vec<_>>());
+    }
+    coverage
+}
+
+pub fn print(out: &mut dyn Write, coverage: &Coverage, palette: Palette) -> io::Result<()> {
+    let gaps: Vec<_> = coverage.rules().filter(|rule| !rule.is_complete()).collect();
+    let total = coverage.rules().len();
+    let rules = text::count(total, "rule", "rules");
+    writeln!(out, "Coverage: {} of {rules} fully tested", total - gaps.len())?;
+    if gaps.is_empty() {
+        return Ok(());
+    }
+    let mut table = Table::new(["POLICY", "RULE", "NEVER SEEN TO", "WHERE"]);
+    for rule in gaps {
+        let unseen = match (rule.passed, rule.failed) {
+            (false, Some(false)) => "pass or fail",
+            (false, _) => "pass",
+            (true, _) => "fail",
+        };
+        table.push([
+            Cell::new(&rule.policy, Tone::Name),
+            Cell::new(&rule.rule, Tone::Name),
+            Cell::new(unseen, Tone::Doubtful),
+            Cell::new(&format!("{}:{}", rule.file, rule.line), Tone::Plain),
+        ]);
+    }
+    table.write(out, palette)
+}

@@ -1,0 +1,69 @@
+//! The guides in docs/scenarios show what their commands print. `KANON_RECORD=1` rewrites them.
+
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+fn output(command: &str, folder: &Path) -> String {
+    let binaries = Path::new(env!("CARGO_BIN_EXE_kanon")).parent().unwrap();
+    let path = format!("{}:{}", binaries.display(), env::var("PATH").unwrap());
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("exec 2>&1; {command}")]).current_dir(folder).env("PATH", path);
+    let done = shell.output().unwrap();
+    let text = String::from_utf8(done.stdout).unwrap();
+    let lines = text.trim_matches('\n').lines().map(|line| format!("{}\n", line.trim_end()));
+    let code = done.status.code().filter(|code| *code != 0);
+    lines.chain(code.map(|code| format!("(exit code {code})\n"))).collect()
+}
+
+fn check(scenario: &str) {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let folder = tempfile::tempdir().unwrap();
+    for file in fs::read_dir(root.join("examples/scenarios").join(scenario)).unwrap() {
+        let file = file.unwrap();
+        fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+    }
+    let guide = root.join(format!("docs/scenarios/{scenario}.md"));
+    let written = fs::read_to_string(&guide).unwrap();
+    let (mut recorded, mut in_console) = (String::new(), false);
+    for line in written.split_inclusive('\n') {
+        if line.starts_with("```") || !in_console {
+            in_console = line == "```console\n";
+            recorded += line;
+        } else if let Some(command) = line.strip_prefix("$ ") {
+            recorded = recorded + line + &output(command, folder.path());
+        }
+    }
+    assert!(recorded.contains("\n$ kanon "));
+    if env::var_os("KANON_RECORD").is_some() {
+        fs::write(guide, recorded).unwrap();
+    } else {
+        let diff = similar::TextDiff::from_lines(&written, &recorded).unified_diff().to_string();
+        assert!(written == recorded, "{diff}");
+    }
+}
+
+#[test]
+fn audit_then_enforce() {
+    check("audit-then-enforce");
+}
+
+#[test]
+fn empty_scan() {
+    check("empty-scan");
+}
+
+#[test]
+fn missed_exception() {
+    check("missed-exception");
+}
+
+#[test]
+fn four_rule_types() {
+    check("four-rule-types");
+}
+
+#[test]
+fn policies_in_ci() {
+    check("policies-in-ci");
+}

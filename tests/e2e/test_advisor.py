@@ -1,0 +1,85 @@
+"""`impact`, `explain`, `exception` and `report` on a live cluster, checked against what its API server does."""
+
+import json
+import subprocess
+
+import pytest
+import yaml
+from cluster import KANON, ROOT, apply, await_ready, eventually, items, kubectl, refusal
+
+CHART_VALUES = ["features.policyExceptions.enabled=true", "features.policyExceptions.namespace=policy-exceptions"]
+pytestmark = pytest.mark.usefixtures("chart")
+TENANTS = ROOT / "examples/scenarios/audit-then-enforce"
+BILLING = ROOT / "examples/scenarios/missed-exception"
+
+
+def kanon(*args):
+    done = subprocess.run([KANON, *args], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def report():
+    return json.loads(kanon("report", "--cluster", "-o", "json"))
+
+
+def refused_updates():
+    def is_refused(meta):
+        update = ["annotate", "deployment", meta["name"], "-n", meta["namespace"], "touched=1", "--dry-run=server"]
+        return "denied the request" in kubectl(*update, check=False).stderr
+
+    return {it["metadata"]["name"] for it in items("deployments", "-A") if is_refused(it["metadata"])}
+
+
+def test_audit_fix_enforce_except():
+    for file in (TENANTS / "namespaces.yaml", BILLING / "namespaces.yaml", TENANTS / "deployments.yaml"):
+        kubectl("apply", "-f", str(file))
+    kubectl("apply", "-f", str(TENANTS / "policy.yaml"))
+    await_ready("validatingpolicy", "tenant-baseline")
+    eventually(lambda: report()["summary"]["fail"] == 3)
+
+    workloads = json.loads(kanon("impact", TENANTS / "policy.yaml", "--cluster", "-o", "json"))["workloads"]
+    named = {workload["name"] for workload in workloads}
+    assert named == {"report-gen", "batch-sync", "vendor-agent"}
+    assert {finding["consequence"] for it in workloads for finding in it["findings"]} == {"refusedOnUpdate"}
+    assert refused_updates() == set()
+    apply((TENANTS / "policy.yaml").read_text().replace("[Audit]", "[Deny]"))
+    assert eventually(refused_updates) == named
+    assert "refused already: 3" in kanon("impact", TENANTS / "policy.yaml", "--cluster")
+
+    kubectl("label", "deployment/report-gen", "-n", "team-legacy", "owner=legacy")
+    kubectl("set", "resources", "deployment/batch-sync", "-n", "team-legacy", "--requests=cpu=10m,memory=16Mi")
+    agent = ["--cluster", "deploy/vendor-agent", "-n", "team-vendor"]
+    assert "on CREATE by someone: refused" in kanon("explain", *agent)
+    apply(kanon("exception", *agent))
+    eventually(lambda: refused_updates() == set())
+    eventually(lambda: report()["summary"] == {"pass": 3, "fail": 0, "warn": 0, "error": 0, "skip": 1, "rate": 100.0})
+    assert [(it["state"], it["daysLeft"], it["results"]) for it in report()["exceptions"]] == [("live", 30, 1)]
+
+
+def test_a_written_exception_admits_the_deployment_and_its_pods():
+    for name in ("namespaces.yaml", "policy.yaml"):
+        kubectl("apply", "-f", str(BILLING / name))
+    deployment = (BILLING / "deployment.yaml").read_text()
+    eventually(lambda: refusal(deployment))
+    misplaced = yaml.safe_load((BILLING / "exception.yaml").read_text())
+    misplaced["metadata"]["namespace"] = "legacy"
+    apply(misplaced)
+    source = ["-r", BILLING / "deployment.yaml", "--cluster"]
+    assert "only the exceptions in namespace policy-exceptions are honoured" in kanon("explain", *source)
+
+    apply(kanon("exception", *source))
+    eventually(lambda: not refusal(deployment))
+    apply(deployment)
+    eventually(lambda: items("pods", "-n", "legacy"))
+    assert refusal(deployment.replace("name: billing", "name: other"))
+
+
+def test_explain_names_what_hides_an_object(tmp_path):
+    kubectl("apply", "-f", str(BILLING / "policy.yaml"))
+    pod = (BILLING / "pod.yaml").read_text().replace("namespace: legacy", "namespace: kube-system")
+    (tmp_path / "pod.yaml").write_text(pod)
+    [explanation] = json.loads(kanon("explain", "-r", tmp_path / "pod.yaml", "--cluster", "-o", "json"))
+    hidden_by = "\n".join(explanation["hiddenBy"])
+    assert "[*/*,kube-system,*] is in resourceFilters" in hidden_by and "namespaceSelector" in hidden_by
+    assert not explanation["refused"] and not refusal(pod)
