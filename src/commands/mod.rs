@@ -2,6 +2,7 @@
 
 mod apply;
 mod completion;
+mod convert;
 mod crds;
 mod create;
 mod docs;
@@ -39,6 +40,7 @@ enum Command {
     Impact(Box<impact::Args>),
     Report(Box<report::Args>),
     Exception(Box<exception::Args>),
+    Convert(convert::Args),
     Serve(Box<kanon_cluster::serve::Args>),
     Crds(crds::Args),
     Oci(oci::Args),
@@ -61,6 +63,7 @@ impl Cli {
             Command::Impact(args) => impact::run(&args),
             Command::Report(args) => report::run(&args),
             Command::Exception(args) => exception::run(&args),
+            Command::Convert(args) => convert::run(&args),
             Command::Serve(args) => serve::run(*args),
             Command::Crds(args) => crds::run(&args),
             Command::Oci(args) => oci::run(&args),

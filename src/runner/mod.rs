@@ -225,6 +225,21 @@ impl Runner {
         Ok(responses)
     }
 
+    /// The request that the classic `policy` would see, with what the values file changes in it.
+    pub fn request_for(
+        &self,
+        policy: &Policy,
+        object: &Value,
+        operation: Option<Operation>,
+    ) -> Result<Request> {
+        let name = object.str_at(&["metadata", "name"]);
+        let mut variables = self.world.values.variables(Some(&policy.name().name), name).clone();
+        let operation = take_operation(&mut variables, operation);
+        let mut request = self.request(object.clone(), Payload::Kubernetes, operation)?;
+        overlay(&mut request, &variables);
+        Ok(request)
+    }
+
     fn batches(&self, object: &Value, payload: Payload) -> Vec<Batch<'_>> {
         let (mut batches, name) = (Vec::<Batch>::new(), object.str_at(&["metadata", "name"]));
         for step in &self.steps {

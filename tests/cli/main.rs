@@ -10,6 +10,7 @@ mod bad_input;
 mod ci_formats;
 mod explain;
 mod explain_corpus;
+mod convert;
 mod formats;
 mod guides;
 mod impact;

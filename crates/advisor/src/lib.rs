@@ -1,6 +1,7 @@
 //! Advice about policies, drawn from what the engine does with them. Like the engine, it has no I/O and no clock.
 
 pub mod compliance;
+pub mod convert;
 pub mod coverage;
 pub mod exception;
 pub mod explain;

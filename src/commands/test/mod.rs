@@ -17,11 +17,11 @@ use std::process::ExitCode;
 
 use kanon_advisor::coverage::Coverage;
 
-use self::fixture::Fixture;
+pub(super) use self::fixture::Fixture;
 use self::judge::{Row, Verdict};
 use self::print::Format;
 use self::selector::Selector;
-use self::suite::Suite;
+pub(super) use self::suite::Suite;
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::{Checkout, GitOptions, Place};
 use crate::output::{self, Palette, Progress, text};
@@ -122,7 +122,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     totals.finish(args, &mut out, palette)
 }
 
-fn find_suites(places: &[Place], file_name: &OsStr) -> Result<Vec<Suite>> {
+pub(super) fn find_suites(places: &[Place], file_name: &OsStr) -> Result<Vec<Suite>> {
     let short_name = Path::new(file_name).with_extension("yml");
     let is_test = |name: &OsStr| name == file_name || name == short_name;
     let files = Failure::gather(

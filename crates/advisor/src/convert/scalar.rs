@@ -1,0 +1,138 @@
+//! Tests of one value against text: wildcards, amounts, ranges, `|` and `&`.
+
+use kanon_api::schema::Type;
+use kanon_value::{Quantity, duration, wildcard};
+
+use super::Unsupported;
+use super::cel::{self, Cel, FALSE, Relation, all, any, call, raw};
+use super::term::Term;
+
+/// Whether `subject`, written as text, fits a pattern with wildcards.
+pub fn fits(subject: &Term, pattern: &str) -> Cel {
+    let is = |value| subject.value.compare(Relation::Equal, value);
+    match subject.kind() {
+        Type::Object | Type::Map | Type::List => FALSE,
+        _ if wildcard::contains_wildcard(pattern) => subject.text().fits(pattern),
+        Type::Boolean => pattern.parse().map_or(FALSE, |flag| is(Cel::Bool(flag))),
+        Type::Integer => pattern.parse::<i64>().map_or(FALSE, |number| is(raw(number.to_string()))),
+        _ => subject.text().equals(pattern),
+    }
+}
+
+pub fn is_amount(text: &str) -> bool {
+    text.parse::<Quantity>().is_ok() || duration::parse(text).is_ok()
+}
+
+/// Compares `subject` with a number, a quantity or a duration. It is false for other subjects.
+pub fn compare_amount(subject: &Term, relation: Relation, bound: &str) -> Result<Cel, Unsupported> {
+    let (text, is_quantity) = (subject.text(), bound.parse::<Quantity>().is_ok());
+    let is_duration = bound != "0" && duration::parse(bound).is_ok();
+    match (subject.kind(), bound.parse::<i64>()) {
+        (Type::Object | Type::Map | Type::List | Type::Boolean, _) => Ok(FALSE),
+        (Type::Integer | Type::Number, Ok(number)) => {
+            Ok(subject.value.compare(relation, raw(number.to_string())))
+        }
+        (Type::String | Type::Any, _) if is_quantity && is_duration => {
+            Err(format!("`{bound}` may be minutes or thousandths here").into())
+        }
+        _ if is_quantity => {
+            let order =
+                call("quantity", &text).method("compareTo", call("quantity", &cel::string(bound)));
+            Ok(all([call("isQuantity", &text), order.compare(relation, raw("0"))]))
+        }
+        _ if is_duration => {
+            let is_duration = text.method("matches", "'^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'");
+            let bound = call("duration", &cel::string(bound));
+            Ok(all([is_duration, call("duration", &text).compare(relation, bound)]))
+        }
+        _ => Err(format!("`{bound}` is not a number, a quantity or a duration").into()),
+    }
+}
+
+/// The ends of `1Gi-2Gi`.
+pub fn range<'t>(text: &'t str, separator: &str) -> Option<(&'t str, &'t str)> {
+    let ends = text
+        .match_indices(separator)
+        .filter_map(|(at, _)| Some((text.get(..at)?, text.get(at + separator.len()..)?)));
+    ends.take(2).find(|(low, high)| is_amount(low) && is_amount(high))
+}
+
+/// A string in a pattern, as alternatives of bounds that must all hold.
+pub struct TextPattern<'t>(Vec<Vec<Bound<'t>>>);
+
+enum Bound<'t> {
+    One(Relation, &'t str),
+    Inside(&'t str, &'t str),
+    Outside(&'t str, &'t str),
+}
+
+impl<'t> Bound<'t> {
+    fn parse(text: &'t str) -> Self {
+        use Relation::*;
+        if let Some((low, high)) = range(text, "!-") {
+            return Self::Outside(low, high);
+        }
+        if let Some((low, high)) = range(text, "-") {
+            return Self::Inside(low, high);
+        }
+        [(">=", AtLeast), ("<=", AtMost), (">", Greater), ("<", Less), ("!", NotEqual)]
+            .into_iter()
+            .filter(|_| text.len() > 1)
+            .find_map(|(mark, relation)| Some(Self::One(relation, text.strip_prefix(mark)?.trim())))
+            .unwrap_or(Self::One(Equal, text))
+    }
+}
+
+impl<'t> TextPattern<'t> {
+    pub fn parse(text: &'t str) -> Self {
+        let bounds = |part: &'t str| part.split('&').map(|it| Bound::parse(it.trim())).collect();
+        Self(text.split('|').map(bounds).collect())
+    }
+
+    fn fold(
+        &self,
+        test: &dyn Fn(Relation, &str) -> Result<Cel, Unsupported>,
+    ) -> Result<Cel, Unsupported> {
+        let bound = |bound: &Bound<'_>| match *bound {
+            Bound::One(relation, text) => test(relation, text),
+            Bound::Inside(low, high) => {
+                Ok(all([test(Relation::AtLeast, low)?, test(Relation::AtMost, high)?]))
+            }
+            Bound::Outside(low, high) => {
+                Ok(any([test(Relation::Less, low)?, test(Relation::Greater, high)?]))
+            }
+        };
+        let alternatives = self
+            .0
+            .iter()
+            .map(|bounds| bounds.iter().map(bound).collect::<Result<Vec<_>, _>>().map(all));
+        alternatives.collect::<Result<Vec<_>, _>>().map(any)
+    }
+
+    pub fn test(&self, subject: &Term) -> Result<Cel, Unsupported> {
+        self.fold(&|relation, text| match relation {
+            _ if matches!(subject.kind(), Type::Object | Type::Map) => Ok(FALSE),
+            Relation::Equal if !is_amount(text) => Ok(fits(subject, text)),
+            Relation::NotEqual if !is_amount(text) => Ok(!fits(subject, text)),
+            Relation::NotEqual => Ok(!compare_amount(subject, Relation::Equal, text)?),
+            _ => compare_amount(subject, relation, text),
+        })
+    }
+
+    /// An absent field counts as zero, and fits nothing but amounts.
+    pub fn accepts_absence(&self) -> Result<Cel, Unsupported> {
+        self.fold(&|relation, text| {
+            let quantity = || text.parse::<Quantity>().ok().map(|bound| bound.sign());
+            Ok(Cel::Bool(duration::parse(text).ok().or_else(quantity).is_some_and(|bound| {
+                match relation {
+                    Relation::Equal => bound == 0,
+                    Relation::NotEqual => bound != 0,
+                    Relation::Less => bound > 0,
+                    Relation::AtMost => bound >= 0,
+                    Relation::Greater => bound < 0,
+                    Relation::AtLeast => bound <= 0,
+                }
+            })))
+        })
+    }
+}

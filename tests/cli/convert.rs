@@ -1,0 +1,202 @@
+//! `kanon convert`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use kanon_value::{Value, json, yaml};
+
+use crate::sandbox::{ADD_TEAM, ONE_PASS_ONE_FAIL, REQUIRE_TEAM, Run, Sandbox, rule_policy};
+
+const RULES: &str = include_str!("fixtures/convert/rules.yaml");
+const RESOURCES: &str = include_str!("fixtures/convert/resources.yaml");
+
+fn policies(run: &Run) -> Vec<Value> {
+    json::parse(run.stdout.as_bytes()).unwrap().list_at(&["policies"]).to_vec()
+}
+
+fn classic_result(verdict: &Value) -> &str {
+    verdict.str_at(&["classic", "result"])
+}
+
+fn exception(rules: &str, filter: &str) -> String {
+    format!(
+        "apiVersion: kyverno.io/v2\nkind: PolicyException\nmetadata: {{name: let-in, namespace: default}}\nspec:\n  \
+         exceptions: [{{policyName: require-team, ruleNames: [{rules}]}}]\n  match: {{any: [{filter}]}}\n"
+    )
+}
+
+#[test]
+fn what_is_printed_can_be_applied() {
+    let sandbox = Sandbox::new(REQUIRE_TEAM);
+    let run = sandbox.run("convert policy.yaml -r pods.yaml");
+    run.exits(0).complains("Converted 1 of 1 policy. Compared 2 verdicts: 0 different.");
+    run.prints("kind: ValidatingPolicy").prints("object.metadata.labels.team != ''");
+    let sandbox = sandbox.with("policy.yaml", &run.stdout);
+    sandbox.apply("").exits(1).prints(ONE_PASS_ONE_FAIL).prints("A team label is required");
+}
+
+#[test]
+fn every_kind_of_check_keeps_its_verdicts_under_every_operation() {
+    let results = ["CREATE", "UPDATE", "DELETE"].map(|operation| {
+        format!("- {{policy: many, rule: loop, resources: [careful], result: pass, operation: {operation}}}\n")
+    });
+    let sandbox = Sandbox::new(RULES)
+        .with("pods.yaml", RESOURCES)
+        .with_test(&format!("results:\n{}", results.concat()));
+    let run = sandbox.run("convert policy.yaml --test . -o json");
+    let policy = &policies(&run)[0];
+    assert_eq!(policy.list_at(&["obstacles"]), []);
+    let verdicts = policy.list_at(&["verdicts"]);
+    let is_different = |it: &&Value| classic_result(it) != it.str_at(&["converted", "result"]);
+    assert_eq!(verdicts.iter().filter(is_different).collect::<Vec<_>>(), Vec::<&Value>::new());
+    for rule in yaml::parse(RULES).unwrap().list_at(&["spec", "rules"]) {
+        let name = rule.str_at(&["name"]);
+        let seen: BTreeSet<_> =
+            verdicts.iter().filter(|it| it.str_at(&["rule"]) == name).map(classic_result).collect();
+        assert!(seen.contains("pass") && seen.contains("fail"), "{name}: {seen:?}");
+    }
+    assert!(verdicts.iter().any(|it| it.str_at(&["operation"]) == "DELETE"));
+}
+
+#[test]
+fn an_exception_covers_the_same_resources() {
+    for (rules, skipped) in [("has-team", 1), ("'*has-team'", 2)] {
+        let filter = "{resources: {kinds: [Pod, CronJob], names: [sys*, nightly]}}";
+        let sandbox = Sandbox::new(REQUIRE_TEAM)
+            .with("pods.yaml", RESOURCES)
+            .with("exception.yaml", exception(rules, filter));
+        let run = sandbox.run("convert policy.yaml exception.yaml -r pods.yaml -o json");
+        let policy = &policies(run.exits(0))[0];
+        let is_skipped = |it: &&Value| it.str_at(&["converted", "result"]) == "skip";
+        assert_eq!(policy.list_at(&["verdicts"]).iter().filter(is_skipped).count(), skipped);
+        let written = &policy.list_at(&["documents"])[1];
+        assert_eq!(written.str_at(&["apiVersion"]), "policies.kyverno.io/v1");
+        assert_eq!(written.list_at(&["spec", "policyRefs"])[0].str_at(&["name"]), "require-team");
+    }
+}
+
+#[test]
+fn a_policy_is_not_converted_without_its_exception() {
+    let filter = "{resources: {kinds: [Pod]}, clusterRoles: [admin]}";
+    let sandbox = Sandbox::new(REQUIRE_TEAM)
+        .with("exception.yaml", exception("has-team", filter) + "  background: false\n");
+    let run = sandbox.run("convert policy.yaml exception.yaml");
+    run.exits(1).complains("cannot read a user's roles").complains("exception.yaml:6:");
+    assert_eq!(run.stdout, "");
+}
+
+#[test]
+fn an_obstacle_is_named_with_its_line_and_other_policies_are_converted() {
+    let sandbox = Sandbox::new(REQUIRE_TEAM).with("mutate.yaml", ADD_TEAM);
+    let run = sandbox.run("convert policy.yaml mutate.yaml");
+    run.exits(1).complains("cannot convert add-team").complains("mutate.yaml:7:");
+    assert_eq!(run.complains("Converted 1 of 2 policies").documents().len(), 1);
+    let run = sandbox.run("convert mutate.yaml -o json");
+    let obstacle = policies(run.exits(1))[0].list_at(&["obstacles"])[0].clone();
+    assert_eq!(
+        (obstacle.str_at(&["file"]), obstacle.at(&["line"])),
+        ("mutate.yaml", &Value::Int(7))
+    );
+}
+
+#[test]
+fn a_difference_is_reported() {
+    let sandbox = Sandbox::new(&REQUIRE_TEAM.replace("Audit", "Enforce")).with_test(
+        "results: [{policy: require-team, rule: has-team, resources: [bad], result: skip, operation: UPDATE}]",
+    );
+    let run = sandbox.run("convert policy.yaml --test kyverno-test.yaml");
+    run.exits(1).complains("differ on UPDATE of Pod/default/bad").complains("converted: fail");
+    run.complains("already violate it");
+}
+
+#[test]
+fn an_unknown_plural_is_not_guessed() {
+    let crd = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nmetadata: {name: mice.example.com}\n\
+        spec: {group: example.com, scope: Namespaced, names: {kind: Mouse, plural: mice}, versions: [{name: v1}]}\n";
+    let policy = rule_policy("Mouse", "validate: {pattern: {spec: {size: small}}}");
+    let sandbox = Sandbox::new(&policy).with("crd.yaml", crd);
+    let run = sandbox.run("convert policy.yaml -r pods.yaml");
+    run.exits(0)
+        .prints("request.kind.kind == ")
+        .complains("give the CRD")
+        .complains("nothing was compared");
+    sandbox.run("convert policy.yaml --crd-paths crd.yaml").exits(0).prints("- mice");
+}
+
+#[test]
+fn debug_containers_stay_covered() {
+    let body = "validate: {pattern: {spec: {X(ephemeralContainers): 'null'}}}";
+    let run = Sandbox::new(&rule_policy("Pod", body)).run("convert policy.yaml");
+    run.exits(0).prints("name: p-ephemeral").prints("- pods/ephemeralcontainers");
+}
+
+#[test]
+fn a_pattern_that_nests_too_deeply_is_refused() {
+    let body = format!("validate: {{pattern: {}x{}}}", "{a: ".repeat(60), "}".repeat(60));
+    let run = Sandbox::new(&rule_policy("Pod", &body)).run("convert policy.yaml");
+    run.exits(1).complains("nests too deeply");
+}
+
+/// The files outside test folders that hold a classic policy with a validate rule.
+fn find_classic_policies(folder: &Path, found: &mut Vec<PathBuf>) {
+    let validates = |document: &Value| {
+        matches!(document.str_at(&["kind"]), "ClusterPolicy" | "Policy")
+            && document
+                .list_at(&["spec", "rules"])
+                .iter()
+                .any(|rule| rule.get("validate").is_some())
+    };
+    for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        let path = entry.path();
+        if path.is_dir() && !entry.file_name().to_string_lossy().starts_with('.') {
+            find_classic_policies(&path, found);
+        } else if path.extension().is_some_and(|extension| extension == "yaml") {
+            let documents = yaml::parse_all(&fs::read_to_string(&path).unwrap());
+            found.extend(documents.unwrap_or_default().iter().any(validates).then_some(path));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the public corpus"]
+fn most_of_the_library_converts_and_keeps_the_verdicts_of_its_suite() {
+    let mut files = Vec::new();
+    find_classic_policies(
+        &Path::new(&std::env::var("KANON_CORPUS").unwrap()).join("policies"),
+        &mut files,
+    );
+    let sandbox = Sandbox::new("");
+    let (mut converted, mut compared, mut verdicts, mut identical, mut problems) =
+        (0, 0, 0, 0, Vec::new());
+    for file in &files {
+        let (mut command, suite) =
+            (sandbox.command("convert -o json"), file.with_file_name(".kyverno-test"));
+        command.arg(file);
+        if suite.is_dir() {
+            command.arg("--test").arg(suite);
+        }
+        let run = Run::of(&mut command);
+        if run.stdout.is_empty() {
+            problems.push(format!("{}: {}", file.display(), run.stderr));
+            continue;
+        }
+        let policies = policies(&run);
+        converted += usize::from(policies.iter().all(|it| it.list_at(&["obstacles"]).is_empty()));
+        compared += usize::from(policies.iter().any(|it| !it.list_at(&["verdicts"]).is_empty()));
+        for verdict in policies.iter().flat_map(|policy| policy.list_at(&["verdicts"])) {
+            verdicts += 1;
+            identical +=
+                usize::from(classic_result(verdict) == verdict.str_at(&["converted", "result"]));
+            if verdict.at(&["same"]).as_bool() != Some(true) {
+                problems.push(format!("{}: {verdict}", file.display()));
+            }
+        }
+    }
+    println!(
+        "{converted} of {} policies convert; {compared} are compared, on {verdicts} verdicts, of which {identical} are identical",
+        files.len()
+    );
+    assert!(problems.is_empty(), "{}", problems.join("\n"));
+    assert!(converted * 100 >= files.len() * 70 && compared * 2 > files.len());
+}
