@@ -8,9 +8,9 @@
 mod apply;
 mod bad_input;
 mod ci_formats;
+mod convert;
 mod explain;
 mod explain_corpus;
-mod convert;
 mod formats;
 mod guides;
 mod impact;

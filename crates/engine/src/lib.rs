@@ -23,12 +23,16 @@ mod settings;
 pub mod trace;
 
 pub use environment::{
-    Environment, HttpRequest, HttpResponse, Isolated, LookupError, Method, Presets, ResourceName, ResourceQuery,
+    Environment, HttpRequest, HttpResponse, Isolated, LookupError, Method, Presets, ResourceName,
+    ResourceQuery,
 };
 pub use evaluation::{Evaluation, Rules};
 pub use kanon_api::FieldError;
 pub use kind::{ApiResource, GroupVersionKind, GroupVersionResource, KindSelector};
-pub use policy::{Compiled, Exception, FailurePolicy, Interest, ObjectName, Policy, PolicyKind, Stage, Subject, Traits, compile};
+pub use policy::{
+    Compiled, Exception, FailurePolicy, Interest, ObjectName, Policy, PolicyKind, Stage, Subject,
+    Traits, compile,
+};
 pub use request::{Operation, Operations, Origin, Payload, Request, User};
 pub use result::{Actions, Cause, CloneSource, Effect, Outcome, PolicyResult, RuleResult};
 pub use set::PolicySet;
