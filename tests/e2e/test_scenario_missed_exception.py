@@ -47,7 +47,8 @@ def widened(rules, kinds):
 def generated_rules():
     status = get("clusterpolicy/require-base-image")["status"]
     rules = status.get("autogen", {}).get("rules", [])
-    return {rule["name"]: sorted(rule["match"]["any"][0]["resources"]["kinds"]) for rule in rules}
+    selectors = {rule["name"]: rule["match"]["any"][0]["resources"]["kinds"] for rule in rules}
+    return {name: sorted(kind.split("/")[-1] for kind in kinds) for name, kinds in selectors.items()}
 
 
 @pytest.mark.parametrize("version", ["v2", "v2beta1"])
