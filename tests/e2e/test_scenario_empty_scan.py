@@ -22,7 +22,8 @@ def without_team(name):
 
 
 def outcomes(kind):
-    reports = items(kind, "-A")
+    # A scan also reports kanon's own Deployments.
+    reports = [report for report in items(kind, "-A") if report["metadata"].get("namespace") != "kyverno"]
     return Counter((r["scope"]["kind"], result["policy"], result["result"]) for r in reports for result in r["results"])
 
 
@@ -42,8 +43,7 @@ def test_split_in_two_it_reports_each_deployment_without_a_team():
     kubectl("create", "-f", "-", stdin=WORKLOADS)
     apply(scenario("empty-scan/split.yaml"))
     expected = {("Deployment", "require-team-audit", "fail"): 140, ("Deployment", "require-team-audit", "pass"): 460}
-    eventually(lambda: kubectl("get", "policyreports", "-A", "-o", "name").stdout.count("\n") == 600)
-    assert outcomes("policyreports") == expected
+    eventually(lambda: outcomes("policyreports") == expected)
     assert not outcomes("clusterpolicyreports")
 
 
