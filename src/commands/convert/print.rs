@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use kanon_advisor::convert::{Comparison, Remark, Verdict};
+use kanon_engine::Outcome;
 use kanon_value::{Document, Value, value, yaml};
 
 use super::{Checked, Entry};
@@ -41,9 +42,12 @@ pub fn yaml(entries: &[Entry<'_>], policies: &Policies, has_samples: bool) -> Re
             ))
             .print();
         }
-        if has_samples && entry.conversion.is_ok() && entry.checked.is_empty() {
+        let is_untried = entry.checked.iter().all(|checked| {
+            checked.comparison.agrees() && checked.comparison.classic.outcome == Outcome::Skip
+        });
+        if has_samples && entry.conversion.is_ok() && is_untried {
             Diagnostic::warning(format!(
-                "{name} matches none of the resources, so nothing was compared"
+                "{name} applies to none of the resources, so nothing was compared"
             ))
             .print();
         }
