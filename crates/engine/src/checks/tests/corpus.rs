@@ -36,8 +36,7 @@ const DISAGREEMENTS: &[&str] = &[
     "background-subresource/policy-2.yaml",
     "webhooks/scale/",
     "webhooks/unknown-kind/",
-    // Their expressions do not compile: one is not a string, and one has a stray character.
-    "generating-policies/reports/audit-annotations/",
+    // Its expression does not compile: it has a stray character.
     "mutating-policies/subresources/",
 ];
 
