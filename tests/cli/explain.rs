@@ -184,6 +184,25 @@ fn a_pod_security_exception_waives_only_what_fails() {
 }
 
 #[test]
+fn a_report_names_an_excluded_image_and_an_exception_does_not() {
+    let exclude = "[{controlName: Privileged Containers, images: ['old:1']}]";
+    let body = format!(
+        "validate: {{failureAction: Enforce, podSecurity: {{level: baseline, version: latest, exclude: {exclude}}}}}"
+    );
+    let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n  containers:\n  \
+        - {name: old, image: 'old:1', securityContext: {privileged: true}}\n  \
+        - {name: new, image: 'new:1', securityContext: {privileged: true}}\n";
+    let sandbox = Sandbox::new(&rule_policy("Pod", &body)).with("pods.yaml", pod);
+    sandbox.apply("-p").exits(1).prints("docker.io/old:1").prints("docker.io/new:1");
+    let exception =
+        sandbox.run("exception policy.yaml -r pods.yaml").exits(0).documents().remove(0);
+    assert_eq!(
+        *exception.at(&["spec", "podSecurity"]),
+        value!([{"controlName": "Privileged Containers", "images": ["new:1"]}])
+    );
+}
+
+#[test]
 fn no_exception_is_written_that_is_needless_or_would_not_work() {
     let audited = Sandbox::new(REQUIRE_TEAM);
     audited.run("exception policy.yaml -r pods.yaml").exits(1).complains("nothing is refused");

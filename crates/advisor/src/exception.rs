@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kanon_engine::report::Reference;
-use kanon_engine::{Outcome, Policy, PolicyResult, RuleResult, Stage};
-use kanon_value::{Map, Str, Value, json, value};
+use kanon_engine::{Cause, Outcome, Policy, PolicyResult, RuleResult, Stage, classic};
+use kanon_value::{Map, Str, Value, value};
 
 use crate::workload::{Answer, Occasion, Submission, name_prefix, refuses};
 
@@ -167,32 +167,19 @@ fn classic_exception(
 }
 
 /// The Pod security controls that an obstacle names, as an exception lists them.
-fn failed_controls(Obstacle { submission, rule, .. }: &Obstacle<'_>) -> Vec<Value> {
-    let specs: [&[&str]; 3] = [
-        &["spec"],
-        &["spec", "template", "spec"],
-        &["spec", "jobTemplate", "spec", "template", "spec"],
-    ];
-    let containers = specs.map(|path| submission.object.at(path)).into_iter().flat_map(|spec| {
-        ["initContainers", "containers", "ephemeralContainers"].map(|list| spec.list_at(&[list]))
-    });
-    let written = distinct(containers.flatten().map(|container| container.str_at(&["image"])));
-    let exemption = |control: &Value| {
-        // A result has an image with its registry and tag, and an exception needs it as written.
-        let is_listed = |image: &&str| {
-            let endings = [format!("/{image}"), format!("/{image}:latest")];
-            let mut listed = control.list_at(&["Images"]).iter().filter_map(Value::as_str);
-            listed.any(|full| endings.iter().any(|ending| format!("/{full}").ends_with(ending)))
-        };
-        let images: Vec<&str> = written.iter().copied().filter(is_listed).collect();
-        let mut exemption = value!({"controlName": control.at(&["Name"])});
+fn failed_controls(Obstacle { rule, .. }: &Obstacle<'_>) -> Vec<Value> {
+    let Cause::Classic(classic::Cause::PodSecurity { report, .. }) = &rule.cause else {
+        return Vec::new();
+    };
+    let exemption = |(name, images): (&str, Vec<Str>)| {
+        let mut exemption = value!({"controlName": name});
         if !images.is_empty() {
+            let images = distinct(images.iter().map(Str::as_str));
             exemption.set_at(&["images"], Value::from_iter(images));
         }
         exemption
     };
-    let controls = rule.property("controlsJSON").and_then(|text| json::parse(text.as_bytes()).ok());
-    controls.unwrap_or_default().list_at(&[]).iter().map(exemption).collect()
+    report.uncovered().map(exemption).collect()
 }
 
 fn cel_exception(

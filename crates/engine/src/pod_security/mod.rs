@@ -10,6 +10,7 @@ use kanon_value::{Value, wildcard};
 use self::controls::{CONTROLS, Control};
 use self::offence::{Offence, Pod, Problem};
 pub use self::report::Report;
+use self::report::{Broken, containers};
 
 #[derive(Debug, thiserror::Error)]
 #[error("Error while getting new resource: could not find correct resource type")]
@@ -50,11 +51,12 @@ pub(crate) fn check(
     };
     for control in CONTROLS.iter().filter(in_level) {
         let mut offences = (control.offences)(pod);
+        let offenders = if control.lists_images { containers(&offences) } else { Vec::new() };
         exclude(&mut offences, control, &rule.exclude);
         report.needed_exceptions |= !offences.is_empty();
         exclude(&mut offences, control, exempt);
         if !offences.is_empty() {
-            report.broken.push((control, offences));
+            report.broken.push(Broken { control, offences, offenders });
         }
     }
     Ok(report)

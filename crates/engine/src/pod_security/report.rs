@@ -4,7 +4,7 @@ use kanon_api::classic::{PodSecurityLevel, PodSecurityVersion};
 use kanon_value::{ImageReference, Str, Value, go};
 
 use super::controls::Control;
-use super::offence::{Offence, Problem};
+use super::offence::{Container, Offence, Problem};
 
 /// The controls that a Pod breaks.
 #[derive(Clone, Debug)]
@@ -12,11 +12,28 @@ pub struct Report {
     pub(super) level: Option<PodSecurityLevel>,
     pub(super) version: PodSecurityVersion,
     pub(super) template_path: &'static [&'static str],
-    pub(super) broken: Vec<(&'static Control, Vec<Offence>)>,
+    pub(super) broken: Vec<Broken>,
     pub(super) needed_exceptions: bool,
 }
 
+#[derive(Clone, Debug)]
+pub(super) struct Broken {
+    pub control: &'static Control,
+    pub offences: Vec<Offence>,
+    /// Kyverno's reports also name the containers that an exclusion covers.
+    pub offenders: Vec<Container>,
+}
+
 impl Report {
+    /// Each broken control's name, with the images, as written, that no exclusion covers.
+    pub fn uncovered(&self) -> impl Iterator<Item = (&'static str, Vec<Str>)> {
+        self.broken.iter().map(|Broken { control, offences, .. }| {
+            let left = if control.lists_images { containers(offences) } else { Vec::new() };
+            let images = left.into_iter().map(|container| container.image).collect();
+            (control.name.map_or("", |name| name.as_str()), images)
+        })
+    }
+
     pub fn allowed(&self) -> bool {
         self.broken.is_empty()
     }
@@ -40,7 +57,7 @@ impl Report {
             self.level(),
             self.version
         )?;
-        self.broken.iter().try_for_each(|(control, offences)| {
+        self.broken.iter().try_for_each(|Broken { control, offences, .. }| {
             let mut values: Vec<_> = offences
                 .iter()
                 .map(|offence| {
@@ -83,14 +100,12 @@ impl Report {
         if self.allowed() {
             return Vec::new();
         }
-        let controls = self.broken.iter().map(|(control, offences)| {
-            let images = Value::from(
-                control.lists_images.then(|| images(offences, default_registry)).flatten(),
-            );
+        let controls = self.broken.iter().map(|Broken { control, offenders, .. }| {
+            let images = Value::from(images(offenders, default_registry));
             let name = control.name.map_or("", |name| name.as_str());
             format!(r#"{{"ID":"{}","Name":"{name}","Images":{images}}}"#, control.id)
         });
-        let ids: Vec<&str> = self.broken.iter().map(|(control, _)| control.id).collect();
+        let ids: Vec<&str> = self.broken.iter().map(|broken| broken.control.id).collect();
         vec![
             ("standard".into(), self.level().into()),
             ("version".into(), self.version.as_str().into()),
@@ -100,13 +115,17 @@ impl Report {
     }
 }
 
-fn images(offences: &[Offence], default_registry: &str) -> Option<Value> {
+pub(super) fn containers(offences: &[Offence]) -> Vec<Container> {
     let mut containers = Vec::new();
     for container in offences.iter().filter_map(|offence| offence.container.as_ref()) {
-        if !containers.contains(&container) {
-            containers.push(container);
+        if !containers.contains(container) {
+            containers.push(container.clone());
         }
     }
+    containers
+}
+
+fn images(containers: &[Container], default_registry: &str) -> Option<Value> {
     let qualified = containers.iter().map(|container| {
         ImageReference::parse(&container.image, default_registry)
             .map_or_else(|_| container.name.to_string(), |image| image.to_string())
