@@ -190,6 +190,48 @@ def test_variables_deprecated_fields_and_validate(lab):
     lab.fails(denying("you"), lab.push("bare"), f"attestions not found for predicate type {SCAN}")
 
 
+def test_the_signature_algorithm_must_be_the_signers(lab):
+    image = lab.key.sign(lab.push("algorithm"), "legacy")
+
+    def policy(algorithm):
+        entry = {"keys": by_key(lab.key)["keys"] | {"signatureAlgorithm": algorithm}}
+        return classic("p", "*", attestors=all_of(entry))
+
+    lab.passes(policy("sha256"), image)
+    lab.fails(policy("sha512"), image, "signature")
+
+
+def test_a_rule_may_refuse_the_cache(lab):
+    image = lab.key.sign(lab.push("uncached"), "legacy")
+
+    def signature_requests(use_cache):
+        policies = [classic(name, "*", attestors=all_of(by_key(lab.key)), useCache=use_cache) for name in "abc"]
+        image.registry.requests.clear()
+        lab.passes(policies, image)
+        return sum(".sig" in request for request in image.registry.requests)
+
+    assert signature_requests(False) >= 3 > signature_requests(True) > 0
+
+
+def test_an_image_policy_words_its_message_and_chooses_its_controllers(lab):
+    image = lab.push("worded")
+    validations = [{"expression": ALL_SIGNED, "messageExpression": "'sign ' + object.metadata.name"}]
+    annotations = [{"key": "images", "valueExpression": "string(size(images.containers))"}]
+    autogen = {"podControllers": {"controllers": ["statefulsets"]}}
+    policy = validating(
+        "p", "*", cel_key(lab.key), validations=validations, auditAnnotations=annotations, autogen=autogen
+    )
+    lab.fails(policy, image, "sign web")
+
+    def controller(kind):
+        template = {"metadata": {"name": "db"}, "spec": pod(image.pinned)["spec"]}
+        return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "db"}, "spec": {"template": template}}
+
+    lab.fails(policy, controller("StatefulSet"), "sign ")
+    others = validating("q", "*", cel_key(lab.key), "true", validationConfigurations={"required": False})
+    lab.passes([policy, others], controller("Deployment"))
+
+
 def test_extractors_find_images_in_other_kinds(lab):
     image = lab.key.sign(lab.push("task"), "legacy")
     policy = requiring(by_key(lab.key), mutateDigest=False, verifyDigest=False)

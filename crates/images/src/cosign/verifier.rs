@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kanon_api::trust::{Cosign, Failure, KeySource, Log, Signer};
+use kanon_api::trust::{Cosign, Failure, HashAlgorithm, KeySource, Log, Signer};
 use sigstore_verify::types::{Artifact, ArtifactDigest, Bundle, DerPublicKey, KindVersion, pae};
 use sigstore_verify::{PublicKeyVerificationPolicy, VerificationPolicy};
 use x509_cert::der::oid::db::rfc5280::ID_KP_CODE_SIGNING;
@@ -105,8 +105,10 @@ impl<'a> Verifier<'a> {
     ) -> bool {
         let of = |message: &[u8]| {
             let (named, usual) = (self.trust.hash, key.usual_hash());
+            // The default is also what a policy gets when it names no hash.
+            let is_open = named == HashAlgorithm::default();
             key.verifies(named, message, signature)
-                || (usual != named && key.verifies(usual, message, signature))
+                || (is_open && usual != named && key.verifies(usual, message, signature))
         };
         match &evidence.content {
             Content::Message(message) => of(message),
