@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use clap::{Arg, ArgAction, Command};
+use kanon_cluster::config::go_bool;
 
 /// Flags that every Kyverno command takes, folded. One that has no such flag of its own ignores them.
 const GLOBAL_SWITCHES: [&str; 7] = [
@@ -71,14 +72,6 @@ impl<'a> Flag<'a> {
 fn fold(name: &str) -> String {
     let letters = name.replace(['-', '_'], "");
     if letters.len() > 1 { letters.to_ascii_lowercase() } else { letters }
-}
-
-fn go_bool(text: &str) -> Option<bool> {
-    match text {
-        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
-        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
-        _ => None,
-    }
 }
 
 /// Accepts any spelling of a flag's name, `--switch=false`, and global flags at any position.

@@ -118,7 +118,7 @@ fn setting<T>(data: &Value, key: &str, parse: impl Fn(&str) -> Option<T>) -> Opt
     parsed
 }
 
-pub(crate) fn go_bool(text: &str) -> Option<bool> {
+pub fn go_bool(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
         "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
