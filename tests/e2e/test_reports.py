@@ -81,14 +81,6 @@ def report_writes():
     return sum(map(int, re.findall(pattern, kubectl("get", "--raw", "/metrics").stdout, re.MULTILINE)))
 
 
-def set_flag(chart, role, flag):
-    """Adds an argument to a Deployment, and waits for its process to be replaced."""
-    before = chart.pid(role)
-    patch = [{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": flag}]
-    kubectl("patch", "-n", "kyverno", f"deployment/kyverno-{role}-controller", "--type=json", "-p", json.dumps(patch))
-    eventually(lambda: chart.pid(role) != before)
-
-
 def test_a_report_follows_its_resource_namespace_and_policy(ns):
     apply(config_map(ns))
     install_classic(ns, "team", {"validate": TEAM_LABEL})
@@ -264,10 +256,10 @@ def test_an_unreadable_object_does_not_hide_those_after_it(ns):
 def test_reports_follow_the_exception_flag_of_admission(ns, chart):
     apply([config_map(ns), validating(ns, "labels"), exception(ns, "labels")])
     await_results(ns, {"labels": "skip"})
-    set_flag(chart, "admission", "--enablePolicyException=false")
+    chart.add_flag("admission", "--enablePolicyException=false")
     await_results(ns, {"labels": "fail"})
-    set_flag(chart, "reports", "--enablePolicyException=false")
-    set_flag(chart, "admission", "--enablePolicyException=true")
+    chart.add_flag("reports", "--enablePolicyException=false")
+    chart.add_flag("admission", "--enablePolicyException=true")
     await_results(ns, {"labels": "skip"})
     eventually(lambda: not apply(validating(ns, "probe"), "--dry-run=server", check=False).returncode)
 
@@ -284,7 +276,7 @@ def test_the_interval_sees_new_data_and_otherwise_writes_nothing(ns, chart):
         return chart.log("reports").count(" scanned ")
 
     writes, before = report_writes(), scans()
-    set_flag(chart, "reports", "--backgroundScanInterval=2s")
+    chart.add_flag("reports", "--backgroundScanInterval=2s")
     eventually(lambda: scans() >= before + 2)
     assert report_writes() == writes
     kubectl("patch", "configmap", "settings", "-n", ns, "-p", '{"data": {"closed": "yes"}}')
@@ -295,7 +287,7 @@ def test_the_interval_sees_new_data_and_otherwise_writes_nothing(ns, chart):
 def test_open_reports_hold_the_same_results(ns, chart):
     helm = ["template", "charts/kanon", "--set=openreports.installCrds=true", "-s", "templates/openreports.yaml"]
     apply(subprocess.run(["helm", *helm], cwd=ROOT, capture_output=True, text=True, check=True).stdout)
-    set_flag(chart, "reports", "--openreportsEnabled")
+    chart.add_flag("reports", "--openreportsEnabled")
     apply(config_map(ns))
     install_classic(ns, "team", {"validate": TEAM_LABEL})
     await_results(ns, {"team": "fail"}, kind="reports.openreports.io")
