@@ -1,14 +1,12 @@
 # A static kanon, with CA certificates and time zones and nothing else. docs/install.md has the command.
-FROM rust:1.95-alpine AS build
-RUN apk add --no-cache build-base ca-certificates linux-headers tzdata
+FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
 # What `kanon version` prints.
 ARG KANON_BUILD_TIME
 ARG KANON_BUILD_COMMIT
-# Rust links statically for Alpine's musl.
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
-    cargo build --release --locked --bin kanon && cp target/release/kanon /kanon
+    binary=$(packaging/static-binary) && cp "$binary" /kanon
 
 FROM scratch
 LABEL org.opencontainers.image.title=kanon org.opencontainers.image.licenses=Apache-2.0
