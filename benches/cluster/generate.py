@@ -17,7 +17,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from scan import EPHEMERAL, REPORTS, Api, Json, Kanon, install_chart_data, kubectl, serving, wait_for
+from all_roles import install_chart_data, results_computed, serving
+from control_plane import EPHEMERAL, REPORTS, Api, Json, kubectl, wait_for
+from process import Process
 
 TARGETS = "/apis/networking.k8s.io/v1/networkpolicies"
 WRITES_PER_TARGET, LIMIT_MIB = 3, 64
@@ -58,11 +60,11 @@ def measure(binary: Path, namespaces: int) -> Json:
     policy = {"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": "default-deny"}}
     kubectl("create", "-f", "-", stdin=json.dumps(policy | {"spec": {"rules": [RULE]}}))
 
-    def phase(name: str, flags: list[str], is_done: Callable[[Kanon], bool]) -> Json:
+    def phase(name: str, flags: list[str], is_done: Callable[[Process], bool]) -> Json:
         before, started = Api().writes(), time.monotonic()
         with serving(binary, *flags) as kanon:
             wait_for(name, lambda: is_done(kanon))
-            figures: Json = {"seconds": round(time.monotonic() - started), "cpu_seconds": kanon.cpu_seconds()}
+            figures: Json = {"seconds": round(time.monotonic() - started), "cpu_seconds": round(kanon.cpu_seconds(), 2)}
             wait_for("the reports", is_reported)
             time.sleep(5)
             figures["peak_rss_mib"] = kanon.mebibytes("VmHWM")
@@ -71,7 +73,7 @@ def measure(binary: Path, namespaces: int) -> Json:
 
     first = phase("the targets", [], lambda _: Api().count(TARGETS) >= namespaces)
     sweeps = ["--backgroundReconcileInterval=20s"]
-    settled = phase("two sweeps", sweeps, lambda kanon: kanon.results() >= 2 * namespaces)
+    settled = phase("two sweeps", sweeps, lambda kanon: results_computed(kanon) >= 2 * namespaces)
     return {"namespaces": namespaces, "targets": Api().count(TARGETS), "first": first, "restart_and_resweep": settled}
 
 
