@@ -1,6 +1,7 @@
 //! One module for each command, with its `Args` and its `run`.
 
 mod apply;
+mod bench;
 mod completion;
 mod convert;
 mod crds;
@@ -40,6 +41,7 @@ enum Command {
     Impact(Box<impact::Args>),
     Report(Box<report::Args>),
     Exception(Box<exception::Args>),
+    Bench(Box<bench::Args>),
     Convert(convert::Args),
     Serve(Box<kanon_cluster::serve::Args>),
     Crds(crds::Args),
@@ -63,6 +65,7 @@ impl Cli {
             Command::Impact(args) => impact::run(&args),
             Command::Report(args) => report::run(&args),
             Command::Exception(args) => exception::run(&args),
+            Command::Bench(args) => bench::run(&args),
             Command::Convert(args) => convert::run(&args),
             Command::Serve(args) => serve::run(*args),
             Command::Crds(args) => crds::run(&args),

@@ -5,6 +5,7 @@ mod presentation;
 use std::sync::Arc;
 
 use kanon_engine::classic::split_dotted;
+use kanon_engine::stopwatch::Stopwatch;
 use kanon_engine::trace::Trace;
 use kanon_engine::{
     ApiResource, Effect, Evaluation, GroupVersionKind, Operation, Origin, Outcome, Payload, Policy,
@@ -106,6 +107,7 @@ pub struct Question<'a> {
     /// In place of the world's.
     pub user: Option<&'a User>,
     pub trace: Option<&'a Trace>,
+    pub stopwatch: Option<&'a dyn Stopwatch>,
 }
 
 struct Step {
@@ -203,7 +205,7 @@ impl Runner {
     }
 
     pub fn ask(&self, object: &Value, question: Question<'_>) -> Result<Vec<Response<'_>>> {
-        let Question { payload, operation, stored, user, trace } = question;
+        let Question { payload, operation, stored, user, .. } = question;
         let mut responses = Vec::with_capacity(self.steps.len());
         let mut object = object.clone();
         for batch in self.batches(&object, payload) {
@@ -220,7 +222,7 @@ impl Runner {
             if batch.variables.is_some() {
                 overlay(&mut request, &variables);
             }
-            object = self.run_batch(&batch, &request, &variables, trace, &mut responses);
+            object = self.run_batch(&batch, &request, &variables, question, &mut responses);
         }
         Ok(responses)
     }
@@ -286,13 +288,16 @@ impl Runner {
         batch: &Batch<'a>,
         request: &Request,
         variables: &Map,
-        trace: Option<&Trace>,
+        Question { trace, stopwatch, .. }: Question<'_>,
         responses: &mut Vec<Response<'a>>,
     ) -> Value {
         let view = View::new(&self.world, variables);
         let mut evaluation = Evaluation::new(&self.set, request, &view, &self.settings);
         if let Some(trace) = trace {
             evaluation = evaluation.traced(trace);
+        }
+        if let Some(stopwatch) = stopwatch {
+            evaluation = evaluation.timed(stopwatch);
         }
         let mut candidates = (None, FxHashSet::default());
         let mut image_results = None;

@@ -7,6 +7,7 @@
 
 mod apply;
 mod bad_input;
+mod bench;
 mod ci_formats;
 mod convert;
 mod explain;

@@ -9,6 +9,7 @@ use crate::access::Access;
 use crate::cel_policy::Binding;
 use crate::policy::{Body, ExceptionBody};
 use crate::set::Entry;
+use crate::stopwatch::Stopwatch;
 use crate::trace::{Event, ExceptionMiss, Trace, Tracer};
 use crate::{
     Environment, Exception, ExceptionScope, Policy, PolicyResult, PolicySet, Request, RuleResult,
@@ -32,6 +33,7 @@ pub struct Evaluation<'a> {
     environment: &'a dyn Environment,
     settings: &'a Settings,
     tracer: Tracer<'a>,
+    stopwatch: Option<&'a dyn Stopwatch>,
     object: Value,
     memo: Memo,
     images: images::Verified,
@@ -58,6 +60,7 @@ pub(crate) struct Run<'a> {
     pub access: Access<'a>,
     pub settings: &'a Settings,
     pub tracer: Tracer<'a>,
+    pub stopwatch: Option<&'a dyn Stopwatch>,
     /// Those that name the policy, in force or not: see [`Run::exception_out_of_force`].
     pub exceptions: &'a [Arc<Exception>],
     pub bindings: &'a [Arc<Binding>],
@@ -84,6 +87,12 @@ impl Run<'_> {
     /// The object, or on DELETE the old one.
     pub fn subject(&self) -> &Value {
         if self.object.is_null() { &self.request.old_object } else { self.object }
+    }
+
+    pub fn lap(&self, rule: &str, results: &[RuleResult]) {
+        if let Some(stopwatch) = self.stopwatch {
+            stopwatch.lap(self.policy, rule, results);
+        }
     }
 
     /// Why `exception` exempts nothing at this moment, whatever it selects.
@@ -119,6 +128,7 @@ impl<'a> Evaluation<'a> {
             environment,
             settings,
             tracer,
+            stopwatch: None,
             object: request.object.clone(),
             memo,
             images,
@@ -130,6 +140,11 @@ impl<'a> Evaluation<'a> {
     #[must_use]
     pub fn traced(self, trace: &'a Trace) -> Self {
         Self { tracer: Tracer(Some(trace)), ..self }
+    }
+
+    #[must_use]
+    pub fn timed(self, stopwatch: &'a dyn Stopwatch) -> Self {
+        Self { stopwatch: Some(stopwatch), ..self }
     }
 
     /// Applies to the stages that run from now on.
@@ -189,6 +204,7 @@ impl<'a> Evaluation<'a> {
             access: Access::new(self.environment, policy, self.settings),
             settings: self.settings,
             tracer: self.tracer,
+            stopwatch: self.stopwatch,
             exceptions,
             bindings,
             memo: &self.memo,
@@ -197,11 +213,15 @@ impl<'a> Evaluation<'a> {
         if !run.is_in_policy_namespace() {
             return Findings::default();
         }
+        self.stopwatch.inspect(|stopwatch| stopwatch.start());
         let mut findings = match &policy.body {
             Body::Rules(rules) => rules.run(run),
             Body::Cleanup(cleanup) => cleanup.run(run),
             Body::Cel(cel) => cel.run(run),
         };
+        if !matches!(policy.body, Body::Rules(_)) {
+            run.lap("", &findings.rules);
+        }
         findings.patched.take_if(|patched| *patched == self.object);
         if let Some(patched) = &findings.patched {
             self.object = patched.clone();

@@ -20,6 +20,7 @@ mod request;
 mod result;
 mod set;
 mod settings;
+pub mod stopwatch;
 pub mod trace;
 
 pub use environment::{

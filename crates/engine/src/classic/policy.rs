@@ -6,6 +6,7 @@ use kanon_value::{FieldPath, Value};
 use super::{Cause, Compiler, Fault, Rule, autogen, mentions, reads_roles};
 use crate::cel_policy::Conditions;
 use crate::evaluation::{Findings, Memo, Run};
+use crate::stopwatch::MATCH_CONDITIONS;
 use crate::trace::Event;
 use crate::{FailurePolicy, FieldError, Outcome, RuleResult, Rules, Stage, Traits};
 
@@ -75,7 +76,8 @@ impl RulePolicy {
             .iter()
             .take(end)
             .filter(|rule| rule.has_stage(run.stage) && (is_first_only || is_wanted(rule)));
-        match self.match_conditions.as_ref().map_or(Ok(true), |conditions| conditions.hold(run)) {
+        let hold = self.match_conditions.as_ref().map(|conditions| conditions.hold(run));
+        match hold.inspect(|_| run.lap(MATCH_CONDITIONS, &[])).unwrap_or(Ok(true)) {
             Ok(true) => {}
             Ok(false) => return findings,
             Err(error) => {
@@ -90,6 +92,7 @@ impl RulePolicy {
                         RuleResult::new(name, Outcome::Error, cause.clone(), actions, path.into()),
                     );
                 }
+                run.lap(MATCH_CONDITIONS, &findings.rules);
                 return findings;
             }
         }
@@ -104,10 +107,12 @@ impl RulePolicy {
                 run.tracer.record(|| Event::NoResult(reason));
                 continue;
             }
+            let earlier = findings.rules.len();
             let patched = match &changed {
                 Some((object, memo)) => rule.run(&Run { object, memo, ..run }, &mut findings),
                 None => rule.run(&run, &mut findings),
             };
+            run.lap(rule.name(), findings.rules.get(earlier..).unwrap_or_default());
             if let Some(object) = patched {
                 changed = Some((object, Memo::default()));
             }
