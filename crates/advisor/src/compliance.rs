@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use kanon_api::FieldError;
-use kanon_engine::report::{self, Entry, Format, Reference};
+use kanon_engine::report::{self, Entry, Format, Reference, SEVERITIES};
 use kanon_engine::{ObjectName, Outcome, Policy, Stage};
 use kanon_value::{FieldPath, Str, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-const SEVERITIES: [&str; 5] = ["critical", "high", "medium", "low", "info"];
 const SECONDS_PER_DAY: i64 = 24 * 60 * 60;
 
 /// Whether `document` is a report of either API group and either scope.

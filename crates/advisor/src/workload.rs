@@ -43,6 +43,10 @@ impl Controller {
         CONTROLLERS.iter().find(|known| known.kind == kind.kind && known.group == kind.group)
     }
 
+    pub(crate) fn kinds() -> impl Iterator<Item = &'static str> {
+        CONTROLLERS.into_iter().map(|known| known.kind)
+    }
+
     /// The request for the next object that this makes for `owner`.
     fn offspring(&self, owner: &Value) -> Submission {
         let (api_version, kind) = self.makes;

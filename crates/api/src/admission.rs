@@ -220,5 +220,3 @@ records! {
         pub match_resources: Option<MatchResources>,
     }
 }
-
-with_serde!(MatchCondition, FailurePolicy);

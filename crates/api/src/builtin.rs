@@ -77,11 +77,6 @@ pub fn by_kind(api_version: &str, kind: &str) -> Option<&'static Resource> {
     resources().iter().find(|resource| resource.kind == kind && resource.is_in(api_version))
 }
 
-/// An empty `api_version` gives the preferred one.
-pub fn by_plural(api_version: &str, plural: &str) -> Option<&'static Resource> {
-    resources().iter().find(|resource| resource.plural == plural && resource.is_in(api_version))
-}
-
 /// The resource that kubectl takes `name` for: a plural, kind or short name in any case, perhaps
 /// followed by a dot and the group.
 pub fn by_name(name: &str) -> Option<&'static Resource> {

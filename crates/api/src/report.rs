@@ -134,21 +134,3 @@ records! {
         pub nanos: i32,
     }
 }
-
-impl Summary {
-    pub fn of(results: &[ReportResult]) -> Self {
-        let mut summary = Self::default();
-        for outcome in results.iter().filter_map(|result| result.result) {
-            *match outcome {
-                Outcome::Pass => &mut summary.pass,
-                Outcome::Fail => &mut summary.fail,
-                Outcome::Warn => &mut summary.warn,
-                Outcome::Error => &mut summary.error,
-                Outcome::Skip => &mut summary.skip,
-            } += 1;
-        }
-        summary
-    }
-}
-
-with_serde!(Report, ReportResult, Summary, Outcome, Severity);

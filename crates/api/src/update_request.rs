@@ -117,5 +117,3 @@ records! {
         pub retry_count: i64,
     }
 }
-
-with_serde!(UserInfo);

@@ -15,6 +15,7 @@ mod kind;
 pub mod patch;
 pub mod pod_security;
 mod policy;
+mod policy_kind;
 pub mod report;
 mod request;
 mod result;
@@ -31,9 +32,10 @@ pub use evaluation::{Evaluation, Rules};
 pub use kanon_api::FieldError;
 pub use kind::{ApiResource, GroupVersionKind, GroupVersionResource, KindSelector};
 pub use policy::{
-    Compiled, Exception, FailurePolicy, Interest, ObjectName, Policy, PolicyKind, Stage, Subject,
-    Traits, compile,
+    Compiled, Exception, FailurePolicy, Interest, ObjectName, Policy, Stage, Subject, Traits,
+    compile,
 };
+pub use policy_kind::PolicyKind;
 pub use request::{Operation, Operations, Origin, Payload, Request, User};
 pub use result::{Actions, Cause, CloneSource, Effect, Outcome, PolicyResult, RuleResult};
 pub use set::PolicySet;

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Effect, GroupVersionKind, Outcome, Policy, PolicyKind, RuleResult};
 
-const SEVERITIES: [&str; 5] = ["critical", "high", "medium", "low", "info"];
+/// The gravest first.
+pub const SEVERITIES: [&str; 5] = ["critical", "high", "medium", "low", "info"];
 
 /// The API group that a report is written in. Both have the same entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -229,14 +230,19 @@ pub struct Summary {
 
 impl Summary {
     pub fn of(entries: &[Entry]) -> Self {
-        let count = |outcome| entries.iter().filter(|entry| entry.result == outcome).count();
-        Self {
-            pass: count(Outcome::Pass),
-            fail: count(Outcome::Fail),
-            warn: count(Outcome::Warn),
-            error: count(Outcome::Error),
-            skip: count(Outcome::Skip),
-        }
+        let mut summary = Self::default();
+        entries.iter().for_each(|entry| summary.count(entry.result));
+        summary
+    }
+
+    pub fn count(&mut self, outcome: Outcome) {
+        *match outcome {
+            Outcome::Pass => &mut self.pass,
+            Outcome::Fail => &mut self.fail,
+            Outcome::Warn => &mut self.warn,
+            Outcome::Error => &mut self.error,
+            Outcome::Skip => &mut self.skip,
+        } += 1;
     }
 }
 

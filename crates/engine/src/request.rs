@@ -60,14 +60,6 @@ impl Operations {
     pub fn contains(self, operation: Operation) -> bool {
         self.0 & (1 << operation as u8) != 0
     }
-
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
-    pub fn iter(self) -> impl Iterator<Item = Operation> {
-        Operation::ALL.into_iter().filter(move |operation| self.contains(*operation))
-    }
 }
 
 impl FromIterator<Operation> for Operations {

@@ -123,5 +123,3 @@ records! {
         pub block_owner_deletion: Option<bool>,
     }
 }
-
-with_serde!(LabelSelector, Subject, Condition, ResourceSpec, ObjectReference);

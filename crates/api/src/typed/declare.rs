@@ -112,21 +112,3 @@ macro_rules! enumerations {
         }
     )+};
 }
-
-/// Lets types be fields of structs that derive serde's traits.
-macro_rules! with_serde {
-    ($($name:ty),+) => {$(
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                $crate::Typed::encode(self).serialize(serializer)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                $crate::decode(&kanon_value::Value::deserialize(deserializer)?, &kanon_value::FieldPath::root())
-                    .map_err(|errors| serde::de::Error::custom($crate::typed::joined(&errors)))
-            }
-        }
-    )+};
-}

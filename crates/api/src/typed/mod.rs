@@ -61,8 +61,3 @@ pub fn decode_spec<T: Typed>(document: &Value) -> Result<T, Vec<FieldError>> {
         spec => decode(spec, &at),
     }
 }
-
-/// One message for a format that has no place for a list of errors.
-pub(crate) fn joined(errors: &[FieldError]) -> String {
-    errors.iter().map(FieldError::to_string).collect::<Vec<_>>().join("; ")
-}

@@ -1,12 +1,12 @@
-use kanon_api::builtin::{Subresource, by_kind, by_name, by_plural, guess_plural};
+use kanon_api::builtin::{Subresource, by_kind, by_name, guess_plural};
 
 #[test]
-fn resources_are_found_by_kind_and_plural() {
+fn resources_are_found_by_kind() {
     let deployment = by_kind("apps/v1", "Deployment").unwrap();
     assert_eq!((deployment.plural, deployment.namespaced), ("deployments", true));
     let scale = Subresource { name: "scale", group: "autoscaling", version: "v1", kind: "Scale" };
     assert!(deployment.subresources.contains(&scale));
-    assert!(!by_plural("v1", "namespaces").unwrap().namespaced);
+    assert!(!by_kind("v1", "Namespace").unwrap().namespaced);
     assert_eq!(by_kind("v1", "Deployment"), None);
 }
 

@@ -2,7 +2,6 @@ use std::sync::Arc;
 
 use kanon_api::classic::{FailureAction, ImageVerification, Rule, Spec};
 use kanon_api::global_context::GlobalContextEntrySpec;
-use kanon_api::meta::LabelSelector;
 use kanon_api::report::{Outcome, Report, ReportResult, Summary};
 use kanon_api::{Typed, cel, closest, decode, decode_lenient, decode_spec};
 use kanon_value::{FieldPath, Value};
@@ -196,20 +195,13 @@ fn a_report_has_every_count_and_no_empty_fields() {
         result: Some(Outcome::Fail),
         ..Default::default()
     }];
-    let report = Report { summary: Summary::of(&results), results, ..Default::default() };
+    let report = Report {
+        summary: Summary { fail: 1, ..Default::default() },
+        results,
+        ..Default::default()
+    };
     let expected = "{results: [{policy: p, result: fail}], summary: {pass: 0, fail: 1, warn: 0, error: 0, skip: 0}}";
     assert_eq!(report.encode(), yaml(expected));
-}
-
-#[test]
-fn serde_reads_and_writes_the_same_form() {
-    let text = r#"{"matchLabels":{"a":"b"}}"#;
-    assert_eq!(
-        serde_json::to_string(&serde_json::from_str::<LabelSelector>(text).unwrap()).unwrap(),
-        text
-    );
-    let error = serde_json::from_str::<LabelSelector>(r#"{"matchLabel":{}}"#).unwrap_err();
-    assert!(error.to_string().contains(r#"did you mean "matchLabels"?"#), "{error}");
 }
 
 #[test]

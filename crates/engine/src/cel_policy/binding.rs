@@ -62,14 +62,6 @@ impl Binding {
         &self.name
     }
 
-    pub fn policy_name(&self) -> &Str {
-        &self.policy_name
-    }
-
-    pub fn match_resources(&self) -> Option<&MatchResources> {
-        self.match_resources.as_ref()
-    }
-
     pub fn param_ref(&self) -> Option<&ParamRef> {
         self.param_ref.as_ref()
     }

@@ -1,7 +1,7 @@
 //! The typed spec of each kind, and what the kinds have in common.
 
 use kanon_api::admission::{
-    self, MatchCondition, MatchResources, MutatingAdmissionPolicySpec, ReinvocationPolicy,
+    self, MatchCondition, MatchResources, MutatingAdmissionPolicySpec,
     ValidatingAdmissionPolicySpec, ValidationAction,
 };
 use kanon_api::cel::{
@@ -36,8 +36,6 @@ pub struct Switches {
     /// Whether the background controller's own writes are to be passed over.
     pub skip_background_requests: bool,
     pub server_side_apply: bool,
-    /// `reinvocationPolicy: IfNeeded`.
-    pub reinvoke: bool,
     /// Whether it mutates objects other than those that it matches.
     pub has_targets: bool,
     /// Whether a native admission policy is to be generated from it.
@@ -196,7 +194,6 @@ impl Spec {
                 mutate_existing: spec.evaluation.mutate_existing.enabled,
                 skip_background_requests: spec.evaluation.skip_background_requests,
                 server_side_apply: spec.evaluation.use_server_side_apply,
-                reinvoke: spec.reinvocation_policy == Some(ReinvocationPolicy::IfNeeded),
                 has_targets: spec.target_match_constraints.as_ref().is_some_and(|targets| {
                     !targets.expression.is_empty() || !targets.resources.resource_rules.is_empty()
                 }),

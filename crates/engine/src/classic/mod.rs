@@ -32,8 +32,8 @@ pub use pattern::{Anchor, Mismatch};
 pub use policy::RulePolicy;
 pub use rule::Rule;
 pub(crate) use rule::RuleRun;
-pub use variables::split_dotted;
 pub(crate) use variables::{Memo, Query, Scope, Template, resolve_references};
+pub use variables::{has_markup, split_dotted};
 
 /// Whether any key or string in `value` holds `word`.
 fn mentions(value: &Value, word: &str) -> bool {

@@ -9,8 +9,8 @@ use kanon_value::{Value, wildcard};
 
 use self::controls::{CONTROLS, Control};
 use self::offence::{Offence, Pod, Problem};
+use self::report::Broken;
 pub use self::report::Report;
-use self::report::{Broken, containers};
 
 #[derive(Debug, thiserror::Error)]
 #[error("Error while getting new resource: could not find correct resource type")]
@@ -49,14 +49,15 @@ pub(crate) fn check(
         broken: Vec::new(),
         needed_exceptions: false,
     };
+    let has_exclusions = !(rule.exclude.is_empty() && exempt.is_empty());
     for control in CONTROLS.iter().filter(in_level) {
         let mut offences = (control.offences)(pod);
-        let offenders = if control.lists_images { containers(&offences) } else { Vec::new() };
+        let before_exclusions = has_exclusions.then(|| offences.clone());
         exclude(&mut offences, control, &rule.exclude);
         report.needed_exceptions |= !offences.is_empty();
         exclude(&mut offences, control, exempt);
         if !offences.is_empty() {
-            report.broken.push(Broken { control, offences, offenders });
+            report.broken.push(Broken { control, offences, before_exclusions });
         }
     }
     Ok(report)

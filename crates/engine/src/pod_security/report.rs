@@ -21,15 +21,15 @@ pub(super) struct Broken {
     pub control: &'static Control,
     pub offences: Vec<Offence>,
     /// Kyverno's reports also name the containers that an exclusion covers.
-    pub offenders: Vec<Container>,
+    pub before_exclusions: Option<Vec<Offence>>,
 }
 
 impl Report {
     /// Each broken control's name, with the images, as written, that no exclusion covers.
     pub fn uncovered(&self) -> impl Iterator<Item = (&'static str, Vec<Str>)> {
         self.broken.iter().map(|Broken { control, offences, .. }| {
-            let left = if control.lists_images { containers(offences) } else { Vec::new() };
-            let images = left.into_iter().map(|container| container.image).collect();
+            let left = offenders(control, offences).into_iter();
+            let images = left.map(|container| container.image.clone()).collect();
             (control.name.map_or("", |name| name.as_str()), images)
         })
     }
@@ -100,8 +100,9 @@ impl Report {
         if self.allowed() {
             return Vec::new();
         }
-        let controls = self.broken.iter().map(|Broken { control, offenders, .. }| {
-            let images = Value::from(images(offenders, default_registry));
+        let controls = self.broken.iter().map(|Broken { control, offences, before_exclusions }| {
+            let named = offenders(control, before_exclusions.as_ref().unwrap_or(offences));
+            let images = Value::from(images(&named, default_registry));
             let name = control.name.map_or("", |name| name.as_str());
             format!(r#"{{"ID":"{}","Name":"{name}","Images":{images}}}"#, control.id)
         });
@@ -115,17 +116,18 @@ impl Report {
     }
 }
 
-pub(super) fn containers(offences: &[Offence]) -> Vec<Container> {
+/// The containers whose images are listed for `control`.
+fn offenders<'a>(control: &Control, offences: &'a [Offence]) -> Vec<&'a Container> {
     let mut containers = Vec::new();
     for container in offences.iter().filter_map(|offence| offence.container.as_ref()) {
-        if !containers.contains(container) {
-            containers.push(container.clone());
+        if control.lists_images && !containers.contains(&container) {
+            containers.push(container);
         }
     }
     containers
 }
 
-fn images(containers: &[Container], default_registry: &str) -> Option<Value> {
+fn images(containers: &[&Container], default_registry: &str) -> Option<Value> {
     let qualified = containers.iter().map(|container| {
         ImageReference::parse(&container.image, default_registry)
             .map_or_else(|_| container.name.to_string(), |image| image.to_string())

@@ -5,6 +5,7 @@ use kanon_engine::{KindSelector, Policy};
 use super::{Lint, Report, Severity, Subject};
 use crate::lint::finding::suggest;
 use crate::lint::part::Part;
+use crate::workload::Controller;
 
 pub(super) static LINT: Lint = Lint {
     code: "K104",
@@ -15,15 +16,6 @@ pub(super) static LINT: Lint = Lint {
     check,
 };
 
-const CONTROLLERS: [&str; 7] = [
-    "CronJob",
-    "DaemonSet",
-    "Deployment",
-    "Job",
-    "ReplicaSet",
-    "ReplicationController",
-    "StatefulSet",
-];
 const CONSEQUENCE: &str = "a Deployment is admitted unchecked, and only its Pods are caught";
 
 fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
@@ -37,7 +29,9 @@ fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
 fn check_classic(subject: &Subject<'_>, policy: &RulePolicy, report: &mut Report<'_>) {
     let annotation = subject.root().at(&["metadata", "annotations", CONTROLLERS_ANNOTATION]);
     for name in annotation.text().split(',').map(str::trim) {
-        if let Some(meant) = kanon_api::closest(name, CONTROLLERS).filter(|meant| *meant != name) {
+        if let Some(meant) =
+            kanon_api::closest(name, Controller::kinds()).filter(|meant| *meant != name)
+        {
             let message = format!("`{name}` is not a Pod controller, so it gets no rule");
             report.add(&annotation.path, message, suggest(Some(meant), ""));
         }
@@ -49,7 +43,7 @@ fn check_classic(subject: &Subject<'_>, policy: &RulePolicy, report: &mut Report
     // Whoever switched it off, or wrote rules for the controllers, knows.
     if annotation.text() == "none"
         || policy.rules().iter().any(|rule| rule.is_autogen())
-        || rules.iter().flat_map(kinds_of).any(|it| CONTROLLERS.contains(&it.kind.as_str()))
+        || rules.iter().flat_map(kinds_of).any(|it| Controller::kinds().any(|kind| kind == it.kind))
     {
         return;
     }
@@ -88,7 +82,7 @@ fn check_cel(subject: &Subject<'_>, policy: &Policy, report: &mut Report<'_>) {
     let chosen = subject.spec().items(&["autogen", "podControllers", "controllers"]);
     for entry in &chosen {
         let meant = builtin::by_name(entry.text()).map(|known| known.plural).or_else(|| {
-            let plurals = CONTROLLERS.iter().filter_map(|kind| builtin::by_kind("", kind));
+            let plurals = Controller::kinds().filter_map(|kind| builtin::by_kind("", kind));
             kanon_api::closest(entry.text(), plurals.map(|known| known.plural))
         });
         if let Some(meant) =

@@ -14,3 +14,4 @@ pub(crate) use references::resolve as resolve_references;
 pub(crate) use scope::Scope;
 pub use scope::split_dotted;
 pub(crate) use template::Template;
+pub use template::has_markup;

@@ -66,7 +66,7 @@ impl Builder<'_> {
     fn value(&mut self, source: &Value) -> Template {
         let all_constant = |template: &Template| template.constant().is_some();
         match source {
-            _ if !has_markup(source, self.root.is_some()) => Template::Constant(source.clone()),
+            _ if !is_marked(source, self.root.is_some()) => Template::Constant(source.clone()),
             Value::String(text) => self.string(text),
             Value::List(items) => {
                 let items: Vec<_> =
@@ -117,13 +117,18 @@ impl Builder<'_> {
     }
 }
 
-fn has_markup(value: &Value, references: bool) -> bool {
+/// Whether a key or a string in `value` holds a `{{ }}` variable or a `$( )` reference.
+pub fn has_markup(value: &Value) -> bool {
+    is_marked(value, true)
+}
+
+fn is_marked(value: &Value, references: bool) -> bool {
     let marked = |text: &str| text.contains("{{") || (references && text.contains("$("));
     match value {
         Value::String(text) => marked(text),
-        Value::List(items) => items.iter().any(|item| has_markup(item, references)),
+        Value::List(items) => items.iter().any(|item| is_marked(item, references)),
         Value::Map(map) => {
-            map.iter().any(|(key, child)| marked(key) || has_markup(child, references))
+            map.iter().any(|(key, child)| marked(key) || is_marked(child, references))
         }
         _ => false,
     }
@@ -305,7 +310,7 @@ impl Renderer<'_> {
 
     /// Substitutes the variables that substitution brought in or completed.
     fn again(self, value: Value, location: &str) -> Result<Value, Fault> {
-        if !has_markup(&value, false) {
+        if !is_marked(&value, false) {
             return Ok(value);
         }
         if self.round == MAX_ROUNDS {
