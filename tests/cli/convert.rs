@@ -60,6 +60,38 @@ fn every_kind_of_check_keeps_its_verdicts_under_every_operation() {
 }
 
 #[test]
+fn an_error_is_not_hidden_by_a_later_condition() {
+    let no_volumes =
+        "{key: '{{ length(request.object.spec.volumes) }}', operator: Equals, value: 0}";
+    let no_tier = "{key: '{{ request.object.metadata.labels.tier }}', operator: Equals, value: a}";
+    let from_context = "{key: '{{ count }}', operator: Equals, value: 0}";
+    let never = "{key: '{{ request.object.kind }}', operator: Equals, value: Other}";
+    let context =
+        "context: [{name: count, variable: {jmesPath: 'length(request.object.spec.volumes)'}}]";
+    let nothing_to_check = "validate: {foreach: [{list: request.object.spec.volumes, deny: {}}]}";
+    for failing in [no_volumes, no_tier, from_context] {
+        for body in [
+            format!("preconditions: [{failing}], {nothing_to_check}"),
+            format!("preconditions: [{failing}, {never}], validate: {{deny: {{}}}}"),
+            format!(
+                "preconditions: {{any: [{never}], all: [{failing}]}}, validate: {{deny: {{}}}}"
+            ),
+            format!("validate: {{deny: {{conditions: [{failing}, {never}]}}}}"),
+            format!(
+                "validate: {{deny: {{conditions: {{any: [{no_tier}], all: [{failing}, {never}]}}}}}}"
+            ),
+        ] {
+            let sandbox = Sandbox::new(&rule_policy("Pod", &format!("{context}, {body}")));
+            let policies =
+                policies(sandbox.run("convert policy.yaml -r pods.yaml -o json").exits(0));
+            let results: Vec<_> =
+                policies[0].list_at(&["verdicts"]).iter().map(classic_result).collect();
+            assert_eq!(results, ["error"; 2], "{body}");
+        }
+    }
+}
+
+#[test]
 fn an_exception_covers_the_same_resources() {
     for (rules, skipped) in [("has-team", 1), ("'*has-team'", 2)] {
         let filter = "{resources: {kinds: [Pod, CronJob], names: [sys*, nightly]}}";

@@ -57,6 +57,8 @@ pub enum Cel {
         variable: String,
         body: Box<Cel>,
     },
+    /// A condition that is an error for some resources: see [`Cel::in_order`].
+    Fallible(Box<Cel>),
 }
 
 pub const TRUE: Cel = Cel::Bool(true);
@@ -111,7 +113,7 @@ pub fn any(parts: impl IntoIterator<Item = Cel>) -> Cel {
 }
 
 /// `&&` if `neutral` is true, and otherwise `||`.
-fn join(parts: impl IntoIterator<Item = Cel>, neutral: bool) -> Cel {
+pub fn join(parts: impl IntoIterator<Item = Cel>, neutral: bool) -> Cel {
     let spread = |part| match (part, neutral) {
         (Cel::And(inner), true) | (Cel::Or(inner), false) => inner,
         (other, _) => vec![other],
@@ -152,6 +154,7 @@ impl std::ops::Not for Cel {
         match self {
             Self::Bool(flag) => Self::Bool(!flag),
             Self::Not(inner) => *inner,
+            Self::Fallible(inner) => (!*inner).fallible(),
             Self::Compare(left, relation, right) => Self::Compare(left, relation.opposite(), right),
             Self::And(parts) => any(parts.into_iter().map(Self::not)),
             Self::Or(parts) => all(parts.into_iter().map(Self::not)),
@@ -247,6 +250,7 @@ impl Cel {
                 }
             }
             Self::Not(inner) => !given(*inner),
+            Self::Fallible(inner) => given(*inner).fallible(),
             Self::And(parts) => all(parts.into_iter().map(given)),
             Self::Or(parts) => any(parts.into_iter().map(given)),
             other => other,

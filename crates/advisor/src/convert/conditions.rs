@@ -9,7 +9,7 @@ use super::functions::has_type;
 use super::scalar::{self, TextPattern};
 use super::scope::Scope;
 use super::term::{Origin, Term};
-use super::{Unsupported, template};
+use super::{MAX_DEPTH, Unsupported, template};
 
 type Test = Result<Cel, Unsupported>;
 
@@ -30,11 +30,19 @@ pub fn translate(
     let group = |conditions: &[Value], path: &FieldPath| {
         let tests = conditions.iter().enumerate().map(|(index, source)| {
             let path = path.join(index);
-            Condition { scope, path: &path }
-                .translate(source, on_missing)
-                .map_err(|why| why.at(&path))
+            let (test, may_fail) =
+                scope.watch(|| Condition { scope, path: &path }.translate(source, on_missing));
+            let test = test.map_err(|why| why.at(&path))?;
+            Ok(if may_fail && on_missing == OnMissing::Error { test.fallible() } else { test })
         });
-        tests.collect::<Result<Vec<_>, _>>()
+        let tests = tests.collect::<Result<Vec<_>, FieldError>>()?;
+        if tests.iter().filter(|test| test.may_fail()).count() > MAX_DEPTH {
+            return Err(FieldError::new(
+                path,
+                "too many conditions read a field that may be missing",
+            ));
+        }
+        Ok(tests)
     };
     let test = match source {
         None => TRUE,
@@ -42,10 +50,21 @@ pub fn translate(
         Some(groups) => {
             let some = groups.at(&["any"]).as_list().map(|it| group(it, &path.join("any")));
             let every = all(group(groups.list_at(&["all"]), &path.join("all"))?);
-            all([some.transpose()?.map_or(TRUE, any), every])
+            both(some.transpose()?.map_or(TRUE, any), every)
         }
     };
     Ok(scope.target.settle(test))
+}
+
+/// A classic rule evaluates `all` whatever `any` came to, so an error in either counts.
+fn both(some: Cel, every: Cel) -> Cel {
+    match (some.may_fail(), every.may_fail()) {
+        (_, false) => all([some, every]),
+        (false, true) => all([every, some]),
+        (true, true) => raw(format!("[{}, {}]", some.in_order(), every.in_order()))
+            .compare(Relation::Equal, raw("[true, true]"))
+            .fallible(),
+    }
 }
 
 struct Condition<'a> {
@@ -72,11 +91,11 @@ impl Condition<'_> {
     fn translate(&self, source: &Value, on_missing: OnMissing) -> Test {
         let side = |field| {
             let term = template::value(source.at(&[field]), self.scope)?;
-            Ok::<_, Unsupported>(if on_missing == OnMissing::False {
-                term.missing_as_null()
-            } else {
-                term
-            })
+            let term = if on_missing == OnMissing::False { term.missing_as_null() } else { term };
+            if term.present != term.not_null {
+                self.scope.may_fail();
+            }
+            Ok::<_, Unsupported>(term)
         };
         let (key, value) = (side("key")?, side("value")?);
         let membership =

@@ -3,7 +3,7 @@
 use kanon_api::schema::Type;
 
 use super::Unsupported;
-use super::cel::{self, Cel, Relation, choice, raw};
+use super::cel::{self, Cel, Relation, TRUE, choice, raw};
 use super::scope::Scope;
 use super::term::{Origin, Shape, Term};
 
@@ -24,6 +24,9 @@ pub fn call(name: &str, arguments: &[Term], scope: &Scope<'_>) -> Result<Term, U
         let list = map.value.each("map", &key, body(raw(&key)));
         Term { name: name.into(), ..Term::new(list, Shape::list_of(item)) }
     };
+    if name != "to_string" && arguments.iter().any(|argument| argument.present != TRUE) {
+        scope.may_fail();
+    }
     Ok(match (name, arguments) {
         ("length", [subject]) => Term::of(cel::call("size", subject.members()), Type::Integer),
         (_, [first, ..]) if matches!(first.origin, Origin::BlankIfEmpty) => {

@@ -75,6 +75,7 @@ impl fmt::Display for Cel {
         formatter.write_str(&match self {
             Self::Bool(flag) => flag.to_string(),
             Self::Primary(text) => text.clone(),
+            Self::Fallible(inner) => inner.to_string(),
             Self::Sum(parts) => joined(parts, Self::side, " + "),
             Self::Compare(left, relation, right) => {
                 format!("{} {} {}", left.side(), relation.symbol(), right.side())

@@ -10,6 +10,7 @@ mod filters;
 mod functions;
 mod kinds;
 mod layout;
+mod order;
 mod pattern;
 mod query;
 mod rule;

@@ -2,14 +2,14 @@
 
 use kanon_api::schema::Type;
 use kanon_engine::FieldError;
-use kanon_engine::classic::Anchor;
+use kanon_engine::classic::{Anchor, has_markup};
 use kanon_value::{FieldPath, Map, Value, wildcard};
 
 use super::cel::{self, Cel, FALSE, Relation, TRUE, all, any, raw};
 use super::scalar::TextPattern;
 use super::scope::Scope;
 use super::term::{Origin, Term};
-use super::{MAX_DEPTH, Unsupported, template, within_limit};
+use super::{MAX_DEPTH, Unsupported, within_limit};
 
 /// A classic check passes, fails or is skipped.
 #[derive(Clone)]
@@ -112,7 +112,7 @@ impl<'a> Part<'a> {
     fn scalar(&self, subject: &Term) -> Result<Cel, Unsupported> {
         let is = |value: &Value| subject.value.compare(Relation::Equal, cel::literal(value));
         match (self.pattern, subject.kind()) {
-            (pattern, _) if template::has_markup(pattern) => {
+            (pattern, _) if has_markup(pattern) => {
                 Err("a variable or a reference in a pattern is not converted: its value would be read as a pattern".into())
             }
             (Value::String(text), _) => TextPattern::parse(text).test(subject),
@@ -141,7 +141,7 @@ impl<'a> Part<'a> {
         for (written, pattern) in fields {
             let (anchor, key) = Anchor::split(written);
             let part = self.inner(pattern, self.path.join(written.clone()), self.scope);
-            if template::has_markup(&key.into()) {
+            if has_markup(&key.into()) {
                 return part.refuse("a variable in a pattern's key is not converted");
             }
             let is_tags = matches!(subject.name.as_str(), "labels" | "annotations");

@@ -8,7 +8,7 @@ use kanon_value::{FieldPath, Value, value};
 
 use super::audience::Audience;
 use super::body::Body;
-use super::cel::{Cel, FALSE};
+use super::cel::{Cel, FALSE, all};
 use super::conditions::{self, OnMissing};
 use super::kinds::Target;
 use super::scope::{Ledger, Scope, operation};
@@ -36,7 +36,7 @@ pub struct Source<'a> {
 
 /// Named match conditions, one for each part of `test`.
 pub fn match_conditions(name: &str, test: Cel) -> Vec<Value> {
-    let parts = test.conjuncts();
+    let parts = test.in_order().conjuncts();
     // The parts of a guarded test may be split: a false condition outweighs an error in another.
     let condition = |(index, part): (usize, &Cel)| {
         let name = if parts.len() == 1 { name.to_owned() } else { format!("{name}-{}", index + 1) };
@@ -108,7 +108,7 @@ impl Source<'_> {
             let (target, ledger) = (audience.target(has_autogen), Ledger::default());
             let scope =
                 Scope::for_conditions(&target, &ledger).with_context(&rule.context, path)?;
-            super::cel::all([self.preconditions(&scope)?, !audience.excluded(&scope)?])
+            all([self.preconditions(&scope)?, !audience.excluded(&scope)?])
         };
         let ignores_deletes = validation.cel.is_none() && body.ignores_deletes();
         audience.narrow(|it| {
@@ -122,7 +122,7 @@ impl Source<'_> {
         let mut conditions: Vec<Value> = webhook.map(Typed::encode).collect();
         conditions.extend(match_conditions("match", audience.included(&outer)?));
         conditions.extend(match_conditions("not-excluded", !audience.excluded(&outer)?));
-        conditions.extend(match_conditions("precondition", self.preconditions(&outer)?));
+        let preconditions = self.preconditions(&outer)?;
         let mut spec = self.settings(validation, &target, &outer);
         if self
             .derived
@@ -133,20 +133,30 @@ impl Source<'_> {
             outer.note(&FieldPath::of(&["kind"]), "a ValidatingPolicy's autogen leaves out ReplicationControllers; their Pods are still checked");
         }
         if let Some(cel) = &validation.cel {
+            if preconditions.may_fail() && !rule.cel_preconditions.is_empty() {
+                return Err(FieldError::new(
+                    &self.path(&["preconditions"]),
+                    "these may be an error, which a false `celPreconditions` entry would hide: give each field a default with `||`",
+                ));
+            }
+            conditions.extend(match_conditions("precondition", preconditions));
             conditions.extend(rule.cel_preconditions.iter().map(Typed::encode));
             self.copy_cel(cel, &validation.message, &target, &mut spec)?;
         } else {
-            conditions.extend(match_conditions(
-                "has-something-to-check",
-                body.translate(None, &outer)?.applies,
-            ));
+            let applies = body.translate(None, &outer)?.applies;
+            // On its own, a false condition would outweigh an error in the preconditions.
+            if preconditions.may_fail() {
+                conditions.extend(match_conditions("precondition", all([preconditions, applies])));
+            } else {
+                conditions.extend(match_conditions("precondition", preconditions));
+                conditions.extend(match_conditions("has-something-to-check", applies));
+            }
             let inner =
                 Scope::for_validations(&target, &ledger).with_context(&rule.context, path)?;
-            let check = self.with_message(
-                &body.translate(None, &inner)?.holds,
-                &validation.message,
-                &inner,
-            );
+            // Among the parts that must all hold, a false one refuses as an error does.
+            let parts = body.translate(None, &inner)?.holds.conjuncts();
+            let holds = all(parts.into_iter().map(Cel::in_order));
+            let check = self.with_message(&holds, &validation.message, &inner);
             set_list(&mut spec, "validations", vec![check]);
             let variables = ledger.variables.take().into_iter();
             set_list(

@@ -1,13 +1,13 @@
 //! The names that a classic rule can read, and the CEL for each.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use kanon_api::classic::ContextEntry;
 use kanon_api::schema::{Schema, Type};
 use kanon_engine::{FieldError, Operation};
 use kanon_value::{FieldPath, Str};
 
-use super::cel::{self, Cel, any, choice, raw};
+use super::cel::{self, Cel, TRUE, any, choice, raw};
 use super::kinds::Target;
 use super::term::{Origin, Shape, Term, is_identifier};
 use super::{Unsupported, query, template};
@@ -21,6 +21,8 @@ const TAKEN: &str = "as break const continue else for function if import let loo
 pub struct Ledger {
     pub variables: RefCell<Vec<(&'static str, Cel)>>,
     pub notes: RefCell<Vec<FieldError>>,
+    /// Whether what [`Scope::watch`] is translating is an error for some resources.
+    may_fail: Cell<bool>,
 }
 
 #[derive(Clone)]
@@ -31,8 +33,15 @@ pub struct Scope<'a> {
     has_variables: bool,
     /// In `{{ }}`, `request.object` is the old object on DELETE.
     follows_deletes: bool,
-    bindings: Vec<(Str, Term)>,
+    bindings: Vec<Binding>,
     loop_variables: Vec<String>,
+}
+
+#[derive(Clone)]
+struct Binding {
+    name: Str,
+    term: Term,
+    may_fail: bool,
 }
 
 pub fn operation() -> Cel {
@@ -73,8 +82,19 @@ impl<'a> Scope<'a> {
     }
 
     pub fn with(mut self, name: &str, term: Term) -> Self {
-        self.bindings.push((name.into(), term));
+        self.bindings.push(Binding { name: name.into(), term, may_fail: false });
         self
+    }
+
+    /// Says that what is being translated is an error for some resources.
+    pub fn may_fail(&self) {
+        self.ledger.may_fail.set(true);
+    }
+
+    /// What `translate` gives, and whether it called [`Self::may_fail`].
+    pub fn watch<T>(&self, translate: impl FnOnce() -> T) -> (T, bool) {
+        self.ledger.may_fail.set(false);
+        (translate(), self.ledger.may_fail.get())
     }
 
     /// A variable for the items of `list`, and the scope in which it is taken.
@@ -104,10 +124,11 @@ impl<'a> Scope<'a> {
         entries: &[ContextEntry],
         parent: &FieldPath,
     ) -> Result<Self, FieldError> {
-        entries.iter().enumerate().try_fold(self.clone(), |scope, (index, entry)| {
-            let term =
-                scope.entry(entry).map_err(|why| why.at(&parent.join("context").join(index)))?;
-            Ok(scope.with(&entry.name, term))
+        entries.iter().enumerate().try_fold(self.clone(), |mut scope, (index, entry)| {
+            let (term, may_fail) = scope.watch(|| scope.entry(entry));
+            let term = term.map_err(|why| why.at(&parent.join("context").join(index)))?;
+            scope.bindings.push(Binding { name: entry.name.clone(), term, may_fail });
+            Ok(scope)
         })
     }
 
@@ -125,7 +146,11 @@ impl<'a> Scope<'a> {
                 let value = term.or_value(template::value(default, self)?.value);
                 Term { name: term.name, ..Term::new(value, term.shape) }
             }
-            None => term.found(),
+            None if term.present == TRUE => term.found(),
+            None => {
+                self.may_fail();
+                term.found()
+            }
         })
     }
 
@@ -135,9 +160,14 @@ impl<'a> Scope<'a> {
         let user = request.field("userInfo").found();
         let text = |term: Term| Term { shape: Shape::TEXT, ..term };
         let or_blank = |term: Term| Term::new(term.or_value(cel::string("")), Shape::TEXT);
-        let bound = |name: &str| self.bindings.iter().rev().find(|(known, _)| known == name);
+        let bound = |name: &str| self.bindings.iter().rev().find(|known| known.name == name);
         let (term, rest) = match path {
-            [name, rest @ ..] if let Some((_, term)) = bound(name) => (term.clone(), rest),
+            [name, rest @ ..] if let Some(binding) = bound(name) => {
+                if binding.may_fail {
+                    self.may_fail();
+                }
+                (binding.term.clone(), rest)
+            }
             ["request", "object", key, rest @ ..] => (self.object_field(key), rest),
             // Only the classic autogen would leave what is read from it alone.
             ["request", "object"] if !self.target.has_autogen => (self.object(), &[][..]),

@@ -1,23 +1,13 @@
 //! Values with `{{ }}` variables in them.
 
-use kanon_engine::checks::walk;
-use kanon_value::{FieldPath, Value};
+use kanon_engine::classic::has_markup;
+use kanon_value::Value;
 
 use super::cel::{self, Cel, raw};
 use super::functions::AS_TEXT;
 use super::scope::Scope;
 use super::term::{Shape, Term};
 use super::{Unsupported, query};
-
-/// Whether a key or a string in `source` holds a variable or a reference.
-pub fn has_markup(source: &Value) -> bool {
-    let mut found = false;
-    walk(source, &mut FieldPath::root(), &mut |_, value| {
-        let keys = value.as_map().into_iter().flat_map(|map| map.keys().map(|key| key.as_str()));
-        found |= keys.chain(value.as_str()).any(|text| text.contains("{{") || text.contains("$("));
-    });
-    found
-}
 
 pub fn value(source: &Value, scope: &Scope<'_>) -> Result<Term, Unsupported> {
     match source {
