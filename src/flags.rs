@@ -5,6 +5,11 @@ use std::ffi::OsString;
 use clap::{Arg, ArgAction, Command};
 use kanon_cluster::config::go_bool;
 
+/// Headings in `--help`.
+pub const CLUSTER: &str = "Cluster";
+pub const INPUT: &str = "Input";
+pub const REQUEST: &str = "Request";
+
 /// Flags that every Kyverno command takes, folded. One that has no such flag of its own ignores them.
 const GLOBAL_SWITCHES: [&str; 7] = [
     "adddirheader",

@@ -7,18 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use kanon_cluster::Ttl;
 use kanon_engine::ExceptionScope;
 
-use crate::diagnostic::Result;
-use crate::world::{Cluster, WorldOptions};
-
-pub const CLUSTER: &str = "Cluster";
-pub const REQUEST: &str = "Request";
-const INPUT: &str = "Input";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum TextOrJson {
-    Text,
-    Json,
-}
+use crate::flags::{CLUSTER, INPUT, REQUEST};
+use crate::world::{Kubeconfig, WorldOptions};
 
 /// Reads `30d`, `2w` or `12h`.
 pub fn duration(text: &str) -> Result<SignedDuration, String> {
@@ -33,18 +23,8 @@ pub struct ClusterOptions {
     /// The namespace to read
     #[arg(short, long, help_heading = CLUSTER)]
     pub namespace: Option<String>,
-    /// The kubeconfig file [default: $KUBECONFIG or ~/.kube/config]
-    #[arg(long, value_name = "FILE", help_heading = CLUSTER)]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context
-    #[arg(long, value_name = "NAME", help_heading = CLUSTER)]
-    context: Option<String>,
-}
-
-impl ClusterOptions {
-    pub fn connect(&self) -> Result<Cluster> {
-        Cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref())
-    }
+    #[command(flatten)]
+    pub kubeconfig: Kubeconfig,
 }
 
 #[derive(clap::Args)]

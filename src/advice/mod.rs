@@ -1,5 +1,6 @@
 //! What `explain`, `impact` and `exception` work on: policies and resources, from files and a cluster.
 
+mod admission;
 mod args;
 pub mod installation;
 
@@ -16,12 +17,13 @@ use kanon_cluster::api::Collection;
 use kanon_cluster::policies::Key;
 use kanon_engine::{
     ApiResource, Cause, Compiled, GroupVersionKind, ObjectName, Origin, Outcome, PolicyResult,
-    Settings, Stage, User,
+    RuleResult, Settings, Stage, User,
 };
 use kanon_value::{Document, Value};
 
-pub use self::args::{CLUSTER, ClusterOptions, REQUEST, Sources, TextOrJson, duration};
-use self::installation::Admission;
+use self::admission::Admission;
+pub use self::admission::Hidden;
+pub use self::args::{ClusterOptions, Sources, duration};
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::{Checkout, Depth, GitOptions, Place, Policies, resources};
 use crate::parallel;
@@ -71,6 +73,8 @@ pub struct Situation {
     /// From files.
     pub resources: Vec<Document>,
     admission: Option<Admission>,
+    /// Runs the admission controller's match conditions.
+    match_conditions: Runner,
     roles: Option<RoleIndex>,
 }
 
@@ -96,7 +100,7 @@ impl Situation {
         }
         let (mut installed, mut admission) = (Vec::new(), None);
         if use_cluster {
-            let cluster = world.cluster.insert(sources.cluster_options.connect()?);
+            let cluster = world.cluster.insert(sources.cluster_options.kubeconfig.connect()?);
             (installed, admission) = (installation::policies(cluster)?, Admission::read(cluster)?);
             world.has_targets = true;
         } else if origin != Origin::CommandLine {
@@ -121,14 +125,19 @@ impl Situation {
         let mut settings =
             admission.as_ref().map(|it| it.config.engine.clone()).unwrap_or_default();
         settings.exceptions = sources.exception_scope(settings.exceptions);
+        let world = Arc::new(world);
+        let conditions = admission.as_ref().map(Admission::match_conditions).unwrap_or_default();
+        let match_conditions =
+            Runner::for_origin(origin, conditions, world.clone(), settings.clone());
         Ok(Self {
             origin,
-            world: Arc::new(world),
+            world,
             settings,
             given,
             installed,
             resources,
             admission,
+            match_conditions,
             roles,
         })
     }
@@ -168,7 +177,7 @@ impl Situation {
             return Ok(None);
         };
         let ObjectName { namespace, name } = ObjectName::of(object);
-        installation::find(cluster, &collection(&resource, &namespace), &name)
+        cluster.find(&collection(&resource, &namespace), &name)
     }
 
     /// `user`, or else the one who is asking, with the roles that count for `object`. A scan has none.
@@ -183,14 +192,24 @@ impl Situation {
         user
     }
 
-    /// Why the admission controller never shows this request to its policies.
-    pub fn hidden_by(&self, object: &Value, user: &User) -> Result<Vec<String>> {
+    /// Why the admission controller does not show this request to its policies.
+    pub fn hidden(&self, object: &Value, question: Question<'_>) -> Result<Hidden> {
         let Some(admission) = self.admission.as_ref().filter(|_| self.origin == Origin::Admission)
         else {
-            return Ok(Vec::new());
+            return Ok(Hidden::default());
         };
         let namespace = self.world.namespace(object.str_at(&["metadata", "namespace"]))?;
-        Ok(admission.hides(object, &namespace, user))
+        let responses = self.match_conditions.ask(object, Question { trace: None, ..question })?;
+        let rules = responses.iter().flat_map(|response| &response.rules);
+        let unmet = rules.filter(|rule| rule.outcome == Outcome::Fail);
+        Ok(Hidden {
+            from_all: admission.hides(
+                object,
+                &namespace,
+                question.user.unwrap_or(&self.world.user),
+            ),
+            from_classic: unmet.map(RuleResult::message).collect(),
+        })
     }
 
     /// What admission says to each request in the life of `object`.
@@ -205,17 +224,12 @@ impl Situation {
                 ..Question::default()
             };
             let mut results = results(runner, object, question)?;
-            let is_hidden = !self.hidden_by(object, &user)?.is_empty();
-            results.retain(|it| !(it.rules.is_empty() || is_hidden && needs_webhook(it)));
+            let hidden = self.hidden(object, question)?;
+            results.retain(|it| !(it.rules.is_empty() || hidden.covers(it)));
             Ok(Answer { submission, results })
         };
         Submission::all_for(object).into_iter().map(answer).collect()
     }
-}
-
-/// The API server runs the native policies, and a controller those that delete.
-pub fn needs_webhook(result: &PolicyResult) -> bool {
-    !result.policy.kind().is_native() && result.stage != Stage::Delete
 }
 
 /// One result for each policy and stage that ran. No message quotes a Secret's data.
@@ -282,7 +296,7 @@ fn fetch(cluster: &Cluster, named: &str, namespace: Option<&str>) -> Result<Valu
     let resource =
         resource.ok_or_else(|| Failure::new(format!("the cluster has no kind {written:?}")))?;
     let namespace = namespace.unwrap_or(cluster.connection().lookups.client().default_namespace());
-    installation::find(cluster, &collection(&resource, namespace), name)?.ok_or_else(|| {
+    cluster.find(&collection(&resource, namespace), name)?.ok_or_else(|| {
         let place =
             if resource.namespaced { format!(" in namespace {namespace}") } else { String::new() };
         Failure::new(format!("there is no {} {name:?}{place}", resource.kind.kind))

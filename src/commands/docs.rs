@@ -8,16 +8,25 @@ use jiff::Timestamp;
 use super::Cli;
 use crate::diagnostic::{Failure, Result};
 
-/// Writes a Markdown reference page for each command
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Markdown,
+    Man,
+}
+
+/// Writes a reference page for each command, in Markdown or as a man page
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder to write to
     #[arg(short, long)]
     output: PathBuf,
-    /// Start each page with front matter, and link to folders instead of files
+    /// The format of the pages
+    #[arg(long, default_value = "markdown")]
+    format: Format,
+    /// Start each Markdown page with front matter, and link to folders instead of files
     #[arg(long)]
     website: bool,
-    /// End each page with a line that says it is generated
+    /// End each Markdown page with a line that says it is generated
     #[arg(long = "autogenTag", default_value_t = true, action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
     autogen_tag: bool,
     /// With --website, leave the date out of the front matter
@@ -29,10 +38,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let mut root = Cli::command().term_width(100);
-    root.build();
-    let written =
-        fs::create_dir_all(&args.output).and_then(|()| write_pages(&mut root, &["kanon"], args));
+    let written = fs::create_dir_all(&args.output).and_then(|()| match args.format {
+        Format::Man => clap_mangen::generate_to(Cli::command(), &args.output),
+        Format::Markdown => {
+            let mut root = Cli::command().term_width(100);
+            root.build();
+            write_pages(&mut root, &["kanon"], args)
+        }
+    });
     written.map_err(|error| {
         Failure::new(format!("cannot write to {}: {error}", args.output.display()))
     })?;

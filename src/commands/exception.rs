@@ -11,15 +11,10 @@ use kanon_engine::report::Reference;
 use kanon_engine::{ExceptionScope, ObjectName, Origin, checks};
 use kanon_value::{Value, value, yaml};
 
-use crate::advice::{self, CLUSTER, Item, Situation, Sources};
+use crate::advice::{self, Item, Situation, Sources};
 use crate::diagnostic::{Diagnostic, Failure, Result};
-use crate::output::{self, text};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    Yaml,
-    Json,
-}
+use crate::flags::CLUSTER;
+use crate::output::{self, Syntax, text};
 
 /// Writes the narrowest PolicyException that lets a refused resource in
 ///
@@ -39,7 +34,7 @@ pub struct Args {
     audited: bool,
     /// The format of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
-    output: Format,
+    output: Syntax,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -60,11 +55,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let mut out = output::stdout();
     match args.output {
-        Format::Json => output::json(
+        Syntax::Json => output::json(
             &mut out,
             &value!({"apiVersion": "v1", "kind": "List", "items": exceptions}),
         )?,
-        Format::Yaml => {
+        Syntax::Yaml => {
             let documents: Vec<String> = exceptions.iter().map(yaml::to_string_unfolded).collect();
             write!(out, "{}", text::lines(&documents.join("---\n")))?;
         }

@@ -1,12 +1,11 @@
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use kanon_cluster::storage_version;
 
 use crate::diagnostic::{Failure, Result};
 use crate::output::{self, text};
-use crate::world::Cluster;
+use crate::world::Kubeconfig;
 
 /// Rewrites the objects of CRDs in their storage version, so that older versions can be dropped
 #[derive(clap::Args)]
@@ -14,16 +13,12 @@ pub struct Args {
     /// A CRD's name, such as policyexceptions.kyverno.io
     #[arg(long = "resource", required = true, value_delimiter = ',')]
     resources: Vec<String>,
-    /// The kubeconfig file; by default kubectl's
-    #[arg(long)]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context; by default the current one
-    #[arg(long)]
-    context: Option<String>,
+    #[command(flatten)]
+    kubeconfig: Kubeconfig,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let cluster = Cluster::connect(args.kubeconfig.as_deref(), args.context.as_deref())?;
+    let cluster = args.kubeconfig.connect()?;
     let mut out = output::stdout();
     for name in args.resources.iter().map(|name| name.trim()) {
         writeln!(out, "migrating resource: {} ...", text::line(name))?;

@@ -3,6 +3,7 @@
 mod context;
 mod fields;
 mod git;
+mod payloads;
 mod place;
 mod policies;
 pub mod resources;
@@ -12,6 +13,7 @@ mod values;
 pub use context::{ClusterResources, Context};
 pub use fields::{Fields, Written, old_schema_notice};
 pub use git::{Checkout, GitOptions, is_url};
+pub use payloads::PayloadOptions;
 pub use place::{Depth, Place, Unparsed};
 pub use policies::Policies;
 pub use user_info::user_info;

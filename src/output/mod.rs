@@ -16,6 +16,18 @@ pub use table::{Cell, Table, result_columns};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Syntax {
+    Yaml,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum TextOrJson {
+    Text,
+    Json,
+}
+
 /// Buffered standard output. Flush it, so that a full disk is noticed.
 pub fn stdout() -> impl Write {
     BufWriter::with_capacity(BUFFER_BYTES, Pipe(io::stdout()))

@@ -1,6 +1,7 @@
 //! Runs every policy on one resource: in the order of Kyverno's command line, or as a cluster does.
 
 mod presentation;
+mod response;
 
 use std::sync::Arc;
 
@@ -8,12 +9,13 @@ use kanon_engine::classic::split_dotted;
 use kanon_engine::stopwatch::Stopwatch;
 use kanon_engine::trace::Trace;
 use kanon_engine::{
-    ApiResource, Effect, Evaluation, GroupVersionKind, Operation, Origin, Outcome, Payload, Policy,
-    PolicyKind, PolicySet, Request, RuleResult, Settings, Stage, Subject, User,
+    ApiResource, Evaluation, GroupVersionKind, Operation, Origin, Payload, Policy, PolicyKind,
+    PolicySet, Request, Settings, Stage, Subject, User,
 };
 use kanon_value::{Map, Value};
 use rustc_hash::FxHashSet;
 
+pub use self::response::{Response, generated};
 use crate::diagnostic::Result;
 use crate::load::take_operation;
 use crate::world::{View, World};
@@ -41,51 +43,6 @@ const PHASES: [(Stage, &[PolicyKind]); 13] = [
     (Stage::Delete, &[PolicyKind::DeletingPolicy, PolicyKind::NamespacedDeletingPolicy]),
     (Stage::Delete, &[PolicyKind::ClusterCleanupPolicy, PolicyKind::CleanupPolicy]),
 ];
-
-/// What one policy said in one stage. It has no rules if the policy did not match.
-pub struct Response<'a> {
-    pub policy: &'a Arc<Policy>,
-    pub stage: Stage,
-    pub rules: Vec<RuleResult>,
-    /// The resource after this policy.
-    pub object: Value,
-    /// The errors of the generate rules that pass in `rules`, although they generated too little.
-    pub excused: Vec<RuleResult>,
-    /// How many forms of a CEL policy, autogen's included, Kyverno answers for although they do not match.
-    pub silent_forms: usize,
-}
-
-impl Response<'_> {
-    /// Whether a classic rule broke down while changing the resource, which leaves no result.
-    pub fn mutation_failed(&self) -> bool {
-        self.rules.iter().any(|rule| broke_down_in(rule, "mutate"))
-    }
-
-    pub fn generated(&self) -> impl Iterator<Item = &Value> {
-        self.rules.iter().flat_map(generated)
-    }
-
-    /// Each target as it would become, and the rule that changed it.
-    pub fn patched_targets(&self) -> impl Iterator<Item = (&Value, &RuleResult)> {
-        self.rules.iter().flat_map(|rule| {
-            rule.effects.iter().filter_map(move |effect| match effect {
-                Effect::MutateTarget { patched, .. } => Some((patched, rule)),
-                _ => None,
-            })
-        })
-    }
-}
-
-/// Whether `rule` is an error in that `body` of a classic rule, and not in its context or preconditions.
-fn broke_down_in(rule: &RuleResult, body: &str) -> bool {
-    rule.outcome == Outcome::Error && rule.policy_path.segments().get(3) == Some(&body.into())
-}
-
-pub fn generated(rule: &RuleResult) -> impl Iterator<Item = &Value> {
-    rule.effects.iter().filter_map(|effect| {
-        if let Effect::Generate { object, .. } = effect { Some(object) } else { None }
-    })
-}
 
 /// Whether `policy` could have a result for an object of `resource`.
 pub fn could_match(policy: &Policy, resource: &ApiResource) -> bool {

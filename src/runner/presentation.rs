@@ -9,7 +9,8 @@ use kanon_engine::{
 };
 use kanon_value::{FieldPath, Value};
 
-use super::{Response, VALIDATING, broke_down_in};
+use super::response::broke_down_in;
+use super::{Response, VALIDATING};
 use crate::world::World;
 
 pub fn complete(response: &mut Response<'_>, request: &Request, world: &World) {

@@ -19,7 +19,7 @@ pub use catalog::Catalog;
 pub use global_context::{GlobalEntry, project};
 pub use host::SystemHost;
 pub use mocks::HttpMocks;
-pub use options::WorldOptions;
+pub use options::{Kubeconfig, WorldOptions};
 pub use remote::{Cluster, Network};
 pub use store::Store;
 pub use view::View;

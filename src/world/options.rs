@@ -2,11 +2,28 @@
 
 use std::path::PathBuf;
 
-use super::{Emulation, Network, World};
+use super::{Cluster, Emulation, Network, World};
 use crate::diagnostic::{Diagnostic, Failure, Result};
+use crate::flags::CLUSTER;
 use crate::load::{self, Context, Place, Values, resources};
 
 const VARIABLES: &str = "Variables and context";
+
+#[derive(clap::Args)]
+pub struct Kubeconfig {
+    /// The kubeconfig file [default: $KUBECONFIG or ~/.kube/config]
+    #[arg(long, value_name = "FILE", help_heading = CLUSTER)]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context
+    #[arg(long, value_name = "NAME", help_heading = CLUSTER)]
+    context: Option<String>,
+}
+
+impl Kubeconfig {
+    pub fn connect(&self) -> Result<Cluster> {
+        Cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref())
+    }
+}
 
 #[derive(clap::Args)]
 pub struct WorldOptions {

@@ -66,7 +66,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self> {
+    pub(super) fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self> {
         let connection =
             Connection::open(kubeconfig, context, http_client().map_err(Failure::new)?);
         Ok(Self { connection: connection.map_err(Failure::new)?, namespaces: Mutex::default() })
@@ -101,6 +101,21 @@ impl Cluster {
         let listable =
             catalog.all().iter().filter(|served| served.preferred && served.supports("list"));
         listable.map(|served| served.resource.clone()).collect()
+    }
+
+    /// The object called `name`, or `None` if there is none.
+    pub fn find(&self, collection: &Collection, name: &str) -> Result<Option<Value>> {
+        let found =
+            self.connection.block_on(self.connection.lookups.client().find(collection, name));
+        let plural = collection.plural();
+        found.map_err(|cause| Failure::new(format!("cannot read {plural} {name:?}: {cause}")))
+    }
+
+    /// Every object of `collection` at once.
+    pub fn all(&self, collection: &Collection) -> Result<Vec<Value>> {
+        let listed = self.connection.block_on(self.connection.lookups.client().list(collection));
+        listed
+            .map_err(|cause| Failure::new(format!("cannot list {}: {cause}", collection.plural())))
     }
 
     /// The objects of `resource` in `namespace`, or in all if that is empty.
@@ -138,11 +153,7 @@ impl Cluster {
         if let Some(namespace) = known.get(name) {
             return Ok(namespace.clone());
         }
-        let namespaces = Collection::new("v1", "namespaces");
-        let found =
-            self.connection.block_on(self.connection.lookups.client().find(&namespaces, name));
-        let found = found
-            .map_err(|error| Failure::new(format!("cannot read namespace {name:?}: {error}")))?;
+        let found = self.find(&Collection::new("v1", "namespaces"), name)?;
         Ok(known.entry(name.into()).or_insert(found.unwrap_or_default()).clone())
     }
 }

@@ -1,4 +1,4 @@
-//! `kanon explain` and `kanon exception`.
+//! `kanon explain`.
 
 use kanon_value::{Value, value};
 
@@ -20,11 +20,7 @@ spec:
 const SECRET: &str =
     "{apiVersion: v1, kind: Secret, metadata: {name: s}, data: {key: aHVudGVyMg==}}";
 
-fn enforced(policy: &str) -> String {
-    policy.replace("Audit", "Enforce")
-}
-
-fn denying(expression: &str) -> String {
+pub fn denying(expression: &str) -> String {
     cel_policy(expression).replace("spec:\n", "spec:\n  validationActions: [Deny]\n")
 }
 
@@ -136,81 +132,36 @@ fn bad_input_is_an_error() {
         .complains("positive duration");
 }
 
-/// The exception for [`DEPLOYMENT`] admits it and its Pod, and not the Pod of `web-admin`.
-fn exception_for(policy: &str) -> Value {
-    let pod = |app: &str| {
+#[test]
+fn a_payload_is_explained_by_the_policies_of_its_mode() {
+    let policy = |mode: &str, expression: &str| {
         format!(
-            "{{apiVersion: v1, kind: Pod, metadata: {{name: {app}-1-a, generateName: {app}-1-, namespace: shop, labels: {{app: {app}}}}}, \
-             spec: {{containers: [{{name: proxy, image: 'proxy:latest', securityContext: {{privileged: true}}}}]}}}}"
+            "---\napiVersion: policies.kyverno.io/v1\nkind: ValidatingPolicy\nmetadata: {{name: {}}}\nspec:\n  \
+             evaluation: {{mode: {mode}}}\n  validationActions: [Deny]\n  validations:\n  - expression: >-\n      {expression}\n",
+            mode.to_lowercase()
         )
     };
-    let others = format!("{DEPLOYMENT}---\n{}\n---\n{}", pod("web"), pod("web-admin"));
-    let sandbox = Sandbox::new(policy).with("r.yaml", DEPLOYMENT).with("others.yaml", others);
-    let written =
-        sandbox.run("exception policy.yaml -r r.yaml --now 2030-01-01T00:00:00Z --expires-in 2d");
-    written
-        .exits(0)
-        .complains("Deployment shop/web and its Pods are admitted until 2030-01-03T00:00:00Z");
-    let sandbox = sandbox.with("e.yaml", &written.stdout);
-    sandbox
-        .run("explain policy.yaml e.yaml -r others.yaml --now 2030-01-02T00:00:00Z")
-        .prints("shop/web on CREATE: admitted")
-        .prints("shop/web-1-a on CREATE: admitted")
-        .prints("shop/web-admin-1-a on CREATE: refused");
-    written.documents().remove(0)
-}
-
-#[test]
-fn an_exception_covers_the_workload_and_only_its_own_pods() {
-    let classic = exception_for(&enforced(REQUIRE_TEAM));
-    assert_eq!(
-        classic.str_at(&["metadata", "labels", "cleanup.kyverno.io/ttl"]),
-        "2030-01-03T000000Z"
-    );
-    let cel = exception_for(&denying("object.spec.containers.all(c, c.name != 'proxy')"));
-    assert_eq!(cel.str_at(&["spec", "expiresAt"]), "2030-01-03T00:00:00Z");
-}
-
-#[test]
-fn a_pod_security_exception_waives_only_what_fails() {
-    let body =
-        "validate: {failureAction: Enforce, podSecurity: {level: baseline, version: latest}}";
-    let exception = exception_for(&rule_policy("Pod", body));
-    let [control] = exception.list_at(&["spec", "podSecurity"]) else { panic!("{exception}") };
-    assert_eq!(
-        *control,
-        value!({"controlName": "Privileged Containers", "images": ["proxy:latest"]})
-    );
-}
-
-#[test]
-fn a_report_names_an_excluded_image_and_an_exception_does_not() {
-    let exclude = "[{controlName: Privileged Containers, images: ['old:1']}]";
-    let body = format!(
-        "validate: {{failureAction: Enforce, podSecurity: {{level: baseline, version: latest, exclude: {exclude}}}}}"
-    );
-    let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n  containers:\n  \
-        - {name: old, image: 'old:1', securityContext: {privileged: true}}\n  \
-        - {name: new, image: 'new:1', securityContext: {privileged: true}}\n";
-    let sandbox = Sandbox::new(&rule_policy("Pod", &body)).with("pods.yaml", pod);
-    sandbox.apply("-p").exits(1).prints("docker.io/old:1").prints("docker.io/new:1");
-    let exception =
-        sandbox.run("exception policy.yaml -r pods.yaml").exits(0).documents().remove(0);
-    assert_eq!(
-        *exception.at(&["spec", "podSecurity"]),
-        value!([{"controlName": "Privileged Containers", "images": ["new:1"]}])
-    );
-}
-
-#[test]
-fn no_exception_is_written_that_is_needless_or_would_not_work() {
-    let audited = Sandbox::new(REQUIRE_TEAM);
-    audited.run("exception policy.yaml -r pods.yaml").exits(1).complains("nothing is refused");
-    audited
-        .run("exception policy.yaml -r pods.yaml --audited -o json")
-        .exits(0)
-        .prints("require-team-pod-bad");
-    let off = Sandbox::new(&enforced(REQUIRE_TEAM))
-        .run("exception policy.yaml -r pods.yaml --enablePolicyException=false");
-    assert_eq!(off.exits(1).complains("exceptions are off").stdout, "");
+    let policies = [
+        policy("JSON", "object.replicas < 3"),
+        policy("HTTP", "object.attributes.path == '/admin' ? http.Denied('no').Response() : null"),
+        policy("Envoy", "envoy.Allowed().Response()"),
+    ];
+    let sandbox = Sandbox::new(&policies.concat())
+        .with("plan.json", r#"{"replicas": 5}"#)
+        .with("http.json", r#"{"attributes": {"path": "/admin"}}"#)
+        .with("open.json", r#"{"attributes": {"path": "/"}}"#)
+        .with("envoy.json", "{}");
+    let explain = |flags: &str| sandbox.run(&format!("explain policy.yaml {flags}"));
+    explain("--json plan.json")
+        .prints("JSON payload plan.json: refused")
+        .prints("object.replicas → 5")
+        .prints("http does not run: its evaluation.mode is not JSON");
+    explain("--http-payload http.json")
+        .prints("HTTP payload http.json: refused")
+        .prints("object.attributes.path → \"/admin\"");
+    explain("--http-payload open.json").prints("spec.validations[0].expression gives no response");
+    explain("--envoy-payload envoy.json -r pods.yaml")
+        .prints("Envoy payload envoy.json: admitted")
+        .prints("Pod default/good on CREATE");
+    explain("--json plan.json --background").exits(1).complains("cannot be used with");
 }

@@ -30,6 +30,10 @@ fn arguments(suite: &Value) -> Vec<String> {
         ("context", "--context-file="),
         ("targetResources", "--target-resource="),
         ("paramResources", "--parameter-resource="),
+        ("jsonPayload", "--json="),
+        ("jsonPayloads", "--json="),
+        ("httpPayloads", "--http-payload="),
+        ("envoyPayloads", "--envoy-payload="),
     ];
     let of_field = |(field, flag): (&str, &str)| {
         let value = suite.at(&[field]);
@@ -42,6 +46,10 @@ fn arguments(suite: &Value) -> Vec<String> {
 fn verdict(policy: &str, resource: &Value, result: &Value) -> String {
     let [kind, namespace, name] = ["kind", "namespace", "name"].map(|key| resource.str_at(&[key]));
     let policy = policy.rsplit('/').next().unwrap();
+    // A report does not name a payload.
+    if resource.str_at(&["apiVersion"]).is_empty() {
+        return format!("{policy} {}", result.str_at(&["result"]));
+    }
     format!("{policy} {kind} {namespace}/{name} {}", result.str_at(&["result"]))
 }
 

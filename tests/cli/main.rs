@@ -10,6 +10,7 @@ mod bad_input;
 mod bench;
 mod ci_formats;
 mod convert;
+mod exception;
 mod explain;
 mod explain_corpus;
 mod formats;

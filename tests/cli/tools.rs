@@ -99,6 +99,9 @@ fn the_program_describes_itself() {
         "\nTime: "
     ));
     sandbox.run("completion bash").exits(0).prints("--policy-report");
+    sandbox.run("docs -o man --format man").exits(0);
+    assert!(sandbox.read("man/kanon.1").contains(r"kanon\-explain(1)"));
+    assert!(sandbox.read("man/kanon-jp-query.1").contains(r"\-\-unquoted"));
     sandbox.run("docs -o pages --website --noDate --autogenTag=false").exits(0);
     assert!(sandbox.read("pages/kanon_jp.md").contains("(../kanon_jp_query)"));
     assert!(sandbox.read("pages/kanon_jp_query.md").starts_with("---\ntitle: \"kanon jp query\""));

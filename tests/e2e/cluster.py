@@ -32,6 +32,13 @@ def kubectl(*args: str, stdin: str | None = None, check: bool = True) -> "subpro
     return done
 
 
+def kanon(*args: str | Path, code: int = 0) -> str:
+    """What a command prints. It must exit with `code`."""
+    done = subprocess.run([KANON, *args], capture_output=True, text=True, check=False)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done.stdout
+
+
 def apply(documents: str | Json | list[Json], *args: str, check: bool = True) -> "subprocess.CompletedProcess[str]":
     """Applies YAML text, or one or several objects."""
     objects = [documents] if isinstance(documents, dict) else documents

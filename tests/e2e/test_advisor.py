@@ -1,22 +1,15 @@
 """`impact`, `explain`, `exception` and `report` on a live cluster, checked against what its API server does."""
 
 import json
-import subprocess
 
 import pytest
 import yaml
-from cluster import KANON, ROOT, apply, await_ready, eventually, items, kubectl, refusal
+from cluster import ROOT, apply, await_ready, eventually, items, kanon, kubectl, refusal
 
 CHART_VALUES = ["features.policyExceptions.enabled=true", "features.policyExceptions.namespace=policy-exceptions"]
 pytestmark = pytest.mark.usefixtures("chart")
 TENANTS = ROOT / "examples/scenarios/audit-then-enforce"
 BILLING = ROOT / "examples/scenarios/missed-exception"
-
-
-def kanon(*args):
-    done = subprocess.run([KANON, *args], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def report():
@@ -83,3 +76,27 @@ def test_explain_names_what_hides_an_object(tmp_path):
     hidden_by = "\n".join(explanation["hiddenBy"])
     assert "[*/*,kube-system,*] is in resourceFilters" in hidden_by and "namespaceSelector" in hidden_by
     assert not explanation["refused"] and not refusal(pod)
+
+
+def test_the_config_maps_match_conditions_hide_a_request_from_classic_policies_only(tmp_path):
+    conditions = [{"name": "not-billing", "expression": "!request.name.startsWith('billing')"}]
+    settings = {"data": {"matchConditions": json.dumps(conditions)}}
+    kubectl("patch", "-n", "kyverno", "configmap/kyverno", "--type=merge", "-p", json.dumps(settings))
+
+    def explain(name):
+        pod = yaml.safe_load((BILLING / "pod.yaml").read_text())
+        pod["metadata"] |= {"name": name, "labels": {}}
+        (tmp_path / "pod.yaml").write_text(json.dumps(pod))
+        [explanation] = json.loads(kanon("explain", "-r", tmp_path / "pod.yaml", "--cluster", "-o", "json"))
+        eventually(lambda: bool(refusal(pod)) == explanation["refused"])
+        return explanation["refused"], explanation["hiddenFromClassicBy"]
+
+    reason = "the match condition not-billing of the ConfigMap kyverno/kyverno is false"
+    assert explain("billing") == (False, [reason])
+    assert explain("other") == (True, [])
+
+    policy = yaml.safe_load((TENANTS / "policy.yaml").read_text())
+    pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+    spec = {"matchConstraints": {"resourceRules": [pods]}, "validations": [{"expression": "false"}]}
+    apply(policy | {"metadata": {"name": "no-pods"}, "spec": spec | {"validationActions": ["Deny"]}})
+    assert explain("billing") == (True, [reason])

@@ -4,19 +4,13 @@ use std::path::PathBuf;
 use clap::{ArgAction, ArgGroup};
 use kanon_value::duration;
 
-use crate::output::ci;
-use crate::world::WorldOptions;
+use crate::flags::{CLUSTER, INPUT};
+use crate::load::PayloadOptions;
+use crate::output::{Syntax, ci};
+use crate::world::{Kubeconfig, WorldOptions};
 
-const INPUT: &str = "Input";
-const CLUSTER: &str = "Cluster";
 const OUTPUT: &str = "Output";
 const GIT: &str = "Git";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Syntax {
-    Yaml,
-    Json,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum OutputFormat {
@@ -47,7 +41,9 @@ impl OutputFormat {
 /// A flag that takes files may be repeated, and takes a list with commas.
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("subjects")
-    .args(["resources", "json", "http_payloads", "envoy_payloads", "cluster"])
+    .arg("resources")
+    .args(PayloadOptions::IDS)
+    .arg("cluster")
     .multiple(true)
     .required(true))]
 pub struct Args {
@@ -61,15 +57,8 @@ pub struct Args {
     /// Also read the subfolders of a --resource folder
     #[arg(short = 'R', long, help_heading = INPUT)]
     pub recursive: bool,
-    /// JSON or YAML documents of any shape, for policies in JSON mode
-    #[arg(long, value_name = "FILE", value_delimiter = ',', help_heading = INPUT)]
-    pub json: Vec<PathBuf>,
-    /// HTTP check requests, for policies in HTTP mode
-    #[arg(long = "http-payload", value_name = "FILE", value_delimiter = ',', help_heading = INPUT)]
-    pub http_payloads: Vec<PathBuf>,
-    /// Envoy check requests, for policies in Envoy mode
-    #[arg(long = "envoy-payload", value_name = "FILE", value_delimiter = ',', help_heading = INPUT)]
-    pub envoy_payloads: Vec<PathBuf>,
+    #[command(flatten)]
+    pub payloads: PayloadOptions,
     /// Files or folders of PolicyExceptions
     #[arg(short, long = "exception", alias = "exceptions", value_name = "PATH", value_delimiter = ',', help_heading = INPUT)]
     pub exceptions: Vec<PathBuf>,
@@ -92,12 +81,8 @@ pub struct Args {
     /// Read the cluster-scoped resources, and of the others only those in --namespace
     #[arg(long, help_heading = CLUSTER)]
     pub cluster_wide_resources: bool,
-    /// The kubeconfig file [default: $KUBECONFIG or ~/.kube/config]
-    #[arg(long, value_name = "FILE", help_heading = CLUSTER)]
-    pub kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context
-    #[arg(long, value_name = "NAME", help_heading = CLUSTER)]
-    pub context: Option<String>,
+    #[command(flatten)]
+    pub kubeconfig: Kubeconfig,
     /// How many resources to ask for at a time
     #[arg(long, value_name = "COUNT", default_value = "100", help_heading = CLUSTER)]
     pub batch_size: NonZeroUsize,

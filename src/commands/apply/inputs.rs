@@ -36,8 +36,7 @@ impl Inputs {
     ) -> Result<(Self, World)> {
         let mut world = args.world.load(warnings)?;
         if args.cluster {
-            world.cluster =
-                Some(Cluster::connect(args.kubeconfig.as_deref(), args.context.as_deref())?);
+            world.cluster = Some(args.kubeconfig.connect()?);
         }
         let unparsed = if args.cluster { Vec::new() } else { split_resources(args, warnings)? };
         let looks_around = policies.accepted().any(|policy| {
@@ -60,15 +59,7 @@ impl Inputs {
         } else {
             Resources::Unparsed(unparsed)
         };
-        let payloads = [
-            (&args.json, Payload::Json),
-            (&args.http_payloads, Payload::Http),
-            (&args.envoy_payloads, Payload::Envoy),
-        ];
-        let payloads = payloads.into_iter().flat_map(|(paths, payload)| {
-            paths.iter().map(move |path| Ok((payload, resources::payload(&Place::new(path))?)))
-        });
-        Ok((Self { resources, payloads: Failure::gather(payloads)? }, world))
+        Ok((Self { resources, payloads: args.payloads.load()? }, world))
     }
 
     pub fn evaluate(

@@ -8,7 +8,7 @@ use kanon_engine::report::Summary;
 
 use super::objects::OutputFiles;
 use super::render::{Format, Rendered, Renderer, RuleError};
-use super::report::{self, Reports};
+use super::report::Reports;
 use super::{Args, records};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::load::Policies;
@@ -55,7 +55,7 @@ impl<'a> Printer<'a> {
 
     pub fn add(&mut self, rendered: Rendered) -> Result<()> {
         self.resources += usize::from(rendered.is_resource);
-        rendered.outcomes.into_iter().for_each(|outcome| report::count(&mut self.summary, outcome));
+        rendered.outcomes.into_iter().for_each(|outcome| self.summary.count(outcome));
         for error in rendered.errors {
             let is_same = |first: &RuleError| {
                 Arc::ptr_eq(&first.policy, &error.policy) && first.rule.rule == error.rule.rule

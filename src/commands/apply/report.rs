@@ -7,8 +7,7 @@ use kanon_engine::report::{Entry, Format, Report, Summary};
 use kanon_engine::{ObjectName, Outcome};
 use kanon_value::{Map, Value, to_value, yaml};
 
-use super::args::Syntax;
-use crate::output::{Spool, text};
+use crate::output::{Spool, Syntax, text};
 
 pub fn document(value: &Value, syntax: Syntax) -> String {
     match syntax {
@@ -23,16 +22,6 @@ pub fn item(entry: &Entry, syntax: Syntax) -> io::Result<String> {
         Syntax::Yaml => yaml::to_string(&vec![to_value(entry)?].into()),
         Syntax::Json => text::lines(&serde_json::to_string(entry)?).into_owned(),
     })
-}
-
-pub fn count(summary: &mut Summary, outcome: Outcome) {
-    *match outcome {
-        Outcome::Pass => &mut summary.pass,
-        Outcome::Fail => &mut summary.fail,
-        Outcome::Warn => &mut summary.warn,
-        Outcome::Error => &mut summary.error,
-        Outcome::Skip => &mut summary.skip,
-    } += 1;
 }
 
 /// One merged report for the cluster-wide policies, then one for each namespaced policy.
@@ -53,7 +42,7 @@ impl Reports {
         item: &str,
     ) -> io::Result<()> {
         let (summary, items) = self.by_policy.entry(policy).or_default();
-        count(summary, outcome);
+        summary.count(outcome);
         if self.syntax == Syntax::Json && !items.is_empty() {
             items.push(",")?;
         }

@@ -13,9 +13,10 @@ use kanon_engine::report::Reference;
 use serde::Serialize;
 
 use self::ledger::{Cost, Ledger, Round, RuleName, nanoseconds};
-use crate::advice::{CLUSTER, Situation, Sources, TextOrJson};
+use crate::advice::{Situation, Sources};
 use crate::diagnostic::{Failure, Result};
-use crate::output::{self, Cell, Palette, Progress, Table, Tone, text};
+use crate::flags::CLUSTER;
+use crate::output::{self, Cell, Palette, Progress, Table, TextOrJson, Tone, text};
 use crate::runner::Question;
 
 /// Times each rule on your resources, and lists the costliest first

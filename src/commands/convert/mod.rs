@@ -14,6 +14,7 @@ use kanon_value::Value;
 use self::samples::Samples;
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::{Place, Policies, resources};
+use crate::output::Syntax;
 
 /// Rewrites classic validate policies and their exceptions as ValidatingPolicies
 #[derive(clap::Args)]
@@ -32,13 +33,7 @@ pub struct Args {
     crd_paths: Vec<PathBuf>,
     /// The format of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
-    output: Format,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Yaml,
-    Json,
+    output: Syntax,
 }
 
 /// One rule's two verdicts on one resource.
@@ -101,8 +96,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Err(Failure::new("found no ClusterPolicy or Policy to convert"));
     }
     match args.output {
-        Format::Yaml => print::yaml(&entries, &policies, !samples.is_empty())?,
-        Format::Json => print::json(&entries, &policies)?,
+        Syntax::Yaml => print::yaml(&entries, &policies, !samples.is_empty())?,
+        Syntax::Json => print::json(&entries, &policies)?,
     }
     let is_clean =
         |entry: &Entry<'_>| entry.conversion.is_ok() && entry.differences().next().is_none();

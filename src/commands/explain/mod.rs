@@ -5,6 +5,7 @@ mod print;
 use std::io::Write;
 use std::process::ExitCode;
 
+use clap::ArgGroup;
 use kanon_advisor::explain::{Case, PolicyExplanation, explain};
 use kanon_engine::report::Reference;
 use kanon_engine::trace::Trace;
@@ -12,17 +13,25 @@ use kanon_engine::{Operation, Origin, Payload, Policy, PolicyResult};
 use kanon_value::{Document, Str, wildcard};
 use serde::Serialize;
 
-use crate::advice::{self, CLUSTER, REQUEST, Situation, Sources, TextOrJson};
+use crate::advice::{self, Hidden, Situation, Sources};
 use crate::diagnostic::{Failure, Result};
-use crate::load::take_operation;
-use crate::output::{self, Palette};
+use crate::flags::{CLUSTER, REQUEST};
+use crate::load::{PayloadOptions, take_operation};
+use crate::output::{self, Palette, TextOrJson};
 use crate::runner::{Question, Runner};
 
 /// Says what each rule does with a resource, and why
 #[derive(clap::Args)]
+#[command(mut_arg("resources", |arg| arg.required_unless_present_any(PayloadOptions::IDS)))]
+#[command(group = ArgGroup::new("payloads")
+    .args(PayloadOptions::IDS)
+    .multiple(true)
+    .conflicts_with_all(["cluster", "background", "operation"]))]
 pub struct Args {
     #[command(flatten)]
     sources: Sources,
+    #[command(flatten)]
+    payloads: PayloadOptions,
     /// Use a cluster's policies and settings, and with KIND/NAME, one of its objects
     #[arg(short, long, value_name = "KIND/NAME", help_heading = CLUSTER)]
     cluster: Option<Option<String>>,
@@ -46,13 +55,17 @@ pub struct Args {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Explanation {
+    /// For a payload, its mode as the kind and its file as the name.
     resource: Reference,
+    /// Empty for a payload.
     operation: &'static str,
     user: Str,
     background: bool,
     refused: bool,
     /// The admission controller's settings that keep the request from its policies.
     hidden_by: Vec<String>,
+    /// Those that keep it from the classic policies only.
+    hidden_from_classic_by: Vec<String>,
     policies: Vec<PolicyExplanation>,
     not_run: Vec<NotRun>,
 }
@@ -72,7 +85,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let situation = Situation::load(&args.sources, args.cluster.is_some(), origin, &[])?;
     let named = args.cluster.as_ref().and_then(Option::as_deref);
-    let subjects = situation.subjects(named, &args.sources.cluster_options)?;
+    let mut subjects = args.payloads.load()?;
+    if subjects.is_empty() || !args.sources.resources.is_empty() {
+        let resources = situation.subjects(named, &args.sources.cluster_options)?;
+        subjects.splice(..0, resources.into_iter().map(|it| (Payload::Kubernetes, it)));
+    }
     let items = situation.items();
     let runner = situation.runner(&items);
     if !runner.set.policies().any(|policy| args.shows(policy)) {
@@ -104,7 +121,7 @@ impl Args {
         situation: &Situation,
         runner: &Runner,
         documents: &[Document],
-        resource: &Document,
+        &(payload, ref resource): &(Payload, Document),
     ) -> Result<Explanation> {
         let (object, origin, trace) = (&resource.value, situation.origin, Trace::default());
         let asked = self.operation.or(self.background.then_some(Operation::Create));
@@ -113,6 +130,7 @@ impl Args {
         let stored = if operation == Operation::Update { situation.stored(object)? } else { None };
         let user = situation.user_for(object, None);
         let question = Question {
+            payload,
             operation: asked,
             stored: stored.as_ref(),
             user: Some(&user),
@@ -121,12 +139,11 @@ impl Args {
         };
         let results = advice::results(runner, object, question)?;
         let case = Case { resource, origin, documents, results: &results, events: &trace.take() };
-        let hidden_by = situation.hidden_by(object, &user)?;
+        let hidden = situation.hidden(object, question)?;
         let (mut policies, mut refused) = (Vec::new(), false);
         for (explanation, result) in explain(&case).into_iter().zip(&results) {
             let mut verdicts = explanation.rules.iter().flat_map(|rule| &rule.results);
-            refused |= (hidden_by.is_empty() || !advice::needs_webhook(result))
-                && verdicts.any(|verdict| verdict.refuses);
+            refused |= !hidden.covers(result) && verdicts.any(|verdict| verdict.refuses);
             policies.extend(self.shows(&result.policy).then_some(explanation));
         }
         let has_run = |policy: &Policy| {
@@ -136,27 +153,42 @@ impl Args {
         let not_run = idle.map(|policy| NotRun {
             kind: policy.kind().as_str(),
             name: policy.name().to_string(),
-            reason: why_not_run(policy, origin),
+            reason: why_not_run(policy, origin, payload),
         });
+        let of_payload = |mode: &str| {
+            let (kind, name) = (format!("{mode} payload").into(), resource.source().name().into());
+            (Reference { kind, name, ..Reference::default() }, "")
+        };
+        let (resource, operation) = match payload {
+            Payload::Kubernetes => (Reference::of(object), operation.as_str()),
+            Payload::Json => of_payload("JSON"),
+            Payload::Http => of_payload("HTTP"),
+            Payload::Envoy => of_payload("Envoy"),
+        };
+        let Hidden { from_all, from_classic } = hidden;
         Ok(Explanation {
-            resource: Reference::of(object),
-            operation: operation.as_str(),
+            resource,
+            operation,
             user: user.username.clone(),
             background: self.background,
             refused,
-            hidden_by,
+            hidden_by: from_all,
+            hidden_from_classic_by: from_classic,
             policies,
             not_run: not_run.collect(),
         })
     }
 }
 
-fn why_not_run(policy: &Policy, origin: Origin) -> &'static str {
-    let traits = policy.traits();
+fn why_not_run(policy: &Policy, origin: Origin, payload: Payload) -> &'static str {
+    let (traits, mode) = (policy.traits(), policy.as_cel().map(|cel| cel.payload()));
     match origin {
-        _ if policy.as_cel().is_some_and(|cel| cel.payload() != Payload::Kubernetes) => {
-            "its evaluation.mode is not Kubernetes"
-        }
+        _ if mode.unwrap_or_default() != payload => match payload {
+            Payload::Kubernetes => "its evaluation.mode is not Kubernetes",
+            Payload::Json => "its evaluation.mode is not JSON",
+            Payload::Http => "its evaluation.mode is not HTTP",
+            Payload::Envoy => "its evaluation.mode is not Envoy",
+        },
         Origin::Scan if !traits.background => "it is not for background scans",
         Origin::Scan => "a scan runs none of its rules",
         Origin::Admission if !traits.admission => "it is not for admission",

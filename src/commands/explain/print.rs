@@ -70,24 +70,21 @@ impl<'a> Printer<'a> {
             writeln!(self.out)?;
         }
         let name = self.paint(Tone::Heading, &label(resource));
+        let on = if operation.is_empty() { String::new() } else { format!(" on {operation}") };
         let by = if user.is_empty() { String::new() } else { format!(" by {}", text::line(user)) };
-        match (explanation.background, explanation.refused) {
-            (true, _) => self.line(0, format!("{name} in a background scan")),
-            (_, true) => self.line(
-                0,
-                format!("{name} on {operation}{by}: {}", self.paint(Tone::Bad, "refused")),
-            ),
-            (_, false) => self.line(
-                0,
-                format!("{name} on {operation}{by}: {}", self.paint(Tone::Good, "admitted")),
-            ),
+        let decision = match explanation.refused {
+            true => self.paint(Tone::Bad, "refused"),
+            false => self.paint(Tone::Good, "admitted"),
+        };
+        match explanation.background {
+            true => self.line(0, format!("{name} in a background scan")),
+            false => self.line(0, format!("{name}{on}{by}: {decision}")),
         }?;
-        if !hidden_by.is_empty() {
-            let heading = "The admission controller's policies never see this request:";
-            writeln!(self.out, "\n{}", self.paint(Tone::Doubtful, heading))?;
-            hidden_by.iter().try_for_each(|reason| self.line(1, text::line(reason)))?;
-            self.line(0, "What follows is what they would say.")?;
-        }
+        self.hidden("The admission controller's policies", hidden_by)?;
+        self.hidden(
+            "Classic policies without match conditions of their own",
+            &explanation.hidden_from_classic_by,
+        )?;
         let is_relevant = |policy: &PolicyExplanation| policy.rules.iter().any(|it| !it.other_kind);
         let every_rule = self.all || policies.len() == 1 && !policies.iter().any(is_relevant);
         let mut others = Vec::new();
@@ -111,6 +108,16 @@ impl<'a> Printer<'a> {
             self.line(0, format!("For other kinds: {}", text::line(&others.join(", "))))?;
         }
         Ok(())
+    }
+
+    fn hidden(&mut self, policies: &str, reasons: &[String]) -> io::Result<()> {
+        if reasons.is_empty() {
+            return Ok(());
+        }
+        let heading = format!("{policies} never see this request:");
+        writeln!(self.out, "\n{}", self.paint(Tone::Doubtful, &heading))?;
+        reasons.iter().try_for_each(|reason| self.line(1, text::line(reason)))?;
+        self.line(0, "What follows is what they would say.")
     }
 
     fn policy(&mut self, policy: &PolicyExplanation, every_rule: bool) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Reads what `lint` checks, and tells the linter what surrounds it.
 
 use kanon_advisor::lint::Linter;
+use kanon_cluster::api::Collection;
 use kanon_engine::{ApiResource, ObjectName, PolicyKind};
 use kanon_value::{Document, Source, Value, yaml};
 
@@ -8,7 +9,6 @@ use super::Args;
 use crate::diagnostic::{Failure, Result};
 use crate::load::{Depth, Place, Unparsed, resources};
 use crate::parallel;
-use crate::world::Cluster;
 
 const CRD: &str = "CustomResourceDefinition";
 
@@ -16,10 +16,10 @@ pub fn load(args: &Args, linter: &mut Linter) -> Result<Vec<Document>> {
     let read = args.paths.iter().map(|path| read(&Place::new(path)));
     let mut documents: Vec<Document> = Failure::gather(read)?.into_iter().flatten().collect();
     if args.cluster {
-        let cluster = Cluster::connect(args.kubeconfig.as_deref(), args.context.as_deref())?;
+        let cluster = args.kubeconfig.connect()?;
         linter.serve_only(cluster.served());
         for resource in cluster.listable().iter().filter(|resource| is_wanted(resource)) {
-            for object in list(&cluster, resource)? {
+            for object in cluster.all(&Collection::of(resource))? {
                 linter.learn(&object);
                 // A generated admission policy would repeat the findings of its owner.
                 let is_generated = resource.kind.group == "admissionregistration.k8s.io"
@@ -61,15 +61,6 @@ fn is_wanted(resource: &ApiResource) -> bool {
         (group, kind),
         ("apiextensions.k8s.io", CRD) | ("kyverno.io" | "policies.kyverno.io", "PolicyException")
     ) || PolicyKind::ALL.iter().any(|policy| (policy.group(), policy.as_str()) == (group, kind))
-}
-
-fn list(cluster: &Cluster, resource: &ApiResource) -> Result<Vec<Value>> {
-    let mut objects = Vec::new();
-    cluster.each_page(resource, "", &mut |page| {
-        objects.extend(page);
-        Ok(())
-    })?;
-    Ok(objects)
 }
 
 /// Writes a stored object out, so that findings have lines to show.

@@ -13,8 +13,10 @@ use kanon_advisor::lint::{Finding, LINTS, Lint, Linter, Severity};
 use kanon_value::Document;
 
 use crate::diagnostic::{Failure, Result};
+use crate::flags::CLUSTER;
 use crate::output::{self, Palette};
 use crate::parallel;
+use crate::world::Kubeconfig;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -30,19 +32,17 @@ enum Format {
 /// Exits with 1 if there is an error, which is something that a cluster would refuse.
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("subjects").args(["paths", "cluster"]).multiple(true).required(true))]
+#[command(mut_arg("kubeconfig", |arg| arg.requires("cluster")))]
+#[command(mut_arg("context", |arg| arg.requires("cluster")))]
 pub struct Args {
     /// Files or folders of policies and exceptions, or - for standard input
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Use a cluster's kinds, schemas and policies; without a PATH, check what is installed there
-    #[arg(short, long)]
+    #[arg(short, long, help_heading = CLUSTER)]
     cluster: bool,
-    /// The kubeconfig file [default: $KUBECONFIG or ~/.kube/config]
-    #[arg(long, value_name = "FILE", requires = "cluster")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context
-    #[arg(long, value_name = "NAME", requires = "cluster")]
-    context: Option<String>,
+    #[command(flatten)]
+    kubeconfig: Kubeconfig,
     /// CustomResourceDefinitions, besides those among the PATHs
     #[arg(long, value_name = "PATH", value_delimiter = ',')]
     crd_paths: Vec<PathBuf>,

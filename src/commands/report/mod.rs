@@ -12,8 +12,9 @@ use kanon_advisor::compliance::{Compliance, Inventory, Results, is_report};
 use kanon_cluster::{TTL_LABEL, Ttl};
 use kanon_engine::{ApiResource, Compiled, Exception, ObjectName};
 
-use crate::advice::{self, CLUSTER, ClusterOptions, Item, installation};
+use crate::advice::{self, ClusterOptions, Item, installation};
 use crate::diagnostic::{Diagnostic, Failure, Result};
+use crate::flags::CLUSTER;
 use crate::load::{Depth, Place, Unparsed, resources};
 use crate::output::{self, Palette};
 use crate::parallel;
@@ -65,7 +66,10 @@ fn percentage(text: &str) -> Result<f64, String> {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let namespace = args.cluster_options.namespace.as_deref();
     let (mut results, items) = match args.cluster {
-        true => read_cluster(&args.cluster_options.connect()?, namespace.unwrap_or_default())?,
+        true => read_cluster(
+            &args.cluster_options.kubeconfig.connect()?,
+            namespace.unwrap_or_default(),
+        )?,
         false => read_files(&args.paths)?,
     };
     namespace.into_iter().for_each(|namespace| results.keep_namespace(namespace));

@@ -7,6 +7,7 @@ mod judge;
 mod mocks;
 mod print;
 mod selector;
+mod subjects;
 mod suite;
 mod vacuous;
 

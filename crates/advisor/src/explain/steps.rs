@@ -164,10 +164,15 @@ impl<'a> Steps<'a> {
         parts: &[SubExpression],
     ) -> Step {
         let story = expression::tell(self.scene, source, value, parts);
+        // In the HTTP and Envoy modes a validation gives a response, or null to go on.
+        let responds =
+            has_key(path, "validations") && path.segments().last() == Some(&"expression".into());
         let (verb, decisive) = match value {
             Err(_) => ("cannot be evaluated", !self.is_pass()),
             Ok(Value::Bool(false)) => ("is false", !self.is_pass()),
             Ok(Value::Bool(true)) => ("is true", false),
+            Ok(Value::Null) if responds => ("gives no response", self.is_unmet()),
+            Ok(_) if responds => ("gives the response", !self.is_pass()),
             Ok(_) => ("was evaluated", false),
         };
         // The policy has an expression as it was before autogen, and perhaps folded.
