@@ -1,8 +1,12 @@
 //! The guides in docs/scenarios show what their commands print. `KANON_RECORD=1` rewrites them.
 
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
-use std::process::Command;
-use std::{env, fs};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use crate::sandbox::{REQUIRE_TEAM, Sandbox};
 
 fn output(command: &str, folder: &Path) -> String {
     let binaries = Path::new(env!("CARGO_BIN_EXE_kanon")).parent().unwrap();
@@ -66,4 +70,32 @@ fn four_rule_types() {
 #[test]
 fn policies_in_ci() {
     check("policies-in-ci");
+}
+
+struct Registry(Child);
+
+impl Drop for Registry {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs docker-registry and cosign"]
+fn signed_images() {
+    const ADDRESS: &str = "127.0.0.1:5000";
+    drop(TcpListener::bind(ADDRESS).expect("the guide's port is free"));
+    let config = format!("{{version: 0.1, storage: inmemory, http: {{addr: '{ADDRESS}'}}}}");
+    let sandbox = Sandbox::new(REQUIRE_TEAM).with("registry.yaml", config);
+    let mut command = Command::new("docker-registry");
+    command.args(["serve", "registry.yaml"]).current_dir(sandbox.path());
+    let mut registry =
+        Registry(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+    while TcpStream::connect(ADDRESS).is_err() {
+        assert_eq!(registry.0.try_wait().unwrap(), None, "the registry did not start");
+        thread::sleep(Duration::from_millis(50));
+    }
+    // A signature covers only the manifest, so any artifact serves as the image.
+    sandbox.run("oci push policy.yaml --image localhost:5000/shop/web:1.0").exits(0);
+    check("signed-images");
 }

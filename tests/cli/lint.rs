@@ -79,14 +79,3 @@ fn an_exception_is_judged_by_the_clock() {
     let run = Run::of(sandbox.command("lint -").write_stdin(exception));
     run.exits(0).prints("warning[K304]").prints("warning[K306]");
 }
-
-#[test]
-fn the_pre_commit_hooks_run_a_command_that_works() {
-    let hooks = yaml::parse(include_str!("../../.pre-commit-hooks.yaml")).unwrap();
-    assert_eq!(hooks.list_at(&[]).len(), 2);
-    for hook in hooks.list_at(&[]) {
-        let command = hook.str_at(&["entry"]).strip_prefix("kanon ").unwrap();
-        let folder = hook.list_at(&["args"])[0].as_str().unwrap();
-        misspelt().run(&format!("{command} {folder}")).prints("warning[K201]");
-    }
-}

@@ -169,7 +169,7 @@ def test_expired_exceptions_are_cleaned_up_and_missed_runs_count_once(chart):
     apply(
         [exception(name, "other", "any", expires=day) for name, day in (("old", "2001-01-01"), ("new", "2999-01-01"))]
     )
-    role, cleanup = scenario("four-rule-types/cleanup.yaml")
+    [role], [cleanup] = scenario("four-rule-types/cleanup-rights.yaml"), scenario("four-rule-types/cleanup.yaml")
     # Yearly, so that the test never meets a scheduled run.
     eventually(lambda: apply([role, cleanup | {"spec": cleanup["spec"] | {"schedule": "0 0 1 1 *"}}]))
     assert len(items("policyexceptions.kyverno.io")) == 2

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import pytest
-from cluster import apply, await_ready, eventually, get, items, kubectl, refusal, scenario
+from cluster import apply, await_ready, eventually, get, items, kanon, kubectl, refusal, scenario
 
 pytestmark = pytest.mark.usefixtures("chart")
 [POLICY] = scenario("audit-then-enforce/policy.yaml")
@@ -92,6 +92,7 @@ def test_an_exception_draws_a_warning_and_does_nothing_while_they_are_off(chart)
     chart.restart("admission")
     assert NEEDS_OWNER in new_image_refusal("vendor-agent")
     await_result("vendor-agent", "fail")
+    assert "exceptions are switched off" in kanon("explain", "--cluster", *on("vendor-agent"))
 
 
 def test_switching_them_on_for_admission_alone_exempts_one_name(chart):

@@ -1,5 +1,6 @@
 """The scan that finds nothing. The tests are the steps of one story, and run in order."""
 
+import json
 import re
 import subprocess
 from collections import Counter
@@ -7,7 +8,7 @@ from urllib.request import urlopen
 
 import pytest
 import yaml
-from cluster import ROOT, apply, await_ready, eventually, get, items, kubectl, refusal, scenario
+from cluster import ROOT, apply, await_ready, eventually, get, items, kanon, kubectl, refusal, scenario
 
 pytestmark = pytest.mark.usefixtures("chart")
 WORKLOADS = subprocess.check_output([ROOT / "examples/scenarios/empty-scan/workloads"], text=True)
@@ -60,6 +61,17 @@ def test_only_cluster_scoped_resources_are_in_cluster_policy_reports():
     audit["spec"]["rules"][0]["match"]["any"] = [{"resources": {"kinds": ["Namespace"], "names": ["apps-*"]}}]
     apply(audit)
     eventually(lambda: outcomes("clusterpolicyreports") == {("Namespace", "namespace-team", "fail"): 40})
+
+
+def test_report_reads_both_kinds_and_calls_out_a_policy_without_results():
+    _, idle = scenario("empty-scan/split.yaml")
+    idle["metadata"]["name"] = "idle"
+    idle["spec"]["rules"][0]["match"]["any"] = [{"resources": {"kinds": ["StatefulSet"]}}]
+    apply(idle)
+    report = json.loads(kanon("report", "--cluster", "-o", "json"))
+    failures = Counter(row["policy"] for row in report["results"] if row["result"] == "fail")
+    assert failures["namespace-team"] == 40 and failures["require-team-audit"] >= 140
+    assert ("idle", "noResults") in [(it["policy"], it["problem"]) for it in report["silentPolicies"]]
 
 
 def test_the_scan_repeats_at_its_interval(chart):

@@ -1,15 +1,4 @@
 # Each night, deletes the PolicyExceptions whose `expires` label is a day that has begun.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: kyverno:cleanup-exceptions
-  labels:
-    rbac.kyverno.io/aggregate-to-cleanup-controller: "true"
-rules:
-  - apiGroups: [kyverno.io]
-    resources: [policyexceptions]
-    verbs: [list, delete]
----
 apiVersion: kyverno.io/v2
 kind: ClusterCleanupPolicy
 metadata:
