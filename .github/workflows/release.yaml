@@ -1,0 +1,128 @@
+# A tag such as v0.1.0 publishes the binaries on a release, the image in the owner's container
+# registry, and the chart on the gh-pages branch.
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+concurrency: release
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  test:
+    uses: ./.github/workflows/test.yaml
+
+  version:
+    runs-on: ubuntu-24.04
+    outputs:
+      version: ${{ steps.names.outputs.version }}
+      registry: ${{ steps.names.outputs.registry }}
+      time: ${{ steps.names.outputs.time }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - name: Check that the tag, the binary and the chart have one version
+        id: names
+        run: |
+          version=${GITHUB_REF_NAME#v}
+          grep -Fx "version = \"$version\"" Cargo.toml
+          grep -Fx "version: $version" charts/kanon/Chart.yaml
+          grep -Fx "appVersion: $version" charts/kanon/Chart.yaml
+          {
+            echo "version=$version"
+            echo "registry=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}"
+            echo "time=$(date -u +%FT%TZ)"
+          } >>"$GITHUB_OUTPUT"
+
+  build:
+    needs: [test, version]
+    strategy:
+      matrix:
+        include:
+          - {arch: amd64, runner: ubuntu-24.04}
+          - {arch: arm64, runner: ubuntu-24.04-arm}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 90
+    permissions:
+      contents: read
+      packages: write
+    env:
+      KANON_BUILD_COMMIT: ${{ github.sha }}
+      KANON_BUILD_TIME: ${{ needs.version.outputs.time }}
+      IMAGE: ${{ needs.version.outputs.registry }}/kanon:${{ needs.version.outputs.version }}-${{ matrix.arch }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - name: Build the binary
+        run: |
+          rustup update stable
+          binary=$(packaging/static-binary)
+          "$binary" test examples
+          packaging/archive "$binary" dist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: archive-${{ matrix.arch }}
+          path: dist/*.tar.gz
+          if-no-files-found: error
+      - name: Build and push the image
+        env:
+          TOKEN: ${{ github.token }}
+        run: |
+          docker build --tag "$IMAGE" --build-arg KANON_BUILD_COMMIT --build-arg KANON_BUILD_TIME \
+            --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" .
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
+          docker push "$IMAGE"
+
+  publish:
+    needs: [build, version]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+      packages: write
+    env:
+      REGISTRY: ${{ needs.version.outputs.registry }}
+      VERSION: ${{ needs.version.outputs.version }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: archive-*
+          path: dist
+          merge-multiple: true
+      - name: Publish the image
+        env:
+          TOKEN: ${{ github.token }}
+        run: |
+          image=$REGISTRY/kanon:$VERSION
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
+          docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
+      - name: Publish the chart
+        run: |
+          if git show-ref --quiet origin/gh-pages; then
+            git worktree add pages gh-pages
+          else
+            git worktree add --orphan -b gh-pages pages
+          fi
+          url=https://${GITHUB_REPOSITORY_OWNER,,}.github.io/${GITHUB_REPOSITORY#*/}
+          packaging/chart-repository pages "$url" "$REGISTRY"
+          git -C pages add .
+          git -C pages -c user.name="$GITHUB_ACTOR" -c user.email="$GITHUB_ACTOR@users.noreply.github.com" \
+            commit --message "Publish the chart $VERSION"
+          git -C pages push origin gh-pages
+      - name: Publish the binaries
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          (cd dist && sha256sum -- *.tar.gz >SHA256SUMS)
+          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*
