@@ -329,7 +329,7 @@ backgroundController:
           verbs: *write
         - apiGroups: [resource.k8s.io]
           resources: [resourceclaims, resourceclaimtemplates]
-          verbs: *write
+          verbs: [create, update, patch, delete, deletecollection]
 
 cleanupController:
   resources: *resources

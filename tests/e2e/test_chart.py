@@ -161,13 +161,14 @@ def test_each_service_monitor_finds_one_metrics_port():
         assert [port["name"] for s in found for port in s["spec"]["ports"]].count(spec["endpoints"][0]["port"]) == 1
 
 
-def test_no_controller_may_read_secrets_elsewhere_or_change_a_policy():
+def test_no_controller_may_read_secrets_elsewhere_and_only_generating_writes_policies():
     objects = render()
     for role in ROLES:
         for rule in objects["ClusterRole", f"kyverno:{role}-controller:core"]["rules"]:
             assert not {"*", "secrets", "bind", "escalate", "impersonate"} & {*rule["resources"], *rule["verbs"]}
             if rule["apiGroups"][0].endswith("kyverno.io") and any(r.endswith("policies") for r in rule["resources"]):
-                assert set(rule["verbs"]) <= {"get", "list", "watch"}
+                writes = set(rule["verbs"]) - {"get", "list", "watch"}
+                assert "create" in writes if role == "background" else not writes
 
 
 def test_null_removes_a_default_and_extra_arguments_have_the_last_word():

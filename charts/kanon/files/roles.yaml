@@ -123,14 +123,23 @@ roles:
     cluster:
       - *crds
       - *context
-      - *events
-      - *globalContext
-      - *classic
       - *requests
       - *ephemeral
+      # Policies act with these rights, so one that generates a Policy or an exception needs all of Kyverno's.
+      - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, get, list, patch, update, watch]}
+      - apiGroups: [kyverno.io]
+        resources:
+          - clusterpolicies
+          - clusterpolicies/status
+          - globalcontextentries
+          - globalcontextentries/status
+          - policies
+          - policies/status
+          - policyexceptions
+        verbs: *all
       - apiGroups: [policies.kyverno.io]
         resources: [generatingpolicies, mutatingpolicies, namespacedgeneratingpolicies, namespacedmutatingpolicies, policyexceptions]
-        verbs: *read
+        verbs: *all
     namespace: [*secrets]
   cleanup:
     features: [deferredLoading, dumpPayload, globalContext, logging, protectManagedResources, ttlController]
