@@ -72,6 +72,7 @@ impl Owner {
 
     /// Marks `object` as this owner's, in place of any owner that it was copied with.
     pub fn label(&self, mut object: Value, source: Option<&CloneSource>) -> Value {
+        quote_tags(&mut object);
         let mut labels = object.at(&["metadata", "labels"]).as_map().cloned().unwrap_or_default();
         labels.retain(|key, _| !key.starts_with(PREFIX));
         labels.insert(MANAGED_BY, "kyverno");
@@ -93,6 +94,18 @@ impl Owner {
         }
         object.set_at(&["metadata", "labels"], labels);
         object
+    }
+}
+
+/// `'{{ elementIndex }}'` gives a number, and Kubernetes takes only text in labels and annotations.
+fn quote_tags(object: &mut Value) {
+    for field in ["labels", "annotations"] {
+        let tags = object.at(&["metadata", field]).as_map().cloned().unwrap_or_default();
+        for (key, tag) in tags {
+            if tag.as_bool().is_some() || tag.as_f64().is_some() {
+                object.set_at(&["metadata", field, &key], tag.to_string());
+            }
+        }
     }
 }
 
@@ -175,6 +188,14 @@ pub(super) mod tests {
     fn a_released_object_has_no_owner() {
         let labelled = owner(RequestType::Generate, "", "u").label(Value::Null, None);
         assert_eq!(Owner::of(&released(labelled), &Snapshot::default()), None);
+    }
+
+    #[test]
+    fn a_variable_that_is_no_text_becomes_text_in_labels_and_annotations() {
+        let object = value!({"metadata": {"labels": {"index": 0}, "annotations": {"on": true}}});
+        let labelled = owner(RequestType::Generate, "", "u").label(object, None);
+        assert_eq!(labelled.str_at(&["metadata", "labels", "index"]), "0");
+        assert_eq!(labelled.str_at(&["metadata", "annotations", "on"]), "true");
     }
 
     #[test]
