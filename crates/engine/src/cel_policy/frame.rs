@@ -7,7 +7,7 @@ use kanon_cel::{Activation, Arena, HostError};
 use kanon_value::{Map, Str, Value};
 
 use crate::evaluation::Run;
-use crate::{Effect, Request};
+use crate::{Effect, Operation, Request};
 
 pub(crate) const OBJECT: usize = 0;
 pub(crate) const OLD_OBJECT: usize = 1;
@@ -37,6 +37,7 @@ pub(crate) enum Dialect {
 #[derive(Default)]
 pub(crate) struct Memo {
     request: OnceCell<Value>,
+    connect_options: OnceCell<Value>,
     native_request: OnceCell<Value>,
     native_namespace: OnceCell<Value>,
 }
@@ -149,6 +150,9 @@ impl Activation for Frame<'_> {
         }
         let Run { request, object, memo, .. } = self.run;
         Some(match (slot, self.dialect) {
+            (OBJECT, Dialect::Kyverno) if request.operation == Operation::Connect => {
+                memo.cel.connect_options.get_or_init(|| connect_options(request, object))
+            }
             (OBJECT, _) => self.or_absent(object),
             (OLD_OBJECT, _) => self.or_absent(&request.old_object),
             (REQUEST, Dialect::Native) => {
@@ -165,6 +169,15 @@ impl Activation for Frame<'_> {
             _ => &NULL,
         })
     }
+}
+
+/// The options of an exec or a proxy have no metadata, and Kyverno gives them the request's namespace.
+fn connect_options(request: &Request, object: &Value) -> Value {
+    let mut options = if object.is_null() { Value::empty_map() } else { object.clone() };
+    if !request.namespace.is_empty() {
+        options.set_at(&["metadata", "namespace"], request.namespace.clone());
+    }
+    options
 }
 
 fn native_request(request: &Request, object: &Value) -> Value {

@@ -291,3 +291,20 @@ fn each_mode_sees_its_own_payload() {
         "pass: request allowed"
     );
 }
+
+#[test]
+fn the_options_of_an_exec_are_in_the_namespace_of_its_pod() {
+    let execs = PODS.replace("[pods]", "[pods/exec]").replace("CREATE", "CONNECT");
+    let check =
+        "validations: [{expression: \"object.metadata.namespace != 'shop'\", message: not here}]";
+    let request = Request {
+        operation: crate::Operation::Connect,
+        subresource: "exec".into(),
+        object: parse("{apiVersion: v1, kind: PodExecOptions, command: [sh]}"),
+        ..create(POD)
+    };
+    assert_eq!(
+        validate(&document("ValidatingPolicy", &[&execs, check]), &request),
+        "fail: not here"
+    );
+}
