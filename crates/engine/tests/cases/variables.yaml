@@ -57,3 +57,9 @@
     - {name: d, context: [{name: v, apiCall: {service: {url: "https://localhost/"}}}], validate: *use}
   object: {spec: {path: "%2e%2e/bank/secrets", other: bank}}
   results: ["a error: *may not access the path*", 'b error: *may not access namespace "bank"', "c error: *may not access*", "d error: *not allowed in namespaced*"]
+- case: a jmesPath that a variable turns into something else than text is an error
+  rules:
+    - context: [{name: v, variable: {jmesPath: "{{request.object.spec}}"}}]
+      validate: {deny: {conditions: [{key: "{{v}}", operator: Equals, value: x}]}}
+  object: {spec: {containers: []}}
+  results: ["r error: *jmespath value must be a string v {{request.object.spec}}: <nil>"]

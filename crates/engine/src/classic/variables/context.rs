@@ -51,7 +51,7 @@ enum Source {
 #[derive(Debug)]
 enum Projection {
     Fixed(Query),
-    Built(Template),
+    Built { source: Str, template: Template },
 }
 
 impl Projection {
@@ -59,7 +59,7 @@ impl Projection {
         let template = compiler.text(source, path);
         match template.constant().and_then(Value::as_str) {
             Some(fixed) => Self::Fixed(compiler.query(fixed, path)),
-            None => Self::Built(template),
+            None => Self::Built { source: source.into(), template },
         }
     }
 }
@@ -182,11 +182,17 @@ impl ContextEntry {
         let query = match &self.projection {
             None => return Ok(Ok(data.cloned().unwrap_or_default())),
             Some(Projection::Fixed(query)) => query,
-            Some(Projection::Built(template)) => {
+            Some(Projection::Built { source, template }) => {
                 let step =
                     format_args!("failed to substitute variables in context entry {}", self.name);
-                built =
-                    Query::new(&template.render_text(scope).map_err(|fault| fault.during(step))?);
+                let rendered = template.render(scope).map_err(|fault| fault.during(step))?;
+                let Some(text) = rendered.as_str() else {
+                    let name = &self.name;
+                    return Err(Fault::invalid(format!(
+                        "jmespath value must be a string {name} {source}: <nil>"
+                    )));
+                };
+                built = Query::new(text);
                 &built
             }
         };
