@@ -109,11 +109,8 @@ jobs:
           docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
       - name: Publish the chart
         run: |
-          if git show-ref --quiet origin/gh-pages; then
-            git worktree add pages gh-pages
-          else
-            git worktree add --orphan -b gh-pages pages
-          fi
+          git worktree add --detach pages
+          git -C pages switch gh-pages || git -C pages switch --orphan gh-pages
           url=https://${GITHUB_REPOSITORY_OWNER,,}.github.io/${GITHUB_REPOSITORY#*/}
           packaging/chart-repository pages "$url" "$REGISTRY"
           git -C pages add .
