@@ -169,8 +169,8 @@ impl Cluster {
     }
 }
 
-/// The API server holds back the first objects of a new CRD for two seconds. Admission must have
-/// registered for them by then, or they would get past the policies that name their kind.
+/// The API server holds back the first objects of a new CRD for two seconds. Where admission could
+/// not register for their kind ahead, it must have done so by then.
 fn discovery_interval(args: &Args) -> Duration {
     Duration::from_secs(if args.has(Role::Admission) { 1 } else { 5 })
 }

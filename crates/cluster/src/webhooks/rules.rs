@@ -233,8 +233,17 @@ fn resolve(
     }
     let served =
         catalog.select(ResourceName::Kind(selector)).into_iter().map(|served| &served.resource);
-    let served =
-        served.filter(|resource| subresource.is_empty() || !resource.subresource.is_empty());
+    let mut served = served
+        .filter(|resource| subresource.is_empty() || !resource.subresource.is_empty())
+        .peekable();
+    if served.peek().is_none() {
+        let [group, version, child] = [group, version, subresource]
+            .map(|part| if wildcard::contains_wildcard(part) { "*" } else { part });
+        let rule = |plural: String| {
+            (group.into(), version.into(), scope(namespaced_policy), path(&plural, child))
+        };
+        return awaited_plurals(selector, catalog).into_iter().map(rule).collect();
+    }
     served
         .map(|it| {
             (
@@ -245,6 +254,32 @@ fn resolve(
             )
         })
         .collect()
+}
+
+/// The names that a kind may get which is not served yet. Registering them ahead checks the first
+/// objects of a new CRD, whenever kanon hears of it. They cover nothing that is served now.
+fn awaited_plurals(selector: &KindSelector, catalog: &Catalog) -> Vec<String> {
+    let KindSelector { group, version, kind, .. } = selector;
+    let resources = catalog.all().iter().map(|served| &served.resource);
+    let is_any_group = wildcard::contains_wildcard(group);
+    let in_group = resources.filter(|it| is_any_group || it.kind.group == *group);
+    if group.contains('.') && !is_any_group && in_group.clone().next().is_none() {
+        return vec!["*".into()];
+    }
+    if kind.is_empty() || !kind.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return Vec::new();
+    }
+    let in_version =
+        in_group.filter(|it| wildcard::contains_wildcard(version) || it.kind.version == *version);
+    let singular = kind.to_lowercase();
+    let endings: &[&str] = match singular.as_bytes() {
+        [.., b's'] => &["", "es"],
+        [.., b'x' | b'z' | b'h' | b'o'] => &["s", "es"],
+        _ => &["s"],
+    };
+    let plurals = endings.iter().map(|ending| format!("{singular}{ending}"));
+    let plurals = plurals.chain(singular.strip_suffix('y').map(|stem| format!("{stem}ies")));
+    plurals.filter(|plural| !in_version.clone().any(|it| it.plural == *plural)).collect()
 }
 
 /// One rule for the resources that agree on everything else.

@@ -16,7 +16,12 @@ fn catalog() -> Catalog {
         ("v1", "Pod", "pods", "exec"),
         ("v1", "ConfigMap", "configmaps", ""),
         ("v1", "Namespace", "namespaces", ""),
+        ("v1", "ReplicationController", "replicationcontrollers", ""),
+        ("apps/v1", "DaemonSet", "daemonsets", ""),
         ("apps/v1", "Deployment", "deployments", ""),
+        ("apps/v1", "ReplicaSet", "replicasets", ""),
+        ("apps/v1", "StatefulSet", "statefulsets", ""),
+        ("batch/v1", "Job", "jobs", ""),
         ("batch/v1", "CronJob", "cronjobs", ""),
     ];
     let served = served.map(|(version, kind, plural, subresource)| ApiResource {
@@ -105,15 +110,39 @@ fn a_pod_rule_covers_controllers_and_debug_containers() {
     assert_eq!(
         rules(&webhooks[0]),
         [
-            " pods,pods/ephemeralcontainers CREATE",
-            "apps deployments CREATE",
-            "batch cronjobs CREATE"
+            " pods,pods/ephemeralcontainers,replicationcontrollers CREATE",
+            "apps daemonsets,deployments,replicasets,statefulsets CREATE",
+            "batch cronjobs,jobs CREATE"
         ]
     );
     let service = value!({"namespace": "kyverno", "name": "kyverno-svc", "port": 443, "path": "/validate/fail"});
     assert_eq!(
         webhooks[0].at(&["clientConfig"]),
         &value!({"service": service, "caBundle": "Q0E="})
+    );
+}
+
+#[test]
+fn a_kind_is_covered_before_it_is_served_and_nothing_served_with_it() {
+    let kinds = [
+        "ConfigMap",
+        "Gateway",
+        "Mesh/status",
+        "apps/v1/Widget",
+        "example.com/v1/Mouse",
+        "pod",
+        "Pod/log",
+        "W*",
+    ];
+    let webhooks = validating(&[denies("p", value!({"kinds": kinds, "operations": ["CREATE"]}))]);
+    assert_eq!(
+        rules(&webhooks[0]),
+        [
+            " configmaps CREATE",
+            "* gatewaies,gateways,meshes/status,meshs/status CREATE",
+            "apps widgets CREATE",
+            "example.com * CREATE"
+        ]
     );
 }
 
