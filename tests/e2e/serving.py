@@ -1,11 +1,13 @@
 """Runs plain `kanon serve`, with no chart, and makes the objects that admission tests send."""
 
 import http.client
+import http.server
 import ssl
 import subprocess
+import threading
 from typing import Self
 
-from cluster import CLUSTER_DIR, KANON, Json, eventually, kubectl
+from cluster import CLUSTER_DIR, KANON, Json, apply, await_ready, eventually, kubectl
 
 CA_SECRET = "kyverno-svc.kyverno.svc.kyverno-tls-ca"
 PAIR_SECRET = "kyverno-svc.kyverno.svc.kyverno-tls-pair"
@@ -82,6 +84,42 @@ class Server:
         return ssl.get_server_certificate(("127.0.0.1", self.port))
 
 
+class Service(http.server.ThreadingHTTPServer):
+    """A service on loopback for policies to call. It answers "no", once it is released."""
+
+    request_queue_size = 1024
+
+    def __init__(self) -> None:
+        heads, released = list[str](), threading.Event()
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                heads.append(f"{self.path}\n{self.headers}")
+                released.wait()
+                self.wfile.write(b'HTTP/1.0 200 OK\r\nContent-Length: 4\r\n\r\n"no"')
+
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.heads, self.released = heads, released
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def __exit__(self, *_: object) -> None:
+        self.released.set()
+        self.shutdown()
+        self.server_close()
+
+    def rule(self, kind: str, action: str = "Enforce") -> Json:
+        """Refuses a `kind` if the service says no."""
+        context = [{"name": "verdict", "apiCall": {"service": {"url": f"http://127.0.0.1:{self.server_port}/"}}}]
+        deny = {"conditions": {"all": [{"key": "{{ verdict }}", "operator": "Equals", "value": "no"}]}}
+        validate = {"failureAction": action, "message": "the service says no", "deny": deny}
+        return rule("asks", kind, context=context, validate=validate)
+
+
+def install(policy: Json) -> None:
+    apply(policy)
+    await_ready(policy["kind"], policy["metadata"]["name"])
+
+
 def config_map(name: str, namespace: str = "default", **labels: str) -> Json:
     return {
         "apiVersion": "v1",
@@ -115,3 +153,9 @@ def cluster_policy(name: str, *rules: Json, **spec: object) -> Json:
         "metadata": {"name": name},
         "spec": spec,
     }
+
+
+def cel_policy(kind: str, name: str, **spec: object) -> Json:
+    rules = [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}]
+    spec = {"matchConstraints": {"resourceRules": rules}, **spec}
+    return {"apiVersion": "policies.kyverno.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}

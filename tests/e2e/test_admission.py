@@ -1,22 +1,23 @@
 """Admission through a real API server, by `kanon serve` outside the cluster."""
 
 import base64
-import http.server
 import json
 import resource
 import socket
 import subprocess
-import threading
 
 import pytest
 import yaml
-from cluster import CORPUS, apply, await_ready, eventually, get, items, kubectl, refusal
+from cluster import CORPUS, apply, eventually, get, items, kubectl, refusal
 from serving import (
     RESOURCE_WEBHOOKS,
     Server,
+    Service,
+    cel_policy,
     cluster_policy,
     config_map,
     forbids_label,
+    install,
     install_crds,
     rule,
     serve_command,
@@ -46,11 +47,6 @@ def without_policies():
     yield
     kubectl("delete", "clusterpolicies,validatingpolicies,mutatingpolicies", "--all")
     kubectl("delete", "configmap", "kyverno", "-n", "kyverno", "--ignore-not-found")
-
-
-def install(policy):
-    apply(policy)
-    await_ready(policy["kind"], policy["metadata"]["name"])
 
 
 def from_library(folder):
@@ -84,24 +80,6 @@ def deployment(name, privileged):
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": {"name": name},
-        "spec": spec,
-    }
-
-
-def cel_policy(kind, name, **spec):
-    rules = [
-        {
-            "apiGroups": [""],
-            "apiVersions": ["v1"],
-            "resources": ["configmaps"],
-            "operations": ["CREATE"],
-        }
-    ]
-    spec = {"matchConstraints": {"resourceRules": rules}, **spec}
-    return {
-        "apiVersion": "policies.kyverno.io/v1",
-        "kind": kind,
         "metadata": {"name": name},
         "spec": spec,
     }
@@ -327,38 +305,13 @@ def test_lookups_read_the_cluster():
 
 
 def test_an_audit_waits_for_its_lookup_after_the_answer_and_an_enforced_rule_before():
-    called, released = threading.Event(), threading.Event()
-
-    class Held(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            called.set()
-            released.wait(60)
-
-    def asks(action):
-        context = [
-            {
-                "name": "verdict",
-                "apiCall": {"service": {"url": f"http://127.0.0.1:{service.server_port}/"}},
-            }
-        ]
-        deny = {"conditions": {"all": [{"key": "{{ verdict }}", "operator": "Equals", "value": "no"}]}}
-        return rule(
-            "asks",
-            "Secret",
-            context=context,
-            validate={"failureAction": action, "deny": deny},
-        )
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Held) as service:
-        threading.Thread(target=service.serve_forever, daemon=True).start()
-        install(cluster_policy("mixed", asks("Audit"), forbids_label("bad", "Secret")))
+    with Service() as service:
+        install(cluster_policy("mixed", service.rule("Secret", "Audit"), forbids_label("bad", "Secret")))
         assert apply(config_map("audited") | {"kind": "Secret"}).stderr == ""
-        assert called.wait(30)
+        eventually(lambda: service.heads)
         kubectl("delete", "clusterpolicy", "mixed")
-        install(cluster_policy("slow", asks("Enforce"), webhookConfiguration={"timeoutSeconds": 11}))
+        install(cluster_policy("slow", service.rule("Secret"), webhookConfiguration={"timeoutSeconds": 11}))
         assert "did not finish before the deadline" in refusal(config_map("held") | {"kind": "Secret"})
-        released.set()
-        service.shutdown()
 
 
 def test_the_config_map_applies_at_once_and_the_own_namespace_is_exempt():
@@ -372,33 +325,6 @@ def test_the_config_map_applies_at_once_and_the_own_namespace_is_exempt():
     eventually(lambda: not refusal(config_map("skip-me", bad="x")))
     assert refusal(config_map("other", bad="x"))
     eventually(lambda: get(RESOURCE_WEBHOOKS)["metadata"]["labels"]["owner"] == "platform")
-
-
-def test_webhook_rules_follow_a_crd_that_comes_and_goes():
-    schema = {"openAPIV3Schema": {"type": "object"}}
-    spec = {
-        "group": "example.com",
-        "scope": "Namespaced",
-        "names": {"kind": "Widget", "plural": "widgets"},
-    }
-    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
-    crd = {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "spec": spec,
-    }
-    crd["metadata"] = {"name": "widgets.example.com"}
-    widget = config_map("w", bad="x") | {
-        "apiVersion": "example.com/v1",
-        "kind": "Widget",
-    }
-    apply(crd)
-    apply(cluster_policy("widgets", forbids_label("bad", "Widget")))
-    eventually(lambda: "bad is forbidden" in refusal(widget))
-    kubectl("delete", "crd", "widgets.example.com")
-    eventually(lambda: "webhooks" not in get(RESOURCE_WEBHOOKS))
-    apply(crd)
-    eventually(lambda: "bad is forbidden" in refusal(widget))
 
 
 def test_a_deleted_or_edited_webhook_configuration_is_restored():

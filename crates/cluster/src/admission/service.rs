@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use bytes::Bytes;
+use futures::future::BoxFuture;
 use kanon_engine::{PolicyResult, Request};
 use kanon_value::Value;
-use tokio::sync::Semaphore;
 use tracing::Instrument;
 
+use super::cost::{self, LARGE_BODY_BYTES, MAX_WEIGHT, SlowLanes};
 use super::gate::Decision;
+use super::pool::{Job, Pool};
 use super::review::{self, Answer};
 use super::roles::Bindings;
 use super::route::{ResourceRoute, Route};
@@ -21,8 +24,6 @@ use crate::observer::Reviewed;
 use crate::state::Cluster;
 use crate::telemetry;
 
-const LOOKUP_THREADS: usize = 64;
-const WAITING_FOR_LOOKUPS: usize = 512;
 const AUDIT_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Why a review got no answer. The API server then applies the webhook's failure policy.
@@ -30,51 +31,12 @@ const AUDIT_PATIENCE: Duration = Duration::from_secs(30);
 pub enum Failure {
     #[error(transparent)]
     Malformed(#[from] ReviewError),
-    #[error("too many requests are waiting for lookups")]
-    Overloaded,
+    #[error("the review would take more than {MAX_WEIGHT} bytes once parsed")]
+    TooHeavy,
+    #[error("too many {0} are in progress")]
+    Overloaded(&'static str),
     #[error("cannot evaluate the request: {0}")]
     Unavailable(String),
-}
-
-/// Blocking threads, with a bounded line in front of them.
-struct Pool {
-    name: &'static str,
-    places: Semaphore,
-    threads: Arc<Semaphore>,
-}
-
-impl Pool {
-    fn new(name: &'static str, threads: usize, waiting: usize) -> Self {
-        let threads = threads.clamp(1, 256);
-        let places = Semaphore::new(threads.saturating_add(waiting).min(Semaphore::MAX_PERMITS));
-        Self { name, places, threads: Arc::new(Semaphore::new(threads)) }
-    }
-
-    async fn run<T: Send + 'static>(
-        &self,
-        cluster: &Arc<Cluster>,
-        deadline: Instant,
-        work: impl FnOnce(&ClusterEnvironment<'_>) -> T + Send + 'static,
-    ) -> Result<T, Failure> {
-        let shed = || {
-            cluster.observers.each(|observer| observer.shed(self.name));
-            Failure::Overloaded
-        };
-        telemetry::metrics::offered(self.name);
-        let _place = self.places.try_acquire().map_err(|_| shed())?;
-        let thread =
-            tokio::time::timeout_at(deadline.into(), self.threads.clone().acquire_owned()).await;
-        let thread = thread.ok().and_then(Result::ok).ok_or_else(shed)?;
-        // The thread keeps its permit, also when the client hangs up and this future is dropped.
-        let evaluation = cluster.evaluate(
-            deadline.saturating_duration_since(Instant::now()),
-            move |environment| {
-                let _thread = thread;
-                work(environment)
-            },
-        );
-        evaluation.await.map_err(|error| Failure::Unavailable(error.to_string()))
-    }
 }
 
 pub struct Service {
@@ -85,6 +47,10 @@ pub struct Service {
     /// Apart from `lookups`, so that a policy whose lookups hang can still be repaired.
     checks: Pool,
     audits: Pool,
+    /// These two keep the threads that serve connections free for the ordinary requests.
+    large: Pool,
+    slow: Pool,
+    slow_lanes: SlowLanes,
     /// `None` without the admission role.
     handover: Option<Handover>,
 }
@@ -93,8 +59,15 @@ pub struct Service {
 struct Answered {
     request: Request,
     decision: Decision,
-    /// If policies were asked: by which gate and route, and whether some audits wait.
-    asked: Option<(Arc<Gate>, ResourceRoute, bool)>,
+    asked: Option<Asked>,
+}
+
+/// By which gate and route policies were asked.
+struct Asked {
+    gate: Arc<Gate>,
+    route: ResourceRoute,
+    /// The request's weight, if some audits wait.
+    audit: Option<usize>,
 }
 
 impl Answered {
@@ -119,8 +92,11 @@ impl Service {
                 Options::of(args),
             )),
             bindings: Bindings::new(cluster.lookups.client().clone()),
-            lookups: Pool::new("admission lookups", LOOKUP_THREADS, WAITING_FOR_LOOKUPS),
-            checks: Pool::new("policy checks", 4, WAITING_FOR_LOOKUPS),
+            lookups: Pool::new("admission lookups", 64, 512).with_lanes(4),
+            checks: Pool::new("policy checks", 4, 256),
+            large: Pool::new("large reviews", 2, 512).with_lanes(1),
+            slow: Pool::new("slow reviews", 1, 256).with_lanes(1),
+            slow_lanes: SlowLanes::new(),
             audits: Pool::new("admission audits", args.max_audit_workers, args.max_audit_capacity),
             handover: args
                 .has(crate::serve::Role::Admission)
@@ -158,17 +134,20 @@ impl Service {
     pub async fn answer(
         self: &Arc<Self>,
         route: Route,
-        body: &[u8],
+        body: Bytes,
         patience: Duration,
     ) -> Result<Vec<u8>, Failure> {
         let began = Instant::now();
-        let (request, deadline) = (review::read(body)?, began + patience);
+        let deadline = began + patience;
+        let request = self.parse(&body, deadline, review::read).await?;
         let (webhook, path) = (route.kind(), route.label());
         let answered = match route {
             Route::Resource(route) => self.judge(route, request, body, deadline).await?,
             Route::Check(_) if request.subresource.is_empty() => {
                 let cluster = self.cluster.clone();
-                let check = self.checks.run(&self.cluster, deadline, move |environment| {
+                let job = Job { lane: 0, weight: cost::weight(&body), deadline };
+                drop(body);
+                let check = self.run(&self.checks, job, move |environment| {
                     let answer = checked::document(&cluster, &request, environment);
                     Answered::without_policies(request, answer)
                 });
@@ -188,7 +167,7 @@ impl Service {
         let reviewed = Reviewed {
             webhook,
             path: kanon_value::Str::new_static(path),
-            family: asked.as_ref().map(|(_, route, _)| route.hook.family),
+            family: asked.as_ref().map(|asked| asked.route.hook.family),
             request,
             object,
             results,
@@ -200,11 +179,49 @@ impl Service {
         Ok(response)
     }
 
+    /// Runs `work` on one of `pool`'s threads. Boxed, so that it adds nothing to an ordinary request.
+    fn run<'a, T: Send + 'static>(
+        &'a self,
+        pool: &'a Pool,
+        job: Job,
+        work: impl FnOnce(&ClusterEnvironment<'_>) -> T + Send + 'static,
+    ) -> BoxFuture<'a, Result<T, Failure>> {
+        Box::pin(async move {
+            telemetry::metrics::offered(pool.name);
+            let Some(turn) = pool.turn(job).await else {
+                self.cluster.observers.each(|observer| observer.shed(pool.name));
+                return Err(Failure::Overloaded(pool.name));
+            };
+            let patience = job.deadline.saturating_duration_since(Instant::now());
+            let evaluation = self.cluster.evaluate(patience, move |environment| {
+                let _turn = turn;
+                work(environment)
+            });
+            evaluation.await.map_err(|error| Failure::Unavailable(error.to_string()))
+        })
+    }
+
+    async fn parse(
+        &self,
+        body: &Bytes,
+        deadline: Instant,
+        read: impl FnOnce(&[u8]) -> Result<Request, ReviewError> + Send + 'static,
+    ) -> Result<Request, Failure> {
+        if body.len() <= LARGE_BODY_BYTES {
+            return Ok(read(body)?);
+        }
+        let (weight, body) = (cost::weight(body), body.clone());
+        if weight > MAX_WEIGHT {
+            return Err(Failure::TooHeavy);
+        }
+        Ok(self.run(&self.large, Job { lane: 0, weight, deadline }, move |_| read(&body)).await??)
+    }
+
     async fn judge(
         &self,
         route: ResourceRoute,
         mut request: Request,
-        body: &[u8],
+        body: Bytes,
         deadline: Instant,
     ) -> Result<Answered, Failure> {
         let gate = self.gate.load_full();
@@ -222,24 +239,42 @@ impl Service {
             return Ok(Answered::without_policies(request, answer));
         }
         if needs.managed_fields {
-            review::restore_managed_fields(&mut request, body)?;
+            let restore = move |body: &[u8]| {
+                review::restore_managed_fields(&mut request, body).map(|()| request)
+            };
+            request = self.parse(&body, deadline, restore).await?;
         }
         if !(request.kind.kind == "Namespace" && request.kind.group.is_empty()) {
             request.namespace_object =
                 before(deadline, "read the namespace", self.cluster.namespace(&request.namespace))
                     .await?;
         }
+        let home = cost::lane_of_namespace(&request.namespace);
+        let pool = if needs.lookups {
+            Some((&self.lookups, gate.lane(&route, &request)))
+        } else if body.len() > LARGE_BODY_BYTES {
+            Some((&self.large, home))
+        } else {
+            self.slow_lanes.contains(home).then_some((&self.slow, home))
+        };
+        let weight = if pool.is_some() || needs.audit { cost::weight(&body) } else { 0 };
+        // A request that hangs must not keep other large bodies from being read.
+        drop(body);
         let decide = move |environment: &ClusterEnvironment<'_>| {
+            let began = Instant::now();
             let decision =
                 gate.decide(&route, &request, environment, needs.lookups.then_some(deadline));
-            Answered { request, decision, asked: Some((gate, route, needs.audit)) }
+            let asked = Some(Asked { gate, route, audit: needs.audit.then_some(weight) });
+            (Answered { request, decision, asked }, began.elapsed())
         };
-        let answered = if needs.lookups {
-            self.lookups.run(&self.cluster, deadline, decide).await?
-        } else {
-            decide(&self.cluster.lookups.without_blocking())
+        let (answered, elapsed) = match pool {
+            Some((pool, lane)) => self.run(pool, Job { lane, weight, deadline }, decide).await?,
+            None => decide(&self.cluster.lookups.without_blocking()),
         };
-        if let (Some(handover), Some((gate, route, _))) = (&self.handover, &answered.asked)
+        if pool.is_none_or(|(pool, _)| std::ptr::eq(pool, &self.slow)) {
+            self.slow_lanes.record(home, elapsed);
+        }
+        if let (Some(handover), Some(Asked { gate, route, .. })) = (&self.handover, &answered.asked)
             && answered.decision.answer.is_allowed()
         {
             gate.hand_over(handover, route, &answered.request).await;
@@ -269,21 +304,16 @@ impl Service {
         Ok(())
     }
 
-    async fn follow_up(
-        self: Arc<Self>,
-        mut reviewed: Reviewed,
-        asked: Option<(Arc<Gate>, ResourceRoute, bool)>,
-    ) {
-        if let Some((gate, route, true)) =
+    async fn follow_up(self: Arc<Self>, mut reviewed: Reviewed, asked: Option<Asked>) {
+        if let Some(Asked { gate, route, audit: Some(weight) }) =
             asked.filter(|_| reviewed.allowed && !reviewed.request.dry_run)
         {
             let (request, object) = (reviewed.request.clone(), reviewed.object.clone());
             let audit = move |environment: &ClusterEnvironment<'_>| {
                 gate.audit(&route, &request, &object, environment)
             };
-            match Box::pin(self.audits.run(&self.cluster, Instant::now() + AUDIT_PATIENCE, audit))
-                .await
-            {
+            let job = Job { lane: 0, weight, deadline: Instant::now() + AUDIT_PATIENCE };
+            match self.run(&self.audits, job, audit).await {
                 Ok(results) => merge(&mut reviewed.results, results),
                 Err(error) => {
                     tracing::warn!(%error, "a request was not audited; the next scan covers it")

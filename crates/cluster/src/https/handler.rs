@@ -7,24 +7,18 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use http::{Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full};
-use hyper::body::{Body, Incoming};
-use tokio::sync::{Semaphore, SemaphorePermit};
-
+use http_body_util::Full;
+use hyper::body::Incoming;
 use tracing::Instrument;
 
+use super::body::Bodies;
+use super::listener::Activity;
 use crate::admission::route::Route;
 use crate::admission::{Failure, Service};
 use crate::certificates::Keeper;
 use crate::serve::{Args, Role};
 use crate::telemetry;
 
-/// An update holds two objects, and the API server takes up to 3 MiB for each, also as protobuf.
-const MAX_BODY_BYTES: usize = 16 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(10);
-/// Ordinary reviews do not draw on the budget, so large ones cannot keep them out.
-const FREE_BODY_BYTES: usize = 64 << 10;
-const BODY_BUDGET_BYTES: usize = 64 << 20;
 const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
 
 type Refusal = (StatusCode, String);
@@ -36,7 +30,7 @@ pub struct Handler {
     keeper: Arc<Keeper>,
     service: OnceLock<Arc<Service>>,
     draining: AtomicBool,
-    body_budget: Semaphore,
+    bodies: Bodies,
 }
 
 impl Handler {
@@ -49,7 +43,7 @@ impl Handler {
             keeper,
             service: OnceLock::new(),
             draining: AtomicBool::new(false),
-            body_budget: Semaphore::new(BODY_BUDGET_BYTES),
+            bodies: Bodies::new(),
         }
     }
 
@@ -62,11 +56,15 @@ impl Handler {
         self.draining.store(true, Ordering::Relaxed);
     }
 
-    pub(super) async fn respond(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+    pub(super) async fn respond(
+        &self,
+        request: Request<Incoming>,
+        activity: &Activity,
+    ) -> Response<Full<Bytes>> {
         let outcome = match request.uri().path() {
             "/health/liveness" => Ok(Vec::new()),
             "/health/readiness" => self.readiness(),
-            _ => self.review(request).await,
+            _ => self.review(request, activity).await,
         };
         let (status, content_type, body) = match outcome {
             Ok(body) => (StatusCode::OK, "application/json", body),
@@ -98,7 +96,11 @@ impl Handler {
         Err((StatusCode::SERVICE_UNAVAILABLE, cause.into()))
     }
 
-    async fn review(&self, request: Request<Incoming>) -> Result<Vec<u8>, Refusal> {
+    async fn review(
+        &self,
+        request: Request<Incoming>,
+        activity: &Activity,
+    ) -> Result<Vec<u8>, Refusal> {
         let (head, body) = request.into_parts();
         let route = Route::parse(head.uri.path(), self.admission, self.cleanup);
         let route =
@@ -117,67 +119,28 @@ impl Handler {
             ));
         }
         let service = self.service()?;
-        let late = |_| (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".to_owned());
-        let (body, _budget) =
-            tokio::time::timeout(BODY_TIMEOUT, self.read(body)).await.map_err(late)??;
+        let body =
+            self.bodies.read(body).await.map_err(|error| (error.status(), error.to_string()))?;
+        activity.await_answer();
         let (label, began) = (route.label(), Instant::now());
         let span = telemetry::request_span(
             label,
             head.headers.get("traceparent").and_then(|it| it.to_str().ok()),
         );
         let answer = service
-            .answer(route, &body, patience(head.uri.query(), self.default_timeout))
+            .answer(route, body, patience(head.uri.query(), self.default_timeout))
             .instrument(span)
             .await;
         telemetry::metrics::http_request("POST", label, began.elapsed());
         answer.map_err(|failure| {
             let status = match failure {
                 Failure::Malformed(_) => StatusCode::BAD_REQUEST,
-                Failure::Overloaded | Failure::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+                Failure::TooHeavy => StatusCode::PAYLOAD_TOO_LARGE,
+                Failure::Overloaded(_) | Failure::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             };
             tracing::warn!(path = label, error = %failure, "cannot answer a review");
             (status, failure.to_string())
         })
-    }
-
-    /// Memory is taken as bytes arrive, not as they are announced.
-    async fn read(
-        &self,
-        mut body: Incoming,
-    ) -> Result<(Vec<u8>, Vec<SemaphorePermit<'_>>), Refusal> {
-        let too_large = || {
-            (
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("the body is larger than {MAX_BODY_BYTES} bytes"),
-            )
-        };
-        let announced = usize::try_from(body.size_hint().lower())
-            .ok()
-            .filter(|length| *length <= MAX_BODY_BYTES);
-        let (mut bytes, mut budget) =
-            (Vec::with_capacity(announced.ok_or_else(too_large)?.min(FREE_BODY_BYTES)), Vec::new());
-        while let Some(frame) = body.frame().await {
-            let frame = frame.map_err(|error| {
-                (StatusCode::BAD_REQUEST, format!("cannot read the body: {error}"))
-            })?;
-            let data = frame.into_data().unwrap_or_default();
-            let length = bytes.len() + data.len();
-            if length > MAX_BODY_BYTES {
-                return Err(too_large());
-            }
-            while length > FREE_BODY_BYTES * (budget.len() + 1) {
-                let busy = |_| {
-                    (
-                        StatusCode::SERVICE_UNAVAILABLE,
-                        "too many large reviews are in progress".to_owned(),
-                    )
-                };
-                budget
-                    .push(self.body_budget.try_acquire_many(FREE_BODY_BYTES as u32).map_err(busy)?);
-            }
-            bytes.extend_from_slice(&data);
-        }
-        Ok((bytes, budget))
     }
 }
 

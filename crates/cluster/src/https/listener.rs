@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
@@ -23,7 +23,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Also the wait for a request's head. The API server closes idle connections after 90 seconds, and
 /// would lose a request that it sent just as this side closed one.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-const MAX_HEAD_BYTES: usize = 128 << 10;
+const MAX_HEAD_BYTES: usize = 32 << 10;
 /// The longest that the API server waits for an answer.
 const LAST_ANSWERS: Duration = Duration::from_secs(30);
 
@@ -43,11 +43,25 @@ pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
     })
 }
 
+/// What a connection is doing, for choosing one to close.
+#[derive(Default)]
+pub(super) struct Activity {
+    /// In milliseconds since the server started; zero before the first request.
+    last_request: AtomicU64,
+    /// Whether it is the client that waits for the server.
+    awaits_answer: AtomicBool,
+}
+
+impl Activity {
+    pub(super) fn await_answer(&self) {
+        self.awaits_answer.store(true, Ordering::Relaxed);
+    }
+}
+
 struct Open {
     task: AbortHandle,
     accepted: Instant,
-    /// In milliseconds since the server started; zero before the first request.
-    last_request: Arc<AtomicU64>,
+    activity: Arc<Activity>,
 }
 
 /// Serves until `stop`, and then until the requests in progress are answered.
@@ -68,10 +82,10 @@ pub async fn serve(
                     if open.len() >= MAX_CONNECTIONS {
                         close_idlest(&mut open);
                     }
-                    let last_request = Arc::new(AtomicU64::new(0));
-                    let connection = Connection { handler: handler.clone(), started, last_request: last_request.clone() };
+                    let activity = Arc::<Activity>::default();
+                    let connection = Connection { handler: handler.clone(), started, activity: activity.clone() };
                     let task = tasks.spawn(connection.serve(stream, tls.clone(), stop.clone()));
-                    open.insert(task.id(), Open { task, accepted: Instant::now(), last_request });
+                    open.insert(task.id(), Open { task, accepted: Instant::now(), activity });
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -87,10 +101,20 @@ pub async fn serve(
     let _ = timeout(LAST_ANSWERS, async { while tasks.join_next().await.is_some() {} }).await;
 }
 
-/// Connections that never sent a request go first, oldest first.
+/// Connections that never sent a request go first, but not while they are few: each newcomer would
+/// close the one before it. Those that wait for an answer go last.
 fn close_idlest(open: &mut FxHashMap<Id, Open>) {
-    let idlest =
-        open.iter().min_by_key(|(_, it)| (it.last_request.load(Ordering::Relaxed), it.accepted));
+    let last_request = |it: &Open| it.activity.last_request.load(Ordering::Relaxed);
+    let spares_new = open.values().filter(|it| last_request(it) == 0).count() < open.len() / 4;
+    let idlest = open.iter().min_by_key(|(_, it)| {
+        let is_spared = spares_new && last_request(it) == 0;
+        (
+            is_spared,
+            it.activity.awaits_answer.load(Ordering::Relaxed),
+            last_request(it),
+            it.accepted,
+        )
+    });
     if let Some(connection) = idlest.map(|(id, _)| *id).and_then(|id| open.remove(&id)) {
         connection.task.abort();
     }
@@ -99,7 +123,7 @@ fn close_idlest(open: &mut FxHashMap<Id, Open>) {
 struct Connection {
     handler: Arc<Handler>,
     started: Instant,
-    last_request: Arc<AtomicU64>,
+    activity: Arc<Activity>,
 }
 
 impl Connection {
@@ -110,11 +134,14 @@ impl Connection {
             Ok(Err(error)) => return tracing::debug!(%error, "TLS handshake failed"),
             Err(_) => return,
         };
-        let service = service_fn(|request| {
-            self.last_request
-                .store(self.started.elapsed().as_millis() as u64 + 1, Ordering::Relaxed);
-            let handler = self.handler.clone();
-            async move { Ok::<_, Infallible>(handler.respond(request).await) }
+        let Self { handler, started, activity } = &self;
+        let service = service_fn(|request| async move {
+            activity
+                .last_request
+                .store(started.elapsed().as_millis() as u64 + 1, Ordering::Relaxed);
+            let response = handler.respond(request, activity).await;
+            activity.awaits_answer.store(false, Ordering::Relaxed);
+            Ok::<_, Infallible>(response)
         });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())

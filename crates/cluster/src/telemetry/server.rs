@@ -1,10 +1,12 @@
 //! Serves `/metrics`.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
+use futures::future::{AbortHandle, abortable};
 use futures::stream::FuturesUnordered;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response, StatusCode};
@@ -68,12 +70,21 @@ fn identity(args: &Args) -> Identity {
 }
 
 async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>) {
-    let mut connections = FuturesUnordered::new();
+    let (mut connections, mut latest) = (FuturesUnordered::new(), VecDeque::<AbortHandle>::new());
     loop {
         tokio::select! {
+            biased;
             Some(_) = connections.next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => connections.push(timeout(LONGEST_SCRAPE, converse(stream, tls.as_ref()))),
+            accepted = listener.accept() => match accepted {
+                Ok((stream, _)) => {
+                    // The oldest gives way, so that clients that send nothing cannot keep a scrape out.
+                    if latest.len() >= MAX_CONNECTIONS && let Some(oldest) = latest.pop_front() {
+                        oldest.abort();
+                    }
+                    let (connection, handle) = abortable(timeout(LONGEST_SCRAPE, converse(stream, tls.as_ref())));
+                    connections.push(connection);
+                    latest.push_back(handle);
+                }
                 Err(_) => sleep(RETRY_PAUSE / 50).await,
             },
         }

@@ -10,8 +10,10 @@ use kanon_engine::{
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
+use super::cost::lane_of_namespace;
 use super::messages::{self, Finding};
 use super::placement::Placement;
+use super::pool::Lane;
 use super::review::{self, Answer, ReviewError};
 use super::route::{Hook, ResourceRoute};
 use crate::background::Handover;
@@ -207,6 +209,25 @@ impl Gate {
             }
         }
         needs
+    }
+
+    /// Requests share a lane if they wait for the same policies' lookups. A namespace's own policies
+    /// have one lane between them, however many its owners write.
+    pub(super) fn lane(&self, route: &ResourceRoute, request: &Request) -> Lane {
+        let mut lane: Lane = 0;
+        for &stage in stages(route.hook).0 {
+            for policy in self.set.candidates(stage, request) {
+                let member = self.member(policy, route, request);
+                match member.is_some_and(|it| it.needs.lookups && it.answers(stage)) {
+                    true if policy.kind().is_namespaced() => {
+                        return lane_of_namespace(&request.namespace);
+                    }
+                    true => lane = lane.rotate_left(7) ^ address(policy) as Lane,
+                    false => {}
+                }
+            }
+        }
+        lane
     }
 
     /// Stores the background work that an allowed request causes for this route's policies.
