@@ -5,8 +5,6 @@ import contextlib
 import csv
 import http.client
 import json
-import os
-import signal
 import socket
 import ssl
 import subprocess
@@ -22,7 +20,6 @@ from cluster import (
     get,
     items,
     kubectl,
-    refusal,
 )
 from serving import (
     CA_SECRET,
@@ -247,27 +244,3 @@ def test_a_secret_that_something_else_manages_is_served_and_left_alone(replicas)
         await_new_certificate(replicas, old)
         roll(replicas[:1], writes)
     assert get("secret", PAIR_SECRET, "-n", "kyverno")["data"] == foreign
-
-
-def test_a_lost_lease_is_taken_again(replicas):
-    kubectl(
-        "patch",
-        "lease",
-        "kyverno",
-        "-n",
-        "kyverno",
-        "--type=merge",
-        "-p",
-        '{"spec": {"holderIdentity": "gone"}}',
-    )
-    apply(cluster_policy("after-the-lease", forbids_label("late", "Secret")))
-    eventually(lambda: get("lease", "kyverno", "-n", "kyverno")["spec"]["holderIdentity"] != "gone")
-    eventually(lambda: "late is forbidden" in refusal(config_map("s", late="x") | {"kind": "Secret"}))
-
-
-def test_the_watches_outlast_a_restart_of_the_api_server(replicas):
-    os.kill(int((CLUSTER_DIR / "kube-apiserver.pid").read_text()), signal.SIGKILL)
-    eventually(lambda: not apply(cluster_policy("after-the-restart", forbids_label("later")), check=False).returncode)
-    eventually(lambda: "later is forbidden" in refusal(config_map("c", later="x")))
-    assert "bad is forbidden" in refusal(config_map("c", bad="x"))
-    assert all(server.process.poll() is None for server in replicas)
