@@ -22,7 +22,7 @@ import ratios
 import reviews
 from all_roles import CHART
 from release import Engine, Release
-from sections import FILLING, KANON_ONLY, SECTIONS, Bench
+from sections import ALONE, GROWTH, KANON_ONLY, SECTIONS, Bench
 from workloads import NAMESPACES
 
 ENGINES = ("kanon", "peer")
@@ -43,7 +43,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--peer-chart", type=existing, metavar="CHART")
     parser.add_argument("--peer-crds", type=existing, metavar="FOLDER", help="if the chart has none")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
-    usual = [section for section in SECTIONS if section not in KANON_ONLY]
+    usual = [section for section in SECTIONS if section not in GROWTH]
     parser.add_argument("--sections", nargs="*", choices=SECTIONS, default=usual, help=f"default: {' '.join(usual)}")
     parser.add_argument("--seconds", type=int, default=20, help="of each load")
     parser.add_argument("--workloads", type=int, default=10_000, help="to scan: a multiple of 2000")
@@ -60,9 +60,10 @@ def arguments() -> argparse.Namespace:
 def measure_here(args: argparse.Namespace) -> None:
     """Inside with-cluster, for one engine."""
     (name,) = args.engines
-    engine = (
-        Engine(CHART, args.kanon) if name == "kanon" else Engine(args.peer_chart, args.peer_binaries, args.peer_crds)
-    )
+    if name == "kanon":
+        engine = Engine(CHART, args.kanon, values=ALONE.get(args.sections[0], ()))
+    else:
+        engine = Engine(args.peer_chart, args.peer_binaries, args.peer_crds)
     release = Release(engine, args.out / name)
     bench = Bench(release, args.corpus / "policies", reviews.mix(), args.seconds, args.workloads)
     for section in args.sections:
@@ -72,7 +73,7 @@ def measure_here(args: argparse.Namespace) -> None:
 
 def measure(args: argparse.Namespace) -> bool:
     chosen = [section for section in SECTIONS if section in args.sections]
-    groups = [[it for it in chosen if it not in FILLING], *([it] for it in chosen if it in FILLING)]
+    groups = [[it for it in chosen if it not in ALONE], *([it] for it in chosen if it in ALONE)]
     for group in groups:
         for engine in args.engines:
             if sections := [section for section in group if engine == "kanon" or section not in KANON_ONLY]:
@@ -93,6 +94,7 @@ def main() -> int:
     ours, theirs = ({it.stem: json.loads(it.read_text()) for it in (args.out / e).glob("*.json")} for e in ENGINES)
     if not ours:
         sys.exit(f"{args.out} holds no figures")
+    theirs = ratios.counterparts(theirs)
     rows, disagreements = ratios.rows(ours, theirs), list(ratios.disagreements(ours, theirs))
     print(ratios.tables(ours, theirs))
     if rows:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
-from control_plane import Api, Json
+from control_plane import Api, Json, kubectl
 
 NATIVE = "admissionregistration.k8s.io/v1"
 # Anything that reads the cluster, a registry or a service, or that writes to the cluster.
@@ -48,9 +48,22 @@ def pod_security(library: Path, folder: str = "pod-security") -> list[Json]:
     return [policy for level in ("baseline", "restricted") for _, policy in read(library / folder / level)]
 
 
+def subjects(policy: Json) -> set[str]:
+    """The kinds that a classic policy matches, or the resources that a CEL one does."""
+    spec = policy["spec"]
+    matches = [rule["match"] for rule in spec.get("rules", [])]
+    filters = [it for match in matches for it in (match, *match.get("any", []), *match.get("all", []))]
+    kinds = [kind for it in filters for kind in it.get("resources", {}).get("kinds", [])]
+    plurals = [name for rule in spec.get("matchConstraints", {}).get("resourceRules", []) for name in rule["resources"]]
+    return {*re.findall(r"\b[A-Z]\w+", " ".join(kinds)), *(name.split("/")[0] for name in plurals)} - {"*"}
+
+
 def without_lookups(library: Path) -> list[Json]:
+    """Those for a kind that the cluster lacks are left out too, since Kyverno keeps busy looking for it."""
+    served = set(kubectl("api-resources", "--no-headers").split())
     kinds = ("ClusterPolicy", "ValidatingPolicy", "MutatingPolicy")
     wanted = (it for _, it in read(library) if it["kind"] in kinds and not LOOKUP.search(json.dumps(it["spec"])))
+    wanted = (it for it in wanted if subjects(it) <= served)
     # Names repeat from folder to folder, and may not be longer than a label.
     numbered = [renamed(policy, f"{number:03}") for number, policy in enumerate(wanted)]
     for policy in numbered:

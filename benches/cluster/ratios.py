@@ -18,6 +18,8 @@ MEASURES = [
     ("Memory of all roles: idle", "classic", "idle_mib", "MiB", 10),
     ("Memory of all roles: Pod security load", "classic", "peak_mib", "MiB", 10),
     ("Memory of all roles: whole library load", "library", "peak_mib", "MiB", 10),
+    ("Memory as one process: idle", "single", "idle_mib", "MiB", 10),
+    ("Memory as one process: Pod security load", "single", "peak_mib", "MiB", 10),
     ("First scan: CPU", "scan", "cpu_seconds", "s", 20),
     ("First scan: API writes", "scan", "writes", "", 2),
     ("Start to ready with 1,000 policies", "start", "start_seconds", "s", 5),
@@ -39,6 +41,11 @@ class Row:
     @property
     def is_met(self) -> bool:
         return self.ratio >= self.target
+
+
+def counterparts(theirs: Figures) -> Figures:
+    """kanon as one process is compared with the peer as it always runs."""
+    return theirs | ({"single": theirs["classic"]} if "classic" in theirs else {})
 
 
 def rows(ours: Figures, theirs: Figures) -> list[Row]:

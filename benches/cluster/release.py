@@ -39,6 +39,7 @@ class Engine:
     # One file for every image, or a folder with a file named after each image.
     binaries: Path
     crds: Path | None = None
+    values: tuple[str, ...] = ()
 
     def binary(self, image: str) -> Path:
         name = re.split("[:@]", image.rsplit("/", 1)[-1])[0]
@@ -71,7 +72,7 @@ class Release:
         if engine.crds:
             kubectl("create", "--recursive", "-f", str(engine.crds))
         helm = ["helm", "install", "kyverno", str(engine.chart), "-n", "kyverno", "--create-namespace", "--no-hooks"]
-        subprocess.run(helm, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(helm + [f"--set={value}" for value in engine.values], stdout=subprocess.DEVNULL, check=True)
         await_crds()
         templates = [it["spec"]["template"] for it in Api().items("/apis/apps/v1/namespaces/kyverno/deployments")]
         self.pods = {it["metadata"]["labels"]["app.kubernetes.io/component"]: it["spec"] for it in templates}
@@ -83,7 +84,7 @@ class Release:
     def start(self, role: str, flags: Sequence[str]) -> Process:
         container, kubeconfig = self.pods[role]["containers"][0], self.kubeconfigs[role]
         fields = {"metadata.namespace": "kyverno", "metadata.name": f"kyverno-{role}-{time.time_ns():x}"}
-        environment = {"HOME": str(kubeconfig.parent)}
+        environment = {"HOME": str(kubeconfig.parent), "KUBECONFIG": str(kubeconfig)}
         for variable in container["env"]:
             field = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
             environment[variable["name"]] = variable.get("value", fields.get(field, ""))
@@ -93,9 +94,9 @@ class Release:
             return Process(subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log))
 
     @contextmanager
-    def running(self, roles: Sequence[str] = ROLES, flags: dict[str, list[str]] | None = None) -> Iterator[Roles]:
-        """Afterwards no webhook is left to block a write, and no Lease to delay the next start."""
-        started = Roles({role: self.start(role, (flags or {}).get(role, [])) for role in roles})
+    def running(self, roles: Sequence[str] = (), flags: dict[str, list[str]] | None = None) -> Iterator[Roles]:
+        """By default all roles. Afterwards no webhook is left to block a write, and no Lease to delay the next start."""
+        started = Roles({role: self.start(role, (flags or {}).get(role, [])) for role in roles or self.pods})
         try:
             yield started
         finally:

@@ -1,5 +1,6 @@
 """The measurements of one engine. Each gives its figures, and under "verdicts" what the engine decided."""
 
+import os
 import statistics
 import sys
 import time
@@ -54,6 +55,8 @@ class Bench:
             process.forget_peak()
         before = roles[ADMISSION].cpu_seconds()
         counts = webhooks.load(verdicts, connections, self.seconds)
+        if counts["answered"] < len(verdicts):
+            sys.exit(f"only {counts['answered']} calls were answered: raise --seconds")
         # The calls that were under way when the time ran out count as work done.
         roles.settle()
         requests = counts["sent"] * len(self.requests) / len(verdicts)
@@ -62,6 +65,7 @@ class Bench:
             "requests_per_second": requests / self.seconds,
             "cpu_ms": 1000 * (roles[ADMISSION].cpu_seconds() - before) / requests,
             "peak_mib": roles.mebibytes("VmHWM"),
+            "load_average": os.getloadavg()[0],
             "peak_mib_by_role": {role: process.mebibytes("VmHWM") for role, process in roles.items()},
             "verdicts": webhooks.summary(verdicts),
         }
@@ -182,6 +186,7 @@ def ask_once(calls: Sequence[Call]) -> dict[Call, Verdict]:
 
 SECTIONS: dict[str, Callable[[Bench], Json]] = {
     "classic": lambda bench: bench.pod_security_admission("pod-security", IDLE_SECONDS),
+    "single": lambda bench: bench.pod_security_admission("pod-security", IDLE_SECONDS),
     "cel": lambda bench: bench.pod_security_admission("pod-security-vpol"),
     "library": Bench.whole_library,
     "create": Bench.create_latency,
@@ -190,7 +195,9 @@ SECTIONS: dict[str, Callable[[Bench], Json]] = {
     "scan": lambda bench: bench.first_scan(bench.workloads),
     "more-resources": lambda bench: bench.first_scan(10 * bench.workloads),
 }
-# These measure how kanon grows, and would take the peer hours.
-KANON_ONLY = ("more-policies", "more-resources")
-# These leave a full cluster behind, so no other section can follow in it.
-FILLING = ("scan", "more-resources")
+# These measure how kanon grows, and run only when they are asked for.
+GROWTH = ("more-policies", "more-resources")
+# The peer cannot run every role in one process, and would take hours to grow as far.
+KANON_ONLY = ("single", *GROWTH)
+# These need other chart values, or leave a full cluster behind, so each has a control plane to itself.
+ALONE = {"single": ("singleDeployment=true",), "scan": (), "more-resources": ()}

@@ -77,7 +77,7 @@ class Soak:
         for call, verdict in first.items():
             is_mutating = call.path.startswith("/mutate")
             self.expect(verdict.allowed == (is_mutating or call.name.startswith("good")), f"{call.name}: {verdict}")
-            self.expect(verdict.patches == (is_mutating and "pod" in call.name), f"{call.name}: {verdict}")
+            self.expect(verdict.patches == is_mutating, f"{call.name}: {verdict}")
         for number in self.ticks(1 / REVIEWS_PER_SECOND):
             call = calls[number % len(calls)]
             try:
