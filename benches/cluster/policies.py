@@ -49,18 +49,19 @@ def pod_security(library: Path, folder: str = "pod-security") -> list[Json]:
 
 
 def subjects(policy: Json) -> set[str]:
-    """The kinds that a classic policy matches, or the resources that a CEL one does."""
+    """The kinds that a classic policy matches, with their API versions, or the resources that a CEL one does."""
     spec = policy["spec"]
     matches = [rule["match"] for rule in spec.get("rules", [])]
     filters = [it for match in matches for it in (match, *match.get("any", []), *match.get("all", []))]
     kinds = [kind for it in filters for kind in it.get("resources", {}).get("kinds", [])]
     plurals = [name for rule in spec.get("matchConstraints", {}).get("resourceRules", []) for name in rule["resources"]]
-    return {*re.findall(r"\b[A-Z]\w+", " ".join(kinds)), *(name.split("/")[0] for name in plurals)} - {"*"}
+    names = re.findall(r"\b[A-Z]\w+|[a-z][\w.-]*/v\d\w*(?=/)", " ".join(kinds))
+    return {*names, *(name.split("/")[0] for name in plurals)} - {"*"}
 
 
 def without_lookups(library: Path) -> list[Json]:
     """Those for a kind that the cluster lacks are left out too, since Kyverno keeps busy looking for it."""
-    served = set(kubectl("api-resources", "--no-headers").split())
+    served = set((kubectl("api-resources", "--no-headers") + kubectl("api-versions")).split())
     kinds = ("ClusterPolicy", "ValidatingPolicy", "MutatingPolicy")
     wanted = (it for _, it in read(library) if it["kind"] in kinds and not LOOKUP.search(json.dumps(it["spec"])))
     wanted = (it for it in wanted if subjects(it) <= served)

@@ -79,7 +79,7 @@ class Release:
         self.kubeconfigs = {role: write_kubeconfig(pod["serviceAccountName"]) for role, pod in self.pods.items()}
         # The first start makes the certificates, which no measurement should include.
         with self.running([ADMISSION]) as roles:
-            wait_for("the first webhook", lambda: roles.cpu_seconds() > 0 and has_webhook(), 300)
+            wait_for("the certificate", lambda: roles.cpu_seconds() > 0 and has_certificate(), 300)
 
     def start(self, role: str, flags: Sequence[str]) -> Process:
         container, kubeconfig = self.pods[role]["containers"][0], self.kubeconfigs[role]
@@ -117,5 +117,6 @@ def write_kubeconfig(account: str) -> Path:
     return path
 
 
-def has_webhook() -> bool:
-    return any(it.get("webhooks") for path in WEBHOOK_CONFIGURATIONS for it in Api().items(path))
+def has_certificate() -> bool:
+    secrets = Api().items("/api/v1/namespaces/kyverno/secrets")
+    return any(it["metadata"]["name"].endswith("-tls-pair") and it.get("data") for it in secrets)

@@ -19,8 +19,6 @@ from webhooks import Call, Client, Verdict
 from workloads import create_workloads, reported
 
 CONNECTIONS = 50
-# With the whole library, 50 requests at once would wait longer for Kyverno than a webhook may.
-LIBRARY_CONNECTIONS = 4
 IDLE_SECONDS, WARM_UP_SECONDS, STARTS, CREATES = 30, 3, 3, 200
 POLICY_COUNTS = (100, 1_000, 10_000)
 # Kyverno writes events for a dry run and kanon does not, which would count against Kyverno.
@@ -48,20 +46,19 @@ class Bench:
             yield roles
         kubectl("delete", "policyreports,clusterpolicyreports,ephemeralreports,clusterephemeralreports", "-A", "--all")
 
-    def under_load(self, roles: Roles, verdicts: dict[Call, Verdict], connections: int) -> Json:
-        webhooks.load(verdicts, connections, WARM_UP_SECONDS)
+    def under_load(self, roles: Roles, verdicts: dict[Call, Verdict]) -> Json:
+        webhooks.load(verdicts, CONNECTIONS, WARM_UP_SECONDS)
         roles.settle()
         for process in roles.values():
             process.forget_peak()
         before = roles[ADMISSION].cpu_seconds()
-        counts = webhooks.load(verdicts, connections, self.seconds)
+        counts = webhooks.load(verdicts, CONNECTIONS, self.seconds)
         if counts["answered"] < len(verdicts):
             sys.exit(f"only {counts['answered']} calls were answered: raise --seconds")
         # The calls that were under way when the time ran out count as work done.
         roles.settle()
         requests = counts["sent"] * len(self.requests) / len(verdicts)
         return counts | {
-            "calls_per_request": len(verdicts) / len(self.requests),
             "requests_per_second": requests / self.seconds,
             "cpu_ms": 1000 * (roles[ADMISSION].cpu_seconds() - before) / requests,
             "peak_mib": roles.mebibytes("VmHWM"),
@@ -70,24 +67,39 @@ class Bench:
             "verdicts": webhooks.summary(verdicts),
         }
 
-    def admission(self, documents: Sequence[Json], connections: int, idle_seconds: int = 0) -> Json:
+    def pod_security_admission(self, folder: str, idle_seconds: int = 0) -> Json:
+        documents = self.pod_security(folder)
+        figures: Json = {"policies": len(documents)}
         with self.serving(documents, NO_EVENTS) as roles:
-            figures: Json = {"policies": len(documents)}
             if idle_seconds:
                 time.sleep(idle_seconds)
                 figures |= {"idle_mib": roles.mebibytes("VmRSS"), "idle_heap_mib": roles.mebibytes("RssAnon")}
-            return figures | self.under_load(roles, ask_once(webhooks.calls_for(self.requests)), connections)
-
-    def pod_security_admission(self, folder: str, idle_seconds: int = 0) -> Json:
-        figures = self.admission(self.pod_security(folder), CONNECTIONS, idle_seconds)
+            figures |= self.under_load(roles, ask_once(webhooks.calls_for(self.requests)))
         for request in self.requests:
             if figures["verdicts"][f"{request['name']} is refused"] == reviews.is_compliant(request):
                 sys.exit(f"wrong verdict for {request['name']}")
         return figures
 
     def whole_library(self) -> Json:
+        """One call at a time and in whole passes, since Kyverno can take seconds for each."""
         documents = list(map(policies.enforced, policies.without_lookups(self.library)))
-        return self.admission(documents, LIBRARY_CONNECTIONS)
+        with self.serving(documents, NO_EVENTS) as roles:
+            calls, client = webhooks.calls_for(self.requests), Client()
+            for process in roles.values():
+                process.forget_peak()
+            before, end = roles[ADMISSION].cpu_seconds(), time.monotonic() + self.seconds
+            verdicts, passes = ask_once(calls), 1
+            while time.monotonic() < end:
+                if any(client.ask(call).allowed != verdict.allowed for call, verdict in verdicts.items()):
+                    sys.exit("a verdict changed from one pass to the next")
+                passes += 1
+            return {
+                "policies": len(documents),
+                "calls_per_request": len(calls) / len(self.requests),
+                "cpu_ms": 1000 * (roles[ADMISSION].cpu_seconds() - before) / passes / len(self.requests),
+                "peak_mib": roles.mebibytes("VmHWM"),
+                "verdicts": webhooks.summary(verdicts),
+            }
 
     def create_latency(self) -> Json:
         """Real creates go in turn to a namespace without policies, one with native ones, and one with the engine's."""
@@ -148,7 +160,7 @@ class Bench:
                         if attempt == STARTS:
                             verdicts = ask_once(calls)
                             rest = {"idle_mib": roles.mebibytes("VmRSS"), "verdicts": webhooks.summary(verdicts)}
-                            rest |= self.under_load(roles, verdicts, CONNECTIONS) if with_load else {}
+                            rest |= self.under_load(roles, verdicts) if with_load else {}
                 figures[str(count)] = sorted(starts, key=lambda it: it["start_seconds"])[STARTS // 2] | rest
         return figures
 
