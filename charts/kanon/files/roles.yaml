@@ -100,7 +100,7 @@ roles:
           - validatingwebhookconfigurations
         verbs: *all
       - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings, clusterroles, rolebindings, roles], verbs: *read}
-      - {apiGroups: [kyverno.io], resources: [clusterpolicies/status, policies/status], verbs: [get, patch, update]}
+      - {apiGroups: [kyverno.io], resources: [clusterpolicies/status, policies/status], verbs: [get, list, patch, update, watch]}
       - apiGroups: [policies.kyverno.io]
         resources:
           - generatingpolicies/status
@@ -111,7 +111,7 @@ roles:
           - namespacedimagevalidatingpolicies/status
           - namespacedmutatingpolicies/status
           - namespacedvalidatingpolicies/status
-        verbs: [get, patch, update]
+        verbs: [get, list, patch, update, watch]
       - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: *read}
     namespace:
       - {apiGroups: [""], resources: [secrets], verbs: [create, delete, get, list, patch, update, watch]}
