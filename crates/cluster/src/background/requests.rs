@@ -317,7 +317,12 @@ impl Controller {
             stored => stored?,
         };
         let fate = fate(request, stored.as_ref());
-        if let Some(stored) = stored.filter(|_| request.operation != Operation::Delete) {
+        if let Some(mut stored) = stored.filter(|_| request.operation != Operation::Delete) {
+            // Classic mutations copy the version that the update replaced, to restart a workload.
+            let replaced = version(&request.object);
+            if job.task.policy.is_classic() && !job.is_generating() && !replaced.is_empty() {
+                stored.set_at(&["metadata", "resourceVersion"], replaced);
+            }
             request.object = stored;
         }
         Ok(fate)
