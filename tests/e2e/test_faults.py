@@ -190,3 +190,59 @@ def test_a_deleted_certificate_secret(secret):
     kubectl("delete", "secret", secret, "-n", "kyverno", "--wait=false")
     eventually(lambda: pair() != old)
     Round().settle()
+
+
+def test_a_policy_that_does_not_compile(chart):
+    """It is stored while no webhook is there to refuse it."""
+    broken = scanning("broken", "ConfigMap")
+    broken["spec"]["rules"][1]["preconditions"] = {"all": [{"key": "{{ a[ }}", "operator": "Equals", "value": 1}]}
+    with frozen(chart.pid("admission")):
+        remove_webhooks()
+        eventually(lambda: apply(broken))
+    Round().settle()
+    eventually(lambda: readiness("broken") == "False")
+    apply(scanning("broken", "ConfigMap"))
+    eventually(lambda: "broken is forbidden" in refusal(config_map("app-new", "shop", broken="x")))
+    eventually(lambda: readiness("broken") == "True" and any(it[1] == "broken" for it in results("ConfigMap")))
+    kubectl("delete", "cpol", "broken")
+
+
+@pytest.mark.parametrize(
+    ("kind", "selector", "plural"), [("Widget", "Widget", "widgets"), ("Mouse", "zoo.test/v1/Mouse", "mice")]
+)
+def test_a_crd_that_comes_and_goes(chart, kind, selector, plural):
+    """Its very first object is checked, even if the CRD comes while kanon cannot look."""
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    spec = {
+        "group": "zoo.test",
+        "scope": "Namespaced",
+        "names": {"kind": kind, "plural": plural},
+        "versions": [version],
+    }
+    crd = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": spec}
+    crd["metadata"] = {"name": f"{plural}.zoo.test"}
+    reads = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
+    reads["metadata"] = {"name": "zoo", "labels": {"rbac.kyverno.io/aggregate-to-reports-controller": "true"}}
+    reads["rules"] = [{"apiGroups": ["zoo.test"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
+    custom = {"apiVersion": "zoo.test/v1", "kind": kind}
+    apply([reads, scanning("zoo", selector)])
+    eventually(lambda: readiness("zoo") == "True")
+
+    def first_answer():
+        """The API server's answer, once it serves the kind."""
+        path = f"/apis/zoo.test/v1/namespaces/shop/{plural}"
+        body = json.dumps(config_map("app-first", "shop", zoo="x") | custom)
+        done = kubectl("create", "--raw", path, "-f", "-", stdin=body, check=False)
+        return "NotFound" not in done.stderr and (done.stderr or "admitted")
+
+    # Without its lease, admission answers but registers nothing.
+    with lease_taken(chart, "admission"):
+        apply(crd)
+        assert "zoo is forbidden" in eventually(first_answer)
+    for name in "app-early", "app-again":
+        eventually(lambda name=name: apply(crd) and apply(config_map(name, "shop") | custom))
+        eventually(lambda name=name: results(kind) == {(name, "zoo", "zoo", "pass"), (name, "zoo", "team", "fail")})
+        assert "zoo is forbidden" in refusal(config_map("app-new", "shop", zoo="x") | custom)
+        kubectl("delete", "crd", crd["metadata"]["name"])
+        eventually(lambda: not results(kind))
+    kubectl("delete", "cpol", "zoo")

@@ -1,6 +1,7 @@
 """One kind of client takes all that it can, and the others still get their verdicts."""
 
 import contextlib
+import http.client
 import json
 import re
 import resource
@@ -133,6 +134,22 @@ def test_a_flood_of_connections_spares_a_request_in_progress(server, hung):
     hung.released.set()
     assert '"allowed":false' in answer(waiting)[1]
     assert with_answers(flood[:1]), "the oldest is still open"
+
+
+def test_stalled_uploads_give_way_to_a_large_review(server):
+    def attempt():
+        """It starts over if the machine is so slow that the uploads time out by themselves."""
+        with contextlib.suppress(OSError, http.client.HTTPException), contextlib.ExitStack() as stack:
+            stalled = [stack.enter_context(contextlib.closing(it)) for it in idle_connections(server, 4)]
+            for connection in stalled:
+                send(connection, b" " * (16 * MIB - 1), length=16 * MIB)
+            assert_others_are_served(server)
+            while not with_answers(stalled):
+                server.request("POST", PATH, review(padding="x" * MIB))
+            return answer(with_answers(stalled)[0]) == (408, "the body arrived too slowly while others waited\n")
+
+    eventually(attempt)
+    assert "bad is forbidden" in answer(send(server.connect(), review(padding="x" * MIB)))[1]
 
 
 def test_only_what_no_api_server_sends_is_too_large(server):

@@ -1,6 +1,6 @@
 //! The reports leader: keeps the plan current, and runs the watches and queues that follow it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use super::plan::{GroupKind, Inputs, Plan, group_kind};
 use super::store::{Store, subject_of};
 use super::watcher::{Occasion, Watcher};
 use super::{MANAGED_BY, admission_flags, content_digest, ephemeral, is_closed};
-use crate::api::{ApiError, WatchEvent};
+use crate::api::{ApiError, Catalog, WatchEvent};
 use crate::events::Events;
 use crate::queue::Queue;
 use crate::serve::Args;
@@ -51,6 +51,8 @@ enum Job {
     Repair(Reference),
     /// Drop the stale entries.
     Prune(Reference),
+    /// Delete it: its kind is gone.
+    Remove(Reference),
     /// Try again to take in this EphemeralReport.
     Fold(ObjectName),
 }
@@ -227,8 +229,25 @@ impl Controller {
             }
             scanning.push(kind);
         }
+        self.remove_unserved(&before.inputs.catalog, &plan.inputs.catalog);
         // A scan drops stale entries in the write that it makes anyway.
         self.sweep(plan, |kind| !scanning.contains(&&group_kind(kind)));
+    }
+
+    /// Kubernetes cannot collect a report whose owner's kind went before its collector had heard of it.
+    fn remove_unserved(&self, before: &Arc<Catalog>, now: &Arc<Catalog>) {
+        if Arc::ptr_eq(before, now) {
+            return;
+        }
+        let kinds = |catalog: &Catalog| {
+            BTreeSet::from_iter(catalog.all().iter().map(|it| group_kind(&it.resource.kind)))
+        };
+        let gone = &kinds(before) - &kinds(now);
+        if !gone.is_empty() {
+            let subjects =
+                self.shared.store.index.lock().of_kinds(|it| gone.contains(&group_kind(it)));
+            subjects.into_iter().for_each(|subject| self.shared.jobs.add(Job::Remove(subject)));
+        }
     }
 
     fn sweep(&self, plan: &Plan, wanted: impl Fn(&GroupVersionKind) -> bool) {
@@ -342,6 +361,10 @@ impl Controller {
             Job::Prune(subject) => {
                 let _turn = store.lock(&subject.uid).await;
                 store.apply(&self.shared.plan(), &subject, &Update::default()).await?;
+            }
+            Job::Remove(subject) => {
+                let _turn = store.lock(&subject.uid).await;
+                store.remove(&subject).await?;
             }
             Job::Fold(ObjectName { namespace, name }) => {
                 if let Some(report) =

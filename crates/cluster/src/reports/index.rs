@@ -114,6 +114,11 @@ impl Index {
         gone.map(|(uid, known)| known.subject(&uid)).collect()
     }
 
+    pub fn of_kinds(&self, wanted: impl Fn(&GroupVersionKind) -> bool) -> Vec<Reference> {
+        let reports = self.reports.iter().filter(|(_, known)| wanted(&known.shape.kind));
+        reports.map(|(uid, known)| known.subject(uid)).collect()
+    }
+
     pub fn is_stale(&self, uid: &str, plan: &Plan) -> bool {
         self.reports.get(uid).is_some_and(|known| known.shape.is_stale(plan))
     }
