@@ -22,6 +22,7 @@ mod lookups;
 mod report;
 mod sandbox;
 mod saved_files;
+mod security_page;
 mod strict_and_coverage;
 mod test_command;
 mod tools;
