@@ -55,10 +55,6 @@ impl Mirror {
         let _ = self.store.synced.subscribe().wait_for(|synced| *synced).await;
     }
 
-    pub fn is_synced(&self) -> bool {
-        *self.store.synced.borrow()
-    }
-
     pub fn get(&self, namespace: &str, name: &str) -> Option<Value> {
         self.store
             .objects

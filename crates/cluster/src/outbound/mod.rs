@@ -74,11 +74,6 @@ impl HttpClient {
         self.runtime()?.block_on(self.send(request))
     }
 
-    /// The addresses of a host name, for a caller with no async runtime.
-    pub fn resolve_blocking(&self, name: &str) -> Result<Vec<IpAddr>, LookupError> {
-        self.runtime()?.block_on(resolve(name))
-    }
-
     fn runtime(&self) -> Result<&Runtime, LookupError> {
         let start =
             || tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();

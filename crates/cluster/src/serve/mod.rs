@@ -3,6 +3,7 @@
 mod address;
 mod args;
 mod go_flags;
+mod memory;
 mod roles;
 mod server;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 pub use address::Address;
 pub use args::{Args, KeyAlgorithm, LogFormat, Role};
+pub use memory::Release;
 pub(crate) use roles::Registered;
 use server::Server;
 use tokio::signal::unix::{SignalKind, signal};
@@ -42,13 +44,21 @@ pub enum ServeError {
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub fn run(args: Args) -> Result<(), ServeError> {
+pub fn run(args: Args, release: Release) -> Result<(), ServeError> {
     telemetry::init(&args);
     let threads =
         std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let result = runtime.block_on(serve(args));
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .on_thread_park(move || memory::release_if_due(release))
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(async {
+        tokio::select! {
+            result = serve(args) => result,
+            never = memory::keep_releasing(release) => match never {},
+        }
+    });
     runtime.shutdown_background();
     result
 }

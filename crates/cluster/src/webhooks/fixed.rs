@@ -11,8 +11,6 @@ use crate::observer::WebhookKind::{Mutating, Validating};
 use crate::policies::plural;
 use crate::serve::{Args, Role};
 
-pub const TTL_LABEL: &str = "cleanup.kyverno.io/ttl";
-
 pub fn of_admission(args: &Args, settings: &WebhookSettings) -> Vec<Configuration> {
     const CEL: &str = "policies.kyverno.io";
     let classic =
@@ -88,7 +86,7 @@ pub fn of_cleanup(args: &Args, settings: &WebhookSettings) -> Vec<Configuration>
         WRITES,
     );
     let labelled = LabelSelectorRequirement {
-        key: TTL_LABEL.into(),
+        key: crate::TTL_LABEL.into(),
         operator: SelectorOperator::Exists,
         values: Vec::new(),
     };
