@@ -1,5 +1,6 @@
 """One kanon process that runs every role."""
 
+import os
 import re
 import subprocess
 import urllib.request
@@ -33,8 +34,16 @@ def results_computed(kanon: Process, port: int = METRICS_PORT) -> int:
     return sum(map(int, re.findall(r"^kyverno_policy_results_total\{.*\} (\d+)$", text, re.MULTILINE)))
 
 
+def evict(binary: Path) -> None:
+    """A file that was just written is cached in larger pieces, and Linux maps those whole."""
+    with binary.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 @contextmanager
 def serving(binary: Path, *flags: str) -> Iterator[Process]:
+    evict(binary)
     command = [str(binary), "serve", "--serverIP=127.0.0.1:9443", f"--metricsPort={METRICS_PORT}", "-v=1", *flags]
     with subprocess.Popen(command) as process:
         try:
