@@ -28,6 +28,23 @@ pub struct ClusterOptions {
 }
 
 #[derive(clap::Args)]
+pub struct ClusterFlag {
+    /// Use a cluster's policies and settings, and with KIND/NAME, one of its objects
+    #[arg(short, long, value_name = "KIND/NAME", help_heading = CLUSTER)]
+    cluster: Option<Option<String>>,
+}
+
+impl ClusterFlag {
+    pub fn is_given(&self) -> bool {
+        self.cluster.is_some()
+    }
+
+    pub fn object(&self) -> Option<&str> {
+        self.cluster.as_ref()?.as_deref()
+    }
+}
+
+#[derive(clap::Args)]
 pub struct Sources {
     /// Files or folders of policies and exceptions. With --cluster they are added to the installed
     /// ones, and replace those of the same name

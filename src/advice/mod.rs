@@ -23,7 +23,7 @@ use kanon_value::{Document, Value};
 
 use self::admission::Admission;
 pub use self::admission::Hidden;
-pub use self::args::{ClusterOptions, Sources, duration};
+pub use self::args::{ClusterFlag, ClusterOptions, Sources, duration};
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::{Checkout, Depth, GitOptions, Place, Policies, resources};
 use crate::parallel;

@@ -11,9 +11,8 @@ use kanon_engine::report::Reference;
 use kanon_engine::{ExceptionScope, ObjectName, Origin, checks};
 use kanon_value::{Value, value, yaml};
 
-use crate::advice::{self, Item, Situation, Sources};
+use crate::advice::{self, ClusterFlag, Item, Situation, Sources};
 use crate::diagnostic::{Diagnostic, Failure, Result};
-use crate::flags::CLUSTER;
 use crate::output::{self, Syntax, text};
 
 /// Writes the narrowest PolicyException that lets a refused resource in
@@ -23,9 +22,8 @@ use crate::output::{self, Syntax, text};
 pub struct Args {
     #[command(flatten)]
     sources: Sources,
-    /// Use a cluster's policies and settings, and with KIND/NAME, one of its objects
-    #[arg(short, long, value_name = "KIND/NAME", help_heading = CLUSTER)]
-    cluster: Option<Option<String>>,
+    #[command(flatten)]
+    cluster: ClusterFlag,
     /// How long the exception lasts
     #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = advice::duration)]
     expires_in: SignedDuration,
@@ -38,8 +36,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let situation = Situation::load(&args.sources, args.cluster.is_some(), Origin::Admission, &[])?;
-    let named = args.cluster.as_ref().and_then(Option::as_deref);
+    let situation =
+        Situation::load(&args.sources, args.cluster.is_given(), Origin::Admission, &[])?;
+    let named = args.cluster.object();
     let subjects = situation.subjects(named, &args.sources.cluster_options)?;
     let expires_at = Timestamp::from_second(situation.world.now.as_second())
         .and_then(|now| now.checked_add(args.expires_in))

@@ -13,9 +13,8 @@ use kanon_engine::report::Reference;
 use serde::Serialize;
 
 use self::ledger::{Cost, Ledger, Round, RuleName, nanoseconds};
-use crate::advice::{Situation, Sources};
+use crate::advice::{ClusterFlag, Situation, Sources};
 use crate::diagnostic::{Failure, Result};
-use crate::flags::CLUSTER;
 use crate::output::{self, Cell, Palette, Progress, Table, TextOrJson, Tone, text};
 use crate::runner::Question;
 
@@ -24,9 +23,8 @@ use crate::runner::Question;
 pub struct Args {
     #[command(flatten)]
     sources: Sources,
-    /// Use a cluster's policies and settings, and with KIND/NAME, one of its objects
-    #[arg(short, long, value_name = "KIND/NAME", help_heading = CLUSTER)]
-    cluster: Option<Option<String>>,
+    #[command(flatten)]
+    cluster: ClusterFlag,
     /// How often each resource is evaluated, lookups included. The median counts
     #[arg(long, value_name = "N", default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..=1000))]
     rounds: u16,
@@ -55,9 +53,9 @@ struct Ranking {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let origin = if args.cluster.is_some() { Origin::Admission } else { Origin::CommandLine };
-    let situation = Situation::load(&args.sources, args.cluster.is_some(), origin, &[])?;
-    let named = args.cluster.as_ref().and_then(Option::as_deref);
+    let origin = if args.cluster.is_given() { Origin::Admission } else { Origin::CommandLine };
+    let situation = Situation::load(&args.sources, args.cluster.is_given(), origin, &[])?;
+    let named = args.cluster.object();
     let subjects = situation.subjects(named, &args.sources.cluster_options)?;
     let runner = situation.runner(&situation.items());
     if runner.set.policies().len() == 0 {

@@ -13,9 +13,9 @@ use kanon_engine::{Operation, Origin, Payload, Policy, PolicyResult};
 use kanon_value::{Document, Str, wildcard};
 use serde::Serialize;
 
-use crate::advice::{self, Hidden, Situation, Sources};
+use crate::advice::{self, ClusterFlag, Hidden, Situation, Sources};
 use crate::diagnostic::{Failure, Result};
-use crate::flags::{CLUSTER, REQUEST};
+use crate::flags::REQUEST;
 use crate::load::{PayloadOptions, take_operation};
 use crate::output::{self, Palette, TextOrJson};
 use crate::runner::{Question, Runner};
@@ -32,9 +32,8 @@ pub struct Args {
     sources: Sources,
     #[command(flatten)]
     payloads: PayloadOptions,
-    /// Use a cluster's policies and settings, and with KIND/NAME, one of its objects
-    #[arg(short, long, value_name = "KIND/NAME", help_heading = CLUSTER)]
-    cluster: Option<Option<String>>,
+    #[command(flatten)]
+    cluster: ClusterFlag,
     /// CREATE, UPDATE, DELETE or CONNECT [default: CREATE]
     #[arg(long, value_parser = |text: &str| text.to_uppercase().parse::<Operation>(), help_heading = REQUEST)]
     operation: Option<Operation>,
@@ -78,13 +77,13 @@ struct NotRun {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let origin = match (args.background, &args.cluster) {
+    let origin = match (args.background, args.cluster.is_given()) {
         (true, _) => Origin::Scan,
-        (false, Some(_)) => Origin::Admission,
-        (false, None) => Origin::CommandLine,
+        (false, true) => Origin::Admission,
+        (false, false) => Origin::CommandLine,
     };
-    let situation = Situation::load(&args.sources, args.cluster.is_some(), origin, &[])?;
-    let named = args.cluster.as_ref().and_then(Option::as_deref);
+    let situation = Situation::load(&args.sources, args.cluster.is_given(), origin, &[])?;
+    let named = args.cluster.object();
     let mut subjects = args.payloads.load()?;
     if subjects.is_empty() || !args.sources.resources.is_empty() {
         let resources = situation.subjects(named, &args.sources.cluster_options)?;
