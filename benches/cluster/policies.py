@@ -12,6 +12,9 @@ import yaml
 from control_plane import Api, Json, kubectl
 
 NATIVE = "admissionregistration.k8s.io/v1"
+# What a leader writes. Kyverno's other replicas apply no policy that lacks it.
+CONDITION = {"reason": "Succeeded", "message": "Ready", "lastTransitionTime": "2026-01-01T00:00:00Z"}
+READY = {"conditions": [{"type": "Ready", "status": "True"} | CONDITION]}
 # Anything that reads the cluster, a registry or a service, or that writes to the cluster.
 LOOKUP = re.compile(
     r'"(apiCall|globalReference|imageRegistry)":|"configMap": \{"name'
@@ -108,20 +111,22 @@ def collection(policy: Json) -> str:
     return f"/apis/{policy['apiVersion']}/{re.sub('y$', 'ie', policy['kind'].lower())}s"
 
 
-def create(policies: Sequence[Json]) -> None:
+def create(policies: Sequence[Json], status: Json | None = None) -> None:
     def create_some(some: Sequence[Json]) -> None:
         api = Api()
         for policy in some:
             api.call(collection(policy), policy)
+            if status:
+                api.call(f"{collection(policy)}/{policy['metadata']['name']}/status", {"status": status}, "PATCH")
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(create_some, [policies[first::4] for first in range(4)]))
 
 
 @contextmanager
-def installed(policies: Sequence[Json]) -> Iterator[None]:
+def installed(policies: Sequence[Json], status: Json | None = None) -> Iterator[None]:
     """At the end, every policy of these kinds is deleted."""
-    create(policies)
+    create(policies, status)
     yield
     for path in set(map(collection, policies)):
         # The API server gives up on a large collection after a minute, having deleted part of it.

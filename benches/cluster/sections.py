@@ -98,7 +98,9 @@ class Bench:
                 "calls_per_request": len(calls) / len(self.requests),
                 "cpu_ms": 1000 * (roles[ADMISSION].cpu_seconds() - before) / passes / len(self.requests),
                 "peak_mib": roles.mebibytes("VmHWM"),
+                "peak_mib_by_role": {role: process.mebibytes("VmHWM") for role, process in roles.items()},
                 "verdicts": webhooks.summary(verdicts),
+                "messages": {f"{call.name} {call.path}": it.message for call, it in verdicts.items() if it.message},
             }
 
     def create_latency(self) -> Json:
@@ -150,9 +152,11 @@ class Bench:
         """Every team has its own copy of the Pod security policies, so the same 18 decide each request."""
         originals, figures, copies = self.pod_security(), {}, 0
         calls = [Call.of("/validate/fail", request) for request in self.requests]
-        with policies.installed([policies.for_namespace(policy, reviews.NAMESPACE) for policy in originals]):
+        deciding = [policies.for_namespace(policy, reviews.NAMESPACE) for policy in originals]
+        with policies.installed(deciding, policies.READY):
             for count in counts:
-                policies.create(policies.for_other_teams(originals, range(copies, count - len(originals))))
+                others = policies.for_other_teams(originals, range(copies, count - len(originals)))
+                policies.create(others, policies.READY)
                 copies, starts = count - len(originals), []
                 for attempt in range(1, STARTS + 1):
                     with self.joining() as (roles, start):

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -41,6 +41,7 @@ class Verdict:
     allowed: bool
     refusers: frozenset[str]
     patches: bool
+    message: str = field(compare=False)
 
 
 class Client:
@@ -69,8 +70,9 @@ class Client:
         if response.status != 200:
             raise http.client.HTTPException(f"{call.path}: {response.status} {text}")
         answer = json.loads(text)["response"]
-        names = REFUSER.findall(answer.get("status", {}).get("message", ""))
-        return Verdict(answer["allowed"], frozenset(map("".join, names)), bool(answer.get("patch")))
+        message = answer.get("status", {}).get("message", "")
+        refusers = frozenset(map("".join, REFUSER.findall(message)))
+        return Verdict(answer["allowed"], refusers, bool(answer.get("patch")), message)
 
 
 def is_for(rule: Json, request: Json) -> bool:
@@ -80,7 +82,7 @@ def is_for(rule: Json, request: Json) -> bool:
         "apiVersions": request["resource"]["version"],
         "resources": request["resource"]["resource"],
     }
-    return all({value, "*", "*/*"} & set(rule[field]) for field, value in found.items())
+    return all({value, "*", "*/*"} & set(rule[key]) for key, value in found.items())
 
 
 def calls_for(requests: Sequence[Json]) -> list[Call]:
