@@ -1,6 +1,5 @@
 """One kanon process that runs every role."""
 
-import os
 import re
 import subprocess
 import urllib.request
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from control_plane import await_crds, kubectl
-from process import Process
+from process import Process, evict
 
 CHART = Path(__file__).resolve().parents[2] / "charts/kanon"
 METRICS_PORT = 8000
@@ -32,13 +31,6 @@ def results_computed(kanon: Process, port: int = METRICS_PORT) -> int:
     except OSError:
         return 0
     return sum(map(int, re.findall(r"^kyverno_policy_results_total\{.*\} (\d+)$", text, re.MULTILINE)))
-
-
-def evict(binary: Path) -> None:
-    """A file that was just written is cached in larger pieces, and Linux maps those whole."""
-    with binary.open("rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @contextmanager

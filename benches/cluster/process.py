@@ -1,10 +1,18 @@
 """What Linux counts for a child process."""
 
+import os
 import re
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+
+def evict(binary: Path) -> None:
+    """A file that was just written is cached in larger pieces, and Linux maps those whole."""
+    with binary.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 class Process:
@@ -19,6 +27,12 @@ class Process:
         self.check_running()
         status = Path(f"/proc/{self.child.pid}/status").read_text()
         return round(int(re.findall(rf"{field}:\s+(\d+)", status)[0]) / 1024, 1)
+
+    def shared_mebibytes(self) -> float:
+        """The part of its resident memory that is other processes' share of common pages: RSS less PSS."""
+        rollup = Path(f"/proc/{self.child.pid}/smaps_rollup").read_text()
+        kibibytes = dict(re.findall(r"^(Rss|Pss):\s+(\d+)", rollup, re.MULTILINE))
+        return (int(kibibytes["Rss"]) - int(kibibytes["Pss"])) / 1024
 
     def forget_peak(self) -> None:
         """Makes VmHWM start again from the memory that is resident now."""

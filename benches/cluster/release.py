@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from control_plane import Api, Json, await_crds, kubectl, wait_for
-from process import Process
+from process import Process, evict
 
 ADMISSION, REPORTER = "admission-controller", "reports-controller"
 ROLES = (ADMISSION, "background-controller", "cleanup-controller", REPORTER)
@@ -53,6 +53,15 @@ class Roles(dict[str, Process]):
     def mebibytes(self, field: str) -> float:
         return round(sum(process.mebibytes(field) for process in self.values()), 1)
 
+    def memory(self, name: str, field: str) -> Json:
+        """Roles that run one program share its pages, if they are on one node."""
+        total, shared = self.mebibytes(field), sum(process.shared_mebibytes() for process in self.values())
+        return {
+            f"{name}_mib": total,
+            f"{name}_one_node_mib": round(total - shared, 1),
+            f"{name}_mib_by_role": {role: process.mebibytes(field) for role, process in self.items()},
+        }
+
     def settle(self) -> None:
         """Waits until the work that a start or a load caused is done."""
         for _ in range(SETTLING_SECONDS // QUIET_SECONDS):
@@ -77,6 +86,8 @@ class Release:
         templates = [it["spec"]["template"] for it in Api().items("/apis/apps/v1/namespaces/kyverno/deployments")]
         self.pods = {it["metadata"]["labels"]["app.kubernetes.io/component"]: it["spec"] for it in templates}
         self.kubeconfigs = {role: write_kubeconfig(pod["serviceAccountName"]) for role, pod in self.pods.items()}
+        for pod in self.pods.values():
+            evict(engine.binary(pod["containers"][0]["image"]))
         # The first start makes the certificates, which no measurement should include.
         with self.running([ADMISSION]) as roles:
             wait_for("the certificate", lambda: roles.cpu_seconds() > 0 and has_certificate(), 300)

@@ -61,9 +61,8 @@ class Bench:
         return counts | {
             "requests_per_second": requests / self.seconds,
             "cpu_ms": 1000 * (roles[ADMISSION].cpu_seconds() - before) / requests,
-            "peak_mib": roles.mebibytes("VmHWM"),
+            **roles.memory("peak", "VmHWM"),
             "load_average": os.getloadavg()[0],
-            "peak_mib_by_role": {role: process.mebibytes("VmHWM") for role, process in roles.items()},
             "verdicts": webhooks.summary(verdicts),
         }
 
@@ -73,7 +72,7 @@ class Bench:
         with self.serving(documents, NO_EVENTS) as roles:
             if idle_seconds:
                 time.sleep(idle_seconds)
-                figures |= {"idle_mib": roles.mebibytes("VmRSS"), "idle_heap_mib": roles.mebibytes("RssAnon")}
+                figures |= roles.memory("idle", "VmRSS") | {"idle_heap_mib": roles.mebibytes("RssAnon")}
             figures |= self.under_load(roles, ask_once(webhooks.calls_for(self.requests)))
         for request in self.requests:
             if figures["verdicts"][f"{request['name']} is refused"] == reviews.is_compliant(request):
@@ -97,8 +96,7 @@ class Bench:
                 "policies": len(documents),
                 "calls_per_request": len(calls) / len(self.requests),
                 "cpu_ms": 1000 * (roles[ADMISSION].cpu_seconds() - before) / passes / len(self.requests),
-                "peak_mib": roles.mebibytes("VmHWM"),
-                "peak_mib_by_role": {role: process.mebibytes("VmHWM") for role, process in roles.items()},
+                **roles.memory("peak", "VmHWM"),
                 "verdicts": webhooks.summary(verdicts),
                 "messages": {f"{call.name} {call.path}": it.message for call, it in verdicts.items() if it.message},
             }

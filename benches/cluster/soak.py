@@ -75,9 +75,9 @@ class Soak:
         calls, client, counts = webhooks.calls_for(self.requests), Client(), Counter[str]()
         first = {call: client.ask(call) for call in calls}
         for call, verdict in first.items():
-            is_mutating = call.path.startswith("/mutate")
-            self.expect(verdict.allowed == (is_mutating or call.name.startswith("good")), f"{call.name}: {verdict}")
-            self.expect(verdict.patches == is_mutating, f"{call.name}: {verdict}")
+            is_allowed = call.is_mutating or call.name.startswith("good")
+            self.expect(verdict.allowed == is_allowed, f"{call.name}: {verdict}")
+            self.expect(verdict.patches == call.is_mutating, f"{call.name}: {verdict}")
         for number in self.ticks(1 / REVIEWS_PER_SECOND):
             call = calls[number % len(calls)]
             try:

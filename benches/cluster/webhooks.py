@@ -29,6 +29,10 @@ class Call:
     uid: str
     body: str
 
+    @property
+    def is_mutating(self) -> bool:
+        return self.path.startswith(("/mutate", "/mpol"))
+
     @staticmethod
     def of(path: str, request: Json) -> "Call":
         uid = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{path}#{request['name']}"))
@@ -103,7 +107,9 @@ def summary(verdicts: dict[Call, Verdict]) -> Json:
     for call, verdict in verdicts.items():
         for fact, holds in (("is refused", not verdict.allowed), ("is patched", verdict.patches)):
             facts[f"{call.name} {fact}"] = facts.get(f"{call.name} {fact}", False) or holds
-        facts |= {f"{call.name} is refused by {policy}": True for policy in verdict.refusers}
+        # Mutations read each other's output, and Kyverno's order changes from one request to the next.
+        if not call.is_mutating:
+            facts |= {f"{call.name} is refused by {policy}": True for policy in verdict.refusers}
     return facts
 
 
