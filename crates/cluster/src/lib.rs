@@ -15,6 +15,7 @@ mod events;
 mod global_context;
 mod https;
 mod leader;
+mod metadata;
 mod native_policies;
 pub mod observer;
 pub mod outbound;

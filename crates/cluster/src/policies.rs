@@ -10,6 +10,7 @@ use kanon_value::{Str, Value};
 use tokio::sync::{mpsc, watch};
 
 use crate::api::{Catalog, Client, Collection, Mirror};
+use crate::metadata::without_last_applied;
 use crate::serve::{Args, Role};
 
 /// Names one stored policy, exception or binding. Policies run in this order.
@@ -226,16 +227,6 @@ impl Sources {
             }
         }
     }
-}
-
-/// kubectl's copy of the whole document would double its size.
-fn without_last_applied(mut document: Value) -> Value {
-    document.remove_at(&[
-        "metadata",
-        "annotations",
-        "kubectl.kubernetes.io/last-applied-configuration",
-    ]);
-    document
 }
 
 #[cfg(test)]

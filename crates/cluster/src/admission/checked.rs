@@ -8,6 +8,7 @@ use super::review::Answer;
 use crate::api::Access;
 use crate::cleanup::{TTL_LABEL, Ttl};
 use crate::environment::ClusterEnvironment;
+use crate::metadata::is_terminating;
 use crate::serve::Role;
 use crate::state::Cluster;
 
@@ -18,9 +19,7 @@ pub fn document(
 ) -> Answer {
     let (new, old) = (&request.object, &request.old_object);
     // Whatever became wrong with a document that is being deleted, its finalizers must be removable.
-    if !new.at(&["metadata", "deletionTimestamp"]).is_null()
-        && new.at(&["spec"]) == old.at(&["spec"])
-    {
+    if is_terminating(new) && new.at(&["spec"]) == old.at(&["spec"]) {
         return Answer::default();
     }
     let (config, asked) = (cluster.config(), Asked { cluster, environment });

@@ -89,14 +89,6 @@ pub fn replacement(desired: &Value, stored: &Value) -> Value {
     object
 }
 
-pub fn is_terminating(object: &Value) -> bool {
-    !object.at(&["metadata", "deletionTimestamp"]).is_null()
-}
-
-pub fn uid(object: &Value) -> &str {
-    object.str_at(&["metadata", "uid"])
-}
-
 #[cfg(test)]
 mod tests {
     use kanon_value::value;

@@ -15,8 +15,9 @@ use super::labels::{self, Owner};
 use super::ledger::{Ledger, Repair, TargetId};
 use super::rules::PolicyId;
 use super::witness::Read;
-use super::{Failure, Task, content};
+use super::{Failure, Task};
 use crate::api::{ApiError, Collection, Mirror, WatchEvent};
+use crate::metadata;
 use crate::queue::Queue;
 use crate::state::Cluster;
 
@@ -145,7 +146,7 @@ impl Shared {
         resource: Arc<ApiResource>,
         listed: watch::Sender<Listed>,
     ) {
-        let generated = Collection::of(&resource).labelled(labels::GENERATED);
+        let generated = Collection::of(&resource).labelled(&labels::generated(None));
         let (mut events, mut mark) = (self.cluster.client.watch(generated), 0);
         let id =
             |object: &Value| TargetId { resource: resource.clone(), name: ObjectName::of(object) };
@@ -156,7 +157,7 @@ impl Shared {
                 WatchEvent::Listed(object) | WatchEvent::Changed(object) => {
                     let id = id(&object);
                     // One that kanon is deleting has left the ledger, and must not return.
-                    let is_leaving = content::is_terminating(&object) && !ledger.has(&id);
+                    let is_leaving = metadata::is_terminating(&object) && !ledger.has(&id);
                     self.repair(match Owner::of(&object, &self.cluster.snapshot()) {
                         Some(owner) if !is_leaving => ledger.observe(&id, &object, &owner),
                         _ => ledger.lose(&id),

@@ -12,8 +12,9 @@ use super::handover::{may_fire, may_lapse};
 use super::ledger::Reasons;
 use super::rules::{self, Rule, Verdict};
 use super::write::{Fate, Permit};
-use super::{Controller, Evaluated, Failure, Job, Progress, content, labels};
+use super::{Controller, Evaluated, Failure, Job, Progress, labels};
 use crate::api::Collection;
+use crate::metadata;
 
 /// What one run of a rule may do.
 #[derive(Clone, Copy)]
@@ -35,7 +36,7 @@ impl Controller {
         progress: &mut Progress,
     ) -> Result<(), Failure> {
         let is_stored = request.subresource.is_empty() && request.operation != Operation::Delete;
-        let is_leaving = is_stored && content::is_terminating(&request.object);
+        let is_leaving = is_stored && metadata::is_terminating(&request.object);
         let evaluated = self.evaluate(job, request).await?;
         let (request, mut reported, mut failures) = (&evaluated.request, Vec::new(), Vec::new());
         for rule in rules {

@@ -9,10 +9,11 @@ use kanon_value::Value;
 use super::labels::Owner;
 use super::order::{self, Action, Order};
 use super::rules::{self, PolicyId, Rule};
-use super::{Failure, announce, content};
+use super::{Failure, announce};
 use crate::api::Mirror;
 use crate::backoff;
 use crate::events::Events;
+use crate::metadata;
 use crate::serve::{Args, Role};
 use crate::state::Cluster;
 
@@ -125,7 +126,7 @@ impl Handover {
         let is_wanted_back =
             Rule::all(policy, Stage::Generate).iter().any(|it| it.name == rule && it.synchronize)
                 && !trigger.uid.is_empty()
-                && !content::is_terminating(&request.namespace_object)
+                && !metadata::is_terminating(&request.namespace_object)
                 && !is_background_user(&self.cluster.args, &request.user.username);
         is_wanted_back.then(|| {
             (
@@ -246,13 +247,7 @@ fn storable(policy: &Policy, rules: &[Rule<'_>], request: &Request) -> Request {
 fn outline(object: &Value) -> Value {
     let Some(mut fields) = object.as_map().cloned() else { return Value::Null };
     fields.retain(|key, _| matches!(key.as_str(), "apiVersion" | "kind" | "metadata" | "type"));
-    let mut outline = Value::from(fields);
-    outline.remove_at(&[
-        "metadata",
-        "annotations",
-        "kubectl.kubernetes.io/last-applied-configuration",
-    ]);
-    outline
+    metadata::without_last_applied(fields.into())
 }
 
 #[cfg(test)]

@@ -7,17 +7,20 @@ use kanon_value::{Map, Str, Value};
 
 use super::Task;
 use super::rules::PolicyId;
+use crate::metadata::{self, MANAGED_BY, MANAGER};
 use crate::policies::Snapshot;
 
-pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const POLICY_NAME: &str = "generate.kyverno.io/policy-name";
 pub const CLONE_SOURCE: &str = "generate.kyverno.io/clone-source";
-/// Selects every generated object.
-pub const GENERATED: &str = "app.kubernetes.io/managed-by=kyverno,generate.kyverno.io/policy-name";
-
 const PREFIX: &str = "generate.kyverno.io/";
 const POLICY_NAMESPACE: &str = "generate.kyverno.io/policy-namespace";
 const RULE_NAME: &str = "generate.kyverno.io/rule-name";
+
+/// Selects what the policies named `policy` generated, or without a name every generated object.
+pub fn generated(policy: Option<&str>) -> String {
+    let value = policy.map(|name| format!("={name}")).unwrap_or_default();
+    format!("{},{POLICY_NAME}{value}", metadata::managed_selector())
+}
 
 /// Why a generated object exists.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,7 +36,7 @@ impl Owner {
     pub fn of(object: &Value, snapshot: &Snapshot) -> Option<Self> {
         let labels = object.at(&["metadata", "labels"]);
         let name: Str = labels.get(POLICY_NAME)?.as_str()?.into();
-        if labels.str_at(&[MANAGED_BY]) != "kyverno" {
+        if !metadata::is_managed(object) {
             return None;
         }
         let is_classic = labels.get(RULE_NAME).is_some();
@@ -75,7 +78,7 @@ impl Owner {
         quote_tags(&mut object);
         let mut labels = object.at(&["metadata", "labels"]).as_map().cloned().unwrap_or_default();
         labels.retain(|key, _| !key.starts_with(PREFIX));
-        labels.insert(MANAGED_BY, "kyverno");
+        labels.insert(MANAGED_BY, MANAGER);
         labels.insert(POLICY_NAME, self.policy.name.name.clone());
         labels.insert(POLICY_NAMESPACE, self.policy.name.namespace.clone());
         let trigger = &self.trigger;

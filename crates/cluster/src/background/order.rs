@@ -10,10 +10,11 @@ use kanon_engine::Operation;
 use kanon_engine::{GroupVersionKind, GroupVersionResource, ObjectName, Origin, Request, User};
 use kanon_value::{Str, Value, value};
 
+use super::Task;
 use super::labels::{self, is_label_value};
 use super::rules::PolicyId;
-use super::{Task, content};
 use crate::api::{ApiError, Catalog, Collection};
+use crate::metadata;
 use crate::state::Cluster;
 
 const MUTATE_POLICY_LABEL: &str = "mutate.updaterequest.kyverno.io/policy-name";
@@ -46,7 +47,7 @@ pub fn reference(object: &Value) -> ResourceSpec {
     let ObjectName { namespace, name } = ObjectName::of(object);
     let (api_version, kind) =
         (object.str_at(&["apiVersion"]).into(), object.str_at(&["kind"]).into());
-    ResourceSpec { api_version, kind, namespace, name, uid: content::uid(object).into() }
+    ResourceSpec { api_version, kind, namespace, name, uid: metadata::uid(object).into() }
 }
 
 /// The object of a subresource, such as the options of an exec, may have no name of its own.

@@ -82,7 +82,7 @@ impl Controller {
         for kind in kinds {
             let collection = Collection::of(&self.resource(kind).await?);
             let generated = collection.clone().in_namespace(&name.namespace);
-            let generated = generated.labelled(&format!("{}={}", labels::GENERATED, name.name));
+            let generated = generated.labelled(&labels::generated(Some(name.name.as_str())));
             let mut objects = self.cluster.client.pager(generated.metadata_only());
             while let Some(object) = objects.next().await? {
                 let owner = Owner::of(&object, &self.cluster.snapshot());

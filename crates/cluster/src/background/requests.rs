@@ -14,8 +14,9 @@ use super::ledger::{FIRST_REPAIR_PAUSE, Reasons};
 use super::lineage::LONGEST_CHAIN;
 use super::order::{self, Action, Order};
 use super::rules::Rule;
-use super::{Controller, Failure, Job, Progress, announce, content};
+use super::{Controller, Failure, Job, Progress, announce};
 use crate::api::{ApiError, Collection, Mirror};
+use crate::metadata;
 use crate::queue::Queue;
 use crate::telemetry::metrics;
 
@@ -197,14 +198,14 @@ fn version(object: &Value) -> &str {
 
 fn fate(request: &Request, stored: Option<&Value>) -> Fate {
     // A mutating webhook sees a new object before it has a UID.
-    let uid = content::uid(request.subject());
-    match (request.operation, stored.filter(|it| uid.is_empty() || content::uid(it) == uid)) {
+    let uid = metadata::uid(request.subject());
+    match (request.operation, stored.filter(|it| uid.is_empty() || metadata::uid(it) == uid)) {
         (Operation::Create, None) => Fate::Unknown,
         (Operation::Update, None) => Fate::Overtaken,
         (Operation::Update, Some(stored)) if version(stored) == version(&request.object) => {
             Fate::Unknown
         }
-        (Operation::Delete, Some(stored)) if !content::is_terminating(stored) => Fate::Unknown,
+        (Operation::Delete, Some(stored)) if !metadata::is_terminating(stored) => Fate::Unknown,
         _ => Fate::Stored,
     }
 }

@@ -9,8 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::ledger::Reasons;
 use super::rules::{Rule, lists, stored_request};
-use super::{Controller, Failure, Job, Progress, Task, content, order};
+use super::{Controller, Failure, Job, Progress, Task, order};
 use crate::api::Collection;
+use crate::metadata;
 
 impl Controller {
     pub(super) async fn run_visits(&self) {
@@ -113,7 +114,7 @@ impl Controller {
         };
         let stored = self.cluster.client.find(&collection, &name).await?;
         let Some(stored) =
-            stored.filter(|it| content::uid(it) == uid && !content::is_terminating(it))
+            stored.filter(|it| metadata::uid(it) == uid && !metadata::is_terminating(it))
         else {
             return Ok(None);
         };
@@ -134,7 +135,7 @@ impl Controller {
     ) -> Result<Option<Str>, Failure> {
         let mut objects = self.cluster.client.pager(collection.metadata_only());
         while let Some(object) = objects.next().await? {
-            if content::uid(&object) == uid {
+            if metadata::uid(&object) == uid {
                 return Ok(Some(object.str_at(&["metadata", "name"]).into()));
             }
         }

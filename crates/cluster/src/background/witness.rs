@@ -15,7 +15,7 @@ use kanon_engine::{
 use kanon_value::{Map, Str, Value};
 use rustc_hash::FxHashMap;
 
-use super::content;
+use crate::metadata;
 
 /// Classic policies tell that there is no request by `request.operation || 'BACKGROUND'`.
 static NO_OPERATION: LazyLock<Map> = LazyLock::new(|| Map::from_iter([("request.operation", "")]));
@@ -93,7 +93,7 @@ impl<'a> Witness<'a> {
 
     fn read(&self, resource: &ApiResource, namespace: &str, wanted: Wanted, found: &[Value]) {
         let read = Read { resource: resource.clone(), namespace: namespace.into(), wanted };
-        let uids = found.iter().map(|object| content::uid(object).into()).collect();
+        let uids = found.iter().map(|object| metadata::uid(object).into()).collect();
         self.notes.borrow_mut().reads.push((read, uids));
     }
 }

@@ -10,6 +10,7 @@ use super::ledger::{Target, TargetId};
 use super::rules::Rule;
 use super::{Controller, Failure, Job, content};
 use crate::api::{ApiError, Collection, Patch};
+use crate::metadata;
 
 /// Kyverno's, so that the fields which it applied stay under one manager.
 const FIELD_MANAGER: &str = "kyverno-generate";
@@ -91,7 +92,7 @@ impl Controller {
         {
             self.mark_source(&goal, source).await;
         }
-        let uid = written.as_ref().or(stored.as_ref()).map(|object| content::uid(object).into());
+        let uid = written.as_ref().or(stored.as_ref()).map(|object| metadata::uid(object).into());
         Ok(Converged { uid, wrote: written.is_some() })
     }
 
@@ -140,11 +141,11 @@ impl Controller {
     ) -> bool {
         let ledger = self.downstream.ledger();
         let is_own = Owner::of(stored, job.snapshot).is_some_and(|owner| owner.task() == *job.task)
-            || ledger.get(job.task).is_some_and(|record| record.lost == content::uid(stored));
+            || ledger.get(job.task).is_some_and(|record| record.lost == metadata::uid(stored));
         // Triggers that share a target would otherwise pass it round at every sweep.
         let may_take = goal.rule.is_classic()
             && (permit.requested || !ledger.is_kept_by_another(job.task, &goal.id));
-        (is_own || may_take) && !content::is_terminating(stored)
+        (is_own || may_take) && !metadata::is_terminating(stored)
     }
 
     /// `None` if there is no namespace to create it in any more.
@@ -166,7 +167,7 @@ impl Controller {
         {
             let found =
                 self.cluster.client.find(&Collection::new("v1", "namespaces"), namespace).await?;
-            if found.map_or(!permit.requested, |namespace| content::is_terminating(&namespace)) {
+            if found.map_or(!permit.requested, |namespace| metadata::is_terminating(&namespace)) {
                 return Ok(None);
             }
         }
@@ -245,7 +246,7 @@ impl Controller {
             self.cluster.client.find(&target.id.collection(), &target.id.name.name).await?;
         let is_ours = |owner: Owner| owner.task() == *job.task && owner.rule == target.rule;
         Ok(stored.filter(|it| {
-            content::uid(it) == target.uid && Owner::of(it, job.snapshot).is_some_and(is_ours)
+            metadata::uid(it) == target.uid && Owner::of(it, job.snapshot).is_some_and(is_ours)
         }))
     }
 

@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 
 use super::{TTL_LABEL, Ttl, WORKERS, sleep_before};
 use crate::api::{Access, ApiError, Collection, Mirror, Served};
+use crate::metadata::{is_terminating, uid};
 use crate::queue::Queue;
 use crate::state::Cluster;
 use crate::telemetry::metrics;
@@ -65,7 +66,7 @@ fn end_of(object: &Value) -> Option<Timestamp> {
     let metadata = object.at(&["metadata"]);
     let ttl: Ttl = metadata.str_at(&["labels", TTL_LABEL]).parse().ok()?;
     let end = ttl.end(metadata.str_at(&["creationTimestamp"]).parse().ok()?);
-    end.filter(|_| metadata.at(&["deletionTimestamp"]).is_null())
+    end.filter(|_| !is_terminating(object))
 }
 
 impl Controller<'_> {
@@ -156,14 +157,8 @@ impl Controller<'_> {
             "annotations",
             PROPAGATION_ANNOTATION,
         ]));
-        let deleted = client
-            .delete(
-                &collection,
-                name,
-                object.str_at(&["metadata", "uid"]),
-                propagation.map(Into::into),
-            )
-            .await;
+        let deleted =
+            client.delete(&collection, name, uid(object), propagation.map(Into::into)).await;
         if deleted != Ok(false) {
             metrics::ttl_deletion(&resource.group_version_resource(), namespace, deleted.is_ok());
         }

@@ -16,6 +16,7 @@ use super::{WORKERS, sleep_before};
 use crate::api::{Collection, Propagation};
 use crate::background::{Failure, Witness, matched_resources, stored_request};
 use crate::events::{Action, Event, Events, Reason, Source};
+use crate::metadata;
 use crate::policies::{Key, Stored};
 use crate::queue::Queue;
 use crate::state::Cluster;
@@ -112,7 +113,7 @@ impl Controller<'_> {
                 return Ok(());
             }
         };
-        let uid = stored.document.str_at(&["metadata", "uid"]);
+        let uid = metadata::uid(&stored.document);
         let last_run = self
             .last_runs
             .lock()
@@ -264,11 +265,10 @@ impl Pass<'_> {
     }
 
     fn is_eligible(&self, request: &Request) -> bool {
-        let (cluster, metadata) = (self.controller.cluster, request.object.at(&["metadata"]));
-        let is_protected = cluster.args.protect_managed_resources
-            && metadata.str_at(&["labels", "app.kubernetes.io/managed-by"]) == "kyverno";
+        let (cluster, object) = (self.controller.cluster, &request.object);
+        let is_protected = cluster.args.protect_managed_resources && metadata::is_managed(object);
         !is_protected
-            && metadata.at(&["deletionTimestamp"]).is_null()
+            && !metadata::is_terminating(object)
             && !cluster.config().filters(&request.kind, "", &request.namespace, &request.name)
     }
 

@@ -8,6 +8,7 @@ use kanon_value::{Str, Value, value};
 use super::{Controller, Native, family, from_cel, from_rule};
 use crate::api::{ApiError, Collection, Mirror};
 use crate::events::{Action, Event, Reason, Source};
+use crate::metadata::{self, MANAGED_BY, MANAGER};
 
 const NO_REPORTS_LABEL: &str = "reports.kyverno.io/disabled";
 
@@ -37,8 +38,7 @@ impl Controller {
         if self.is_enabled(policy) {
             for Part { collection, .. } in &parts {
                 self.watches.lock().entry(collection.clone()).or_insert_with(|| {
-                    let managed =
-                        collection.clone().labelled("app.kubernetes.io/managed-by=kyverno");
+                    let managed = collection.clone().labelled(&metadata::managed_selector());
                     let mirror = Mirror::start(&self.cluster.client, managed.metadata_only());
                     mirror.send_changes_to(self.wake.clone());
                     mirror
@@ -82,7 +82,7 @@ impl Controller {
         }
         let reference = value!({"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid});
         document.set_at(&["metadata", "ownerReferences"], vec![reference]);
-        document.set_at(&["metadata", "labels", "app.kubernetes.io/managed-by"], "kyverno");
+        document.set_at(&["metadata", "labels", MANAGED_BY], MANAGER);
         match policy.document().at(&["metadata", "labels"]).get(NO_REPORTS_LABEL) {
             Some(_) => document.set_at(&["metadata", "labels", NO_REPORTS_LABEL], "true"),
             None => drop(document.remove_at(&["metadata", "labels", NO_REPORTS_LABEL])),
@@ -137,7 +137,7 @@ impl Controller {
             {
                 self.cluster
                     .client
-                    .delete(&part.collection, &part.name, stored.str_at(&["metadata", "uid"]), None)
+                    .delete(&part.collection, &part.name, metadata::uid(&stored), None)
                     .await?;
             }
             self.written.lock().remove(&(Str::from(&part.kind), Str::from(&part.name)));

@@ -6,6 +6,7 @@ use kanon_engine::{Operation, Request};
 use kanon_value::{Str, Value};
 
 use super::{content_digest, entries};
+use crate::metadata;
 
 /// How far this process's clock may be ahead of the API server's.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(10);
@@ -50,7 +51,7 @@ pub struct Batch {
 impl Batch {
     pub fn has_happened_to(&self, stored: &Value) -> bool {
         let created = stored.str_at(&["metadata", "creationTimestamp"]).parse::<Timestamp>();
-        let is_same = self.uid == stored.str_at(&["metadata", "uid"]);
+        let is_same = self.uid == metadata::uid(stored);
         match self.write {
             Write::Create if self.uid.is_empty() => {
                 created.is_ok_and(|time| self.at.duration_since(time) <= CLOCK_SKEW)

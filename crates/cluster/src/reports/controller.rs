@@ -18,9 +18,10 @@ use super::entries::{self, Update};
 use super::plan::{GroupKind, Inputs, Plan, group_kind};
 use super::store::{Store, subject_of};
 use super::watcher::{Occasion, Watcher};
-use super::{MANAGED_BY, admission_flags, content_digest, ephemeral, is_closed};
+use super::{admission_flags, content_digest, ephemeral, is_closed};
 use crate::api::{ApiError, Catalog, WatchEvent};
 use crate::events::Events;
+use crate::metadata;
 use crate::queue::Queue;
 use crate::serve::Args;
 use crate::state::Cluster;
@@ -290,7 +291,7 @@ impl Controller {
         if !store.is_enabled() {
             return drop(listed.set(()));
         }
-        let collection = store.collection(namespaced).labelled(&format!("{MANAGED_BY}=kyverno"));
+        let collection = store.collection(namespaced).labelled(&metadata::managed_selector());
         let (mut events, mut is_missing) = (cluster.client.watch(collection.clone()), false);
         while let Some(event) = events.next().await {
             let unsettled = match event {
@@ -396,13 +397,9 @@ impl Controller {
         } else {
             None
         };
-        match object.filter(|object| object.str_at(&["metadata", "uid"]) == subject.uid) {
+        match object.filter(|object| metadata::uid(object) == subject.uid) {
             // Kubernetes is deleting its dependents, and would delete the report again.
-            Some(object)
-                if !has_report && !object.at(&["metadata", "deletionTimestamp"]).is_null() =>
-            {
-                Ok(())
-            }
+            Some(object) if !has_report && metadata::is_terminating(&object) => Ok(()),
             Some(object) => watcher.check(&object, Occasion::Repair).await,
             None => Ok(store.remove(subject).await?),
         }

@@ -31,7 +31,8 @@ use kanon_engine::report::Reference;
 use kanon_value::{Value, value};
 pub use recorder::Recorder;
 
-const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+use crate::metadata::{MANAGED_BY, MANAGER, is_terminating};
+use crate::state::Cluster;
 
 /// Equal hashes stand for equal inputs here, so the hash is a strong one, with keys that whoever
 /// writes an object cannot know.
@@ -54,7 +55,7 @@ fn content_digest(object: &Value) -> u64 {
 fn report_metadata(subject: &Reference) -> Value {
     let mut metadata = value!({
         "name": subject.uid,
-        "labels": {MANAGED_BY: "kyverno"},
+        "labels": {MANAGED_BY: MANAGER},
         "ownerReferences": [{"apiVersion": subject.api_version, "kind": subject.kind, "name": subject.name, "uid": subject.uid}],
     });
     if !subject.namespace.is_empty() {
@@ -64,8 +65,7 @@ fn report_metadata(subject: &Reference) -> Value {
 }
 
 /// Whether nothing more can be created in `namespace`, so that a refusal is final.
-fn is_closed(cluster: &crate::state::Cluster, namespace: &str) -> bool {
-    let is_terminating =
-        |namespace: Value| !namespace.at(&["metadata", "deletionTimestamp"]).is_null();
-    !namespace.is_empty() && cluster.namespaces.get("", namespace).is_none_or(is_terminating)
+fn is_closed(cluster: &Cluster, namespace: &str) -> bool {
+    !namespace.is_empty()
+        && cluster.namespaces.get("", namespace).is_none_or(|it| is_terminating(&it))
 }

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use super::batch::{Batch, Write, combined};
 use super::{coverage, entries, ephemeral};
 use crate::api::{ApiError, Collection};
+use crate::metadata;
 use crate::observer::{Observer, Reviewed, WebhookKind};
 use crate::queue::Queue;
 use crate::state::Cluster;
@@ -129,7 +130,7 @@ impl Observer for Inner {
         if !entries.is_empty()
             && let Some(write) = Write::of(request, &review.object)
         {
-            let uid = request.subject().str_at(&["metadata", "uid"]).into();
+            let uid = metadata::uid(request.subject()).into();
             // Until validation, the UID of a new object is whatever its author wrote.
             let uid = if write == Write::Create && review.webhook == WebhookKind::Mutating {
                 Str::default()
@@ -220,7 +221,7 @@ impl Inner {
         let stored = if is_from_admission { self.read(key).await? } else { Stored::Unreadable };
         // Without the object, the newest UID is trusted: Kubernetes deletes a report whose owner does not exist.
         let uid: Str = match &stored {
-            Stored::Object(object) => object.str_at(&["metadata", "uid"]).into(),
+            Stored::Object(object) => metadata::uid(object).into(),
             Stored::Absent => return Ok(()),
             Stored::Unreadable => batches
                 .iter()

@@ -13,8 +13,9 @@ use serde::Deserialize;
 use super::entries::{self, Update};
 use super::index::Index;
 use super::plan::Plan;
-use super::{MANAGED_BY, is_closed, report_metadata};
+use super::{is_closed, report_metadata};
 use crate::api::{ApiError, Collection};
+use crate::metadata::{is_managed, uid};
 use crate::state::Cluster;
 
 const LOCKS: usize = 128;
@@ -97,10 +98,7 @@ impl Store {
     ) -> Result<Vec<Entry>, ApiError> {
         let (client, reports) = (&self.cluster.client, &self.collection_of(subject));
         let report = if may_exist { client.find(reports, &subject.uid).await? } else { None };
-        if report
-            .as_ref()
-            .is_some_and(|report| report.str_at(&["metadata", "labels", MANAGED_BY]) != "kyverno")
-        {
+        if report.as_ref().is_some_and(|report| !is_managed(report)) {
             tracing::warn!(%reports, name = %subject.uid, "leaving a report that something else manages");
             self.index.lock().forget(&subject.uid);
             return Ok(Vec::new());
@@ -157,10 +155,9 @@ impl Store {
     }
 
     async fn delete(&self, subject: &Reference, report: &Value) -> Result<(), ApiError> {
-        let uid = report.str_at(&["metadata", "uid"]);
         self.cluster
             .client
-            .delete(&self.collection_of(subject), &subject.uid, uid, None)
+            .delete(&self.collection_of(subject), &subject.uid, uid(report), None)
             .await
             .map(drop)
     }

@@ -16,6 +16,7 @@ use super::entries::{self, Update};
 use super::plan::{GroupKind, Plan, Target};
 use super::{content_digest, digest, scan};
 use crate::api::{Collection, WatchEvent};
+use crate::metadata;
 
 /// How long one object's lookups may take together.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -47,10 +48,6 @@ pub struct Watcher {
     /// By UID.
     seen: Mutex<FxHashMap<Str, Seen>>,
     has_listed: AtomicBool,
-}
-
-fn uid_of(object: &Value) -> &str {
-    object.str_at(&["metadata", "uid"])
 }
 
 impl Watcher {
@@ -101,13 +98,13 @@ impl Watcher {
                             tracing::info!(resource = %self.collection, count = seen.len(), "watching");
                         }
                     }
-                    WatchEvent::Deleted(object) => drop(seen.remove(uid_of(&object))),
+                    WatchEvent::Deleted(object) => drop(seen.remove(metadata::uid(&object))),
                     _ => {}
                 }
                 return None;
             }
         };
-        seen.entry(uid_of(&object).into()).or_default().unlisted = false;
+        seen.entry(metadata::uid(&object).into()).or_default().unlisted = false;
         Some((object, occasion))
     }
 

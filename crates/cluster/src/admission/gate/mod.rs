@@ -18,6 +18,7 @@ use super::review::{self, Answer, ReviewError};
 use super::route::{Hook, ResourceRoute};
 use crate::background::Handover;
 use crate::config::Config;
+use crate::metadata::is_managed;
 use crate::observer::{Family, WebhookKind};
 use crate::serve::{Args, Role};
 
@@ -145,7 +146,8 @@ impl Gate {
 
     /// Answers the AdmissionReview `body`, sent to a resource webhook's `path` such as `/validate/fail`.
     ///
-    /// This is all that the server does for a request, except to add its Namespace and the user's roles.
+    /// It lets benchmarks and fuzzers take the server's steps without a cluster. The server also
+    /// adds the Namespace and the user's roles, picks a thread and hands over background work.
     pub fn review(
         &self,
         path: &str,
@@ -252,9 +254,6 @@ impl Gate {
         {
             return Some(Answer::default());
         }
-        let is_managed = |object: &Value| {
-            object.str_at(&["metadata", "labels", "app.kubernetes.io/managed-by"]) == "kyverno"
-        };
         if let Some(managers) = &self.options.managers
             && (is_managed(&request.object) || is_managed(&request.old_object))
             && !(user.username.starts_with(managers)

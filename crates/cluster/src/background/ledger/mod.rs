@@ -14,6 +14,7 @@ use super::labels::Owner;
 use super::rules::PolicyId;
 use super::witness::{Read, Wanted};
 use super::{Task, content};
+use crate::metadata;
 
 /// Long enough for whoever deleted a target to see it gone, and for a burst of edits to end.
 pub const FIRST_REPAIR_PAUSE: Duration = Duration::from_millis(400);
@@ -161,7 +162,7 @@ impl Ledger {
 
     /// Puts `object` under `owner`. An entry for the same object keeps its history.
     fn enter(&mut self, id: &TargetId, object: &Value, owner: &Owner) -> Option<&mut Target> {
-        let (task, uid, epoch) = (owner.task(), content::uid(object), self.epoch);
+        let (task, uid, epoch) = (owner.task(), metadata::uid(object), self.epoch);
         let is_known = self.target(id).is_some_and(|(known, target)| {
             *known == task && target.uid == uid && target.rule == owner.rule
         });
