@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kanon_engine::{
-    Compiled, FieldError, KindSelector, ObjectName, Policy, PolicySet, ResourceName,
+    Compiled, Exception, ExceptionScope, FieldError, KindSelector, ObjectName, Policy, PolicySet,
+    ResourceName,
 };
 use kanon_value::{Str, Value};
 use tokio::sync::{mpsc, watch};
 
-use crate::api::{Catalog, Client, Collection, Mirror};
+use crate::api::{ApiError, Catalog, Client, Collection, Mirror};
 use crate::metadata::without_last_applied;
 use crate::serve::{Args, Role};
 
@@ -53,13 +55,43 @@ impl Stored {
     pub fn policy(&self) -> Option<&Arc<Policy>> {
         if let Ok(Compiled::Policy(policy)) = &self.compiled { Some(policy) } else { None }
     }
+}
 
-    /// Where the document is stored.
-    pub fn collection(&self) -> Collection {
-        let Key { kind, name, .. } = Key::of(&self.document);
-        Collection::new(self.document.str_at(&["apiVersion"]), &plural(&kind))
-            .in_namespace(&name.namespace)
+/// Stores the status of a policy's `document`. It is `None` if the policy has changed or gone since
+/// it was read: the watch then brings the newer version, or the deletion.
+pub(crate) async fn write_status(
+    client: &Client,
+    document: &Value,
+) -> Result<Option<Value>, ApiError> {
+    let Key { kind, name, .. } = Key::of(document);
+    let policies = Collection::new(document.str_at(&["apiVersion"]), &plural(&kind));
+    match client
+        .replace(&policies.in_namespace(&name.namespace).subresource("status"), document)
+        .await
+    {
+        Err(ApiError::Conflict(_) | ApiError::NotFound(_)) => Ok(None),
+        written => written.map(Some),
     }
+}
+
+/// The exceptions of `policy` that count at `now`.
+pub(crate) fn exceptions_in_force<'a>(
+    set: &'a PolicySet,
+    policy: &Arc<Policy>,
+    scope: &ExceptionScope,
+    now: Timestamp,
+) -> Vec<&'a Exception> {
+    let is_honoured = |exception: &&Exception| match scope {
+        ExceptionScope::Disabled => false,
+        ExceptionScope::Unset => !policy.kind().has_rules(),
+        ExceptionScope::Namespace(namespace) => *namespace == exception.name().namespace,
+        ExceptionScope::Everywhere => true,
+    };
+    let exceptions = set.exceptions_of(policy).iter().map(Arc::as_ref);
+    exceptions
+        .filter(is_honoured)
+        .filter(|it| it.expires_at().is_none_or(|end| now < end))
+        .collect()
 }
 
 /// Every policy, exception and binding that the process's roles use, at one moment.

@@ -63,6 +63,10 @@ impl Mirror {
             .cloned()
     }
 
+    pub fn count(&self) -> usize {
+        self.store.objects.read().len()
+    }
+
     /// Sorted by namespace and name.
     pub fn all(&self) -> Vec<Value> {
         self.store.objects.read().values().cloned().collect()

@@ -138,7 +138,7 @@ impl Handover {
 
     async fn file(self, policy: Arc<Policy>, order: Order) {
         let threshold = self.cluster.config().update_request_threshold;
-        let filed = if self.waiting.all().len() > threshold {
+        let filed = if self.waiting.count() > threshold {
             self.cluster.observers.each(|observer| observer.shed("update requests"));
             Err(Failure::lasting(format!(
                 "more than {threshold} are waiting: see updateRequestThreshold"

@@ -84,7 +84,7 @@ impl Requests<'_> {
         self.waiting.all().iter().for_each(|it| self.queue.add(it.str_at(&["name"]).into()));
         loop {
             if changes.is_empty() {
-                metrics::update_requests(self.collection.namespace(), self.waiting.all().len());
+                metrics::update_requests(self.collection.namespace(), self.waiting.count());
             }
             let Some(change) = changes.recv().await else { return };
             self.queue.add(change.name.name);

@@ -17,7 +17,7 @@ use crate::api::{Collection, Propagation};
 use crate::background::{Failure, Witness, matched_resources, stored_request};
 use crate::events::{Action, Event, Events, Reason, Source};
 use crate::metadata;
-use crate::policies::{Key, Stored};
+use crate::policies::{Key, Stored, write_status};
 use crate::queue::Queue;
 use crate::state::Cluster;
 use crate::telemetry::{Redactor, metrics};
@@ -142,16 +142,8 @@ impl Controller<'_> {
         };
         let mut document = stored.document.clone();
         document.set_at(&LAST_RUN, format!("{time:.0}"));
-        match self
-            .cluster
-            .client
-            .replace(&stored.collection().subresource("status"), &document)
-            .await
-        {
-            // The watch brings the newer version, or the deletion.
-            Err(error) if !error.is_race() && !error.is_not_found() => Err(error.into()),
-            _ => Ok(()),
-        }
+        write_status(&self.cluster.client, &document).await?;
+        Ok(())
     }
 
     /// Says that `object` was deleted, or why that or the whole run failed.

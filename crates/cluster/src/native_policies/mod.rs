@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use kanon_engine::{Exception, ExceptionScope, Policy, PolicyKind};
+use kanon_engine::{Policy, PolicyKind};
 use kanon_value::{Str, Value};
 use objects::Unmade;
 use parking_lot::Mutex;
@@ -23,7 +23,7 @@ use tokio::sync::mpsc;
 
 use crate::api::{ApiError, Change, Collection, Mirror};
 use crate::events::{Events, shortened};
-use crate::policies::{Key, Snapshot, Stored};
+use crate::policies::{Key, Snapshot, Stored, exceptions_in_force, write_status};
 use crate::queue::Queue;
 use crate::serve::Registered;
 use crate::state::Cluster;
@@ -103,26 +103,6 @@ fn status_paths(kind: PolicyKind) -> [&'static [&'static str]; 2] {
     }
 }
 
-/// The exceptions of `policy` that count at `now`.
-fn in_force<'a>(
-    snapshot: &'a Snapshot,
-    policy: &Arc<Policy>,
-    scope: &ExceptionScope,
-    now: Timestamp,
-) -> Vec<&'a Exception> {
-    let is_honoured = |exception: &&Exception| match scope {
-        ExceptionScope::Disabled => false,
-        ExceptionScope::Unset => !policy.kind().has_rules(),
-        ExceptionScope::Namespace(namespace) => *namespace == exception.name().namespace,
-        ExceptionScope::Everywhere => true,
-    };
-    let exceptions = snapshot.set.exceptions_of(policy).iter().map(Arc::as_ref);
-    exceptions
-        .filter(is_honoured)
-        .filter(|it| it.expires_at().is_none_or(|end| now < end))
-        .collect()
-}
-
 /// For each policy that has, had or wants a native one: its document and those of its exceptions.
 fn inputs(snapshot: &Snapshot) -> BTreeMap<Key, Vec<Value>> {
     let of_policy = |(key, stored): (&Key, &Stored)| {
@@ -176,7 +156,12 @@ impl Controller {
             return Ok(());
         };
         let Some((_, kind)) = family(policy.kind()) else { return Ok(()) };
-        let exceptions = in_force(&snapshot, policy, &self.cluster.config().engine.exceptions, now);
+        let exceptions = exceptions_in_force(
+            &snapshot.set,
+            policy,
+            &self.cluster.config().engine.exceptions,
+            now,
+        );
         for end in exceptions.iter().filter_map(|exception| exception.expires_at()) {
             self.queue.add_after(key.clone(), now.duration_until(end).unsigned_abs());
         }
@@ -230,15 +215,6 @@ impl Controller {
         if document == stored.document {
             return Ok(false);
         }
-        match self
-            .cluster
-            .client
-            .replace(&stored.collection().subresource("status"), &document)
-            .await
-        {
-            // The watch brings the newer version, or the deletion.
-            Ok(_) | Err(ApiError::Conflict(_) | ApiError::NotFound(_)) => Ok(true),
-            Err(error) => Err(error),
-        }
+        write_status(&self.cluster.client, &document).await.map(|_| true)
     }
 }

@@ -1,4 +1,4 @@
-use kanon_engine::{ApiResource, GroupVersionKind};
+use kanon_engine::{ApiResource, ExceptionScope, GroupVersionKind};
 use kanon_value::value;
 
 use super::*;
@@ -70,7 +70,9 @@ fn of_cel(exceptions: &[Value], scope: &ExceptionScope) -> Value {
     )]));
     let policy = snapshot.set.policies().next().unwrap();
     let now = "2030-01-01T00:00:00Z".parse().unwrap();
-    from_cel::translate(policy, &in_force(&snapshot, policy, scope, now)).unwrap().policy
+    from_cel::translate(policy, &exceptions_in_force(&snapshot.set, policy, scope, now))
+        .unwrap()
+        .policy
 }
 
 fn conditions(expressions: &[&str]) -> Value {

@@ -16,7 +16,7 @@ use permissions::Permissions;
 use tokio::time::Instant;
 
 use crate::api::ApiError;
-use crate::policies::{Key, Snapshot, Stored};
+use crate::policies::{Key, Snapshot, Stored, write_status};
 use crate::queue::Queue;
 use crate::serve::Registered;
 use crate::state::Cluster;
@@ -131,22 +131,12 @@ impl Controller {
         }
         let mut document = stored.document.clone();
         document.set_at(&["status"], status.clone());
-        match self
-            .cluster
-            .client
-            .replace(&stored.collection().subresource("status"), &document)
-            .await
+        if let Some(answer) = write_status(&self.cluster.client, &document).await?
+            && let Some(known) = self.known.lock().get_mut(&key)
         {
-            Ok(answer) => {
-                if let Some(known) = self.known.lock().get_mut(&key) {
-                    known.written = Some((status, answer.at(&["status"]).clone()));
-                }
-                Ok(())
-            }
-            // The watch brings the newer version, or the deletion.
-            Err(ApiError::Conflict(_) | ApiError::NotFound(_)) => Ok(()),
-            Err(error) => Err(error),
+            known.written = Some((status, answer.at(&["status"]).clone()));
         }
+        Ok(())
     }
 }
 

@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kanon_engine::report::{self, Entry};
-use kanon_engine::{
-    ApiResource, Exception, ExceptionScope, GroupVersionKind, Outcome, Policy, PolicySet,
-};
+use kanon_engine::{ApiResource, Exception, GroupVersionKind, Outcome, Policy, PolicySet};
 use kanon_value::Str;
 use rustc_hash::FxHashMap;
 
 use super::{content_digest, coverage, digest};
 use crate::api::{Catalog, Collection};
 use crate::config::Config;
+use crate::policies::exceptions_in_force;
 use crate::serve::Args;
 
 pub struct Inputs {
@@ -166,13 +165,8 @@ impl Plan {
         {
             return Standing::Scanned;
         }
-        let is_in_force = |name: &str| {
-            self.inputs
-                .set
-                .exceptions_of(policy)
-                .iter()
-                .any(|it| it.name().name == name && self.inputs.is_in_force(it))
-        };
+        let is_in_force =
+            |name: &str| self.inputs.exceptions(policy).iter().any(|it| it.name().name == name);
         // A kind that discovery has yet to show keeps its entries.
         let served = self.inputs.catalog.of_kind(kind);
         let holds = (claim.process.is_empty() || claim.process == report::process(policy))
@@ -202,22 +196,12 @@ struct Description {
 }
 
 impl Inputs {
-    fn is_in_force(&self, exception: &Exception) -> bool {
-        let is_honoured = match &self.config.engine.exceptions {
-            ExceptionScope::Disabled => false,
-            ExceptionScope::Namespace(namespace) => *namespace == exception.name().namespace,
-            ExceptionScope::Unset | ExceptionScope::Everywhere => true,
-        };
-        is_honoured && exception.expires_at().is_none_or(|end| end > self.now)
+    fn exceptions(&self, policy: &Arc<Policy>) -> Vec<&Exception> {
+        exceptions_in_force(&self.set, policy, &self.config.engine.exceptions, self.now)
     }
 
     fn describe(&self, policy: &Arc<Policy>) -> Description {
-        let exceptions = self
-            .set
-            .exceptions_of(policy)
-            .iter()
-            .filter(|it| self.is_in_force(it))
-            .map(|it| it.document());
+        let exceptions = self.exceptions(policy).into_iter().map(Exception::document);
         let documents: Vec<_> = [policy.document()].into_iter().chain(exceptions).collect();
         let contents: Vec<_> =
             documents.iter().map(|it| (it.at(&["metadata", "name"]), content_digest(it))).collect();
@@ -347,5 +331,22 @@ mod tests {
             outdated.properties.insert(property.into(), value.into());
             assert_eq!(standing(&outdated), Standing::Stale, "{property}");
         }
+    }
+
+    #[test]
+    fn a_skip_falls_with_a_classic_exception_that_no_namespace_honours() {
+        let mut policy = classic("p", &["Pod"]);
+        policy.set_at(&["spec", "background"], false);
+        let exception = value!({"apiVersion": "kyverno.io/v2", "kind": "PolicyException", "metadata": {"name": "e", "namespace": "a"}, "spec": {
+            "exceptions": [{"policyName": "p", "ruleNames": ["r"]}],
+            "match": {"any": [{"resources": {"kinds": ["Pod"]}}]},
+        }});
+        let mut skip = entry("p", Outcome::Skip, 0);
+        skip.properties.insert("exceptions".into(), "e".into());
+        let mut plan = plan(&[policy, exception]);
+        assert_eq!(plan.standing(&Claim::of(&skip), &resource("Pod").kind), Standing::Carried);
+        Arc::make_mut(&mut plan.inputs.config).engine.exceptions =
+            kanon_engine::ExceptionScope::Unset;
+        assert_eq!(plan.standing(&Claim::of(&skip), &resource("Pod").kind), Standing::Stale);
     }
 }
