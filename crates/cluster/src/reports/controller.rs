@@ -19,7 +19,7 @@ use super::plan::{GroupKind, Inputs, Plan, group_kind};
 use super::store::{Store, subject_of};
 use super::watcher::{Occasion, Watcher};
 use super::{admission_flags, content_digest, ephemeral, is_closed};
-use crate::api::{ApiError, Catalog, WatchEvent};
+use crate::api::{ApiError, Catalog, Collection, WatchEvent};
 use crate::events::Events;
 use crate::metadata;
 use crate::queue::Queue;
@@ -34,6 +34,9 @@ const LONGEST_WAIT_FOR_QUIET: Duration = Duration::from_secs(10);
 const REPAIR_DELAY: Duration = Duration::from_secs(1);
 /// How often stale entries and expiries are looked for anyway. It costs no request.
 const SWEEP_PERIOD: Duration = Duration::from_secs(30);
+/// How long a kind must stay unserved before results go that no scan could bring back. An APIService
+/// that is installed again leaves such a gap, and its objects outlast it.
+const LONGEST_GAP: Duration = Duration::from_secs(600);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 const CONCURRENT_LISTS: usize = 2;
 
@@ -52,7 +55,7 @@ enum Job {
     Repair(Reference),
     /// Drop the stale entries.
     Prune(Reference),
-    /// Delete it: its kind is gone.
+    /// Its kind went: delete it, unless the resource is back.
     Remove(Reference),
     /// Try again to take in this EphemeralReport.
     Fold(ObjectName),
@@ -132,6 +135,17 @@ fn inputs(cluster: &Cluster, args: &Arc<Args>, round: u64) -> Inputs {
     }
 }
 
+fn kind_of(subject: &Reference) -> GroupKind {
+    group_kind(&GroupVersionKind::new(&subject.api_version, &subject.kind))
+}
+
+/// A panic must end the process, or the leader would keep its lease and do nothing.
+fn pass_on_panic(error: JoinError) {
+    if let Ok(panic) = error.try_into_panic() {
+        std::panic::resume_unwind(panic);
+    }
+}
+
 struct Controller {
     shared: Arc<Shared>,
     watchers: Mutex<BTreeMap<GroupKind, (Arc<Watcher>, AbortHandle)>>,
@@ -152,8 +166,9 @@ impl Controller {
         let (mut tasks, mut round, mut round_started) = (JoinSet::new(), 0, Instant::now());
         loop {
             let inputs = inputs(cluster, args, round);
-            let Ok(plan) = tokio::task::spawn_blocking(|| Arc::new(Plan::new(inputs))).await else {
-                return;
+            let plan = match tokio::task::spawn_blocking(|| Arc::new(Plan::new(inputs))).await {
+                Ok(plan) => plan,
+                Err(error) => return pass_on_panic(error),
             };
             self.adopt(&plan, &mut tasks);
             let next_round = round_started.checked_add(interval).filter(|_| args.background_scan);
@@ -173,11 +188,7 @@ impl Controller {
                         break;
                     }
                     () = sleep(until_expiry.unwrap_or(SWEEP_PERIOD).min(SWEEP_PERIOD)) => self.sweep(&plan, |_| true),
-                    Some(ended) = tasks.join_next() => {
-                        if let Err(error) = ended && let Ok(panic) = error.try_into_panic() {
-                            std::panic::resume_unwind(panic);
-                        }
-                    }
+                    Some(ended) = tasks.join_next() => ended.unwrap_or_else(pass_on_panic),
                 }
             }
         }
@@ -230,24 +241,26 @@ impl Controller {
             }
             scanning.push(kind);
         }
-        self.remove_unserved(&before.inputs.catalog, &plan.inputs.catalog);
+        self.remove_unserved(&before, &plan.inputs.catalog);
         // A scan drops stale entries in the write that it makes anyway.
         self.sweep(plan, |kind| !scanning.contains(&&group_kind(kind)));
     }
 
     /// Kubernetes cannot collect a report whose owner's kind went before its collector had heard of it.
-    fn remove_unserved(&self, before: &Arc<Catalog>, now: &Arc<Catalog>) {
-        if Arc::ptr_eq(before, now) {
+    fn remove_unserved(&self, before: &Plan, now: &Arc<Catalog>) {
+        if Arc::ptr_eq(&before.inputs.catalog, now) {
             return;
         }
         let kinds = |catalog: &Catalog| {
             BTreeSet::from_iter(catalog.all().iter().map(|it| group_kind(&it.resource.kind)))
         };
-        let gone = &kinds(before) - &kinds(now);
+        let gone = &kinds(&before.inputs.catalog) - &kinds(now);
         if !gone.is_empty() {
-            let subjects =
-                self.shared.store.index.lock().of_kinds(|it| gone.contains(&group_kind(it)));
-            subjects.into_iter().for_each(|subject| self.shared.jobs.add(Job::Remove(subject)));
+            let Shared { store, jobs, .. } = &*self.shared;
+            let [scanned, carried] =
+                store.index.lock().of_kinds(before, |it| gone.contains(&group_kind(it)));
+            scanned.into_iter().for_each(|it| jobs.add(Job::Remove(it)));
+            carried.into_iter().for_each(|it| jobs.add_after(Job::Remove(it), LONGEST_GAP));
         }
     }
 
@@ -365,7 +378,10 @@ impl Controller {
             }
             Job::Remove(subject) => {
                 let _turn = store.lock(&subject.uid).await;
-                store.remove(&subject).await?;
+                let has_report = store.index.lock().state(&subject.uid).is_some();
+                if has_report && self.is_gone(&subject).await? {
+                    store.remove(&subject).await?;
+                }
             }
             Job::Fold(ObjectName { namespace, name }) => {
                 if let Some(report) =
@@ -378,11 +394,28 @@ impl Controller {
         Ok(())
     }
 
+    async fn is_gone(&self, subject: &Reference) -> Result<bool, ApiError> {
+        let cluster = &self.shared.cluster;
+        let (catalog, kind) = (cluster.discovery.catalog(), kind_of(subject));
+        let mut resources = catalog.all().iter().map(|served| &served.resource);
+        let Some(resource) =
+            resources.find(|it| it.subresource.is_empty() && group_kind(&it.kind) == kind)
+        else {
+            return Ok(true);
+        };
+        let objects = Collection::of(resource).in_namespace(&subject.namespace);
+        match cluster.client.find(&objects, &subject.name).await {
+            Ok(object) => Ok(object.is_none_or(|it| metadata::uid(&it) != subject.uid)),
+            // The kind is served again, so Kubernetes can collect the report.
+            Err(ApiError::Forbidden(_)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
     async fn repair(&self, subject: &Reference) -> Result<(), Failure> {
         let Shared { cluster, store, .. } = &*self.shared;
-        let kind = group_kind(&GroupVersionKind::new(&subject.api_version, &subject.kind));
         let Some(watcher) = self
-            .watcher(&kind)
+            .watcher(&kind_of(subject))
             .filter(|watcher| watcher.has_listed() || watcher.knows(&subject.uid))
         else {
             return Ok(());

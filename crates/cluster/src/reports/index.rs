@@ -20,8 +20,11 @@ struct Shape {
 
 impl Shape {
     fn is_stale(&self, plan: &Plan) -> bool {
-        self.claims.is_empty()
-            || self.claims.iter().any(|claim| plan.standing(claim, &self.kind) == Standing::Stale)
+        self.claims.is_empty() || self.has(Standing::Stale, plan)
+    }
+
+    fn has(&self, standing: Standing, plan: &Plan) -> bool {
+        self.claims.iter().any(|claim| plan.standing(claim, &self.kind) == standing)
     }
 }
 
@@ -114,9 +117,18 @@ impl Index {
         gone.map(|(uid, known)| known.subject(&uid)).collect()
     }
 
-    pub fn of_kinds(&self, wanted: impl Fn(&GroupVersionKind) -> bool) -> Vec<Reference> {
-        let reports = self.reports.iter().filter(|(_, known)| wanted(&known.shape.kind));
-        reports.map(|(uid, known)| known.subject(uid)).collect()
+    /// The resources of the kinds that `wanted` accepts: those whose reports a scan could write
+    /// again, and those with an entry that `plan` carries.
+    pub fn of_kinds(
+        &mut self,
+        plan: &Plan,
+        wanted: impl Fn(&GroupVersionKind) -> bool,
+    ) -> [Vec<Reference>; 2] {
+        [false, true].map(|carries| {
+            self.subjects(|shape| {
+                wanted(&shape.kind) && shape.has(Standing::Carried, plan) == carries
+            })
+        })
     }
 
     pub fn is_stale(&self, uid: &str, plan: &Plan) -> bool {
@@ -129,15 +141,15 @@ impl Index {
         plan: &Plan,
         wanted: impl Fn(&GroupVersionKind) -> bool,
     ) -> Vec<Reference> {
+        self.subjects(|shape| wanted(&shape.kind) && shape.is_stale(plan))
+    }
+
+    fn subjects(&mut self, selects: impl Fn(&Shape) -> bool) -> Vec<Reference> {
         self.shapes.retain(|shape| Arc::strong_count(shape) > 1);
-        let stale: FxHashSet<_> = self
-            .shapes
-            .iter()
-            .filter(|shape| wanted(&shape.kind) && shape.is_stale(plan))
-            .map(Arc::as_ptr)
-            .collect();
+        let selected: FxHashSet<_> =
+            self.shapes.iter().filter(|shape| selects(shape)).map(Arc::as_ptr).collect();
         let reports =
-            self.reports.iter().filter(|(_, known)| stale.contains(&Arc::as_ptr(&known.shape)));
+            self.reports.iter().filter(|(_, known)| selected.contains(&Arc::as_ptr(&known.shape)));
         reports.map(|(uid, known)| known.subject(uid)).collect()
     }
 }
@@ -189,5 +201,17 @@ mod tests {
         index.observe(&pod("1"), &[entry("kept", Fail, 0)]);
         index.observe(&pod("2"), &[entry("deleted", Fail, 0), entry("kept", Fail, 0)]);
         assert_eq!(index.stale(&plan(&[classic("kept", &["Pod"])]), |_| true), [pod("2")]);
+    }
+
+    #[test]
+    fn a_report_that_no_scan_could_write_again_is_told_apart() {
+        let mut at_admission = classic("carried", &["Pod"]);
+        at_admission.set_at(&["spec", "background"], false);
+        let (plan, mut index) =
+            (plan(&[classic("scanned", &["Pod"]), at_admission]), Index::default());
+        index.observe(&pod("1"), &[entry("scanned", Fail, 0)]);
+        index.observe(&pod("2"), &[entry("carried", Fail, 0), entry("scanned", Fail, 0)]);
+        assert_eq!(index.of_kinds(&plan, |_| true), [[pod("1")], [pod("2")]]);
+        assert!(index.of_kinds(&plan, |_| false).iter().all(Vec::is_empty));
     }
 }
