@@ -315,8 +315,16 @@ impl Client {
 
     /// The whole answer, if it is a success or "not modified".
     pub(super) async fn fetch(&self, call: &Call<'_>) -> Result<Response<Bytes>, ApiError> {
+        self.fetch_within(call, MAX_ANSWER_BYTES).await
+    }
+
+    pub(super) async fn fetch_within(
+        &self,
+        call: &Call<'_>,
+        max_bytes: usize,
+    ) -> Result<Response<Bytes>, ApiError> {
         let (head, body) = self.open(call).await?.into_parts();
-        Ok(Response::from_parts(head, read_all(body).await?))
+        Ok(Response::from_parts(head, read_all(body, max_bytes).await?))
     }
 
     /// The answer with its body unread, if it is a success or "not modified".
@@ -342,8 +350,9 @@ impl Client {
                     sleep(asked.max(backoff::pause(attempt, LONGEST_THROTTLE_PAUSE))).await;
                 }
                 status => {
-                    let details =
-                        read_all(response.into_body()).await.and_then(|body| parse(&body));
+                    let details = read_all(response.into_body(), MAX_ANSWER_BYTES)
+                        .await
+                        .and_then(|body| parse(&body));
                     return Err(ApiError::from_status(
                         status.as_u16(),
                         &details.unwrap_or_default(),
@@ -382,12 +391,10 @@ fn object_path(collection: &Collection, name: &str) -> Result<String, ApiError> 
         .ok_or_else(|| ApiError::Invalid(format!("{name:?} is not a valid resource name")))
 }
 
-async fn read_all(body: Body) -> Result<Bytes, ApiError> {
-    match timeout(CALL_TIMEOUT, Limited::new(body, MAX_ANSWER_BYTES).collect()).await {
+async fn read_all(body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
+    match timeout(CALL_TIMEOUT, Limited::new(body, max_bytes).collect()).await {
         Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            Err(ApiError::TooLarge(MAX_ANSWER_BYTES))
-        }
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(ApiError::TooLarge(max_bytes)),
         Ok(Err(error)) => Err(ApiError::Transport(with_causes(&*error))),
         Err(_) => Err(ApiError::Timeout),
     }

@@ -7,10 +7,12 @@ use kanon_value::{Str, Value};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::client::{Call, JSON, parse, trimmed};
+use super::client::{Call, JSON, MAX_ANSWER_BYTES, parse, trimmed};
 use super::{ApiError, Client, Collection};
 
 const PAGE_SIZE: usize = 250;
+/// A page of Helm's Secrets, say, would not fit in a controller's memory.
+pub(super) const MAX_PAGE_BYTES: usize = 16 << 20;
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
@@ -37,6 +39,8 @@ pub struct Pager {
     client: Client,
     collection: Collection,
     page_size: usize,
+    /// How often the page size is halved, while the objects are large.
+    halvings: u32,
     /// `None` before the first page.
     position: Option<Position>,
     api_version: Str,
@@ -77,18 +81,27 @@ impl Pager {
         self.position.as_ref().map_or("", |at| &at.resource_version)
     }
 
+    /// Reads nothing if the page is too large, but makes the next attempt a smaller one.
     async fn read_page(&mut self) -> Result<(), ApiError> {
+        let limit = self.page_size.checked_shr(self.halvings).unwrap_or_default().max(1);
+        // A server may ignore the limit, so the last attempt takes all that an answer may hold.
+        let max_bytes = if limit > 1 { MAX_PAGE_BYTES } else { MAX_ANSWER_BYTES };
         let continuation = self.position.as_ref().map_or("", |at| &at.r#continue);
-        let path = &self
-            .collection
-            .query(&[("limit", &self.page_size.to_string()), ("continue", continuation)]);
+        let path =
+            &self.collection.query(&[("limit", &limit.to_string()), ("continue", continuation)]);
         let headers = &[(ACCEPT, if self.collection.metadata_only { METADATA_LIST } else { JSON })];
         self.client.count("List", &self.collection);
-        let body = self
-            .client
-            .fetch(&Call { method: Method::GET, path, headers, body: None })
-            .await?
-            .into_body();
+        let call = Call { method: Method::GET, path, headers, body: None };
+        let body = match self.client.fetch_within(&call, max_bytes).await {
+            Err(ApiError::TooLarge(_)) if limit > 1 => {
+                self.halvings += 2;
+                return Ok(());
+            }
+            answer => answer?.into_body(),
+        };
+        if body.len() < MAX_PAGE_BYTES / 4 {
+            self.halvings = self.halvings.saturating_sub(1);
+        }
         let page: Page<'_> = serde_json::from_slice(&body)
             .map_err(|error| ApiError::Unreadable(error.to_string()))?;
         self.items = page
@@ -111,6 +124,7 @@ impl Client {
             client: self.clone(),
             collection,
             page_size: PAGE_SIZE,
+            halvings: 0,
             position,
             api_version,
             kind,

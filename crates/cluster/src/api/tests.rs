@@ -95,3 +95,15 @@ async fn a_watch_resumes_after_its_last_whole_event_and_lists_again_when_it_expi
     );
     server.join().unwrap();
 }
+
+#[tokio::test]
+async fn pages_shrink_while_the_objects_are_large() {
+    let (client, server) = scripted(vec![
+        ("limit=250", 200, page("a", "1")),
+        ("limit=250&continue=1", 200, " ".repeat(list::MAX_PAGE_BYTES + 1)),
+        ("limit=62&continue=1", 200, page("b", "2")),
+        ("limit=125&continue=2", 200, page("c", "")),
+    ]);
+    assert_eq!(client.list(&pods()).await.unwrap().len(), 3);
+    server.join().unwrap();
+}
