@@ -68,7 +68,7 @@ impl Identity {
 pub struct Bundle(Vec<Certificate>);
 
 impl Bundle {
-    /// As a webhook's `caBundle`; `None` before there is a CA.
+    /// As a webhook's `caBundle`; `None` before there are a CA and a certificate to serve.
     pub fn encoded(&self) -> Option<String> {
         (!self.0.is_empty()).then(|| material::encode(&self.0))
     }
@@ -81,11 +81,36 @@ struct Serving {
 }
 
 #[derive(Debug, Default)]
-struct Current(ArcSwapOption<Serving>);
+struct Current {
+    serving: ArcSwapOption<Serving>,
+    bundle: watch::Sender<Bundle>,
+}
+
+impl Current {
+    /// Takes in the two Secrets. It is `false` if the server's is there but of no use.
+    fn load(&self, authority: Option<&Value>, server: Option<&Value>) -> bool {
+        let loaded = server.and_then(|server| serving(Material::read(server)));
+        let is_usable = loaded.is_some() || server.is_none();
+        if let Some(loaded) = loaded {
+            self.serving.store(Some(Arc::new(loaded)));
+        }
+        let trusted = match (authority, server) {
+            (Some(authority), _) => Material::read(authority).certificates,
+            (None, Some(server)) => material::certificates_in(server, "ca.crt"),
+            (None, None) => Vec::new(),
+        };
+        // Webhooks are registered once there is a bundle, and their calls need a certificate.
+        let can_serve = self.serving.load().is_some();
+        if can_serve && !trusted.is_empty() && self.bundle.borrow().0 != trusted {
+            self.bundle.send_replace(Bundle(trusted));
+        }
+        is_usable
+    }
+}
 
 impl ResolvesServerCert for Current {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.0.load().as_ref().map(|serving| serving.key.clone())
+        self.serving.load().as_ref().map(|serving| serving.key.clone())
     }
 }
 
@@ -107,7 +132,6 @@ pub struct Keeper {
     /// The CA's Secret and the server's.
     mirrors: [Mirror; 2],
     current: Arc<Current>,
-    bundle: watch::Sender<Bundle>,
 }
 
 impl Keeper {
@@ -115,9 +139,8 @@ impl Keeper {
         let secrets = Collection::new("v1", "secrets").in_namespace(&identity.namespace);
         let mirrors = [&identity.ca_secret, &identity.tls_secret]
             .map(|name| Mirror::start(client, secrets.clone().named(name)));
-        let (current, bundle) = Default::default();
-        let keeper =
-            Arc::new(Self { identity, client: client.clone(), secrets, mirrors, current, bundle });
+        let current = Arc::default();
+        let keeper = Arc::new(Self { identity, client: client.clone(), secrets, mirrors, current });
         let (follower, mut changes) = (keeper.clone(), keeper.changes());
         tokio::spawn(async move {
             follower.load();
@@ -142,11 +165,15 @@ impl Keeper {
     }
 
     pub fn has_valid_certificate(&self) -> bool {
-        self.current.0.load().as_ref().is_some_and(|serving| Timestamp::now() < serving.expires)
+        self.current
+            .serving
+            .load()
+            .as_ref()
+            .is_some_and(|serving| Timestamp::now() < serving.expires)
     }
 
     pub fn bundles(&self) -> watch::Receiver<Bundle> {
-        self.bundle.subscribe()
+        self.current.bundle.subscribe()
     }
 
     fn changes(&self) -> mpsc::UnboundedReceiver<Change> {
@@ -160,20 +187,8 @@ impl Keeper {
         let [authority, server] = &self.mirrors;
         let (authority, server) =
             (authority.get(namespace, ca_secret), server.get(namespace, tls_secret));
-        let trusted = match (&authority, &server) {
-            (Some(authority), _) => Material::read(authority).certificates,
-            (None, Some(server)) => material::certificates_in(server, "ca.crt"),
-            (None, None) => Vec::new(),
-        };
-        if !trusted.is_empty() && self.bundle.borrow().0 != trusted {
-            self.bundle.send_replace(Bundle(trusted));
-        }
-        match server.map(|server| serving(Material::read(&server))) {
-            Some(Some(serving)) => self.current.0.store(Some(Arc::new(serving))),
-            Some(None) => {
-                tracing::error!(secret = tls_secret, "the Secret holds no certificate with its key")
-            }
-            None => {}
+        if !self.current.load(authority.as_ref(), server.as_ref()) {
+            tracing::error!(secret = tls_secret, "the Secret holds no certificate with its key");
         }
     }
 
@@ -237,7 +252,7 @@ impl Keeper {
                         .await??;
                 // If the Secret was deleted, the servers still use the CA that it held.
                 let old = if authority.certificates.is_empty() {
-                    self.bundle.borrow().0.clone()
+                    self.current.bundle.borrow().0.clone()
                 } else {
                     authority.certificates
                 };
@@ -293,4 +308,23 @@ fn serving(Material { certificates, key }: Material) -> Option<Serving> {
     let key =
         CertifiedKey::from_der(chain, key?, &rustls::crypto::aws_lc_rs::default_provider()).ok()?;
     Some(Serving { key: Arc::new(key), expires })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn there_is_no_bundle_to_register_before_a_certificate_is_served() {
+        let (algorithm, now) = (KeyAlgorithm::Ecdsa, Timestamp::now());
+        let authority = Material::new_authority(algorithm, now).unwrap();
+        let server = authority.issue(&["kanon".into()], algorithm, now).unwrap();
+        let [authority, server, empty] =
+            [authority, server, Material::default()].map(|it| value!({"data": it.to_data()}));
+        let current = Current::default();
+        let states = [None, Some(&empty), Some(&server), None].map(|server| {
+            (current.load(Some(&authority), server), current.bundle.borrow().encoded().is_some())
+        });
+        assert_eq!(states, [(true, false), (false, false), (true, true), (true, true)]);
+    }
 }
