@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kanon_value::{Value, value};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::api::{ApiError, Client, Collection};
@@ -34,6 +34,7 @@ impl Cluster {
                 .leader_election_retry_period
                 .clamp(Duration::from_millis(200), Duration::from_secs(3600)),
             seen: None,
+            held: None,
         };
         let terms = async {
             loop {
@@ -64,6 +65,8 @@ struct Candidate<'a> {
     period: Duration,
     /// The lease's spec, and since when it has been so. Other machines' clocks are never trusted.
     seen: Option<(Value, Instant)>,
+    /// The lease as this process last wrote it, so that renewing takes one call.
+    held: Option<Value>,
 }
 
 impl Candidate<'_> {
@@ -84,32 +87,38 @@ impl Candidate<'_> {
 
     /// Returns when the lease is lost, or a period before another candidate may take it.
     async fn hold(&mut self, mut renewed: Instant) {
+        let mut began = renewed;
         loop {
             let deadline = renewed + self.period * RENEW_PERIODS;
             let attempt = async {
-                sleep(self.period).await;
-                (Instant::now(), self.claim().await)
+                // A slow answer has used up some of the time for the next.
+                sleep_until(began + self.period).await;
+                began = Instant::now();
+                self.claim().await
             };
-            match timeout_at(deadline, attempt).await {
-                Ok((began, Ok(true))) => renewed = began,
-                Ok((_, Err(error))) => {
+            let outcome = timeout_at(deadline, attempt).await;
+            match outcome {
+                Ok(Ok(true)) => renewed = began,
+                Ok(Err(error)) => {
                     tracing::warn!(lease = self.name, %error, "cannot renew the lease")
                 }
-                Ok((_, Ok(false))) | Err(_) => return,
+                Ok(Ok(false)) | Err(_) => return,
             }
         }
     }
 
     /// Takes or renews the lease, unless another holds it.
     async fn claim(&mut self) -> Result<bool, ApiError> {
-        let duration = self.period * LEASE_PERIODS;
-        let Some(mut lease) = self.client.find(&self.leases, self.name).await? else {
-            let spec = claimed(&Value::Null, self.identity, duration, Timestamp::now());
-            return self
-                .client
-                .create(&self.leases, &value!({"metadata": {"name": self.name}, "spec": spec}))
-                .await
-                .map(|_| true);
+        if let Some(held) = self.held.take() {
+            match self.client.replace(&self.leases, &self.as_own(held)).await {
+                Err(ApiError::Conflict(_) | ApiError::NotFound(_)) => {}
+                written => return self.keep(written),
+            }
+        }
+        let Some(lease) = self.client.find(&self.leases, self.name).await? else {
+            let new = self.as_own(value!({"metadata": {"name": self.name}}));
+            let written = self.client.create(&self.leases, &new).await;
+            return self.keep(written);
         };
         let spec = lease.at(&["spec"]).clone();
         self.seen.take_if(|(seen, _)| *seen != spec);
@@ -118,8 +127,20 @@ impl Candidate<'_> {
         if !is_free_for(&spec, self.identity, unchanged_for) {
             return Ok(false);
         }
-        lease.set_at(&["spec"], claimed(&spec, self.identity, duration, Timestamp::now()));
-        self.client.replace(&self.leases, &lease).await.map(|_| true)
+        let written = self.client.replace(&self.leases, &self.as_own(lease)).await;
+        self.keep(written)
+    }
+
+    fn as_own(&self, mut lease: Value) -> Value {
+        let duration = self.period * LEASE_PERIODS;
+        let spec = claimed(lease.at(&["spec"]), self.identity, duration, Timestamp::now());
+        lease.set_at(&["spec"], spec);
+        lease
+    }
+
+    fn keep(&mut self, written: Result<Value, ApiError>) -> Result<bool, ApiError> {
+        self.held = Some(written?);
+        Ok(true)
     }
 
     /// Lets the next leader start at once.
@@ -187,5 +208,35 @@ mod tests {
             summary(claimed(&first, "b", TWELVE, later)),
             (Some(1), "1970-01-01T00:01:00.000000Z".into())
         );
+    }
+
+    #[tokio::test]
+    async fn renewing_takes_one_call_until_another_has_written_the_lease() {
+        let lease = |holder| {
+            let spec = claimed(&Value::Null, holder, TWELVE, Timestamp::UNIX_EPOCH);
+            value!({"metadata": {"name": "l"}, "spec": spec}).to_string()
+        };
+        let (client, server) = crate::api::tests::scripted(vec![
+            ("GET ", 404, String::new()),
+            ("POST ", 201, lease("a")),
+            ("PUT ", 200, lease("a")),
+            ("PUT ", 409, String::new()),
+            ("GET ", 200, lease("b")),
+            ("GET ", 200, lease("b")),
+        ]);
+        let leases = Collection::new("coordination.k8s.io/v1", "leases");
+        let mut candidate = Candidate {
+            client: &client,
+            leases,
+            name: "l",
+            identity: "a",
+            period: TWELVE,
+            seen: None,
+            held: None,
+        };
+        for is_held in [true, true, false, false] {
+            assert_eq!(candidate.claim().await, Ok(is_held));
+        }
+        server.join().unwrap();
     }
 }

@@ -8,7 +8,7 @@ mod error;
 mod list;
 mod mirror;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod watch;
 
 pub use access::Access;
