@@ -35,6 +35,14 @@ pub fn failure(
     });
 }
 
+impl Evaluated {
+    /// `failure` without the data of the Secrets that the evaluation was about.
+    pub(super) fn redact(&self, failure: Failure) -> Failure {
+        let objects = [&self.request.object, &self.request.old_object];
+        failure.redacted(&Redactor::of_results(&objects, std::slice::from_ref(&self.result)))
+    }
+}
+
 impl Controller {
     /// Says that `rule` failed. The failure that it gives back is free of Secret data.
     pub(super) fn failed(
@@ -44,14 +52,9 @@ impl Controller {
         evaluated: &Evaluated,
         cause: Failure,
     ) -> Failure {
-        let Evaluated { request, result, .. } = evaluated;
-        let redactor = Redactor::of_results(
-            &[&request.object, &request.old_object],
-            std::slice::from_ref(result),
-        );
-        let message = redactor.redact(cause.message.into()).to_string();
-        failure(&self.events, job.policy, result.stage, rule.name, job.trigger, &message);
-        Failure { message, ..cause }
+        let (cause, stage) = (evaluated.redact(cause), evaluated.result.stage);
+        failure(&self.events, job.policy, stage, rule.name, job.trigger, &cause.message);
+        cause
     }
 
     pub(super) fn created(&self, job: &Job<'_>, rule: &Rule<'_>, object: &Value) {

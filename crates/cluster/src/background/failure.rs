@@ -1,6 +1,7 @@
 use tokio::task::JoinError;
 
 use crate::api::ApiError;
+use crate::telemetry::Redactor;
 
 /// With the queue's pauses, these take about a minute.
 const ATTEMPTS: u32 = 10;
@@ -17,6 +18,12 @@ pub struct Failure {
 impl Failure {
     pub fn lasting(message: impl Into<String>) -> Self {
         Self { message: message.into(), is_passing: false }
+    }
+
+    /// For a message that is to be logged or shown.
+    #[must_use]
+    pub fn redacted(self, redactor: &Redactor) -> Self {
+        Self { message: redactor.redact(self.message.into()).to_string(), ..self }
     }
 
     /// Whether to stop trying, when this follows `earlier` failures in a row.

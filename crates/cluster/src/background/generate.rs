@@ -121,7 +121,8 @@ impl Controller {
                     let outcome = self.realize(job, rule, evaluated, result, mandate).await;
                     // A trigger that has no targets and may get none is only being looked at.
                     if !is_bound && !is_new {
-                        failures.extend(outcome.err().filter(|failure| failure.is_passing));
+                        let outage = outcome.err().filter(|failure| failure.is_passing);
+                        failures.extend(outage.map(|failure| evaluated.redact(failure)));
                         continue;
                     }
                     let outcome =
@@ -137,7 +138,7 @@ impl Controller {
                         && is_repeatable
                         && reasons.policy_changed =>
                 {
-                    self.dissolve(job, rule, evaluated).await
+                    self.dissolve(job, rule, evaluated).await.map_err(|it| evaluated.redact(it))
                 }
                 Verdict::DoesNotApply | Verdict::Excepted => Ok(()),
             };

@@ -186,6 +186,13 @@ impl Controller<'_> {
     }
 }
 
+/// One passing failure is enough to have the run repeated. The queue logs it.
+fn note_outage(failures: &mut Vec<Failure>, failure: Failure, object: &Value) {
+    if failure.is_passing && !failures.iter().any(|known| known.is_passing) {
+        failures.push(failure.redacted(&Redactor::of([object])));
+    }
+}
+
 /// One run of one policy.
 struct Pass<'a> {
     controller: &'a Controller<'a>,
@@ -208,11 +215,11 @@ impl Pass<'_> {
         Failure::of_all(failures)
     }
 
-    /// Fails if the list does. The first passing failure on an object goes to `outages`.
+    /// Fails if the list does. An outage on an object goes to `failures`.
     async fn clean(
         &self,
         resource: &ApiResource,
-        outages: &mut Vec<Failure>,
+        failures: &mut Vec<Failure>,
     ) -> Result<(), Failure> {
         let cluster = self.controller.cluster;
         let collection = Collection::of(resource)
@@ -248,7 +255,9 @@ impl Pass<'_> {
                 if outcome != Ok(false) {
                     self.account(resource, Some(&object), outcome.as_ref().err());
                 }
-                outages.extend(outcome.err().filter(|it| it.is_passing && outages.is_empty()));
+                if let Err(failure) = outcome {
+                    note_outage(failures, failure, &object);
+                }
             }
             if is_last {
                 return Ok(());
@@ -336,5 +345,16 @@ mod tests {
         document.set_at(&LAST_RUN, time("02:00").to_string());
         assert_eq!(next_run(&hourly, &document, None), Some(time("03:00")));
         assert_eq!(next_run(&hourly, &document, Some(time("09:10"))), Some(time("10:00")));
+    }
+
+    #[test]
+    fn an_outage_counts_after_a_refusal_and_quotes_no_secret() {
+        let secret = value!({"kind": "Secret", "stringData": {"token": "hush"}});
+        let outage = |message: &str| Failure { message: message.into(), is_passing: true };
+        let mut failures = vec![Failure::lasting("forbidden")];
+        for failure in [Failure::lasting("refused"), outage("GET /hush"), outage("again")] {
+            note_outage(&mut failures, failure, &secret);
+        }
+        assert_eq!(failures, [Failure::lasting("forbidden"), outage("GET /**REDACTED**")]);
     }
 }
