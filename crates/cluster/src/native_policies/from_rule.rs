@@ -22,6 +22,7 @@ fn refuse_if(holds: bool, feature: &str) -> Result<(), String> {
 
 /// The error says what stands in the way.
 pub fn translate(
+    policy_name: &str,
     spec: &classic::Spec,
     exceptions: &[&Exception],
     catalog: &Catalog,
@@ -38,13 +39,16 @@ pub fn translate(
         || !validate.failure_action_overrides.is_empty();
     refuse_if(has_overrides, "overriding the failure action")?;
     refuse_if(!spec.admission, "admission: false")?;
+    let conditions = spec.webhook_configuration.iter().flat_map(|it| &it.match_conditions);
+    refuse_if(conditions.count() > 0, "webhookConfiguration.matchConditions")?;
+    refuse_if(rule.preconditions.is_some(), "a rule with preconditions")?;
 
     let mut constraints = included(&rule.r#match, catalog)?;
     let mut excluded = Vec::from_iter(rule.exclude.clone());
     for exception in exceptions {
         let exception = ExceptionSpec::read(exception.document().at(&["spec"]));
-        let mut names = exception.exceptions.iter().flat_map(|it| &it.rule_names);
-        if names.any(|name| wildcard::matches(name, &rule.name)) {
+        let own = exception.exceptions.iter().filter(|it| it.policy_name == policy_name);
+        if own.flat_map(|it| &it.rule_names).any(|name| wildcard::matches(name, &rule.name)) {
             refuse_if(
                 exception.exceptions.iter().any(|it| it.rule_names.len() > 1),
                 "multiple ruleNames in PolicyException",

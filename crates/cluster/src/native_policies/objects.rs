@@ -57,7 +57,8 @@ impl Controller {
     ) -> Result<Timestamp, Unmade> {
         let native = match policy.as_rules() {
             Some(body) => {
-                from_rule::translate(body.spec(), exceptions, &self.cluster.discovery.catalog())
+                let catalog = self.cluster.discovery.catalog();
+                from_rule::translate(&policy.name().name, body.spec(), exceptions, &catalog)
             }
             None => from_cel::translate(policy, exceptions),
         };

@@ -1,4 +1,4 @@
-use kanon_engine::{ApiResource, ExceptionScope, GroupVersionKind};
+use kanon_engine::{ApiResource, Compiled, Exception, ExceptionScope, GroupVersionKind};
 use kanon_value::value;
 
 use super::*;
@@ -15,13 +15,55 @@ fn catalog() -> Catalog {
         .collect()
 }
 
-fn of_rule(filters: &Value) -> Result<Value, String> {
+fn rule(filters: &Value) -> Value {
     let cel = value!({"generate": true, "expressions": [{"expression": "true"}]});
-    let spec = kanon_api::Typed::read(
-        &value!({"rules": [{"name": "r", "match": {"any": filters}, "validate": {"cel": cel}}]}),
-    );
-    from_rule::translate(&spec, &[], &catalog())
+    value!({"name": "r", "match": {"any": filters}, "validate": {"cel": cel}})
+}
+
+/// The constraints that the ClusterPolicy `p` comes to.
+fn of_spec(spec: &Value, exceptions: &[&Exception]) -> Result<Value, String> {
+    from_rule::translate("p", &kanon_api::Typed::read(spec), exceptions, &catalog())
         .map(|native| native.policy.at(&["matchConstraints"]).clone())
+}
+
+fn of_rule(filters: &Value) -> Result<Value, String> {
+    of_spec(&value!({"rules": [rule(filters)]}), &[])
+}
+
+fn deployments() -> Value {
+    value!([{"resources": {"kinds": ["Deployment"]}}])
+}
+
+#[test]
+fn a_condition_that_would_be_lost_is_an_obstacle() {
+    let mut guarded = rule(&deployments());
+    guarded.set_at(
+        &["preconditions"],
+        value!({"all": [{"key": 1, "operator": "Equals", "value": 2}]}),
+    );
+    let webhook = value!({"matchConditions": conditions(&["false"])});
+    assert!(of_rule(&deployments()).is_ok());
+    for spec in [
+        value!({"rules": [guarded]}),
+        value!({"rules": [rule(&deployments())], "webhookConfiguration": webhook}),
+    ] {
+        assert!(of_spec(&spec, &[]).is_err(), "{spec}");
+    }
+}
+
+#[test]
+fn an_exception_for_the_rules_of_another_policy_excludes_nothing() {
+    let exclusions = |own_rule: &str| {
+        let entries = value!([{"policyName": "p", "ruleNames": [own_rule]}, {"policyName": "q", "ruleNames": ["*"]}]);
+        let spec = value!({"exceptions": entries, "match": {"any": deployments()}});
+        let document = value!({"apiVersion": "kyverno.io/v2", "kind": "PolicyException", "metadata": {"name": "e"}, "spec": spec});
+        let Some(Ok(Compiled::Exception(exception))) = kanon_engine::compile(&document) else {
+            panic!("{document}")
+        };
+        let constraints = of_spec(&value!({"rules": [rule(&deployments())]}), &[&exception]);
+        constraints.unwrap().list_at(&["excludeResourceRules"]).len()
+    };
+    assert_eq!(["r", "other"].map(exclusions), [1, 0]);
 }
 
 #[test]
