@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::cost::MAX_WEIGHT;
+
 /// What one place holds. A heavier request takes several.
 const PLACE_BYTES: usize = 128 << 10;
 const MAX_LANES: usize = 32;
@@ -24,6 +26,21 @@ pub struct Job {
     /// See [`super::cost::weight`].
     pub weight: usize,
     pub deadline: Instant,
+}
+
+/// The bytes that the jobs of all pools may weigh together. Their places alone add up to more than
+/// a Pod's memory, and one job may weigh more than all of a pool's.
+#[derive(Clone)]
+pub struct Budget(Arc<Semaphore>);
+
+impl Budget {
+    pub fn new() -> Self {
+        Self(Semaphore::new(MAX_WEIGHT).into())
+    }
+
+    fn take(&self, weight: usize) -> Option<OwnedSemaphorePermit> {
+        self.0.clone().try_acquire_many_owned(weight.try_into().ok()?).ok()
+    }
 }
 
 struct Room {
@@ -44,22 +61,23 @@ impl Room {
 
 /// The right to a thread. It is the thread that must hold it: the client may hang up first.
 pub struct Turn {
-    _permits: [OwnedSemaphorePermit; 2],
+    _permits: [OwnedSemaphorePermit; 3],
     _lane: Option<Arc<Room>>,
 }
 
 pub struct Pool {
     pub name: &'static str,
+    budget: Budget,
     shared: Room,
     lane_threads: usize,
     lanes: Mutex<FxHashMap<Lane, Weak<Room>>>,
 }
 
 impl Pool {
-    pub fn new(name: &'static str, threads: usize, waiting: usize) -> Self {
+    pub fn new(name: &'static str, threads: usize, waiting: usize, budget: &Budget) -> Self {
         let threads = threads.clamp(1, 256);
         let shared = Room::new(threads, threads + waiting.min(1 << 20));
-        Self { name, shared, lane_threads: 0, lanes: Mutex::default() }
+        Self { name, budget: budget.clone(), shared, lane_threads: 0, lanes: Mutex::default() }
     }
 
     pub fn with_lanes(self, lane_threads: usize) -> Self {
@@ -68,12 +86,13 @@ impl Pool {
 
     /// `None` at once if the line is full, or at the deadline if no thread came free.
     pub async fn turn(&self, Job { lane, weight, deadline }: Job) -> Option<Turn> {
+        let bytes = self.budget.take(weight)?;
         let count = weight.div_ceil(PLACE_BYTES).clamp(1, self.shared.size);
         let places = self.shared.take_places(count);
         if places.is_some()
             && let Ok(thread) = self.shared.threads.clone().try_acquire_owned()
         {
-            return Some(Turn { _permits: [places?, thread], _lane: None });
+            return Some(Turn { _permits: [bytes, places?, thread], _lane: None });
         }
         let lane = self.room_of(lane);
         let places = places.or_else(|| lane.as_ref()?.take_places(count))?;
@@ -84,7 +103,7 @@ impl Pool {
             thread = self.shared.threads.clone().acquire_owned() => thread,
             () = tokio::time::sleep_until(deadline.into()) => return None,
         };
-        Some(Turn { _permits: [places, thread.ok()?], _lane: lane })
+        Some(Turn { _permits: [bytes, places, thread.ok()?], _lane: lane })
     }
 
     fn room_of(&self, lane: Lane) -> Option<Arc<Room>> {
@@ -121,7 +140,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_full_lane_is_shed_at_once_and_another_still_runs() {
-        let pool = Pool::new("test", 2, 1).with_lanes(1);
+        let pool = Pool::new("test", 2, 1, &Budget::new()).with_lanes(1);
         let mut running = Vec::from_iter((0..3).map(|_| at_once(&pool, job(1, 1)).unwrap()));
         let mut waiting = Vec::from_iter((0..8).map(|_| Box::pin(pool.turn(job(1, 1)))));
         for waiter in &mut waiting {
@@ -135,7 +154,7 @@ mod tests {
 
     #[tokio::test]
     async fn lanes_are_bounded_and_forgotten_when_empty() {
-        let pool = Pool::new("test", 1, 0).with_lanes(1);
+        let pool = Pool::new("test", 1, 0, &Budget::new()).with_lanes(1);
         let mut running = Vec::from_iter((0..100).filter_map(|lane| at_once(&pool, job(lane, 1))));
         assert_eq!(running.len(), 1 + MAX_LANES);
         running.pop();
@@ -144,7 +163,7 @@ mod tests {
 
     #[tokio::test]
     async fn the_line_is_measured_in_bytes_and_the_heaviest_job_runs_alone() {
-        let pool = Pool::new("test", 4, 6);
+        let pool = Pool::new("test", 4, 6, &Budget::new());
         let heavy = at_once(&pool, job(0, 7)).unwrap();
         assert!(at_once(&pool, job(0, 4)).is_none() && at_once(&pool, job(0, 3)).is_some());
         drop(heavy);
@@ -154,8 +173,19 @@ mod tests {
 
     #[tokio::test]
     async fn a_job_waits_no_longer_than_its_deadline() {
-        let pool = Pool::new("test", 1, 1);
+        let pool = Pool::new("test", 1, 1, &Budget::new());
         let _running = at_once(&pool, job(0, 1));
         assert!(pool.turn(Job { deadline: Instant::now(), ..job(0, 1) }).await.is_none());
+    }
+
+    #[tokio::test]
+    async fn all_pools_draw_on_one_budget() {
+        let budget = Budget::new();
+        let [first, second] = ["first", "second"].map(|name| Pool::new(name, 1, 0, &budget));
+        let over_half = job(0, MAX_WEIGHT / PLACE_BYTES / 2 + 1);
+        let running = at_once(&first, over_half).unwrap();
+        assert!(at_once(&second, over_half).is_none() && at_once(&second, job(0, 1)).is_some());
+        drop(running);
+        assert!(at_once(&second, over_half).is_some());
     }
 }

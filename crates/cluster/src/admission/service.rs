@@ -12,7 +12,7 @@ use tracing::Instrument;
 
 use super::cost::{self, LARGE_BODY_BYTES, MAX_WEIGHT, SlowLanes};
 use super::gate::Decision;
-use super::pool::{Job, Pool};
+use super::pool::{Budget, Job, Pool};
 use super::review::{self, Answer};
 use super::roles::Bindings;
 use super::route::{ResourceRoute, Route};
@@ -84,7 +84,7 @@ impl Service {
     /// Returns once everything that the current policies need is in memory.
     pub(crate) async fn start(cluster: Arc<Cluster>, events: Events) -> Arc<Self> {
         let (mut snapshots, mut configs) = (cluster.snapshots(), cluster.configs());
-        let args = &cluster.args;
+        let (args, budget) = (&cluster.args, &Budget::new());
         let service = Arc::new(Self {
             gate: ArcSwap::from_pointee(Gate::new(
                 cluster.snapshot().set.clone(),
@@ -92,12 +92,17 @@ impl Service {
                 Options::of(args),
             )),
             bindings: Bindings::new(cluster.lookups.client().clone()),
-            lookups: Pool::new("admission lookups", 64, 512).with_lanes(4),
-            checks: Pool::new("policy checks", 4, 256),
-            large: Pool::new("large reviews", 2, 512).with_lanes(1),
-            slow: Pool::new("slow reviews", 1, 256).with_lanes(1),
+            lookups: Pool::new("admission lookups", 64, 512, budget).with_lanes(4),
+            checks: Pool::new("policy checks", 4, 256, budget),
+            large: Pool::new("large reviews", 2, 512, budget).with_lanes(1),
+            slow: Pool::new("slow reviews", 1, 256, budget).with_lanes(1),
             slow_lanes: SlowLanes::new(),
-            audits: Pool::new("admission audits", args.max_audit_workers, args.max_audit_capacity),
+            audits: Pool::new(
+                "admission audits",
+                args.max_audit_workers,
+                args.max_audit_capacity,
+                budget,
+            ),
             handover: args
                 .has(crate::serve::Role::Admission)
                 .then(|| Handover::start(&cluster, events)),
