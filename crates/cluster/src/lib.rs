@@ -1,6 +1,6 @@
 //! The admission server and the controllers.
 //!
-//! [`serve::run`] builds one [`state::Cluster`], the state that every role shares, and starts the
+//! [`serve::run`] builds one `state::Cluster`, the state that every role shares, and starts the
 //! roles on it. The command line uses [`api`], [`environment`] and [`outbound`] on their own.
 
 pub mod admission;
@@ -17,15 +17,15 @@ mod https;
 mod leader;
 mod metadata;
 mod native_policies;
-pub mod observer;
+mod observer;
 pub mod outbound;
 pub mod policies;
 mod policy_status;
-pub mod queue;
+mod queue;
 pub mod registry;
 mod reports;
 pub mod serve;
-pub mod state;
+mod state;
 pub mod storage_version;
 mod telemetry;
 mod webhooks;

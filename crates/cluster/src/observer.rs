@@ -15,26 +15,10 @@ pub enum WebhookKind {
     Validating,
 }
 
-/// Which policies a resource webhook runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Family {
-    /// ClusterPolicies and Policies.
-    Classic,
-    Validating,
-    Mutating,
-    Generating,
-    ImageValidating,
-}
-
 /// One answered AdmissionReview.
 #[derive(Clone, Debug)]
 pub struct Reviewed {
     pub webhook: WebhookKind,
-    /// The start of the URL path, such as `/validate`.
-    pub path: kanon_value::Str,
-    /// `None` if no policy was asked: the request was filtered out, or went to a webhook that checks
-    /// policies themselves.
-    pub family: Option<Family>,
     /// It may be a dry run, which must leave nothing behind.
     pub request: Request,
     /// The request's object after this webhook's mutations.

@@ -5,7 +5,7 @@ use kanon_value::{Value, yaml};
 
 use super::placement::Placement;
 use super::review::Answer;
-use crate::observer::Family;
+use super::route::Family;
 
 /// One rule's result, with what is needed to weigh it.
 #[derive(Clone, Copy)]

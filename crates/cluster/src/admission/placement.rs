@@ -10,8 +10,7 @@ use kanon_engine::classic::RulePolicy;
 use kanon_engine::{FailurePolicy, Policy, PolicyKind};
 
 use super::Options;
-use super::route::{Hook, Members, ResourceRoute};
-use crate::observer::Family;
+use super::route::{Family, Hook, Members, ResourceRoute};
 
 #[derive(Clone, Debug)]
 pub struct Placement {

@@ -5,7 +5,7 @@ use std::fmt;
 use kanon_engine::{FailurePolicy, ObjectName};
 use kanon_value::Str;
 
-use crate::observer::{Family, WebhookKind};
+use crate::observer::WebhookKind;
 
 pub const POLICY: &str = "/policyvalidate";
 pub const POLICY_DEFAULTS: &str = "/policymutate";
@@ -18,6 +18,17 @@ pub const TTL: &str = "/verifyttl";
 /// Kyverno's cleanup controller uses `/validate`, which is taken where admission runs beside it.
 pub fn cleanup_policy(beside_admission: bool) -> &'static str {
     if beside_admission { "/cleanupvalidate" } else { "/validate" }
+}
+
+/// Which policies a resource webhook runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Family {
+    /// ClusterPolicies and Policies.
+    Classic,
+    Validating,
+    Mutating,
+    Generating,
+    ImageValidating,
 }
 
 /// One type of resource webhook.

@@ -171,8 +171,6 @@ impl Service {
         self.log(path, &request, &answer);
         let reviewed = Reviewed {
             webhook,
-            path: kanon_value::Str::new_static(path),
-            family: asked.as_ref().map(|asked| asked.route.hook.family),
             request,
             object,
             results,

@@ -31,8 +31,6 @@ pub struct ConnectError(pub(crate) String);
 #[derive(Clone, Copy, Debug)]
 pub enum Patch<'a> {
     Merge(&'a Value),
-    /// A list of RFC 6902 operations.
-    Json(&'a Value),
     /// Server-side apply, taking over the fields that other managers hold.
     Apply {
         object: &'a Value,
@@ -214,7 +212,6 @@ impl Client {
         let path = object_path(collection, name)?;
         let (path, format, body) = match patch {
             Patch::Merge(body) => (path, "application/merge-patch+json", body),
-            Patch::Json(body) => (path, "application/json-patch+json", body),
             Patch::Apply { object, manager } => (
                 format!("{path}?force=true&fieldManager={}", encoded(manager)),
                 "application/apply-patch+yaml",

@@ -14,10 +14,10 @@ use super::configuration::{Configuration, Webhook};
 use super::rules::{self, EVERY_OPERATION, Rule, WRITES};
 use crate::admission::Options;
 use crate::admission::placement::{self, Placement, fingerprint};
-use crate::admission::route::{HOOKS, Hook, Members, ResourceRoute, lower_case};
+use crate::admission::route::{Family, HOOKS, Hook, Members, ResourceRoute, lower_case};
 use crate::api::Catalog;
 use crate::config::WebhookSettings;
-use crate::observer::{Family, WebhookKind};
+use crate::observer::WebhookKind;
 use crate::serve::Args;
 
 const MAX_NAME_LENGTH: usize = 253;

@@ -15,11 +15,11 @@ use super::messages::{self, Finding};
 use super::placement::Placement;
 use super::pool::Lane;
 use super::review::{self, Answer, ReviewError};
-use super::route::{Hook, ResourceRoute};
+use super::route::{Family, Hook, ResourceRoute};
 use crate::background::Handover;
 use crate::config::Config;
 use crate::metadata::is_managed;
-use crate::observer::{Family, WebhookKind};
+use crate::observer::WebhookKind;
 use crate::serve::{Args, Role};
 
 const NAMESPACE_CONTROLLER: &str = "system:serviceaccount:kube-system:namespace-controller";
