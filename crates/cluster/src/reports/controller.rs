@@ -19,7 +19,7 @@ use super::plan::{GroupKind, Inputs, Plan, group_kind};
 use super::store::{Store, subject_of};
 use super::watcher::{Occasion, Watcher};
 use super::{admission_flags, content_digest, ephemeral, is_closed};
-use crate::api::{ApiError, Catalog, Collection, WatchEvent};
+use crate::api::{ApiError, Catalog, Collection, Served, WatchEvent};
 use crate::events::Events;
 use crate::metadata;
 use crate::queue::Queue;
@@ -397,10 +397,10 @@ impl Controller {
     async fn is_gone(&self, subject: &Reference) -> Result<bool, ApiError> {
         let cluster = &self.shared.cluster;
         let (catalog, kind) = (cluster.discovery.catalog(), kind_of(subject));
-        let mut resources = catalog.all().iter().map(|served| &served.resource);
-        let Some(resource) =
-            resources.find(|it| it.subresource.is_empty() && group_kind(&it.kind) == kind)
-        else {
+        let is_kind = |it: &&Served| {
+            it.resource.subresource.is_empty() && group_kind(&it.resource.kind) == kind
+        };
+        let Some(Served { resource, .. }) = catalog.all().iter().find(is_kind) else {
             return Ok(true);
         };
         let objects = Collection::of(resource).in_namespace(&subject.namespace);
