@@ -180,7 +180,9 @@ impl Environment for View<'_> {
             (Some((status, _)), _) => {
                 Err(LookupError::Failed(format!("HTTP {status} from the mock of {path}")))
             }
-            (None, Some(cluster)) => cluster.environment().call_api(method, path, body),
+            (None, Some(cluster)) => {
+                cluster.environment().call_api(method, &harmless(method, path), body)
+            }
             (None, None) if self.world.emulation == Emulation::None => Err(NO_CLUSTER),
             (None, None) => self.answer_from_files(method, path).map_err(|error| {
                 let left_to_values =
@@ -238,10 +240,33 @@ impl Environment for View<'_> {
     }
 }
 
+/// No command lets a policy write to a cluster. A review, such as SubjectAccessReview, still answers.
+fn harmless(method: Method, path: &str) -> String {
+    match (method, path.split_once('?')) {
+        (Method::Get, _) | (Method::Post, Some((_, "dryRun=All"))) => path.into(),
+        (Method::Post, Some((path, query))) => format!("{path}?dryRun=All&{query}"),
+        (Method::Post, None) => format!("{path}?dryRun=All"),
+    }
+}
+
 /// `pods`, or `deployments.apps`.
 fn qualified(resource: &ApiResource) -> String {
     match resource.kind.group.as_str() {
         "" => resource.plural.to_string(),
         group => format!("{}.{group}", resource.plural),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_post_to_a_cluster_is_a_dry_run() {
+        assert_eq!(harmless(Method::Get, "/a?b=c"), "/a?b=c");
+        assert_eq!(
+            ["/a", "/a?dryRun=All", "/a?b=c"].map(|path| harmless(Method::Post, path)),
+            ["/a?dryRun=All", "/a?dryRun=All", "/a?dryRun=All&b=c"]
+        );
     }
 }
