@@ -109,6 +109,21 @@ fn a_secrets_data_is_never_shown() {
 }
 
 #[test]
+fn a_secrets_annotations_are_not_shown() {
+    let secret = SECRET.replace("name: s", "name: s, annotations: {copy: hunter2}");
+    let unmatched = rule_policy("Secret", "validate: {deny: {}}")
+        .replace("[Secret]", "[Secret], annotations: {other: a}");
+    let excluded = rule_policy(
+        "Secret",
+        "exclude: {any: [{resources: {annotations: {copy: '*'}}}]}, validate: {deny: {}}",
+    );
+    for policy in [unmatched, excluded] {
+        let run = explain(&policy, &secret, "");
+        assert!(!run.prints(r#"{"copy":"(hidden)"}"#).stdout.contains("hunter2"), "{}", run.stdout);
+    }
+}
+
+#[test]
 fn a_terminal_gets_no_control_characters() {
     let resource = DEPLOYMENT.replace("name: web, ", "name: \"w\\e[2J\", ");
     let body =

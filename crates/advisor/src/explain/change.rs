@@ -6,6 +6,8 @@ use kanon_value::{Value, yaml};
 use serde::Serialize;
 use similar::TextDiff;
 
+use super::field::{is_secret, masked};
+
 const CONTEXT_LINES: usize = 2;
 
 #[derive(Debug, Serialize)]
@@ -21,7 +23,7 @@ pub struct Change {
 
 impl Change {
     pub(super) fn new(before: Option<&Value>, after: &Value) -> Self {
-        let (old, new) = (before.map(masked), masked(after));
+        let (old, new) = (before.map(shown), shown(after));
         let texts = (old.as_ref().map(yaml::to_string).unwrap_or_default(), yaml::to_string(&new));
         let diff = TextDiff::from_lines(&texts.0, &texts.1);
         Self {
@@ -34,13 +36,12 @@ impl Change {
 }
 
 /// A Secret keeps its keys. Its annotations may hold a copy of its data.
-fn masked(object: &Value) -> Value {
+fn shown(object: &Value) -> Value {
     let mut object = object.clone();
-    if object.str_at(&["kind"]) == "Secret" {
+    if is_secret(&object) {
         for path in [&["data"] as &[&str], &["stringData"], &["metadata", "annotations"]] {
-            if let Some(mut map) = object.at(path).as_map().cloned() {
-                map.values_mut().for_each(|value| *value = "(hidden)".into());
-                object.set_at(path, map);
+            if !object.at(path).is_null() {
+                object.set_at(path, masked(object.at(path)));
             }
         }
     }

@@ -7,7 +7,7 @@ use kanon_engine::trace::Clause;
 use kanon_engine::{GroupVersionKind, Origin, Subject};
 use kanon_value::{FieldPath, Segment, Value};
 
-use super::field::{Field, Scene};
+use super::field::{Field, Scene, is_secret, masked};
 use super::{Step, brief};
 use crate::workload::Controller;
 
@@ -36,23 +36,27 @@ pub(super) fn is_for_other_kind(clause: &Clause, all: &[Clause]) -> bool {
 pub(super) fn unmet(scene: &Scene<'_>, clause: &Clause, field: Option<Field>) -> Step {
     let text = match clause.subject {
         "filter" => "this filter has nothing to test, so it selects nothing".into(),
-        _ => format!("it selects {}, but {}", brief(&clause.wanted), found(clause)),
+        _ => format!("it selects {}, but {}", brief(&clause.wanted), found(scene, clause)),
     };
     Step { hint: hint(scene, clause), ..Step::decisive(text, [field, in_resource(scene, clause)]) }
 }
 
 pub(super) fn excluding(scene: &Scene<'_>, clause: &Clause, field: Option<Field>) -> Step {
-    let text = format!("it excludes {}, and {}", brief(&clause.wanted), found(clause));
+    let text = format!("it excludes {}, and {}", brief(&clause.wanted), found(scene, clause));
     Step::decisive(text, [field, in_resource(scene, clause)])
 }
 
-fn found(Clause { subject, found, .. }: &Clause) -> String {
+fn found(scene: &Scene<'_>, Clause { subject, found, .. }: &Clause) -> String {
     let is_plural = subject.ends_with('s');
     let is_empty = match found {
         Value::Null => true,
         Value::Map(map) => map.is_empty(),
         Value::List(items) => items.is_empty(),
         _ => false,
+    };
+    let found = match *subject {
+        "annotations" if is_secret(scene.object) => &masked(found),
+        _ => found,
     };
     match (is_empty, is_plural) {
         (true, true) => format!("there are no {subject}"),

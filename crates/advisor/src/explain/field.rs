@@ -73,6 +73,17 @@ pub fn rendered(object: &Value, origin: &str) -> Option<Document> {
     Some(document)
 }
 
+pub(super) fn is_secret(object: &Value) -> bool {
+    object.str_at(&["kind"]) == "Secret"
+}
+
+/// A map of a Secret, with nothing but its keys.
+pub(super) fn masked(map: &Value) -> Value {
+    let Some(mut map) = map.as_map().cloned() else { return HIDDEN.into() };
+    map.values_mut().for_each(|value| *value = HIDDEN.into());
+    map.into()
+}
+
 /// What one policy saw.
 pub(super) struct Scene<'a> {
     pub case: &'a Case<'a>,
@@ -87,8 +98,7 @@ impl<'a> Scene<'a> {
     pub fn new(case: &'a Case<'a>, result: &'a PolicyResult, object: &'a Value) -> Self {
         let spec = result.policy.document().at(&["spec"]).to_string();
         let reads_secrets = spec.contains("/secrets") || spec.contains(r#""kind":"Secret""#);
-        let is_secret = object.str_at(&["kind"]) == "Secret"
-            || result.policy.kind().has_rules() && reads_secrets;
+        let is_secret = is_secret(object) || result.policy.kind().has_rules() && reads_secrets;
         Self { case, result, object, is_secret }
     }
 
@@ -117,7 +127,7 @@ impl<'a> Scene<'a> {
     /// No line of a Secret is shown: any may hold its data.
     pub fn in_resource(&self, path: &FieldPath) -> Option<Field> {
         let written = self.case.resource;
-        if self.object.str_at(&["kind"]) == "Secret" {
+        if is_secret(self.object) {
             None
         } else if written.value.resolve(path) == self.object.resolve(path) {
             Some(Field::new(Role::Resource, written, path))
