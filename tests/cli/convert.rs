@@ -109,6 +109,30 @@ fn an_exception_covers_the_same_resources() {
 }
 
 #[test]
+fn an_exception_stays_with_the_namespace_of_its_policy() {
+    let policy = |namespace| {
+        REQUIRE_TEAM
+            .replace("ClusterPolicy", "Policy")
+            .replace("require-team", &format!("require-team\n  namespace: {namespace}"))
+    };
+    let pod = |namespace| {
+        format!(
+            "{{apiVersion: v1, kind: Pod, metadata: {{name: web, namespace: {namespace}}}, spec: {{}}}}\n"
+        )
+    };
+    let exception = exception("has-team", "{resources: {kinds: [Pod]}}")
+        .replace("require-team", "a/require-team");
+    let sandbox = Sandbox::new(&[policy("a"), policy("b"), exception].join("---\n"))
+        .with("pods.yaml", ["a", "b"].map(pod).join("---\n"));
+    let converted = sandbox.run("convert policy.yaml").exits(0).stdout.clone();
+    sandbox
+        .with("policy.yaml", converted)
+        .apply("--exceptions-within-policies")
+        .prints("b/Pod/web failed")
+        .prints("fail: 1, warn: 0, error: 0, skip: 1");
+}
+
+#[test]
 fn a_policy_is_not_converted_without_its_exception() {
     let filter = "{resources: {kinds: [Pod]}, clusterRoles: [admin]}";
     let sandbox = Sandbox::new(REQUIRE_TEAM)

@@ -5,7 +5,7 @@ use kanon_engine::FieldError;
 use kanon_engine::classic::Rule;
 use kanon_value::{FieldPath, Value, wildcard};
 
-use super::cel::{FALSE, TRUE, all, any};
+use super::cel::{FALSE, TRUE, all, any, raw};
 use super::conditions::{self, OnMissing};
 use super::filters::{Selection, Usage};
 use super::kinds::{Resource, Target, request_kind};
@@ -61,7 +61,12 @@ pub fn conditions(
     }
     let holds =
         conditions::translate(written.as_ref(), OnMissing::False, &path("conditions"), &scope)?;
-    let selected = all([covered, selected]);
+    // `policyRefs` have no namespace, so they also name the policy's namesakes in other namespaces.
+    let at_home = match source.policy.name().namespace.as_str() {
+        "" => TRUE,
+        home => raw("request.?namespace.orValue('')").equals(home),
+    };
+    let selected = all([at_home, covered, selected]);
     Ok((selected != FALSE).then(|| {
         [match_conditions("match", selected), match_conditions("condition", holds)].concat()
     }))
