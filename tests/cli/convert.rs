@@ -157,6 +157,17 @@ fn an_obstacle_is_named_with_its_line_and_other_policies_are_converted() {
 }
 
 #[test]
+fn no_converted_policy_replaces_another() {
+    let second_rule =
+        "  - {name: s, match: {any: [{resources: {kinds: [Pod]}}]}, validate: {deny: {}}}\n";
+    let sandbox = Sandbox::new(&(rule_policy("Pod", "validate: {deny: {}}") + second_rule))
+        .with("other.yaml", REQUIRE_TEAM.replace("require-team", "p-s"));
+    let run = sandbox.run("convert policy.yaml other.yaml");
+    run.exits(1).complains("the conversion of p also has a ValidatingPolicy p-s");
+    assert_eq!(run.complains("other.yaml:4:").documents().len(), 2);
+}
+
+#[test]
 fn a_difference_is_reported() {
     let sandbox = Sandbox::new(&REQUIRE_TEAM.replace("Audit", "Enforce")).with_test(
         "results: [{policy: require-team, rule: has-team, resources: [bad], result: skip, operation: UPDATE}]",

@@ -8,8 +8,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use kanon_advisor::convert::{Comparison, Conversion, Remark, convert};
+use kanon_advisor::workload;
+use kanon_engine::report::Reference;
 use kanon_engine::{Compiled, Policy};
-use kanon_value::Value;
+use kanon_value::{FieldPath, Value};
 
 use self::samples::Samples;
 use crate::diagnostic::{Diagnostic, Failure, Result};
@@ -86,7 +88,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     for (item, _) in policies.items() {
         let Compiled::Policy(policy) = item else { continue };
         if policy.kind().has_rules() {
-            let conversion = convert(policy, set.exceptions(), &crds);
+            let conversion = convert(policy, set.exceptions(), &crds).and_then(|conversion| {
+                clash(policy, &conversion, &entries).map_or(Ok(conversion), |it| Err(vec![it]))
+            });
             let checked =
                 conversion.as_ref().map_or(Ok(Vec::new()), |it| samples.compare(policy, it))?;
             entries.push(Entry { policy, conversion, checked });
@@ -102,4 +106,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let is_clean =
         |entry: &Entry<'_>| entry.conversion.is_ok() && entry.differences().next().is_none();
     Ok(if entries.iter().all(is_clean) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Of two documents with one name, a cluster would keep only the second.
+fn clash(policy: &Policy, conversion: &Conversion, earlier: &[Entry<'_>]) -> Option<Remark> {
+    let label = |document: &Value| workload::label(&Reference::of(document));
+    let own: Vec<String> = conversion.documents.iter().map(label).collect();
+    earlier.iter().find_map(|entry| {
+        let taken = entry.documents().iter().map(label).find(|it| own.contains(it))?;
+        Some(Remark {
+            document: policy.document().clone(),
+            path: FieldPath::of(&["metadata", "name"]),
+            message: format!("the conversion of {} also has a {taken}", entry.policy.name()),
+        })
+    })
 }
