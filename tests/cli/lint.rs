@@ -33,6 +33,11 @@ fn an_error_fails_and_cannot_be_ignored() {
     sandbox.run("lint policy.yaml").exits(1).prints("error[K002]").prints("policy.yaml:8:5");
     sandbox.run("lint policy.yaml --ignore K002").exits(1).complains("cannot be ignored");
     sandbox.run("lint policy.yaml --ignore K999").exits(1).complains("K101 unknown-kind");
+    let misspelt = REQUIRE_TEAM.replace(
+        "ClusterPolicy\nmetadata:",
+        "ClusterPolcy\nmetadata:\n  annotations: {lint.kanon/ignore: K003}",
+    );
+    Sandbox::new(&misspelt).run("lint policy.yaml").exits(1).prints("error[K003]");
 }
 
 #[test]

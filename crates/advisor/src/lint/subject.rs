@@ -9,7 +9,7 @@ use kanon_value::{FieldPath, Segment, Value};
 use super::lints::Report;
 use super::part::{self, Part};
 use super::reads::{self, Flaw};
-use super::{Finding, IGNORE_ANNOTATION, LINTS, Lint, Linter};
+use super::{Finding, IGNORE_ANNOTATION, LINTS, Lint, Linter, Severity};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Family {
@@ -84,7 +84,7 @@ impl<'a> Subject<'a> {
         for lint in LINTS.iter().copied().filter(|lint| wanted(lint)) {
             (lint.check)(self, &mut Report { lint, findings: &mut findings });
         }
-        findings.retain(|finding| !self.silences(finding));
+        findings.retain(|finding| finding.severity == Severity::Error || !self.silences(finding));
         findings
     }
 

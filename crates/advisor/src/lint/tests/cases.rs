@@ -360,7 +360,7 @@ fn an_annotation_silences_a_lint_but_not_a_refusal() {
             ("K205, K101", DENY, &[]),
             ("unknown-kind:r", DENY, &[]),
             ("K101:other", DENY, &["K101"]),
-            ("K001, K002, K101", "validate: {deny: {}, colour: red}", &["K001 colour"]),
+            ("K001, K002, K101", "validate: {deny: {}, colour: red}", &["K002 colour"]),
         ],
     );
 }
