@@ -78,7 +78,9 @@ pub fn object_name(parts: &[&str]) -> String {
     let valid = joined
         .chars()
         .map(|letter| if letter.is_ascii_alphanumeric() || letter == '.' { letter } else { '-' });
-    valid.take(LONGEST_NAME).collect::<String>().trim_matches(['-', '.']).to_owned()
+    let name: String = valid.take(LONGEST_NAME).collect();
+    let labels = name.split('.').map(|label| label.trim_matches('-'));
+    labels.filter(|label| !label.is_empty()).collect::<Vec<_>>().join(".")
 }
 
 fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
@@ -200,4 +202,15 @@ fn cel_exception(
         "matchConditions": conditions,
         "expiresAt": terms.expires_at.to_string(),
     }})
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn any_text_gives_a_valid_name() {
+        assert_eq!(
+            super::object_name(&["p", "No tags, e.g. latest...", "", "web."]),
+            "p-no-tags--e.g.latest.web"
+        );
+    }
 }

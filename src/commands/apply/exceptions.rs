@@ -76,10 +76,13 @@ fn classic_spec(policy: &str, rule: &RuleResult, kind: &str, resource: &ObjectNa
     spec
 }
 
+/// `image` with a wildcard for its tag and digest. A colon before the last slash starts a port.
+fn any_tag(image: &str) -> String {
+    let (host_and_path, last) = image.split_at(image.rfind('/').unwrap_or_default());
+    last.split_once([':', '@']).map_or(image.into(), |(name, _)| format!("{host_and_path}{name}*"))
+}
+
 fn exempt_control(control: &Value) -> Value {
-    let any_tag = |image: &str| {
-        image.split_once([':', '@']).map_or(image.to_owned(), |(name, _)| format!("{name}*"))
-    };
     let mut exemption = value!({"controlName": control.str_at(&["Name"])});
     let images: Vec<Value> = control
         .list_at(&["Images"])
@@ -92,4 +95,15 @@ fn exempt_control(control: &Value) -> Value {
         exemption.set_at(&["images"], images);
     }
     exemption
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_tag_of_an_image_becomes_a_wildcard() {
+        assert_eq!(
+            ["app", "app:1", "r:5000/a/app", "r:5000/a/app:1@sha256:0"].map(super::any_tag),
+            ["app", "app*", "r:5000/a/app", "r:5000/a/app*"]
+        );
+    }
 }
