@@ -66,8 +66,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                         text::lines(raw).into_owned()
                     }
                     Some(raw) if *unquoted => raw.to_owned(),
-                    _ if *compact => go::json(&found),
-                    _ => go::json_indent(&found),
+                    _ if *compact => text::lines(&go::json(&found)).into_owned(),
+                    _ => text::lines(&go::json_indent(&found)).into_owned(),
                 };
                 writeln!(out, "# {}\n{shown}", text::lines(expression.text()))?;
             }

@@ -23,6 +23,10 @@ fn jp_runs_and_describes_expressions() {
     sandbox.run("jp query -i pod.yaml -u -q query.txt").exits(0).prints("\nPOD\n");
     sandbox.run("jp query -i pod.yaml a[").exits(1).complains("failed to compile JMESPath");
     sandbox.run("jp query -i pod.yaml spec.x").exits(1).complains("Unknown key");
+    for flags in ["", "-c"] {
+        let sandbox = denying().with("text.json", r#"["\u009b2J"]"#);
+        sandbox.run(&format!("jp query -i text.json @ {flags}")).prints(r#""\u009b2J""#);
+    }
     sandbox.run("jp parse a.b").exits(0).prints("ASTSubexpression");
     sandbox.run("jp function trim").exits(0).prints("Signature: trim(string, string) string");
     sandbox.run("jp function trym").exits(1).complains("did you mean `trim`");
