@@ -170,9 +170,15 @@ impl Place {
         self.find(&is_manifest, &|folder| depth == Depth::Recursive && !is_hidden(folder))
     }
 
+    /// This file, or those under this folder that are called `file_name`, or the same with `.yml`.
+    pub fn test_files(&self, file_name: &OsStr) -> Result<Vec<Place>> {
+        let short_name = Path::new(file_name).with_extension("yml");
+        self.find(&|name| name == file_name || name == short_name, &|folder| folder != ".git")
+    }
+
     /// This file, or the `wanted` files in this folder and the subfolders that `enter` accepts.
     /// Links to folders are not followed, so the walk ends.
-    pub fn find(
+    fn find(
         &self,
         wanted: &dyn Fn(&OsStr) -> bool,
         enter: &dyn Fn(&OsStr) -> bool,

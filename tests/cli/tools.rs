@@ -82,9 +82,9 @@ fn fix_test_brings_an_old_suite_up_to_date() {
         "name: old\npolicies: [policy.yaml]\nresources: [pod.yaml]\nvariables: values.yaml\nresults: [{result}, {result}]"
     );
     let sandbox =
-        denying().with("kyverno-test.yaml", old).with("values.yaml", "globalValues: {a: b}");
+        denying().with("kyverno-test.yml", old).with("values.yaml", "globalValues: {a: b}");
     sandbox.run("fix test . --save --compress").exits(0);
-    let fixed = yaml::parse(&sandbox.read("kyverno-test.yaml")).unwrap();
+    let fixed = yaml::parse(&sandbox.read("kyverno-test.yml")).unwrap();
     let wanted = value!({ "policy": "p", "rule": "r", "resources": ["shop/web"], "kind": "Pod", "result": "fail" });
     assert_eq!(
         (fixed.str_at(&["metadata", "name"]), fixed.list_at(&["results"])),

@@ -67,9 +67,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 .extend(files.concat().iter().map(|file| fixer.fix(file, &policy::fix).map(drop)));
         }
         Files::Test { paths, file_name, compress, .. } => {
-            let find =
-                |path| Place::new(path).find(&|name| name == file_name, &|folder| folder != ".git");
-            let files = Failure::gather(paths.iter().map(find))?;
+            let files =
+                Failure::gather(paths.iter().map(|path| Place::new(path).test_files(file_name)))?;
             outcomes.extend(files.concat().iter().map(|file| fixer.fix_suite(file, *compress)));
         }
     }

@@ -13,7 +13,7 @@ mod vacuous;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use kanon_advisor::coverage::Coverage;
@@ -124,12 +124,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 pub(super) fn find_suites(places: &[Place], file_name: &OsStr) -> Result<Vec<Suite>> {
-    let short_name = Path::new(file_name).with_extension("yml");
-    let is_test = |name: &OsStr| name == file_name || name == short_name;
-    let files = Failure::gather(
-        places.iter().map(|place| place.find(&is_test, &|folder| folder != ".git")),
-    )?
-    .concat();
+    let files = Failure::gather(places.iter().map(|place| place.test_files(file_name)))?.concat();
     Ok(Failure::gather(parallel::map(&files, Suite::load))?.into_iter().flatten().collect())
 }
 
