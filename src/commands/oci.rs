@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use kanon_api::trust::Image;
 use kanon_cluster::registry::{Artifact, Layer, Session};
-use kanon_engine::{ObjectName, Policy};
+use kanon_engine::ObjectName;
 use kanon_value::{Value, yaml};
 
 use crate::diagnostic::{Diagnostic, Failure, Result};
@@ -60,11 +60,11 @@ fn push(registries: &Session, path: &Path, image: &Image) -> Result<()> {
     policies.add(&Place::new(path), false, &mut warnings)?;
     warnings.iter().for_each(Diagnostic::print);
     Failure::check(policies.rejected.iter().flat_map(|rejected| rejected.diagnostics()))?;
-    let layers: Vec<Layer> = policies.accepted().map(layer).collect();
-    if layers.is_empty() {
-        return Err(Failure::new(format!("there are no policies in {}", path.display())));
-    }
-    let count = text::count(layers.len(), "policy", "policies");
+    let count = match policies.accepted().count() {
+        0 => return Err(Failure::new(format!("there are no policies in {}", path.display()))),
+        count => text::count(count, "policy", "policies"),
+    };
+    let layers = layers(&policies);
     note(&format!("Uploading {count} to [{}]...", image.reference))?;
     let pushed = registries.push(image, &Artifact { config_type: CONFIG_TYPE.into(), layers });
     let digest = pushed
@@ -74,12 +74,16 @@ fn push(registries: &Session, path: &Path, image: &Image) -> Result<()> {
     Ok(out.flush()?)
 }
 
-fn layer(policy: &Policy) -> Layer {
-    let document = policy.document();
+/// Bindings go too, since a native policy does nothing without them.
+fn layers(policies: &Policies) -> Vec<Layer> {
+    policies.items().iter().map(|(_, document)| layer(&document.value)).collect()
+}
+
+fn layer(document: &Value) -> Layer {
     let fields = [
         ("apiVersion", document.str_at(&["apiVersion"])),
-        ("kind", policy.kind().as_str()),
-        ("name", &policy.name().name),
+        ("kind", document.str_at(&["kind"])),
+        ("name", document.str_at(&["metadata", "name"])),
     ];
     Layer {
         media_type: LAYER_TYPE.into(),
@@ -141,4 +145,20 @@ fn note(message: &str) -> std::io::Result<()> {
     let mut out = output::stderr();
     writeln!(out, "{}", text::line(message))?;
     out.flush()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binding_is_pushed() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let binding = "{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, \
+                       metadata: {name: b}, spec: {policyName: p, validationActions: [Deny]}}";
+        file.write_all(binding.as_bytes()).unwrap();
+        let mut policies = Policies::default();
+        policies.add(&Place::new(file.path()), false, &mut Vec::new()).unwrap();
+        assert_eq!(layers(&policies)[0].annotations["io.kyverno.image.name"], "b");
+    }
 }
