@@ -117,7 +117,8 @@ fn pull(registries: &Session, image: &Image, folder: &Path) -> Result<()> {
     for (name, documents) in files {
         let path = folder.join(name);
         note(&format!("Saving policy into disk [{}]...", path.display()))?;
-        replace(&path, folder, &documents.join("---\n"))
+        std::fs::create_dir_all(folder)
+            .and_then(|()| output::replace_file(&path, &documents.join("---\n")))
             .map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))?;
     }
     Ok(())
@@ -132,13 +133,6 @@ fn file_name(document: &Value) -> Result<String, String> {
         return Err(format!("{name:?} is not a valid name for a policy"));
     }
     Ok(format!("{name}.yaml"))
-}
-
-fn replace(path: &Path, folder: &Path, content: &str) -> std::io::Result<()> {
-    std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(content.as_bytes())?;
-    file.persist(path).map(drop).map_err(|error| error.error)
 }
 
 fn note(message: &str) -> std::io::Result<()> {

@@ -1,4 +1,4 @@
-//! What commands print with: standard output, colours, tables and progress.
+//! What commands print with: standard output, files, colours, tables and progress.
 
 pub mod ci;
 mod palette;
@@ -8,6 +8,7 @@ mod table;
 pub mod text;
 
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 
 pub use palette::{Palette, Tone};
 pub use progress::Progress;
@@ -41,6 +42,17 @@ pub fn json(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Result<()
 /// Buffered standard error.
 pub fn stderr() -> impl Write {
     BufWriter::new(Pipe(io::stderr()))
+}
+
+/// Writes beside the file and renames, so that a failure leaves it whole. It keeps its permissions.
+pub fn replace_file(path: &Path, text: &str) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    draft.write_all(text.as_bytes())?;
+    if let Ok(metadata) = path.metadata() {
+        draft.as_file().set_permissions(metadata.permissions())?;
+    }
+    draft.persist(path)?;
+    Ok(())
 }
 
 /// Discards what a reader such as `head` no longer wants, so that the exit code is still the verdict.

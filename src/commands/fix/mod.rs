@@ -103,7 +103,7 @@ impl<W: Write> Fixer<W> {
             notes.dedup();
             notes.iter().try_for_each(|note| writeln!(self.out, "  WARNING: {note}"))?;
             if self.save {
-                replace(Path::new(&name), &after)
+                save(Path::new(&name), &after)
                     .map_err(|error| Failure::new(format!("cannot write {name}: {error}")))?;
                 writeln!(self.out, "  Saved.")?;
             }
@@ -112,8 +112,8 @@ impl<W: Write> Fixer<W> {
     }
 }
 
-/// Writes beside the file and renames, so that a failure leaves it whole.
-fn replace(path: &Path, documents: &[Value]) -> std::io::Result<()> {
+/// A link keeps pointing at the file.
+fn save(path: &Path, documents: &[Value]) -> std::io::Result<()> {
     let path = path.canonicalize()?;
     let is_json = path.extension().is_some_and(|extension| extension == "json");
     let texts = documents.iter().map(|document| {
@@ -123,10 +123,5 @@ fn replace(path: &Path, documents: &[Value]) -> std::io::Result<()> {
             yaml::to_string(document)
         }
     });
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    draft
-        .write_all(texts.collect::<Vec<_>>().join(if is_json { "" } else { "---\n" }).as_bytes())?;
-    draft.as_file().set_permissions(path.metadata()?.permissions())?;
-    draft.persist(path)?;
-    Ok(())
+    output::replace_file(&path, &texts.collect::<Vec<_>>().join(if is_json { "" } else { "---\n" }))
 }
