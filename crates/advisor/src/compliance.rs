@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use kanon_api::FieldError;
-use kanon_engine::report::{self, Entry, Format, Reference, SEVERITIES};
+use kanon_engine::report::{self, Entry, Format, Reference, SEVERITIES, Summary};
 use kanon_engine::{ObjectName, Outcome, Policy, Stage};
 use kanon_value::{FieldPath, Str, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -90,38 +90,27 @@ impl Results {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct Tally {
-    pub pass: usize,
-    pub fail: usize,
-    pub warn: usize,
-    pub error: usize,
-    pub skip: usize,
+    #[serde(flatten)]
+    pub counts: Summary,
     /// [`Self::exact_rate`], rounded down to one decimal, so that only no failure at all is 100.0.
     pub rate: f64,
 }
 
 impl Tally {
     fn of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Self {
-        let mut tally = Self::default();
-        for row in rows {
-            *match row.result {
-                Outcome::Pass => &mut tally.pass,
-                Outcome::Fail => &mut tally.fail,
-                Outcome::Warn => &mut tally.warn,
-                Outcome::Error => &mut tally.error,
-                Outcome::Skip => &mut tally.skip,
-            } += 1;
-        }
-        let permille = (tally.pass * 1000).checked_div(tally.pass + tally.fail).unwrap_or(1000);
-        Self { rate: permille as f64 / 10.0, ..tally }
+        let mut counts = Summary::default();
+        rows.into_iter().for_each(|row| counts.count(row.result));
+        let permille = (counts.pass * 1000).checked_div(counts.pass + counts.fail).unwrap_or(1000);
+        Self { counts, rate: permille as f64 / 10.0 }
     }
 
     /// pass / (pass + fail) as a percentage, and 100 if there is neither.
     pub fn exact_rate(&self) -> f64 {
-        match self.pass + self.fail {
+        match self.counts.pass + self.counts.fail {
             0 => 100.0,
-            judged => (self.pass * 100) as f64 / judged as f64,
+            judged => (self.counts.pass * 100) as f64 / judged as f64,
         }
     }
 }
@@ -141,7 +130,7 @@ fn grouped(rows: &[Row], key: fn(&Row) -> &Str) -> Vec<Group> {
         .into_iter()
         .map(|(name, rows)| Group { name: name.clone(), tally: Tally::of(rows) })
         .collect();
-    groups.sort_by_key(|group| std::cmp::Reverse(group.tally.fail));
+    groups.sort_by_key(|group| std::cmp::Reverse(group.tally.counts.fail));
     groups
 }
 
@@ -180,9 +169,9 @@ fn silent_policies(rows: &[Row], policies: &[&Policy]) -> Vec<SilentPolicy> {
         }
     }
     for ((policy, _), rows) in members {
-        let tally = Tally::of(rows.iter().copied());
-        let (problem, words, outcome) = match tally.error {
-            _ if tally.pass + tally.fail + tally.warn > 0 => continue,
+        let Summary { pass, fail, warn, error, .. } = Tally::of(rows.iter().copied()).counts;
+        let (problem, words, outcome) = match error {
+            _ if pass + fail + warn > 0 => continue,
             0 => (Silence::OnlySkips, "only skips", Outcome::Skip),
             _ => (Silence::OnlyErrors, "errors and no verdict", Outcome::Error),
         };

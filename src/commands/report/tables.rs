@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use kanon_advisor::compliance::{Compliance, ExceptionState, Group, Row, Tally};
 use kanon_engine::Outcome;
+use kanon_engine::report::Summary;
 
 use crate::output::{Cell, Palette, Table, Tone, text};
 
@@ -28,7 +29,7 @@ impl Section {
 
 fn by_group(subject: &'static str, groups: &[Group], unnamed: &str) -> Section {
     let row = |Group { name, tally }: &Group| {
-        let Tally { pass, fail, warn, error, skip, rate } = *tally;
+        let Tally { counts: Summary { pass, fail, warn, error, skip }, rate } = *tally;
         let count =
             |count: usize, tone| (count.to_string(), if count == 0 { Tone::Plain } else { tone });
         vec![
@@ -101,7 +102,8 @@ fn sections(compliance: &Compliance) -> Vec<Section> {
     sections
 }
 
-fn totals(Tally { pass, fail, warn, error, skip, rate }: Tally) -> String {
+fn totals(Tally { counts, rate }: Tally) -> String {
+    let Summary { pass, fail, warn, error, skip } = counts;
     format!("Rate {rate:.1}: pass {pass}, fail {fail}, warn {warn}, error {error}, skip {skip}")
 }
 
