@@ -224,23 +224,28 @@ pub(crate) enum Reach {
 
 impl Reach {
     pub fn of(url: &Url) -> Self {
-        match url.host() {
+        let host = match url.host() {
+            Some(Host::Domain(name)) => Some(Host::Domain(name.trim_end_matches('.'))),
+            other => other,
+        };
+        match host {
             Some(Host::Domain(name)) if name == "localhost" || name.ends_with(".localhost") => {
                 Self::Loopback
             }
-            Some(Host::Ipv4(address)) if address.is_loopback() => Self::Loopback,
-            Some(Host::Ipv6(address)) if address.is_loopback() => Self::Loopback,
+            // A connection to the unspecified address reaches this machine too.
+            Some(Host::Ipv4(address)) if address.is_loopback() || address.is_unspecified() => {
+                Self::Loopback
+            }
+            Some(Host::Ipv6(address)) if address.is_loopback() || address.is_unspecified() => {
+                Self::Loopback
+            }
             Some(Host::Ipv4(address)) if address.is_link_local() => Self::LinkLocal,
             Some(Host::Ipv6(address))
                 if address.is_unicast_link_local() || address.to_ipv4_mapped().is_some() =>
             {
                 Self::LinkLocal
             }
-            Some(Host::Domain(name))
-                if name.trim_end_matches('.') == "metadata.google.internal" =>
-            {
-                Self::LinkLocal
-            }
+            Some(Host::Domain("metadata.google.internal")) => Self::LinkLocal,
             Some(Host::Domain(name)) if name.ends_with(".local") => Self::Private,
             Some(Host::Ipv4(address)) if address.is_private() => Self::Private,
             _ => Self::Public,
@@ -255,7 +260,9 @@ mod tests {
     #[test]
     fn only_local_names_and_private_addresses_are_near() {
         let reach = |host| Reach::of(&Url::parse(&format!("http://{host}/")).unwrap());
-        assert_eq!(["localhost:5000", "[::1]:5000"].map(reach), [Reach::Loopback, Reach::Loopback]);
+        for host in ["localhost:5000", "localhost.", "[::1]:5000", "0.0.0.0", "[::]"] {
+            assert_eq!(reach(host), Reach::Loopback, "{host}");
+        }
         assert_eq!(
             ["10.1.2.3", "r.svc.cluster.local:80"].map(reach),
             [Reach::Private, Reach::Private]
