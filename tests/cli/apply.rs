@@ -75,6 +75,16 @@ fn output_goes_to_a_file_or_stays_inside_a_folder() {
 }
 
 #[test]
+fn documents_stand_alone_once_the_resources_go_to_a_file() {
+    let policies =
+        format!("{ADD_TEAM}---\n{}", REQUIRE_TEAM.replace("team: '?*'", "team: payments"));
+    for (flag, kind) in [("-p", "ClusterReport"), ("--generate-exceptions", "PolicyException")] {
+        let documents = Sandbox::new(&policies).apply(&format!("-o all.yaml {flag}")).documents();
+        assert_eq!(documents.iter().map(|it| it.str_at(&["kind"])).collect::<Vec<_>>(), [kind]);
+    }
+}
+
+#[test]
 fn a_bad_input_leaves_the_output_file_alone() {
     let sandbox = Sandbox::new(ADD_TEAM)
         .with("pods.yaml", format!("{PODS}---\na: ["))

@@ -99,11 +99,16 @@ impl<'a> Renderer<'a> {
             }
             Payload::Json | Payload::Http | Payload::Envoy => "JSON payload".into(),
         };
-        let objects = if self.pipes_objects {
+        let mut objects = if self.pipes_objects {
             Objects::for_pipe(object, &responses)
         } else {
             Objects::by_policy(self.args, &label, &responses)
         };
+        // Once the resources go to files, what is left is prose that would spoil the documents.
+        if self.args.output.is_some() && matches!(self.format, Format::Report | Format::Exceptions)
+        {
+            objects.text.clear();
+        }
         let mut rendered = Rendered { is_resource: true, objects, ..Rendered::default() };
         for response in &responses {
             for rule in &response.rules {
