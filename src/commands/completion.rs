@@ -21,8 +21,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let name = program.file_stem().and_then(|name| name.to_str()).unwrap_or("kanon");
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), name, &mut script);
+    let mut script = String::from_utf8_lossy(&script).into_owned();
+    if args.shell == Shell::Bash {
+        // clap_complete spells the hyphen of `kubectl-kyverno` in two ways, which never match.
+        script = script.replace(&name.replace('-', "__subcmd__"), &name.replace('-', "__"));
+    }
     let mut out = output::stdout();
-    out.write_all(&script)?;
+    out.write_all(script.as_bytes())?;
     out.flush()?;
     Ok(ExitCode::SUCCESS)
 }

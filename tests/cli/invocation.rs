@@ -37,6 +37,12 @@ fn it_answers_to_kyvernos_names() {
         };
         run("apply policy.yaml -r pods.yaml").prints(ONE_PASS_ONE_FAIL);
         run("--help").prints(&format!("Usage: {name} "));
+        let complete = format!(
+            "{}\nCOMP_WORDS=({name} jp qu) COMP_CWORD=2; _{} {name} qu jp; echo $COMPREPLY",
+            run("completion bash").stdout,
+            name.replace('-', "__")
+        );
+        Run::of(assert_cmd::Command::new("bash").write_stdin(complete)).prints("query");
     }
 }
 
