@@ -27,6 +27,8 @@ pub struct SyntaxError {
     pub line: usize,
     pub column: usize,
     pub cause: String,
+    /// Whether the text may be valid, and is only too deep or too large to read.
+    pub is_limit: bool,
     pub(crate) offset: usize,
 }
 
@@ -35,7 +37,7 @@ impl SyntaxError {
         let (before, _) = text.split_at(text.floor_char_boundary(offset));
         let line = 1 + memchr::memchr_iter(b'\n', before.as_bytes()).count();
         let column = 1 + before.chars().rev().take_while(|c| *c != '\n').count();
-        Self { line, column, cause, offset }
+        Self { line, column, cause, is_limit: false, offset }
     }
 }
 

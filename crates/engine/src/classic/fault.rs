@@ -6,11 +6,13 @@ use kanon_value::{FieldPath, Value};
 use crate::LookupError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FaultKind {
+pub(crate) enum FaultKind {
     /// An expression read a key that is not there, which some steps treat as "nothing to do".
     MissingKey,
-    /// The cluster or a service did not answer, or a limit was hit. No step may pass over this.
+    /// The cluster or a service did not answer. Only a `default` covers this.
     Unavailable,
+    /// Nothing covers this. It is for what the author of a resource can bring about, such as a limit.
+    Fatal,
     Invalid,
 }
 
@@ -18,7 +20,7 @@ pub enum FaultKind {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Fault {
-    pub kind: FaultKind,
+    pub(crate) kind: FaultKind,
     message: String,
 }
 
@@ -27,8 +29,13 @@ impl Fault {
         Self { kind: FaultKind::Invalid, message: message.to_string() }
     }
 
-    pub(crate) fn unavailable(message: impl ToString) -> Self {
-        Self { kind: FaultKind::Unavailable, message: message.to_string() }
+    pub(crate) fn fatal(message: impl ToString) -> Self {
+        Self { kind: FaultKind::Fatal, message: message.to_string() }
+    }
+
+    /// Whether this lies in the policy or the resource, so that a `foreach` may pass over it.
+    pub(crate) fn is_ordinary(&self) -> bool {
+        matches!(self.kind, FaultKind::MissingKey | FaultKind::Invalid)
     }
 
     /// Reads a part of a policy whose variables were substituted, which may have changed its types.
@@ -47,10 +54,11 @@ impl Fault {
 
 impl From<LookupError> for Fault {
     fn from(error: LookupError) -> Self {
-        match error {
-            LookupError::NotFound(_) => Self::invalid(error),
-            _ => Self::unavailable(error),
-        }
+        let kind = match error {
+            LookupError::NotFound(_) => FaultKind::Invalid,
+            _ => FaultKind::Unavailable,
+        };
+        Self { kind, message: error.to_string() }
     }
 }
 
@@ -59,7 +67,8 @@ impl From<kanon_jmespath::Error> for Fault {
         let kind = match error {
             kanon_jmespath::Error::NotFound(_) => FaultKind::MissingKey,
             kanon_jmespath::Error::Invalid(_) => FaultKind::Invalid,
-            _ => FaultKind::Unavailable,
+            kanon_jmespath::Error::Limit(_) => FaultKind::Fatal,
+            kanon_jmespath::Error::External(_) => FaultKind::Unavailable,
         };
         Self { kind, message: error.to_string() }
     }

@@ -11,7 +11,7 @@ use super::conditions::Conditions;
 use super::gate::{Closed, Gate, Loop, present};
 use super::pattern::{Mismatch, Pattern, Violation};
 use super::variables::{Scope, Template};
-use super::{Cause, Compiler, Fault, FaultKind};
+use super::{Cause, Compiler, Fault};
 use crate::trace::Event;
 use crate::{Operation, Outcome};
 
@@ -306,7 +306,7 @@ impl Validation {
         for each in loops {
             let list = match each.head.elements(scope) {
                 Ok(list) => list.unwrap_or_default(),
-                Err(fault) if fault.kind == FaultKind::Unavailable => {
+                Err(fault) if !fault.is_ordinary() => {
                     return check.error(fault.during("failed to evaluate list"));
                 }
                 Err(fault) => {
@@ -329,9 +329,7 @@ impl Validation {
                 }) {
                     Ok(finding) => finding,
                     // Policies rely on passing over an element that lacks a key; an outage is no such thing.
-                    Err(Closed::Fault(fault)) if fault.kind == FaultKind::Unavailable => {
-                        each.check.error(fault)
-                    }
+                    Err(Closed::Fault(fault)) if !fault.is_ordinary() => each.check.error(fault),
                     Err(_) => None,
                 };
                 match finding {

@@ -63,3 +63,35 @@
       validate: {deny: {conditions: [{key: "{{v}}", operator: Equals, value: x}]}}
   object: {spec: {containers: []}}
   results: ["r error: *jmespath value must be a string v {{request.object.spec}}: <nil>"]
+- case: a variable's default covers a failed lookup, but not a limit
+  rules:
+    - name: a
+      context:
+        - {name: live, apiCall: {urlPath: /api/down}}
+        - {name: v, variable: {jmesPath: live.items, default: none}}
+      validate: &unless-none {deny: {conditions: [{key: "{{v}}", operator: NotEquals, value: none}]}}
+    - name: b
+      context:
+        - {name: loop, variable: {value: "a{{request.object.spec.x}}"}}
+        - {name: v, variable: {jmesPath: loop, default: none}}
+      validate: *unless-none
+  object: {spec: {x: "a{{request.object.spec.x}}"}}
+  results: ["a pass: *", "b error: *variables nest more than 16 deep*"]
+- case: one malformed image does not take the other containers out of a foreach
+  rules:
+    - validate:
+        foreach:
+          - list: request.object.spec.containers
+            preconditions: {all: [{key: "{{images.containers.app.registry}}", operator: Equals, value: docker.io}]}
+            deny: {}
+  object: {spec: {containers: [{name: app, image: nginx}, {name: decoy, image: No Such}]}}
+  results: ["r error: *invalid image 'No Such'*"]
+- case: a foreach does not pass over an element whose context failed to load beforehand
+  eager: true
+  rules:
+    - validate:
+        foreach:
+          - list: "`[1]`"
+            context: [{name: limits, configMap: {name: absent, namespace: shop}}]
+            deny: {}
+  results: ["r error: validation failure: failed to load context: *absent not found"]

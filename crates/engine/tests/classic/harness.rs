@@ -131,7 +131,11 @@ pub fn evaluate(
         .at(&["exceptionNamespace"])
         .as_str()
         .map(|namespace| ExceptionScope::Namespace(namespace.into()));
-    let settings = Settings { exceptions: scope.unwrap_or_default(), ..Settings::default() };
+    let settings = Settings {
+        exceptions: scope.unwrap_or_default(),
+        deferred_loading: case.get("eager").is_none(),
+        ..Settings::default()
+    };
     let (request, cluster) = (request(case), Cluster(case.list_at(&["stored"])));
     let mut evaluation = Evaluation::new(set, &request, &cluster, &settings);
     if let Some(trace) = trace {

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
-use kanon_value::{Value, go, json, x509, yaml};
+use kanon_value::{SyntaxError, Value, go, json, x509, yaml};
 use sha2::Digest;
 
 use super::{ANY, Arguments, Function, Outcome, STRING, Type, number};
@@ -50,10 +50,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
         to_boolean,
     ),
     Function::new("parse_json", &[STRING], Type::Any, "the value that a JSON text holds", |it| {
-        json::parse(it.text(0).as_bytes()).map_err(|error| Error::Invalid(error.cause))
+        json::parse(it.text(0).as_bytes()).map_err(|error| unreadable(&error, error.cause.clone()))
     }),
     Function::new("parse_yaml", &[STRING], Type::Any, "the first document of a YAML text", |it| {
-        yaml::parse(it.text(0)).map_err(|error| Error::Invalid(format!("yaml: {error}")))
+        yaml::parse(it.text(0)).map_err(|error| unreadable(&error, format!("yaml: {error}")))
     }),
     Function::new("base64_encode", &[STRING], Type::String, "the string in padded base64", |it| {
         Ok(STANDARD.encode(it.text(0)).into())
@@ -94,6 +94,15 @@ pub(super) const FUNCTIONS: &[Function] = &[
         digest::<md5::Md5>,
     ),
 ];
+
+/// `[]` reads an invalid text as null, so padding must not make a valid one invalid.
+fn unreadable(error: &SyntaxError, message: String) -> Error {
+    if error.is_limit {
+        Error::Limit("a text is too deep or too large to parse")
+    } else {
+        Error::Invalid(message)
+    }
+}
 
 fn to_array(arguments: &Arguments<'_>) -> Outcome {
     Ok(match arguments.value(0).clone() {

@@ -184,6 +184,10 @@ fn regex(
     invalid: impl FnOnce(RegexError) -> Error,
 ) -> Result<Arc<Regex>, Error> {
     let compile = || re2::cached(arguments.text(0));
+    let invalid = |error| match error {
+        RegexError::TooLarge => Error::Limit("a regex is too large"),
+        _ => invalid(error),
+    };
     if let Some(Node::Literal(_)) = arguments.call.arguments.first() {
         return arguments.call.regex.get_or_init(compile).clone().map_err(invalid);
     }

@@ -39,3 +39,17 @@ fn results_cannot_explode() {
         assert!(error.starts_with("JMESPath limit reached"), "{expression}: {error}");
     }
 }
+
+#[test]
+fn a_text_beyond_a_limit_is_not_read_as_null() {
+    let padding = format!("{}{}", "[".repeat(MAX_DEPTH), "]".repeat(MAX_DEPTH));
+    for (expression, text) in [
+        ("parse_json(@).items[]", format!(r#"{{"items": [1], "padding": {padding}}}"#)),
+        ("parse_yaml(@).items[]", format!("items: [1]\npadding: {padding}")),
+        ("regex_replace_all(@, 'a', 'b')[]", "a".repeat(100_000)),
+    ] {
+        let error = search(expression, &text.into()).unwrap_err();
+        assert!(error.starts_with("JMESPath limit reached"), "{expression}: {error}");
+    }
+    assert_eq!(search("parse_json(@).items[]", &"{".into()), Ok(value!(null)));
+}

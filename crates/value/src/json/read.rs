@@ -305,7 +305,7 @@ impl<'t> Reader<'t> {
         let error = |cause: String| SyntaxError::at(self.text, self.offset, cause);
         let found = self.text.get(self.offset..).and_then(|rest| rest.chars().next());
         let context = match problem {
-            Problem::TooDeep => return error(too_deep()),
+            Problem::TooDeep => return SyntaxError { is_limit: true, ..error(too_deep()) },
             Problem::NumberTooLarge => return error("number is out of range".into()),
             Problem::Value => "looking for beginning of value",
             Problem::Key => "looking for beginning of object key string",

@@ -25,7 +25,7 @@ pub fn parse_all(text: &str) -> Result<Vec<Value>, SyntaxError> {
 
 fn parse_section(text: &str, section: &Section) -> Result<Value, SyntaxError> {
     let start = section.range.start;
-    section
-        .parse(section.text(text))
-        .map_err(|error| SyntaxError::at(text, start + error.offset, error.cause))
+    section.parse(section.text(text)).map_err(|SyntaxError { offset, cause, is_limit, .. }| {
+        SyntaxError { is_limit, ..SyntaxError::at(text, start + offset, cause) }
+    })
 }

@@ -32,7 +32,8 @@ pub(crate) fn parse_document(text: &str) -> Result<Value, SyntaxError> {
             SyntaxError::at(text, offset, error.info())
         })?;
         builder.accept(event).map_err(|cause| {
-            SyntaxError::at(text, span.start.byte_offset().unwrap_or_default(), cause)
+            let offset = span.start.byte_offset().unwrap_or_default();
+            SyntaxError { is_limit: builder.is_at_limit, ..SyntaxError::at(text, offset, cause) }
         })?;
     }
     Ok(builder.items.pop().unwrap_or_default())
@@ -70,6 +71,7 @@ struct Builder {
     entries: Vec<(Str, Value)>,
     anchors: HashMap<usize, Node>,
     aliased_size: usize,
+    is_at_limit: bool,
 }
 
 impl Builder {
@@ -102,9 +104,14 @@ impl Builder {
         }
     }
 
+    fn reach_limit(&mut self, cause: String) -> Result<(), String> {
+        self.is_at_limit = true;
+        Err(cause)
+    }
+
     fn start(&mut self, next: Next, anchor: usize, first: usize) -> Result<(), String> {
         if self.open.len() >= MAX_DEPTH {
-            return Err(too_deep());
+            return self.reach_limit(too_deep());
         }
         self.open.push(Open { next, anchor, first, size: NODE_SIZE, height: 1 });
         Ok(())
@@ -125,10 +132,11 @@ impl Builder {
         let node = self.anchors.get(&anchor).ok_or("an anchor's value contains itself")?.clone();
         self.aliased_size += node.size;
         if self.aliased_size > MAX_ALIAS_SIZE {
-            return Err(format!("aliases expand to more than {} MiB", MAX_ALIAS_SIZE >> 20));
+            return self
+                .reach_limit(format!("aliases expand to more than {} MiB", MAX_ALIAS_SIZE >> 20));
         }
         if self.open.len() + node.height > MAX_DEPTH {
-            return Err(too_deep());
+            return self.reach_limit(too_deep());
         }
         self.add(node, 0)
     }

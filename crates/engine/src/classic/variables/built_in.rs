@@ -37,7 +37,7 @@ impl BuiltIns {
             "request" => Some(memo.request.get_or_init(|| request(run)).clone()),
             "images" => {
                 let extract = || {
-                    Extractors::default().variable(run.object, run.settings).map_err(Fault::invalid)
+                    Extractors::default().variable(run.object, run.settings).map_err(Fault::fatal)
                 };
                 Some(memo.images.get_or_init(extract).clone()?)
                     .filter(|images| images.as_map().is_some_and(|map| !map.is_empty()))

@@ -5,7 +5,7 @@ use kanon_api::classic as api;
 use kanon_value::{FieldPath, Map, Str, Value, json};
 
 use super::{Query, Scope, Template};
-use crate::classic::{Compiler, Fault};
+use crate::classic::{Compiler, Fault, FaultKind};
 use crate::{HttpRequest, LookupError, Method, images};
 
 #[derive(Debug, Default)]
@@ -216,7 +216,7 @@ impl ContextEntry {
         let found = match self.project(value.as_ref(), scope)? {
             Ok(Value::Null) if value.is_none() => default,
             Ok(found) => found,
-            Err(_) if !default.is_null() => default,
+            Err(fault) if fault.kind != FaultKind::Fatal && !default.is_null() => default,
             Err(fault) => return Err(fault),
         };
         if found.is_null() {

@@ -92,7 +92,7 @@ impl<'a> Scope<'a> {
             entries
                 .iter()
                 .try_for_each(load)
-                .map_err(|fault| fault.during("failed to load context"))?;
+                .map_err(|fault| Fault::fatal(fault.during("failed to load context")))?;
         }
         Ok(frame)
     }
@@ -130,7 +130,7 @@ impl<'a> Scope<'a> {
         let loaded = entry.load(self).and_then(|value| {
             size.set(size.get().saturating_add(value.as_ref().map_or(0, Value::json_size)));
             match (size.get(), self.run.settings.max_context_size) {
-                (total, limit) if limit > 0 && total > limit => Err(Fault::unavailable(format!(
+                (total, limit) if limit > 0 && total > limit => Err(Fault::fatal(format!(
                     "context size limit exceeded: {total} bytes exceeds limit of {limit} bytes"
                 ))),
                 _ => Ok(value),

@@ -297,7 +297,7 @@ impl Renderer<'_> {
                 }
             }
             if text.len() > MAX_TEXT_BYTES {
-                return Err(Fault::unavailable(format!(
+                return Err(Fault::fatal(format!(
                     "substitution gives more than {MAX_TEXT_BYTES} bytes of text"
                 )));
             }
@@ -314,7 +314,7 @@ impl Renderer<'_> {
             return Ok(value);
         }
         if self.round == MAX_ROUNDS {
-            return Err(Fault::unavailable(format!(
+            return Err(Fault::fatal(format!(
                 "variables nest more than {MAX_ROUNDS} deep at path {location}"
             )));
         }
@@ -324,7 +324,7 @@ impl Renderer<'_> {
 
     fn evaluate(self, variable: &Variable) -> Result<Value, Fault> {
         if self.round > 0 && self.nested.replace(self.nested.get() + 1) >= MAX_NESTED_VARIABLES {
-            return Err(Fault::unavailable(format!(
+            return Err(Fault::fatal(format!(
                 "substitution meets more than {MAX_NESTED_VARIABLES} nested variables"
             )));
         }

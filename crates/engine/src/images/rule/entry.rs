@@ -8,7 +8,7 @@ use kanon_api::trust::{Answer, Attestor, Failure};
 use kanon_value::{FieldPath, Map, Str, Value};
 
 use crate::Outcome;
-use crate::classic::{Compiler, Conditions, Fault, FaultKind, RuleRun, Scope, Template};
+use crate::classic::{Compiler, Conditions, Fault, RuleRun, Scope, Template};
 use crate::images::Cause;
 use crate::images::attestors::{Planner, Set, Tally, Word};
 use crate::images::extract::Found;
@@ -137,11 +137,8 @@ fn conclude(tally: &Tally) -> Word {
 }
 
 fn failure_of(fault: Fault, step: &str) -> Failure {
-    let failure = if fault.kind == FaultKind::Unavailable {
-        Failure::unavailable(fault)
-    } else {
-        Failure::refused(fault)
-    };
+    let failure =
+        if fault.is_ordinary() { Failure::refused(fault) } else { Failure::unavailable(fault) };
     failure.context(step)
 }
 
