@@ -1,4 +1,4 @@
-//! Bounds the work of one search and the size of what it builds.
+//! Bounds the work of searches and the size of what they build.
 
 use std::cell::Cell;
 
@@ -10,15 +10,18 @@ const MAX_STEPS: usize = 5_000_000;
 /// How much text may be read or written for one step.
 const BYTES_PER_STEP: usize = 8;
 
-pub(crate) struct Budget(Cell<usize>);
+/// The steps that are left. Several searches may share one.
+pub struct Budget(Cell<usize>);
 
-impl Budget {
-    pub fn new() -> Self {
+impl Default for Budget {
+    fn default() -> Self {
         Self(Cell::new(MAX_STEPS))
     }
+}
 
+impl Budget {
     #[inline]
-    pub fn spend(&self, steps: usize) -> Result<(), Error> {
+    pub(crate) fn spend(&self, steps: usize) -> Result<(), Error> {
         let Some(left) = self.0.get().checked_sub(steps) else {
             return Err(Error::Limit("more than 5,000,000 steps"));
         };
@@ -31,7 +34,7 @@ impl Budget {
     }
 
     /// Pays for looking at a text, or at each direct member of a list or map.
-    pub fn spend_on_surface(&self, value: &Value) -> Result<(), Error> {
+    pub(crate) fn spend_on_surface(&self, value: &Value) -> Result<(), Error> {
         match value {
             Value::String(text) => self.spend_on_text(text.len()),
             Value::List(items) => self.spend(items.len()),

@@ -22,14 +22,14 @@ pub(crate) enum Current<'v> {
 
 pub(crate) struct Evaluator<'h> {
     pub host: &'h dyn Host,
-    pub budget: Budget,
+    pub budget: &'h Budget,
     /// Holds the first few entries that the root produced, so that paths into them can borrow.
     loaded: [OnceCell<Value>; 4],
 }
 
 impl<'h> Evaluator<'h> {
-    pub fn new(host: &'h dyn Host) -> Self {
-        Self { host, budget: Budget::new(), loaded: Default::default() }
+    pub fn new(host: &'h dyn Host, budget: &'h Budget) -> Self {
+        Self { host, budget, loaded: Default::default() }
     }
 
     pub fn evaluate<'v>(&'v self, node: &'v Node, current: Current<'v>) -> Found<'v> {

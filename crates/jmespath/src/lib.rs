@@ -15,6 +15,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 pub use ast::{Call, Comparison, Node, Slice};
+pub use budget::Budget;
 pub use error::{Error, ParseError};
 use evaluator::{Current, Evaluator};
 pub use functions::{Function, Type, functions};
@@ -76,11 +77,17 @@ impl Expression {
     }
 
     pub fn search(&self, data: &Value, host: &dyn Host) -> Result<Value, Error> {
-        Ok(Evaluator::new(host).evaluate(&self.tree, Current::Value(data))?.into_owned())
+        let budget = Budget::default();
+        Ok(Evaluator::new(host, &budget).evaluate(&self.tree, Current::Value(data))?.into_owned())
     }
 
-    pub fn search_in(&self, root: &dyn Root, host: &dyn Host) -> Result<Value, Error> {
-        Ok(Evaluator::new(host).evaluate(&self.tree, Current::Root(root))?.into_owned())
+    pub fn search_in(
+        &self,
+        root: &dyn Root,
+        host: &dyn Host,
+        budget: &Budget,
+    ) -> Result<Value, Error> {
+        Ok(Evaluator::new(host, budget).evaluate(&self.tree, Current::Root(root))?.into_owned())
     }
 
     pub fn text(&self) -> &str {

@@ -72,6 +72,7 @@ impl Mutation {
             PatchType::ApplyConfiguration => merge::apply(run.environment, object, &patch, atomics)
                 .map_err(|error| Fault::new(path, error).within("error applying patch"))?,
         };
+        patch::check_size(&mutated).map_err(|error| Fault::new(path, error))?;
         if mutated.as_map().is_none() {
             return Err(Fault::new(
                 path,

@@ -4,6 +4,8 @@ use kanon_value::Value;
 const MAX_DEPTH: usize = 128;
 /// `copy` can double a document with each operation.
 const MAX_COPIED_BYTES: usize = 8 << 20;
+/// Several times what an API server accepts.
+const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PatchError {
@@ -21,6 +23,8 @@ pub enum PatchError {
         "the patch nests deeper than {MAX_DEPTH} levels or copies more than {MAX_COPIED_BYTES} bytes"
     )]
     TooLarge,
+    #[error("the patched object is larger than {} MiB", MAX_OBJECT_BYTES >> 20)]
+    ObjectTooLarge,
 }
 
 /// Applies `operations` to a copy of `document`.
@@ -31,6 +35,21 @@ pub fn apply(document: &Value, operations: &[Value]) -> Result<Value, PatchError
 /// As classic rules do: `add` makes missing parents, and `remove` accepts what is already gone.
 pub fn apply_leniently(document: &Value, operations: &[Value]) -> Result<Value, PatchError> {
     Patcher { document: document.clone(), lenient: true, copied: 0 }.run(operations)
+}
+
+/// For the result of any mutation, since each of a series can double the object.
+pub(crate) fn check_size(object: &Value) -> Result<(), PatchError> {
+    if rough_size(object) > MAX_OBJECT_BYTES { Err(PatchError::ObjectTooLarge) } else { Ok(()) }
+}
+
+/// Much cheaper than `json_size`, which formats every value.
+fn rough_size(value: &Value) -> usize {
+    8 + match value {
+        Value::String(text) => text.len(),
+        Value::List(items) => items.iter().map(rough_size).sum(),
+        Value::Map(map) => map.iter().map(|(key, child)| key.len() + rough_size(child)).sum(),
+        _ => 0,
+    }
 }
 
 struct Pointer<'a> {

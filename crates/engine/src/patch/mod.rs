@@ -3,5 +3,6 @@
 mod apply;
 mod diff;
 
+pub(crate) use apply::check_size;
 pub use apply::{PatchError, apply, apply_leniently};
 pub use diff::diff;

@@ -3,4 +3,5 @@
 
 mod cases;
 mod harness;
+mod limits;
 mod properties;

@@ -1,6 +1,6 @@
 use std::cell::RefCell;
 
-use kanon_jmespath::{Error, Expression, Root};
+use kanon_jmespath::{Budget, Error, Expression, Root};
 use kanon_value::{Value, value};
 
 use crate::FixedHost;
@@ -57,7 +57,8 @@ impl Root for Lazy {
 #[test]
 fn a_root_is_asked_only_for_what_is_reached_and_its_failures_are_never_hidden() {
     let root = Lazy::default();
-    let search = |text| Expression::parse(text).unwrap().search_in(&root, &FixedHost);
+    let search =
+        |text| Expression::parse(text).unwrap().search_in(&root, &FixedHost, &Budget::default());
     assert_eq!(search("[a, b, c, d, @.e || f][].name"), Ok(value!(["a", "b", "c", "d", "e"])));
     assert_eq!(*root.0.borrow(), "abcde");
     assert_eq!(search("keys(@)"), Ok(value!(["whole"])));

@@ -1,4 +1,4 @@
-use kanon_jmespath::{Error, Expression, Root, functions};
+use kanon_jmespath::{Budget, Error, Expression, Root, functions};
 use kanon_value::{Value, value};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -82,7 +82,7 @@ proptest! {
     #[test]
     fn a_lazy_root_gives_the_same_result_from_the_declared_fields(text in expression()) {
         let parsed = Expression::parse(&text)?;
-        let lazy = parsed.search_in(&Declared(&parsed), &FixedHost);
+        let lazy = parsed.search_in(&Declared(&parsed), &FixedHost, &Budget::default());
         prop_assert_eq!(lazy.map_err(|error| error.to_string()), search(&text, &data()));
     }
 

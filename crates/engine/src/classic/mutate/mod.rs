@@ -174,6 +174,7 @@ impl Mutation {
             }
         };
         let patched = patched.map_err(|fault| fault.during("failed to patch resource"))?;
+        patch::check_size(&patched).map_err(Fault::fatal)?;
         if patched.as_map().is_some() {
             Ok(patched)
         } else {

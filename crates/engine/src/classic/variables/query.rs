@@ -1,4 +1,4 @@
-use kanon_jmespath::Expression;
+use kanon_jmespath::{Budget, Expression};
 use kanon_value::{Str, Value};
 
 use super::Scope;
@@ -46,13 +46,18 @@ impl Query {
 
     /// Runs it on the variables of `scope`.
     pub fn run(&self, scope: Scope<'_>) -> Result<Value, Fault> {
-        self.search(scope)?.map_err(|error| Fault::from(error).during("JMESPath query failed"))
+        self.run_within(scope, &Budget::default())
+    }
+
+    pub fn run_within(&self, scope: Scope<'_>, budget: &Budget) -> Result<Value, Fault> {
+        self.search(scope, budget)?
+            .map_err(|error| Fault::from(error).during("JMESPath query failed"))
     }
 
     /// The elements of a `foreach` list, or `None` if it names a key that is not there. Anything but
     /// a list is its own only element.
     pub fn elements(&self, scope: Scope<'_>) -> Result<Option<Value>, Fault> {
-        match self.search(scope) {
+        match self.search(scope, &Budget::default()) {
             Ok(Ok(list @ Value::List(_))) => Ok(Some(list)),
             Ok(Ok(single)) => Ok(Some(vec![single].into())),
             Ok(Err(kanon_jmespath::Error::NotFound(_))) => Ok(None),
@@ -63,10 +68,14 @@ impl Query {
     }
 
     /// Context entries load first, so that `||` cannot hide one that failed.
-    fn search(&self, scope: Scope<'_>) -> Result<Result<Value, kanon_jmespath::Error>, Fault> {
+    fn search(
+        &self,
+        scope: Scope<'_>,
+        budget: &Budget,
+    ) -> Result<Result<Value, kanon_jmespath::Error>, Fault> {
         let expression = self.expression()?;
         self.roots.iter().try_for_each(|name| scope.variable(name).map(drop))?;
-        Ok(expression.search_in(&scope, &scope))
+        Ok(expression.search_in(&scope, &scope, budget))
     }
 
     /// Runs it on `data` instead of the variables.

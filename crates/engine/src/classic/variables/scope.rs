@@ -14,6 +14,9 @@ use crate::classic::{Fault, FaultKind};
 use crate::evaluation::Run;
 use crate::trace::Event;
 
+/// Entries load one another, and substituted values hold variables, each by recursion.
+const MAX_DEPTH: usize = 100;
+
 type Loaded = OnceCell<Result<Option<Value>, Fault>>;
 
 enum Bindings<'a> {
@@ -29,7 +32,7 @@ pub(crate) struct Frame<'a> {
 
 impl Frame<'_> {
     pub fn scope(&self) -> Scope<'_> {
-        Scope { run: self.parent.run, frame: Some(self), visible: usize::MAX }
+        Scope { frame: Some(self), visible: usize::MAX, ..self.parent }
     }
 }
 
@@ -39,11 +42,22 @@ pub(crate) struct Scope<'a> {
     frame: Option<&'a Frame<'a>>,
     /// A context entry sees only the entries before it.
     visible: usize,
+    /// How many context entries, lists and maps are waiting for a variable.
+    depth: usize,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(run: &'a Run<'a>) -> Self {
-        Self { run, frame: None, visible: 0 }
+        Self { run, frame: None, visible: 0, depth: 0 }
+    }
+
+    pub(super) fn deeper(self) -> Result<Self, Fault> {
+        if self.depth == MAX_DEPTH {
+            return Err(Fault::fatal(format!(
+                "a variable is more than {MAX_DEPTH} context entries, lists and maps deep"
+            )));
+        }
+        Ok(Self { depth: self.depth + 1, ..self })
     }
 
     /// Adds top-level variables, hiding any of the same names.
@@ -111,9 +125,8 @@ impl<'a> Scope<'a> {
                     if let Some((visible, (entry, cell))) =
                         earlier.rfind(|(_, (entry, _))| entry.name == name)
                     {
-                        return cell
-                            .get_or_init(|| Scope { visible, ..scope }.load(entry, size))
-                            .clone();
+                        let before = Scope { visible, depth: self.depth, ..scope };
+                        return cell.get_or_init(|| before.deeper()?.load(entry, size)).clone();
                     }
                     None
                 }

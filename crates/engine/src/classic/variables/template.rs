@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::sync::OnceLock;
 
+use kanon_jmespath::Budget;
 use kanon_value::{FieldPath, Map, Str, Value, go};
 
 use super::{Query, Scope, references};
@@ -109,11 +110,14 @@ impl Builder<'_> {
             Some(root) => references::resolve(text, root, &self.here),
             None => Ok(text.to_owned()),
         };
-        let location = self
-            .here
-            .iter()
-            .fold(self.location.to_owned(), |path, key| path + "/" + &key.replace('/', "\\/"));
-        resolved.map_or_else(Template::Unresolved, |text| split(&text, &location.into()))
+        let step = |path: String, key: &String| path + "/" + &key.replace('/', "\\/");
+        match resolved {
+            Ok(text) if text.contains("{{") => {
+                split(&text, &self.here.iter().fold(self.location.to_owned(), step).into())
+            }
+            Ok(text) => Template::Constant(text.into()),
+            Err(cause) => Template::Unresolved(cause),
+        }
     }
 }
 
@@ -131,6 +135,35 @@ fn is_marked(value: &Value, references: bool) -> bool {
             map.iter().any(|(key, child)| marked(key) || is_marked(child, references))
         }
         _ => false,
+    }
+}
+
+/// What it would take to compile a substituted value, found beforehand.
+#[derive(Default)]
+struct Census {
+    variables: usize,
+    /// Each string with variables keeps its own path.
+    path_bytes: usize,
+}
+
+impl Census {
+    fn add(&mut self, value: &Value, path_length: usize) {
+        match value {
+            Value::String(text) => self.add_text(text, path_length),
+            Value::List(items) => items.iter().for_each(|item| self.add(item, path_length)),
+            Value::Map(map) => map.iter().for_each(|(key, child)| {
+                self.add_text(key, path_length);
+                self.add(child, path_length + key.len());
+            }),
+            _ => {}
+        }
+    }
+
+    fn add_text(&mut self, text: &str, path_length: usize) {
+        if text.contains("{{") {
+            self.variables += text.matches("{{").count();
+            self.path_bytes += path_length;
+        }
     }
 }
 
@@ -226,7 +259,7 @@ impl Template {
     }
 
     pub fn render(&self, scope: Scope<'_>) -> Result<Value, Fault> {
-        Renderer { scope, round: 0, nested: &Cell::new(0) }.render(self)
+        Renderer { scope, round: 0, nested: &Cell::new(0), budget: &Budget::default() }.render(self)
     }
 
     /// Renders a field that must stay a string.
@@ -243,6 +276,8 @@ struct Renderer<'a> {
     scope: Scope<'a>,
     round: usize,
     nested: &'a Cell<usize>,
+    /// Shared, since a resource can supply thousands of variables and each can be costly or large.
+    budget: &'a Budget,
 }
 
 impl Renderer<'_> {
@@ -257,12 +292,18 @@ impl Renderer<'_> {
                 value => Ok(value),
             },
             Template::Text(parts) => self.text(parts),
-            Template::List(items) => items.iter().map(|item| self.render(item)).collect(),
-            Template::Map(entries) => entries
-                .iter()
-                .map(|entry| self.entry(entry))
-                .collect::<Result<Map, _>>()
-                .map(Value::from),
+            Template::List(items) => {
+                let inner = Self { scope: self.scope.deeper()?, ..self };
+                items.iter().map(|item| inner.render(item)).collect()
+            }
+            Template::Map(entries) => {
+                let inner = Self { scope: self.scope.deeper()?, ..self };
+                entries
+                    .iter()
+                    .map(|entry| inner.entry(entry))
+                    .collect::<Result<Map, _>>()
+                    .map(Value::from)
+            }
         }
     }
 
@@ -310,7 +351,9 @@ impl Renderer<'_> {
 
     /// Substitutes the variables that substitution brought in or completed.
     fn again(self, value: Value, location: &str) -> Result<Value, Fault> {
-        if !is_marked(&value, false) {
+        let mut census = Census::default();
+        census.add(&value, location.len());
+        if census.variables == 0 {
             return Ok(value);
         }
         if self.round == MAX_ROUNDS {
@@ -318,16 +361,18 @@ impl Renderer<'_> {
                 "variables nest more than {MAX_ROUNDS} deep at path {location}"
             )));
         }
+        self.nested.update(|count| count + census.variables);
+        if self.nested.get() > MAX_NESTED_VARIABLES {
+            return Err(Fault::fatal(format!(
+                "substitution meets more than {MAX_NESTED_VARIABLES} nested variables"
+            )));
+        }
+        self.budget.spend_on_text(census.path_bytes)?;
         let template = Builder { root: None, location, here: Vec::new() }.value(&value);
         Self { round: self.round + 1, ..self }.render(&template)
     }
 
     fn evaluate(self, variable: &Variable) -> Result<Value, Fault> {
-        if self.round > 0 && self.nested.replace(self.nested.get() + 1) >= MAX_NESTED_VARIABLES {
-            return Err(Fault::fatal(format!(
-                "substitution meets more than {MAX_NESTED_VARIABLES} nested variables"
-            )));
-        }
         let (run, source) = (self.scope.run, variable.query.source());
         let deleting = run.request.operation == Operation::Delete;
         let own_field;
@@ -344,7 +389,10 @@ impl Renderer<'_> {
         } else {
             &variable.query
         };
-        let value = query.run(self.scope);
+        let value = query.run_within(self.scope, self.budget).and_then(|value| {
+            self.budget.spend_on_whole(&value)?;
+            Ok(value)
+        });
         run.tracer.record(|| Event::Variable {
             expression: query.source().clone(),
             value: value.clone().map_err(|fault| fault.to_string()),
