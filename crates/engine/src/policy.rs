@@ -206,7 +206,10 @@ impl Exception {
 
     /// Whether deciding if it applies may block.
     pub fn needs_lookups(&self) -> bool {
-        matches!(&self.body, ExceptionBody::Cel(exception) if exception.needs_lookups())
+        match &self.body {
+            ExceptionBody::Classic(exception) => exception.needs_lookups(),
+            ExceptionBody::Cel(exception) => exception.needs_lookups(),
+        }
     }
 }
 

@@ -25,7 +25,7 @@ pub struct CleanupPolicy {
 impl CleanupPolicy {
     pub(crate) fn compile(document: &Value) -> Result<(Self, Traits), Vec<FieldError>> {
         let spec: api::CleanupSpec = kanon_api::decode_spec(document)?;
-        let (mut compiler, path) = (Compiler::default(), FieldPath::of(&["spec"]));
+        let (mut compiler, path) = (Compiler::new(document), FieldPath::of(&["spec"]));
         let audience =
             Audience::new(&spec.r#match, spec.exclude.as_ref(), &path, [Usage::Standalone; 2]);
         let context = ContextEntries::compile(&spec.context, &path, &mut compiler);

@@ -4,6 +4,7 @@ use kanon_api::Typed;
 use kanon_value::{FieldPath, Value};
 
 use super::conditions::Conditions;
+use super::mentions;
 use super::variables::{Query, Template};
 use crate::FieldError;
 
@@ -18,6 +19,12 @@ pub(crate) struct Compiler {
 }
 
 impl Compiler {
+    pub fn new(document: &Value) -> Self {
+        // The call may be in a message, or in an expression that is put together for each request.
+        let needs_lookups = mentions(document.at(&["spec"]), "is_external_url");
+        Self { needs_lookups, ..Self::default() }
+    }
+
     pub fn error(&mut self, path: &FieldPath, cause: impl ToString) {
         self.errors.push(FieldError::new(path, cause));
     }
@@ -67,7 +74,6 @@ impl Compiler {
     }
 
     fn inspect(&mut self, query: &Query, path: &FieldPath) {
-        self.needs_lookups |= query.source().contains("is_external_url");
         match query.syntax_error() {
             Some(error) => self.error(path, error),
             None => self.needs_managed_fields |= query.may_read_managed_fields(),

@@ -19,17 +19,23 @@ pub(crate) struct RuleException {
     selection: Selection,
     conditions: Conditions,
     needs_roles: bool,
+    needs_lookups: bool,
 }
 
 impl RuleException {
     pub fn compile(document: &Value) -> Result<Self, Vec<FieldError>> {
         let spec: api::ExceptionSpec = kanon_api::decode_spec(document)?;
-        let mut compiler = Compiler::default();
+        let mut compiler = Compiler::new(document);
         let selection =
             Selection::new(&spec.r#match, &FieldPath::of(&["spec", "match"]), Usage::Standalone);
         let conditions =
             compiler.conditions(spec.conditions.as_ref(), &FieldPath::of(&["spec", "conditions"]));
-        compiler.finish(Self { spec, selection, conditions, needs_roles: reads_roles(document) })
+        let (needs_roles, needs_lookups) = (reads_roles(document), compiler.needs_lookups);
+        compiler.finish(Self { spec, selection, conditions, needs_roles, needs_lookups })
+    }
+
+    pub fn needs_lookups(&self) -> bool {
+        self.needs_lookups
     }
 
     pub fn needs_roles(&self) -> bool {

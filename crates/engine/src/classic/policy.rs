@@ -20,7 +20,7 @@ pub struct RulePolicy {
 impl RulePolicy {
     pub(crate) fn compile(document: &Value) -> Result<(Self, Traits), Vec<FieldError>> {
         let spec: api::Spec = kanon_api::decode_spec(document)?;
-        let mut compiler = Compiler::default();
+        let mut compiler = Compiler::new(document);
         let rules = compile_rules(&spec, document, &mut compiler);
         let webhook = spec.webhook_configuration.as_ref();
         let match_conditions =

@@ -4,4 +4,5 @@
 mod cases;
 mod harness;
 mod limits;
+mod lookups;
 mod properties;
