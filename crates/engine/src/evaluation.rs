@@ -239,9 +239,8 @@ impl Run<'_> {
         else {
             return true;
         };
-        let is_namespace =
-            self.request.kind.kind == "Namespace" && self.request.kind.group.is_empty();
-        let found = if is_namespace { "" } else { self.request.namespace.as_str() };
+        let found =
+            if self.request.is_for_namespace() { "" } else { self.request.namespace.as_str() };
         if found != home {
             self.tracer.record(|| {
                 let path = kanon_value::FieldPath::of(&["metadata", "namespace"]);

@@ -190,6 +190,11 @@ impl Request {
         if self.object.is_null() { &self.old_object } else { &self.object }
     }
 
+    /// Other groups have kinds of this name too, and those live in a namespace like any object.
+    pub fn is_for_namespace(&self) -> bool {
+        self.kind.kind == "Namespace" && self.kind.group.is_empty()
+    }
+
     pub fn namespace_labels(&self) -> &Value {
         self.namespace_object.at(&["metadata", "labels"])
     }

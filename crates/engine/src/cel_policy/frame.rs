@@ -195,9 +195,7 @@ fn native_request(request: &Request, object: &Value) -> Value {
 
 /// Kubernetes always has the namespace, so without a cluster a bare one stands in.
 fn native_namespace(request: &Request) -> Value {
-    if request.namespace.is_empty()
-        || (request.kind.kind == "Namespace" && request.kind.group.is_empty())
-    {
+    if request.namespace.is_empty() || request.is_for_namespace() {
         return Value::Null;
     }
     let mut namespace = request.namespace_object.clone();

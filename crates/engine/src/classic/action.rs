@@ -46,7 +46,7 @@ impl Enforcement {
     }
 
     pub fn actions(&self, request: &Request) -> Actions {
-        let namespace = if request.kind.kind == "Namespace" { "" } else { &request.namespace };
+        let namespace = if request.is_for_namespace() { "" } else { &request.namespace };
         let applies = |entry: &&Override| {
             (entry.namespaces.is_empty() || any_matches(&entry.namespaces, namespace))
                 && entry

@@ -81,17 +81,13 @@ pub(crate) struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    fn is_namespace(self) -> bool {
-        self.request.kind.kind == "Namespace"
-    }
-
     fn name(self) -> &'a str {
         let name = self.object.str_at(&["metadata", "name"]);
         if name.is_empty() { self.object.str_at(&["metadata", "generateName"]) } else { name }
     }
 
     fn namespace(self) -> &'a str {
-        if self.is_namespace() {
+        if self.request.is_for_namespace() {
             self.object.str_at(&["metadata", "name"])
         } else {
             &self.request.namespace
@@ -135,7 +131,7 @@ impl Test {
             Self::Namespaces(namespaces) => any_matches(namespaces, candidate.namespace()),
             Self::Annotations(wanted) => has_tags(wanted, object.at(&["metadata", "annotations"])),
             Self::Labels(selector) => selector.matches(object.at(&["metadata", "labels"])),
-            Self::NamespaceLabels(_) if candidate.is_namespace() => usage == Usage::Standalone,
+            Self::NamespaceLabels(_) if request.is_for_namespace() => usage == Usage::Standalone,
             Self::NamespaceLabels(selector) => selector.matches(request.namespace_labels()),
             Self::Roles(roles) => roles.iter().any(|role| request.user.roles.contains(role)),
             Self::ClusterRoles(roles) => {

@@ -92,3 +92,10 @@
   exceptions: [{background: false, exceptions: *all, match: {any: [{resources: {kinds: [Pod]}}]}}]
   scan: true
   results: ["r fail: *"]
+- case: another group's Namespace is in its namespace, whatever its name
+  rules:
+    - exclude: {any: [{resources: {namespaces: [kube-system]}}]}
+      validate: {deny: {}, failureActionOverrides: [{action: Enforce, namespaces: [shop]}]}
+  object: {apiVersion: servicebus.example.com/v1, kind: Namespace, metadata: {name: kube-system}}
+  results: ["r fail: *"]
+  denied: true

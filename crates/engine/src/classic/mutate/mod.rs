@@ -115,7 +115,7 @@ impl Mutation {
                 let mut name = ObjectName::of(&patched);
                 if is_request_object
                     && name.namespace.is_empty()
-                    && scope.run.request.kind.kind != "Namespace"
+                    && !scope.run.request.is_for_namespace()
                 {
                     name.namespace = scope.run.request.namespace.clone();
                 }
