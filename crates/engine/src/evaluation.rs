@@ -83,9 +83,9 @@ impl Findings {
     }
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
     /// The object, or on DELETE the old one.
-    pub fn subject(&self) -> &Value {
+    pub fn subject(&self) -> &'a Value {
         if self.object.is_null() { &self.request.old_object } else { self.object }
     }
 

@@ -81,6 +81,17 @@ impl fmt::Display for Cause {
     }
 }
 
+/// What the API server sets on an object, and a copy must not carry.
+pub(crate) const SERVER_FIELDS: [&str; 7] = [
+    "uid",
+    "selfLink",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "resourceVersion",
+];
+
 /// The object that a generated one is a copy of.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CloneSource {

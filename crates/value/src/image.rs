@@ -84,18 +84,13 @@ impl ImageReference {
             registry => format_smolstr!("{registry}/{}", self.path),
         }
     }
-
-    /// `registry/path:tag`, even when the tag is empty.
-    pub fn with_tag(&self) -> String {
-        format!("{}:{}", self.repository(), self.tag)
-    }
 }
 
 /// `registry/path@digest` if there is a digest, else `registry/path:tag`.
 impl fmt::Display for ImageReference {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.digest.as_str() {
-            "" => formatter.write_str(&self.with_tag()),
+            "" => write!(formatter, "{}:{}", self.repository(), self.tag),
             digest => write!(formatter, "{}@{digest}", self.repository()),
         }
     }

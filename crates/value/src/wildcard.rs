@@ -17,6 +17,10 @@ pub fn matches(pattern: &str, text: &str) -> bool {
         .is_some()
 }
 
+pub fn matches_any(patterns: &[impl AsRef<str>], text: &str) -> bool {
+    patterns.iter().any(|pattern| matches(pattern.as_ref(), text))
+}
+
 fn strip_start<'t>(part: &str, text: &'t str) -> Option<&'t str> {
     let mut rest = text.chars();
     let matched = part.chars().all(|wanted| fits(wanted, rest.next()));

@@ -81,7 +81,7 @@ impl Schema {
     }
 
     /// The schema of a custom resource, from its `openAPIV3Schema`.
-    pub fn from_open_api(schema: &Value) -> Self {
+    fn from_open_api(schema: &Value) -> Self {
         Self(Source::OpenApi { schema: schema.clone(), is_resource: true })
     }
 

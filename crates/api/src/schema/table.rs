@@ -2,7 +2,7 @@
 
 use std::sync::{LazyLock, OnceLock};
 
-use kanon_value::Value;
+use kanon_value::json;
 
 use super::ListKey;
 
@@ -76,7 +76,7 @@ impl Entry {
     pub fn list_keys(&self) -> Option<Vec<ListKey>> {
         let key = |text: &str| match text.split_once(':') {
             Some((name, default)) => {
-                ListKey { name: name.into(), default: serde_json::from_str::<Value>(default).ok() }
+                ListKey { name: name.into(), default: json::parse(default.as_bytes()).ok() }
             }
             None => ListKey { name: text.into(), default: None },
         };

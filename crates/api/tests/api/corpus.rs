@@ -103,7 +103,7 @@ fn the_crds_keep_every_field_and_default_of_kyverno_s() {
         let constraints = if constraints.is_empty() {
             Value::Null
         } else {
-            serde_json::from_str(constraints).unwrap()
+            kanon_value::json::parse(constraints.as_bytes()).unwrap()
         };
         let key = format!("{crd} {version}");
         let schema = schemas.get(&key).unwrap_or_else(|| panic!("{key} is not served"));

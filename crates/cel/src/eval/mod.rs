@@ -64,7 +64,7 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    /// Replaces [`COST_BUDGET`], to carry one budget through several evaluations.
+    /// Replaces [`COST_BUDGET`].
     pub fn with_budget(self, budget: u64) -> Self {
         self.budget.set(budget.try_into().unwrap_or(i64::MAX));
         self

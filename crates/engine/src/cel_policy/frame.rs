@@ -91,8 +91,7 @@ impl<'r> Frame<'r> {
 
     /// For a JSON document: `object` is all there is.
     pub fn of_payload(run: Run<'r>) -> Self {
-        let frame = Self::new(run, Dialect::Kyverno)
-            .with(OBJECT, if run.object.is_null() { &run.request.old_object } else { run.object });
+        let frame = Self::new(run, Dialect::Kyverno).with(OBJECT, run.subject());
         frame.with(OLD_OBJECT, &NULL).with(REQUEST, &NULL).with(NAMESPACE_OBJECT, &NULL)
     }
 

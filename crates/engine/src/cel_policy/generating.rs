@@ -12,15 +12,12 @@ use super::frame::{Dialect, Frame};
 use super::template::Template;
 use super::validating::Annotations;
 use crate::evaluation::Run;
+use crate::result::SERVER_FIELDS;
 use crate::trace::Event;
 use crate::{
     CloneSource, Effect, FailurePolicy, GroupVersionKind, KindSelector, LookupError, ObjectName,
     Outcome, ResourceName, RuleResult,
 };
-
-/// Metadata that the API server sets, and that a copy must not carry.
-const SERVER_FIELDS: [&str; 5] =
-    ["creationTimestamp", "managedFields", "resourceVersion", "selfLink", "uid"];
 
 #[derive(Debug)]
 enum Step {

@@ -110,7 +110,7 @@ impl Merger<'_> {
         let schema = schema.filter(|schema| schema.value_type() != Type::Any);
         if let Some(schema) = schema {
             self.check_type(patch, schema.value_type())?;
-            if matches!(patch, Value::List(_) | Value::Map(_)) && is_atomic(schema) {
+            if matches!(patch, Value::List(_) | Value::Map(_)) && schema.is_atomic() {
                 return match self.atomics {
                     Atomics::Refuse => Err(MergeError::Atomic(self.path.clone())),
                     Atomics::Replace => Ok(patch.clone()),
@@ -145,7 +145,7 @@ impl Merger<'_> {
                 }
                 _ => Ok(patch.clone()),
             },
-            (Value::Null, Some(schema)) if has_members(live) && !is_atomic(schema) => {
+            (Value::Null, Some(schema)) if has_members(live) && !schema.is_atomic() => {
                 Ok(live.clone())
             }
             _ => Ok(patch.clone()),
@@ -227,13 +227,6 @@ impl Merger<'_> {
             Ok(parts.map(|part| part.cloned().unwrap_or_default()).collect())
         };
         items.iter().map(key).collect()
-    }
-}
-
-fn is_atomic(schema: &Schema) -> bool {
-    match schema.value_type() {
-        Type::List => matches!(schema.list_type(), ListType::Atomic),
-        _ => schema.is_atomic(),
     }
 }
 

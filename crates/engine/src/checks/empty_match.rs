@@ -29,7 +29,7 @@ pub(super) fn cancels(
 /// Whether `wide` certainly selects whatever `narrow` does.
 fn covers(wide: &api::ResourceFilter, narrow: &api::ResourceFilter) -> bool {
     let (outer, inner) = (&wide.resources, &narrow.resources);
-    let is_named = |name: &str| outer.names.iter().any(|pattern| wildcard::matches(pattern, name));
+    let is_named = |name: &str| wildcard::matches_any(&outer.names, name);
     lists(&wide.roles, &narrow.roles)
         && lists(&wide.cluster_roles, &narrow.cluster_roles)
         && lists(&wide.subjects, &narrow.subjects)

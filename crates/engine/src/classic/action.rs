@@ -1,9 +1,9 @@
 //! Whether a failed rule is enforced or audited, which may depend on the namespace.
 
 use kanon_api::classic::{self as api, FailureAction};
-use kanon_value::Str;
+use kanon_value::{Str, wildcard};
 
-use super::matching::{Selector, any_matches};
+use super::matching::Selector;
 use crate::{Actions, Request};
 
 #[derive(Debug)]
@@ -48,7 +48,7 @@ impl Enforcement {
     pub fn actions(&self, request: &Request) -> Actions {
         let namespace = if request.is_for_namespace() { "" } else { &request.namespace };
         let applies = |entry: &&Override| {
-            (entry.namespaces.is_empty() || any_matches(&entry.namespaces, namespace))
+            (entry.namespaces.is_empty() || wildcard::matches_any(&entry.namespaces, namespace))
                 && entry
                     .selector
                     .as_ref()

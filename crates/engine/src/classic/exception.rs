@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use kanon_api::classic as api;
-use kanon_value::{FieldPath, Str, Value};
+use kanon_value::{FieldPath, Str, Value, wildcard};
 
 use super::conditions::Conditions;
-use super::matching::{Candidate, Selection, Usage, any_matches};
+use super::matching::{Candidate, Selection, Usage};
 use super::variables::Scope;
 use super::{Compiler, reads_roles};
 use crate::policy::ExceptionBody;
@@ -63,7 +63,10 @@ impl RuleException {
         if run.request.origin == Origin::Scan && self.spec.background == Some(false) {
             misses.push(ExceptionMiss::NotInBackground);
         }
-        if !self.entries_for(run.policy).any(|(_, entry)| any_matches(&entry.rule_names, rule)) {
+        if !self
+            .entries_for(run.policy)
+            .any(|(_, entry)| wildcard::matches_any(&entry.rule_names, rule))
+        {
             let index = self.entries_for(run.policy).next().map_or(0, |(index, _)| index);
             let path = FieldPath::of(&["spec", "exceptions"]).join(index).join("ruleNames");
             misses.push(ExceptionMiss::RuleNotListed { path, rule: rule.clone() });

@@ -9,21 +9,11 @@ use super::gate::{Closed, Gate, Loop, present};
 use super::variables::{Scope, Template};
 use super::{Compiler, Fault};
 use crate::access::Access;
+use crate::result::SERVER_FIELDS;
 use crate::{
     ApiResource, CloneSource, Effect, GroupVersionKind, KindSelector, LookupError, ObjectName,
     ResourceName,
 };
-
-/// What the API server sets on an object, and a copy must not carry.
-const SERVER_FIELDS: [&str; 7] = [
-    "uid",
-    "selfLink",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-    "managedFields",
-    "resourceVersion",
-];
 
 /// Each entry is one pattern, with the loop around it if it is in a `foreach`.
 #[derive(Debug)]

@@ -69,10 +69,6 @@ fn has_tags(wanted: &[(Str, Str)], tags: &Value) -> bool {
     })
 }
 
-pub(crate) fn any_matches(patterns: &[Str], text: &str) -> bool {
-    patterns.iter().any(|pattern| wildcard::matches(pattern, text))
-}
-
 /// The request and the object that a filter is asked about.
 #[derive(Clone, Copy)]
 pub(crate) struct Candidate<'a> {
@@ -127,8 +123,10 @@ impl Test {
         match self {
             Self::Operations(operations) => operations.contains(request.operation),
             Self::Kinds(kinds) => kinds.iter().any(|kind| candidate.is_of_kind(kind)),
-            Self::Names(names) => any_matches(names, candidate.name()),
-            Self::Namespaces(namespaces) => any_matches(namespaces, candidate.namespace()),
+            Self::Names(names) => wildcard::matches_any(names, candidate.name()),
+            Self::Namespaces(namespaces) => {
+                wildcard::matches_any(namespaces, candidate.namespace())
+            }
             Self::Annotations(wanted) => has_tags(wanted, object.at(&["metadata", "annotations"])),
             Self::Labels(selector) => selector.matches(object.at(&["metadata", "labels"])),
             Self::NamespaceLabels(_) if request.is_for_namespace() => usage == Usage::Standalone,

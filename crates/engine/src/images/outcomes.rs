@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use kanon_api::trust::Failure;
-use kanon_value::{Str, Value};
+use kanon_value::{Str, Value, json};
 use rustc_hash::FxHashMap;
 
 use super::Cause;
@@ -148,8 +148,8 @@ pub(super) fn stored_outcomes(run: &Run<'_>, rule: &str) -> Value {
     {
         return Value::Null;
     }
-    let stored: Value =
-        serde_json::from_str(old.str_at(&["metadata", "annotations", SCOPED_ANNOTATION]))
+    let stored =
+        json::parse(old.str_at(&["metadata", "annotations", SCOPED_ANNOTATION]).as_bytes())
             .unwrap_or_default();
     stored.at(&["policies", &policy_key(run.policy.name()), rule]).clone()
 }

@@ -66,9 +66,6 @@ pub(crate) fn check(
 /// An exclusion with images covers those images' containers, and one without covers the Pod's own
 /// fields. A field that the Pod could have set for its containers counts as the Pod's, for one of them.
 fn exclude(offences: &mut Vec<Offence>, control: &Control, exclusions: &[PodSecurityStandard]) {
-    let any_matches = |patterns: &[kanon_value::Str], text: &str| {
-        patterns.iter().any(|pattern| wildcard::matches(pattern, text))
-    };
     for exclusion in
         exclusions.iter().filter(|exclusion| Some(exclusion.control_name) == control.name)
     {
@@ -77,7 +74,10 @@ fn exclude(offences: &mut Vec<Offence>, control: &Control, exclusions: &[PodSecu
             let covered = (exclusion.restricted_field.is_empty()
                 || exclusion.restricted_field == offence.general_field())
                 && (exclusion.values.is_empty()
-                    || offence.values().iter().all(|value| any_matches(&exclusion.values, value)))
+                    || offence
+                        .values()
+                        .iter()
+                        .all(|value| wildcard::matches_any(&exclusion.values, value)))
                 && match &offence.container {
                     None => exclusion.images.is_empty(),
                     Some(container) if exclusion.images.is_empty() => {
@@ -85,7 +85,7 @@ fn exclude(offences: &mut Vec<Offence>, control: &Control, exclusions: &[PodSecu
                             && container.list == "containers"
                             && std::mem::take(&mut inherited)
                     }
-                    Some(container) => any_matches(&exclusion.images, &container.image),
+                    Some(container) => wildcard::matches_any(&exclusion.images, &container.image),
                 };
             !covered
         });

@@ -36,7 +36,7 @@ fn objects(text: &str) -> Vec<Value> {
 #[test]
 fn a_clone_names_its_source_and_drops_what_the_server_set() {
     let secret = "{apiVersion: v1, kind: Secret, data: {a: Yg==},
-                   metadata: {name: s, namespace: bank, uid: u, resourceVersion: '7', ownerReferences: [{name: o}]}}";
+                   metadata: {name: s, namespace: bank, uid: u, resourceVersion: '7', deletionTimestamp: t, ownerReferences: [{name: o}]}}";
     let apply =
         "generator.Apply(object.metadata.namespace, [resource.List('v1', 'secrets', 'bank')])";
     let text =

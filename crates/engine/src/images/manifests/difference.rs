@@ -125,8 +125,7 @@ impl Ignored {
                 (path.iter().map(Segment::to_string).collect::<Vec<_>>().join("."), before, after)
             })
             .filter(|difference| {
-                !is_cosmetic(difference)
-                    && !self.0.iter().any(|pattern| wildcard::matches(pattern, &difference.0))
+                !is_cosmetic(difference) && !wildcard::matches_any(&self.0, &difference.0)
             })
             .collect()
     }

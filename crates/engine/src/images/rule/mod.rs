@@ -37,10 +37,6 @@ struct Examined {
     verdict: Option<(Outcome, Cause)>,
 }
 
-fn lists(patterns: &[Str], image: &str) -> bool {
-    patterns.iter().any(|pattern| wildcard::matches(pattern, image))
-}
-
 fn result(rule: &RuleRun<'_>, (outcome, cause): (Outcome, Cause)) -> RuleResult {
     rule.result(outcome, crate::Cause::Image(cause))
 }
@@ -119,7 +115,9 @@ impl RuleVerification {
             Cause::Unreadable(format!("failed to substitute variables: {fault}"))
         })?;
         images.retain(|found| {
-            sources.iter().any(|source| lists(&source.image_references, &found.name()))
+            sources
+                .iter()
+                .any(|source| wildcard::matches_any(&source.image_references, &found.name()))
         });
         if images.is_empty() {
             rule.run.tracer.record(|| Event::NoResult("no image matches imageReferences"));
@@ -200,7 +198,9 @@ impl RuleVerification {
             let lacks_digest = source.verify_digest && !found.is_pinned();
             // If the registry's fault kept the image from being pinned, failurePolicy decides.
             let needs_status = if lacks_digest { source.mutate_digest } else { source.required };
-            if !lists(&source.image_references, &image) || !(lacks_digest || needs_status) {
+            if !wildcard::matches_any(&source.image_references, &image)
+                || !(lacks_digest || needs_status)
+            {
                 continue;
             }
             match needs_status.then(|| status(&image)).flatten() {
@@ -253,8 +253,8 @@ fn examine_entry(
     let (mut wanted, mut pending) = (Vec::new(), Vec::new());
     for (found, examined) in images.iter().copied().zip(&mut all) {
         let image = found.name();
-        let selected = lists(&source.image_references, &image);
-        let listed = selected && lists(&source.skip_image_references, &image);
+        let selected = wildcard::matches_any(&source.image_references, &image);
+        let listed = selected && wildcard::matches_any(&source.skip_image_references, &image);
         let to_verify = entry.has_attestors() && selected && !listed;
         if entry.has_attestors() && !to_verify {
             let (policy, rule) = (run.policy.name().name.clone(), rule.name.clone());
