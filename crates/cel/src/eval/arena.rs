@@ -29,7 +29,8 @@ impl<'a> Evaluation<'a> {
         if bytes > self.memory.get() { Err(EvalError::limit("memory")) } else { Ok(()) }
     }
 
-    pub(crate) fn reserve(&self, bytes: usize) -> Fallible<()> {
+    /// Counts `bytes` against the limits. Call it for what is copied out of a result, too.
+    pub fn reserve(&self, bytes: usize) -> Result<(), EvalError> {
         self.ensure_room(bytes)?;
         self.memory.update(|left| left - bytes);
         self.charge(bytes / 32)

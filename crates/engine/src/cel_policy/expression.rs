@@ -71,6 +71,11 @@ impl<'a> Scope<'a> {
         self.run(expression)?.to_json().map_err(|error| self.fault(expression, &error))
     }
 
+    /// Reading a large value is cheap, so a policy could otherwise have it copied thousands of times.
+    pub fn pay_for_copy(&self, expression: &Expression, bytes: usize) -> Result<(), Fault> {
+        self.evaluation.reserve(bytes).map_err(|error| self.fault(expression, &error))
+    }
+
     #[cold]
     fn fault(&self, Expression { path, source, .. }: &Expression, error: &EvalError) -> Fault {
         match self.frame.dialect {

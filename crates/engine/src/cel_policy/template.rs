@@ -119,9 +119,15 @@ impl Node {
                 fields.iter().map(render).collect::<Result<Map, _>>().map(Value::from)
             }
             Self::List(items) => items.iter().map(|item| item.render(scope)).collect(),
-            Self::Placeholder(expression) => (scope.json(expression)).map_err(|fault| {
-                fault.within(format_args!("failed to evaluate placeholder {:?}", expression.source))
-            }),
+            Self::Placeholder(expression) => scope
+                .json(expression)
+                .and_then(|value| scope.pay_for_copy(expression, value.json_size()).map(|()| value))
+                .map_err(|fault| {
+                    fault.within(format_args!(
+                        "failed to evaluate placeholder {:?}",
+                        expression.source
+                    ))
+                }),
             Self::Text(pieces) => {
                 let render = |piece: &'a Self| match (piece.render(scope)?, piece) {
                     (

@@ -91,6 +91,8 @@ impl Annotations {
                 _ if output.is_null() => Ok(""),
                 text => text.map_err(|error| Fault::new(&expression.path, error)),
             });
+            let text =
+                text.and_then(|text| scope.pay_for_copy(expression, text.len()).map(|()| text));
             match text.map_err(|fault| {
                 fault.within(format_args!("failed to evaluate auditAnnotation '{key}'"))
             })? {

@@ -290,3 +290,18 @@ fn without_named_targets_the_match_conditions_choose_them() {
     let trigger = controller("v1", "ConfigMap", "{}");
     assert_eq!(labelled(&document("MutatingPolicy", &fields), &trigger), ["shop/web", "bank/web"]);
 }
+
+#[test]
+fn mutations_cannot_grow_an_object_without_end() {
+    let copy = |n| {
+        format!(
+            "{{patchType: JSONPatch, jsonPatch: {{expression: \"[JSONPatch{{op: 'copy', from: '/long', path: '/copy{n}'}}]\"}}}}"
+        )
+    };
+    let listed = format!("mutations: [{}]", (0..20).map(copy).collect::<Vec<_>>().join(", "));
+    let set = policies(&document("MutatingPolicy", &[PODS, &listed]));
+    let (mut request, cluster, settings) = (create(POD), Cluster::default(), Settings::default());
+    request.object.set_at(&["long"], "x".repeat(1 << 20));
+    let results = Evaluation::new(&set, &request, &cluster, &settings).run(Stage::Mutate, |_| true);
+    assert!(is_error(&results[0].rules[0], "larger than 16 MiB"));
+}
