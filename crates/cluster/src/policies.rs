@@ -229,7 +229,14 @@ impl Sources {
     /// Returns once every kind has been listed in full.
     pub async fn watch(client: &Client, args: &Args, catalog: &Catalog) -> Self {
         let (sender, changes) = mpsc::unbounded_channel();
-        let start = |collection| Mirror::start_trimmed(client, collection, without_last_applied);
+        let trim = if args.has(Role::Admission) {
+            without_last_applied
+        } else if args.has(Role::Reports) {
+            without_autogen_status
+        } else {
+            without_rules_that_only_judge
+        };
+        let start = |collection| Mirror::start_trimmed(client, collection, trim);
         let mirrors: Vec<Mirror> = collections(args, catalog).into_iter().map(start).collect();
         for mirror in &mirrors {
             mirror.synced().await;
@@ -261,6 +268,28 @@ impl Sources {
     }
 }
 
+/// Two more copies of each rule, which only the role that writes them reads.
+fn without_autogen_status(document: Value) -> Value {
+    let mut document = without_last_applied(document);
+    document.remove_at(&["status", "autogen"]);
+    document
+}
+
+/// Most policies give the background role no work. Their names stay, to tell who owns
+/// what they once generated.
+fn without_rules_that_only_judge(document: Value) -> Value {
+    let mut document = without_autogen_status(document);
+    let writes = |rule: &Value| {
+        !rule.at(&["generate"]).is_null() || !rule.at(&["mutate", "targets"]).is_null()
+    };
+    let rules = document.list_at(&["spec", "rules"]);
+    if !rules.is_empty() && !rules.iter().any(writes) {
+        document.remove_at(&["spec", "rules"]);
+        document.remove_at(&["metadata", "annotations"]);
+    }
+    document
+}
+
 #[cfg(test)]
 mod tests {
     use kanon_value::value;
@@ -286,6 +315,22 @@ mod tests {
             .collect();
         assert_eq!(kept, [true, false]);
         assert_eq!(second.updated([policy("a", "x")]).set.policies().len(), 1);
+    }
+
+    #[test]
+    fn the_background_role_keeps_whole_policies_that_write_and_the_names_of_the_rest() {
+        let snapshot =
+            Snapshot::default().updated([without_rules_that_only_judge(policy("a", "x"))]);
+        let kept = snapshot.set.policies().map(|it| it.as_rules().unwrap().rules().len());
+        assert_eq!(kept.collect::<Vec<_>>(), [0]);
+        for rule in
+            [value!({"generate": {"kind": "Secret"}}), value!({"mutate": {"targets": [{}]}})]
+        {
+            let mut mixed = policy("b", "x");
+            let judging = mixed.list_at(&["spec", "rules"])[0].clone();
+            mixed.set_at(&["spec", "rules"], vec![judging, rule]);
+            assert_eq!(without_rules_that_only_judge(mixed.clone()), mixed);
+        }
     }
 
     #[test]

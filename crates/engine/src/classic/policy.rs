@@ -13,7 +13,7 @@ use crate::{FailurePolicy, FieldError, Outcome, RuleResult, Rules, Stage, Traits
 #[derive(Debug)]
 pub struct RulePolicy {
     spec: api::Spec,
-    rules: Vec<Rule>,
+    rules: Box<[Rule]>,
     match_conditions: Option<Conditions>,
 }
 
@@ -45,7 +45,7 @@ impl RulePolicy {
                 || mentions(document.at(&["spec"]), "managedFields"),
             interests: rules.iter().flat_map(Rule::interests).collect(),
         };
-        compiler.finish((Self { spec, rules, match_conditions }, traits))
+        compiler.finish((Self { spec, rules: rules.into(), match_conditions }, traits))
     }
 
     pub fn spec(&self) -> &api::Spec {

@@ -25,8 +25,8 @@ enum Shape {
     List(Vec<Pattern>),
     /// The order of the fields decides which mismatch a message names.
     Map {
-        anchored: Vec<Field>,
-        plain: Vec<Field>,
+        anchored: Box<[Field]>,
+        plain: Box<[Field]>,
     },
 }
 
@@ -90,7 +90,8 @@ impl Pattern {
                 pattern,
             });
         }
-        Shape::Map { anchored, plain: early.into_iter().rev().chain(late).collect() }
+        let plain = early.into_iter().rev().chain(late).collect();
+        Shape::Map { anchored: anchored.into(), plain }
     }
 
     fn fields(&self) -> impl Iterator<Item = &Field> {
