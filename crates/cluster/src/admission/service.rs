@@ -247,7 +247,7 @@ impl Service {
             };
             request = self.parse(&body, deadline, restore).await?;
         }
-        if !(request.kind.kind == "Namespace" && request.kind.group.is_empty()) {
+        if !request.is_for_namespace() {
             request.namespace_object =
                 before(deadline, "read the namespace", self.cluster.namespace(&request.namespace))
                     .await?;

@@ -103,7 +103,7 @@ impl Observer for Inner {
             .at(&["metadata", "name"])
             .as_str()
             .map_or_else(|| request.name.clone(), Str::from);
-        let is_namespace = request.kind.kind == "Namespace" && request.kind.group.is_empty();
+        let is_namespace = request.is_for_namespace();
         let namespace = if is_namespace { Str::default() } else { request.namespace.clone() };
         let key = Key { kind: request.kind.clone(), namespace, name };
         if !review.allowed {
