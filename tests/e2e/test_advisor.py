@@ -30,6 +30,7 @@ def test_audit_fix_enforce_except():
     kubectl("apply", "-f", str(TENANTS / "policy.yaml"))
     await_ready("validatingpolicy", "tenant-baseline")
     eventually(lambda: report()["summary"]["fail"] == 3)
+    assert "tenant-baseline" in kanon("bench", "--cluster", "deploy/vendor-agent", "-n", "team-vendor")
 
     workloads = json.loads(kanon("impact", TENANTS / "policy.yaml", "--cluster", "-o", "json"))["workloads"]
     named = {workload["name"] for workload in workloads}

@@ -49,9 +49,9 @@ def objects():
     kubectl("label", "namespace", "one", "two", "tenant=yes")
 
 
-def apply(*flags):
+def apply(*flags, policy=POLICY):
     command = [KANON, "apply", "-", "--cluster", *flags]
-    return subprocess.run(command, input=POLICY, capture_output=True, text=True, check=False)
+    return subprocess.run(command, input=policy, capture_output=True, text=True, check=False)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +73,17 @@ def test_the_flags_choose_what_is_read(flags, summary):
 
 def test_lookups_go_to_the_cluster():
     assert "two needs gold" in apply("-n", "two").stdout
+
+
+def test_a_policy_cannot_create_an_object():
+    post = """{
+        urlPath: /api/v1/namespaces/default/configmaps, method: POST,
+        data: [{key: metadata, value: {name: planted}}], jmesPath"""
+    done = apply(
+        "-n", "two", policy=POLICY.replace('{urlPath: "/api/v1/namespaces/{{request.namespace}}", jmesPath', post)
+    )
+    assert "planted needs gold" in done.stdout
+    assert "planted" not in [it["metadata"]["name"] for it in cluster.items("configmaps")]
 
 
 def test_a_name_that_is_not_there_is_an_error():
