@@ -14,7 +14,7 @@ use kanon_fuzz::tree;
 use kanon_value::{Value, json, yaml};
 
 static POLICIES: LazyLock<Arc<PolicySet>> = LazyLock::new(|| {
-    let documents = documents_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples"));
+    let documents = documents_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples"));
     Arc::new(documents.iter().filter_map(|document| compile(document)?.ok()).collect())
 });
 
