@@ -3,6 +3,7 @@
 import subprocess
 import tarfile
 import threading
+import tomllib
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -48,3 +49,16 @@ def test_the_archive_holds_man_pages_and_completions_that_work(tmp_path):
     (tmp_path / "completion").write_text(script)
     typed = 'COMP_WORDS=(kanon explain --back); COMP_CWORD=2; _kanon kanon --back explain; echo "${COMPREPLY[@]}"'
     assert run("bash", "-c", f"source {tmp_path}/completion; {typed}").stdout == "--background\n"
+
+
+def test_cargo_install_from_git_finds_one_package_with_a_binary():
+    """Cargo searches the whole repository, but for hidden folders, and refuses to choose among several."""
+
+    def has_binary(manifest):
+        folder = manifest.parent
+        return "bin" in tomllib.loads(manifest.read_text()) or any(
+            (folder / "src" / it).exists() for it in ("main.rs", "bin")
+        )
+
+    tracked = run("git", "-C", ROOT, "ls-files", "*Cargo.toml").stdout.split()
+    assert [name for name in tracked if "/." not in f"/{name}" and has_binary(ROOT / name)] == ["Cargo.toml"]
