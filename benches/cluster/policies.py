@@ -124,9 +124,9 @@ def create(policies: Sequence[Json], status: Json | None = None) -> None:
 
 
 @contextmanager
-def installed(policies: Sequence[Json], status: Json | None = None) -> Iterator[None]:
+def installed(policies: Sequence[Json]) -> Iterator[None]:
     """At the end, every policy of these kinds is deleted."""
-    create(policies, status)
+    create(policies)
     yield
     for path in set(map(collection, policies)):
         # The API server gives up on a large collection after a minute, having deleted part of it.

@@ -151,19 +151,19 @@ class Bench:
         originals, figures, copies = self.pod_security(), {}, 0
         calls = [Call.of("/validate/fail", request) for request in self.requests]
         deciding = [policies.for_namespace(policy, reviews.NAMESPACE) for policy in originals]
-        with policies.installed(deciding, policies.READY):
-            for count in counts:
-                others = policies.for_other_teams(originals, range(copies, count - len(originals)))
-                policies.create(others, policies.READY)
-                copies, starts = count - len(originals), []
-                for attempt in range(1, STARTS + 1):
-                    with self.joining() as (roles, start):
-                        starts.append(start)
-                        if attempt == STARTS:
-                            verdicts = ask_once(calls)
-                            rest = {"idle_mib": roles.mebibytes("VmRSS"), "verdicts": webhooks.summary(verdicts)}
-                            rest |= self.under_load(roles, verdicts) if with_load else {}
-                figures[str(count)] = sorted(starts, key=lambda it: it["start_seconds"])[STARTS // 2] | rest
+        policies.create(deciding, policies.READY)
+        for count in counts:
+            others = policies.for_other_teams(originals, range(copies, count - len(originals)))
+            policies.create(others, policies.READY)
+            copies, starts = count - len(originals), []
+            for attempt in range(1, STARTS + 1):
+                with self.joining() as (roles, start):
+                    starts.append(start)
+                    if attempt == STARTS:
+                        verdicts = ask_once(calls)
+                        rest = {"idle_mib": roles.mebibytes("VmRSS"), "verdicts": webhooks.summary(verdicts)}
+                        rest |= self.under_load(roles, verdicts) if with_load else {}
+            figures[str(count)] = sorted(starts, key=lambda it: it["start_seconds"])[STARTS // 2] | rest
         return figures
 
     def first_scan(self, workloads: int) -> Json:
@@ -214,4 +214,4 @@ GROWTH = ("more-policies", "more-resources")
 # The peer cannot run every role in one process, and would take hours to grow as far.
 KANON_ONLY = ("single", *GROWTH)
 # These need other chart values, or leave a full cluster behind, so each has a control plane to itself.
-ALONE = {"single": ("singleDeployment=true",), "scan": (), "more-resources": ()}
+ALONE = {"single": ("singleDeployment=true",)} | dict.fromkeys(("start", "scan", *GROWTH), ())
