@@ -78,6 +78,8 @@ pub struct Interest {
     pub stage: Stage,
     pub subject: Subject,
     pub operations: Operations,
+    /// The only ones that a request may be in, if they can be listed.
+    pub namespaces: Option<Arc<[Str]>>,
 }
 
 /// What callers need to know about a policy of any kind.

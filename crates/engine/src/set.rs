@@ -6,7 +6,7 @@ use kanon_value::Str;
 use rustc_hash::FxHashMap;
 
 use crate::cel_policy::Binding;
-use crate::{Compiled, Exception, Operations, Policy, Request, Stage, Subject};
+use crate::{Compiled, Exception, Interest, Operations, Policy, Request, Stage, Subject};
 
 /// A policy with the exceptions and bindings that name it.
 #[derive(Debug)]
@@ -31,19 +31,13 @@ struct Index {
 }
 
 impl Index {
-    fn add(&mut self, entry: usize, policy: &Policy) {
-        for interest in &policy.traits().interests {
-            let postings = match &interest.subject {
-                Subject::Kind(kind) => self.by_kind.entry(kind.clone()).or_default(),
-                Subject::Resource(plural) => self.by_resource.entry(plural.clone()).or_default(),
-                Subject::Anything => &mut self.anything,
-            };
-            postings.push(Posting {
-                entry,
-                stage: interest.stage,
-                operations: interest.operations,
-            });
-        }
+    fn add(&mut self, entry: usize, interest: &Interest) {
+        let postings = match &interest.subject {
+            Subject::Kind(kind) => self.by_kind.entry(kind.clone()).or_default(),
+            Subject::Resource(plural) => self.by_resource.entry(plural.clone()).or_default(),
+            Subject::Anything => &mut self.anything,
+        };
+        postings.push(Posting { entry, stage: interest.stage, operations: interest.operations });
     }
 
     fn postings(&self, request: &Request) -> impl Iterator<Item = &Posting> {
@@ -76,11 +70,20 @@ impl FromIterator<Compiled> for PolicySet {
             }
         }
         for (number, policy) in policies.into_iter().enumerate() {
-            let index = match &policy.name().namespace {
-                namespace if namespace.is_empty() => &mut set.cluster_wide,
-                namespace => set.by_namespace.entry(namespace.clone()).or_default(),
-            };
-            index.add(number, &policy);
+            let home = &policy.name().namespace;
+            for interest in &policy.traits().interests {
+                let namespaces = match &interest.namespaces {
+                    _ if !home.is_empty() => std::slice::from_ref(home),
+                    Some(listed) => listed.as_ref(),
+                    None => {
+                        set.cluster_wide.add(number, interest);
+                        continue;
+                    }
+                };
+                for namespace in namespaces {
+                    set.by_namespace.entry(namespace.clone()).or_default().add(number, interest);
+                }
+            }
             set.by_address.insert(Arc::as_ptr(&policy).addr(), number);
             set.entries.push(Entry {
                 exceptions: set

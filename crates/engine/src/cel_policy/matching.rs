@@ -245,13 +245,23 @@ pub(super) fn interests(constraints: &MatchResources, stage: Stage) -> Vec<Inter
             .filter(|operation| lists_operation(rule, *operation))
             .collect();
         let interest = |entry: &Str| match split_resource(entry).0 {
-            "*" => Interest { stage, subject: Subject::Anything, operations },
-            plural => Interest { stage, subject: Subject::Resource(plural.into()), operations },
+            "*" => Interest { stage, subject: Subject::Anything, operations, namespaces: None },
+            plural => Interest {
+                stage,
+                subject: Subject::Resource(plural.into()),
+                operations,
+                namespaces: None,
+            },
         };
         rule.resources.iter().map(interest).collect::<Vec<_>>()
     };
     match constraints.resource_rules.as_slice() {
-        [] => vec![Interest { stage, subject: Subject::Anything, operations: Operations::ALL }],
+        [] => vec![Interest {
+            stage,
+            subject: Subject::Anything,
+            operations: Operations::ALL,
+            namespaces: None,
+        }],
         rules => rules.iter().flat_map(of_rule).collect(),
     }
 }

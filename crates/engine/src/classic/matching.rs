@@ -1,6 +1,7 @@
 //! `match` and `exclude`, for rules, exceptions and cleanup policies alike.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use kanon_api::Typed;
 use kanon_api::classic as api;
@@ -9,6 +10,9 @@ use kanon_value::{FieldPath, Str, Value, wildcard};
 
 use crate::trace::{Clause, Event};
 use crate::{Interest, KindSelector, Operation, Operations, Request, Stage, Subject, User};
+
+/// The index holds each of a filter's kinds once for each of its namespaces.
+const MAX_INDEXED_NAMESPACES: usize = 32;
 
 /// The three uses of a filter differ in a few corners.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -259,6 +263,14 @@ impl Filter {
         };
         self.tests.iter().find_map(listed).unwrap_or(Operations::ALL)
     }
+
+    fn plain_namespaces(&self) -> Option<Arc<[Str]>> {
+        let listed = self.tests.iter().find_map(|(_, test)| {
+            if let Test::Namespaces(namespaces) = test { Some(namespaces.as_slice()) } else { None }
+        })?;
+        let is_plain = !listed.iter().any(|name| wildcard::contains_wildcard(name));
+        (is_plain && listed.len() <= MAX_INDEXED_NAMESPACES).then(|| listed.into())
+    }
 }
 
 #[derive(Debug)]
@@ -347,8 +359,13 @@ impl Selection {
             let subjects = filter
                 .kinds()
                 .map_or(vec![Subject::Anything], |kinds| kinds.iter().map(subject).collect());
+            let namespaces = filter.plain_namespaces();
+            // A Namespace is matched by its name, whichever namespace the request names.
+            let is_contained =
+                |subject: &Subject| matches!(subject, Subject::Kind(kind) if kind != "Namespace");
             interests.extend(subjects.into_iter().map(|subject| Interest {
                 stage,
+                namespaces: namespaces.clone().filter(|_| is_contained(&subject)),
                 subject,
                 operations: filter.operations(),
             }));

@@ -3,6 +3,7 @@
 
 mod cases;
 mod harness;
+mod index;
 mod limits;
 mod lookups;
 mod properties;
