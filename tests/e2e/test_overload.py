@@ -42,7 +42,13 @@ def hung(server):
     """Each Secret waits for this service."""
     with Service() as service:
         install(cluster_policy("hung", service.rule("Secret")))
-        eventually(lambda: send(server.connect(), review("Secret")) and eventually(lambda: service.heads, 5))
+
+        def is_called():
+            # The connection stays open, since a review whose client has gone is dropped.
+            with contextlib.closing(send(server.connect(), review("Secret"))):
+                return eventually(lambda: service.heads, 5)
+
+        eventually(is_called)
         service.heads.clear()
         yield service
 
