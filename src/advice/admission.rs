@@ -109,8 +109,7 @@ impl Admission {
         if self.config.excludes(user) {
             reasons.push(format!("the user {} is excluded by a setting {of}", user.username));
         }
-        let is_namespace = kind.kind == "Namespace" && kind.group.is_empty();
-        let namespace = if is_namespace { object } else { namespace };
+        let namespace = if kind.is_namespace() { object } else { namespace };
         let misses = |selector: &LabelSelector, object: &Value| {
             !object.is_null() && !selector.matches(object.at(&["metadata", "labels"]))
         };

@@ -79,7 +79,7 @@ impl Config {
         namespace: &str,
         name: &str,
     ) -> bool {
-        let is_namespace = kind.kind == "Namespace" && kind.group.is_empty();
+        let is_namespace = kind.is_namespace();
         let named = self.filters.by_kind.get(&kind.kind).into_iter().flatten();
         named.chain(&self.filters.any_kind).any(|filter| {
             let selects = wildcard::matches(&filter.namespace, namespace)

@@ -28,6 +28,11 @@ impl GroupVersionKind {
             format!("{}/{}", self.group, self.version)
         }
     }
+
+    /// Other groups have kinds of this name too, and those live in a namespace like any object.
+    pub fn is_namespace(&self) -> bool {
+        self.kind == "Namespace" && self.group.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -190,9 +190,8 @@ impl Request {
         if self.object.is_null() { &self.old_object } else { &self.object }
     }
 
-    /// Other groups have kinds of this name too, and those live in a namespace like any object.
     pub fn is_for_namespace(&self) -> bool {
-        self.kind.kind == "Namespace" && self.kind.group.is_empty()
+        self.kind.is_namespace()
     }
 
     pub fn namespace_labels(&self) -> &Value {
