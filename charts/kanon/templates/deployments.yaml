@@ -35,6 +35,7 @@ spec:
             - {name: KYVERNO_SERVICEACCOUNT_NAME, value: {{ $c.account | quote }}}
             - {name: KYVERNO_ROLE_NAME, value: {{ $c.roleName | quote }}}
             - {name: KYVERNO_SVC, value: {{ $c.serviceName | quote }}}
+            - {name: KANON_MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}}
             - {name: INIT_CONFIG, value: {{ include "kyverno.config.configMapName" $ | quote }}}
             - {name: METRICS_CONFIG, value: {{ include "kyverno.config.metricsConfigMapName" $ | quote }}}
             {{- range concat (default list $global.extraEnvVars) $c.extraEnvVars }}

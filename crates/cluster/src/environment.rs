@@ -1,16 +1,17 @@
 //! The engine's [`Environment`], on a real cluster.
 
+use std::cell::Cell;
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use kanon_api::meta::LabelSelector;
 use kanon_engine::images::ImageService;
 use kanon_engine::{
-    ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, ResourceName,
-    ResourceQuery,
+    ApiResource, Environment, HttpRequest, HttpResponse, Interruption, LookupError, Method, Policy,
+    ResourceName, ResourceQuery,
 };
 use kanon_value::Value;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -20,7 +21,11 @@ use crate::api::{Client, Collection, ConnectError, Discovery, Mirror};
 use crate::outbound::{self, HttpClient};
 use crate::registry::{Registries, Session};
 use crate::serve::Args;
+use crate::supervision::{FREE_BYTES, Supervision};
 use crate::telemetry::lookup_span;
+
+/// How long an evaluation may keep a thread that also serves connections.
+const ASYNC_THREAD_TIME: Duration = Duration::from_millis(10);
 
 /// The most JSON that one list may bring into an evaluation.
 const MAX_LIST_BYTES: usize = 64 << 20;
@@ -86,17 +91,21 @@ impl Lookups {
     /// An environment whose lookups block, so it is not for an async thread.
     pub fn until(&self, deadline: Instant) -> ClusterEnvironment<'_> {
         let images = self.registries.as_ref().map(|registries| registries.until(deadline));
-        ClusterEnvironment {
-            lookups: self,
-            deadline: Some(deadline),
-            images,
-            now: Timestamp::now(),
-        }
+        ClusterEnvironment { deadline: Some(deadline), images, ..self.without_blocking() }
     }
 
-    /// An environment for any thread, for policies that need no lookups: one would fail.
+    /// An environment for any thread, for policies that need no lookups: one would fail. It
+    /// interrupts an evaluation that takes long or holds much, which then needs a thread of its own.
     pub fn without_blocking(&self) -> ClusterEnvironment<'_> {
-        ClusterEnvironment { lookups: self, deadline: None, images: None, now: Timestamp::now() }
+        ClusterEnvironment {
+            lookups: self,
+            deadline: None,
+            images: None,
+            supervision: None,
+            began: Instant::now(),
+            interruption: Cell::new(None),
+            now: Timestamp::now(),
+        }
     }
 }
 
@@ -104,10 +113,22 @@ pub struct ClusterEnvironment<'a> {
     lookups: &'a Lookups,
     deadline: Option<Instant>,
     images: Option<Session>,
+    supervision: Option<Supervision<'a>>,
+    began: Instant,
+    interruption: Cell<Option<Interruption>>,
     now: Timestamp,
 }
 
-impl ClusterEnvironment<'_> {
+impl<'a> ClusterEnvironment<'a> {
+    pub(crate) fn supervised(self, supervision: Supervision<'a>) -> Self {
+        Self { supervision: Some(supervision), ..self }
+    }
+
+    /// Why the engine was last told to stop.
+    pub(crate) fn interruption(&self) -> Option<Interruption> {
+        self.interruption.get()
+    }
+
     fn deadline(&self) -> Result<Instant, LookupError> {
         self.deadline.ok_or_else(|| {
             LookupError::Failed("the policy was compiled as needing no lookups".into())
@@ -120,16 +141,15 @@ impl ClusterEnvironment<'_> {
         lookup: impl Future<Output = Result<T, E>>,
     ) -> Result<T, LookupError> {
         let (deadline, _span) = (self.deadline()?.into(), lookup_span(name).entered());
-        match self
-            .lookups
-            .runtime
-            .block_on(async { tokio::time::timeout_at(deadline, lookup).await })
-        {
-            Ok(result) => result.map_err(Into::into),
-            Err(_) => {
-                Err(LookupError::Failed("the lookup did not finish before the deadline".into()))
+        let outcome = match &self.supervision {
+            Some(supervision) => supervision.wait(lookup).ok(),
+            None => {
+                let timely = async { tokio::time::timeout_at(deadline, lookup).await };
+                self.lookups.runtime.block_on(timely).ok()
             }
-        }
+        };
+        let late = || LookupError::Failed("the lookup did not finish before the deadline".into());
+        outcome.ok_or_else(late)?.map_err(Into::into)
     }
 }
 
@@ -143,6 +163,18 @@ impl Environment for ClusterEnvironment<'_> {
         let mut seed = [0; 8];
         aws_lc_rs::rand::fill(&mut seed)
             .map_or_else(|_| fastrand::u64(..), |()| u64::from_ne_bytes(seed))
+    }
+
+    fn proceed(&self, policy: &Policy, bytes: usize) -> Result<(), Interruption> {
+        let outcome = match (&self.supervision, self.deadline) {
+            (Some(supervision), _) => supervision.proceed(policy, bytes),
+            (None, Some(deadline)) if Instant::now() < deadline => Ok(()),
+            (None, None) if bytes <= 8 * FREE_BYTES && self.began.elapsed() < ASYNC_THREAD_TIME => {
+                Ok(())
+            }
+            (None, _) => Err(Interruption::Deadline),
+        };
+        outcome.inspect_err(|interruption| self.interruption.set(Some(*interruption)))
     }
 
     fn discover(&self, name: ResourceName<'_>) -> Result<Vec<ApiResource>, LookupError> {
@@ -206,6 +238,7 @@ impl Environment for ClusterEnvironment<'_> {
 
     fn images(&self) -> Result<&dyn ImageService, LookupError> {
         self.deadline()?;
+        self.supervision.iter().for_each(Supervision::pause);
         Ok(self.images.as_ref().ok_or(LookupError::Offline("the image registry"))?)
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use kanon_value::Str;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::Notify;
@@ -27,9 +28,19 @@ pub struct Queue<K> {
     wake: Notify,
 }
 
-struct State<K> {
+/// One namespace's part of the queue.
+struct Line<K> {
     ready: VecDeque<K>,
-    /// The keys in `ready`, and the active ones that were added again.
+    active: usize,
+}
+
+struct State<K> {
+    /// `None` if the keys are not told apart by namespace.
+    namespace_of: Option<fn(&K) -> Str>,
+    lines: FxHashMap<Str, Line<K>>,
+    /// The namespaces that have ready keys, in the order of their turns.
+    turns: VecDeque<Str>,
+    /// The keys that are ready, and the active ones that were added again.
     wanted: FxHashSet<K>,
     active: FxHashSet<K>,
     timers: BTreeSet<(Instant, K)>,
@@ -39,14 +50,28 @@ struct State<K> {
 
 impl<K: Clone + Ord + Hash> State<K> {
     fn new() -> Self {
-        let (ready, wanted, active, timers, due, failures) = Default::default();
-        Self { ready, wanted, active, timers, due, failures }
+        let (lines, turns, wanted, active, timers, due, failures) = Default::default();
+        Self { namespace_of: None, lines, turns, wanted, active, timers, due, failures }
+    }
+
+    fn namespace(&self, key: &K) -> Str {
+        self.namespace_of.map(|of| of(key)).unwrap_or_default()
     }
 
     fn add(&mut self, key: K) {
         if self.wanted.insert(key.clone()) && !self.active.contains(&key) {
-            self.ready.push_back(key);
+            self.make_ready(key);
         }
+    }
+
+    fn make_ready(&mut self, key: K) {
+        let namespace = self.namespace(&key);
+        let line = self.lines.entry(namespace.clone());
+        let line = line.or_insert_with(|| Line { ready: VecDeque::new(), active: 0 });
+        if line.ready.is_empty() {
+            self.turns.push_back(namespace);
+        }
+        line.ready.push_back(key);
     }
 
     fn add_at(&mut self, key: K, time: Instant) {
@@ -58,13 +83,23 @@ impl<K: Clone + Ord + Hash> State<K> {
         }
     }
 
-    fn take(&mut self, now: Instant) -> Option<K> {
+    /// The next key of the next namespace that has less than half of the `workers`.
+    fn take(&mut self, now: Instant, workers: usize) -> Option<K> {
         while self.timers.first().is_some_and(|(time, _)| *time <= now) {
             let (_, key) = self.timers.pop_first()?;
             self.due.remove(&key);
             self.add(key);
         }
-        let key = self.ready.pop_front()?;
+        let share = if self.namespace_of.is_some() { (workers / 2).max(1) } else { usize::MAX };
+        let has_room =
+            |namespace: &Str| self.lines.get(namespace).is_some_and(|it| it.active < share);
+        let namespace = self.turns.remove(self.turns.iter().position(has_room)?)?;
+        let line = self.lines.get_mut(&namespace)?;
+        let key = line.ready.pop_front()?;
+        line.active += 1;
+        if !line.ready.is_empty() {
+            self.turns.push_back(namespace);
+        }
         self.wanted.remove(&key);
         self.active.insert(key.clone());
         Some(key)
@@ -72,8 +107,15 @@ impl<K: Clone + Ord + Hash> State<K> {
 
     fn finish(&mut self, key: K, succeeded: bool, now: Instant) {
         self.active.remove(&key);
+        let namespace = self.namespace(&key);
+        if let Some(line) = self.lines.get_mut(&namespace) {
+            line.active = line.active.saturating_sub(1);
+            if line.active == 0 && line.ready.is_empty() {
+                self.lines.remove(&namespace);
+            }
+        }
         if self.wanted.contains(&key) {
-            self.ready.push_back(key.clone());
+            self.make_ready(key.clone());
         }
         if succeeded {
             self.failures.remove(&key);
@@ -95,6 +137,13 @@ impl<K: Clone + Ord + Hash + Debug> Queue<K> {
             state: Mutex::new(State::new()),
             wake: Notify::new(),
         }
+    }
+
+    /// Namespaces then take turns, and none gets more than half of the workers.
+    #[must_use]
+    pub fn by_namespace(self, namespace_of: fn(&K) -> Str) -> Self {
+        self.state.lock().namespace_of = Some(namespace_of);
+        self
     }
 
     pub fn add(&self, key: K) {
@@ -123,7 +172,7 @@ impl<K: Clone + Ord + Hash + Debug> Queue<K> {
         let mut running = FuturesUnordered::new();
         loop {
             while running.len() < workers.max(1) {
-                let Some(key) = self.state.lock().take(Instant::now()) else { break };
+                let Some(key) = self.state.lock().take(Instant::now(), workers) else { break };
                 let work = reconcile(key.clone());
                 running.push(async move { (key, work.await.map_err(|error| error.to_string())) });
             }
@@ -161,20 +210,23 @@ mod tests {
     fn a_key_waits_once_and_never_runs_twice_at_a_time() {
         let (mut state, now) = (State::new(), Instant::now());
         ["a", "b", "a"].into_iter().for_each(|key| state.add(key));
-        assert_eq!(state.take(now), Some("a"));
+        assert_eq!(state.take(now, 4), Some("a"));
         state.add("a");
-        assert_eq!([state.take(now), state.take(now)], [Some("b"), None]);
+        assert_eq!([state.take(now, 4), state.take(now, 4)], [Some("b"), None]);
         state.finish("a", true, now);
-        assert_eq!([state.take(now), state.take(now)], [Some("a"), None]);
+        assert_eq!([state.take(now, 4), state.take(now, 4)], [Some("a"), None]);
     }
 
     #[test]
     fn a_failure_is_retried_after_a_pause() {
         let (mut state, now) = (State::new(), Instant::now());
         state.add("a");
-        state.take(now);
+        state.take(now, 4);
         state.finish("a", false, now);
-        assert_eq!([state.take(now), state.take(now + Duration::from_secs(1))], [None, Some("a")]);
+        assert_eq!(
+            [state.take(now, 4), state.take(now + Duration::from_secs(1), 4)],
+            [None, Some("a")]
+        );
         state.finish("a", true, now);
         assert!(state.failures.is_empty());
     }
@@ -184,8 +236,19 @@ mod tests {
         let (mut state, now) = (State::new(), Instant::now());
         let after = |seconds| now + Duration::from_secs(seconds);
         [5, 2, 9].into_iter().for_each(|seconds| state.add_at("a", after(seconds)));
-        assert_eq!([state.take(after(1)), state.take(after(2))], [None, Some("a")]);
+        assert_eq!([state.take(after(1), 4), state.take(after(2), 4)], [None, Some("a")]);
         state.finish("a", true, now);
-        assert_eq!(state.take(after(10)), None);
+        assert_eq!(state.take(after(10), 4), None);
+    }
+
+    #[test]
+    fn namespaces_take_turns_and_one_gets_half_of_the_workers() {
+        let (mut state, now) = (State::<(&str, u8)>::new(), Instant::now());
+        state.namespace_of = Some(|key| key.0.into());
+        [("a", 1), ("a", 2), ("a", 3), ("b", 1)].into_iter().for_each(|key| state.add(key));
+        let taken = [(); 4].map(|()| state.take(now, 4));
+        assert_eq!(taken, [Some(("a", 1)), Some(("b", 1)), Some(("a", 2)), None]);
+        state.finish(("a", 1), true, now);
+        assert_eq!(state.take(now, 4), Some(("a", 3)));
     }
 }

@@ -5,19 +5,22 @@ use std::time::{Duration, Instant};
 
 use futures::TryFutureExt;
 use kanon_engine::ExceptionScope;
-use kanon_value::Value;
+use kanon_value::{Str, Value};
 use tokio::sync::watch;
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::{ApiError, Client, Collection, Discovery, Mirror};
-use crate::backoff;
 use crate::config::Config;
 use crate::environment::{ClusterEnvironment, Lookups};
+use crate::memory::Budgets;
 use crate::observer::Observers;
 use crate::outbound::HttpClient;
 use crate::policies::{Snapshot, Sources};
 use crate::serve::{Args, Role};
+use crate::share::Shares;
+use crate::supervision::{Capacity, Supervision};
+use crate::{backoff, tasks};
 
 /// One process's view of the cluster. It exists only once that view is complete.
 pub struct Cluster {
@@ -29,6 +32,10 @@ pub struct Cluster {
     /// Every Namespace, under the namespace `""`.
     pub namespaces: Mirror,
     pub observers: Observers,
+    pub memory: Budgets,
+    /// The bytes of [`Budgets::objects`], by the namespace of the objects that take them.
+    pub objects: Shares,
+    pub capacity: Capacity,
     /// Cancelled when the roles must stop: after the webhook servers have answered their last request.
     pub shutdown: CancellationToken,
     /// Unique to this process.
@@ -63,7 +70,11 @@ impl Cluster {
         }
         let mut sources = Sources::watch(&client, &args, &discovery.catalog()).await;
         tokio::join!(settings.synced(), namespaces.synced());
+        let memory = args.memory();
         let cluster = Arc::new(Self {
+            memory,
+            objects: Shares::new(memory.objects, memory.objects / 4),
+            capacity: Capacity::new(crate::serve::threads(), &memory),
             client: client.throttled(args.client_rate_limit_qps, args.client_rate_limit_burst),
             lookups: Lookups::new(client, discovery.clone(), http, cached).with_registries(&args),
             discovery,
@@ -81,7 +92,7 @@ impl Cluster {
         let mut changed_settings = settings.changes();
         cluster.read_config(&settings);
         let follower = cluster.clone();
-        tokio::spawn(async move {
+        tasks::spawn("policies and settings", async move {
             let follow_settings = async {
                 while changed_settings.recv().await.is_some() {
                     follower.read_config(&settings);
@@ -91,7 +102,7 @@ impl Cluster {
                 sources.follow(&follower.snapshots),
                 follower.discovery.follow(discovery_interval(&follower.args)),
                 follow_settings
-            )
+            );
         });
         Ok(cluster)
     }
@@ -154,16 +165,27 @@ impl Cluster {
         }
     }
 
-    /// Runs an evaluation that may look things up, on a blocking thread. Its lookups fail after `patience`.
+    /// Runs an evaluation on a blocking thread, within the share of `namespace`: that of the object,
+    /// or of a namespaced policy. It stops after `patience`, or when this future is dropped.
     pub async fn evaluate<T: Send + 'static>(
         self: &Arc<Self>,
+        namespace: impl Into<Str>,
         patience: Duration,
         evaluate: impl FnOnce(&ClusterEnvironment<'_>) -> T + Send + 'static,
     ) -> Result<T, JoinError> {
-        let (cluster, deadline, span) =
-            (self.clone(), Instant::now() + patience, tracing::Span::current());
+        let (cluster, namespace) = (self.clone(), namespace.into());
+        let (deadline, span) = (Instant::now() + patience, tracing::Span::current());
+        let caller = CancellationToken::new();
+        let _cancels = caller.clone().drop_guard();
         tokio::task::spawn_blocking(move || {
-            span.in_scope(|| evaluate(&cluster.lookups.until(deadline)))
+            let supervision = Supervision::new(
+                &cluster.capacity,
+                cluster.snapshots(),
+                namespace,
+                caller,
+                deadline,
+            );
+            span.in_scope(|| evaluate(&cluster.lookups.until(deadline).supervised(supervision)))
         })
         .await
     }

@@ -23,6 +23,17 @@ pub enum LookupError {
     Failed(String),
 }
 
+/// Why an evaluation must stop before it is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Interruption {
+    #[error("the evaluation did not finish before its deadline")]
+    Deadline,
+    #[error("nobody waits for the evaluation any more")]
+    CallerGone,
+    #[error("the policy was deleted during its evaluation")]
+    PolicyGone,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Method {
     #[default]
@@ -80,6 +91,12 @@ pub trait Environment {
     fn now(&self) -> Timestamp;
 
     fn random_seed(&self) -> u64;
+
+    /// Asked every few thousand steps of `policy`, and before the evaluation holds markedly more
+    /// than it did: `bytes` in all. It may block until there is room for that.
+    fn proceed(&self, _policy: &Policy, _bytes: usize) -> Result<(), Interruption> {
+        Ok(())
+    }
 
     /// The served resources that `name` selects, preferred versions first. It must not block.
     fn discover(&self, _name: ResourceName<'_>) -> Result<Vec<ApiResource>, LookupError> {

@@ -25,8 +25,8 @@ pub mod stopwatch;
 pub mod trace;
 
 pub use environment::{
-    Environment, HttpRequest, HttpResponse, Isolated, LookupError, Method, Presets, ResourceName,
-    ResourceQuery,
+    Environment, HttpRequest, HttpResponse, Interruption, Isolated, LookupError, Method, Presets,
+    ResourceName, ResourceQuery,
 };
 pub use evaluation::{Evaluation, Rules};
 pub use kanon_api::FieldError;
@@ -39,4 +39,4 @@ pub use policy_kind::PolicyKind;
 pub use request::{Operation, Operations, Origin, Payload, Request, User};
 pub use result::{Actions, Cause, CloneSource, Effect, Outcome, PolicyResult, RuleResult};
 pub use set::PolicySet;
-pub use settings::{ExceptionScope, Settings};
+pub use settings::{ExceptionScope, Limits, Settings};

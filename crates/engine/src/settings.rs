@@ -12,6 +12,19 @@ pub enum ExceptionScope {
     Everywhere,
 }
 
+/// What one evaluation may spend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub steps: u64,
+    pub bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { steps: 10_000_000, bytes: 64 << 20 }
+    }
+}
+
 /// The operator's choices that change a verdict.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -25,6 +38,7 @@ pub struct Settings {
     pub deferred_loading: bool,
     /// The most that one rule's context entries may hold, in bytes of JSON; 0 is no limit.
     pub max_context_size: usize,
+    pub limits: Limits,
 }
 
 impl Default for Settings {
@@ -36,6 +50,7 @@ impl Default for Settings {
             http_in_namespaced_policies: false,
             deferred_loading: true,
             max_context_size: 2 << 20,
+            limits: Limits::default(),
         }
     }
 }

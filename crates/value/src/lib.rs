@@ -14,6 +14,7 @@ mod scan;
 mod serialization;
 mod source;
 mod value;
+mod weight;
 pub mod wildcard;
 pub mod x509;
 pub mod yaml;

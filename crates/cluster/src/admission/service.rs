@@ -196,7 +196,7 @@ impl Service {
                 return Err(Failure::Overloaded(pool.name));
             };
             let patience = job.deadline.saturating_duration_since(Instant::now());
-            let evaluation = self.cluster.evaluate(patience, move |environment| {
+            let evaluation = self.cluster.evaluate("", patience, move |environment| {
                 let _turn = turn;
                 work(environment)
             });

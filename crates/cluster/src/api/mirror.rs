@@ -40,13 +40,13 @@ impl Mirror {
     ) -> Self {
         let (store, mut events) = (Arc::new(Store::default()), client.watch(collection));
         let writer = store.clone();
-        let task = tokio::spawn(async move {
+        let task = crate::tasks::spawn("watch", async move {
             let mut listed = Objects::new();
             while let Some(event) = events.next().await {
                 writer.apply(event, &mut listed, trim);
             }
         });
-        Self { store, task: task.abort_handle() }
+        Self { store, task }
     }
 
     /// Waits for the first whole list.

@@ -120,14 +120,15 @@ impl Controller {
         let (set, policy, stage) =
             (job.snapshot.set.clone(), job.policy.clone(), job.task.policy.stage());
         let config = self.cluster.config();
-        let evaluated = self.cluster.evaluate(LOOKUP_PATIENCE, move |environment| {
-            let witness = Witness::new(environment).without_operation(request.uid.is_empty());
-            let started = Instant::now();
-            let result = Evaluation::new(&set, &request, &witness, &config.engine)
-                .run_policy(stage, &policy);
-            metrics::evaluation(&request, std::slice::from_ref(&result), started.elapsed());
-            Evaluated { request, result, lookups: witness.take_notes() }
-        });
+        let evaluated =
+            self.cluster.evaluate(request.namespace.clone(), LOOKUP_PATIENCE, move |environment| {
+                let witness = Witness::new(environment).without_operation(request.uid.is_empty());
+                let started = Instant::now();
+                let result = Evaluation::new(&set, &request, &witness, &config.engine)
+                    .run_policy(stage, &policy);
+                metrics::evaluation(&request, std::slice::from_ref(&result), started.elapsed());
+                Evaluated { request, result, lookups: witness.take_notes() }
+            });
         Ok(evaluated.await?)
     }
 

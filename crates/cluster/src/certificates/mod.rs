@@ -142,7 +142,7 @@ impl Keeper {
         let current = Arc::default();
         let keeper = Arc::new(Self { identity, client: client.clone(), secrets, mirrors, current });
         let (follower, mut changes) = (keeper.clone(), keeper.changes());
-        tokio::spawn(async move {
+        crate::tasks::spawn("certificates", async move {
             follower.load();
             while changes.recv().await.is_some() {
                 follower.load();

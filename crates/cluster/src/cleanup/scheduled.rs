@@ -280,23 +280,27 @@ impl Pass<'_> {
     ) -> Result<Vec<(Value, Result<(), Failure>)>, Failure> {
         let cluster = self.controller.cluster;
         let (set, policy, config) = (self.set.clone(), self.policy.clone(), cluster.config());
-        let verdicts = cluster.evaluate(LOOKUP_PATIENCE, move |environment| {
-            let witness = Witness::new(environment);
-            let decide = |request: Request| {
-                let result = Evaluation::new(&set, &request, &witness, &config.engine)
-                    .run_policy(Stage::Delete, &policy);
-                let (rule, lookups) = (result.rules.first(), witness.take_notes());
-                let problem = match rule? {
-                    rule if rule.outcome == Outcome::Error => Some(rule.message()),
-                    rule if !rule.effects.contains(&Effect::Delete) => return None,
-                    _ => lookups.failure.map(|error| format!("a lookup failed: {error}")),
+        let verdicts = cluster.evaluate(
+            policy.name().namespace.clone(),
+            LOOKUP_PATIENCE,
+            move |environment| {
+                let witness = Witness::new(environment);
+                let decide = |request: Request| {
+                    let result = Evaluation::new(&set, &request, &witness, &config.engine)
+                        .run_policy(Stage::Delete, &policy);
+                    let (rule, lookups) = (result.rules.first(), witness.take_notes());
+                    let problem = match rule? {
+                        rule if rule.outcome == Outcome::Error => Some(rule.message()),
+                        rule if !rule.effects.contains(&Effect::Delete) => return None,
+                        _ => lookups.failure.map(|error| format!("a lookup failed: {error}")),
+                    };
+                    let failure =
+                        problem.map(|message| Failure { message, is_passing: lookups.outage });
+                    Some((request.object, failure.map_or(Ok(()), Err)))
                 };
-                let failure =
-                    problem.map(|message| Failure { message, is_passing: lookups.outage });
-                Some((request.object, failure.map_or(Ok(()), Err)))
-            };
-            batch.into_iter().filter_map(decide).collect()
-        });
+                batch.into_iter().filter_map(decide).collect()
+            },
+        );
         Ok(verdicts.await?)
     }
 

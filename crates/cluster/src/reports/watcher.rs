@@ -209,7 +209,8 @@ impl Watcher {
         }
         let (plan, target, object) = (plan.clone(), target.clone(), object.clone());
         let _permit = self.shared.evaluators.acquire().await;
-        let evaluation = cluster.evaluate(PATIENCE, move |environment| {
+        let home = Str::from(object.str_at(&["metadata", "namespace"]));
+        let evaluation = cluster.evaluate(home, PATIENCE, move |environment| {
             let views = target.views().zip(&versions);
             let results: Vec<_> = views
                 .flat_map(|(view, it)| scan::evaluate(&plan, view, it, &namespace, environment))

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use jiff::Timestamp;
-use kanon_engine::{ExceptionScope, Settings};
+use kanon_engine::{ExceptionScope, Limits, Settings};
 use kanon_value::Value;
 
 use super::Address;
 use super::go_flags::{self, Ignored, duration};
+use crate::memory::Budgets;
 use crate::outbound::{DEFAULT_BLOCKLIST, Guard, GuardError, HttpOptions};
 use crate::telemetry::{MetricsExport, TimeFormat};
 
@@ -70,6 +71,9 @@ pub struct Args {
     /// How many calls may be made at once before that limit applies
     #[arg(long, default_value_t = 200)]
     pub client_rate_limit_burst: u32,
+    /// The container's memory limit, such as 384Mi, within which the caches, queues and evaluations stay
+    #[arg(long, env = "KANON_MEMORY_LIMIT", default_value = "2Gi", value_parser = memory_limit)]
+    pub memory_limit: usize,
     /// How often a Lease is tried or renewed; it expires after six times this
     #[arg(long, default_value = "2s", value_parser = duration)]
     pub leader_election_retry_period: Duration,
@@ -416,7 +420,18 @@ fn provider(name: &str) -> Result<ProviderOrEmpty, String> {
     (!name.is_empty()).then(|| name.parse()).transpose()
 }
 
+fn memory_limit(text: &str) -> Result<usize, String> {
+    let bytes = text.parse::<kanon_value::Quantity>().map_err(|error| error.to_string())?.as_f64();
+    (bytes >= f64::from(32 << 20))
+        .then_some(bytes as usize)
+        .ok_or("it must be at least 32Mi".into())
+}
+
 impl Args {
+    pub(crate) fn memory(&self) -> Budgets {
+        Budgets::within(self.memory_limit)
+    }
+
     pub fn has(&self, role: Role) -> bool {
         self.roles.contains(&role)
     }
@@ -474,6 +489,7 @@ impl Args {
             exceptions: self.exception_scope(),
             http_in_namespaced_policies: self.allow_http_in_namespaced_policies,
             deferred_loading: self.enable_deferred_loading,
+            limits: Limits { bytes: self.memory().for_one_evaluation(), ..Limits::default() },
             ..Settings::default()
         }
     }

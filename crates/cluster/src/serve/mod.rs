@@ -43,13 +43,16 @@ pub enum ServeError {
     Crashed(#[from] tokio::task::JoinError),
 }
 
+pub(crate) fn threads() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS))
+}
+
 /// Runs until SIGTERM or SIGINT.
 pub fn run(args: Args, release: Release) -> Result<(), ServeError> {
     telemetry::init(&args);
-    let threads =
-        std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
+
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(threads)
+        .worker_threads(threads())
         .on_thread_park(move || memory::release_if_due(release))
         .enable_all()
         .build()?;

@@ -37,3 +37,15 @@ fn skipped_paths_are_left_out_but_checked() {
     assert_eq!(json::parse_skipping(text, paths).unwrap(), value!({"a": {"c": 1}, "b": 2}));
     assert!(json::parse_skipping(br#"{"c":[1,,2]}"#, paths).is_err());
 }
+
+#[test]
+fn the_weight_of_a_text_is_near_that_of_its_value() {
+    for item in
+        ["{}", "[[[0]]]", r#"{"x":1}"#, "0", r#""a text that is too long to be kept inline""#]
+    {
+        let text = format!("[{}]", vec![item; 1000].join(","));
+        let parsed = json::parse(text.as_bytes()).unwrap().weight();
+        let ratio = json::weight(text.as_bytes()) as f64 / parsed as f64;
+        assert!((0.8..1.5).contains(&ratio), "{item}: {ratio}");
+    }
+}
