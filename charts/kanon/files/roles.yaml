@@ -140,7 +140,8 @@ roles:
       - apiGroups: [policies.kyverno.io]
         resources: [generatingpolicies, mutatingpolicies, namespacedgeneratingpolicies, namespacedmutatingpolicies, policyexceptions]
         verbs: *all
-    namespace: [*secrets]
+    # It creates the key with which it signs what it generates.
+    namespace: [{apiGroups: [""], resources: [secrets], verbs: [create, get, list, watch]}]
   cleanup:
     features: [deferredLoading, dumpPayload, globalContext, logging, protectManagedResources, ttlController]
     cluster:

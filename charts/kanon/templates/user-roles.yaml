@@ -19,7 +19,8 @@ metadata:
   name: {{ include "kyverno.fullname" $ }}:rbac:{{ $level }}:{{ $family }}
   labels:
     {{- include "kanon.labels" (list $ "rbac") | nindent 4 }}
-    {{- if get $.Values.rbac.roles.aggregate $level }}
+    {{- /* An UpdateRequest quotes objects that a viewer may not read, such as Secrets. */}}
+    {{- if and (get $.Values.rbac.roles.aggregate $level) (ne (print $level ":" $family) "view:updaterequests") }}
     rbac.authorization.k8s.io/aggregate-to-{{ $level }}: "true"
     {{- end }}
 rules:

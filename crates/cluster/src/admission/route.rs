@@ -53,7 +53,7 @@ const fn hook(
     Hook { path, name, family, kind, namespaced }
 }
 
-pub static HOOKS: [Hook; 12] = {
+pub static HOOKS: [Hook; 14] = {
     use Family::{Classic, Generating, ImageValidating};
     use WebhookKind::{Mutating, Validating};
     [
@@ -63,6 +63,21 @@ pub static HOOKS: [Hook; 12] = {
         hook("/nvpol", "nvpol.validate.kyverno.svc", Family::Validating, Validating, Some(true)),
         hook("/mpol", "mpol.validate.kyverno.svc", Family::Mutating, Mutating, Some(false)),
         hook("/nmpol", "nmpol.validate.kyverno.svc", Family::Mutating, Mutating, Some(true)),
+        // Only a validating webhook sees an object as it will be stored, so triggers come from these.
+        hook(
+            "/mpol-existing",
+            "mpol.existing.kyverno.svc",
+            Family::Mutating,
+            Validating,
+            Some(false),
+        ),
+        hook(
+            "/nmpol-existing",
+            "nmpol.existing.kyverno.svc",
+            Family::Mutating,
+            Validating,
+            Some(true),
+        ),
         hook("/gpol", "gpol.validate.kyverno.svc", Generating, Validating, Some(false)),
         hook("/ngpol", "ngpol.validate.kyverno.svc", Generating, Validating, Some(true)),
         hook(
@@ -224,6 +239,7 @@ mod tests {
             "/validate/fail/finegrained/p",
             "/validate/fail/finegrained/ns/p",
             "/vpol/a/b",
+            "/mpol-existing/a",
             "/nivpol/mutate/a",
             "/group/00000000000000ff/mpol",
         ] {

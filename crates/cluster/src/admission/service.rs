@@ -270,7 +270,7 @@ impl Service {
             let asked = Some(Asked { gate, route, audit: needs.audit.then_some(weight) });
             (Answered { request, decision, asked }, began.elapsed())
         };
-        let (answered, elapsed) = match pool {
+        let (mut answered, elapsed) = match pool {
             Some((pool, lane)) => self.run(pool, Job { lane, weight, deadline }, decide).await?,
             None => decide(&self.cluster.lookups.without_blocking()),
         };
@@ -279,8 +279,9 @@ impl Service {
         }
         if let (Some(handover), Some(Asked { gate, route, .. })) = (&self.handover, &answered.asked)
             && answered.decision.answer.is_allowed()
+            && let Err(full) = gate.hand_over(handover, route, &answered.request, deadline).await
         {
-            gate.hand_over(handover, route, &answered.request).await;
+            answered.decision.answer = Answer::refuse(full.to_string());
         }
         Ok(answered)
     }

@@ -1,7 +1,7 @@
 //! Admission's side: turning the requests that trigger a policy into UpdateRequests.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kanon_engine::{Evaluation, Operation, Outcome, Policy, PolicySet, Request, Stage};
 use kanon_value::Value;
@@ -23,6 +23,11 @@ const ATTEMPTS: u32 = 16;
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// Two objects of this size still fit in one UpdateRequest.
 const MAX_OBJECT_BYTES: usize = 600 << 10;
+
+/// The request must be refused, since its work cannot be stored.
+#[derive(Debug, thiserror::Error)]
+#[error("too many UpdateRequests are waiting")]
+pub struct Backlogged;
 
 /// Where admission hands triggers to the background controller, which may be another process.
 #[derive(Clone)]
@@ -47,9 +52,10 @@ impl Handover {
         stages: &[Stage],
         request: &Request,
         wanted: &(dyn Fn(&Policy) -> bool + Sync),
-    ) {
+        deadline: Instant,
+    ) -> Result<(), Backlogged> {
         if request.dry_run || stages.is_empty() {
-            return;
+            return Ok(());
         }
         let mut orders = Vec::from_iter(self.restoration(request, wanted));
         for &stage in stages {
@@ -62,8 +68,10 @@ impl Handover {
             let start = |(policy, order)| tokio::spawn(self.clone().file(policy, order));
             let filings: Vec<_> = orders.into_iter().map(start).collect();
             // Those that take longer go on after the answer.
-            let _ = tokio::time::timeout(PATIENCE, futures::future::join_all(filings)).await;
+            let until = deadline.min(Instant::now() + PATIENCE).into();
+            let _ = tokio::time::timeout_at(until, futures::future::join_all(filings)).await;
         }
+        Ok(())
     }
 
     fn order(

@@ -35,7 +35,7 @@ use std::time::{Duration, Instant};
 
 use downstream::Downstream;
 pub(crate) use failure::Failure;
-pub use handover::Handover;
+pub use handover::{Backlogged, Handover};
 use kanon_api::meta::ResourceSpec;
 use kanon_engine::{
     ApiResource, Evaluation, GroupVersionKind, Policy, PolicyResult, Request, Stage,

@@ -7,7 +7,7 @@ use kanon_api::Typed;
 use kanon_api::admission::MatchPolicy;
 use kanon_api::meta::{LabelSelector, LabelSelectorRequirement, SelectorOperator};
 use kanon_engine::cel_policy::{CelPolicy, Spec};
-use kanon_engine::{FailurePolicy, Policy};
+use kanon_engine::{FailurePolicy, Policy, Stage};
 use kanon_value::{Value, value};
 
 use super::configuration::{Configuration, Webhook};
@@ -93,8 +93,10 @@ impl Planner<'_> {
                 LabelSelector::default(),
             ]
         };
+        // The policy's mutating webhook fails for it, and a replica of an older release lacks this path.
+        let only_triggers = hook.family == Family::Mutating && hook.kind == WebhookKind::Validating;
         Webhook {
-            failure_policy,
+            failure_policy: if only_triggers { FailurePolicy::Ignore } else { failure_policy },
             side_effects: !is_classic
                 || hook.kind == WebhookKind::Mutating
                 || self.args.admission_reports,
@@ -235,11 +237,14 @@ impl Planner<'_> {
     }
 }
 
-/// An ImageValidatingPolicy mutates only to pin digests.
+/// An ImageValidatingPolicy mutates only to pin digests, and a MutatingPolicy validates nothing.
 fn has_work(policy: &Policy, hook: &Hook) -> bool {
     match policy.as_cel().map(CelPolicy::spec) {
         Some(Spec::ImageValidating(spec)) if hook.kind == WebhookKind::Mutating => {
             spec.validation_configurations.mutate_digest
+        }
+        Some(Spec::Mutating(_)) if hook.kind == WebhookKind::Validating => {
+            policy.has_stage(Stage::MutateExisting)
         }
         _ => true,
     }

@@ -16,7 +16,7 @@ use super::placement::Placement;
 use super::pool::Lane;
 use super::review::{self, Answer, ReviewError};
 use super::route::{Family, Hook, ResourceRoute};
-use crate::background::Handover;
+use crate::background::{Backlogged, Handover};
 use crate::config::Config;
 use crate::metadata::is_managed;
 use crate::observer::WebhookKind;
@@ -111,7 +111,8 @@ fn stages(hook: &Hook) -> (&'static [Stage], &'static [Stage]) {
         (Family::Classic, WebhookKind::Validating) => {
             (&[Stage::Validate], &[Stage::Generate, Stage::MutateExisting])
         }
-        (Family::Mutating, _) => (&[Stage::Mutate], &[Stage::MutateExisting]),
+        (Family::Mutating, WebhookKind::Mutating) => (&[Stage::Mutate], &[]),
+        (Family::Mutating, WebhookKind::Validating) => (&[], &[Stage::MutateExisting]),
         (Family::Generating, _) => (&[], &[Stage::Generate]),
         (Family::ImageValidating, WebhookKind::Mutating) => (&[Stage::VerifyImages], &[]),
         (Family::Validating | Family::ImageValidating, _) => (&[Stage::Validate], &[]),
@@ -238,10 +239,11 @@ impl Gate {
         handover: &Handover,
         route: &ResourceRoute,
         request: &Request,
-    ) {
+        deadline: Instant,
+    ) -> Result<(), Backlogged> {
         let (_, triggered) = stages(route.hook);
         let is_member = |policy: &Policy| self.member(policy, route, request).is_some();
-        handover.offer(&self.set, triggered, request, &is_member).await;
+        handover.offer(&self.set, triggered, request, &is_member, deadline).await
     }
 
     /// The answer to a request that no policy may see.
