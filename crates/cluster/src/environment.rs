@@ -17,7 +17,7 @@ use kanon_value::Value;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::runtime::{Handle, Runtime};
 
-use crate::api::{Client, Collection, ConnectError, Discovery, Mirror};
+use crate::api::{Allowance, ApiError, Client, Collection, ConnectError, Discovery, Mirror};
 use crate::outbound::{self, HttpClient};
 use crate::registry::{Registries, Session};
 use crate::serve::Args;
@@ -27,8 +27,8 @@ use crate::telemetry::lookup_span;
 /// How long an evaluation may keep a thread that also serves connections.
 const ASYNC_THREAD_TIME: Duration = Duration::from_millis(10);
 
-/// The most JSON that one list may bring into an evaluation.
-const MAX_LIST_BYTES: usize = 64 << 20;
+/// The memory that an answer may take where no container's limit sets less.
+const MAX_ANSWER_WEIGHT: usize = 256 << 20;
 /// What a substituted variable may put in a path, but a URL may not hold.
 const NOT_IN_URLS: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'#');
@@ -104,6 +104,7 @@ impl Lookups {
             supervision: None,
             began: Instant::now(),
             interruption: Cell::new(None),
+            held: Cell::new(0),
             now: Timestamp::now(),
         }
     }
@@ -116,6 +117,8 @@ pub struct ClusterEnvironment<'a> {
     supervision: Option<Supervision<'a>>,
     began: Instant,
     interruption: Cell<Option<Interruption>>,
+    /// The bytes that the engine last said it holds.
+    held: Cell<usize>,
     now: Timestamp,
 }
 
@@ -153,6 +156,18 @@ impl<'a> ClusterEnvironment<'a> {
     }
 }
 
+/// An answer counts towards the evaluation's memory while it is read, before the engine sees it.
+impl Allowance for ClusterEnvironment<'_> {
+    async fn reserve(&self, bytes: usize) -> Result<(), ApiError> {
+        let (bytes, supervision) = (bytes.saturating_add(self.held.get()), &self.supervision);
+        supervision.as_ref().map_or(MAX_ANSWER_WEIGHT, Supervision::limit).reserve(bytes).await?;
+        if let Some(growth) = supervision.as_ref().and_then(|it| it.growth(bytes)) {
+            growth.await;
+        }
+        Ok(())
+    }
+}
+
 impl Environment for ClusterEnvironment<'_> {
     fn now(&self) -> Timestamp {
         self.now
@@ -166,6 +181,7 @@ impl Environment for ClusterEnvironment<'_> {
     }
 
     fn proceed(&self, policy: &Policy, bytes: usize) -> Result<(), Interruption> {
+        self.held.set(bytes);
         let outcome = match (&self.supervision, self.deadline) {
             (Some(supervision), _) => supervision.proceed(policy, bytes),
             (None, Some(deadline)) if Instant::now() < deadline => Ok(()),
@@ -206,7 +222,8 @@ impl Environment for ClusterEnvironment<'_> {
         match cache.and_then(|cache| cache.get(namespace, name)) {
             Some(cached) => Ok(cached),
             None => {
-                self.wait("get", self.lookups.client.get(&collection(resource, namespace), name))
+                let objects = collection(resource, namespace);
+                self.wait("get", self.lookups.client.get_within(&objects, name, self))
             }
         }
     }
@@ -214,7 +231,7 @@ impl Environment for ClusterEnvironment<'_> {
     fn list(&self, query: ResourceQuery<'_>) -> Result<Vec<Value>, LookupError> {
         let selector = query.selector.map(LabelSelector::to_query).unwrap_or_default();
         let collection = collection(query.resource, query.namespace).labelled(&selector);
-        self.wait("list", self.lookups.client.list_within(&collection, MAX_LIST_BYTES))
+        self.wait("list", self.lookups.client.list_within(&collection, self))
     }
 
     fn call_api(
@@ -225,11 +242,11 @@ impl Environment for ClusterEnvironment<'_> {
     ) -> Result<Value, LookupError> {
         let path = format!("/{}", utf8_percent_encode(path.trim_start_matches('/'), NOT_IN_URLS));
         let body = (method == Method::Post).then(|| body.cloned().unwrap_or_else(Value::empty_map));
-        self.wait("apiCall", self.lookups.client.call(&path, body.as_ref()))
+        self.wait("apiCall", self.lookups.client.call_within(&path, body.as_ref(), self))
     }
 
     fn call_service(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
-        self.wait("service", self.lookups.http.send(request))
+        self.wait("service", self.lookups.http.send_within(request, self))
     }
 
     fn resolve_host(&self, name: &str) -> Result<Vec<IpAddr>, LookupError> {

@@ -109,13 +109,15 @@ impl Candidate<'_> {
 
     /// Takes or renews the lease, unless another holds it.
     async fn claim(&mut self) -> Result<bool, ApiError> {
+        let (leases, name) = (&self.leases.clone(), self.name);
         if let Some(held) = self.held.take() {
-            match self.client.replace(&self.leases, &self.as_own(held)).await {
+            match self.renew(&self.as_own(held)).await {
                 Err(ApiError::Conflict(_) | ApiError::NotFound(_)) => {}
                 written => return self.keep(written),
             }
         }
-        let Some(lease) = self.client.find(&self.leases, self.name).await? else {
+        let lease = self.hedged(|client| async move { client.find(leases, name).await }).await?;
+        let Some(lease) = lease else {
             let new = self.as_own(value!({"metadata": {"name": self.name}}));
             let written = self.client.create(&self.leases, &new).await;
             return self.keep(written);
@@ -127,8 +129,26 @@ impl Candidate<'_> {
         if !is_free_for(&spec, self.identity, unchanged_for) {
             return Ok(false);
         }
-        let written = self.client.replace(&self.leases, &self.as_own(lease)).await;
+        let written = self.renew(&self.as_own(lease)).await;
         self.keep(written)
+    }
+
+    /// Of two copies of this write at most one succeeds, since both name the same version.
+    async fn renew(&self, lease: &Value) -> Result<Value, ApiError> {
+        self.hedged(|client| async move { client.replace(&self.leases, lease).await }).await
+    }
+
+    /// Makes a call that takes longer than a period again, on a new connection, and takes the first
+    /// answer. A dead connection must not cost the lease, and neither must a slow server.
+    async fn hedged<F: Future>(&self, call: impl Fn(Client) -> F) -> F::Output {
+        let second = async {
+            sleep(self.period).await;
+            call(self.client.unpooled()).await
+        };
+        tokio::select! {
+            answer = call(self.client.clone()) => answer,
+            answer = second => answer,
+        }
     }
 
     fn as_own(&self, mut lease: Value) -> Value {
@@ -217,7 +237,7 @@ mod tests {
             value!({"metadata": {"name": "l"}, "spec": spec}).to_string()
         };
         let (client, server) = crate::api::tests::scripted(vec![
-            ("GET ", 404, String::new()),
+            ("GET ", 404, crate::api::tests::not_found()),
             ("POST ", 201, lease("a")),
             ("PUT ", 200, lease("a")),
             ("PUT ", 409, String::new()),
@@ -238,5 +258,33 @@ mod tests {
             assert_eq!(candidate.claim().await, Ok(is_held));
         }
         server.join().unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_renewal_does_not_wait_for_a_silent_connection() {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client = &crate::api::tests::client_of(listener.local_addr().unwrap());
+        let server = async {
+            let (_silent, mut second) =
+                (listener.accept().await.unwrap(), listener.accept().await.unwrap().0);
+            assert_ne!(second.read(&mut [0; 4096]).await.unwrap(), 0);
+            second.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}").await.unwrap();
+            std::future::pending::<()>().await;
+        };
+        let mut candidate = Candidate {
+            client,
+            leases: Collection::new("coordination.k8s.io/v1", "leases"),
+            name: "l",
+            identity: "a",
+            period: Duration::from_millis(10),
+            seen: None,
+            held: Some(value!({"metadata": {"name": "l"}})),
+        };
+        tokio::select! {
+            claimed = candidate.claim() => assert_eq!(claimed, Ok(true)),
+            () = server => {}
+        }
     }
 }

@@ -107,14 +107,24 @@ impl<'a> Supervision<'a> {
 
     /// Waits until the evaluation may hold `bytes` in all. Its limit is for the engine to enforce.
     pub fn reserve(&self, bytes: usize) -> Result<(), Interruption> {
+        self.growth(bytes).map_or(Ok(()), |growth| self.wait(growth))
+    }
+
+    /// The wait for a larger reservation, if `bytes` need one.
+    pub fn growth(&self, bytes: usize) -> Option<impl Future<Output = ()>> {
         let reserved = self.reservation.borrow().as_ref().map_or(FREE_BYTES, |(size, _)| *size);
         let [medium, heavy] = &self.capacity.reservations;
         let (size, shares) = if bytes <= medium.0 { medium } else { heavy };
-        if bytes > reserved && *size > reserved {
-            let permit = self.wait(shares.take(self.namespace.clone(), 1))?;
+        (bytes > reserved && *size > reserved).then_some(async move {
+            let permit = shares.take(self.namespace.clone(), 1).await;
             self.reservation.replace(Some((*size, permit)));
-        }
-        Ok(())
+        })
+    }
+
+    /// The most that the evaluation may hold.
+    pub fn limit(&self) -> usize {
+        let [_, (heavy, _)] = self.capacity.reservations;
+        heavy
     }
 
     /// Leaves the processor to others, before something that blocks.

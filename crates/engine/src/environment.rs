@@ -16,6 +16,10 @@ pub enum LookupError {
     Offline(&'static str),
     #[error("{0}")]
     NotFound(String),
+    /// The API or the GlobalContextEntry is not there to ask. A policy sees it as it sees
+    /// `NotFound`, but nothing may be deleted on the strength of it.
+    #[error("{0}")]
+    NotServed(String),
     /// The API server, or a rule that confines policies, said no.
     #[error("{0}")]
     Forbidden(String),

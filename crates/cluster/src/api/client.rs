@@ -5,15 +5,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use kanon_value::{Value, value};
+use http_body_util::BodyExt;
+use kanon_value::{Value, json, value};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::collection::encoded;
-use super::{ApiError, Collection};
+use super::transport::{self, NewConnection};
+use super::{Allowance, ApiError, Collection, Identity, Unparsed};
 use crate::observer::Observers;
 use crate::{backoff, with_causes};
 
@@ -21,7 +22,9 @@ use crate::{backoff, with_causes};
 const CALL_TIMEOUT: Duration = Duration::from_secs(45);
 const THROTTLED_ATTEMPTS: u32 = 8;
 const LONGEST_THROTTLE_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 pub(super) const MAX_ANSWER_BYTES: usize = 64 << 20;
+const MAX_STATUS_BYTES: usize = 4 << 20;
 pub(super) const JSON: &str = "application/json";
 
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +56,24 @@ pub(super) struct Call<'a> {
     pub body: Option<&'a Value>,
 }
 
+/// An error, with the `Status` that the API server sent for it, if any.
+pub(super) struct Refusal {
+    pub error: ApiError,
+    pub status: Value,
+}
+
+impl From<ApiError> for Refusal {
+    fn from(error: ApiError) -> Self {
+        Self { error, status: Value::Null }
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        refusal.error
+    }
+}
+
 /// Spaces calls `interval` apart, once a burst is used up.
 struct Throttle {
     interval: Duration,
@@ -79,6 +100,7 @@ pub struct Client {
     kube: kube::Client,
     throttle: Option<Arc<Throttle>>,
     observers: Observers,
+    is_pooled: bool,
 }
 
 impl Client {
@@ -108,16 +130,17 @@ impl Client {
     }
 
     pub(super) fn new(mut config: kube::Config) -> Result<Self, ConnectError> {
-        // Its retries would repeat a write that timed out, and may have been made.
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(10));
         config.headers.push((
             USER_AGENT,
             HeaderValue::from_static(concat!("kanon/", env!("CARGO_PKG_VERSION"))),
         ));
-        let kube =
-            kube::Client::try_from(config).map_err(|error| ConnectError(with_causes(&error)))?;
-        Ok(Self { kube, throttle: None, observers: Observers::default() })
+        let kube = transport::connect(config).map_err(|error| ConnectError(with_causes(&error)))?;
+        Ok(Self { kube, throttle: None, observers: Observers::default(), is_pooled: true })
+    }
+
+    /// A client that opens a connection for each call, for when the pooled ones may be dead.
+    pub(crate) fn unpooled(&self) -> Self {
+        Self { is_pooled: false, ..self.clone() }
     }
 
     pub(crate) fn observed(self, observers: Observers) -> Self {
@@ -140,16 +163,39 @@ impl Client {
     }
 
     pub async fn get(&self, collection: &Collection, name: &str) -> Result<Value, ApiError> {
-        let path = object_path(collection, name)?;
-        self.on_object(
-            "Get",
-            collection,
-            Call { method: Method::GET, path: &path, headers: &[], body: None },
-        )
-        .await
+        self.get_within(collection, name, &usize::MAX).await
     }
 
-    /// Like [`Self::get`], with `None` for an object that does not exist.
+    pub async fn get_within(
+        &self,
+        collection: &Collection,
+        name: &str,
+        allowance: &impl Allowance,
+    ) -> Result<Value, ApiError> {
+        let path = &object_path(collection, name)?;
+        self.count("Get", collection);
+        let call = Call { method: Method::GET, path, headers: &[], body: None };
+        Ok(trimmed(collection, self.parsed(&call, allowance).await?))
+    }
+
+    /// Like [`Self::find`], for an object that may be large.
+    pub async fn find_unparsed(
+        &self,
+        collection: &Collection,
+        name: &str,
+    ) -> Result<Option<Unparsed>, ApiError> {
+        let path = &object_path(collection, name)?;
+        self.count("Get", collection);
+        let unparsed =
+            |json: &[u8]| Unparsed::new(json, Default::default(), collection.managed_fields);
+        match self.fetch(&Call { method: Method::GET, path, headers: &[], body: None }).await {
+            Err(ApiError::NotFound(_)) => Ok(None),
+            answer => Ok(Some(unparsed(answer?.body()))),
+        }
+    }
+
+    /// Like [`Self::get`], with `None` for an object that does not exist. It is an error if the
+    /// resource is not served.
     pub async fn find(
         &self,
         collection: &Collection,
@@ -235,11 +281,7 @@ impl Client {
         uid: &str,
         propagation: Option<Propagation>,
     ) -> Result<bool, ApiError> {
-        let mut options = value!({"preconditions": {"uid": uid}});
-        if let Some(propagation) = propagation {
-            options.set_at(&["propagationPolicy"], format!("{propagation:?}"));
-        }
-        match self.delete_with(collection, name, options).await {
+        match self.delete_with(collection, name, value!({"uid": uid}), propagation).await {
             Err(ApiError::Conflict(_)) => Ok(false),
             other => other,
         }
@@ -251,27 +293,41 @@ impl Client {
         collection: &Collection,
         object: &Value,
     ) -> Result<bool, ApiError> {
-        let [name, uid, version] =
-            ["name", "uid", "resourceVersion"].map(|key| object.str_at(&["metadata", key]));
-        self.delete_with(
-            collection,
-            name,
-            value!({"preconditions": {"uid": uid, "resourceVersion": version}}),
-        )
-        .await
+        let [namespace, name, uid, resource_version] =
+            ["namespace", "name", "uid", "resourceVersion"]
+                .map(|key| object.str_at(&["metadata", key]).into());
+        let version = Identity { namespace, name, uid, resource_version };
+        self.delete_version(collection, &version, None).await
+    }
+
+    /// Like [`Self::delete`], but fails with `Conflict` unless the object is still this `version`.
+    pub async fn delete_version(
+        &self,
+        collection: &Collection,
+        version: &Identity,
+        propagation: Option<Propagation>,
+    ) -> Result<bool, ApiError> {
+        let preconditions =
+            value!({"uid": version.uid, "resourceVersion": version.resource_version});
+        self.delete_with(collection, &version.name, preconditions, propagation).await
     }
 
     async fn delete_with(
         &self,
         collection: &Collection,
         name: &str,
-        mut options: Value,
+        preconditions: Value,
+        propagation: Option<Propagation>,
     ) -> Result<bool, ApiError> {
-        options.set_at(&["apiVersion"], "v1");
-        options.set_at(&["kind"], "DeleteOptions");
+        let mut options =
+            value!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions});
+        if let Some(propagation) = propagation {
+            options.set_at(&["propagationPolicy"], format!("{propagation:?}"));
+        }
         let (path, headers) = (&object_path(collection, name)?, &[(CONTENT_TYPE, JSON)]);
         let call = Call { method: Method::DELETE, path, headers, body: Some(&options) };
-        match self.on_object("Delete", collection, call).await {
+        self.count("Delete", collection);
+        match self.fetch(&call).await {
             Ok(_) => Ok(true),
             Err(ApiError::NotFound(_)) => Ok(false),
             Err(error) => Err(error),
@@ -280,9 +336,25 @@ impl Client {
 
     /// GETs any path, which may have a query; with a `body`, POSTs to it.
     pub async fn call(&self, path: &str, body: Option<&Value>) -> Result<Value, ApiError> {
+        self.call_within(path, body, &usize::MAX).await
+    }
+
+    pub async fn call_within(
+        &self,
+        path: &str,
+        body: Option<&Value>,
+        allowance: &impl Allowance,
+    ) -> Result<Value, ApiError> {
         let method = if body.is_some() { Method::POST } else { Method::GET };
         let headers = &[(ACCEPT, "application/json, */*"), (CONTENT_TYPE, JSON)];
-        parse(self.fetch(&Call { method, path, headers, body }).await?.body())
+        self.parsed(&Call { method, path, headers, body }, allowance).await
+    }
+
+    async fn parsed(&self, call: &Call<'_>, allowance: &impl Allowance) -> Result<Value, ApiError> {
+        let body = self.open(call).await?.into_body();
+        let json = read_all(body, MAX_ANSWER_BYTES, allowance).await?;
+        allowance.reserve(json::weight(&json)).await?;
+        parse(&json)
     }
 
     /// Fails while the API server is starting, when it may not yet list all that it serves.
@@ -291,7 +363,7 @@ impl Client {
             .fetch(&Call { method: Method::GET, path: "/readyz", headers: &[], body: None })
             .await
         {
-            Ok(_) | Err(ApiError::Forbidden(_) | ApiError::NotFound(_)) => Ok(()),
+            Ok(_) | Err(ApiError::Forbidden(_) | ApiError::NotServed(_)) => Ok(()),
             Err(error) => Err(error),
         }
     }
@@ -312,24 +384,13 @@ impl Client {
 
     /// The whole answer, if it is a success or "not modified".
     pub(super) async fn fetch(&self, call: &Call<'_>) -> Result<Response<Bytes>, ApiError> {
-        self.fetch_within(call, MAX_ANSWER_BYTES).await
-    }
-
-    pub(super) async fn fetch_within(
-        &self,
-        call: &Call<'_>,
-        max_bytes: usize,
-    ) -> Result<Response<Bytes>, ApiError> {
         let (head, body) = self.open(call).await?.into_parts();
-        Ok(Response::from_parts(head, read_all(body, max_bytes).await?))
+        Ok(Response::from_parts(head, read_all(body, MAX_ANSWER_BYTES, &usize::MAX).await?))
     }
 
     /// The answer with its body unread, if it is a success or "not modified".
-    pub(super) async fn open(&self, call: &Call<'_>) -> Result<Response<Body>, ApiError> {
-        let body = call
-            .body
-            .map(|body| Bytes::from(kanon_value::json::to_string(body)))
-            .unwrap_or_default();
+    pub(super) async fn open(&self, call: &Call<'_>) -> Result<Response<Body>, Refusal> {
+        let body = call.body.map(|body| Bytes::from(json::to_string(body))).unwrap_or_default();
         let mut attempt = 0;
         loop {
             attempt += 1;
@@ -343,17 +404,14 @@ impl Client {
                         .headers()
                         .get(RETRY_AFTER)
                         .and_then(|text| text.to_str().ok()?.parse().ok());
-                    let asked = Duration::from_secs(asked.unwrap_or(0)).min(LONGEST_THROTTLE_PAUSE);
+                    let asked = Duration::from_secs(asked.unwrap_or(0)).min(LONGEST_RETRY_AFTER);
                     sleep(asked.max(backoff::pause(attempt, LONGEST_THROTTLE_PAUSE))).await;
                 }
-                status => {
-                    let details = read_all(response.into_body(), MAX_ANSWER_BYTES)
-                        .await
-                        .and_then(|body| parse(&body));
-                    return Err(ApiError::from_status(
-                        status.as_u16(),
-                        &details.unwrap_or_default(),
-                    ));
+                code => {
+                    let body = read_all(response.into_body(), MAX_STATUS_BYTES, &usize::MAX).await;
+                    let status = body.and_then(|body| parse(&body)).unwrap_or_default();
+                    let error = ApiError::from_status(code.as_u16(), &status);
+                    return Err(Refusal { error, status });
                 }
             }
         }
@@ -371,6 +429,7 @@ impl Client {
             .headers
             .iter()
             .fold(request, |request, (name, value)| request.header(name, *value));
+        let request = if self.is_pooled { request } else { request.extension(NewConnection) };
         let request =
             request.body(Body::from(body)).map_err(|error| ApiError::Invalid(error.to_string()))?;
         if let Some(throttle) = &self.throttle {
@@ -388,20 +447,32 @@ fn object_path(collection: &Collection, name: &str) -> Result<String, ApiError> 
         .ok_or_else(|| ApiError::Invalid(format!("{name:?} is not a valid resource name")))
 }
 
-async fn read_all(body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
-    match timeout(CALL_TIMEOUT, Limited::new(body, max_bytes).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(ApiError::TooLarge(max_bytes)),
-        Ok(Err(error)) => Err(ApiError::Transport(with_causes(&*error))),
-        Err(_) => Err(ApiError::Timeout),
-    }
+pub(super) async fn read_all(
+    mut body: Body,
+    max_bytes: usize,
+    allowance: &impl Allowance,
+) -> Result<Bytes, ApiError> {
+    let read = async {
+        let mut all = Vec::new();
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|error| ApiError::Transport(with_causes(&error)))?;
+            let data = frame.into_data().unwrap_or_default();
+            if all.len() + data.len() > max_bytes {
+                return Err(ApiError::TooLarge(max_bytes));
+            }
+            allowance.reserve(all.len() + data.len()).await?;
+            all.extend_from_slice(&data);
+        }
+        Ok(all.into())
+    };
+    timeout(CALL_TIMEOUT, read).await.map_err(|_| ApiError::Timeout)?
 }
 
 pub(super) fn parse(json: &[u8]) -> Result<Value, ApiError> {
-    kanon_value::json::parse(json).map_err(|error| ApiError::Unreadable(error.to_string()))
+    json::parse(json).map_err(|error| ApiError::Unreadable(error.to_string()))
 }
 
-pub(super) fn trimmed(collection: &Collection, mut object: Value) -> Value {
+fn trimmed(collection: &Collection, mut object: Value) -> Value {
     if !collection.managed_fields {
         object.remove_at(&["metadata", "managedFields"]);
     }

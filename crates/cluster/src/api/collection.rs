@@ -15,6 +15,7 @@ pub struct Collection {
     subresource: Str,
     labels: Str,
     fields: Str,
+    pub(super) revision: Option<u64>,
     pub(super) metadata_only: bool,
     pub(super) managed_fields: bool,
 }
@@ -49,7 +50,14 @@ impl Collection {
     /// Narrows lists and watches to one name, which is all that a role with `resourceNames` allows.
     #[must_use]
     pub fn named(self, name: &str) -> Self {
+        let name = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         Self { fields: format!("metadata.name={name}").into(), ..self }
+    }
+
+    /// Lists show the objects as they were at `revision`, until etcd has compacted it.
+    #[must_use]
+    pub fn as_of(self, revision: u64) -> Self {
+        Self { revision: Some(revision), ..self }
     }
 
     /// Lists and watches give only each object's `metadata`.
@@ -70,6 +78,10 @@ impl Collection {
 
     pub fn plural(&self) -> &str {
         &self.plural
+    }
+
+    pub fn is_metadata_only(&self) -> bool {
+        self.metadata_only
     }
 
     pub fn namespace(&self) -> &str {

@@ -4,8 +4,12 @@ use kanon_value::Value;
 /// Why a call to the API server failed. The strings are the server's own messages.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ApiError {
+    /// The resource is served, and has no such object.
     #[error("{0}")]
     NotFound(String),
+    /// The group, version or resource is not served, which says nothing about its objects.
+    #[error("{0}")]
+    NotServed(String),
     #[error("{0}")]
     AlreadyExists(String),
     /// The object changed since it was read, or a precondition does not hold.
@@ -27,6 +31,8 @@ pub enum ApiError {
     Transport(String),
     #[error("the API server's answer is larger than {0} bytes")]
     TooLarge(usize),
+    #[error("the answer needs more than the limit of {0} bytes of memory")]
+    TooHeavy(usize),
     #[error("cannot read the API server's answer: {0}")]
     Unreadable(String),
 }
@@ -42,6 +48,7 @@ impl ApiError {
         match code {
             400 | 422 => Self::Invalid(message),
             403 => Self::Forbidden(message),
+            404 if status.str_at(&["details", "name"]).is_empty() => Self::NotServed(message),
             404 => Self::NotFound(message),
             409 if status.str_at(&["reason"]) == "AlreadyExists" => Self::AlreadyExists(message),
             409 => Self::Conflict(message),
@@ -54,6 +61,14 @@ impl ApiError {
         matches!(self, Self::NotFound(_))
     }
 
+    pub fn is_not_served(&self) -> bool {
+        matches!(self, Self::NotServed(_))
+    }
+
+    pub(super) fn is_throttled(&self) -> bool {
+        matches!(self, Self::Status { code: 429, .. })
+    }
+
     /// Whether another writer got there first, so that reading again may help.
     pub fn is_race(&self) -> bool {
         matches!(self, Self::AlreadyExists(_) | Self::Conflict(_))
@@ -64,6 +79,7 @@ impl From<ApiError> for LookupError {
     fn from(error: ApiError) -> Self {
         match error {
             ApiError::NotFound(message) => Self::NotFound(message),
+            ApiError::NotServed(message) => Self::NotServed(message),
             ApiError::Forbidden(message) => Self::Forbidden(message),
             other => Self::Failed(other.to_string()),
         }
@@ -84,7 +100,10 @@ mod tests {
             ApiError::AlreadyExists("m".into())
         );
         assert_eq!(ApiError::from_status(409, &status("Conflict")), ApiError::Conflict("m".into()));
-        assert!(ApiError::from_status(404, &Value::Null).is_not_found());
+        assert!(ApiError::from_status(404, &value!({"details": {"name": "a"}})).is_not_found());
+        for status in [Value::Null, value!({"reason": "NotFound", "details": {}})] {
+            assert!(ApiError::from_status(404, &status).is_not_served());
+        }
         assert_eq!(
             ApiError::from_status(502, &Value::Null).to_string(),
             "the API server answered with status 502"

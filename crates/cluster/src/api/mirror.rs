@@ -116,8 +116,8 @@ impl Store {
                 let old = self.objects.write().remove(&name);
                 self.announce(Change { name, old, new: None });
             }
-            WatchEvent::Failed(ApiError::NotFound(_)) => self.replace(Objects::new()),
-            WatchEvent::Failed(_) => {}
+            WatchEvent::Failed(ApiError::NotServed(_)) => self.replace(Objects::new()),
+            WatchEvent::Failed(_) | WatchEvent::Resumed => {}
         }
     }
 
@@ -195,6 +195,6 @@ mod tests {
     fn a_resource_that_is_not_served_is_empty() {
         let store = Store::default();
         feed(&store, whole_list(&["a"]));
-        assert!(feed(&store, [WatchEvent::Failed(ApiError::NotFound(String::new()))]).is_empty());
+        assert!(feed(&store, [WatchEvent::Failed(ApiError::NotServed(String::new()))]).is_empty());
     }
 }

@@ -1,6 +1,7 @@
 //! The Kubernetes API, untyped: every object is a [`kanon_value::Value`].
 
 mod access;
+mod allowance;
 mod client;
 mod collection;
 mod discovery;
@@ -9,13 +10,17 @@ mod list;
 mod mirror;
 #[cfg(test)]
 pub(crate) mod tests;
+mod transport;
+mod unparsed;
 mod watch;
 
 pub use access::Access;
+pub use allowance::Allowance;
 pub use client::{Client, ConnectError, Patch, Propagation};
 pub use collection::Collection;
 pub use discovery::{Catalog, Discovery, Served};
 pub use error::ApiError;
 pub use list::Pager;
 pub use mirror::{Change, Mirror};
+pub use unparsed::{Identity, Unparsed};
 pub use watch::WatchEvent;

@@ -1,7 +1,7 @@
 //! The faults that a real API server cannot be made to show on demand, played by a scripted one.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::thread::JoinHandle;
 
 use futures::StreamExt;
@@ -15,7 +15,7 @@ type Exchange = (&'static str, u16, String);
 /// The thread fails if the calls are not those of `script`, in order.
 pub fn scripted(script: Vec<Exchange>) -> (Client, JoinHandle<()>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
+    let client = client_of(listener.local_addr().unwrap());
     let server = std::thread::spawn(move || {
         for (expected, status, body) in script {
             let (mut stream, _) = listener.accept().unwrap();
@@ -30,7 +30,16 @@ pub fn scripted(script: Vec<Exchange>) -> (Client, JoinHandle<()>) {
             write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n{body}").unwrap();
         }
     });
-    (Client::new(kube::Config::new(url.parse().unwrap())).unwrap(), server)
+    (client, server)
+}
+
+pub fn client_of(address: SocketAddr) -> Client {
+    Client::new(kube::Config::new(format!("http://{address}").parse().unwrap())).unwrap()
+}
+
+/// The body of a 404 for an object, rather than for its API.
+pub fn not_found() -> String {
+    value!({"reason": "NotFound", "details": {"name": "it"}}).to_string()
 }
 
 fn pods() -> Collection {
@@ -73,7 +82,7 @@ async fn a_list_is_whole_or_an_error() {
     let listed = client.list(&pods()).await.unwrap();
     assert_eq!(Vec::from_iter(listed.iter().map(|pod| pod.str_at(&["kind"]))), ["Pod", "Pod"]);
     assert!(matches!(client.list(&pods()).await, Err(ApiError::Expired(_))));
-    assert_eq!(client.list_within(&pods(), 10).await, Err(ApiError::TooLarge(10)));
+    assert_eq!(client.list_within(&pods(), &200).await, Err(ApiError::TooHeavy(200)));
     server.join().unwrap();
 }
 
@@ -87,7 +96,7 @@ async fn a_watch_resumes_after_its_last_whole_event_and_lists_again_when_it_expi
         ("resourceVersion=7&", 200, event("ERROR", value!({"code": 410, "message": "too old"}))),
         ("limit=", 200, page("b", "")),
     ]);
-    let summary = |event| match event {
+    let summary = |event: WatchEvent| match event {
         WatchEvent::Listed(pod) | WatchEvent::Changed(pod) => {
             pod.str_at(&["metadata", "name"]).to_owned()
         }
@@ -110,5 +119,67 @@ async fn pages_shrink_while_the_objects_are_large() {
         ("limit=125&continue=2", 200, page("c", "")),
     ]);
     assert_eq!(client.list(&pods()).await.unwrap().len(), 3);
+    server.join().unwrap();
+}
+
+#[tokio::test]
+async fn an_api_that_is_not_served_does_not_say_that_an_object_is_gone() {
+    let unserved = || "404 page not found".to_owned();
+    let (client, server) = scripted(vec![
+        ("GET", 404, not_found()),
+        ("GET", 404, unserved()),
+        ("DELETE", 404, unserved()),
+    ]);
+    assert_eq!(client.find(&pods(), "a").await, Ok(None));
+    assert!(client.find(&pods(), "a").await.unwrap_err().is_not_served());
+    assert!(client.delete(&pods(), "a", "1", None).await.unwrap_err().is_not_served());
+    server.join().unwrap();
+}
+
+#[tokio::test]
+async fn an_answer_is_limited_by_its_weight_and_not_by_its_length() {
+    let (text, dense) = (value!("x".repeat(3000)), value!(vec![Value::empty_map(); 1000]));
+    let (client, server) =
+        scripted(vec![("/a", 200, text.to_string()), ("/a", 200, dense.to_string())]);
+    assert_eq!(client.call_within("/a", None, &4000).await, Ok(text));
+    assert_eq!(client.get_within(&pods(), "a", &4000).await, Err(ApiError::TooHeavy(4000)));
+    server.join().unwrap();
+}
+
+#[tokio::test]
+async fn a_slow_list_goes_on_after_a_compaction() {
+    let (client, server) = scripted(vec![
+        ("limit=", 200, page("a", "old")),
+        ("continue=old", 410, value!({"metadata": {"continue": "new"}}).to_string()),
+        ("continue=new", 200, page("b", "")),
+    ]);
+    let mut pager = client.pager(pods()).outlasting_compaction();
+    for name in [Some("a"), Some("b"), None] {
+        let next = pager.next_unparsed().await.unwrap();
+        assert_eq!(next.map(|it| it.identity.name).as_deref(), name);
+    }
+    server.join().unwrap();
+}
+
+#[tokio::test]
+async fn a_list_names_an_unreadable_object_and_goes_on() {
+    let deep = format!(r#""spec":{}{},"#, "[".repeat(5000), "]".repeat(5000));
+    let first = page("a", "more").replace(r#""items":[{"#, &format!(r#""items":[{{{deep}"#));
+    let (client, server) = scripted(vec![("limit=", 200, first), ("more", 200, page("b", ""))]);
+    let mut pager = client.pager(pods());
+    assert!(pager.next().await.unwrap_err().to_string().contains("object a: "));
+    assert_eq!(pager.next().await.unwrap().unwrap().str_at(&["metadata", "name"]), "b");
+    server.join().unwrap();
+}
+
+#[tokio::test]
+async fn a_throttled_watch_resumes_without_a_list() {
+    let (client, server) = scripted(vec![
+        ("limit=", 200, page("a", "")),
+        ("resourceVersion=5&", 200, event("ERROR", value!({"code": 429}))),
+        ("resourceVersion=5&", 200, String::new()),
+    ]);
+    let seen: Vec<_> = client.watch(pods()).skip(3).take(2).collect().await;
+    assert!(matches!(seen[..], [WatchEvent::Failed(_), WatchEvent::Resumed]), "{seen:?}");
     server.join().unwrap();
 }

@@ -1,38 +1,51 @@
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{StreamExt, future};
 use http::Method;
 use http::header::ACCEPT;
 use http_body_util::BodyExt;
-use kanon_value::Value;
+use kanon_value::{Str, Value};
 use kube::client::Body;
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::client::{Call, JSON, MAX_ANSWER_BYTES, parse, trimmed};
-use super::{ApiError, Client, Collection, Pager};
+use super::client::{Call, JSON, MAX_ANSWER_BYTES, parse};
+use super::{ApiError, Client, Collection, Pager, Unparsed};
 use crate::{backoff, with_causes};
 
 const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// An overloaded server is left alone for longer.
+const LONGEST_THROTTLED_PAUSE: Duration = Duration::from_secs(30);
 /// The server ends each watch within this, so a longer silence is a dead connection.
 const LONGEST_WATCH_SECONDS: u64 = 120;
 const SILENCE: Duration = Duration::from_secs(LONGEST_WATCH_SECONDS + 10);
 
 #[derive(Clone, Debug)]
-pub enum WatchEvent {
+pub enum WatchEvent<T = Value> {
     /// A list begins, and replaces any that had not ended. One follows every expired watch.
     ListStarted,
-    Listed(Value),
+    Listed(T),
     /// The objects since `ListStarted` are all that exist: any other was deleted.
     ListEnded,
     /// Created or updated.
-    Changed(Value),
-    Deleted(Value),
-    /// It was logged, and the watch tries again. `NotFound` means that the resource is not served.
+    Changed(T),
+    Deleted(T),
+    /// It was logged, and the watch tries again. `NotServed` means that there are no objects.
     Failed(ApiError),
+    /// After a failure, the watch goes on from where it was.
+    Resumed,
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    r#type: Str,
+    #[serde(borrow)]
+    object: &'a RawValue,
 }
 
 enum State {
@@ -46,13 +59,46 @@ struct Watcher {
     client: Client,
     collection: Collection,
     failures: u32,
-    must_pause: bool,
+    /// The limit of the pause before the next step, if there is one.
+    pause: Option<Duration>,
+    is_interrupted: bool,
 }
 
 impl Client {
-    /// Lists, then watches, for ever. It reads no faster than it is polled.
+    /// Lists, then watches, for ever. It reads no faster than it is polled. An object that cannot be
+    /// parsed is logged and left out.
     pub fn watch(&self, collection: Collection) -> BoxStream<'static, WatchEvent> {
-        let watcher = Watcher { client: self.clone(), collection, failures: 0, must_pause: false };
+        let events = self.watch_unparsed(collection.clone());
+        let parsed = move |event: WatchEvent<Unparsed>| {
+            let read = |object: &Unparsed| {
+                let log = |error: &ApiError| {
+                    tracing::error!(watch = %collection, %error, "skipping an object");
+                };
+                object.parse().inspect_err(log).ok()
+            };
+            Some(match event {
+                WatchEvent::ListStarted => WatchEvent::ListStarted,
+                WatchEvent::Listed(object) => WatchEvent::Listed(read(&object)?),
+                WatchEvent::ListEnded => WatchEvent::ListEnded,
+                WatchEvent::Changed(object) => WatchEvent::Changed(read(&object)?),
+                WatchEvent::Deleted(object) => {
+                    WatchEvent::Deleted(object.parse().unwrap_or_else(|_| object.outline()))
+                }
+                WatchEvent::Failed(error) => WatchEvent::Failed(error),
+                WatchEvent::Resumed => WatchEvent::Resumed,
+            })
+        };
+        events.filter_map(move |event| future::ready(parsed(event))).boxed()
+    }
+
+    /// Like [`Self::watch`], for objects that anyone may write, and that are kept or waited with.
+    pub fn watch_unparsed(
+        &self,
+        collection: Collection,
+    ) -> BoxStream<'static, WatchEvent<Unparsed>> {
+        let client = self.clone();
+        let watcher =
+            Watcher { client, collection, failures: 0, pause: None, is_interrupted: false };
         let events =
             stream::unfold((watcher, State::Unlisted), |(mut watcher, mut state)| async move {
                 loop {
@@ -67,47 +113,45 @@ impl Client {
     }
 }
 
-type Step = (State, Option<WatchEvent>);
+type Step = (State, Option<WatchEvent<Unparsed>>);
 
 impl Watcher {
     async fn step(&mut self, state: State) -> Step {
-        if std::mem::take(&mut self.must_pause) {
-            sleep(backoff::pause(self.failures, LONGEST_PAUSE)).await;
+        if let Some(longest) = self.pause.take() {
+            sleep(backoff::pause(self.failures, longest)).await;
         }
         match state {
             State::Unlisted => (
                 State::Listing(Box::new(self.client.pager(self.collection.clone()))),
                 Some(WatchEvent::ListStarted),
             ),
-            State::Listing(mut pager) => match pager.next_json().await {
-                Ok(Some(json)) => {
-                    let object = self.readable(pager.object(&json));
-                    (State::Listing(pager), object.map(WatchEvent::Listed))
+            State::Listing(mut pager) => match pager.next_unparsed().await {
+                Ok(Some(object)) => (State::Listing(pager), Some(WatchEvent::Listed(object))),
+                Ok(None) => {
+                    self.is_interrupted = false;
+                    let version = pager.resource_version().to_owned();
+                    (State::Disconnected { version }, Some(WatchEvent::ListEnded))
                 }
-                Ok(None) => (
-                    State::Disconnected { version: pager.resource_version().to_owned() },
-                    Some(WatchEvent::ListEnded),
-                ),
+                Err(error) if error.is_throttled() => self.failed(error, State::Listing(pager)),
                 Err(error) => self.failed(error, State::Unlisted),
             },
             State::Disconnected { version } => match self.connect(&version).await {
-                Ok(lines) => (State::Watching { version, lines, since: Instant::now() }, None),
-                Err(error @ (ApiError::Timeout | ApiError::Transport(_))) => {
-                    self.failed(error, State::Disconnected { version })
-                }
-                Err(error) => self.failed(error, State::Unlisted),
+                Ok(lines) => (
+                    State::Watching { version, lines, since: Instant::now() },
+                    std::mem::take(&mut self.is_interrupted).then_some(WatchEvent::Resumed),
+                ),
+                Err(error) => self.interrupted(error, version),
             },
             State::Watching { version, mut lines, since } => match lines.next().await {
                 Ok(Some(line)) => self.on_line(&line, version, lines, since),
                 Ok(None) => {
                     // A server that is shutting down ends every watch at once.
-                    self.must_pause = since.elapsed() < Duration::from_secs(1);
-                    self.failures =
-                        if self.must_pause { self.failures.saturating_add(1) } else { 0 };
+                    let was_brief = since.elapsed() < Duration::from_secs(1);
+                    self.pause = was_brief.then_some(LONGEST_PAUSE);
+                    self.failures = if was_brief { self.failures.saturating_add(1) } else { 0 };
                     (State::Disconnected { version }, None)
                 }
-                Err(error @ ApiError::TooLarge(_)) => self.failed(error, State::Unlisted),
-                Err(error) => self.failed(error, State::Disconnected { version }),
+                Err(error) => self.interrupted(error, version),
             },
         }
     }
@@ -128,38 +172,43 @@ impl Watcher {
     }
 
     fn on_line(&mut self, line: &[u8], version: String, lines: Lines, since: Instant) -> Step {
-        let Some(mut event) = self.readable(parse(line)) else {
-            return (State::Watching { version, lines, since }, None);
-        };
-        let object = trimmed(&self.collection, event.remove_at(&["object"]).unwrap_or_default());
-        let version = object.str_at(&["metadata", "resourceVersion"]).to_owned();
-        let event = match event.str_at(&["type"]) {
-            "ADDED" | "MODIFIED" => Some(WatchEvent::Changed(object)),
-            "DELETED" => Some(WatchEvent::Deleted(object)),
-            "BOOKMARK" => None,
-            _ => {
-                let code = object.at(&["code"]).as_i64().and_then(|code| u16::try_from(code).ok());
-                return self
-                    .failed(ApiError::from_status(code.unwrap_or(500), &object), State::Unlisted);
+        let Line { r#type, object } = match serde_json::from_slice(line) {
+            Ok(line) => line,
+            Err(error) => {
+                return self.interrupted(ApiError::Unreadable(error.to_string()), version);
             }
         };
+        let json = object.get().as_bytes();
+        let event = match r#type.as_str() {
+            "ADDED" | "MODIFIED" => Some(WatchEvent::Changed as fn(_) -> _),
+            "DELETED" => Some(WatchEvent::Deleted as fn(_) -> _),
+            "BOOKMARK" => None,
+            _ => {
+                let status = parse(json).unwrap_or_default();
+                let code = status.at(&["code"]).as_i64().and_then(|code| u16::try_from(code).ok());
+                let error = ApiError::from_status(code.unwrap_or(500), &status);
+                return self.interrupted(error, version);
+            }
+        };
+        let object = Unparsed::new(json, Default::default(), self.collection.managed_fields);
+        let version = object.identity.resource_version.to_string();
         self.failures = 0;
-        (State::Watching { version, lines, since }, event)
+        (State::Watching { version, lines, since }, event.map(|event| event(object)))
     }
 
-    /// One object that is nested too deeply to read must not end the watch on all the others.
-    fn readable(&self, object: Result<Value, ApiError>) -> Option<Value> {
-        object
-            .inspect_err(
-                |error| tracing::error!(watch = %self.collection, %error, "skipping an object"),
-            )
-            .ok()
+    /// Resumes from `version` if the server may still have it: a list would add to its load.
+    fn interrupted(&mut self, error: ApiError, version: String) -> Step {
+        let resumes =
+            error.is_throttled() || matches!(error, ApiError::Timeout | ApiError::Transport(_));
+        self.failed(error, if resumes { State::Disconnected { version } } else { State::Unlisted })
     }
 
     fn failed(&mut self, error: ApiError, next: State) -> Step {
         self.failures = self.failures.saturating_add(1);
-        self.must_pause = true;
-        if matches!(error, ApiError::Expired(_) | ApiError::NotFound(_))
+        self.is_interrupted = true;
+        self.pause =
+            Some(if error.is_throttled() { LONGEST_THROTTLED_PAUSE } else { LONGEST_PAUSE });
+        if matches!(error, ApiError::Expired(_) | ApiError::NotServed(_))
             || !self.failures.is_power_of_two()
         {
             tracing::debug!(watch = %self.collection, %error, "watch interrupted");

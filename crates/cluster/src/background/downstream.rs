@@ -169,13 +169,13 @@ impl Shared {
                     listed.send_replace(Some(Ok(())));
                 }
                 WatchEvent::Failed(error) if !matches!(*listed.borrow(), Some(Ok(()))) => {
-                    listed.send_replace(Some(if error.is_not_found() {
+                    listed.send_replace(Some(if error.is_not_served() {
                         Ok(())
                     } else {
                         Err(error)
                     }));
                 }
-                WatchEvent::Failed(_) => {}
+                WatchEvent::Failed(_) | WatchEvent::Resumed => {}
             }
         }
     }

@@ -47,7 +47,8 @@ impl From<ApiError> for Failure {
         let is_passing = match &error {
             AlreadyExists(_) | Conflict(_) | Expired(_) | Timeout | Transport(_) => true,
             Status { code, .. } => matches!(code, 401 | 429 | 500..),
-            NotFound(_) | Forbidden(_) | Invalid(_) | TooLarge(_) | Unreadable(_) => false,
+            NotFound(_) | NotServed(_) | Forbidden(_) | Invalid(_) | TooLarge(_) | TooHeavy(_)
+            | Unreadable(_) => false,
         };
         Self { message: error.to_string(), is_passing }
     }

@@ -54,7 +54,8 @@ async fn watch(cluster: &Cluster, entry: &Entry, wanted: &KubernetesResource) {
             WatchEvent::Changed(object) => fits = entry.edit(|it| it.insert(object)) != Some(false),
             WatchEvent::Deleted(object) => _ = entry.edit(|it| it.remove(&object)),
             // The last whole list is the best that there is until the watch is back.
-            WatchEvent::Failed(error) if entry.has_data() && !error.is_not_found() => {}
+            WatchEvent::Failed(error) if entry.has_data() && !error.is_not_served() => {}
+            WatchEvent::Resumed => {}
             WatchEvent::Failed(error) => {
                 entry.set(Data::Failed(format!("failed to list {collection}: {error}")))
             }

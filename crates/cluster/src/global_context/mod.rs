@@ -117,7 +117,7 @@ impl GlobalContext for Store {
     fn get(&self, name: &str, projection: &str, deadline: Instant) -> Result<Value, LookupError> {
         let ready = async {
             self.documents.synced().await;
-            let missing = || LookupError::NotFound(format!("failed to fetch entry key={name}"));
+            let missing = || LookupError::NotServed(format!("failed to fetch entry key={name}"));
             let entry = self.load(self.documents.get("", name).ok_or_else(missing)?)?;
             entry.loaded().await;
             Ok::<_, LookupError>(entry)

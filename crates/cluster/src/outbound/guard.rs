@@ -6,8 +6,12 @@ use ipnet::IpNet;
 use kanon_engine::LookupError;
 use url::{Host, Url};
 
-pub const DEFAULT_BLOCKLIST: &str =
-    "169.254.169.254,169.254.169.253,metadata.google.internal,127.0.0.0/8,::1/128";
+/// Loopback, and where clouds hand out credentials: the link-local ranges, and the metadata services
+/// of AWS, Google and Oracle over IPv6, of Alibaba, of Azure's host, and of Oracle's older cloud.
+pub const DEFAULT_BLOCKLIST: &str = "169.254.0.0/16,fe80::/10,fd00:ec2::/32,fd20:ce::254,fd00:c1::a9fe:a9fe,\
+    100.100.100.200,168.63.129.16,192.0.0.192,metadata.google.internal,127.0.0.0/8,::1/128";
+
+const NAT64: [u16; 6] = [0x64, 0xff9b, 0, 0, 0, 0];
 
 #[derive(Debug, thiserror::Error)]
 pub enum GuardError {
@@ -76,6 +80,10 @@ impl Guard {
         let reached = match address.to_canonical() {
             IpAddr::V4(any) if any.is_unspecified() => std::net::Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(any) if any.is_unspecified() => std::net::Ipv6Addr::LOCALHOST.into(),
+            // A NAT64 gateway passes these on to the IPv4 address in their last bytes.
+            IpAddr::V6(translated) if translated.segments().starts_with(&NAT64) => {
+                std::net::Ipv4Addr::from_bits(translated.to_bits() as u32).into()
+            }
             other => other,
         };
         match self
@@ -138,6 +146,11 @@ mod tests {
             "[::ffff:127.0.0.1]",
             "169.254.169.254",
             "[::ffff:a9fe:a9fe]",
+            "[64:ff9b::a9fe:a9fe]",
+            "169.254.170.23",
+            "[fd00:ec2::254]",
+            "[fd00:ec2::23]",
+            "100.100.100.200",
             "METADATA.google.internal.",
             "example.com@127.0.0.1",
         ] {

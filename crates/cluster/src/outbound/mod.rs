@@ -20,6 +20,7 @@ use rustc_hash::FxHashMap;
 use tokio::runtime::Runtime;
 use url::{Host, Url};
 
+use crate::api::Allowance;
 use crate::with_causes;
 
 const MAX_REDIRECTS: usize = 10;
@@ -82,13 +83,26 @@ impl HttpClient {
 
     /// Any status is a response. Each redirect is checked like the first URL.
     pub async fn send(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
+        self.send_within(request, &usize::MAX).await
+    }
+
+    /// The response is charged to `allowance` as the JSON that it may be.
+    pub async fn send_within(
+        &self,
+        request: &HttpRequest,
+        allowance: &impl Allowance,
+    ) -> Result<HttpResponse, LookupError> {
         let limit =
             Some(self.options.timeout).filter(|limit| !limit.is_zero()).unwrap_or(Duration::MAX);
         let late = |_| LookupError::Failed(format!("the service did not answer within {limit:?}"));
-        tokio::time::timeout(limit, self.follow(request)).await.map_err(late)?
+        tokio::time::timeout(limit, self.follow(request, allowance)).await.map_err(late)?
     }
 
-    async fn follow(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
+    async fn follow(
+        &self,
+        request: &HttpRequest,
+        allowance: &impl Allowance,
+    ) -> Result<HttpResponse, LookupError> {
         let invalid = |error| LookupError::Failed(format!("invalid URL: {error}"));
         let mut url = Url::parse(&request.url).map_err(invalid)?;
         let mut headers = self.headers(request).await?;
@@ -106,7 +120,7 @@ impl HttpClient {
             let location =
                 response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
             let Some(location) = location.filter(|_| response.status().is_redirection()) else {
-                return self.read(response).await;
+                return self.read(response, allowance).await;
             };
             let next = url.join(location).map_err(invalid)?;
             if next.origin() != url.origin() {
@@ -202,7 +216,11 @@ impl HttpClient {
         builder.build().map_err(|error| failed(&error))
     }
 
-    async fn read(&self, mut response: reqwest::Response) -> Result<HttpResponse, LookupError> {
+    async fn read(
+        &self,
+        mut response: reqwest::Response,
+        allowance: &impl Allowance,
+    ) -> Result<HttpResponse, LookupError> {
         let (limit, mut body) = (self.options.max_response_bytes, Vec::new());
         while let Some(chunk) = response.chunk().await.map_err(refused_or_failed)? {
             if limit != 0 && body.len() + chunk.len() > limit {
@@ -211,8 +229,10 @@ impl HttpClient {
                 );
                 return Err(LookupError::Failed(cause));
             }
+            allowance.reserve(body.len() + chunk.len()).await?;
             body.extend_from_slice(&chunk);
         }
+        allowance.reserve(kanon_value::json::weight(&body)).await?;
         Ok(HttpResponse { status: response.status().as_u16(), body })
     }
 }

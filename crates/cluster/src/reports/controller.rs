@@ -290,7 +290,7 @@ impl Controller {
         let Some(watcher) = self.watcher(&kind) else { return Ok(()) };
         match watcher.rescan(&namespace).await {
             // The watch says so in the log, and scans everything once it is let in.
-            Err(Failure::Api(ApiError::Forbidden(_) | ApiError::NotFound(_)))
+            Err(Failure::Api(ApiError::Forbidden(_) | ApiError::NotServed(_)))
                 if !watcher.has_listed() =>
             {
                 Ok(())
@@ -326,8 +326,9 @@ impl Controller {
                 WatchEvent::Deleted(report) => Vec::from_iter(
                     subject_of(&report).filter(|subject| store.index.lock().forget(&subject.uid)),
                 ),
+                WatchEvent::Resumed => Vec::new(),
                 WatchEvent::Failed(error) => {
-                    if error.is_not_found() && !std::mem::replace(&mut is_missing, true) {
+                    if error.is_not_served() && !std::mem::replace(&mut is_missing, true) {
                         tracing::error!(resource = %collection, "no report can be written until its CRD is installed");
                     }
                     Vec::new()

@@ -14,7 +14,7 @@ const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews
 impl From<LookupError> for HostError {
     fn from(error: LookupError) -> Self {
         match error {
-            LookupError::NotFound(cause) => Self::NotFound(cause),
+            LookupError::NotFound(cause) | LookupError::NotServed(cause) => Self::NotFound(cause),
             LookupError::Forbidden(cause) => Self::Forbidden(cause),
             LookupError::Offline(_) | LookupError::Failed(_) => Self::Failed(error.to_string()),
         }
@@ -127,7 +127,7 @@ impl Host for Frame<'_> {
 
     fn global_context(&self, name: &str, projection: &str) -> Result<Value, HostError> {
         let data = match self.run.access.global_context(name, projection) {
-            Err(LookupError::NotFound(_)) => Value::Null,
+            Err(LookupError::NotFound(_) | LookupError::NotServed(_)) => Value::Null,
             found => found?,
         };
         self.note_read(

@@ -86,9 +86,12 @@ fn custom_schema(
         Ok(Schema::from_crd(&definition, &kind.version))
     };
     match read() {
-        Err(LookupError::NotFound(_) | LookupError::Offline(_) | LookupError::Forbidden(_)) => {
-            Ok(None)
-        }
+        Err(
+            LookupError::NotFound(_)
+            | LookupError::NotServed(_)
+            | LookupError::Offline(_)
+            | LookupError::Forbidden(_),
+        ) => Ok(None),
         found => found,
     }
 }

@@ -127,7 +127,7 @@ impl Parameters {
         let fault =
             |cause: &dyn std::fmt::Display| Fault::new(&spec_field("paramKind").into(), cause);
         let found = match binding::parameters(run, kind, reference) {
-            Err(LookupError::NotFound(_)) => Vec::new(),
+            Err(LookupError::NotFound(_) | LookupError::NotServed(_)) => Vec::new(),
             found => found.map_err(|error| fault(&error).within("failed to collect params"))?,
         };
         if found.is_empty()

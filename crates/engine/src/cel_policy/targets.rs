@@ -157,7 +157,7 @@ impl Targets {
             .resource(ResourceName::Plural { api_version: "v1", plural: "namespaces" })?;
         // Only the labels are compared, so a namespaced policy learns nothing by this.
         match run.environment.get(&resource, "", name) {
-            Err(LookupError::NotFound(_)) => Ok(Value::Null),
+            Err(LookupError::NotFound(_) | LookupError::NotServed(_)) => Ok(Value::Null),
             found => found,
         }
     }

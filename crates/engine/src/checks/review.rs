@@ -78,7 +78,7 @@ impl<'a> Review<'a> {
     pub fn discover(&mut self, kind: &KindSelector, path: &FieldPath) -> Option<Vec<ApiResource>> {
         match self.context.cluster?.discover(kind) {
             Ok(resources) => Some(resources),
-            Err(LookupError::NotFound(_)) => Some(Vec::new()),
+            Err(LookupError::NotFound(_) | LookupError::NotServed(_)) => Some(Vec::new()),
             Err(error) => {
                 self.refuse(path, format!("failed to look up the kind {kind}: {error}"));
                 None

@@ -55,7 +55,7 @@ impl Fault {
 impl From<LookupError> for Fault {
     fn from(error: LookupError) -> Self {
         let kind = match error {
-            LookupError::NotFound(_) => FaultKind::Invalid,
+            LookupError::NotFound(_) | LookupError::NotServed(_) => FaultKind::Invalid,
             _ => FaultKind::Unavailable,
         };
         Self { kind, message: error.to_string() }
