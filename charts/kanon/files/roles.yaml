@@ -143,7 +143,7 @@ roles:
     # It creates the key with which it signs what it generates.
     namespace: [{apiGroups: [""], resources: [secrets], verbs: [create, get, list, watch]}]
   cleanup:
-    features: [deferredLoading, dumpPayload, globalContext, logging, protectManagedResources, ttlController]
+    features: [deferredLoading, dumpPayload, globalContext, logging, policyExceptions, protectManagedResources, ttlController]
     cluster:
       - *crds
       - *context
@@ -151,7 +151,7 @@ roles:
       - *reviews
       - *globalContext
       - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [create, delete, get, list, update, watch]}
-      - {apiGroups: [kyverno.io], resources: [cleanuppolicies, clustercleanuppolicies], verbs: [list, watch]}
+      - {apiGroups: [kyverno.io], resources: [cleanuppolicies, clustercleanuppolicies, policyexceptions], verbs: [list, watch]}
       - {apiGroups: [kyverno.io], resources: [cleanuppolicies/status, clustercleanuppolicies/status], verbs: [update]}
       - {apiGroups: [policies.kyverno.io], resources: [deletingpolicies, namespaceddeletingpolicies, policyexceptions], verbs: *read}
       - {apiGroups: [policies.kyverno.io], resources: [deletingpolicies/status, namespaceddeletingpolicies/status], verbs: [update]}

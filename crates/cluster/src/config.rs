@@ -9,6 +9,9 @@ use rustc_hash::FxHashMap;
 pub struct Config {
     /// From the flags and the ConfigMap together.
     pub engine: Settings,
+    /// Whether the ConfigMap was read, or the flags say that there is none. Until then the resource
+    /// filters are unknown.
+    pub is_complete: bool,
     pub generate_success_events: bool,
     /// Empty means every action.
     pub success_event_actions: Vec<Str>,
@@ -47,6 +50,7 @@ impl Config {
         };
         Self {
             engine,
+            is_complete: false,
             generate_success_events: setting(data, "generateSuccessEvents", go_bool)
                 .unwrap_or_default(),
             success_event_actions: comma_list(data.str_at(&["successEventActions"]))
@@ -86,6 +90,7 @@ impl Config {
                 && wildcard::matches(&filter.name, name);
             (selects || is_namespace && wildcard::matches(&filter.namespace, name))
                 && filter.kind.matches(kind, subresource)
+                && filter.groups.is_none_or(|groups| groups.contains(&kind.group.as_str()))
         })
     }
 
@@ -160,8 +165,31 @@ fn comma_list(text: &str) -> impl Iterator<Item = &str> {
 #[derive(Clone, Debug, PartialEq)]
 struct Filter {
     kind: KindSelector,
+    /// What narrows a `kind` that names no group.
+    groups: Option<&'static [&'static str]>,
     namespace: Str,
     name: Str,
+}
+
+/// The groups of the kinds that kanon's chart, and Kyverno's, filter without naming one. A custom
+/// resource of the same name is not what they mean.
+fn own_groups(kind: &str) -> Option<&'static [&'static str]> {
+    Some(match kind {
+        "Binding" | "ConfigMap" | "Node" | "Pod" | "Secret" | "Service" | "ServiceAccount" => &[""],
+        "Event" => &["", "events.k8s.io"],
+        "APIService" => &["apiregistration.k8s.io"],
+        "Deployment" | "ReplicaSet" => &["apps"],
+        "TokenReview" => &["authentication.k8s.io"],
+        "SubjectAccessReview" | "SelfSubjectAccessReview" => &["authorization.k8s.io"],
+        "Job" => &["batch"],
+        "NetworkPolicy" => &["networking.k8s.io"],
+        "PodDisruptionBudget" => &["policy"],
+        "ClusterRole" | "ClusterRoleBinding" | "Role" | "RoleBinding" => {
+            &["rbac.authorization.k8s.io"]
+        }
+        "EphemeralReport" | "ClusterEphemeralReport" => &["reports.kyverno.io"],
+        _ => return None,
+    })
 }
 
 /// The chart sets over a hundred, and every request meets them.
@@ -185,8 +213,10 @@ impl Filters {
                 );
                 continue;
             }
+            let kind = KindSelector::parse(kind);
             let filter = Filter {
-                kind: KindSelector::parse(kind),
+                groups: own_groups(&kind.kind).filter(|_| kind.group == "*"),
+                kind,
                 namespace: namespace.into(),
                 name: name.into(),
             };
@@ -283,5 +313,22 @@ mod tests {
         assert_eq!(config.update_request_threshold, 1000);
         assert_eq!(config.webhooks.selectors, Some(Default::default()));
         assert!(config.webhooks.labels.is_empty());
+    }
+
+    #[test]
+    fn a_filter_on_a_built_in_kind_does_not_hide_its_namesakes() {
+        let filters = "[Node,*,*][Event,*,*][Widget,*,*][a.example/*/Binding,*,*]";
+        let config = read(value!({"resourceFilters": filters}));
+        for (api_version, kind, is_filtered) in [
+            ("v1", "Node", true),
+            ("a.example/v1", "Node", false),
+            ("events.k8s.io/v1", "Event", true),
+            ("a.example/v1", "Event", false),
+            ("a.example/v1", "Widget", true),
+            ("a.example/v1", "Binding", true),
+        ] {
+            let kind = GroupVersionKind::new(api_version, kind);
+            assert_eq!(config.filters(&kind, "", "a", "x"), is_filtered, "{kind:?}");
+        }
     }
 }

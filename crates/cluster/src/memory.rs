@@ -16,7 +16,7 @@ pub struct Budgets {
     pub objects: usize,
     /// What evaluations build and look up.
     pub evaluations: usize,
-    /// Labelled ConfigMaps and the global context, half each.
+    /// Half is for labelled ConfigMaps, and half goes to [`Self::global_context`].
     pub caches: usize,
     /// Events and results that wait to be written.
     pub queues: usize,
@@ -33,6 +33,12 @@ impl Budgets {
             caches: 2 * part,
             queues: 2 * part,
         }
+    }
+
+    /// For all GlobalContextEntries: an eighth of the limit. Their half of the caches would not hold a
+    /// real cluster's Ingresses, so an administrator who makes large entries spends some of the reserve.
+    pub fn global_context(&self) -> usize {
+        2 * self.caches
     }
 
     /// How many evaluations may hold [`Self::for_one_evaluation`] at a time.

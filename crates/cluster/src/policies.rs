@@ -169,7 +169,7 @@ fn collections(args: &Args, catalog: &Catalog) -> Vec<Collection> {
     let writes = judges || any(&[Role::Background]);
     let own: [(bool, &str, &[&str]); 7] = [
         (writes, "kyverno.io/v1", &["ClusterPolicy", "Policy"]),
-        (writes, "kyverno.io/v2", &["PolicyException"]),
+        (writes || args.enable_policy_exception, "kyverno.io/v2", &["PolicyException"]),
         (cleans, "kyverno.io/v2", &["ClusterCleanupPolicy", "CleanupPolicy"]),
         (true, CEL, &["PolicyException"]),
         (

@@ -130,12 +130,21 @@ impl Cluster {
     }
 
     fn read_config(&self, settings: &Mirror) {
-        let config_map =
-            settings.get(&self.args.namespace, &self.args.config_map).unwrap_or_default();
+        let Args { namespace, config_map: name, .. } = &self.args;
+        let stored = settings.get(namespace, name).or_else(|| name.is_empty().then(Value::default));
+        let Some(config_map) = stored else {
+            if self.config().is_complete {
+                tracing::warn!(name, "the settings ConfigMap is gone; keeping its last settings");
+            } else {
+                tracing::warn!(name, "the settings ConfigMap does not exist; using the defaults");
+            }
+            return;
+        };
         self.update_config(|config| {
             let exceptions = config.engine.exceptions.clone();
             let engine = kanon_engine::Settings { exceptions, ..self.args.engine_settings() };
             *config = Config::read(config_map.at(&["data"]), engine);
+            config.is_complete = true;
         });
     }
 

@@ -78,19 +78,21 @@ impl Unparsed {
         Ok(object)
     }
 
-    /// The identity, labels and annotations alone, which even an unreadable object has.
+    /// The identity, age, labels and annotations alone, which even an unreadable object has.
     pub fn outline(&self) -> Value {
         #[derive(Default, Deserialize)]
-        #[serde(default)]
+        #[serde(default, rename_all = "camelCase")]
         struct Tags {
+            creation_timestamp: Value,
             labels: Value,
             annotations: Value,
         }
-        let Tags { labels, annotations } = metadata(&self.json).unwrap_or_default();
+        let Tags { creation_timestamp, labels, annotations } =
+            metadata(&self.json).unwrap_or_default();
         let Identity { namespace, name, uid, resource_version } = &self.identity;
         value!({"metadata": {
             "namespace": namespace, "name": name, "uid": uid, "resourceVersion": resource_version,
-            "labels": labels, "annotations": annotations,
+            "creationTimestamp": creation_timestamp, "labels": labels, "annotations": annotations,
         }})
     }
 }

@@ -1,43 +1,69 @@
 //! Deletes the objects whose TTL has ended, in every resource that the controller may delete from.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kanon_api::meta::DeletionPropagation;
-use kanon_engine::{ApiResource, ObjectName};
-use kanon_value::{Map, Value};
+use kanon_engine::{ApiResource, Compiled, ObjectName, Policy, PolicySet};
+use kanon_value::{Map, Value, value};
 use parking_lot::Mutex;
-use tokio::task::JoinSet;
+use tokio::task::AbortHandle;
 
+use super::judge::{self, Decision};
 use super::{TTL_LABEL, Ttl, WORKERS, sleep_before};
-use crate::api::{Access, ApiError, Collection, Mirror, Served};
-use crate::metadata::{is_terminating, uid};
+use crate::api::{Access, ApiError, Collection, Identity, Mirror, Served, Unparsed};
+use crate::background::Failure;
+use crate::metadata::is_terminating;
 use crate::queue::Queue;
 use crate::state::Cluster;
+use crate::tasks;
 use crate::telemetry::metrics;
 
 const PROPAGATION_ANNOTATION: &str = "cleanup.kyverno.io/propagation-policy";
 const VERBS: [&str; 3] = ["delete", "watch", "list"];
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 
+/// A policy of each group that deletes everything. They bear the label's name, which no stored policy
+/// can have, so that exceptions can name the label.
+static POLICIES: LazyLock<Vec<Arc<Policy>>> = LazyLock::new(|| {
+    let (metadata, all) = (value!({"name": TTL_LABEL}), value!(["*"]));
+    let rule = value!({"apiGroups": all, "apiVersions": all, "resources": all});
+    let documents = [
+        value!({"apiVersion": "kyverno.io/v2", "kind": "ClusterCleanupPolicy", "metadata": metadata, "spec": {
+            "schedule": "* * * * *", "match": {"any": [{"resources": {"kinds": all}}]},
+        }}),
+        value!({"apiVersion": "policies.kyverno.io/v1", "kind": "DeletingPolicy", "metadata": metadata, "spec": {
+            "schedule": "* * * * *", "matchConstraints": {"resourceRules": [rule]},
+        }}),
+    ];
+    crate::policies::Snapshot::default().updated(documents).set.policies().cloned().collect()
+});
+
 type Key = (Arc<ApiResource>, ObjectName);
 
 struct Watch {
     objects: Mirror,
-    _forwarder: JoinSet<()>,
+    forwarder: AbortHandle,
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.forwarder.abort();
+    }
 }
 
 struct Controller<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a Arc<Cluster>,
     queue: Arc<Queue<Key>>,
     watches: Mutex<BTreeMap<Arc<ApiResource>, Watch>>,
 }
 
-pub async fn run(cluster: &Cluster) {
-    let queue = Arc::new(Queue::new("ttl-controller", &cluster.observers));
-    let controller = Controller { cluster, queue, watches: Mutex::default() };
+pub async fn run(cluster: &Arc<Cluster>) {
+    let queue = Queue::new("ttl-controller", &cluster.observers)
+        .by_namespace(|(_, object): &Key| object.namespace.clone());
+    let controller = Controller { cluster, queue: Arc::new(queue), watches: Mutex::default() };
     tokio::join!(
         controller.follow_rights(),
         controller.queue.run(WORKERS, |key| controller.reconcile(key))
@@ -75,11 +101,12 @@ impl Controller<'_> {
             if let Err(error) = self.adjust_watches().await {
                 tracing::warn!(%error, "cannot tell which resources may be deleted when their TTL ends");
             }
-            tokio::time::sleep(
-                self.cluster.args.ttl_reconciliation_interval.max(SHORTEST_INTERVAL),
-            )
-            .await;
+            tokio::time::sleep(self.interval()).await;
         }
+    }
+
+    fn interval(&self) -> Duration {
+        self.cluster.args.ttl_reconciliation_interval.max(SHORTEST_INTERVAL)
     }
 
     async fn adjust_watches(&self) -> Result<(), ApiError> {
@@ -122,21 +149,21 @@ impl Controller<'_> {
 
     fn watch(&self, resource: &Arc<ApiResource>) -> Watch {
         let objects = Mirror::start_trimmed(&self.cluster.client, labelled(resource), essentials);
-        let (mut changes, mut forwarder) = (objects.changes(), JoinSet::new());
+        let mut changes = objects.changes();
         objects
             .all()
             .iter()
             .for_each(|object| self.queue.add((resource.clone(), ObjectName::of(object))));
         let (queue, resource) = (self.queue.clone(), resource.clone());
-        forwarder.spawn(async move {
+        let forwarder = tasks::spawn("TTL labels", async move {
             while let Some(change) = changes.recv().await {
                 queue.add((resource.clone(), change.name));
             }
         });
-        Watch { objects, _forwarder: forwarder }
+        Watch { objects, forwarder }
     }
 
-    async fn reconcile(&self, key: Key) -> Result<(), ApiError> {
+    async fn reconcile(&self, key: Key) -> Result<(), Failure> {
         let (resource, ObjectName { namespace, name }) = &key;
         let watched =
             self.watches.lock().get(resource).and_then(|watch| watch.objects.get(namespace, name));
@@ -145,23 +172,50 @@ impl Controller<'_> {
             self.queue.add_after(key, pause);
             return Ok(());
         }
+        // What keeps it now, such as an exception, may go without a change to the object.
+        self.queue.add_after(key.clone(), self.interval());
+        let identity =
+            Identity { namespace: namespace.clone(), name: name.clone(), ..Identity::default() };
+        if judge::is_filtered(&self.cluster.config(), resource, &identity) {
+            return Ok(());
+        }
         // The watch may be behind, and the TTL have been extended. Listing needs no further right.
-        let (client, collection) =
-            (&self.cluster.client, labelled(resource).in_namespace(namespace));
-        let stored = client.list(&collection.clone().named(name)).await?;
-        let is_due =
-            |object: &&Value| end_of(object).is_some_and(|end| sleep_before(end).is_none());
-        let Some(object) = stored.iter().find(is_due) else { return Ok(()) };
-        let propagation = DeletionPropagation::parse(object.str_at(&[
-            "metadata",
-            "annotations",
-            PROPAGATION_ANNOTATION,
-        ]));
-        let deleted =
-            client.delete(&collection, name, uid(object), propagation.map(Into::into)).await;
+        let objects = Collection::of(resource).in_namespace(namespace);
+        let Some(object) = self.cluster.client.list_one(&objects, name).await? else {
+            return Ok(());
+        };
+        let decide = |object| self.decide(resource, object);
+        let deleted = judge::delete_if(self.cluster, resource, object, decide).await;
         if deleted != Ok(false) {
             metrics::ttl_deletion(&resource.group_version_resource(), namespace, deleted.is_ok());
         }
         deleted.map(drop)
+    }
+
+    async fn decide(&self, resource: &ApiResource, object: Unparsed) -> Result<Decision, Failure> {
+        let (config, snapshot) = (self.cluster.config(), self.cluster.snapshot());
+        let mut named = Vec::new();
+        for policy in POLICIES.iter() {
+            judge::check_safeguards(&config, &snapshot, policy)?;
+            named.extend(snapshot.set.exceptions().iter().filter(|it| it.names(policy)).cloned());
+        }
+        let policies = POLICIES.iter().filter(|policy| named.iter().any(|it| it.names(policy)));
+        let policies: Vec<_> = policies.cloned().collect();
+        let exceptions = named.into_iter().map(Compiled::Exception);
+        let set: PolicySet =
+            policies.iter().cloned().map(Compiled::Policy).chain(exceptions).collect();
+        let (end, propagation) = {
+            let _room =
+                self.cluster.objects.take(object.identity.namespace.clone(), object.weight()).await;
+            let outline = object.outline();
+            let annotation = outline.str_at(&["metadata", "annotations", PROPAGATION_ANNOTATION]);
+            (end_of(&outline), DeletionPropagation::parse(annotation).map(Into::into))
+        };
+        let goes = end.is_some_and(|end| sleep_before(end).is_none())
+            && judge::judge(self.cluster, set.into(), policies, resource, vec![object])
+                .await?
+                .pop()
+                .unwrap_or(Ok(false))?;
+        Ok(if goes { Decision::Delete(propagation) } else { Decision::Keep })
     }
 }

@@ -1,6 +1,7 @@
 //! Deletes objects: on a policy's schedule, and when their TTL label says so.
 
 mod expiry;
+mod judge;
 mod scheduled;
 mod ttl;
 
@@ -15,7 +16,8 @@ use crate::api::Propagation;
 use crate::events::Events;
 use crate::state::Cluster;
 
-const WORKERS: usize = 3;
+/// One namespace gets at most half of them.
+const WORKERS: usize = 4;
 /// Timers do not follow the wall clock, which may be set or the machine suspended.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 

@@ -1,30 +1,33 @@
 //! Runs cleanup policies and DeletingPolicies on their schedules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
+use kanon_api::meta::LabelSelector;
 use kanon_engine::cel_policy::Spec;
 use kanon_engine::checks::Schedule;
 use kanon_engine::report::Reference;
-use kanon_engine::{ApiResource, Effect, Evaluation, Outcome, Policy, PolicySet, Request, Stage};
+use kanon_engine::{ApiResource, Interest, Policy, Stage, Subject};
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
 
+use super::judge::{self, Decision, Verdict};
 use super::{WORKERS, sleep_before};
-use crate::api::{Collection, Propagation};
-use crate::background::{Failure, Witness, matched_resources, stored_request};
+use crate::api::{Collection, Identity, Propagation, Unparsed};
+use crate::background::{Failure, matched_resources};
 use crate::events::{Action, Event, Events, Reason, Source};
 use crate::metadata;
 use crate::policies::{Key, Stored, write_status};
 use crate::queue::Queue;
 use crate::state::Cluster;
-use crate::telemetry::{Redactor, metrics};
+use crate::telemetry::metrics;
 
-/// How many objects are decided together, sharing the answers to their API calls.
+/// How many objects are screened together, sharing the answers to their API calls.
 const BATCH: usize = 100;
-const LOOKUP_PATIENCE: Duration = Duration::from_secs(120);
+const BATCH_BYTES: usize = 1 << 20;
+/// Beyond this many namespaces, one list of all is cheaper than one of each.
+const MAX_LISTS: usize = 100;
 const LAST_RUN: [&str; 2] = ["status", "lastExecutionTime"];
 
 struct Controller<'a> {
@@ -36,7 +39,8 @@ struct Controller<'a> {
 }
 
 pub async fn run(cluster: &Arc<Cluster>, events: &Events) {
-    let queue = Queue::new("cleanup-controller", &cluster.observers);
+    let queue = Queue::new("cleanup-controller", &cluster.observers)
+        .by_namespace(|key: &Key| key.name.namespace.clone());
     let controller = Controller { cluster, events, queue, last_runs: Mutex::default() };
     tokio::join!(
         controller.follow(),
@@ -49,6 +53,7 @@ struct Plan<'a> {
     schedule: &'a str,
     propagation: Option<Propagation>,
     label_selector: String,
+    namespace_selector: Option<&'a LabelSelector>,
 }
 
 impl<'a> Plan<'a> {
@@ -59,14 +64,17 @@ impl<'a> Plan<'a> {
                 schedule: &spec.schedule,
                 propagation,
                 label_selector: String::new(),
+                namespace_selector: None,
             });
         }
         let Spec::Deleting(spec) = policy.as_cel()?.spec() else { return None };
-        let selector = spec.match_constraints.as_ref().and_then(|it| it.object_selector.as_ref());
+        let constraints = spec.match_constraints.as_ref();
+        let selector = constraints.and_then(|it| it.object_selector.as_ref());
         Some(Self {
             schedule: &spec.schedule,
             propagation: spec.deletion_propagation_policy.map(Into::into),
             label_selector: selector.map(|selector| selector.to_query()).unwrap_or_default(),
+            namespace_selector: constraints.and_then(|it| it.namespace_selector.as_ref()),
         })
     }
 }
@@ -125,7 +133,7 @@ impl Controller<'_> {
             self.queue.add_after(key, pause);
             return self.record(stored, last_run).await;
         }
-        let pass = Pass { controller: self, set: &snapshot.set, policy, plan };
+        let pass = Pass { controller: self, policy, plan };
         // What waiting will not mend has its event, and its next chance at the next run.
         if let Some(outage) = pass.run().await.err().filter(|failure| failure.is_passing) {
             return Err(outage);
@@ -147,13 +155,12 @@ impl Controller<'_> {
     }
 
     /// Says that `object` was deleted, or why that or the whole run failed.
-    fn announce(&self, policy: &Policy, object: Option<&Value>, error: Option<&str>) {
+    fn announce(&self, policy: &Policy, related: Option<Reference>, error: Option<&str>) {
         let (verb, done) = if policy.as_cleanup().is_some() {
             ("clean up", "cleaned up")
         } else {
             ("delete", "deleted")
         };
-        let related = object.map(Reference::of);
         let target = related.as_ref().map_or("resources".to_owned(), |it| {
             format!("resource {}/{}/{}", it.kind, it.namespace, it.name)
         });
@@ -169,7 +176,6 @@ impl Controller<'_> {
                 format!("failed to {verb} the target {target}: {error}"),
             ),
         };
-        let note = Redactor::of(object).redact(note.into());
         match error {
             None => tracing::info!(policy = %policy.name(), "{note}"),
             Some(_) => tracing::warn!(policy = %policy.name(), "{note}"),
@@ -181,156 +187,159 @@ impl Controller<'_> {
             action,
             regarding,
             related,
-            note,
+            note: note.into(),
         });
     }
 }
 
-/// One passing failure is enough to have the run repeated. The queue logs it.
-fn note_outage(failures: &mut Vec<Failure>, failure: Failure, object: &Value) {
-    if failure.is_passing && !failures.iter().any(|known| known.is_passing) {
-        failures.push(failure.redacted(&Redactor::of([object])));
-    }
+/// The only namespaces in which `policy` names objects of `resource`, if it lists them.
+fn named_namespaces(policy: &Policy, resource: &ApiResource) -> Option<BTreeSet<Str>> {
+    let is_about = |interest: &&Interest| match &interest.subject {
+        Subject::Kind(kind) => *kind == resource.kind.kind,
+        Subject::Resource(plural) => *plural == resource.plural,
+        Subject::Anything => true,
+    };
+    let mut interests = policy.traits().interests.iter().filter(is_about);
+    interests.try_fold(BTreeSet::new(), |mut all, interest| {
+        all.extend(interest.namespaces.as_deref()?.iter().cloned());
+        Some(all)
+    })
 }
 
 /// One run of one policy.
 struct Pass<'a> {
     controller: &'a Controller<'a>,
-    set: &'a Arc<PolicySet>,
     policy: &'a Arc<Policy>,
     plan: Plan<'a>,
 }
 
 impl Pass<'_> {
+    /// Fails with the first outage, which has the run repeated.
     async fn run(&self) -> Result<(), Failure> {
-        let (catalog, mut failures) = (self.controller.cluster.discovery.catalog(), Vec::new());
-        for resource in matched_resources(self.policy, &catalog) {
-            if catalog.of_kind(&resource.kind).is_some_and(|served| served.supports("delete")) {
-                let listed = self.clean(&resource, &mut failures).await;
-                failures.extend(
-                    listed.err().inspect(|failure| self.account(&resource, None, Some(failure))),
-                );
+        let (cluster, mut outage) = (self.controller.cluster, None);
+        if let Err(doubt) =
+            judge::check_safeguards(&cluster.config(), &cluster.snapshot(), self.policy)
+        {
+            self.controller.announce(self.policy, None, Some(&doubt.message));
+            return Ok(());
+        }
+        let catalog = cluster.discovery.catalog();
+        let mut resources = matched_resources(self.policy, &catalog);
+        resources.retain(|it| catalog.of_kind(&it.kind).is_some_and(|it| it.supports("delete")));
+        for resource in &resources {
+            for namespace in self.namespaces(resource) {
+                if let Err(failure) = self.clean(resource, &namespace, &mut outage).await {
+                    self.account(resource, None, Err(failure), &mut outage);
+                }
             }
         }
-        Failure::of_all(failures)
+        outage.map_or(Ok(()), Err)
     }
 
-    /// Fails if the list does. An outage on an object goes to `failures`.
+    /// Where to list `resource`. An empty name stands for everywhere.
+    fn namespaces(&self, resource: &ApiResource) -> BTreeSet<Str> {
+        let home = &self.policy.name().namespace;
+        let selected = || {
+            let selector = self.plan.namespace_selector.filter(|it| !it.is_empty())?;
+            let mut all = self.controller.cluster.namespaces.all();
+            all.retain(|it| selector.matches(it.at(&["metadata", "labels"])));
+            Some(all.iter().map(|it| it.str_at(&["metadata", "name"]).into()).collect())
+        };
+        (home.is_empty() && resource.namespaced)
+            .then(|| named_namespaces(self.policy, resource).or_else(selected))
+            .flatten()
+            .filter(|listed| listed.len() <= MAX_LISTS)
+            .unwrap_or_else(|| [home.clone()].into())
+    }
+
+    /// A long run must not outlive the policy that it was started for.
+    fn is_current(&self) -> bool {
+        let snapshot = self.controller.cluster.snapshot();
+        let stored = snapshot.get(self.policy).and_then(Stored::policy);
+        stored.is_some_and(|it| Arc::ptr_eq(it, self.policy))
+    }
+
+    /// Fails if the list does.
     async fn clean(
         &self,
         resource: &ApiResource,
-        failures: &mut Vec<Failure>,
+        namespace: &str,
+        outage: &mut Option<Failure>,
     ) -> Result<(), Failure> {
-        let cluster = self.controller.cluster;
-        let collection = Collection::of(resource)
-            .in_namespace(&self.policy.name().namespace)
-            .with_managed_fields();
-        let mut objects = cluster.client.pager(collection.labelled(&self.plan.label_selector));
-        loop {
-            let mut batch = Vec::new();
+        let collection =
+            Collection::of(resource).in_namespace(namespace).labelled(&self.plan.label_selector);
+        let mut objects = self.controller.cluster.client.pager(collection).outlasting_compaction();
+        let mut next = objects.next_unparsed().await?;
+        while let Some(first) = next.take().filter(|_| self.is_current()) {
+            let (home, mut bytes) = (first.identity.namespace.clone(), first.size());
+            let mut batch = vec![first];
+            next = objects.next_unparsed().await?;
             while batch.len() < BATCH
-                && let Some(object) = objects.next().await?
+                && bytes < BATCH_BYTES
+                && let Some(object) = next.take_if(|it| it.identity.namespace == home)
             {
-                let mut request = stored_request(resource, object);
-                if self.is_eligible(&request) {
-                    request.namespace_object = cluster.namespace(&request.namespace).await?;
-                    batch.push(request);
-                }
+                bytes += object.size();
+                batch.push(object);
+                next = objects.next_unparsed().await?;
             }
-            let is_last = batch.len() < BATCH;
-            for (object, verdict) in self.decide(batch).await? {
-                // A long run must not outlive the policy that it was started for.
-                if !cluster
-                    .snapshot()
-                    .get(self.policy)
-                    .and_then(Stored::policy)
-                    .is_some_and(|it| Arc::ptr_eq(it, self.policy))
-                {
-                    return Ok(());
+            // These verdicts only say which objects deserve one of their own, with fresh lookups.
+            let verdicts = self.judge(resource, batch.clone()).await?;
+            for (object, _) in batch.into_iter().zip(verdicts).filter(|(_, it)| *it != Ok(false)) {
+                let identity = object.identity.clone();
+                match self.delete(resource, object).await {
+                    Ok(false) => {}
+                    outcome => self.account(resource, Some(identity), outcome.map(drop), outage),
                 }
-                let outcome = match verdict {
-                    Ok(()) => self.delete(resource, &object).await,
-                    Err(failure) => Err(failure),
-                };
-                if outcome != Ok(false) {
-                    self.account(resource, Some(&object), outcome.as_ref().err());
-                }
-                if let Err(failure) = outcome {
-                    note_outage(failures, failure, &object);
-                }
-            }
-            if is_last {
-                return Ok(());
             }
         }
+        Ok(())
     }
 
-    fn is_eligible(&self, request: &Request) -> bool {
-        let (cluster, object) = (self.controller.cluster, &request.object);
-        let is_protected = cluster.args.protect_managed_resources && metadata::is_managed(object);
-        !is_protected
-            && !metadata::is_terminating(object)
-            && !cluster.config().filters(&request.kind, "", &request.namespace, &request.name)
-    }
-
-    /// The objects that should go, and those that could not be decided.
-    async fn decide(
+    /// By the exceptions and settings of this moment.
+    async fn judge(
         &self,
-        batch: Vec<Request>,
-    ) -> Result<Vec<(Value, Result<(), Failure>)>, Failure> {
+        resource: &ApiResource,
+        objects: Vec<Unparsed>,
+    ) -> Result<Vec<Verdict>, Failure> {
         let cluster = self.controller.cluster;
-        let (set, policy, config) = (self.set.clone(), self.policy.clone(), cluster.config());
-        let verdicts = cluster.evaluate(
-            policy.name().namespace.clone(),
-            LOOKUP_PATIENCE,
-            move |environment| {
-                let witness = Witness::new(environment);
-                let decide = |request: Request| {
-                    let result = Evaluation::new(&set, &request, &witness, &config.engine)
-                        .run_policy(Stage::Delete, &policy);
-                    let (rule, lookups) = (result.rules.first(), witness.take_notes());
-                    let problem = match rule? {
-                        rule if rule.outcome == Outcome::Error => Some(rule.message()),
-                        rule if !rule.effects.contains(&Effect::Delete) => return None,
-                        _ => lookups.failure.map(|error| format!("a lookup failed: {error}")),
-                    };
-                    let failure =
-                        problem.map(|message| Failure { message, is_passing: lookups.outage });
-                    Some((request.object, failure.map_or(Ok(()), Err)))
-                };
-                batch.into_iter().filter_map(decide).collect()
-            },
-        );
-        Ok(verdicts.await?)
+        let snapshot = cluster.snapshot();
+        if !self.is_current() {
+            return Ok(Vec::new());
+        }
+        judge::check_safeguards(&cluster.config(), &snapshot, self.policy)?;
+        judge::judge(cluster, snapshot.set.clone(), vec![self.policy.clone()], resource, objects)
+            .await
     }
 
-    async fn delete(&self, resource: &ApiResource, object: &Value) -> Result<bool, Failure> {
-        let Reference { namespace, name, uid, .. } = Reference::of(object);
-        let collection = Collection::of(resource).in_namespace(&namespace);
-        Ok(self
-            .controller
-            .cluster
-            .client
-            .delete(&collection, &name, &uid, self.plan.propagation)
-            .await?)
+    async fn delete(&self, resource: &ApiResource, object: Unparsed) -> Result<bool, Failure> {
+        let decide = |object| async {
+            let goes = self.judge(resource, vec![object]).await?.pop().unwrap_or(Ok(false))?;
+            Ok(if goes && self.is_current() {
+                Decision::Delete(self.plan.propagation)
+            } else {
+                Decision::Keep
+            })
+        };
+        judge::delete_if(self.controller.cluster, resource, object, decide).await
     }
 
-    fn account(&self, resource: &ApiResource, object: Option<&Value>, failure: Option<&Failure>) {
-        let namespace = object.map_or(self.policy.name().namespace.as_str(), |it| {
-            it.str_at(&["metadata", "namespace"])
+    fn account(
+        &self,
+        resource: &ApiResource,
+        object: Option<Identity>,
+        outcome: Result<(), Failure>,
+        outage: &mut Option<Failure>,
+    ) {
+        let namespace = object.as_ref().map_or(&self.policy.name().namespace, |it| &it.namespace);
+        metrics::deletion(self.policy, resource, namespace, self.plan.propagation, outcome.is_ok());
+        let related = object.map(|Identity { namespace, name, uid, .. }| {
+            let (api_version, kind) =
+                (resource.kind.api_version().into(), resource.kind.kind.clone());
+            Reference { api_version, kind, namespace, name, uid, ..Reference::default() }
         });
-        metrics::deletion(
-            self.policy,
-            resource,
-            namespace,
-            self.plan.propagation,
-            failure.is_none(),
-        );
-        self.controller.announce(
-            self.policy,
-            object,
-            failure.map(|failure| failure.message.as_str()),
-        );
+        let failure = outcome.err();
+        self.controller.announce(self.policy, related, failure.as_ref().map(|it| &*it.message));
+        *outage = outage.take().or(failure.filter(|it| it.is_passing));
     }
 }
 
@@ -352,13 +361,20 @@ mod tests {
     }
 
     #[test]
-    fn an_outage_counts_after_a_refusal_and_quotes_no_secret() {
-        let secret = value!({"kind": "Secret", "stringData": {"token": "hush"}});
-        let outage = |message: &str| Failure { message: message.into(), is_passing: true };
-        let mut failures = vec![Failure::lasting("forbidden")];
-        for failure in [Failure::lasting("refused"), outage("GET /hush"), outage("again")] {
-            note_outage(&mut failures, failure, &secret);
-        }
-        assert_eq!(failures, [Failure::lasting("forbidden"), outage("GET /**REDACTED**")]);
+    fn only_the_namespaces_that_a_policy_names_are_listed() {
+        let document = value!({"apiVersion": "kyverno.io/v2", "kind": "ClusterCleanupPolicy", "metadata": {"name": "p"}, "spec": {
+            "schedule": "* * * * *",
+            "match": {"any": [
+                {"resources": {"kinds": ["Pod", "Secret"], "namespaces": ["a"]}},
+                {"resources": {"kinds": ["Pod"], "namespaces": ["b"]}},
+                {"resources": {"kinds": ["Secret"], "namespaces": ["team-*"]}},
+            ]},
+        }});
+        let set = crate::policies::Snapshot::default().updated([document]).set;
+        let named = |kind| {
+            let kind = kanon_engine::GroupVersionKind::new("v1", kind);
+            named_namespaces(set.policies().next()?, &ApiResource { kind, ..Default::default() })
+        };
+        assert_eq!([named("Pod"), named("Secret")], [Some(["a".into(), "b".into()].into()), None]);
     }
 }

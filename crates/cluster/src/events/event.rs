@@ -11,6 +11,11 @@ use rustc_hash::FxBuildHasher;
 const MAX_NOTE: usize = 1024;
 const MAX_INSTANCE: usize = 128;
 const MAX_NAME_PREFIX: usize = 200;
+/// More than a stored object's name or `apiVersion` has. A refused one's may be of any length.
+const MAX_REFERENCE_PART: usize = 320;
+/// The two namespaces that the API server allows for events about cluster-scoped objects.
+const DEFAULT_NAMESPACE: &str = "default";
+const SYSTEM_NAMESPACE: &str = "kube-system";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(clippy::enum_variant_names, reason = "they are the names in events and in --omitEvents")]
@@ -108,11 +113,58 @@ impl Event {
         ))
     }
 
-    pub(super) fn namespace(&self) -> &str {
-        if self.regarding.namespace.is_empty() { "default" } else { &self.regarding.namespace }
+    /// The namespace whose doing this is, and whose share of the queue it takes.
+    pub(super) fn cause(&self) -> Str {
+        let related = self.related.as_ref().map(|it| &it.namespace).filter(|it| !it.is_empty());
+        related.unwrap_or(&self.regarding.namespace).clone()
     }
 
-    pub(super) fn document(&self, pod: &str, now: Timestamp) -> Value {
+    /// The events to write for this one, each with its namespace. One that tells of another namespace
+    /// is reduced to a summary, and is whole only where administrators alone read it.
+    pub(super) fn placed(mut self) -> impl Iterator<Item = (Str, Self)> {
+        self.note = shortened(self.note, MAX_NOTE);
+        for it in self.related.iter_mut().chain([&mut self.regarding]) {
+            let Reference { kind, namespace, name, uid, api_version, resource_version } = it;
+            for part in [kind, namespace, name, uid, api_version, resource_version] {
+                *part = shortened(std::mem::take(part), MAX_REFERENCE_PART);
+            }
+        }
+        let is_cluster_scoped = self.regarding.namespace.is_empty();
+        let home: Str = if is_cluster_scoped {
+            DEFAULT_NAMESPACE.into()
+        } else {
+            self.regarding.namespace.clone()
+        };
+        // What failed for a cluster-scoped trigger may be a write to any namespace.
+        let is_about_writes = matches!(self.source, Source::Generate | Source::MutateExisting);
+        let may_quote_others =
+            is_cluster_scoped && is_about_writes && self.reason == Reason::PolicyError;
+        let is_foreign = |it: &Reference| !it.namespace.is_empty() && it.namespace != home;
+        if !may_quote_others && !self.related.as_ref().is_some_and(is_foreign) {
+            return [Some((home, self)), None].into_iter().flatten();
+        }
+        let summary = Self { related: None, note: self.summary().into(), ..self.clone() };
+        let whole = is_cluster_scoped.then(|| (SYSTEM_NAMESPACE.into(), self));
+        [Some((home, summary)), whole].into_iter().flatten()
+    }
+
+    fn summary(&self) -> &'static str {
+        match (self.reason, self.action) {
+            (Reason::PolicyApplied, Action::Generated) => "resource generated",
+            (Reason::PolicyApplied, Action::Mutated) => "resource mutated",
+            (Reason::PolicyApplied, Action::CleanedUp) => "resource cleaned up",
+            (Reason::PolicyApplied, _) => "a resource in another namespace passed",
+            (Reason::PolicySkipped, _) => "a resource in another namespace was skipped",
+            (Reason::PolicyViolation, _) => {
+                "a resource in another namespace violates the policy; see the events in kube-system"
+            }
+            (Reason::PolicyError, _) => {
+                "the policy failed for a resource; see the events in kube-system"
+            }
+        }
+    }
+
+    pub(super) fn document(&self, namespace: &str, pod: &str, now: Timestamp) -> Value {
         let is_normal = matches!(self.reason, Reason::PolicyApplied | Reason::PolicySkipped);
         let name = format!(
             "{}.{:x}{:04x}",
@@ -123,7 +175,7 @@ impl Event {
         value!({
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
-            "metadata": {"name": name, "namespace": self.namespace()},
+            "metadata": {"name": name, "namespace": namespace},
             "eventTime": format!("{now:.6}"),
             "type": if is_normal { "Normal" } else { "Warning" },
             "reason": self.reason.as_str(),
@@ -132,7 +184,7 @@ impl Event {
             "reportingInstance": shortened(format!("{}-{pod}", self.source.as_str()).into(), MAX_INSTANCE),
             "regarding": self.regarding,
             "related": self.related,
-            "note": shortened(self.note.clone(), MAX_NOTE),
+            "note": self.note,
         })
     }
 }
@@ -174,5 +226,32 @@ mod tests {
         assert_eq!(name_prefix("system:Node..a:"), "system-node--a");
         assert_eq!(name_prefix("가:"), "event");
         assert_eq!(name_prefix(&"a".repeat(253)).len(), MAX_NAME_PREFIX);
+    }
+
+    #[test]
+    fn the_readers_of_a_namespace_learn_nothing_of_another() {
+        let object = |namespace: &str| Reference {
+            namespace: namespace.into(),
+            name: "n".into(),
+            ..Reference::default()
+        };
+        let placed = |regarding, related| {
+            let event = Event {
+                source: Source::Admission,
+                reason: Reason::PolicyViolation,
+                action: Action::Blocked,
+                regarding: object(regarding),
+                related: Some(object(related)),
+                note: "private".into(),
+            };
+            let shown = event.placed().map(|(namespace, it)| {
+                assert_eq!(it.related.is_some(), it.note == "private");
+                format!("{namespace}:{}", if it.related.is_some() { "whole" } else { "summary" })
+            });
+            shown.collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(placed("", "a"), "default:summary kube-system:whole");
+        assert_eq!([placed("", "default"), placed("", "")], ["default:whole"; 2]);
+        assert_eq!([placed("a", "a"), placed("a", "b")], ["a:whole", "a:summary"]);
     }
 }

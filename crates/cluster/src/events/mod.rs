@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kanon_engine::report::Reference;
 use kanon_engine::{Outcome, PolicyResult, RuleResult};
-use kanon_value::Value;
+use kanon_value::{Str, Value};
 use parking_lot::Mutex;
 use recent::Recent;
 use results::Finding;
@@ -24,6 +24,7 @@ use tokio::time::Instant;
 use crate::api::{ApiError, Collection};
 use crate::backoff;
 use crate::observer::{Observer, Reviewed};
+use crate::share::{Permit, Shares};
 use crate::state::Cluster;
 use crate::telemetry::{Redactor, metrics};
 
@@ -34,15 +35,19 @@ const ATTEMPTS: u32 = 3;
 #[derive(Clone)]
 pub struct Events {
     cluster: Arc<Cluster>,
-    queue: mpsc::Sender<Event>,
+    /// Each event with its namespace, and its place in the queue.
+    queue: mpsc::UnboundedSender<(Str, Event, Permit)>,
+    places: Arc<Shares>,
     recent: Arc<Mutex<Recent>>,
 }
 
 impl Events {
     /// Starts the writers, and emits the events of every admission review.
     pub fn start(cluster: &Arc<Cluster>, tasks: &mut JoinSet<()>) -> Self {
-        let (queue, mut queued) = mpsc::channel(cluster.args.max_queued_events.clamp(1, 1 << 20));
-        let events = Self { cluster: cluster.clone(), queue, recent: Arc::default() };
+        let (queue, mut queued) = mpsc::unbounded_channel();
+        let length = cluster.args.max_queued_events;
+        let places = Arc::new(Shares::new(length, length / 2));
+        let events = Self { cluster: cluster.clone(), queue, places, recent: Arc::default() };
         cluster.observers.add(Arc::new(events.clone()));
         let cluster = cluster.clone();
         tasks.spawn(async move {
@@ -54,20 +59,29 @@ impl Events {
                 }
                 queued.poll_recv(context)
             });
-            events.for_each_concurrent(WRITERS, |event| write(&cluster, event)).await;
+            let write = |(namespace, event, _place)| write(&cluster, namespace, event);
+            events.for_each_concurrent(WRITERS, write).await;
         });
         events
     }
 
-    /// Queues `event`, unless the settings omit it, it repeats a recent one, or the queue is full.
+    /// Queues `event`, unless the settings omit it, it repeats a recent one, or its namespace's
+    /// share of the queue is full.
     /// A note that may quote a Secret goes through a [`Redactor`] first.
     pub fn emit(&self, event: Event) {
         if event.regarding.name.is_empty() || !self.wants(event.reason, event.action) {
             return;
         }
-        let Ok(slot) = self.queue.try_reserve() else { return metrics::event_dropped() };
-        if self.recent.lock().admit(event.identity(), Instant::now()) {
-            slot.send(event);
+        let cause = event.cause();
+        for (namespace, event) in event.placed() {
+            let Some(place) = self.places.try_take(cause.clone(), 1) else {
+                return metrics::event_dropped();
+            };
+            if self.recent.lock().admit(event.identity(), Instant::now())
+                && self.queue.send((namespace, event, place)).is_err()
+            {
+                metrics::event_dropped();
+            }
         }
     }
 
@@ -133,9 +147,9 @@ impl Observer for Events {
     }
 }
 
-async fn write(cluster: &Cluster, event: Event) {
-    let document = event.document(&cluster.args.pod_name, Timestamp::now());
-    let events = Collection::new("events.k8s.io/v1", "events").in_namespace(event.namespace());
+async fn write(cluster: &Cluster, namespace: Str, event: Event) {
+    let document = event.document(&namespace, &cluster.args.pod_name, Timestamp::now());
+    let events = Collection::new("events.k8s.io/v1", "events").in_namespace(&namespace);
     for attempt in 1..=ATTEMPTS {
         match cluster.client.create(&events, &document).await {
             // The first means that an earlier attempt got through, the second that the namespace is gone.

@@ -1,6 +1,7 @@
 //! One entry's data, and the projections of it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kanon_api::Typed;
@@ -9,38 +10,79 @@ use kanon_engine::{ObjectName, Settings};
 use kanon_jmespath::{Expression, Host};
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-/// The most JSON that an entry holds.
-pub const MAX_BYTES: usize = 32 << 20;
-
-/// The objects of a watched resource.
-#[derive(Default)]
-pub struct Objects {
-    /// Each with its size.
-    by_name: BTreeMap<ObjectName, (Value, usize)>,
-    bytes: usize,
+/// The memory that the entries of one process have left.
+#[derive(Clone)]
+pub struct Room {
+    total: usize,
+    free: Arc<Semaphore>,
 }
 
-impl Objects {
-    /// `false` once the objects are larger than an entry may be.
-    pub fn insert(&mut self, object: Value) -> bool {
-        let size = object.to_string().len();
-        self.remove(&object);
-        self.bytes += size;
-        self.by_name.insert(ObjectName::of(&object), (object, size));
-        self.bytes <= MAX_BYTES
+impl Room {
+    pub fn new(total: usize) -> Self {
+        Self { total, free: Arc::new(Semaphore::new(total)) }
     }
 
-    pub fn remove(&mut self, object: &Value) {
-        self.bytes -= self.by_name.remove(&ObjectName::of(object)).map_or(0, |(_, size)| size);
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    pub fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit, TooLarge> {
+        let bytes = bytes.try_into().map_err(|_| TooLarge(self.total))?;
+        self.free.clone().try_acquire_many_owned(bytes).map_err(|_| TooLarge(self.total))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the data does not fit in the {} MiB that all entries share, an eighth of the container's memory limit",
+    .0 >> 20
+)]
+pub struct TooLarge(usize);
+
+struct Held {
+    /// Or why it cannot be read.
+    object: Result<Value, String>,
+    /// Whether the list in progress has yet to show it.
+    unlisted: bool,
+    _room: OwnedSemaphorePermit,
+}
+
+/// The objects of a watched resource. A new list updates them in place, since two may not fit.
+#[derive(Default)]
+pub struct Objects(BTreeMap<ObjectName, Held>);
+
+impl Objects {
+    pub fn insert(
+        &mut self,
+        name: ObjectName,
+        object: Result<Value, String>,
+        room: &Room,
+    ) -> Result<(), TooLarge> {
+        self.remove(&name);
+        let _room = room.take(object.as_ref().map_or_else(String::len, Value::weight))?;
+        self.0.insert(name, Held { object, unlisted: false, _room });
+        Ok(())
+    }
+
+    pub fn remove(&mut self, name: &ObjectName) {
+        self.0.remove(name);
+    }
+
+    pub fn start_list(&mut self) {
+        self.0.values_mut().for_each(|held| held.unlisted = true);
+    }
+
+    pub fn end_list(&mut self) {
+        self.0.retain(|_, held| !held.unlisted);
     }
 }
 
 pub enum Data {
     Objects(Objects),
-    Answer(Value),
-    Failed(String),
+    Answer { answer: Value, _room: OwnedSemaphorePermit },
+    Absent,
 }
 
 /// When the data was last loaded whole, or why it is not there; `None` before the first attempt.
@@ -61,8 +103,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(document: Value) -> Self {
-        let state =
-            State { data: Data::Failed("no data available".into()), views: BTreeMap::new() };
+        let state = State { data: Data::Absent, views: BTreeMap::new() };
         let spec = GlobalContextEntrySpec::read(document.at(&["spec"]));
         Self { document, spec, state: Mutex::new(state), health: watch::Sender::default() }
     }
@@ -81,12 +122,20 @@ impl Entry {
     }
 
     pub fn set(&self, data: Data) {
-        let health = Some(if let Data::Failed(cause) = &data {
-            Err(cause.clone())
-        } else {
-            Ok(Timestamp::now())
-        });
         *self.state.lock() = State { data, views: BTreeMap::new() };
+    }
+
+    /// Puts an answer in place of the last, whose room it may use. Readers see one or the other.
+    pub fn set_answer(&self, answer: Value, room: &Room) -> Result<(), TooLarge> {
+        let mut state = self.state.lock();
+        *state = State { data: Data::Absent, views: BTreeMap::new() };
+        state.data = Data::Answer { _room: room.take(answer.weight())?, answer };
+        Ok(())
+    }
+
+    /// Says that the data is current, or why it may not be read.
+    pub fn set_health(&self, health: Result<(), String>) {
+        let health = Some(health.map(|()| Timestamp::now()));
         self.health.send_if_modified(|old| std::mem::replace(old, health.clone()) != health);
     }
 
@@ -100,16 +149,18 @@ impl Entry {
     }
 
     pub fn get(&self, projection: &str, settings: &Settings) -> Result<Value, String> {
+        let absent = || "no data available".to_owned();
+        self.health.borrow().clone().ok_or_else(absent)??;
         let State { data, views } = &mut *self.state.lock();
         if let Some(view) = views.get(projection) {
             return Ok(view.clone());
         }
         let mut view = match data {
             Data::Objects(objects) => {
-                objects.by_name.values().map(|(object, _)| object.clone()).collect()
+                objects.0.values().map(|held| held.object.clone()).collect::<Result<Value, _>>()?
             }
-            Data::Answer(answer) => answer.clone(),
-            Data::Failed(cause) => return Err(cause.clone()),
+            Data::Answer { answer, .. } => answer.clone(),
+            Data::Absent => return Err(absent()),
         };
         if !projection.is_empty() {
             let found = self.spec.projections.iter().find(|it| it.name == projection);
@@ -154,30 +205,44 @@ mod tests {
 
     use super::*;
 
-    fn object(name: &str, data: &str) -> Value {
-        value!({"metadata": {"name": name}, "data": data})
+    fn insert(
+        objects: &mut Objects,
+        name: &str,
+        bytes: usize,
+        room: &Room,
+    ) -> Result<(), TooLarge> {
+        let object = value!({"metadata": {"name": name}, "data": "x".repeat(bytes)});
+        objects.insert(ObjectName::of(&object), Ok(object), room)
     }
 
     #[test]
-    fn a_projection_follows_the_data() {
+    fn a_projection_follows_the_data_while_that_is_current_and_whole() {
         let entry = Entry::new(
             value!({"spec": {"projections": [{"name": "names", "jmesPath": "[].metadata.name"}]}}),
         );
-        let get = |projection| entry.get(projection, &Settings::default());
+        let (get, room) =
+            (|projection| entry.get(projection, &Settings::default()), &Room::new(9000));
         entry.set(Data::Objects(Objects::default()));
-        entry.edit(|objects| objects.insert(object("b", "")));
+        entry.set_health(Ok(()));
+        entry.edit(|objects| insert(objects, "b", 0, room));
         assert_eq!(get("names"), Ok(value!(["b"])));
-        entry.edit(|objects| objects.insert(object("a", "")));
+        entry.edit(|objects| insert(objects, "a", 0, room));
         assert_eq!(get("names"), Ok(value!(["a", "b"])));
         assert_eq!(get("other"), Err(r#"projection "other" not found"#.into()));
-        entry.set(Data::Failed("down".into()));
+        entry.set_health(Err("down".into()));
         assert_eq!(get("names"), Err("down".into()));
+        entry.set_health(Ok(()));
+        entry.edit(|objects| objects.insert(ObjectName::default(), Err("too deep".into()), room));
+        assert_eq!(get("names"), Err("too deep".into()));
     }
 
     #[test]
-    fn the_size_counts_each_object_once() {
-        let (mut objects, half) = (Objects::default(), "x".repeat(MAX_BYTES / 2));
-        assert!(objects.insert(object("a", &half)) && objects.insert(object("a", &half)));
-        assert!(!objects.insert(object("b", &half)));
+    fn entries_share_their_room_and_each_object_counts_once() {
+        let (room, [mut first, mut second]) = (&Room::new(9000), <[Objects; 2]>::default());
+        assert_eq!([(); 2].map(|()| insert(&mut first, "a", 5000, room)), [Ok(()), Ok(())]);
+        assert_eq!(insert(&mut second, "b", 5000, room), Err(TooLarge(9000)));
+        first.start_list();
+        first.end_list();
+        assert_eq!(insert(&mut second, "b", 5000, room), Ok(()));
     }
 }

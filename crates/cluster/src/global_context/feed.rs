@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use kanon_api::classic::{ApiCall, Method};
 use kanon_api::global_context::{ExternalApiCall, KubernetesResource};
 use kanon_engine::{GroupVersionKind, HttpRequest};
 use kanon_value::{Map, Value};
+use tokio::time::{Instant, timeout_at};
 
-use super::entry::{Data, Entry, MAX_BYTES, Objects};
-use crate::api::{ApiError, Collection, WatchEvent};
+use super::entry::{Data, Entry, Objects, Room, TooLarge};
+use crate::api::{ApiError, Collection, Unparsed, WatchEvent};
+use crate::background::Failure;
 use crate::backoff;
 use crate::state::Cluster;
 
@@ -18,91 +20,124 @@ const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 /// An entry that has no data is tried again this soon, whatever its interval.
 const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 const MOST_ATTEMPTS: u32 = 10;
+/// How long the objects may still be read after their watch was cut, as by an API server's restart.
+const LONGEST_INTERRUPTION: Duration = Duration::from_secs(30);
 
-pub async fn run(cluster: Arc<Cluster>, entry: Arc<Entry>) {
+pub async fn run(cluster: Arc<Cluster>, entry: Arc<Entry>, room: Room) {
     match (&entry.spec.kubernetes_resource, &entry.spec.api_call) {
         (Some(resource), _) => loop {
-            watch(&cluster, &entry, resource).await;
-            entry.set(too_large());
+            let collection = collection(resource);
+            let events = cluster.client.watch_unparsed(collection.clone());
+            if let Err(error) =
+                follow(&entry, &room, &collection, events, LONGEST_INTERRUPTION).await
+            {
+                fail(&entry, error.to_string());
+            }
             tokio::time::sleep(RETRY_INTERVAL).await;
         },
-        (None, Some(call)) => poll(&cluster, &entry, call).await,
-        (None, None) => {
-            entry.set(Data::Failed("it has neither kubernetesResource nor apiCall".into()))
-        }
+        (None, Some(call)) => poll(&cluster, &entry, &room, call).await,
+        (None, None) => fail(&entry, "it has neither kubernetesResource nor apiCall".into()),
     }
 }
 
-fn too_large() -> Data {
-    Data::Failed(format!("the data is larger than {} MiB", MAX_BYTES >> 20))
+fn fail(entry: &Entry, cause: String) {
+    entry.set_health(Err(cause));
+    entry.set(Data::Absent);
 }
 
-/// Returns when the objects no longer fit.
-async fn watch(cluster: &Cluster, entry: &Entry, wanted: &KubernetesResource) {
+fn collection(wanted: &KubernetesResource) -> Collection {
     let (group, version) = (wanted.group.clone(), wanted.version.clone());
     let api_version =
         GroupVersionKind { group, version, ..GroupVersionKind::default() }.api_version();
-    let collection =
-        Collection::new(&api_version, &wanted.resource).in_namespace(&wanted.namespace);
-    let (mut events, mut listed) = (cluster.client.watch(collection.clone()), Objects::default());
-    while let Some(event) = events.next().await {
-        let mut fits = true;
-        match event {
-            WatchEvent::ListStarted => listed = Objects::default(),
-            WatchEvent::Listed(object) => fits = listed.insert(object),
-            WatchEvent::ListEnded => entry.set(Data::Objects(std::mem::take(&mut listed))),
-            WatchEvent::Changed(object) => fits = entry.edit(|it| it.insert(object)) != Some(false),
-            WatchEvent::Deleted(object) => _ = entry.edit(|it| it.remove(&object)),
-            // The last whole list is the best that there is until the watch is back.
-            WatchEvent::Failed(error) if entry.has_data() && !error.is_not_served() => {}
-            WatchEvent::Resumed => {}
-            WatchEvent::Failed(error) => {
-                entry.set(Data::Failed(format!("failed to list {collection}: {error}")))
-            }
+    Collection::new(&api_version, &wanted.resource).in_namespace(&wanted.namespace)
+}
+
+async fn follow(
+    entry: &Entry,
+    room: &Room,
+    collection: &Collection,
+    mut events: impl Stream<Item = WatchEvent<Unparsed>> + Unpin,
+    grace: Duration,
+) -> Result<(), TooLarge> {
+    entry.set(Data::Objects(Objects::default()));
+    // When the objects go stale, and why.
+    let mut interruption: Option<(Instant, String)> = None;
+    loop {
+        if let Some((_, cause)) = interruption.take_if(|(end, _)| *end <= Instant::now()) {
+            entry.set_health(Err(cause));
         }
-        if !fits {
-            return;
+        let event = match &interruption {
+            Some((end, _)) => timeout_at(*end, events.next()).await,
+            None => Ok(events.next().await),
+        };
+        let Ok(event) = event else { continue };
+        match event {
+            None => return Ok(()),
+            Some(WatchEvent::ListStarted) => _ = entry.edit(Objects::start_list),
+            Some(WatchEvent::Listed(object) | WatchEvent::Changed(object)) => {
+                let parsed = object.parse().map_err(|error| error.to_string());
+                let fits = entry.edit(|it| it.insert(object.name(), parsed, room));
+                fits.transpose()?;
+            }
+            Some(WatchEvent::Deleted(object)) => _ = entry.edit(|it| it.remove(&object.name())),
+            Some(WatchEvent::ListEnded | WatchEvent::Resumed) => {
+                entry.edit(Objects::end_list);
+                entry.set_health(Ok(()));
+                interruption = None;
+            }
+            Some(WatchEvent::Failed(error)) => {
+                let cause = format!("failed to list {collection}: {error}");
+                if entry.has_data() && Failure::from(error).is_passing {
+                    interruption.get_or_insert((Instant::now() + grace, cause));
+                } else {
+                    entry.set_health(Err(cause));
+                }
+            }
         }
     }
 }
 
-async fn poll(cluster: &Cluster, entry: &Entry, wanted: &ExternalApiCall) {
+async fn poll(cluster: &Cluster, entry: &Entry, room: &Room, wanted: &ExternalApiCall) {
     let nanoseconds = kanon_value::duration::parse(&wanted.refresh_interval).unwrap_or_default();
     let interval =
         Duration::from_nanos(nanoseconds.try_into().unwrap_or_default()).max(SHORTEST_INTERVAL);
     let attempts = u32::try_from(wanted.retry_limit).unwrap_or(MOST_ATTEMPTS).min(MOST_ATTEMPTS);
     loop {
-        let mut answer = call(cluster, &wanted.call).await;
+        let mut answer = call(cluster, &wanted.call, room.total()).await;
         for failures in 1..attempts {
             if answer.is_err() {
                 tokio::time::sleep(backoff::pause(failures, SHORTEST_INTERVAL)).await;
-                answer = call(cluster, &wanted.call).await;
+                answer = call(cluster, &wanted.call, room.total()).await;
             }
         }
-        entry.set(match answer {
-            Ok(answer) if answer.to_string().len() > MAX_BYTES => too_large(),
-            Ok(answer) => Data::Answer(answer),
-            Err(cause) => Data::Failed(cause),
-        });
+        match answer.and_then(|it| entry.set_answer(it, room).map_err(|error| error.to_string())) {
+            Ok(()) => entry.set_health(Ok(())),
+            Err(cause) => fail(entry, cause),
+        }
         tokio::time::sleep(if entry.has_data() { interval } else { interval.min(RETRY_INTERVAL) })
             .await;
     }
 }
 
-async fn call(cluster: &Cluster, call: &ApiCall) -> Result<Value, String> {
+async fn call(cluster: &Cluster, call: &ApiCall, max_weight: usize) -> Result<Value, String> {
     let data: Map = call.data.iter().map(|item| (item.key.clone(), item.value.clone())).collect();
     let body = (call.method == Method::Post).then(|| Value::from(data));
     let Some(service) = call.service.as_ref().filter(|_| call.url_path.is_empty()) else {
         let path = format!("/{}", call.url_path.trim_start_matches('/'));
-        return cluster.client.call(&path, body.as_ref()).await.map_err(|error| {
-            tracing::warn!(%error, path, "cannot load a GlobalContextEntry");
-            let cause = match error {
-                // Kyverno's words, which users' tests compare. The log has the server's.
-                ApiError::Forbidden(_) => "permission denied: unknown".to_owned(),
-                other => other.to_string(),
-            };
-            format!("failed to {} resource with raw url: {}: {cause}", call.method, call.url_path)
-        });
+        return cluster.client.call_within(&path, body.as_ref(), &max_weight).await.map_err(
+            |error| {
+                tracing::warn!(%error, path, "cannot load a GlobalContextEntry");
+                let cause = match error {
+                    // Kyverno's words, which users' tests compare. The log has the server's.
+                    ApiError::Forbidden(_) => "permission denied: unknown".to_owned(),
+                    other => other.to_string(),
+                };
+                format!(
+                    "failed to {} resource with raw url: {}: {cause}",
+                    call.method, call.url_path
+                )
+            },
+        );
     };
     let request = HttpRequest {
         method: if body.is_some() { kanon_engine::Method::Post } else { kanon_engine::Method::Get },
@@ -111,11 +146,41 @@ async fn call(cluster: &Cluster, call: &ApiCall) -> Result<Value, String> {
         body,
         ca_bundle: Some(service.ca_bundle.clone()).filter(|bundle| !bundle.is_empty()),
     };
-    let response =
-        cluster.lookups.http().send(&request).await.map_err(|error| error.to_string())?;
+    let response = cluster
+        .lookups
+        .http()
+        .send_within(&request, &max_weight)
+        .await
+        .map_err(|error| error.to_string())?;
     if !(200..300).contains(&response.status) {
         return Err(format!("HTTP {}", response.status));
     }
     kanon_value::json::parse(&response.body)
         .map_err(|error| format!("the response is not JSON: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::stream;
+    use kanon_engine::Settings;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_watch_that_is_refused_or_stays_cut_fails_the_lookups() {
+        let cut = || WatchEvent::Failed(ApiError::Timeout);
+        let refused = WatchEvent::Failed(ApiError::Forbidden("no".into()));
+        for (later, grace, is_readable) in [
+            (vec![cut()], LONGEST_INTERRUPTION, true),
+            (vec![cut()], Duration::ZERO, false),
+            (vec![cut(), WatchEvent::Resumed], Duration::ZERO, true),
+            (vec![refused], LONGEST_INTERRUPTION, false),
+        ] {
+            let (entry, pods) = (Entry::new(Value::Null), Collection::default());
+            let events = stream::iter([WatchEvent::ListEnded].into_iter().chain(later));
+            follow(&entry, &Room::new(1), &pods, events, grace).await.unwrap();
+            assert_eq!(entry.get("", &Settings::default()).is_ok(), is_readable);
+            assert_eq!(entry.has_data(), is_readable);
+        }
+    }
 }

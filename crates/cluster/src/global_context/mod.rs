@@ -11,22 +11,29 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use entry::Entry;
+use entry::{Entry, Room};
 use kanon_engine::LookupError;
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::task::JoinSet;
+use tokio::task::AbortHandle;
 
 use crate::api::{Collection, Mirror};
 use crate::environment::GlobalContext;
 use crate::events::Events;
 use crate::serve::Role;
 use crate::state::Cluster;
+use crate::tasks;
 
 struct Loaded {
     entry: Arc<Entry>,
-    _tasks: JoinSet<()>,
+    tasks: Vec<AbortHandle>,
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        self.tasks.iter().for_each(AbortHandle::abort);
+    }
 }
 
 struct Store {
@@ -34,6 +41,7 @@ struct Store {
     events: Events,
     runtime: Handle,
     documents: Mirror,
+    room: Room,
     loaded: Mutex<BTreeMap<Str, Loaded>>,
 }
 
@@ -45,13 +53,14 @@ fn collection() -> Collection {
 pub fn start(cluster: &Arc<Cluster>, events: Events) {
     let store = Arc::new(Store {
         documents: Mirror::start_trimmed(&cluster.client, collection(), definition),
+        room: Room::new(cluster.memory.global_context()),
         cluster: cluster.clone(),
         events,
         runtime: Handle::current(),
         loaded: Mutex::default(),
     });
     cluster.lookups.global_context.get_or_init(|| store.clone());
-    tokio::spawn(async move {
+    tasks::spawn("global context", async move {
         let mut changes = store.documents.changes();
         loop {
             store.follow();
@@ -100,15 +109,14 @@ impl Store {
             }
             _ => {}
         }
-        let (entry, mut tasks) = (Arc::new(Entry::new(document)), JoinSet::new());
-        tasks.spawn_on(feed::run(self.cluster.clone(), entry.clone()), &self.runtime);
+        let (entry, _runtime) = (Arc::new(Entry::new(document)), self.runtime.enter());
+        let feed = feed::run(self.cluster.clone(), entry.clone(), self.room.clone());
+        let mut tasks = vec![tasks::spawn("global context entry", feed)];
         if self.cluster.args.has(Role::Admission) {
-            tasks.spawn_on(
-                status::run(self.cluster.clone(), self.events.clone(), entry.clone()),
-                &self.runtime,
-            );
+            let status = status::run(self.cluster.clone(), self.events.clone(), entry.clone());
+            tasks.push(tasks::spawn("global context status", status));
         }
-        loaded.insert(name, Loaded { entry: entry.clone(), _tasks: tasks });
+        loaded.insert(name, Loaded { entry: entry.clone(), tasks });
         Ok(entry)
     }
 }

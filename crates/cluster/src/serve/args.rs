@@ -86,7 +86,7 @@ pub struct Args {
         help_heading = "Names"
     )]
     pub namespace: String,
-    /// The ConfigMap with the live settings
+    /// The ConfigMap with the live settings, or "" for none. Nothing is cleaned up until it exists
     #[arg(long, env = "INIT_CONFIG", default_value = "kyverno", help_heading = "Names")]
     pub config_map: String,
     /// The ConfigMap with the metrics settings

@@ -19,7 +19,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 
-use crate::api::Collection;
+use crate::api::{Collection, Discovery};
 use crate::observer::{Observer, Reconciled, Reviewed};
 use crate::serve::{Args, Role};
 use crate::state::Cluster;
@@ -56,7 +56,7 @@ pub fn init(args: &Args) {
 
 /// Starts measuring what the process does, and serving or sending the results.
 pub fn start(cluster: &Arc<Cluster>, tasks: &mut JoinSet<()>) {
-    cluster.observers.add(Arc::new(Instruments));
+    cluster.observers.add(Arc::new(Instruments(cluster.discovery.clone())));
     let cluster = cluster.clone();
     tasks.spawn(async move {
         let args = &cluster.args;
@@ -85,7 +85,7 @@ pub fn start(cluster: &Arc<Cluster>, tasks: &mut JoinSet<()>) {
     });
 }
 
-struct Instruments;
+struct Instruments(Arc<Discovery>);
 
 impl Observer for Instruments {
     fn reviewed(&self, review: &Arc<Reviewed>) {
@@ -94,7 +94,7 @@ impl Observer for Instruments {
     }
 
     fn api_called(&self, verb: &'static str, collection: &Collection) {
-        metrics::client_query(verb, collection);
+        metrics::client_query(verb, collection, &self.0.catalog());
     }
 
     fn reconciled(&self, controller: &'static str, outcome: Reconciled) {

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use kanon_api::classic as api;
 use kanon_value::{FieldPath, Map, Str, Value};
 
+use super::cause::Exemption;
 use super::conditions::Conditions;
 use super::matching::{Audience, Candidate, Usage};
 use super::variables::{ContextEntries, Scope};
-use super::{Cause, Compiler, Fault};
+use super::{Cause, Compiler, Fault, exception};
 use crate::evaluation::{Findings, Run};
 use crate::trace::Event;
-use crate::{Actions, Effect, FieldError, KindSelector, Outcome, RuleResult, Stage, Traits};
+use crate::{
+    Actions, Effect, FieldError, KindSelector, ObjectName, Outcome, RuleResult, Stage, Traits,
+};
 
 #[derive(Debug)]
 pub struct CleanupPolicy {
@@ -61,7 +64,13 @@ impl CleanupPolicy {
             run.tracer.record(|| self.audience.explain(candidate));
             return findings;
         }
-        let (outcome, cause, effects) = match self.conditions_hold(Scope::new(&run)) {
+        let mut exceptions = Vec::new();
+        let verdict = self.conditions_hold(Scope::new(&run), &mut exceptions);
+        let (outcome, cause, effects) = match verdict {
+            Ok(_) if !exceptions.is_empty() => {
+                let (exceptions, exemption) = (exceptions.clone(), Exemption::Rule);
+                (Outcome::Skip, Cause::Excepted { exceptions, exemption }, Vec::new())
+            }
             Ok(true) => (Outcome::Pass, Cause::Selected, vec![Effect::Delete]),
             Ok(false) => (Outcome::Skip, Cause::NotSelected, Vec::new()),
             Err(fault) => (Outcome::Error, Cause::Fault(fault), Vec::new()),
@@ -73,16 +82,26 @@ impl CleanupPolicy {
             Actions::AUDIT,
             self.path.clone(),
         );
-        findings.push(run.tracer, RuleResult { effects, ..result });
+        findings.push(run.tracer, RuleResult { effects, exceptions, ..result });
         findings
     }
 
-    fn conditions_hold(&self, scope: Scope<'_>) -> Result<bool, Fault> {
+    /// If they do, it also finds the `exceptions` that apply.
+    fn conditions_hold(
+        &self,
+        scope: Scope<'_>,
+        exceptions: &mut Vec<ObjectName>,
+    ) -> Result<bool, Fault> {
         let run = scope.run;
         let presets = scope
             .with_presets(run.environment.policy_presets(run.policy).map_or(&[], Map::entries));
         let target =
             presets.scope().with_values(Map::from_iter([("target", run.subject().clone())]));
-        self.conditions.hold_all_first(target.scope().with_context(&self.context)?.scope())
+        let context = target.scope().with_context(&self.context)?;
+        let hold = self.conditions.hold_all_first(context.scope())?;
+        if hold {
+            *exceptions = exception::sparing(context.scope())?;
+        }
+        Ok(hold)
     }
 }

@@ -8,10 +8,10 @@ use kanon_value::{FieldPath, Str, Value, wildcard};
 use super::conditions::Conditions;
 use super::matching::{Candidate, Selection, Usage};
 use super::variables::Scope;
-use super::{Compiler, reads_roles};
+use super::{Compiler, Fault, reads_roles};
 use crate::policy::ExceptionBody;
 use crate::trace::{Event, ExceptionMiss};
-use crate::{Exception, FieldError, Origin, Policy};
+use crate::{Exception, FieldError, ObjectName, Origin, Policy};
 
 #[derive(Debug)]
 pub(crate) struct RuleException {
@@ -43,7 +43,8 @@ impl RuleException {
     }
 
     pub fn names(&self, policy: &Policy) -> bool {
-        policy.kind().has_rules() && self.entries_for(policy).next().is_some()
+        (policy.kind().has_rules() || policy.as_cleanup().is_some())
+            && self.entries_for(policy).next().is_some()
     }
 
     pub fn pod_security(&self) -> &[api::PodSecurityStandard] {
@@ -52,7 +53,9 @@ impl RuleException {
 
     fn entries_for(&self, policy: &Policy) -> impl Iterator<Item = (usize, &api::ExceptedRules)> {
         let wanted = (policy.name().namespace.as_str(), policy.name().name.as_str());
-        let names = move |name: &str| name.split_once('/').unwrap_or(("", name)) == wanted;
+        let names = move |name: &str| {
+            name.split_once('/').unwrap_or(("", name)) == wanted || ("", name) == wanted
+        };
         self.spec.exceptions.iter().enumerate().filter(move |(_, entry)| names(&entry.policy_name))
     }
 
@@ -63,9 +66,11 @@ impl RuleException {
         if run.request.origin == Origin::Scan && self.spec.background == Some(false) {
             misses.push(ExceptionMiss::NotInBackground);
         }
-        if !self
-            .entries_for(run.policy)
-            .any(|(_, entry)| wildcard::matches_any(&entry.rule_names, rule))
+        // A cleanup policy has no rules to list.
+        if run.policy.kind().has_rules()
+            && !self
+                .entries_for(run.policy)
+                .any(|(_, entry)| wildcard::matches_any(&entry.rule_names, rule))
         {
             let index = self.entries_for(run.policy).next().map_or(0, |(index, _)| index);
             let path = FieldPath::of(&["spec", "exceptions"]).join(index).join("ruleNames");
@@ -108,4 +113,24 @@ pub(super) fn applicable<'a>(
         covers.then_some((exception, body))
     };
     run.exceptions.iter().filter_map(covering).collect()
+}
+
+/// The exceptions that spare the object from a cleanup policy. It is an error if one might.
+pub(super) fn sparing(scope: Scope<'_>) -> Result<Vec<ObjectName>, Fault> {
+    let (run, mut names) = (scope.run, Vec::new());
+    for exception in run.exceptions {
+        let ExceptionBody::Classic(body) = &exception.body else { continue };
+        run.tracer.record(|| Event::ExceptionStarted(exception.clone()));
+        let misses = body.misses(exception, &Str::default(), scope);
+        run.tracer.record(|| Event::ExceptionEnded(misses.clone()));
+        match misses.as_slice() {
+            [] => names.push(exception.name().clone()),
+            [ExceptionMiss::ConditionError { error, .. }] => {
+                let name = exception.name();
+                return Err(Fault::invalid(format!("cannot evaluate exception {name}: {error}")));
+            }
+            _ => {}
+        }
+    }
+    Ok(names)
 }

@@ -10,10 +10,13 @@ use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 
 use super::config::{Config, DEFAULT_BUCKETS};
+use crate::events::shortened;
 
 /// Label values come from requests, so each metric has at most this many series, and one more for the rest.
 pub const MAX_SERIES: usize = 10_000;
 
+/// Longer than any name that Kubernetes stores.
+const MAX_VALUE_BYTES: usize = 256;
 const OVERFLOW_LABEL: &str = "otel_metric_overflow";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,11 +51,13 @@ struct State {
     bounds: Cow<'static, [f64]>,
     /// By the hash of the label values.
     series: FxHashMap<u64, (Box<[Str]>, Point)>,
+    /// How many of them each namespace has caused.
+    caused: FxHashMap<Str, usize>,
     overflow: Point,
 }
 
 impl State {
-    fn point(&mut self, values: &[&str], hidden: u32) -> &mut Point {
+    fn point(&mut self, labels: &[&str], values: &[&str], hidden: u32) -> &mut Point {
         let shown = || {
             values
                 .iter()
@@ -62,18 +67,34 @@ impl State {
         let mut hasher = FxHasher::default();
         shown().for_each(|value| value.hash(&mut hasher));
         let key = hasher.finish();
-        if self.series.len() >= MAX_SERIES && !self.series.contains_key(&key) {
-            return &mut self.overflow;
+        if !self.series.contains_key(&key) {
+            let namespace = labels.iter().zip(shown()).find_map(|(label, value)| {
+                (label.ends_with("_namespace") && !value.is_empty()).then_some(value)
+            });
+            if !self.make_room(namespace) {
+                return &mut self.overflow;
+            }
         }
+        let bounded = |value: &str| shortened(value.into(), MAX_VALUE_BYTES);
         &mut self
             .series
             .entry(key)
-            .or_insert_with(|| (shown().map(Str::from).collect(), Point::default()))
+            .or_insert_with(|| (shown().map(bounded).collect(), Point::default()))
             .1
     }
 
+    /// A namespace gets a new series only while it has fewer than are free, so some always are.
+    fn make_room(&mut self, namespace: Option<&str>) -> bool {
+        let free = MAX_SERIES.saturating_sub(self.series.len());
+        let Some(namespace) = namespace.filter(|_| free > 0) else { return free > 0 };
+        let caused = self.caused.entry(shortened(namespace.into(), MAX_VALUE_BYTES)).or_default();
+        let has_room = *caused < free;
+        *caused += usize::from(has_room);
+        has_room
+    }
+
     fn clear(&mut self) {
-        (self.series, self.overflow) = Default::default();
+        (self.series, self.caused, self.overflow) = Default::default();
     }
 }
 
@@ -107,6 +128,7 @@ impl Family {
             hidden: 0,
             bounds: Cow::Borrowed(DEFAULT_BUCKETS),
             series: FxHashMap::with_hasher(FxBuildHasher),
+            caused: FxHashMap::with_hasher(FxBuildHasher),
             overflow: Point { count: 0, sum: 0.0, buckets: Vec::new() },
         };
         Self { kind, name, help, labels, state: Mutex::new(state) }
@@ -140,7 +162,7 @@ impl Family {
     pub fn increment(&self, values: &[&str]) {
         let state = &mut *self.state.lock();
         if state.enabled {
-            state.point(values, state.hidden).count += 1;
+            state.point(self.labels, values, state.hidden).count += 1;
         }
     }
 
@@ -149,7 +171,7 @@ impl Family {
         if state.enabled {
             let (bucket, buckets) =
                 (state.bounds.partition_point(|bound| *bound < seconds), state.bounds.len() + 1);
-            let point = state.point(values, state.hidden);
+            let point = state.point(self.labels, values, state.hidden);
             point.count += 1;
             point.sum += seconds;
             point.buckets.resize(buckets, 0);
@@ -164,7 +186,7 @@ impl Family {
     pub fn replace(&self, fill: impl FnOnce(&mut dyn FnMut(&[&str], u64))) {
         let mut state = self.state.lock();
         state.clear();
-        fill(&mut |values, count| state.point(values, 0).count += count);
+        fill(&mut |values, count| state.point(self.labels, values, 0).count += count);
     }
 
     pub fn reset(&self) {
@@ -247,5 +269,16 @@ mod tests {
             &value!({"metricsExposure": r#"{"requests":{"enabled":false}}"#}),
         ));
         assert!(family.read().series.is_empty());
+    }
+
+    #[test]
+    fn one_namespace_leaves_series_for_the_others() {
+        let family = Family::new(Kind::Counter, "results_total", "", &["rule", "policy_namespace"]);
+        family.configure(&Config::default());
+        (0..MAX_SERIES).for_each(|number| family.increment(&[&number.to_string(), "a"]));
+        family.increment(&["r", "b"]);
+        let series = family.read().series;
+        assert_eq!(series[&vec![(OVERFLOW_LABEL, "true".into())]].count, MAX_SERIES as u64 / 2);
+        assert_eq!(series[&vec![("rule", "r".into()), ("policy_namespace", "b".into())]].count, 1);
     }
 }

@@ -13,13 +13,13 @@ pub(super) use catalogue::ALL;
 use config::{Config, Namespaces};
 pub(super) use family::{Family, Kind, Reading};
 use jiff::Timestamp;
-use kanon_engine::{ApiResource, GroupVersionResource, Operation, Policy};
+use kanon_engine::{ApiResource, GroupVersionKind, GroupVersionResource, Operation, Policy};
 use parking_lot::{Mutex, RwLock};
 pub use policies::evaluation;
 pub(super) use policies::follow_policies;
 use tokio::time::{Instant, sleep_until};
 
-use crate::api::{Collection, Mirror, Propagation};
+use crate::api::{Catalog, Collection, Mirror, Propagation};
 use crate::observer::{Reconciled, Reviewed, WebhookKind};
 use crate::state::Cluster;
 
@@ -113,15 +113,33 @@ pub fn http_request(method: &str, route: &str, elapsed: Duration) {
     catalogue::HTTP_TIME.observe(&[method, route], elapsed.as_secs_f64());
 }
 
-pub(super) fn client_query(verb: &'static str, collection: &Collection) {
+pub(super) fn client_query(verb: &'static str, collection: &Collection, catalog: &Catalog) {
     if is_counted(collection.namespace()) {
+        let (client, kind) = client_labels(collection, catalog);
         let verb = verb.to_ascii_lowercase();
-        catalogue::QUERIES.increment(&[
-            "dynamic",
-            &verb,
-            collection.plural(),
-            collection.namespace(),
-        ]);
+        catalogue::QUERIES.increment(&[client, &verb, kind, collection.namespace()]);
+    }
+}
+
+/// Kyverno has typed clients, which give the kind, for what it needs itself. For the resources that
+/// policies name it has untyped ones, which give the plural.
+fn client_labels<'a>(collection: &'a Collection, catalog: &'a Catalog) -> (&'static str, &'a str) {
+    let GroupVersionKind { group, version, .. } =
+        GroupVersionKind::new(collection.api_version(), "");
+    let typed = match (group.as_str(), collection.plural()) {
+        ("kyverno.io" | "policies.kyverno.io" | "reports.kyverno.io" | "wgpolicyk8s.io", _) => {
+            Some("kyverno")
+        }
+        ("admissionregistration.k8s.io" | "authorization.k8s.io", _)
+        | ("coordination.k8s.io" | "events.k8s.io", _)
+        | ("", "configmaps" | "namespaces" | "secrets") => Some("kubeclient"),
+        _ => None,
+    };
+    let resource = GroupVersionResource { group, version, resource: collection.plural().into() };
+    match typed.zip(catalog.kind_of(&resource)) {
+        _ if collection.is_metadata_only() => ("metadata", collection.plural()),
+        Some((client, kind)) => (client, &kind.kind),
+        None => ("dynamic", collection.plural()),
     }
 }
 
@@ -181,4 +199,30 @@ pub fn ttl_watched(resources: &[GroupVersionResource]) {
 /// How many UpdateRequests there are; all are in kanon's `namespace`.
 pub fn update_requests(namespace: &str, count: usize) {
     catalogue::UPDATE_REQUESTS.replace(|set| set(&[namespace], count as u64));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Served;
+
+    #[test]
+    fn a_query_is_labelled_as_kyvernos_client_for_it_would() {
+        let served = [
+            ("v1", "Secret", "secrets"),
+            ("v1", "Pod", "pods"),
+            ("kyverno.io/v1", "Policy", "policies"),
+        ];
+        let resources = served.map(|(api_version, kind, plural)| ApiResource {
+            kind: GroupVersionKind::new(api_version, kind),
+            plural: plural.into(),
+            ..ApiResource::default()
+        });
+        let catalog = resources.iter().map(|it| Served::new(it.clone(), [])).collect();
+        let collections = resources.each_ref().map(Collection::of);
+        assert_eq!(
+            collections.each_ref().map(|it| client_labels(it, &catalog)),
+            [("kubeclient", "Secret"), ("dynamic", "pods"), ("kyverno", "Policy")]
+        );
+    }
 }
