@@ -99,6 +99,9 @@ class Release:
         for variable in container["env"]:
             field = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
             environment[variable["name"]] = variable.get("value", fields.get(field, ""))
+        environment["KANON_MEMORY_LIMIT"] = container["resources"]["limits"]["memory"]
+        # The load goes to the paths that were registered when it began.
+        environment["KANON_WEBHOOK_PATH_LIFETIME"] = "24h"
         command = [str(self.engine.binary(container["image"])), *container["args"], *LOOPBACK_FLAGS.get(role, [])]
         command += [f"--kubeconfig={kubeconfig}", f"--metricsPort={metrics_port(role)}", *flags]
         with (self.logs / f"{role}.log").open("ab") as log:

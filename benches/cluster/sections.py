@@ -136,6 +136,7 @@ class Bench:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         lease = {"holderIdentity": "another-replica", "leaseDurationSeconds": 3600, "renewTime": now}
         Api().call(LEASES, {"metadata": {"name": "kyverno"}, "spec": lease})
+        webhooks.register("/validate/fail")
         probe, client, started = Call.of("/validate/fail", self.requests[-1]), Client(), time.monotonic()
         with self.release.running([ADMISSION], NO_EVENTS) as roles:
             while (seconds := time.monotonic() - started) < 600:

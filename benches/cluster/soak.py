@@ -26,7 +26,7 @@ import webhooks
 from all_roles import CHART, results_computed
 from control_plane import POLICY_REPORTS, Api, Json, wait_for
 from release import REPORTER, Engine, Release, Roles, metrics_port
-from webhooks import Call, Client
+from webhooks import Call, Client, registered
 from workloads import create_workloads, reported
 
 WORKLOADS, SCAN_SECONDS = 2_000, 60
@@ -109,7 +109,7 @@ class Soak:
     def churn_policies(self) -> Counter[str]:
         """Creates a policy, loosens it, tightens it and deletes it. Each change must take effect, and stay."""
         request = json.loads(json.dumps(self.requests[0]).replace(self.requests[0]["name"], PROBE))
-        api, client, probe, counts = Api(), Client(), Call.of("/validate/fail", request), Counter[str]()
+        api, client, probe, counts = Api(), Client(), Call.of(registered("/validate/fail"), request), Counter[str]()
         refusers: set[str] = set()
         for number in self.ticks(CHURN_SECONDS):
             self.expect(client.ask(probe).refusers == refusers, f"change {number - 1} did not stay")

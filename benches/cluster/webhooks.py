@@ -31,7 +31,7 @@ class Call:
 
     @property
     def is_mutating(self) -> bool:
-        return self.path.startswith(("/mutate", "/mpol"))
+        return bool(re.search("/(mutate|mpol)(/|$)", self.path))
 
     @staticmethod
     def of(path: str, request: Json) -> "Call":
@@ -89,10 +89,30 @@ def is_for(rule: Json, request: Json) -> bool:
     return all({value, "*", "*/*"} & set(rule[key]) for key, value in found.items())
 
 
+def resource_hooks() -> list[Json]:
+    configurations = [it for path in WEBHOOK_CONFIGURATIONS for it in Api().items(path)]
+    return [hook for it in configurations if "-resource-" in it["metadata"]["name"] for hook in it.get("webhooks", [])]
+
+
+def registered(path: str) -> str:
+    """The path that ends in `path`, with its secret part."""
+    paths = (urlsplit(hook["clientConfig"]["url"]).path for hook in resource_hooks())
+    return next(it for it in paths if it.endswith(path))
+
+
+def register(path: str) -> None:
+    """Stands in for a leader: a replica serves only the paths that a stored configuration names."""
+    client = {"url": f"https://127.0.0.1:{WEBHOOK_PORT}{path}"}
+    hook = {"name": "validate.kyverno.svc", "clientConfig": client, "sideEffects": "None"}
+    metadata = {"name": "benchmark", "labels": {"webhook.kyverno.io/managed-by": "kyverno"}}
+    Api().call(
+        WEBHOOK_CONFIGURATIONS[1], {"metadata": metadata, "webhooks": [hook | {"admissionReviewVersions": ["v1"]}]}
+    )
+
+
 def calls_for(requests: Sequence[Json]) -> list[Call]:
     """A call to each registered webhook whose rules match a request, whatever its selectors and conditions."""
-    configurations = [it for path in WEBHOOK_CONFIGURATIONS for it in Api().items(path)]
-    hooks = [hook for it in configurations if "-resource-" in it["metadata"]["name"] for hook in it.get("webhooks", [])]
+    hooks = resource_hooks()
     return [
         Call.of(urlsplit(hook["clientConfig"]["url"]).path, request)
         for request in requests

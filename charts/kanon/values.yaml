@@ -14,6 +14,11 @@ image:
 # Runs every enabled role in one Deployment, which takes its settings from `admissionController`.
 singleDeployment: false
 
+# Gives the admission controller's Pods the highest priority outside the system's, unless a
+# `priorityClassName` names another class.
+priorityClass:
+  create: true
+
 # Objects keep Kyverno's names, so that an upgrade replaces them in place.
 nameOverride: ""
 fullnameOverride: ""
@@ -184,6 +189,7 @@ features:
 # or to null to remove it.
 controllerDefaults:
   enabled: true
+  # Two for the admission controller, and one for each of the others.
   replicas: null
   revisionHistoryLimit: 10
   updateStrategy:
@@ -250,7 +256,8 @@ controllerDefaults:
     targetCPUUtilizationPercentage: 80
     targetMemoryUtilizationPercentage: null
     behavior: {}
-  networkPolicy: {enabled: false, ingressFrom: []}
+  # Who may reach the webhooks, and the metrics. Empty is everybody, and for the metrics `ingressFrom`.
+  networkPolicy: {enabled: false, ingressFrom: [], metricsIngressFrom: []}
   # Gives the controller's requests a priority level of their own in the API server.
   apiPriorityAndFairness: false
   priorityLevelConfigurationSpec:
@@ -274,6 +281,9 @@ controllerDefaults:
   tracing: {enabled: false, address: "", port: 4317, creds: ""}
   # The rest is for the two controllers that serve webhooks: admission and cleanup.
   server: {port: 9443}
+  # Answers reviews only for a client certificate from this CA, in PEM, and with one of these common
+  # names if any are given. The API server must first be set up to present one: see docs/admission.md.
+  clientAuthentication: {ca: "", names: []}
   service: {port: 443, type: ClusterIP, annotations: {}}
   startupProbe:
     httpGet: {path: /health/liveness, port: https, scheme: HTTPS}

@@ -36,5 +36,11 @@ def start_container(workload: Json, *flags: str) -> "subprocess.Popen[bytes]":
     kubeconfig = CLUSTER_DIR / f"{name}.kubeconfig"
     kubeconfig.write_text(json.dumps(config))
     fields = {"metadata.namespace": "kyverno", "metadata.name": name}
-    env = {v["name"]: v.get("value") or fields[v["valueFrom"]["fieldRef"]["fieldPath"]] for v in container["env"]}
+    env = {v["name"]: v["value"] for v in container["env"] if "value" in v}
+    for variable in container["env"]:
+        source = variable.get("valueFrom", {})
+        if "fieldRef" in source:
+            env[variable["name"]] = fields[source["fieldRef"]["fieldPath"]]
+        elif "resourceFieldRef" in source:
+            env[variable["name"]] = container["resources"]["limits"]["memory"]
     return subprocess.Popen([str(KANON), *container["args"], f"--kubeconfig={kubeconfig}", *flags], env=env)

@@ -2,12 +2,15 @@
 
 import http.client
 import http.server
+import json
 import ssl
 import subprocess
 import threading
+from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
 
-from cluster import CLUSTER_DIR, KANON, Json, apply, await_ready, eventually, kubectl
+from cluster import CLUSTER_DIR, KANON, Json, apply, await_ready, eventually, items, kubectl
 
 CA_SECRET = "kyverno-svc.kyverno.svc.kyverno-tls-ca"
 PAIR_SECRET = "kyverno-svc.kyverno.svc.kyverno-tls-pair"
@@ -20,12 +23,26 @@ def install_crds() -> None:
     kubectl("wait", "--for=condition=Established", "--timeout=120s", "crd", "--all")
 
 
+def registered(path: str) -> str:
+    """The webhook path that ends in `path`, with its secret part."""
+
+    def find() -> list[str]:
+        configurations = items("validatingwebhookconfigurations,mutatingwebhookconfigurations")
+        clients = [hook["clientConfig"] for found in configurations for hook in found.get("webhooks", [])]
+        paths = [urlsplit(it["url"]).path if "url" in it else it["service"]["path"] for it in clients]
+        return [it for it in paths if it.endswith(path)]
+
+    return eventually(find)[0]
+
+
 def serve_command(*flags: str) -> list[str]:
     return [str(KANON), "serve", f"--kubeconfig={CLUSTER_DIR}/kubeconfig", *flags]
 
 
 class Server:
     """One process that listens on `port`, which its flags must agree with."""
+
+    client_certificate: tuple[Path, Path] | None = None
 
     def __init__(self, port: int, *flags: str) -> None:
         self.port, self.command, self.log = (
@@ -62,6 +79,8 @@ class Server:
         # As a kubelet's probe does. The API server, in every test, verifies the certificate.
         unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
+        if self.client_certificate:
+            unverified.load_cert_chain(*self.client_certificate)
         return http.client.HTTPSConnection("127.0.0.1", self.port, context=unverified, timeout=30)
 
     def request(self, method: str, path: str, body: bytes = b"", length: int | None = None) -> tuple[int, str]:
@@ -126,6 +145,20 @@ def config_map(name: str, namespace: str = "default", **labels: str) -> Json:
         "kind": "ConfigMap",
         "metadata": {"name": name, "namespace": namespace, "labels": labels},
     }
+
+
+def review(kind: str = "ConfigMap", namespace: str = "default", padding: object = "") -> bytes:
+    """The creation of an object with the label `bad`."""
+    request = {
+        "uid": "1",
+        "operation": "CREATE",
+        "namespace": namespace,
+        "name": "a",
+        "kind": {"version": "v1", "kind": kind},
+        "resource": {"version": "v1", "resource": f"{kind.lower()}s"},
+        "object": config_map("a", namespace, bad="x") | {"kind": kind, "padding": padding},
+    }
+    return json.dumps({"request": request}, separators=(",", ":")).encode()
 
 
 def rule(name: str, kind: str = "ConfigMap", **body: object) -> Json:

@@ -19,6 +19,7 @@ from serving import (
     forbids_label,
     install,
     install_crds,
+    registered,
     rule,
     serve_command,
 )
@@ -161,6 +162,7 @@ def test_editing_or_deleting_a_policy_takes_effect_without_a_restart():
 
 def test_a_malformed_review_gets_a_400_and_the_server_goes_on(server):
     install(cluster_policy("labels", forbids_label("bad")))
+    path = registered("/validate/fail")
     for body in [
         b"",
         b"{",
@@ -169,9 +171,9 @@ def test_a_malformed_review_gets_a_400_and_the_server_goes_on(server):
         b"\xff\xfe",
         b"[" * 100_000,
     ]:
-        assert server.request("POST", "/validate/fail", body)[0] == 400, body[:30]
-    assert server.request("POST", "/validate/fail", length=17 << 20)[0] == 413
-    assert server.request("GET", "/validate/fail")[0] == 405
+        assert server.request("POST", path, body)[0] == 400, body[:30]
+    assert server.request("POST", path, length=17 << 20)[0] == 413
+    assert server.request("GET", path)[0] == 405
     assert server.request("POST", "/elsewhere", b"{}")[0] == 404
     assert "bad is forbidden" in refusal(config_map("c", bad="x"))
 

@@ -28,6 +28,7 @@ def restricted_namespace():
     apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "kyverno", "labels": labels}})
     for role in ROLES:
         kubectl("create", "serviceaccount", "-n", "kyverno", f"kyverno-{role}-controller")
+    apply(render()["PriorityClass", "kyverno-admission-controller"], "--server-side")
 
 
 def of_kind(objects, *kinds):
@@ -141,7 +142,8 @@ def test_each_container_mounts_its_tokens_and_the_certificates_to_trust():
 
 
 def test_several_replicas_get_a_disruption_budget():
-    assert not of_kind(render(), "PodDisruptionBudget")
+    assert list(of_kind(render(), "PodDisruptionBudget")) == ["kyverno-admission-controller"]
+    assert not of_kind(render("--set=admissionController.replicas=1"), "PodDisruptionBudget")
     objects = render(
         "--set=admissionController.replicas=3,cleanupController.replicas=2",
         "--set=cleanupController.podDisruptionBudget.maxUnavailable=50%",
@@ -150,6 +152,31 @@ def test_several_replicas_get_a_disruption_budget():
         name = f"kyverno-{role}-controller"
         selector = objects["Deployment", name]["spec"]["selector"]
         assert objects["PodDisruptionBudget", name]["spec"] == {"selector": selector} | bound
+
+
+def test_admission_has_a_priority_class_unless_one_is_named():
+    assert pod(render(), "admission")["priorityClassName"] in of_kind(render(), "PriorityClass")
+    objects = render("--set=global.priorityClassName=ours")
+    assert pod(objects, "admission")["priorityClassName"] == "ours" and not of_kind(objects, "PriorityClass")
+
+
+def test_whoever_may_scrape_metrics_need_not_reach_the_webhooks():
+    api_server, prometheus = [{"ipBlock": {"cidr": "10.0.0.1/32"}}], [{"namespaceSelector": {}}]
+    policy = {"enabled": True, "ingressFrom": api_server, "metricsIngressFrom": prometheus}
+    objects = render(f"--set-json=admissionController.networkPolicy={json.dumps(policy)}")
+    ingress = objects["NetworkPolicy", "kyverno-admission-controller"]["spec"]["ingress"]
+    assert {it["ports"][0]["port"]: it["from"] for it in ingress} == {8000: prometheus, 9443: api_server}
+
+
+@pytest.mark.parametrize(
+    ("kubernetes", "version", "shares"),
+    [("1.25.0", "v1beta2", "assured"), ("1.26.0", "v1beta3", "nominal"), ("1.29.0", "v1", "nominal")],
+)
+def test_flow_control_has_the_version_that_the_cluster_serves(kubernetes, version, shares):
+    objects = render(f"--kube-version={kubernetes}", "--set=controllerDefaults.apiPriorityAndFairness=true")
+    level = objects["PriorityLevelConfiguration", "kyverno-admission-controller"]
+    assert level["apiVersion"].endswith(f"/{version}")
+    assert level["spec"]["limited"].keys() == {f"{shares}ConcurrencyShares", "limitResponse"}
 
 
 def test_each_service_monitor_finds_one_metrics_port():
@@ -221,7 +248,7 @@ def test_a_wrong_value_is_refused(flag, complaint):
 
 
 def test_the_notes_name_the_values_that_have_no_effect():
-    assert "no effect" not in notes() + notes("--set=singleDeployment=true")
+    assert "no effect" not in notes("--set=admissionController.replicas=2") + notes("--set=singleDeployment=true")
     unused = {
         "grafana": ".enabled",
         "features.policyException": ".enabled",

@@ -91,10 +91,12 @@ def test_the_api_server_reaches_four_deployments_through_their_services():
         assert {client["service"]["name"] for client in clients} == {service for _, service, _ in servers}
 
 
-def test_policies_outlast_an_uninstall_and_a_new_release_adopts_their_crds():
+def test_webhooks_go_without_the_hook_and_policies_stay_and_a_new_release_adopts_their_crds():
     before = get("clusterpolicy/ban")["metadata"]["uid"]
+    assert items(WEBHOOKS)
     helm("uninstall", "kyverno", "--no-hooks")
     assert not names("deployments")
+    eventually(lambda: not items(WEBHOOKS))
     assert kubectl("get", "crds", "-o", "name").stdout.count("\n") == 22
     helm("install", "kyverno", CHART, STOPPED)
     assert get("clusterpolicy/ban")["metadata"]["uid"] == before

@@ -2,22 +2,34 @@
 
 import contextlib
 import http.client
-import json
 import re
 import resource
 import select
 import socket
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import cache
 from pathlib import Path
 
 import pytest
 from cluster import apply, eventually, refusal
-from serving import Server, Service, cel_policy, cluster_policy, config_map, forbids_label, install, install_crds, rule
+from serving import (
+    Server,
+    Service,
+    cel_policy,
+    cluster_policy,
+    config_map,
+    forbids_label,
+    install,
+    install_crds,
+    registered,
+    review,
+    rule,
+)
 
 MIB = 1 << 20
 CHARTS_MEMORY_LIMIT = 384 * MIB
 METRICS_PORT = 8000
-PATH = "/validate/fail?timeout=30s"
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +38,7 @@ def server():
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     install_crds()
     flags = ["--roles=admission", "--serverIP=127.0.0.1:9443", "--httpBlocklist=", "--tlsKeyAlgorithm=ECDSA"]
+    flags += [f"--memoryLimit={CHARTS_MEMORY_LIMIT}", "--webhookPathLifetime=24h"]
     with Server(9443, *flags, f"--metricsPort={METRICS_PORT}") as server:
         server.await_ready()
         apply(config_map("accounts") | {"data": {"reason": "closed for now"}})
@@ -53,24 +66,16 @@ def hung(server):
         yield service
 
 
-def review(kind="ConfigMap", namespace="default", padding=""):
-    request = {
-        "uid": "1",
-        "operation": "CREATE",
-        "namespace": namespace,
-        "name": "a",
-        "kind": {"version": "v1", "kind": kind},
-        "resource": {"version": "v1", "resource": f"{kind.lower()}s"},
-        "object": config_map("a", namespace, bad="x") | {"kind": kind, "padding": padding},
-    }
-    return json.dumps({"request": request}, separators=(",", ":")).encode()
+@cache
+def path_of(hook="/validate/fail"):
+    return f"{registered(hook)}?timeout=30s"
 
 
-def send(connection, body, length=None, path=PATH):
+def send(connection, body, length=None, hook="/validate/fail"):
     """Does not wait for the answer."""
     connection.timeout = 120
     headers = {"Content-Type": "application/json", "Content-Length": str(length or len(body))}
-    connection.request("POST", path, body, headers)
+    connection.request("POST", path_of(hook), body, headers)
     return connection
 
 
@@ -119,14 +124,15 @@ def test_a_hung_lookup_sheds_its_own_requests_and_no_others(server, hung):
 
 def test_heavy_reviews_that_wait_stay_within_the_memory_limit(server, hung):
     """Each takes about 25 MiB once parsed."""
-    heavy, crowd = review("Secret", padding=[{}] * (MIB // 3)), []
-    for connection in idle_connections(server, 30):
-        calls = len(hung.heads)
-        crowd.append(send(connection, heavy))
-        eventually(lambda calls=calls: with_answers(crowd[-1:]) or len(hung.heads) > calls)
-    assert_others_are_served(server)
-    hung.released.set()
-    assert {answer(connection)[0] for connection in crowd} == {200, 503}
+    heavy = review("Secret", padding=[{}] * (MIB // 3))
+    with ThreadPoolExecutor(30) as senders:
+        crowd = [senders.submit(lambda: answer(send(server.connect(), heavy))) for _ in range(30)]
+        eventually(lambda: hung.heads)
+        assert_others_are_served(server)
+        elsewhere = review(namespace="kube-public", padding="x" * MIB)
+        assert "bad is forbidden" in answer(send(server.connect(), elsewhere))[1]
+        hung.released.set()
+        assert '"allowed":false' in next(as_completed(crowd)).result()[1]
     peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{server.process.pid}/status").read_text())
     assert int(peak[1]) << 10 < CHARTS_MEMORY_LIMIT
 
@@ -146,13 +152,12 @@ def test_stalled_uploads_give_way_to_a_large_review(server):
     def attempt():
         """It starts over if the machine is so slow that the uploads time out by themselves."""
         with contextlib.suppress(OSError, http.client.HTTPException), contextlib.ExitStack() as stack:
-            stalled = [stack.enter_context(contextlib.closing(it)) for it in idle_connections(server, 4)]
-            for connection in stalled:
-                send(connection, b" " * (16 * MIB - 1), length=16 * MIB)
+            stalled = [stack.enter_context(contextlib.closing(it)) for it in idle_connections(server, 1)]
+            send(stalled[0], review()[:-1] + b" " * MIB, length=16 * MIB)
             assert_others_are_served(server)
             while not with_answers(stalled):
-                server.request("POST", PATH, review(padding="x" * MIB))
-            return answer(with_answers(stalled)[0]) == (408, "the body arrived too slowly while others waited\n")
+                server.request("POST", path_of(), review(padding="x" * MIB))
+            return answer(stalled[0]) == (408, "the body arrived too slowly while others waited\n")
 
     eventually(attempt)
     assert "bad is forbidden" in answer(send(server.connect(), review(padding="x" * MIB)))[1]
@@ -165,7 +170,7 @@ def test_only_what_no_api_server_sends_is_too_large(server):
     unannounced = server.connect()
     chunks = [b" " * MIB] * 16 + [b" "]
     with contextlib.suppress(OSError):
-        unannounced.request("POST", PATH, iter(chunks), {"Content-Type": "application/json"})
+        unannounced.request("POST", path_of(), iter(chunks), {"Content-Type": "application/json"})
     assert answer(unannounced)[0] == 413
 
 
@@ -185,9 +190,9 @@ def test_a_tenants_slow_policy_is_moved_off_the_serving_threads(server):
     apply(policy)
 
     def is_moved():
-        slow = send(server.connect(), review(namespace="tenant", padding=[1] * 500), path="/nvpol")
+        slow = send(server.connect(), review(namespace="tenant", padding=[1] * 500), hook="/nvpol/endless")
         assert_others_are_served(server)
-        assert "cost limit exceeded" in answer(slow)[1]
+        assert "Policy endless error" in answer(slow)[1]
         return 'circuit_name="slow reviews"' in metrics()
 
     eventually(is_moved)

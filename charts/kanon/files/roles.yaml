@@ -57,6 +57,7 @@ shared:
       - namespacedvalidatingpolicies
       - policyexceptions
     verbs: *read
+  - &pods {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - &secrets {apiGroups: [""], resources: [secrets], verbs: *read}
 
 roles:
@@ -117,6 +118,7 @@ roles:
       - {apiGroups: [""], resources: [secrets], verbs: [create, delete, get, list, patch, update, watch]}
       - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, delete, get, patch, update]}
       - {apiGroups: [apps], resources: [deployments], verbs: *read}
+      - *pods
       - {apiGroups: [apps], resources: [deployments/scale], verbs: [patch]}
   background:
     features: [configMapCaching, deferredLoading, globalContext, logging, omitEvents, policyExceptions, reporting]
@@ -158,6 +160,7 @@ roles:
     namespace:
       - {apiGroups: [""], resources: [secrets], verbs: [create]}
       - {apiGroups: [apps], resources: [deployments], verbs: *read}
+      - *pods
   reports:
     features:
       - admissionReports

@@ -19,6 +19,10 @@
 {{- $flags = merge $flags (dict "caSecretName" (print $stem "-ca") "tlsSecretName" (print $stem "-pair") "tlsKeyAlgorithm" $c.tlsKeyAlgorithm "servicePort" $c.service.port) }}
 {{- $_ := set $flags (ternary "webhookServerPort" "cleanupServerPort" (eq $c.role "admission")) $c.server.port }}
 {{- $_ := set $flags "disableCertManagerController" $c.certManager.enabled }}
+{{- $_ := set $flags "webhookClientNames" $c.clientAuthentication.names }}
+{{- $foreign := list (print "!" (include "kanon.secretPathsLabel" $root)) }}
+{{- range $key, $value := $c.selector }}{{ $foreign = append $foreign (print $key "=" $value) }}{{ end }}
+{{- $_ := set $flags "foreignReplicas" $foreign }}
 {{- end }}
 {{- if has "reports" $c.hosts }}{{ $_ := set $flags "openreportsEnabled" $root.Values.openreports.enabled }}{{ end }}
 {{- /* In reverse, so that in a single Deployment the admission controller's settings win. */}}
@@ -28,6 +32,7 @@
 {{- $_ := set $flags (print $other.role "ServiceAccountName") (printf "system:serviceaccount:%s:%s" $namespace $other.account) }}
 {{- end }}
 {{- if has $other.role $c.hosts }}
+{{- if and $other.serves $other.rbac.create }}{{ $_ := set $flags (print $other.role "RoleName") $other.roleName }}{{ end }}
 {{- $features := deepCopy $root.Values.features }}
 {{- include "kanon.overlay" (list $features (default dict $other.featuresOverride)) }}
 {{- $reporting := $features.reporting }}

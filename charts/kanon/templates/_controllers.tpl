@@ -24,6 +24,12 @@ The enabled controllers, as JSON under `all`: each role's values over `controlle
 {{- $_ := set $c "serviceName" (ternary (include "kyverno.admission-controller.serviceName" $) $name (eq $role "admission")) }}
 {{- $_ := set $c "selector" (include "kanon.selector" (list $ (print $role "-controller")) | fromYaml) }}
 {{- $_ := set $c "ownLabels" (include "kanon.labels" (list $ (print $role "-controller")) | fromYaml) }}
+{{- /* A Pod that is evicted for want of room takes every matched write with it. */}}
+{{- if and (eq $role "admission") (not $c.priorityClassName) (not $.Values.global.priorityClassName) $.Values.priorityClass.create }}
+{{- $_ := merge $c (dict "priorityClassName" $name "ownsPriorityClass" true) }}
+{{- end }}
+{{- /* Set here, since a values file for Kyverno has `replicas: ~`. */}}
+{{- if and (eq $role "admission") (kindIs "invalid" $c.replicas) }}{{ $_ := set $c "replicas" 2 }}{{ end }}
 {{- $_ := set $c "hosts" (ternary (list $role) list (eq $host $role)) }}
 {{- if or $c.enabled (eq $role "admission") }}
 {{- $all = append $all $c }}

@@ -48,3 +48,8 @@ imagePullPolicy: {{ coalesce $image.pullPolicy (default dict $c.image).pullPolic
       - downwardAPI: {items: [{path: namespace, fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}]}
 {{- end }}
 {{- end }}
+
+{{/* Marks the Pods that serve webhook paths with a secret part. Kyverno's lack it. */}}
+{{- define "kanon.secretPathsLabel" -}}
+kanon-secret-paths
+{{- end }}

@@ -1,7 +1,7 @@
 {{/* The keys that were given and that no template reads, one a line: Kyverno's own, and misspelt ones. */}}
 {{- define "kanon.unusedValues" -}}
 {{- $values := .Values }}
-{{- $top := omit $values "image" "singleDeployment" "nameOverride" "fullnameOverride" "namespaceOverride" "customLabels" "global" "imagePullSecrets" "existingImagePullSecrets" "apiCallToken" "crds" "openreports" "rbac" "webhooksCleanup" "config" "metricsConfig" "prometheusRule" "features" "controllerDefaults" "admissionController" "backgroundController" "cleanupController" "reportsController" }}
+{{- $top := omit $values "image" "singleDeployment" "priorityClass" "nameOverride" "fullnameOverride" "namespaceOverride" "customLabels" "global" "imagePullSecrets" "existingImagePullSecrets" "apiCallToken" "crds" "openreports" "rbac" "webhooksCleanup" "config" "metricsConfig" "prometheusRule" "features" "controllerDefaults" "admissionController" "backgroundController" "cleanupController" "reportsController" }}
 {{- $unused := dict "" $top "crds." (pick $values.crds "migration") "global." (pick $values.global "crdWatcher" "resyncPeriod" "templating") }}
 {{- $_ := set $unused "webhooksCleanup." (pick $values.webhooksCleanup "image") }}
 {{- $features := (.Files.Get "files/roles.yaml" | fromYaml).flags }}
@@ -9,7 +9,7 @@
 {{- range $role := list "admission" "background" "cleanup" "reports" }}
 {{- $name := print $role "Controller" }}
 {{- $own := get $values $name }}
-{{- $read := merge (dict "container" 1 "resources" 1 "webhookServer" 1) $values.controllerDefaults }}
+{{- $read := merge (dict "container" 1 "replicas" 1 "resources" 1 "webhookServer" 1) $values.controllerDefaults }}
 {{- if and $values.singleDeployment (ne $role "admission") }}
 {{- $read = pick $read "enabled" "extraArgs" "featuresOverride" "rbac" "resources" }}
 {{- $_ := set $unused (print $name ".rbac.") (pick (default dict $own.rbac) "serviceAccount") }}

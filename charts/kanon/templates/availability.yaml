@@ -14,6 +14,14 @@ spec:
   {{- end }}
   {{- include "kanon.setFields" (pick $budget "maxUnavailable" "unhealthyPodEvictionPolicy") | indent 2 }}
 {{- end }}
+{{- if $c.ownsPriorityClass }}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata: {name: {{ $c.name }}, labels: {{ toJson $c.ownLabels }}}
+description: Writes wait for these Pods.
+value: 1000000000
+{{- end }}
 {{- if and $c.hosts $c.autoscaling.enabled }}
 ---
 apiVersion: autoscaling/v2
@@ -31,7 +39,15 @@ spec:
     {{- end }}
 {{- end }}
 {{- if and $c.hosts $c.apiPriorityAndFairness }}
-{{- $version := ternary "v1" "v1beta3" (semverCompare ">=1.29.0-0" $.Capabilities.KubeVersion.Version) }}
+{{- $version := "v1" }}
+{{- if semverCompare "<1.29.0-0" $.Capabilities.KubeVersion.Version }}{{ $version = "v1beta3" }}{{ end }}
+{{- if semverCompare "<1.26.0-0" $.Capabilities.KubeVersion.Version }}
+{{- $version = "v1beta2" }}
+{{- with $c.priorityLevelConfigurationSpec.limited }}
+{{- if .nominalConcurrencyShares }}{{ $_ := set . "assuredConcurrencyShares" .nominalConcurrencyShares }}{{ end }}
+{{- $_ := unset . "nominalConcurrencyShares" }}
+{{- end }}
+{{- end }}
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/{{ $version }}
 kind: PriorityLevelConfiguration

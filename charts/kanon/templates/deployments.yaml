@@ -18,7 +18,8 @@ spec:
     matchLabels: {{ toJson $c.selector }}
   template:
     metadata:
-      labels: {{ merge dict $c.ownLabels (default dict $c.podLabels) | toJson }}
+      {{- $serving := ternary (dict (include "kanon.secretPathsLabel" $) "true") dict $c.serves }}
+      labels: {{ merge $serving $c.ownLabels (default dict $c.podLabels) | toJson }}
       {{- include "kanon.setFields" (dict "annotations" $c.podAnnotations) | indent 6 }}
     spec:
       {{- include "kanon.pod" (list $ $c) | indent 6 }}
@@ -38,6 +39,9 @@ spec:
             - {name: KANON_MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}}
             - {name: INIT_CONFIG, value: {{ include "kyverno.config.configMapName" $ | quote }}}
             - {name: METRICS_CONFIG, value: {{ include "kyverno.config.metricsConfigMapName" $ | quote }}}
+            {{- if and $c.serves $c.clientAuthentication.ca }}
+            - {name: KANON_WEBHOOK_CLIENT_CA, value: {{ $c.clientAuthentication.ca | quote }}}
+            {{- end }}
             {{- range concat (default list $global.extraEnvVars) $c.extraEnvVars }}
             - {{ toJson . }}
             {{- end }}

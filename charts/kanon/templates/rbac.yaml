@@ -13,6 +13,7 @@
 {{- $home = append $home (merge (dict "verbs" (list "delete" "get" "patch" "update") "resourceNames" (list (printf "kyverno-%s-controller" $c.role))) $leases) }}
 {{- end }}
 {{- if eq $c.role "cleanup" }}
+{{- $core = append $core (dict "apiGroups" (list "rbac.authorization.k8s.io") "resources" (list "clusterroles") "resourceNames" (list $c.roleName) "verbs" (list "get")) }}
 {{- $secrets := list }}
 {{- range list "svc.kyverno-tls-ca" "svc.kyverno-tls-pair" "metering.kyverno-tls-ca" "metering.kyverno-tls-pair" }}
 {{- $secrets = append $secrets (printf "%s.%s.%s" $c.name $namespace .) }}

@@ -29,11 +29,11 @@ spec:
     matchLabels: {{ toJson $c.selector }}
   policyTypes: [Ingress]
   ingress:
-    - ports:
-        - {protocol: TCP, port: {{ $c.metering.port }}}
-        {{- if $c.serves }}
-        - {protocol: TCP, port: {{ $c.server.port }}}
-        {{- end }}
+    - ports: [{protocol: TCP, port: {{ $c.metering.port }}}]
+      {{- include "kanon.setFields" (dict "from" (default $c.networkPolicy.ingressFrom $c.networkPolicy.metricsIngressFrom)) | indent 6 }}
+    {{- if $c.serves }}
+    - ports: [{protocol: TCP, port: {{ $c.server.port }}}]
       {{- include "kanon.setFields" (dict "from" $c.networkPolicy.ingressFrom) | indent 6 }}
+    {{- end }}
 {{- end }}
 {{- end }}

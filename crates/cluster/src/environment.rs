@@ -127,9 +127,9 @@ impl<'a> ClusterEnvironment<'a> {
         Self { supervision: Some(supervision), ..self }
     }
 
-    /// Why the engine was last told to stop.
-    pub(crate) fn interruption(&self) -> Option<Interruption> {
-        self.interruption.get()
+    /// Why the engine was last told to stop, since this was last asked.
+    pub(crate) fn take_interruption(&self) -> Option<Interruption> {
+        self.interruption.take()
     }
 
     fn deadline(&self) -> Result<Instant, LookupError> {

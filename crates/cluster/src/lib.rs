@@ -21,6 +21,7 @@ mod native_policies;
 mod observer;
 pub mod outbound;
 pub mod policies;
+mod policy_share;
 mod policy_status;
 mod queue;
 pub mod registry;

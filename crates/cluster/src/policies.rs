@@ -2,18 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use kanon_engine::{
     Compiled, Exception, ExceptionScope, FieldError, KindSelector, ObjectName, Policy, PolicySet,
     ResourceName,
 };
-use kanon_value::{Str, Value};
+use kanon_value::{FieldPath, Str, Value};
 use tokio::sync::{mpsc, watch};
 
-use crate::api::{ApiError, Catalog, Client, Collection, Mirror};
+use crate::api::{ApiError, Catalog, Change, Client, Collection, Mirror, Quota};
 use crate::metadata::without_last_applied;
+use crate::policy_share::{self, Tenancy};
 use crate::serve::{Args, Role};
+use crate::tasks;
+
+const TIME_TO_LIST: Duration = Duration::from_secs(5);
+const NOT_LOADED: &str = "not loaded, since the namespace's policies take more than twice --maxNamespacePolicyBytes: delete or shorten some, and apply this one again";
 
 /// Names one stored policy, exception or binding. Policies run in this order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -116,7 +122,11 @@ impl Snapshot {
             {
                 Some(known) => known.compiled.clone(),
                 None => {
-                    let Some(compiled) = kanon_engine::compile(&document) else { continue };
+                    let compiled = match policy_share::is_stand_in(&document) {
+                        true => Some(Err(vec![FieldError::new(&FieldPath::root(), NOT_LOADED)])),
+                        false => kanon_engine::compile(&document),
+                    };
+                    let Some(compiled) = compiled else { continue };
                     for error in compiled.as_ref().err().into_iter().flatten() {
                         tracing::error!(kind = %key.kind, name = %key.name, %error, "does not compile, and is not applied");
                     }
@@ -221,8 +231,12 @@ fn collections(args: &Args, catalog: &Catalog) -> Vec<Collection> {
 
 /// The watches that snapshots are compiled from.
 pub(crate) struct Sources {
-    mirrors: Vec<Mirror>,
-    changes: mpsc::UnboundedReceiver<crate::api::Change>,
+    client: Client,
+    trim: fn(Value) -> Value,
+    quota: Arc<Quota>,
+    mirrors: BTreeMap<Collection, Mirror>,
+    sender: mpsc::UnboundedSender<Change>,
+    changes: mpsc::UnboundedReceiver<Change>,
 }
 
 impl Sources {
@@ -236,34 +250,61 @@ impl Sources {
         } else {
             without_rules_that_only_judge
         };
-        let start = |collection| Mirror::start_trimmed(client, collection, trim);
-        let mirrors: Vec<Mirror> = collections(args, catalog).into_iter().map(start).collect();
-        for mirror in &mirrors {
+        let (client, quota) = (client.clone(), Tenancy::of(args).quota());
+        let mut sources = Self { client, trim, quota, mirrors: BTreeMap::new(), sender, changes };
+        sources.watch_only(collections(args, catalog)).await;
+        sources
+    }
+
+    async fn watch_only(&mut self, wanted: Vec<Collection>) {
+        let start = |collection: &Collection| {
+            let quota = Some(self.quota.clone());
+            (
+                collection.clone(),
+                Mirror::start_within(&self.client, collection.clone(), self.trim, quota),
+            )
+        };
+        let added =
+            Vec::from_iter(wanted.iter().filter(|it| !self.mirrors.contains_key(it)).map(start));
+        for (collection, mirror) in added {
             mirror.synced().await;
-            mirror.send_changes_to(sender.clone());
+            mirror.send_changes_to(self.sender.clone());
+            self.mirrors.insert(collection, mirror);
         }
-        Self { mirrors, changes }
+        self.mirrors.retain(|collection, _| wanted.contains(collection));
     }
 
     /// Compiles off the async threads, which may be serving requests.
-    pub async fn compile(
-        &mut self,
-        previous: Arc<Snapshot>,
-    ) -> Result<Snapshot, tokio::task::JoinError> {
+    pub async fn compile(&mut self, previous: Arc<Snapshot>) -> Snapshot {
         while self.changes.try_recv().is_ok() {}
-        let documents: Vec<Value> = self.mirrors.iter().flat_map(Mirror::all).collect();
-        tokio::task::spawn_blocking(move || previous.updated(documents)).await
+        let documents: Vec<Value> = self.mirrors.values().flat_map(Mirror::all).collect();
+        tasks::blocking(move || previous.updated(documents)).await
     }
 
-    pub async fn follow(mut self, snapshots: &watch::Sender<Arc<Snapshot>>) {
-        while self.changes.recv().await.is_some() {
-            let previous = snapshots.borrow().clone();
-            match self.compile(previous).await {
-                Ok(snapshot) => drop(snapshots.send_replace(Arc::new(snapshot))),
-                Err(error) => {
-                    tracing::error!(%error, "cannot compile the policies; keeping the previous ones")
+    /// An upgrade of Kubernetes can change the versions in which the native kinds are served.
+    pub async fn follow(
+        mut self,
+        args: &Args,
+        mut catalogs: watch::Receiver<Arc<Catalog>>,
+        snapshots: &watch::Sender<Arc<Snapshot>>,
+    ) {
+        catalogs.mark_changed();
+        loop {
+            tokio::select! {
+                _ = self.changes.recv() => {}
+                Ok(()) = catalogs.changed() => {
+                    let wanted = collections(args, &catalogs.borrow_and_update());
+                    if wanted.len() == self.mirrors.len() && wanted.iter().all(|it| self.mirrors.contains_key(it)) {
+                        continue;
+                    }
+                    // A kind that may not be listed must not stop the changes of the others.
+                    if tokio::time::timeout(TIME_TO_LIST, self.watch_only(wanted)).await.is_err() {
+                        catalogs.mark_changed();
+                    }
                 }
             }
+            let previous = snapshots.borrow().clone();
+            snapshots.send_replace(Arc::new(self.compile(previous).await));
         }
     }
 }

@@ -57,6 +57,11 @@ impl<K: Eq + Hash> Shares<K> {
         })
     }
 
+    /// Like [`Self::try_take`], but never more than a share.
+    pub fn try_take_whole(&self, holder: impl Into<K>, amount: usize) -> Option<Permit> {
+        (amount <= self.share).then(|| self.try_take(holder, amount))?
+    }
+
     /// Whether `holder` has a permit, or waits for one.
     pub fn is_used_by(&self, holder: &K) -> bool {
         self.holders.lock().get(holder).is_some_and(|share| share.strong_count() > 0)

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{ApiError, Client, Collection, Discovery, Mirror};
+use crate::api::{ApiError, Client, Collection, Discovery, Mirror, Quota};
 use crate::config::Config;
 use crate::environment::{ClusterEnvironment, Lookups};
 use crate::memory::Budgets;
@@ -52,7 +52,7 @@ impl Cluster {
         client: Client,
         http: HttpClient,
         observers: Observers,
-    ) -> Result<Arc<Self>, JoinError> {
+    ) -> Arc<Self> {
         let config_maps = Collection::new("v1", "configmaps");
         let settings = Mirror::start(
             &client,
@@ -60,7 +60,16 @@ impl Cluster {
         );
         let namespaces = Mirror::start(&client, Collection::new("v1", "namespaces"));
         let cached = config_maps.labelled("cache.kyverno.io/enabled");
-        let cached = args.enable_config_map_caching.then(|| Mirror::start(&client, cached));
+        let memory = args.memory();
+        // A ConfigMap that does not fit is read from the API server each time.
+        let quota = Arc::new(Quota {
+            bytes: Shares::new(memory.caches / 2, memory.caches / 8),
+            is_exempt: Box::new(|_| false),
+            stand_in: |_| None,
+        });
+        let cached = args
+            .enable_config_map_caching
+            .then(|| Mirror::start_within(&client, cached, |it| it, Some(quota)));
         let discovery = Arc::new(Discovery::new(client.clone()));
         let mut failures = 0u32;
         while let Err(error) = client.check_ready().and_then(|()| discovery.refresh()).await {
@@ -70,7 +79,6 @@ impl Cluster {
         }
         let mut sources = Sources::watch(&client, &args, &discovery.catalog()).await;
         tokio::join!(settings.synced(), namespaces.synced());
-        let memory = args.memory();
         let cluster = Arc::new(Self {
             memory,
             objects: Shares::new(memory.objects, memory.objects / 4),
@@ -82,7 +90,7 @@ impl Cluster {
             observers,
             shutdown: CancellationToken::new(),
             identity: format!("{}_{:08x}", args.pod_name, fastrand::u32(..)),
-            snapshots: watch::Sender::new(Arc::new(sources.compile(Arc::default()).await?)),
+            snapshots: watch::Sender::new(Arc::new(sources.compile(Arc::default()).await)),
             configs: watch::Sender::new(Arc::new(Config::read(
                 &Value::Null,
                 args.engine_settings(),
@@ -99,12 +107,12 @@ impl Cluster {
                 }
             };
             tokio::join!(
-                sources.follow(&follower.snapshots),
+                sources.follow(&follower.args, follower.discovery.changes(), &follower.snapshots),
                 follower.discovery.follow(discovery_interval(&follower.args)),
                 follow_settings
             );
         });
-        Ok(cluster)
+        cluster
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {

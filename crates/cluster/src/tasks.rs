@@ -3,18 +3,29 @@
 use std::panic::AssertUnwindSafe;
 
 use futures::FutureExt;
-use tokio::task::AbortHandle;
+use tokio::task::{AbortHandle, JoinError};
 
 /// Runs `task` until it ends or is aborted. If it panics the process ends, for Kubernetes to start a
 /// new one: a replica that goes on without its watches would decide by old policies.
 pub fn spawn(name: &'static str, task: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
-    let supervised = async move {
-        if AssertUnwindSafe(task).catch_unwind().await.is_err() {
-            tracing::error!(task = name, "a task has crashed, so the process ends");
-            std::process::exit(1);
-        }
-    };
-    tokio::spawn(supervised).abort_handle()
+    tokio::spawn(essential(name, task)).abort_handle()
+}
+
+pub async fn essential(name: &'static str, task: impl Future<Output = ()>) {
+    if AssertUnwindSafe(task).catch_unwind().await.is_err() {
+        tracing::error!(task = name, "a task has crashed, so the process ends");
+        std::process::exit(1);
+    }
+}
+
+/// Runs `work` off the async threads. A panic in it becomes one of the calling task.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(JoinError::try_into_panic) {
+        Ok(done) => done,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down.
+        Err(Err(_)) => std::future::pending().await,
+    }
 }
 
 #[cfg(test)]

@@ -18,4 +18,4 @@ pub(crate) use cost::LARGE_BODY_BYTES;
 pub use gate::{Gate, Options};
 pub use review::ReviewError;
 pub use roles::Index as RoleIndex;
-pub(crate) use service::{Failure, Service};
+pub(crate) use service::{Failure, Received, Service};

@@ -2,12 +2,13 @@
 
 use aws_lc_rs::digest::{SHA256, digest};
 use kanon_api::Typed;
-use kanon_api::admission::{MatchPolicy, ValidationAction};
+use kanon_api::admission::{MatchPolicy, ReinvocationPolicy, ValidationAction};
 use kanon_api::classic::FailureAction;
 use kanon_api::meta::{LabelSelector, LabelSelectorRequirement, SelectorOperator};
 use kanon_engine::cel_policy::{CelPolicy, Spec};
 use kanon_engine::classic::RulePolicy;
 use kanon_engine::{FailurePolicy, Policy, PolicyKind};
+use kanon_value::Str;
 
 use super::Options;
 use super::route::{Family, Hook, Members, ResourceRoute};
@@ -21,6 +22,8 @@ pub struct Placement {
     pub fine_grained: bool,
     /// Equal for the CEL policies of one kind that can share a webhook.
     pub group: u64,
+    /// Whether it mutates again after a later webhook has changed the object.
+    pub reinvoked: bool,
     /// Whether some validation of it can refuse a request.
     pub enforces: bool,
     /// Whether the validations that refuse nothing still become warnings.
@@ -73,6 +76,7 @@ impl Placement {
             failure_policy,
             fine_grained: has_conditions && !options.fixed_webhooks,
             group: 0,
+            reinvoked: true,
             enforces: actions.contains(&FailureAction::Enforce),
             warns: spec.emit_warning,
             skips_background_requests: false,
@@ -91,13 +95,16 @@ impl Placement {
         };
         let written = cel.selections().next()?;
         let [namespaces, objects] = selectors(policy).map(|selector| selector.encode());
+        let reinvoked = matches!(cel.spec(), Spec::Mutating(it) if it.reinvocation_policy == Some(ReinvocationPolicy::IfNeeded));
+        let again = if reinvoked { "IfNeeded" } else { "" };
         Some(Self {
             family,
+            reinvoked,
             failure_policy,
             fine_grained: !written.conditions.is_empty()
                 || written.constraints.match_policy == Some(MatchPolicy::Exact)
                 || policy.traits().timeout_seconds.is_some(),
-            group: fingerprint(&format!("{failure_policy:?}{namespaces}{objects}")),
+            group: fingerprint(&format!("{failure_policy:?}{namespaces}{objects}{again}")),
             enforces: actions.is_empty() || actions.contains(&ValidationAction::Deny),
             warns: actions.contains(&ValidationAction::Warn),
             skips_background_requests: family == Family::Mutating
@@ -114,6 +121,7 @@ impl Placement {
         self.belongs_to(policy, route.hook)
             && match &route.members {
                 Members::All => true,
+                Members::Namespaced => policy.kind().is_namespaced(),
                 Members::Shared(failure_policy) => {
                     self.failure_policy == *failure_policy && !self.fine_grained
                 }
@@ -130,16 +138,15 @@ pub fn selectors(policy: &Policy) -> [LabelSelector; 2] {
         policy.as_cel().and_then(|cel| cel.selections().next()).map(|written| &written.constraints);
     let namespaces = match policy.name().namespace.as_str() {
         "" => constraints.and_then(|constraints| constraints.namespace_selector.clone()),
-        home => Some(namespace_selector(SelectorOperator::In, home)),
+        home => Some(namespace_selector(SelectorOperator::In, vec![home.into()])),
     };
     [namespaces, constraints.and_then(|constraints| constraints.object_selector.clone())]
         .map(Option::unwrap_or_default)
 }
 
-pub fn namespace_selector(operator: SelectorOperator, namespace: &str) -> LabelSelector {
+pub fn namespace_selector(operator: SelectorOperator, values: Vec<Str>) -> LabelSelector {
     let key = "kubernetes.io/metadata.name".into();
-    let match_expressions =
-        vec![LabelSelectorRequirement { key, operator, values: vec![namespace.into()] }];
+    let match_expressions = vec![LabelSelectorRequirement { key, operator, values }];
     LabelSelector { match_expressions, ..LabelSelector::default() }
 }
 

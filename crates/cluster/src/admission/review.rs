@@ -27,6 +27,8 @@ pub fn read(body: &[u8]) -> Result<Request, ReviewError> {
 }
 
 pub fn restore_managed_fields(request: &mut Request, body: &[u8]) -> Result<(), ReviewError> {
+    // Two copies of large objects would not fit in their budget.
+    (request.object, request.old_object) = Default::default();
     Request { object: request.object, old_object: request.old_object, .. } =
         read_without(body, &[])?;
     Ok(())

@@ -3,11 +3,16 @@
 use std::sync::{Arc, OnceLock};
 
 use kanon_engine::User;
-use kanon_value::{Str, Value};
-use rustc_hash::FxHashMap;
+use kanon_value::{Str, Value, value};
+use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::{mpsc, watch};
 
-use crate::api::{Client, Collection, Mirror};
+use crate::api::{Client, Collection, Mirror, Quota};
+use crate::share::Shares;
+use crate::tasks;
+
+/// Room for some ten thousand subjects.
+const BYTES_FOR_A_NAMESPACE: usize = 4 << 20;
 
 /// Watches the bindings only once something needs them: a large cluster has many.
 pub struct Bindings {
@@ -23,7 +28,7 @@ impl Bindings {
     pub fn start(&self) -> watch::Receiver<Option<Arc<Index>>> {
         let start = || {
             let (sender, receiver) = watch::channel(None);
-            tokio::spawn(follow(self.client.clone(), sender));
+            tasks::spawn("role bindings", follow(self.client.clone(), sender));
             receiver
         };
         self.index.get_or_init(start).clone()
@@ -37,12 +42,14 @@ impl Bindings {
 
 async fn follow(client: Client, index: watch::Sender<Option<Arc<Index>>>) {
     let (sender, mut changes) = mpsc::unbounded_channel();
+    let quota = Arc::new(Quota {
+        bytes: Shares::new(usize::MAX, BYTES_FOR_A_NAMESPACE),
+        is_exempt: Box::new(|binding| binding.str_at(&["metadata", "namespace"]).is_empty()),
+        stand_in,
+    });
     let mirrors = ["rolebindings", "clusterrolebindings"].map(|plural| {
-        Mirror::start_trimmed(
-            &client,
-            Collection::new("rbac.authorization.k8s.io/v1", plural),
-            essentials,
-        )
+        let bindings = Collection::new("rbac.authorization.k8s.io/v1", plural);
+        Mirror::start_within(&client, bindings, essentials, Some(quota.clone()))
     });
     for mirror in &mirrors {
         mirror.synced().await;
@@ -50,9 +57,14 @@ async fn follow(client: Client, index: watch::Sender<Option<Arc<Index>>>) {
     }
     loop {
         while changes.try_recv().is_ok() {}
-        index.send_replace(Some(Arc::new(mirrors.iter().flat_map(Mirror::all).collect())));
+        let bindings = Vec::from_iter(mirrors.iter().flat_map(Mirror::all));
+        index.send_replace(Some(Arc::new(tasks::blocking(|| Index::from_iter(bindings)).await)));
         changes.recv().await;
     }
+}
+
+fn stand_in(binding: Value) -> Option<Value> {
+    Some(value!({"metadata": binding.at(&["metadata"])}))
 }
 
 fn essentials(binding: Value) -> Value {
@@ -80,7 +92,13 @@ enum Grant {
 pub struct Index {
     users: FxHashMap<Str, Vec<Grant>>,
     groups: FxHashMap<Str, Vec<Grant>>,
+    /// The namespaces that have more bindings than are held.
+    incomplete: FxHashSet<Str>,
 }
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the namespace's RoleBindings take more than {BYTES_FOR_A_NAMESPACE} bytes")]
+pub struct TooManyBindings;
 
 impl FromIterator<Value> for Index {
     fn from_iter<I: IntoIterator<Item = Value>>(bindings: I) -> Self {
@@ -88,6 +106,9 @@ impl FromIterator<Value> for Index {
         for binding in bindings {
             let (namespace, role) =
                 (binding.str_at(&["metadata", "namespace"]), binding.str_at(&["roleRef", "name"]));
+            if binding.get("roleRef").is_none() {
+                index.incomplete.insert(namespace.into());
+            }
             let grant = match binding.str_at(&["roleRef", "kind"]) {
                 "Role" => Grant::Role(format!("{namespace}:{role}").into()),
                 _ => Grant::ClusterRole { name: role.into(), namespace: namespace.into() },
@@ -112,6 +133,11 @@ impl FromIterator<Value> for Index {
 }
 
 impl Index {
+    /// Fails if a user may have roles in `namespace` that are not known.
+    pub(super) fn covers(&self, namespace: &str) -> Result<(), TooManyBindings> {
+        if self.incomplete.contains(namespace) { Err(TooManyBindings) } else { Ok(()) }
+    }
+
     /// Sets the roles of a `user` who asks about something in `request_namespace`.
     pub fn fill(&self, user: &mut User, request_namespace: &str) {
         let of_groups = user.groups.iter().filter_map(|group| self.groups.get(group));
@@ -135,9 +161,16 @@ impl Index {
 
 #[cfg(test)]
 mod tests {
-    use kanon_value::value;
-
     use super::*;
+
+    #[test]
+    fn a_binding_that_is_not_held_fails_only_its_own_namespace() {
+        let binding =
+            essentials(value!({"metadata": {"namespace": "a"}, "roleRef": {"name": "r"}}));
+        assert_eq!(Index::from_iter([binding.clone()]).covers("a"), Ok(()));
+        let index = Index::from_iter(stand_in(binding));
+        assert_eq!(["a", "b"].map(|it| index.covers(it)), [Err(TooManyBindings), Ok(())]);
+    }
 
     #[test]
     fn a_role_binding_grants_a_cluster_role_in_its_own_namespace_only() {

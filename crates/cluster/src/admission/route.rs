@@ -103,6 +103,8 @@ pub static HOOKS: [Hook; 14] = {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Members {
     All,
+    /// All Policies, and no ClusterPolicy.
+    Namespaced,
     /// The classic policies with this failure policy and no webhook of their own.
     Shared(FailurePolicy),
     One(FailurePolicy, ObjectName),
@@ -142,6 +144,7 @@ impl ResourceRoute {
             (Some(group), "") => Members::Group(group),
             (Some(_), _) => return None,
             (None, "") => Members::All,
+            (None, "namespaced") if hook.family == Family::Classic => Members::Namespaced,
             (None, rest) if hook.family == Family::Classic => classic_members(rest)?,
             (None, names) => Members::Named(names.into()),
         };
@@ -170,6 +173,7 @@ impl fmt::Display for ResourceRoute {
         let path = self.hook.path;
         match &self.members {
             Members::All => formatter.write_str(path),
+            Members::Namespaced => write!(formatter, "{path}/namespaced"),
             Members::Shared(failure) => write!(formatter, "{path}/{}", lower_case(*failure)),
             Members::One(failure, name) => {
                 write!(formatter, "{path}/{}/finegrained/{name}", lower_case(*failure))
@@ -238,6 +242,7 @@ mod tests {
             "/mutate/ignore",
             "/validate/fail/finegrained/p",
             "/validate/fail/finegrained/ns/p",
+            "/mutate/namespaced",
             "/vpol/a/b",
             "/mpol-existing/a",
             "/nivpol/mutate/a",

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use kanon_engine::{PolicyResult, Request};
-use kanon_value::Value;
+use kanon_engine::{Interruption, PolicyResult, Request};
+use kanon_value::{Str, Value, json};
 use tracing::Instrument;
 
-use super::cost::{self, LARGE_BODY_BYTES, MAX_WEIGHT, SlowLanes};
-use super::gate::Decision;
-use super::pool::{Budget, Job, Pool};
+use super::cost::{LARGE_BODY_BYTES, SlowNamespaces};
+use super::gate::{Decision, Needs};
+use super::pool::{Backlog, Dependency, Job, Pool};
 use super::review::{self, Answer};
 use super::roles::Bindings;
 use super::route::{ResourceRoute, Route};
@@ -21,18 +21,28 @@ use crate::background::Handover;
 use crate::environment::ClusterEnvironment;
 use crate::events::Events;
 use crate::observer::Reviewed;
+use crate::share::{Permit, Shares};
 use crate::state::Cluster;
-use crate::telemetry;
+use crate::{policy_share, serve, tasks, telemetry};
 
 const AUDIT_PATIENCE: Duration = Duration::from_secs(30);
+/// Keeps the audits to a part of the backlog, so that they leave room for requests.
+const AUDITS: Dependency = Dependency::MAX;
+
+/// The body of a review.
+pub struct Received {
+    pub body: Bytes,
+    /// Whose share a large body uses before it is parsed.
+    pub namespace: Str,
+}
 
 /// Why a review got no answer. The API server then applies the webhook's failure policy.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error(transparent)]
     Malformed(#[from] ReviewError),
-    #[error("the review would take more than {MAX_WEIGHT} bytes once parsed")]
-    TooHeavy,
+    #[error("the review would take more than {0} bytes once parsed")]
+    TooHeavy(usize),
     #[error("too many {0} are in progress")]
     Overloaded(&'static str),
     #[error("cannot evaluate the request: {0}")]
@@ -43,16 +53,33 @@ pub struct Service {
     cluster: Arc<Cluster>,
     gate: ArcSwap<Gate>,
     bindings: Bindings,
+    backlog: Backlog,
     lookups: Pool,
+    namespaced_lookups: Pool,
     /// Apart from `lookups`, so that a policy whose lookups hang can still be repaired.
     checks: Pool,
     audits: Pool,
-    /// These two keep the threads that serve connections free for the ordinary requests.
-    large: Pool,
+    waiting_audits: Shares,
+    /// Keeps the threads that serve connections free for the ordinary requests.
     slow: Pool,
-    slow_lanes: SlowLanes,
+    slow_namespaces: SlowNamespaces,
     /// `None` without the admission role.
     handover: Option<Handover>,
+}
+
+/// A review that has been parsed.
+struct Parsed {
+    request: Request,
+    body: Bytes,
+    /// A large review's part of the memory for objects.
+    room: Option<Arc<Permit>>,
+}
+
+impl Parsed {
+    /// What it counts for in the backlog. A large review has been counted already.
+    fn weight(&self) -> usize {
+        if self.room.is_some() { 0 } else { json::weight(&self.body) }
+    }
 }
 
 /// What is left to do for a request once it is answered.
@@ -84,7 +111,8 @@ impl Service {
     /// Returns once everything that the current policies need is in memory.
     pub(crate) async fn start(cluster: Arc<Cluster>, events: Events) -> Arc<Self> {
         let (mut snapshots, mut configs) = (cluster.snapshots(), cluster.configs());
-        let (args, budget) = (&cluster.args, &Budget::new());
+        let args = &cluster.args;
+        let audits = args.max_audit_workers.saturating_add(args.max_audit_capacity);
         let service = Arc::new(Self {
             gate: ArcSwap::from_pointee(Gate::new(
                 cluster.snapshot().set.clone(),
@@ -92,24 +120,25 @@ impl Service {
                 Options::of(args),
             )),
             bindings: Bindings::new(cluster.lookups.client().clone()),
-            lookups: Pool::new("admission lookups", 64, 512, budget).with_lanes(4),
-            checks: Pool::new("policy checks", 4, 256, budget),
-            large: Pool::new("large reviews", 2, 512, budget).with_lanes(1),
-            slow: Pool::new("slow reviews", 1, 256, budget).with_lanes(1),
-            slow_lanes: SlowLanes::new(),
+            backlog: Backlog::new(cluster.memory.reviews),
+            lookups: Pool::new("admission lookups", 96, 48),
+            namespaced_lookups: Pool::new("lookups of namespaced policies", 32, 4),
+            checks: Pool::new("policy checks", 16, 4),
+            slow: Pool::new("slow reviews", 16, (serve::threads() / 2).max(2)),
+            slow_namespaces: SlowNamespaces::new(),
             audits: Pool::new(
                 "admission audits",
                 args.max_audit_workers,
-                args.max_audit_capacity,
-                budget,
+                args.max_audit_workers / 2,
             ),
+            waiting_audits: Shares::new(audits, audits / 2),
             handover: args
                 .has(crate::serve::Role::Admission)
                 .then(|| Handover::start(&cluster, events)),
             cluster,
         });
         let follower = service.clone();
-        tokio::spawn(async move {
+        tasks::spawn("admission policies", async move {
             while tokio::select! { it = snapshots.changed() => it.is_ok(), it = configs.changed() => it.is_ok() }
             {
                 follower.replace_gate();
@@ -135,35 +164,27 @@ impl Service {
         self.cluster.args.has(crate::serve::Role::Admission) && self.gate.load().ever_needs_roles()
     }
 
-    /// Answers the review in `body`. Its lookups end after `patience`.
+    /// Answers a review. Its evaluation ends at the `deadline`.
     pub async fn answer(
         self: &Arc<Self>,
         route: Route,
-        body: Bytes,
-        patience: Duration,
+        received: Received,
+        deadline: Instant,
     ) -> Result<Vec<u8>, Failure> {
         let began = Instant::now();
-        let deadline = began + patience;
-        let request = self.parse(&body, deadline, review::read).await?;
-        let (webhook, path) = (route.kind(), route.label());
+        let parsed = self.parse(received, deadline).await?;
+        let (webhook, path, room) = (route.kind(), route.label(), parsed.room.clone());
         let answered = match route {
-            Route::Resource(route) => self.judge(route, request, body, deadline).await?,
-            Route::Check(_) if request.subresource.is_empty() => {
-                let cluster = self.cluster.clone();
-                let job = Job { lane: 0, weight: cost::weight(&body), deadline };
-                drop(body);
-                let check = self.run(&self.checks, job, move |environment| {
-                    let answer = checked::document(&cluster, &request, environment);
-                    Answered::without_policies(request, answer)
-                });
-                check.await?
+            Route::Resource(route) => self.judge(route, parsed, deadline).await?,
+            Route::Check(_) if parsed.request.subresource.is_empty() => {
+                self.check(parsed, deadline).await?
             }
             Route::Ttl => {
-                let answer = checked::ttl_label(&request.object);
-                Answered::without_policies(request, answer)
+                let answer = checked::ttl_label(&parsed.request.object);
+                Answered::without_policies(parsed.request, answer)
             }
             Route::Check(_) | Route::Accept(_) => {
-                Answered::without_policies(request, Answer::default())
+                Answered::without_policies(parsed.request, Answer::default())
             }
         };
         let Answered { request, decision: Decision { answer, object, results }, asked } = answered;
@@ -178,112 +199,182 @@ impl Service {
             elapsed: began.elapsed(),
         };
         // This thread runs the new task next, once it has written the response.
-        tokio::spawn(self.clone().follow_up(reviewed, asked).in_current_span());
+        tokio::spawn(self.clone().follow_up(reviewed, asked, room).in_current_span());
         Ok(response)
     }
 
-    /// Runs `work` on one of `pool`'s threads. Boxed, so that it adds nothing to an ordinary request.
+    /// Runs `work` for a request of `weight` bytes on one of `pool`'s threads. Boxed, so that it adds
+    /// nothing to an ordinary request.
     fn run<'a, T: Send + 'static>(
         &'a self,
         pool: &'a Pool,
         job: Job,
+        weight: usize,
         work: impl FnOnce(&ClusterEnvironment<'_>) -> T + Send + 'static,
     ) -> BoxFuture<'a, Result<T, Failure>> {
         Box::pin(async move {
             telemetry::metrics::offered(pool.name);
-            let Some(turn) = pool.turn(job).await else {
-                self.cluster.observers.each(|observer| observer.shed(pool.name));
-                return Err(Failure::Overloaded(pool.name));
-            };
-            let patience = job.deadline.saturating_duration_since(Instant::now());
-            let evaluation = self.cluster.evaluate("", patience, move |environment| {
-                let _turn = turn;
-                work(environment)
-            });
-            evaluation.await.map_err(|error| Failure::Unavailable(error.to_string()))
+            let _waiting = self.backlog.enter(&job, weight).ok_or_else(|| self.shed(pool.name))?;
+            self.on_thread(pool, job, work).await
         })
     }
 
-    async fn parse(
+    async fn on_thread<T: Send + 'static>(
         &self,
-        body: &Bytes,
-        deadline: Instant,
-        read: impl FnOnce(&[u8]) -> Result<Request, ReviewError> + Send + 'static,
-    ) -> Result<Request, Failure> {
+        pool: &Pool,
+        job: Job,
+        work: impl FnOnce(&ClusterEnvironment<'_>) -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        let turn = pool.turn(&job).await.ok_or_else(|| self.shed(pool.name))?;
+        let patience = job.deadline.saturating_duration_since(Instant::now());
+        let evaluation = self.cluster.evaluate(job.namespace, patience, move |environment| {
+            let _turn = turn;
+            work(environment)
+        });
+        evaluation.await.map_err(|error| Failure::Unavailable(error.to_string()))
+    }
+
+    fn shed(&self, name: &'static str) -> Failure {
+        self.cluster.observers.each(|observer| observer.shed(name));
+        Failure::Overloaded(name)
+    }
+
+    async fn parse(&self, received: Received, deadline: Instant) -> Result<Parsed, Failure> {
+        const NAME: &str = "large reviews";
+        let Received { body, namespace } = received;
         if body.len() <= LARGE_BODY_BYTES {
-            return Ok(read(body)?);
+            return Ok(Parsed { request: review::read(&body)?, body, room: None });
         }
-        let (weight, body) = (cost::weight(body), body.clone());
-        if weight > MAX_WEIGHT {
-            return Err(Failure::TooHeavy);
+        let (objects, weight) = (&self.cluster.objects, json::weight(&body));
+        if weight > objects.largest() {
+            return Err(Failure::TooHeavy(objects.largest()));
         }
-        Ok(self.run(&self.large, Job { lane: 0, weight, deadline }, move |_| read(&body)).await??)
+        telemetry::metrics::offered(NAME);
+        let room =
+            tokio::time::timeout_at(deadline.into(), objects.take(namespace.clone(), weight));
+        let room = Some(Arc::new(room.await.map_err(|_| self.shed(NAME))?));
+        let job = Job { namespace, dependency: None, deadline };
+        let read = self.run(&self.slow, job, 0, move |_| {
+            review::read(&body).map(|request| Parsed { request, body, room })
+        });
+        Ok(read.await??)
+    }
+
+    async fn restore_managed_fields(
+        &self,
+        mut parsed: Parsed,
+        job: Job,
+    ) -> Result<Parsed, Failure> {
+        let is_large = parsed.room.is_some();
+        let restore = move || {
+            review::restore_managed_fields(&mut parsed.request, &parsed.body).map(|()| parsed)
+        };
+        Ok(if is_large { self.run(&self.slow, job, 0, |_| restore()).await? } else { restore() }?)
+    }
+
+    async fn check(&self, parsed: Parsed, deadline: Instant) -> Result<Answered, Failure> {
+        let (cluster, weight) = (self.cluster.clone(), parsed.weight());
+        let request = parsed.request;
+        let job = Job { namespace: request.namespace.clone(), dependency: None, deadline };
+        drop(parsed.body);
+        let check = self.run(&self.checks, job, weight, move |environment| {
+            let answer = match policy_share::excess(&cluster.args, &cluster.snapshot(), &request) {
+                Some(excess) => Answer::refuse(excess.to_string()),
+                None => checked::document(&cluster, &request, environment),
+            };
+            Answered::without_policies(request, answer)
+        });
+        check.await
     }
 
     async fn judge(
         &self,
         route: ResourceRoute,
-        mut request: Request,
-        body: Bytes,
+        mut parsed: Parsed,
         deadline: Instant,
     ) -> Result<Answered, Failure> {
         let gate = self.gate.load_full();
+        let request = &mut parsed.request;
         if !request.subresource.is_empty() {
-            self.find_parent_kind(&mut request, deadline).await?;
+            self.find_parent_kind(request, deadline).await?;
         }
-        let needs = gate.needs(&route, &request);
+        let needs = gate.needs(&route, request);
         if needs.roles {
             let index = before(deadline, "list the role bindings", async {
                 self.bindings.index().await.ok_or("stopped")
             });
-            index.await?.fill(&mut request.user, &request.namespace);
+            let index = index.await?;
+            index.covers(&request.namespace).map_err(|it| Failure::Unavailable(it.to_string()))?;
+            index.fill(&mut request.user, &request.namespace);
         }
-        if let Some(answer) = gate.screen(&route, &request) {
-            return Ok(Answered::without_policies(request, answer));
-        }
-        if needs.managed_fields {
-            let restore = move |body: &[u8]| {
-                review::restore_managed_fields(&mut request, body).map(|()| request)
-            };
-            request = self.parse(&body, deadline, restore).await?;
+        if let Some(answer) = gate.screen(&route, request) {
+            return Ok(Answered::without_policies(parsed.request, answer));
         }
         if !request.is_for_namespace() {
             request.namespace_object =
                 before(deadline, "read the namespace", self.cluster.namespace(&request.namespace))
                     .await?;
         }
-        let home = cost::lane_of_namespace(&request.namespace);
-        let pool = if needs.lookups {
-            Some((&self.lookups, gate.lane(&route, &request)))
-        } else if body.len() > LARGE_BODY_BYTES {
-            Some((&self.large, home))
-        } else {
-            self.slow_lanes.contains(home).then_some((&self.slow, home))
-        };
-        let weight = if pool.is_some() || needs.audit { cost::weight(&body) } else { 0 };
-        // A request that hangs must not keep other large bodies from being read.
-        drop(body);
-        let decide = move |environment: &ClusterEnvironment<'_>| {
-            let began = Instant::now();
-            let decision =
-                gate.decide(&route, &request, environment, needs.lookups.then_some(deadline));
-            let asked = Some(Asked { gate, route, audit: needs.audit.then_some(weight) });
-            (Answered { request, decision, asked }, began.elapsed())
-        };
-        let (mut answered, elapsed) = match pool {
-            Some((pool, lane)) => self.run(pool, Job { lane, weight, deadline }, decide).await?,
-            None => decide(&self.cluster.lookups.without_blocking()),
-        };
-        if pool.is_none_or(|(pool, _)| std::ptr::eq(pool, &self.slow)) {
-            self.slow_lanes.record(home, elapsed);
+        if needs.managed_fields {
+            let job = Job { namespace: request.namespace.clone(), dependency: None, deadline };
+            parsed = self.restore_managed_fields(parsed, job).await?;
         }
-        if let (Some(handover), Some(Asked { gate, route, .. })) = (&self.handover, &answered.asked)
-            && answered.decision.answer.is_allowed()
-            && let Err(full) = gate.hand_over(handover, route, &answered.request, deadline).await
+        let audit = needs.audit.then(|| json::weight(&parsed.body));
+        let (request, mut decision) = self.decide(&gate, &route, parsed, needs, deadline).await?;
+        if let Some(handover) = self.handover.as_ref().filter(|_| decision.answer.is_allowed())
+            && let Err(full) = gate.hand_over(handover, &route, &request, deadline).await
         {
-            answered.decision.answer = Answer::refuse(full.to_string());
+            decision.answer = Answer::refuse(full.to_string());
         }
-        Ok(answered)
+        Ok(Answered { request, decision, asked: Some(Asked { gate, route, audit }) })
+    }
+
+    /// Decides on this thread if that is quick, and otherwise on one of the namespace's share.
+    async fn decide(
+        &self,
+        gate: &Arc<Gate>,
+        route: &ResourceRoute,
+        parsed: Parsed,
+        needs: Needs,
+        deadline: Instant,
+    ) -> Result<(Request, Decision), Failure> {
+        let namespace = parsed.request.namespace.clone();
+        let is_ordinary = !needs.lookups && !needs.confinement && parsed.room.is_none();
+        if is_ordinary && !self.slow_namespaces.contains(&namespace) {
+            let (environment, began) = (self.cluster.lookups.without_blocking(), Instant::now());
+            let decision = gate.decide(route, &parsed.request, &environment, None);
+            self.slow_namespaces.record(&namespace, began.elapsed());
+            if environment.take_interruption().is_none() {
+                return Ok((parsed.request, decision));
+            }
+        }
+        let (pool, dependency) =
+            match needs.lookups.then(|| gate.dependency(route, &parsed.request)) {
+                None => (&self.slow, None),
+                Some(None) => (&self.namespaced_lookups, None),
+                Some(dependency) => (&self.lookups, dependency),
+            };
+        let (weight, request) = (parsed.weight(), parsed.request);
+        // A request that hangs must not keep other large bodies from being read.
+        drop(parsed.body);
+        let (cluster, mut gate, route) = (self.cluster.clone(), gate.clone(), route.clone());
+        let job = Job { namespace: namespace.clone(), dependency, deadline };
+        let decided = self.run(pool, job, weight, move |environment| {
+            let began = Instant::now();
+            loop {
+                let decision = gate.decide(&route, &request, environment, Some(deadline));
+                if environment.take_interruption() != Some(Interruption::PolicyGone) {
+                    return (request, decision, began.elapsed());
+                }
+                // A policy that was deleted must not refuse the request by having been stopped.
+                gate = Arc::new(gate.without_deleted(&cluster.snapshot()));
+            }
+        });
+        let (request, decision, elapsed) = decided.await?;
+        if is_ordinary {
+            self.slow_namespaces.record(&namespace, elapsed);
+        }
+        Ok((request, decision))
     }
 
     /// Classic policies name a subresource by its parent's kind, which the review does not give.
@@ -308,16 +399,18 @@ impl Service {
         Ok(())
     }
 
-    async fn follow_up(self: Arc<Self>, mut reviewed: Reviewed, asked: Option<Asked>) {
+    async fn follow_up(
+        self: Arc<Self>,
+        mut reviewed: Reviewed,
+        asked: Option<Asked>,
+        mut room: Option<Arc<Permit>>,
+    ) {
         if let Some(Asked { gate, route, audit: Some(weight) }) =
             asked.filter(|_| reviewed.allowed && !reviewed.request.dry_run)
         {
-            let (request, object) = (reviewed.request.clone(), reviewed.object.clone());
-            let audit = move |environment: &ClusterEnvironment<'_>| {
-                gate.audit(&route, &request, &object, environment)
-            };
-            let job = Job { lane: 0, weight, deadline: Instant::now() + AUDIT_PATIENCE };
-            match self.run(&self.audits, job, audit).await {
+            // The backlog counts it from here on, so that a slow audit delays no large review.
+            room.take();
+            match self.audit(gate, route, &reviewed, weight).await {
                 Ok(results) => merge(&mut reviewed.results, results),
                 Err(error) => {
                     tracing::warn!(%error, "a request was not audited; the next scan covers it")
@@ -326,6 +419,27 @@ impl Service {
         }
         let reviewed = Arc::new(reviewed);
         self.cluster.observers.each(|observer| observer.reviewed(&reviewed));
+    }
+
+    async fn audit(
+        &self,
+        gate: Arc<Gate>,
+        route: ResourceRoute,
+        reviewed: &Reviewed,
+        weight: usize,
+    ) -> Result<Vec<PolicyResult>, Failure> {
+        let (request, object) = (reviewed.request.clone(), reviewed.object.clone());
+        let (namespace, deadline) = (request.namespace.clone(), Instant::now() + AUDIT_PATIENCE);
+        let mut job = Job { namespace, dependency: Some(AUDITS), deadline };
+        telemetry::metrics::offered(self.audits.name);
+        let counted = self.waiting_audits.try_take(job.namespace.clone(), 1);
+        let waiting = counted.zip(self.backlog.enter(&job, weight));
+        let _waiting = waiting.ok_or_else(|| self.shed(self.audits.name))?;
+        job.dependency = None;
+        self.on_thread(&self.audits, job, move |environment| {
+            gate.audit(&route, &request, &object, environment)
+        })
+        .await
     }
 
     fn log(&self, path: &str, request: &Request, answer: &Answer) {

@@ -10,6 +10,8 @@ use tokio::task::AbortHandle;
 
 use super::{ApiError, Client, Collection, WatchEvent};
 
+use crate::share::{Permit, Shares};
+
 type Objects = BTreeMap<ObjectName, Value>;
 
 /// `old` is `None` for a created object, and `new` for a deleted one.
@@ -18,6 +20,45 @@ pub struct Change {
     pub name: ObjectName,
     pub old: Option<Value>,
     pub new: Option<Value>,
+}
+
+/// Bounds what mirrors hold of each namespace.
+pub struct Quota {
+    pub bytes: Shares,
+    /// Whether an object is held whatever its size.
+    pub is_exempt: Box<dyn Fn(&Value) -> bool + Send + Sync>,
+    /// What is held in place of an object that does not fit.
+    pub stand_in: fn(Value) -> Option<Value>,
+}
+
+/// What becomes of each object on its way into a mirror.
+struct Intake {
+    trim: fn(Value) -> Value,
+    quota: Option<Arc<Quota>>,
+    charges: BTreeMap<ObjectName, Permit>,
+    /// The list that is being read.
+    listed: Objects,
+}
+
+impl Intake {
+    fn new(trim: fn(Value) -> Value, quota: Option<Arc<Quota>>) -> Self {
+        Self { trim, quota, charges: BTreeMap::new(), listed: Objects::new() }
+    }
+
+    fn admit(&mut self, name: &ObjectName, object: Value) -> Option<Value> {
+        let object = (self.trim)(object);
+        self.charges.remove(name);
+        let Some(quota) = self.quota.as_ref().filter(|it| !(it.is_exempt)(&object)) else {
+            return Some(object);
+        };
+        match quota.bytes.try_take_whole(name.namespace.clone(), object.weight()) {
+            Some(charge) => {
+                self.charges.insert(name.clone(), charge);
+                Some(object)
+            }
+            None => (quota.stand_in)(object),
+        }
+    }
 }
 
 /// A watched collection, held in memory. It always holds a whole list: a new one replaces the old at
@@ -38,12 +79,21 @@ impl Mirror {
         collection: Collection,
         trim: fn(Value) -> Value,
     ) -> Self {
+        Self::start_within(client, collection, trim, None)
+    }
+
+    /// Like [`Self::start_trimmed`], for objects that tenants write.
+    pub fn start_within(
+        client: &Client,
+        collection: Collection,
+        trim: fn(Value) -> Value,
+        quota: Option<Arc<Quota>>,
+    ) -> Self {
         let (store, mut events) = (Arc::new(Store::default()), client.watch(collection));
-        let writer = store.clone();
+        let (writer, mut intake) = (store.clone(), Intake::new(trim, quota));
         let task = crate::tasks::spawn("watch", async move {
-            let mut listed = Objects::new();
             while let Some(event) = events.next().await {
-                writer.apply(event, &mut listed, trim);
+                writer.apply(event, &mut intake);
             }
         });
         Self { store, task }
@@ -99,26 +149,45 @@ struct Store {
 }
 
 impl Store {
-    fn apply(&self, event: WatchEvent, listed: &mut Objects, trim: fn(Value) -> Value) {
+    fn apply(&self, event: WatchEvent, intake: &mut Intake) {
         match event {
-            WatchEvent::ListStarted => listed.clear(),
+            WatchEvent::ListStarted => intake.listed.clear(),
             WatchEvent::Listed(object) => {
-                drop(listed.insert(ObjectName::of(&object), trim(object)))
+                let name = ObjectName::of(&object);
+                if let Some(object) = intake.admit(&name, object) {
+                    // A list repeats what is held, which must not take its memory twice.
+                    let held = self.objects.read().get(&name).filter(|it| **it == object).cloned();
+                    intake.listed.insert(name, held.unwrap_or(object));
+                }
             }
-            WatchEvent::ListEnded => self.replace(std::mem::take(listed)),
+            WatchEvent::ListEnded => {
+                intake.charges.retain(|name, _| intake.listed.contains_key(name));
+                self.replace(std::mem::take(&mut intake.listed));
+            }
             WatchEvent::Changed(object) => {
-                let (name, new) = (ObjectName::of(&object), trim(object));
-                let old = self.objects.write().insert(name.clone(), new.clone());
-                self.announce(Change { name, old, new: Some(new) });
+                let name = ObjectName::of(&object);
+                let new = intake.admit(&name, object);
+                self.set(name, new);
             }
             WatchEvent::Deleted(object) => {
                 let name = ObjectName::of(&object);
-                let old = self.objects.write().remove(&name);
-                self.announce(Change { name, old, new: None });
+                intake.charges.remove(&name);
+                self.set(name, None);
             }
-            WatchEvent::Failed(ApiError::NotServed(_)) => self.replace(Objects::new()),
+            WatchEvent::Failed(ApiError::NotServed(_)) => {
+                intake.charges.clear();
+                self.replace(Objects::new());
+            }
             WatchEvent::Failed(_) | WatchEvent::Resumed => {}
         }
+    }
+
+    fn set(&self, name: ObjectName, new: Option<Value>) {
+        let old = match &new {
+            Some(new) => self.objects.write().insert(name.clone(), new.clone()),
+            None => self.objects.write().remove(&name),
+        };
+        self.announce(Change { name, old, new });
     }
 
     fn replace(&self, listed: Objects) {
@@ -150,8 +219,8 @@ mod tests {
     }
 
     fn feed(store: &Store, events: impl IntoIterator<Item = WatchEvent>) -> Vec<String> {
-        let mut listed = Objects::new();
-        events.into_iter().for_each(|event| store.apply(event, &mut listed, |object| object));
+        let mut intake = Intake::new(|object| object, None);
+        events.into_iter().for_each(|event| store.apply(event, &mut intake));
         store.objects.read().keys().map(ToString::to_string).collect()
     }
 
@@ -189,6 +258,28 @@ mod tests {
         let seen: Vec<_> =
             std::iter::from_fn(|| changes.try_recv().ok()).map(|it| (it.old, it.new)).collect();
         assert_eq!(seen, [(None, Some(object("c"))), (Some(object("a")), None)]);
+    }
+
+    #[test]
+    fn a_namespace_fills_only_its_own_share_and_gets_it_back() {
+        let sized = |namespace, name, size| value!({"metadata": {"namespace": namespace, "name": name}, "data": "x".repeat(size)});
+        let quota = Quota {
+            bytes: Shares::new(100_000, 25_000),
+            is_exempt: Box::new(|_| false),
+            stand_in: |_| None,
+        };
+        let (store, mut intake) = (Store::default(), Intake::new(|it| it, Some(quota.into())));
+        let mut held_after = |event| {
+            store.apply(event, &mut intake);
+            Vec::from_iter(store.objects.read().keys().map(ToString::to_string)).join(" ")
+        };
+        for (namespace, name) in [("a", "1"), ("a", "2"), ("a", "3")] {
+            held_after(WatchEvent::Changed(sized(namespace, name, 10_000)));
+        }
+        assert_eq!(held_after(WatchEvent::Changed(sized("b", "1", 10_000))), "a/1 a/2 b/1");
+        assert_eq!(held_after(WatchEvent::Changed(sized("a", "1", 30_000))), "a/2 b/1");
+        held_after(WatchEvent::Deleted(sized("a", "2", 0)));
+        assert_eq!(held_after(WatchEvent::Changed(sized("a", "3", 20_000))), "a/3 b/1");
     }
 
     #[test]

@@ -21,6 +21,6 @@ pub use collection::Collection;
 pub use discovery::{Catalog, Discovery, Served};
 pub use error::ApiError;
 pub use list::Pager;
-pub use mirror::{Change, Mirror};
+pub use mirror::{Change, Mirror, Quota};
 pub use unparsed::{Identity, Unparsed};
 pub use watch::WatchEvent;

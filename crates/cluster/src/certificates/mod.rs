@@ -11,7 +11,8 @@ use jiff::Timestamp;
 use kanon_value::{Value, value};
 use material::{Certificate, Material};
 use renewal::Step;
-use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
@@ -94,11 +95,13 @@ impl Current {
         if let Some(loaded) = loaded {
             self.serving.store(Some(Arc::new(loaded)));
         }
-        let trusted = match (authority, server) {
-            (Some(authority), _) => Material::read(authority).certificates,
-            (None, Some(server)) => material::certificates_in(server, "ca.crt"),
-            (None, None) => Vec::new(),
-        };
+        let mut trusted = authority.map(|it| Material::read(it).certificates).unwrap_or_default();
+        // cert-manager does not issue a certificate again when its CA gets a new key.
+        for issuer in server.map(|it| material::certificates_in(it, "ca.crt")).unwrap_or_default() {
+            if !trusted.contains(&issuer) {
+                trusted.push(issuer);
+            }
+        }
         // Webhooks are registered once there is a bundle, and their calls need a certificate.
         let can_serve = self.serving.load().is_some();
         if can_serve && !trusted.is_empty() && self.bundle.borrow().0 != trusted {
@@ -152,13 +155,16 @@ impl Keeper {
     }
 
     /// TLS 1.2 or later, with AEAD ciphers only: rustls has no others.
-    pub fn acceptor(&self) -> Result<TlsAcceptor, rustls::Error> {
+    pub fn acceptor(
+        &self,
+        clients: Option<Arc<dyn ClientCertVerifier>>,
+    ) -> Result<TlsAcceptor, rustls::Error> {
         let builder = rustls::ServerConfig::builder_with_provider(Arc::new(
             rustls::crypto::aws_lc_rs::default_provider(),
         ));
         let mut config = builder
             .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
+            .with_client_cert_verifier(clients.unwrap_or_else(WebPkiClientVerifier::no_client_auth))
             .with_cert_resolver(self.current.clone());
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Ok(Arc::new(config).into())
@@ -262,8 +268,13 @@ impl Keeper {
             }
             Step::NewServerCertificate => {
                 if authority.certificates.len() > 1 && self.has_valid_certificate() {
-                    let given = trusted.wait_for(|bundle| bundle.0 == authority.certificates);
+                    let given = trusted.wait_for(|bundle| {
+                        authority.certificates.iter().all(|it| bundle.0.contains(it))
+                    });
                     if timeout(CHECK_INTERVAL, given).await.is_err() {
+                        tracing::error!(
+                            "the certificate cannot be renewed before the webhook configurations have the new CA"
+                        );
                         return Ok(false);
                     }
                     sleep(PROPAGATION).await;
@@ -313,6 +324,18 @@ fn serving(Material { certificates, key }: Material) -> Option<Serving> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_issuer_of_the_served_certificate_stays_trusted_when_its_ca_is_replaced() {
+        let (algorithm, now) = (KeyAlgorithm::Ecdsa, Timestamp::now());
+        let [old, new] = [(); 2].map(|()| Material::new_authority(algorithm, now).unwrap());
+        let mut server =
+            value!({"data": old.issue(&["kanon".into()], algorithm, now).unwrap().to_data()});
+        server.set_at(&["data", "ca.crt"], material::encode(&old.certificates));
+        let current = Current::default();
+        current.load(Some(&value!({"data": new.to_data()})), Some(&server));
+        assert_eq!(current.bundle.borrow().0, [new.certificates, old.certificates].concat());
+    }
 
     #[test]
     fn there_is_no_bundle_to_register_before_a_certificate_is_served() {

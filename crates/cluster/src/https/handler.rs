@@ -11,13 +11,15 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use tracing::Instrument;
 
+use super::ClientAuthentication;
 use super::body::Bodies;
-use super::listener::Activity;
+use super::listener::Caller;
 use crate::admission::route::Route;
 use crate::admission::{Failure, Service};
 use crate::certificates::Keeper;
 use crate::serve::{Args, Role};
 use crate::telemetry;
+use crate::webhooks::{RegisteredPaths, without_secret};
 
 const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -28,6 +30,8 @@ pub struct Handler {
     cleanup: bool,
     default_timeout: Duration,
     keeper: Arc<Keeper>,
+    paths: Arc<RegisteredPaths>,
+    pub(super) authentication: Option<ClientAuthentication>,
     service: OnceLock<Arc<Service>>,
     draining: AtomicBool,
     bodies: Bodies,
@@ -35,15 +39,22 @@ pub struct Handler {
 
 impl Handler {
     /// It refuses reviews, and is not ready, until [`Self::open`].
-    pub fn new(args: &Args, keeper: Arc<Keeper>) -> Self {
+    pub fn new(
+        args: &Args,
+        keeper: Arc<Keeper>,
+        paths: Arc<RegisteredPaths>,
+        authentication: Option<ClientAuthentication>,
+    ) -> Self {
         Self {
             admission: args.has(Role::Admission),
             cleanup: args.has(Role::Cleanup),
             default_timeout: Duration::from_secs(args.webhook_timeout.unsigned_abs().into()),
             keeper,
+            paths,
+            authentication,
             service: OnceLock::new(),
             draining: AtomicBool::new(false),
-            bodies: Bodies::new(),
+            bodies: Bodies::new(args.memory().bodies),
         }
     }
 
@@ -59,12 +70,12 @@ impl Handler {
     pub(super) async fn respond(
         &self,
         request: Request<Incoming>,
-        activity: &Activity,
+        caller: &Caller,
     ) -> Response<Full<Bytes>> {
         let outcome = match request.uri().path() {
             "/health/liveness" => Ok(Vec::new()),
             "/health/readiness" => self.readiness(),
-            _ => self.review(request, activity).await,
+            _ => self.review(request, caller).await,
         };
         let (status, content_type, body) = match outcome {
             Ok(body) => (StatusCode::OK, "application/json", body),
@@ -96,15 +107,33 @@ impl Handler {
         Err((StatusCode::SERVICE_UNAVAILABLE, cause.into()))
     }
 
+    /// What is said to a stranger depends on nothing that it has not sent itself.
+    async fn route(&self, path: &str, caller: &Caller) -> Result<Route, Refusal> {
+        if !caller.is_admitted() {
+            return Err((StatusCode::UNAUTHORIZED, "a review needs a client certificate".into()));
+        }
+        let unknown = || (StatusCode::NOT_FOUND, "no webhook has this path".to_owned());
+        let route =
+            Route::parse(without_secret(path), self.admission, self.cleanup).ok_or_else(unknown)?;
+        match self.paths.contains(path).await {
+            Ok(true) => Ok(route),
+            Ok(false) => Err(unknown()),
+            Err(error) => {
+                tracing::warn!(%error, "cannot list the webhook configurations");
+                Err((StatusCode::SERVICE_UNAVAILABLE, "the webhooks' paths are not known".into()))
+            }
+        }
+    }
+
     async fn review(
         &self,
         request: Request<Incoming>,
-        activity: &Activity,
+        caller: &Caller,
     ) -> Result<Vec<u8>, Refusal> {
         let (head, body) = request.into_parts();
-        let route = Route::parse(head.uri.path(), self.admission, self.cleanup);
-        let route =
-            route.ok_or_else(|| (StatusCode::NOT_FOUND, "no webhook has this path".to_owned()))?;
+        let deadline = Instant::now() + patience(head.uri.query(), self.default_timeout);
+        let route = self.route(head.uri.path(), caller).await?;
+        caller.note_review();
         if head.method != Method::POST {
             return Err((StatusCode::METHOD_NOT_ALLOWED, "a review must be sent with POST".into()));
         }
@@ -119,23 +148,20 @@ impl Handler {
             ));
         }
         let service = self.service()?;
-        let body =
-            self.bodies.read(body).await.map_err(|error| (error.status(), error.to_string()))?;
-        activity.await_answer();
+        let body = self.bodies.read(body, deadline.into()).await;
+        let body = body.map_err(|error| (error.status(), error.to_string()))?;
+        caller.await_answer();
         let (label, began) = (route.label(), Instant::now());
         let span = telemetry::request_span(
             label,
             head.headers.get("traceparent").and_then(|it| it.to_str().ok()),
         );
-        let answer = service
-            .answer(route, body, patience(head.uri.query(), self.default_timeout))
-            .instrument(span)
-            .await;
+        let answer = service.answer(route, body, deadline).instrument(span).await;
         telemetry::metrics::http_request("POST", label, began.elapsed());
         answer.map_err(|failure| {
             let status = match failure {
                 Failure::Malformed(_) => StatusCode::BAD_REQUEST,
-                Failure::TooHeavy => StatusCode::PAYLOAD_TOO_LARGE,
+                Failure::TooHeavy(_) => StatusCode::PAYLOAD_TOO_LARGE,
                 Failure::Overloaded(_) | Failure::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             };
             tracing::warn!(path = label, error = %failure, "cannot answer a review");
@@ -144,7 +170,7 @@ impl Handler {
     }
 }
 
-/// How long lookups may take, so that the answer arrives while the API server still waits. It says
+/// How long a review may take, so that the answer arrives while the API server still waits. It says
 /// how long that is in the query, rounded up to a second.
 fn patience(query: Option<&str>, default_timeout: Duration) -> Duration {
     let given = query

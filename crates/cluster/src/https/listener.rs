@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::net::Ipv6Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustc_hash::FxHashMap;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -30,7 +31,7 @@ const LAST_ANSWERS: Duration = Duration::from_secs(30);
 /// An empty `host` is every address, of both families where there are two.
 pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
     let bound = match host.trim_matches(['[', ']']) {
-        "" => match TcpListener::bind(("::", port)).await {
+        "" => match bind_both_families(port) {
             Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
                 TcpListener::bind(("0.0.0.0", port)).await
             }
@@ -43,16 +44,41 @@ pub async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
     })
 }
 
-/// What a connection is doing, for choosing one to close.
-#[derive(Default)]
-pub(super) struct Activity {
-    /// In milliseconds since the server started; zero before the first request.
+/// A node's `bindv6only` setting would otherwise leave IPv4 out.
+fn bind_both_families(port: u16) -> io::Result<TcpListener> {
+    let socket = TcpSocket::new_v6()?;
+    socket2::SockRef::from(&socket).set_only_v6(false)?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv6Addr::UNSPECIFIED, port).into())?;
+    socket.listen(MAX_CONNECTIONS as u32)
+}
+
+/// Who is on a connection and what it is doing, also for choosing one to close.
+pub(super) struct Caller {
+    server_started: Instant,
+    /// Whether it has shown the certificate that is asked for, if any is.
+    is_admitted: AtomicBool,
+    /// In milliseconds since the server started; zero before the first review on a registered path.
     last_request: AtomicU64,
     /// Whether it is the client that waits for the server.
     awaits_answer: AtomicBool,
 }
 
-impl Activity {
+impl Caller {
+    fn new(server_started: Instant) -> Self {
+        let (is_admitted, last_request, awaits_answer) = Default::default();
+        Self { server_started, is_admitted, last_request, awaits_answer }
+    }
+
+    pub(super) fn is_admitted(&self) -> bool {
+        self.is_admitted.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_review(&self) {
+        let now = self.server_started.elapsed().as_millis() as u64 + 1;
+        self.last_request.store(now, Ordering::Relaxed);
+    }
+
     pub(super) fn await_answer(&self) {
         self.awaits_answer.store(true, Ordering::Relaxed);
     }
@@ -61,7 +87,7 @@ impl Activity {
 struct Open {
     task: AbortHandle,
     accepted: Instant,
-    activity: Arc<Activity>,
+    caller: Arc<Caller>,
 }
 
 /// Serves until `stop`, and then until the requests in progress are answered.
@@ -82,10 +108,10 @@ pub async fn serve(
                     if open.len() >= MAX_CONNECTIONS {
                         close_idlest(&mut open);
                     }
-                    let activity = Arc::<Activity>::default();
-                    let connection = Connection { handler: handler.clone(), started, activity: activity.clone() };
+                    let caller = Arc::new(Caller::new(started));
+                    let connection = Connection { handler: handler.clone(), caller: caller.clone() };
                     let task = tasks.spawn(connection.serve(stream, tls.clone(), stop.clone()));
-                    open.insert(task.id(), Open { task, accepted: Instant::now(), activity });
+                    open.insert(task.id(), Open { task, accepted: Instant::now(), caller });
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -101,19 +127,14 @@ pub async fn serve(
     let _ = timeout(LAST_ANSWERS, async { while tasks.join_next().await.is_some() {} }).await;
 }
 
-/// Connections that never sent a request go first, but not while they are few: each newcomer would
+/// Connections that never sent a review go first, but not while they are few: each newcomer would
 /// close the one before it. Those that wait for an answer go last.
 fn close_idlest(open: &mut FxHashMap<Id, Open>) {
-    let last_request = |it: &Open| it.activity.last_request.load(Ordering::Relaxed);
+    let last_request = |it: &Open| it.caller.last_request.load(Ordering::Relaxed);
     let spares_new = open.values().filter(|it| last_request(it) == 0).count() < open.len() / 4;
     let idlest = open.iter().min_by_key(|(_, it)| {
         let is_spared = spares_new && last_request(it) == 0;
-        (
-            is_spared,
-            it.activity.awaits_answer.load(Ordering::Relaxed),
-            last_request(it),
-            it.accepted,
-        )
+        (is_spared, it.caller.awaits_answer.load(Ordering::Relaxed), last_request(it), it.accepted)
     });
     if let Some(connection) = idlest.map(|(id, _)| *id).and_then(|id| open.remove(&id)) {
         connection.task.abort();
@@ -122,8 +143,7 @@ fn close_idlest(open: &mut FxHashMap<Id, Open>) {
 
 struct Connection {
     handler: Arc<Handler>,
-    started: Instant,
-    activity: Arc<Activity>,
+    caller: Arc<Caller>,
 }
 
 impl Connection {
@@ -134,13 +154,13 @@ impl Connection {
             Ok(Err(error)) => return tracing::debug!(%error, "TLS handshake failed"),
             Err(_) => return,
         };
-        let Self { handler, started, activity } = &self;
+        let Self { handler, caller } = &self;
+        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let is_admitted = handler.authentication.as_ref().is_none_or(|it| it.admits(certificate));
+        caller.is_admitted.store(is_admitted, Ordering::Relaxed);
         let service = service_fn(|request| async move {
-            activity
-                .last_request
-                .store(started.elapsed().as_millis() as u64 + 1, Ordering::Relaxed);
-            let response = handler.respond(request, activity).await;
-            activity.awaits_answer.store(false, Ordering::Relaxed);
+            let response = handler.respond(request, caller).await;
+            caller.awaits_answer.store(false, Ordering::Relaxed);
             Ok::<_, Infallible>(response)
         });
         let connection = http1::Builder::new()

@@ -112,6 +112,12 @@ pub struct Args {
     /// The background controller's user name, as system:serviceaccount:NAMESPACE:NAME
     #[arg(long, default_value = "", help_heading = "Names")]
     pub background_service_account_name: String,
+    /// The ClusterRole with which admission's webhook configurations are deleted [default: kanon's Namespace]
+    #[arg(long, help_heading = "Names")]
+    pub admission_role_name: Option<String>,
+    /// The same for the cleanup role's
+    #[arg(long, help_heading = "Names")]
+    pub cleanup_role_name: Option<String>,
     /// The reports controller's user name
     #[arg(long, default_value = "", help_heading = "Names")]
     pub reports_service_account_name: String,
@@ -164,6 +170,9 @@ pub struct Args {
         help_heading = "Policies"
     )]
     pub scoped_token_path: PathBuf,
+    /// The most memory that one namespace's policies may take, such as 8Mi
+    #[arg(long, default_value = "8Mi", value_parser = byte_count, help_heading = "Policies")]
+    pub max_namespace_policy_bytes: usize,
     /// The most GlobalContextEntries to hold; 0 is no limit
     #[arg(long, default_value_t = 0, help_heading = "Policies")]
     pub max_global_context_entries: usize,
@@ -224,9 +233,28 @@ pub struct Args {
     /// How many such audits may wait
     #[arg(long, default_value_t = 1000, help_heading = "Webhooks")]
     pub max_audit_capacity: usize,
-    /// How long to keep serving after SIGTERM, while reporting not ready
-    #[arg(long, default_value = "2s", value_parser = duration, help_heading = "Webhooks")]
-    pub shutdown_delay: Duration,
+    /// How long to keep serving after SIGTERM, while reporting not ready [default: 10s, or 2s with --serverIP]
+    #[arg(long, value_parser = duration, help_heading = "Webhooks")]
+    shutdown_delay: Option<Duration>,
+    /// How often the secret part of the webhooks' paths is replaced
+    #[arg(long, env = "KANON_WEBHOOK_PATH_LIFETIME", default_value = "10m", value_parser = duration, help_heading = "Webhooks")]
+    pub webhook_path_lifetime: Duration,
+    /// While Pods with these labels run in kanon's namespace, the paths are Kyverno's, with no secret part
+    #[arg(long, value_name = "SELECTOR", help_heading = "Webhooks")]
+    pub foreign_replicas: Option<String>,
+    /// Answer reviews only for callers with a certificate from one of these CAs
+    #[arg(
+        long = "webhookClientCA",
+        env = "KANON_WEBHOOK_CLIENT_CA",
+        value_name = "PEM",
+        hide_env_values = true,
+        allow_hyphen_values = true,
+        help_heading = "Webhooks"
+    )]
+    pub webhook_client_ca: Option<String>,
+    /// The common names that such a certificate may have; any if empty
+    #[arg(long, value_delimiter = ',', requires = "webhook_client_ca", help_heading = "Webhooks")]
+    pub webhook_client_names: Vec<String>,
 
     /// The Secret with the CA [default: SERVICE.NAMESPACE.svc.kyverno-tls-ca]
     #[arg(long, help_heading = "Certificates")]
@@ -420,10 +448,14 @@ fn provider(name: &str) -> Result<ProviderOrEmpty, String> {
     (!name.is_empty()).then(|| name.parse()).transpose()
 }
 
+fn byte_count(text: &str) -> Result<usize, String> {
+    let quantity = text.parse::<kanon_value::Quantity>().map_err(|error| error.to_string())?;
+    Ok(quantity.as_f64() as usize)
+}
+
 fn memory_limit(text: &str) -> Result<usize, String> {
-    let bytes = text.parse::<kanon_value::Quantity>().map_err(|error| error.to_string())?.as_f64();
-    (bytes >= f64::from(32 << 20))
-        .then_some(bytes as usize)
+    Some(byte_count(text)?)
+        .filter(|bytes| *bytes >= 32 << 20)
         .ok_or("it must be at least 32Mi".into())
 }
 
@@ -460,6 +492,15 @@ impl Args {
         let is_chosen = self.webhook_server_port.or(self.cleanup_server_port).is_some();
         let Address { host, port } = self.server_ip.clone()?;
         Some(Address { host, port: port.or((!is_chosen).then_some(WEBHOOK_PORT)) })
+    }
+
+    /// The proxies behind a Service may take seconds to hear that a Pod is stopping.
+    pub(super) fn shutdown_delay(&self) -> Duration {
+        self.shutdown_delay.unwrap_or(Duration::from_secs(if self.server_ip.is_some() {
+            2
+        } else {
+            10
+        }))
     }
 
     /// Where the webhooks listen, if a role has any.

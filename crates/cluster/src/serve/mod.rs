@@ -84,7 +84,7 @@ async fn serve(args: Args) -> Result<(), ServeError> {
     else {
         return Ok(());
     };
-    let cluster = cluster?;
+
     let (mut controllers, events) =
         roles::start(&cluster, server.as_ref().map(Server::keeper), &signalled);
     let running = async {
@@ -101,7 +101,7 @@ async fn serve(args: Args) -> Result<(), ServeError> {
     tracing::info!("stopping");
     signalled.cancel();
     if let Some(server) = server {
-        server.stop(cluster.args.shutdown_delay).await;
+        server.stop(cluster.args.shutdown_delay()).await;
     }
     cluster.shutdown.cancel();
     let _ = tokio::time::timeout(TIME_TO_STOP, async {

@@ -12,7 +12,9 @@ use super::Args;
 use crate::admission::Service;
 use crate::api::Client;
 use crate::certificates::{Identity, Keeper};
-use crate::https::{self, Handler};
+use crate::https::{self, ClientAuthentication, Handler};
+use crate::tasks;
+use crate::webhooks::RegisteredPaths;
 
 pub struct Server {
     keeper: Arc<Keeper>,
@@ -28,10 +30,14 @@ impl Server {
         let listener = https::bind(host, port).await?;
         tracing::info!(address = %listener.local_addr()?, "listening for the API server");
         let keeper = Keeper::start(client, Identity::of_webhooks(args));
-        let (handler, stop) =
-            (Arc::new(Handler::new(args, keeper.clone())), CancellationToken::new());
-        let tls = keeper.acceptor().map_err(io::Error::other)?;
-        let task = tokio::spawn(https::serve(listener, tls, handler.clone(), stop.clone()));
+        let authentication = ClientAuthentication::of(args)?;
+        let verifier = authentication.as_ref().map(|it| it.verifier.clone());
+        let tls = keeper.acceptor(verifier).map_err(io::Error::other)?;
+        let paths = RegisteredPaths::start(client, args);
+        let handler = Arc::new(Handler::new(args, keeper.clone(), paths, authentication));
+        let stop = CancellationToken::new();
+        let task = https::serve(listener, tls, handler.clone(), stop.clone());
+        let task = tokio::spawn(tasks::essential("webhook server", task));
         Ok(Some(Self { keeper, handler, stop, task }))
     }
 

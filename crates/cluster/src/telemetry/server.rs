@@ -44,7 +44,7 @@ pub async fn serve(cluster: &Cluster) {
         return accept(listener, None).await;
     }
     let keeper = Keeper::start(&cluster.client, identity(args));
-    match keeper.acceptor() {
+    match keeper.acceptor(None) {
         // Every replica may renew: of two writes to a Secret, the second is refused and not repeated.
         Ok(tls) => drop(tokio::join!(accept(listener, Some(tls)), keeper.renew(keeper.bundles()))),
         Err(error) => tracing::error!(%error, "cannot serve metrics over TLS"),

@@ -23,7 +23,15 @@ pub fn collection(kind: WebhookKind) -> Collection {
     Collection::new("admissionregistration.k8s.io/v1", plural)
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// What the API server needs to get an answer.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    pub ca_bundle: &'a str,
+    /// What each path starts with.
+    pub secret: &'a str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Webhook {
     pub name: String,
     pub path: String,
@@ -61,14 +69,24 @@ impl Webhook {
         }
     }
 
-    fn encode(&self, kind: WebhookKind, args: &Args, ca_bundle: &str) -> Value {
+    /// About the bytes that it takes in etcd, while its bundle holds two CAs.
+    pub fn size(&self) -> usize {
+        const BUNDLE_AND_FIELDS: usize = 4 << 10;
+        let [namespaces, objects] = self.selectors.each_ref().map(Typed::encode);
+        let parts =
+            value!([rules::encode(self.rules.clone()), namespaces, objects, self.conditions]);
+        BUNDLE_AND_FIELDS + 2 * self.name.len() + self.path.len() + parts.to_string().len()
+    }
+
+    fn encode(&self, kind: WebhookKind, args: &Args, access: Access<'_>) -> Value {
+        let path = format!("{}{}", access.secret, self.path);
         let mut client = match args.webhook_address() {
-            Some(address) => value!({"url": format!("https://{address}{}", self.path)}),
+            Some(address) => value!({"url": format!("https://{address}{path}")}),
             None => value!({"service": {
-                "namespace": args.namespace, "name": args.service_name, "port": args.service_port, "path": self.path,
+                "namespace": args.namespace, "name": args.service_name, "port": args.service_port, "path": path,
             }}),
         };
-        client.set_at(&["caBundle"], ca_bundle);
+        client.set_at(&["caBundle"], access.ca_bundle);
         let [namespaces, objects] = &self.selectors;
         let mut webhook = value!({
             "name": self.name,
@@ -106,7 +124,7 @@ impl Configuration {
         format!("kyverno-{}-webhook-cfg", self.subject)
     }
 
-    pub fn encode(&self, args: &Args, settings: &WebhookSettings, ca_bundle: &str) -> Value {
+    pub fn encode(&self, args: &Args, settings: &WebhookSettings, access: Access<'_>) -> Value {
         let mut object = value!({"metadata": {"name": self.name(), "labels": settings.labels}});
         object.set_at(&["metadata", "labels", MANAGED_BY], "kyverno");
         if !settings.annotations.is_empty() {
@@ -114,7 +132,7 @@ impl Configuration {
         }
         if !self.webhooks.is_empty() {
             let webhooks =
-                self.webhooks.iter().map(|webhook| webhook.encode(self.kind, args, ca_bundle));
+                self.webhooks.iter().map(|webhook| webhook.encode(self.kind, args, access));
             object.set_at(&["webhooks"], Value::from_iter(webhooks));
         }
         object

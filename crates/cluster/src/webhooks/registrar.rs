@@ -7,20 +7,25 @@ use std::time::Duration;
 use kanon_engine::{FieldError, Policy};
 use kanon_value::{FieldPath, Value};
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::configuration::{Configuration, MANAGED_BY, collection};
-use super::fixed;
+use super::configuration::{Access, Configuration, collection};
 use super::resources::{Listed, Planner};
-use crate::api::{ApiError, Change, Mirror};
-use crate::backoff;
+use super::store::{Store, with_access};
+use super::{fixed, owner, paths};
+use crate::api::{ApiError, Change, Collection, Mirror};
 use crate::certificates::Bundle;
 use crate::config::Config;
 use crate::observer::{Reconciled, WebhookKind};
 use crate::policies::{Key, Snapshot};
 use crate::serve::Role;
 use crate::state::Cluster;
+use crate::{backoff, metadata};
 
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Several secrets are served at a time if they are replaced more often than this.
+const SHORTEST_PATH_LIFETIME: Duration = Duration::from_secs(1);
+const TIME_TO_LIST_PODS: Duration = Duration::from_secs(10);
 /// Between passes: it batches a burst of changes, and lets the API servers see a write before the
 /// policies that it covers are called ready.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -42,11 +47,7 @@ enum Refused {
 struct Registrar<'a> {
     cluster: &'a Cluster,
     role: Role,
-    validating: Mirror,
-    /// The cleanup role has none of these, and no right to see them.
-    mutating: Option<Mirror>,
-    /// By name: what was last written, and what the server made of it.
-    written: BTreeMap<String, (Value, Value)>,
+    store: Store,
     refused: BTreeMap<Key, (Arc<Policy>, Refused)>,
 }
 
@@ -57,58 +58,100 @@ pub async fn register(
     mut bundles: watch::Receiver<Bundle>,
     progress: &Progress,
 ) {
-    let (sender, mut stored) = mpsc::unbounded_channel::<Change>();
-    let mirror =
-        |kind| Mirror::start(cluster.lookups.client(), collection(kind).labelled(MANAGED_BY));
-    let (validating, mutating) = (
-        mirror(WebhookKind::Validating),
-        (role == Role::Admission).then(|| mirror(WebhookKind::Mutating)),
-    );
-    for mirror in mutating.iter().chain([&validating]) {
-        mirror.synced().await;
-        mirror.send_changes_to(sender.clone());
-    }
-    let mut registrar = Registrar {
-        cluster,
-        role,
-        validating,
-        mutating,
-        written: BTreeMap::new(),
-        refused: BTreeMap::new(),
-    };
+    let (sender, mut changes) = mpsc::unbounded_channel::<Change>();
+    let store = Store::start(cluster.lookups.client(), role == Role::Admission, &sender).await;
+    let foreign_replicas = watch_foreign_replicas(cluster, &sender).await;
+    let mut registrar = Registrar { cluster, role, store, refused: BTreeMap::new() };
     let (mut snapshots, mut configs, mut catalogs) =
         (cluster.snapshots(), cluster.configs(), cluster.discovery.changes());
-    let mut failures = 0u32;
+    let mut namespaces = cluster.namespaces.changes();
+    let (mut secret, mut secret_ends) = (String::new(), Instant::now());
+    let (mut failures, mut disputes) = (0u32, 0u32);
     loop {
-        while stored.try_recv().is_ok() {}
+        while changes.try_recv().is_ok() {}
         let (snapshot, config) =
             (snapshots.borrow_and_update().clone(), configs.borrow_and_update().clone());
         let bundle = bundles.borrow_and_update().clone();
-        if let Some(ca_bundle) = bundle.encoded() {
-            let result = registrar.reconcile(&snapshot, &config, &ca_bundle).await;
+        if secret_ends <= Instant::now() {
+            let Ok(new) = paths::new_secret() else {
+                tracing::error!("the system gives no random numbers for the webhooks' paths");
+                sleep(LONGEST_PAUSE).await;
+                continue;
+            };
+            secret = new;
+            secret_ends =
+                Instant::now() + cluster.args.webhook_path_lifetime.max(SHORTEST_PATH_LIFETIME);
+        }
+        if let Some(ca_bundle) = &bundle.encoded() {
+            let is_alone =
+                foreign_replicas.iter().flat_map(Mirror::all).all(|runs| runs != true.into());
+            let access = Access { ca_bundle, secret: if is_alone { &secret } else { "" } };
+            let Pass { result, are_callable } =
+                registrar.reconcile(&snapshot, &config, access).await;
             let outcome = if result.is_ok() { Reconciled::Done } else { Reconciled::Requeued };
             cluster.observers.each(|observer| observer.reconciled("webhook-controller", outcome));
+            if are_callable {
+                progress.bundle.send_replace(bundle);
+            }
             if let Err(error) = result {
                 failures = failures.saturating_add(1);
                 if !error.is_race() || failures > 2 {
                     tracing::error!(%error, "cannot write the webhook configurations; will retry");
                 }
-                sleep(backoff::pause(failures, Duration::from_secs(5))).await;
+                sleep(backoff::pause(failures, LONGEST_PAUSE)).await;
                 continue;
             }
             failures = 0;
             sleep(PAUSE).await;
             progress.snapshot.send_replace(Some(registrar.covered(&snapshot)));
-            progress.bundle.send_replace(bundle);
+            // Whoever keeps editing the configurations is answered more and more slowly.
+            if std::mem::take(&mut registrar.store.has_undone) {
+                disputes = disputes.saturating_add(1);
+                sleep(backoff::pause(disputes, LONGEST_PAUSE)).await;
+                continue;
+            }
+            disputes = 0;
         }
+        let own_namespace = async {
+            while namespaces.recv().await.is_some_and(|it| it.name.name != cluster.args.namespace) {
+            }
+        };
         tokio::select! {
             _ = snapshots.wait_for(|new| role == Role::Admission && !Arc::ptr_eq(&new.set, &snapshot.set)) => {}
             _ = configs.changed() => {}
             _ = catalogs.changed() => {}
             _ = bundles.changed() => {}
-            _ = stored.recv() => {}
+            _ = changes.recv() => {}
+            () = own_namespace => {}
+            () = sleep_until(secret_ends) => {}
         }
     }
+}
+
+/// Whether each Pod of `--foreignReplicas` runs. Kyverno, which the Service also reaches during a
+/// move from it or back, serves only its own paths.
+async fn watch_foreign_replicas(
+    cluster: &Cluster,
+    changes: &mpsc::UnboundedSender<Change>,
+) -> Option<Mirror> {
+    let selector = cluster.args.foreign_replicas.as_ref()?;
+    let pods =
+        Collection::new("v1", "pods").in_namespace(&cluster.args.namespace).labelled(selector);
+    let runs =
+        |pod: Value| (!matches!(pod.str_at(&["status", "phase"]), "Succeeded" | "Failed")).into();
+    let mirror = Mirror::start_trimmed(cluster.lookups.client(), pods, runs);
+    mirror.send_changes_to(changes.clone());
+    if timeout(TIME_TO_LIST_PODS, mirror.synced()).await.is_err() {
+        tracing::warn!("cannot list the Pods of --foreignReplicas; going on as if there were none");
+    }
+    Some(mirror)
+}
+
+/// How one attempt to write all configurations went.
+struct Pass {
+    result: Result<(), ApiError>,
+    /// Whether each has the bundle, also if it is otherwise out of date.
+    are_callable: bool,
 }
 
 impl Registrar<'_> {
@@ -117,37 +160,61 @@ impl Registrar<'_> {
         &mut self,
         snapshot: &Snapshot,
         config: &Config,
-        ca_bundle: &str,
-    ) -> Result<(), ApiError> {
+        access: Access<'_>,
+    ) -> Pass {
         let (cluster, settings) = (self.cluster, &config.webhooks);
-        let (args, mut result) = (&cluster.args, Ok(()));
-        let fixed = if self.role == Role::Admission {
+        let (args, mut catalog) = (&cluster.args, cluster.discovery.catalog());
+        if self.role == Role::Admission {
             // A policy may be for a CRD that is newer than the last poll.
-            let catalog =
-                cluster.discovery.refresh().await.unwrap_or_else(|_| cluster.discovery.catalog());
-            let planner = Planner { args, settings, catalog: &catalog };
-            self.refused.retain(|key, (policy, _)| {
-                snapshot
-                    .stored
-                    .get(key)
-                    .and_then(|stored| stored.policy())
-                    .is_some_and(|current| Arc::ptr_eq(current, policy))
-            });
-            for kind in [WebhookKind::Validating, WebhookKind::Mutating] {
-                result =
-                    result.and(self.store_resources(&planner, kind, snapshot, ca_bundle).await);
-            }
-            fixed::of_admission(args, settings)
-        } else {
-            fixed::of_cleanup(args, settings)
-        };
-        for configuration in fixed {
-            result = result.and(
-                self.store(configuration.kind, configuration.encode(args, settings, ca_bundle))
-                    .await,
-            );
+            catalog = cluster.discovery.refresh().await.unwrap_or(catalog);
         }
-        result
+        self.refused.retain(|key, (policy, _)| {
+            let current = snapshot.stored.get(key).and_then(|stored| stored.policy());
+            current.is_some_and(|current| Arc::ptr_eq(current, policy))
+        });
+        let planner = Planner { args, settings, catalog: &catalog };
+        let (resources, fixed): (&[_], _) = match self.role {
+            Role::Admission => (
+                &[WebhookKind::Validating, WebhookKind::Mutating],
+                fixed::of_admission(args, settings),
+            ),
+            _ => (&[], fixed::of_cleanup(args, settings)),
+        };
+        let resources = resources.iter().map(|kind| (planner.configuration(*kind, &[]), true));
+        let configurations =
+            Vec::from_iter(resources.chain(fixed.into_iter().map(|it| (it, false))));
+        // The Namespace goes seconds before what is in it, and the ClusterRole stays behind.
+        let is_removed = cluster
+            .namespaces
+            .get("", &args.namespace)
+            .is_some_and(|it| metadata::is_terminating(&it));
+        let owners = owner::references(cluster, self.role).await;
+        let mut pass = Pass { result: Ok(()), are_callable: true };
+        for (configuration, is_for_resources) in configurations {
+            let (kind, name) = (configuration.kind, configuration.name());
+            let result = match &owners {
+                _ if is_removed => self.store.delete(kind, &name).await,
+                Err(error) => Err(error.clone()),
+                Ok(owners) => {
+                    let encode = |configuration: &Configuration| {
+                        let mut encoded = configuration.encode(args, settings, access);
+                        encoded.set_at(&["metadata", "ownerReferences"], owners.clone());
+                        encoded
+                    };
+                    match is_for_resources {
+                        true => {
+                            self.store_resources(&planner, kind, snapshot, access, &encode).await
+                        }
+                        false => self.store.write(kind, encode(&configuration)).await,
+                    }
+                }
+            };
+            if result.is_err() {
+                pass.are_callable &= self.store.write_access(kind, &name, access).await.is_ok();
+            }
+            pass.result = pass.result.and(result);
+        }
+        pass
     }
 
     fn listed(&self, snapshot: &Snapshot) -> Vec<Listed> {
@@ -163,32 +230,29 @@ impl Registrar<'_> {
         planner: &Planner<'_>,
         kind: WebhookKind,
         snapshot: &Snapshot,
-        ca_bundle: &str,
+        access: Access<'_>,
+        encode: &(dyn Fn(&Configuration) -> Value + Sync),
     ) -> Result<(), ApiError> {
-        let encode = |policies: &[Listed]| {
-            planner.configuration(kind, policies).encode(planner.args, planner.settings, ca_bundle)
-        };
-        let mut wanted = encode(&self.listed(snapshot));
-        if !planner.args.auto_update_webhooks {
-            wanted =
-                self.stored(kind, &wanted).map_or(wanted, |stored| with_bundle(stored, ca_bundle));
+        let plan = |policies: &[Listed]| encode(&planner.configuration(kind, policies));
+        let mut wanted = plan(&self.listed(snapshot));
+        // The webhooks are then the operator's, but for what the API server needs to call them.
+        if !planner.args.auto_update_webhooks
+            && let Some(stored) = self.store.get(kind, wanted.str_at(&["metadata", "name"]))
+        {
+            wanted.set_at(&["webhooks"], with_access(stored, access).at(&["webhooks"]).clone());
         }
-        match self.store(kind, wanted).await {
+        match self.store.write(kind, wanted).await {
             Err(ApiError::Invalid(cause)) => {
                 // If the settings are to blame, no policy must be.
                 let probe = Configuration {
                     webhooks: planner.for_everything(kind),
                     ..planner.configuration(kind, &[])
                 };
-                if self
-                    .objection(kind, probe.encode(planner.args, planner.settings, ca_bundle))
-                    .await?
-                    .is_some()
-                {
+                if self.objection(kind, encode(&probe)).await?.is_some() {
                     return Err(ApiError::Invalid(cause));
                 }
-                self.find_refused(kind, self.listed(snapshot), &encode).await?;
-                self.store(kind, encode(&self.listed(snapshot))).await
+                self.find_refused(kind, self.listed(snapshot), &plan).await?;
+                self.store.write(kind, plan(&self.listed(snapshot))).await
             }
             other => other,
         }
@@ -240,42 +304,6 @@ impl Registrar<'_> {
         }
     }
 
-    fn stored(&self, kind: WebhookKind, wanted: &Value) -> Option<Value> {
-        let mirror =
-            if kind == WebhookKind::Mutating { self.mutating.as_ref()? } else { &self.validating };
-        mirror.get("", wanted.str_at(&["metadata", "name"]))
-    }
-
-    async fn store(&mut self, kind: WebhookKind, wanted: Value) -> Result<(), ApiError> {
-        const OWNED: [&[&str]; 3] =
-            [&["metadata", "labels"], &["metadata", "annotations"], &["webhooks"]];
-        let (client, collection) = (self.cluster.lookups.client(), collection(kind));
-        let name = wanted.str_at(&["metadata", "name"]).to_owned();
-        // Some platforms amend every webhook that is written: writing it again would never end.
-        let expected = self
-            .written
-            .get(&name)
-            .filter(|(last, _)| *last == wanted)
-            .map_or(&wanted, |(_, result)| result);
-        let is_current =
-            |stored: &Value| OWNED.iter().all(|path| stored.at(path) == expected.at(path));
-        if self.stored(kind, &wanted).is_some_and(|stored| is_current(&stored)) {
-            return Ok(());
-        }
-        // The watch may lag behind the last write, and does not show one that lost its label.
-        let result = match client.find(&collection, &name).await? {
-            Some(stored) if is_current(&stored) => return Ok(()),
-            Some(mut stored) => {
-                OWNED.iter().for_each(|path| stored.set_at(path, wanted.at(path).clone()));
-                client.replace(&collection, &stored).await?
-            }
-            None => client.create(&collection, &wanted).await?,
-        };
-        tracing::info!(name, "wrote a webhook configuration");
-        self.written.insert(name, (wanted, result));
-        Ok(())
-    }
-
     /// The snapshot in which a policy without a webhook counts as not compiled.
     fn covered(&self, snapshot: &Arc<Snapshot>) -> Arc<Snapshot> {
         let mut covered = None;
@@ -290,12 +318,4 @@ impl Registrar<'_> {
         }
         covered.map_or_else(|| snapshot.clone(), |stored| Arc::new(Snapshot::of(stored)))
     }
-}
-
-/// With `--autoUpdateWebhooks=false` the webhooks are the operator's, but for the CA that they trust.
-fn with_bundle(mut stored: Value, ca_bundle: &str) -> Value {
-    for webhook in stored.get_mut("webhooks").and_then(Value::as_list_mut).into_iter().flatten() {
-        webhook.set_at(&["clientConfig", "caBundle"], ca_bundle);
-    }
-    stored
 }

@@ -8,10 +8,12 @@ use kanon_api::admission::MatchPolicy;
 use kanon_api::meta::{LabelSelector, LabelSelectorRequirement, SelectorOperator};
 use kanon_engine::cel_policy::{CelPolicy, Spec};
 use kanon_engine::{FailurePolicy, Policy, Stage};
-use kanon_value::{Value, value};
+use kanon_value::{Str, Value, value};
 
 use super::configuration::{Configuration, Webhook};
+use super::namespaced::{self, Wanted};
 use super::rules::{self, EVERY_OPERATION, Rule, WRITES};
+use super::versions::{self, Versioned};
 use crate::admission::Options;
 use crate::admission::placement::{self, Placement, fingerprint};
 use crate::admission::route::{Family, HOOKS, Hook, Members, ResourceRoute, lower_case};
@@ -41,28 +43,38 @@ pub struct Planner<'a> {
     pub catalog: &'a Catalog,
 }
 
+/// The policies of one namespace, or the cluster-wide ones.
+struct Owned<'a> {
+    policies: &'a [Placed<'a>],
+    /// The cluster-wide policies' webhooks, if these policies are a namespace's.
+    beside: Option<&'a [Webhook]>,
+    versioned: &'a [Versioned],
+}
+
 impl Planner<'_> {
     pub fn configuration(&self, kind: WebhookKind, policies: &[Listed]) -> Configuration {
         let options = Options::of(self.args);
-        let placed: Vec<Placed<'_>> = policies
-            .iter()
-            .filter_map(|it| Some((it, Placement::of(&it.policy, &options)?)))
-            .collect();
-        let mut webhooks = Vec::new();
-        for hook in HOOKS.iter().filter(|hook| hook.kind == kind) {
-            let members = placed
-                .iter()
-                .filter(|(listed, placement)| placement.belongs_to(&listed.policy, hook));
-            match (hook.family, options.fixed_webhooks) {
-                (Family::Classic, true) => webhooks.extend(self.for_everything(kind)),
-                (Family::Classic, false) => webhooks.extend(self.classic(hook, members.collect())),
-                (_, true) => {}
-                (_, false) => webhooks.extend(
-                    self.cel(hook, members.filter(|(it, _)| has_work(&it.policy, hook)).collect()),
-                ),
-            }
+        let mut by_namespace = BTreeMap::<&Str, Vec<Placed<'_>>>::new();
+        for listed in policies {
+            let placed =
+                Placement::of(&listed.policy, &options).map(|placement| (listed, placement));
+            by_namespace.entry(&listed.policy.name().namespace).or_default().extend(placed);
         }
-        webhooks.retain(|webhook| !webhook.rules.is_empty());
+        let mut webhooks = if options.fixed_webhooks {
+            self.for_everything(kind)
+        } else {
+            let versioned = &Versioned::all_in(self.catalog);
+            let policies = &by_namespace.remove(&Str::default()).unwrap_or_default();
+            let mut webhooks = self.exact(kind, &Owned { policies, beside: None, versioned });
+            let wanted = by_namespace.iter().map(|(namespace, policies)| Wanted {
+                namespace: Str::clone(namespace),
+                exact: self.exact(kind, &Owned { policies, beside: Some(&webhooks), versioned }),
+                coarse: self.coarse(kind, policies),
+            });
+            let mut confined = namespaced::confine(&webhooks, wanted.collect());
+            webhooks.append(&mut confined);
+            webhooks
+        };
         make_names_valid(&mut webhooks);
         webhooks.sort_by(|a, b| a.name.cmp(&b.name));
         if self.args.exclude_bootstrap_resources {
@@ -77,6 +89,46 @@ impl Planner<'_> {
         Configuration { subject, kind, webhooks }
     }
 
+    /// The webhooks for just what the policies match.
+    fn exact(&self, kind: WebhookKind, owned: &Owned<'_>) -> Vec<Webhook> {
+        let mut webhooks = Vec::new();
+        for (hook, members) in by_hook(kind, owned.policies) {
+            webhooks.extend(match hook.family {
+                Family::Classic => self.classic(hook, members, owned),
+                _ => self.cel(hook, members, owned),
+            });
+        }
+        // A namespace selector exempts no cluster-scoped resource.
+        for webhook in webhooks.iter_mut().filter(|_| owned.beside.is_some()) {
+            webhook.rules = webhook.rules.drain(..).filter_map(Rule::namespaced).collect();
+        }
+        webhooks.retain(|webhook| !webhook.rules.is_empty());
+        webhooks
+    }
+
+    /// For each type of a namespace's policies, one webhook for everything in that namespace.
+    fn coarse(&self, kind: WebhookKind, policies: &[Placed<'_>]) -> Vec<Webhook> {
+        let stage_operations = |hook: &Hook| match hook.kind {
+            WebhookKind::Mutating if hook.family != Family::Mutating => WRITES,
+            _ => EVERY_OPERATION,
+        };
+        let for_hook = |(hook, mut members): (&'static Hook, Vec<&Placed<'_>>)| {
+            let is_classic = hook.family == Family::Classic;
+            members
+                .retain(|(it, _)| !is_classic || !self.classic_rules(&it.policy, hook).is_empty());
+            let strictest = members.iter().map(|(_, placement)| placement.failure_policy).min()?;
+            let members = if is_classic { Members::Namespaced } else { Members::All };
+            let rules = Rule::new(&["*"], &["*"], &["*/*"], stage_operations(hook)).namespaced();
+            Some(self.webhook(
+                ResourceRoute { hook, members },
+                strictest,
+                "-everything",
+                Vec::from_iter(rules),
+            ))
+        };
+        by_hook(kind, policies).filter_map(for_hook).collect()
+    }
+
     fn webhook(
         &self,
         route: ResourceRoute,
@@ -89,7 +141,10 @@ impl Planner<'_> {
         // Without the ConfigMap's word on it, a dead kanon must not keep its own Pods from starting.
         let own_namespace = || {
             [
-                placement::namespace_selector(SelectorOperator::NotIn, &self.args.namespace),
+                placement::namespace_selector(
+                    SelectorOperator::NotIn,
+                    vec![self.args.namespace.as_str().into()],
+                ),
                 LabelSelector::default(),
             ]
         };
@@ -134,50 +189,77 @@ impl Planner<'_> {
         hooks.flat_map(both).collect()
     }
 
-    fn classic(&self, hook: &'static Hook, members: Vec<&Placed<'_>>) -> Vec<Webhook> {
-        let (alone, shared): (Vec<_>, Vec<_>) =
+    fn classic_rules(&self, policy: &Policy, hook: &Hook) -> Vec<Rule> {
+        rules::of_classic([policy], hook.kind, self.catalog, &[])
+    }
+
+    /// A shared webhook runs the Policies of the request's namespace too. So a namespace's own is only
+    /// for what the cluster-wide one leaves out, and each request is sent once.
+    fn classic(
+        &self,
+        hook: &'static Hook,
+        members: Vec<&Placed<'_>>,
+        owned: &Owned<'_>,
+    ) -> Vec<Webhook> {
+        let (alone, shared): (Vec<&Placed<'_>>, Vec<_>) =
             members.into_iter().partition(|(_, placement)| placement.fine_grained);
-        let build = |members, failure_policy, suffix: &str, policies: Vec<&Policy>| {
-            let rules = rules::of_classic(policies.iter().copied(), hook.kind, self.catalog);
+        let build = |members, failure_policy, suffix: &str, policies: &[&Policy], rules| {
             let webhook =
                 self.webhook(ResourceRoute { hook, members }, failure_policy, suffix, rules);
-            let is_called = |policy: &&&Policy| {
-                !rules::of_classic([**policy], hook.kind, self.catalog).is_empty()
-            };
-            let patient = policies
-                .iter()
-                .filter(|policy| policy.traits().timeout_seconds.is_some())
-                .filter(is_called);
-            let asked = patient.filter_map(|policy| policy.traits().timeout_seconds);
+            let asked = policies.iter().filter_map(|policy| {
+                policy
+                    .traits()
+                    .timeout_seconds
+                    .filter(|_| !self.classic_rules(policy, hook).is_empty())
+            });
             Webhook { timeout_seconds: asked.fold(webhook.timeout_seconds, i32::max), ..webhook }
         };
-        let shared = [FailurePolicy::Fail, FailurePolicy::Ignore].map(|failure_policy| {
-            let policies =
-                shared.iter().filter(|(_, placement)| placement.failure_policy == failure_policy);
-            build(
+        let one = |policy: &Policy, failure_policy, suffix: &str, rules| {
+            let members = Members::One(failure_policy, policy.name().clone());
+            build(members, failure_policy, suffix, &[policy], rules)
+        };
+        let mut webhooks = Vec::new();
+        for failure_policy in [FailurePolicy::Fail, FailurePolicy::Ignore] {
+            let policies = shared.iter().filter(|(_, it)| it.failure_policy == failure_policy);
+            let policies = Vec::from_iter(policies.map(|(it, _)| &*it.policy));
+            let path = ResourceRoute { hook, members: Members::Shared(failure_policy) }.to_string();
+            let cluster_wide = owned.beside.into_iter().flatten().find(|it| it.path == path);
+            let covered = cluster_wide.map_or(&[][..], |it| &it.rules);
+            let rules =
+                rules::of_classic(policies.iter().copied(), hook.kind, self.catalog, covered);
+            let together = [covered, &rules].concat();
+            webhooks.push(build(
                 Members::Shared(failure_policy),
                 failure_policy,
                 "",
-                policies.map(|(it, _)| &*it.policy).collect(),
-            )
-        });
-        let alone = alone.into_iter().map(
-            |(Listed { policy, with_conditions }, Placement { failure_policy, .. })| {
-                let members = Members::One(*failure_policy, policy.name().clone());
-                let webhook = build(members, *failure_policy, &own_suffix(policy), vec![policy]);
-                let written =
-                    policy.as_rules().and_then(|rules| rules.spec().webhook_configuration.as_ref());
-                let conditions = written
-                    .filter(|_| *with_conditions)
-                    .into_iter()
-                    .flat_map(|it| &it.match_conditions);
-                Webhook { conditions: conditions.map(Typed::encode).collect(), ..webhook }
-            },
-        );
-        shared.into_iter().chain(alone).collect()
+                &policies,
+                rules,
+            ));
+            let rules_of = |policy: &Policy| self.classic_rules(policy, hook);
+            for (policy, rules, condition) in owned.conversions(&policies, &together, rules_of) {
+                let mut webhook = one(policy, failure_policy, &conversion_suffix(policy), rules);
+                webhook.conditions.push(condition);
+                webhooks.push(webhook);
+            }
+        }
+        for (listed @ Listed { policy, .. }, placement) in alone {
+            let rules = self.classic_rules(policy, hook);
+            let mut webhook = one(policy, placement.failure_policy, &own_suffix(policy), rules);
+            let written = policy.as_rules().and_then(|it| it.spec().webhook_configuration.as_ref());
+            if let Some(written) = written.filter(|_| listed.registers_conditions()) {
+                webhook.conditions = written.match_conditions.iter().map(Typed::encode).collect();
+            }
+            webhooks.push(webhook);
+        }
+        webhooks
     }
 
-    fn cel(&self, hook: &'static Hook, members: Vec<&Placed<'_>>) -> Vec<Webhook> {
+    fn cel(
+        &self,
+        hook: &'static Hook,
+        members: Vec<&Placed<'_>>,
+        owned: &Owned<'_>,
+    ) -> Vec<Webhook> {
         let build = |members, (first, placement): &Placed<'_>, suffix: &str, rules| {
             let mut webhook = self.webhook(
                 ResourceRoute { hook, members },
@@ -185,27 +267,27 @@ impl Planner<'_> {
                 suffix,
                 rules,
             );
-            for (selector, own) in
-                webhook.selectors.iter_mut().zip(placement::selectors(&first.policy))
-            {
+            // A namespace's webhooks are confined to it later, when it is known which are alike.
+            let selectors = webhook.selectors.iter_mut().zip(placement::selectors(&first.policy));
+            for (selector, own) in selectors.skip(owned.beside.is_some().into()) {
                 *selector = both(own, selector);
             }
-            webhook
+            Webhook { reinvoked: placement.reinvoked, ..webhook }
         };
+        let named = |policy: &Policy| Members::Named(policy.name().name.clone());
         let (mut webhooks, mut groups) = (Vec::new(), BTreeMap::<u64, Vec<&Placed<'_>>>::new());
-        for member @ (Listed { policy, with_conditions }, placement) in members {
+        for member @ (listed @ Listed { policy, .. }, placement) in members {
             let Some(cel) = policy.as_cel().filter(|_| placement.fine_grained) else {
                 groups.entry(placement.group).or_default().push(member);
                 continue;
             };
-            let webhook = build(
-                Members::Named(policy.name().name.clone()),
-                member,
-                &own_suffix(policy),
-                cel_rules(policy),
-            );
+            let webhook = build(named(policy), member, &own_suffix(policy), cel_rules(policy));
             webhooks.push(Webhook {
-                conditions: if *with_conditions { cel_conditions(cel) } else { Vec::new() },
+                conditions: if listed.registers_conditions() {
+                    cel_conditions(cel)
+                } else {
+                    Vec::new()
+                },
                 match_policy: cel
                     .selections()
                     .next()
@@ -220,9 +302,9 @@ impl Planner<'_> {
             BTreeSet::from_iter(firsts.map(|(first, _)| placement::selectors(&first.policy))).len()
                 > 1;
         for (number, group) in groups {
-            let names =
-                Vec::from_iter(group.iter().map(|(listed, _)| listed.policy.name().name.as_str()))
-                    .join("/");
+            let Some(first) = group.first() else { continue };
+            let policies = Vec::from_iter(group.iter().map(|(listed, _)| &*listed.policy));
+            let names = Vec::from_iter(policies.iter().map(|it| it.name().name.as_str())).join("/");
             let members = if names.len() > MAX_NAMES_IN_PATH {
                 Members::Group(number)
             } else {
@@ -230,11 +312,58 @@ impl Planner<'_> {
             };
             let suffix =
                 if selectors_differ { format!("-{:08x}", number >> 32) } else { String::new() };
-            let rules = group.iter().flat_map(|(listed, _)| cel_rules(&listed.policy)).collect();
-            webhooks.extend(group.first().map(|first| build(members, first, &suffix, rules)));
+            let rules = Vec::from_iter(policies.iter().copied().flat_map(cel_rules));
+            for (policy, rules, condition) in owned.conversions(&policies, &rules, cel_rules) {
+                let webhook = build(named(policy), first, &conversion_suffix(policy), rules);
+                webhooks.push(Webhook { conditions: vec![condition], ..webhook });
+            }
+            webhooks.push(build(members, first, &suffix, rules));
         }
         webhooks
     }
+}
+
+impl Listed {
+    /// The API server would pay for a tenant's conditions, and each takes room.
+    fn registers_conditions(&self) -> bool {
+        self.with_conditions && !self.policy.kind().is_namespaced()
+    }
+}
+
+impl Owned<'_> {
+    /// Those of the `policies` in a webhook with the `shared` rules that need a second one, with
+    /// its rules and condition.
+    fn conversions<'a>(
+        &self,
+        policies: &[&'a Policy],
+        shared: &[Rule],
+        rules_of: impl Fn(&Policy) -> Vec<Rule>,
+    ) -> Vec<(&'a Policy, Vec<Rule>, Value)> {
+        let contested = Vec::from_iter(self.versioned.iter().filter(|it| it.is_contested(shared)));
+        let needs = |policy: &&'a Policy| {
+            let (rules, condition) = versions::conversions(&contested, &rules_of(policy), shared)?;
+            Some((*policy, rules, condition))
+        };
+        policies.iter().filter(|_| !contested.is_empty()).filter_map(needs).collect()
+    }
+}
+
+/// The hooks of this `kind` that have work for some of the `policies`, with those.
+fn by_hook<'a>(
+    kind: WebhookKind,
+    policies: &'a [Placed<'a>],
+) -> impl Iterator<Item = (&'static Hook, Vec<&'a Placed<'a>>)> {
+    let members = move |hook| {
+        let is_member = |(it, placement): &&Placed<'_>| {
+            placement.belongs_to(&it.policy, hook) && has_work(&it.policy, hook)
+        };
+        (hook, Vec::from_iter(policies.iter().filter(is_member)))
+    };
+    HOOKS.iter().filter(move |hook| hook.kind == kind).map(members).filter(|(_, it)| !it.is_empty())
+}
+
+fn conversion_suffix(policy: &Policy) -> String {
+    format!("{}-converted", own_suffix(policy))
 }
 
 /// An ImageValidatingPolicy mutates only to pin digests, and a MutatingPolicy validates nothing.
@@ -290,7 +419,7 @@ fn cel_conditions(cel: &CelPolicy) -> Vec<Value> {
 }
 
 /// What both selectors select.
-fn both(mut first: LabelSelector, second: &LabelSelector) -> LabelSelector {
+pub fn both(mut first: LabelSelector, second: &LabelSelector) -> LabelSelector {
     for (key, wanted) in &second.match_labels {
         if first.match_labels.entry(key.clone()).or_insert_with(|| wanted.clone()) != wanted {
             let also = LabelSelectorRequirement {

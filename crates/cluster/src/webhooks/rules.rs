@@ -14,7 +14,7 @@ use crate::observer::WebhookKind;
 pub const EVERY_OPERATION: &[&str] = &["CONNECT", "CREATE", "DELETE", "UPDATE"];
 pub const WRITES: &[&str] = &["CREATE", "UPDATE"];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rule {
     /// The groups, versions, resources and operations, each sorted.
     lists: [Vec<Str>; 4],
@@ -43,6 +43,26 @@ impl Rule {
         Self { lists, scope }
     }
 
+    /// The part of this that is about namespaced resources.
+    pub fn namespaced(self) -> Option<Self> {
+        (self.scope != Scope::Cluster).then_some(Self { scope: Scope::Namespaced, ..self })
+    }
+
+    /// Whether it names this resource, for some operation.
+    pub fn covers(&self, group: &str, version: &str, resource: &str) -> bool {
+        let [groups, versions, resources, _] = &self.lists;
+        has(groups, group)
+            && has(versions, version)
+            && resources.iter().any(|it| resource_covers(it, resource))
+    }
+
+    pub fn narrowed_to(&self, group: &Str, version: &Str, resource: &Str) -> Option<Self> {
+        let [.., operations] = self.lists.clone();
+        let lists =
+            [vec![group.clone()], vec![version.clone()], vec![resource.clone()], operations];
+        self.covers(group, version, resource).then_some(Self { lists, scope: self.scope })
+    }
+
     /// A CEL policy's rule, for its own operations or for all.
     pub fn of_cel(rule: &NamedRuleWithOperations, every_operation: bool) -> Self {
         let written = rule.operations.iter().map(|operation| operation.as_str());
@@ -68,6 +88,10 @@ impl Rule {
         });
         Self::sorted(lists, rule.scope.unwrap_or(Scope::All))
     }
+}
+
+fn has(list: &[Str], item: &str) -> bool {
+    list.iter().any(|it| it == "*" || it == item)
 }
 
 /// The rules once each, in Kyverno's order: shorter lists first.
@@ -115,11 +139,12 @@ impl Entry {
 
 type Kinds<'a> = BTreeMap<&'a str, BTreeSet<&'static str>>;
 
-/// The rules that cover classic `policies` in a webhook of this `kind`.
+/// The rules that cover classic `policies` in a webhook of this `kind`, but for what `covered` does.
 pub fn of_classic<'a>(
     policies: impl IntoIterator<Item = &'a Policy>,
     kind: WebhookKind,
     catalog: &Catalog,
+    covered: &[Rule],
 ) -> Vec<Rule> {
     let mut wanted = BTreeMap::<(&str, bool), BTreeSet<&'static str>>::new();
     for policy in policies {
@@ -138,6 +163,11 @@ pub fn of_classic<'a>(
             entries.extend(operations.iter().map(|operation| Entry { operation, ..entry.clone() }));
         }
     }
+    entries.retain(|Entry { group, version, resource, operation, .. }| {
+        !covered
+            .iter()
+            .any(|rule| rule.covers(group, version, resource) && has(&rule.lists[3], operation))
+    });
     merge(&entries)
 }
 

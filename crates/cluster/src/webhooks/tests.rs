@@ -1,6 +1,7 @@
 use kanon_engine::{ApiResource, GroupVersionKind, Settings};
 use kanon_value::{Value, value};
 
+use super::configuration::Access;
 use super::resources::{Listed, Planner};
 use crate::admission::route::ResourceRoute;
 use crate::admission::{Options, placement::Placement};
@@ -21,6 +22,8 @@ fn catalog() -> Catalog {
         ("apps/v1", "Deployment", "deployments", ""),
         ("apps/v1", "ReplicaSet", "replicasets", ""),
         ("apps/v1", "StatefulSet", "statefulsets", ""),
+        ("autoscaling/v1", "Scaler", "scalers", ""),
+        ("autoscaling/v2", "Scaler", "scalers", ""),
         ("batch/v1", "Job", "jobs", ""),
         ("batch/v1", "CronJob", "cronjobs", ""),
     ];
@@ -60,7 +63,10 @@ fn plan(kind: WebhookKind, flags: &str, settings: Value, policies: &[Value]) -> 
             policy.name()
         );
     }
-    configuration.encode(&args, &config.webhooks, "Q0E=").list_at(&["webhooks"]).to_vec()
+    configuration
+        .encode(&args, &config.webhooks, Access { ca_bundle: "Q0E=", secret: "" })
+        .list_at(&["webhooks"])
+        .to_vec()
 }
 
 fn validating(policies: &[Value]) -> Vec<Value> {
@@ -256,7 +262,6 @@ fn cel_policies_share_a_webhook_when_their_selectors_agree() {
     assert_eq!(names(&webhooks), ["vpol.validate.kyverno.svc-fail"]);
     assert_eq!(webhooks[0].str_at(&["clientConfig", "url"]), "https://[::1]:9443/vpol/a/b");
     assert_eq!(rules(&webhooks[0]), [" secrets CREATE"]);
-    assert_eq!(validating(&[cel("x", "a", "secrets"), cel("y", "a", "secrets")]).len(), 2);
 }
 
 #[test]
@@ -280,4 +285,130 @@ fn names_stay_unique_and_short() {
         validating(&[alone("a-b", "c"), alone("a", "b-c"), alone("a", &"x".repeat(253))]);
     let unique = std::collections::BTreeSet::from_iter(names(&webhooks));
     assert!(unique.len() == 3 && unique.iter().all(|name| name.len() <= 253), "{unique:?}");
+}
+
+fn in_namespace(namespace: &str, policy: Value) -> Value {
+    with(with(policy, &["kind"], "Policy"), &["metadata", "namespace"], namespace)
+}
+
+/// The namespaces that a webhook is confined to.
+fn homes(webhook: &Value) -> Vec<&str> {
+    let mut requirements = webhook.list_at(&["namespaceSelector", "matchExpressions"]).iter();
+    let home = requirements.find(|it| it.str_at(&["operator"]) == "In");
+    home.into_iter().flat_map(|it| it.list_at(&["values"])).filter_map(Value::as_str).collect()
+}
+
+#[test]
+fn a_namespaced_policy_adds_nothing_outside_its_namespace() {
+    let creates = |name, kinds| denies(name, value!({"kinds": kinds, "operations": ["CREATE"]}));
+    let conditions = value!({"matchConditions": [{"name": "c", "expression": "object.a.b"}]});
+    let cluster_wide = creates("all", value!(["ConfigMap"]));
+    let alone = validating(std::slice::from_ref(&cluster_wide));
+    let webhooks = validating(&[
+        cluster_wide,
+        in_namespace(
+            "a",
+            with(
+                creates("slow", value!(["ConfigMap", "Job", "Namespace"])),
+                &["spec", "webhookConfiguration", "timeoutSeconds"],
+                30,
+            ),
+        ),
+        in_namespace(
+            "a",
+            with(
+                creates("own", value!(["ConfigMap"])),
+                &["spec", "webhookConfiguration"],
+                conditions,
+            ),
+        ),
+        cel("a", "any", "*"),
+    ]);
+    let (confined, others): (Vec<_>, Vec<_>) =
+        webhooks.into_iter().partition(|it| homes(it) == ["a"]);
+    assert_eq!(others, alone);
+    let mut registered = Vec::from_iter(confined.iter().flat_map(rules));
+    registered.sort();
+    assert_eq!(
+        registered,
+        [" * CREATE", " configmaps CREATE", " namespaces CREATE", "batch jobs CREATE"]
+    );
+    for webhook in confined {
+        assert!(webhook.get("matchConditions").is_none());
+        assert!(webhook.list_at(&["rules"]).iter().all(|it| it.str_at(&["scope"]) == "Namespaced"));
+    }
+}
+
+#[test]
+fn namespaces_share_a_webhook_only_when_they_want_the_same() {
+    let webhooks =
+        validating(&[cel("y", "a", "secrets"), cel("x", "a", "secrets"), cel("z", "a", "pods")]);
+    assert_eq!(Vec::from_iter(webhooks.iter().map(homes)), [vec!["x", "y"], vec!["z"]]);
+}
+
+#[test]
+fn a_namespace_that_wants_too_much_gets_one_webhook_and_the_others_keep_theirs() {
+    let alone = |number| {
+        with(
+            cel("greedy", &format!("p{number}"), "secrets"),
+            &["spec", "webhookConfiguration", "timeoutSeconds"],
+            5,
+        )
+    };
+    let webhooks =
+        validating(&Vec::from_iter((0..100).map(alone).chain([cel("modest", "p", "pods")])));
+    let summary = Vec::from_iter(webhooks.iter().map(|it| (homes(it), rules(it).join(";"))));
+    assert_eq!(
+        summary,
+        [
+            (vec!["modest"], " pods CREATE".into()),
+            (vec!["greedy"], "* */* CONNECT,CREATE,DELETE,UPDATE".into())
+        ]
+    );
+}
+
+#[test]
+fn any_number_of_namespaces_fits_in_etcd() {
+    let policies =
+        (0..1500).map(|number| cel(&format!("team-{number}"), &format!("p{number}"), "pods"));
+    let webhooks = validating(&Vec::from_iter(policies));
+    assert_eq!(webhooks.iter().flat_map(homes).count(), 1500);
+    assert!(Value::from(webhooks.clone()).to_string().len() + webhooks.len() * 3200 < 1 << 20);
+}
+
+#[test]
+fn a_policy_for_one_version_is_sent_the_others_beside_a_policy_for_those() {
+    let pinned = |name, kind| denies(name, value!({"kinds": [kind], "operations": ["CREATE"]}));
+    let old = pinned("old", "autoscaling/v1/Scaler");
+    assert_eq!(validating(std::slice::from_ref(&old)).len(), 1);
+    let webhooks = validating(&[old, pinned("any", "Scaler")]);
+    assert_eq!(
+        names(&webhooks),
+        ["validate.kyverno.svc-fail", "validate.kyverno.svc-fail-finegrained-old-converted"]
+    );
+    assert_eq!(webhooks[1].list_at(&["rules"])[0].at(&["apiVersions"]), &value!(["v1"]));
+}
+
+#[test]
+fn a_mutating_policy_is_reinvoked_if_it_asks() {
+    let mutating = |name, reinvocation| {
+        let mut policy = with(cel("", name, "secrets"), &["kind"], "MutatingPolicy");
+        policy.remove_at(&["spec", "validations"]);
+        with(policy, &["spec", "reinvocationPolicy"], reinvocation)
+    };
+    let webhooks = plan(
+        Mutating,
+        "",
+        Value::Null,
+        &[mutating("again", "IfNeeded"), mutating("once", "Never")],
+    );
+    let summary = |it: &Value| {
+        format!(
+            "{} {}",
+            it.str_at(&["clientConfig", "service", "path"]),
+            it.str_at(&["reinvocationPolicy"])
+        )
+    };
+    let found = std::collections::BTreeSet::from_iter(webhooks.iter().map(summary));
+    assert_eq!(Vec::from_iter(found), ["/mpol/again IfNeeded", "/mpol/once Never"]);
 }

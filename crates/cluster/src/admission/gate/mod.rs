@@ -10,16 +10,16 @@ use kanon_engine::{
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
-use super::cost::lane_of_namespace;
 use super::messages::{self, Finding};
 use super::placement::Placement;
-use super::pool::Lane;
+use super::pool::Dependency;
 use super::review::{self, Answer, ReviewError};
 use super::route::{Family, Hook, ResourceRoute};
 use crate::background::{Backlogged, Handover};
 use crate::config::Config;
 use crate::metadata::is_managed;
 use crate::observer::WebhookKind;
+use crate::policies::Snapshot;
 use crate::serve::{Args, Role};
 
 const NAMESPACE_CONTROLLER: &str = "system:serviceaccount:kube-system:namespace-controller";
@@ -57,6 +57,8 @@ pub(super) struct Needs {
     pub lookups: bool,
     /// Some rules that only audit need a lookup, so [`Gate::audit`] runs them after the answer.
     pub audit: bool,
+    /// A namespaced policy takes part, whose author is not trusted with a serving thread.
+    pub confinement: bool,
 }
 
 pub(super) struct Decision {
@@ -135,7 +137,9 @@ impl Gate {
                 lookups: traits.needs_lookups
                     || exceptions.iter().any(|exception| exception.needs_lookups()),
                 audit: false,
+                confinement: policy.kind().is_namespaced(),
             };
+            any.confinement |= needs.confinement;
             any.roles |= needs.roles;
             any.managed_fields |= needs.managed_fields;
             any.lookups |= needs.lookups;
@@ -178,6 +182,15 @@ impl Gate {
         Arc::ptr_eq(&self.set, set) && Arc::ptr_eq(&self.config, config)
     }
 
+    /// This gate, without the policies that `snapshot` no longer has.
+    pub(super) fn without_deleted(&self, snapshot: &Snapshot) -> Self {
+        let mut gate = Self::new(self.set.clone(), self.config.clone(), self.options.clone());
+        for deleted in self.set.policies().filter(|policy| snapshot.get(policy).is_none()) {
+            gate.members.remove(&address(deleted));
+        }
+        gate
+    }
+
     pub(super) fn ever_needs_roles(&self) -> bool {
         self.needs.roles
     }
@@ -209,28 +222,31 @@ impl Gate {
                 needs.lookups |=
                     member.needs.lookups && run.contains(&stage) && member.answers(stage);
                 needs.audit |= member.audits_later(stage);
+                needs.confinement |= member.needs.confinement;
             }
         }
         needs
     }
 
-    /// Requests share a lane if they wait for the same policies' lookups. A namespace's own policies
-    /// have one lane between them, however many its owners write.
-    pub(super) fn lane(&self, route: &ResourceRoute, request: &Request) -> Lane {
-        let mut lane: Lane = 0;
+    /// Which policies' lookups the answer waits for. It is `None` if a namespaced policy is among
+    /// them: those have one share between them, however many their authors write.
+    pub(super) fn dependency(
+        &self,
+        route: &ResourceRoute,
+        request: &Request,
+    ) -> Option<Dependency> {
+        let mut dependency: Dependency = 0;
         for &stage in stages(route.hook).0 {
             for policy in self.set.candidates(stage, request) {
                 let member = self.member(policy, route, request);
                 match member.is_some_and(|it| it.needs.lookups && it.answers(stage)) {
-                    true if policy.kind().is_namespaced() => {
-                        return lane_of_namespace(&request.namespace);
-                    }
-                    true => lane = lane.rotate_left(7) ^ address(policy) as Lane,
+                    true if policy.kind().is_namespaced() => return None,
+                    true => dependency = dependency.rotate_left(7) ^ address(policy) as Dependency,
                     false => {}
                 }
             }
         }
-        lane
+        Some(dependency)
     }
 
     /// Stores the background work that an allowed request causes for this route's policies.

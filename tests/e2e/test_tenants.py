@@ -1,0 +1,99 @@
+"""What one namespace's policies do to the webhooks that all namespaces depend on."""
+
+from functools import cache
+
+import pytest
+from cluster import apply, await_ready, eventually, get, kubectl, refusal
+from serving import RESOURCE_WEBHOOKS, cel_policy, cluster_policy, config_map, forbids_label, install, rule
+
+pytestmark = pytest.mark.usefixtures("chart")
+
+
+@cache
+def create_namespace(name):
+    kubectl("create", "namespace", name)
+
+
+def namespaced(policy, namespace):
+    create_namespace(namespace)
+    kind = "Policy" if policy["kind"] == "ClusterPolicy" else f"Namespaced{policy['kind']}"
+    return policy | {"kind": kind, "metadata": policy["metadata"] | {"namespace": namespace}}
+
+
+def install_in(policy, namespace):
+    policy = namespaced(policy, namespace)
+    apply(policy, "--server-side")
+    await_ready(policy["kind"], policy["metadata"]["name"], "-n", namespace)
+
+
+def test_a_condition_that_fails_refuses_nothing_outside_its_namespace():
+    conditions = [{"name": "web", "expression": "object.metadata.labels.app == 'web'"}]
+    install_in(cluster_policy("web", forbids_label("bad"), webhookConfiguration={"matchConditions": conditions}), "a")
+    everything = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"], "operations": ["CREATE"]}
+    refuses = cel_policy("ValidatingPolicy", "all", matchConditions=conditions, validations=[{"expression": "true"}])
+    refuses["spec"]["matchConstraints"] = {"resourceRules": [everything]}
+    apply(namespaced(refuses, "a"))
+    eventually(lambda: "Policy all" in refusal(config_map("c", "a", other="x")))
+    assert "bad is forbidden" in refusal(config_map("c", "a", app="web", bad="x"))
+    assert refusal(config_map("c", "a", app="other", bad="x")) == ""
+    assert refusal(config_map("c")) == ""
+    assert (
+        refusal({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "r"}}) == ""
+    )
+
+
+def test_a_namespace_with_too_many_webhooks_keeps_its_policies_in_one():
+    conditions = {"matchConditions": [{"name": "always", "expression": "true"}]}
+    policies = [cluster_policy(f"p{n}", forbids_label(f"l{n}"), webhookConfiguration=conditions) for n in range(30)]
+    apply([namespaced(policy, "many") for policy in policies])
+    eventually(lambda: all(f"l{n} is forbidden" in refusal(config_map("c", "many", **{f"l{n}": "x"})) for n in (0, 29)))
+    eventually(lambda: sum("'many'" in str(it["namespaceSelector"]) for it in get(RESOURCE_WEBHOOKS)["webhooks"]) == 1)
+    assert "l7 is forbidden" in refusal(config_map("c", "many", l7="x"))
+
+
+def test_a_namespace_may_not_store_policies_past_its_share():
+    def attempt(number, namespace):
+        large = rule("r", "Service", validate={"pattern": {"metadata": {"name": "x" * 1_000_000}}})
+        return apply(namespaced(cluster_policy(f"p{number}", large), namespace), "--server-side", check=False).stderr
+
+    assert any("--maxNamespacePolicyBytes" in attempt(number, "large") for number in range(12))
+    assert attempt(0, "other") == ""
+
+
+def test_policies_for_two_versions_of_a_resource_each_see_every_write():
+    def scaler(version, replicas, name="web"):
+        spec = {"maxReplicas": replicas, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "a"}}
+        metadata = {"name": name, "namespace": "default"}
+        return {
+            "apiVersion": f"autoscaling/{version}",
+            "kind": "HorizontalPodAutoscaler",
+            "metadata": metadata,
+            "spec": spec,
+        }
+
+    for version, replicas in {"v1": 11, "v2": 12}.items():
+        check = {"expression": f"object.apiVersion == 'autoscaling/{version}' && object.spec.maxReplicas != {replicas}"}
+        policy = cel_policy("ValidatingPolicy", f"cel-{version}", validations=[check])
+        [selected] = policy["spec"]["matchConstraints"]["resourceRules"]
+        selected |= {"apiGroups": ["autoscaling"], "apiVersions": [version], "resources": ["horizontalpodautoscalers"]}
+        install(policy)
+        validate = {"failureAction": "Enforce", "pattern": {"metadata": {"name": f"!{version}"}}}
+        kind = f"autoscaling/{version}/HorizontalPodAutoscaler"
+        install(cluster_policy(f"classic-{version}", rule("r", kind, validate=validate)))
+    for written in ["v1", "v2"]:
+        assert refusal(scaler(written, 10)) == ""
+        for version, replicas in {"v1": 11, "v2": 12}.items():
+            assert f"cel-{version}" in refusal(scaler(written, replicas))
+            assert f"classic-{version}" in refusal(scaler(written, 10, version))
+
+
+def test_a_config_map_that_the_cache_has_no_room_for_is_still_found():
+    for number in range(5):
+        cached = config_map(f"c{number}", **{"cache.kyverno.io/enabled": "true"})
+        apply(cached | {"data": {"reason": f"number {number}", "padding": "x" * 900_000}}, "--server-side")
+    context = [{"name": "found", "configMap": {"name": "{{ request.object.metadata.name }}", "namespace": "default"}}]
+    validate = {"failureAction": "Enforce", "message": "{{ found.data.reason }}", "deny": {}}
+    install(cluster_policy("quotes", rule("r", "ServiceAccount", context=context, validate=validate)))
+    for number in range(5):
+        account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": f"c{number}"}}
+        assert f"number {number}" in refusal(account)
