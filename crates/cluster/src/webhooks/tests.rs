@@ -38,7 +38,7 @@ fn catalog() -> Catalog {
 
 fn plan(kind: WebhookKind, flags: &str, settings: Value, policies: &[Value]) -> Vec<Value> {
     let snapshot = Snapshot::default().updated(policies.iter().cloned());
-    assert_eq!(snapshot.set.policies().len(), policies.len(), "{snapshot:?}");
+    assert_eq!(snapshot.set.policies().len(), policies.len());
     let listed = Vec::from_iter(
         snapshot
             .set
@@ -301,7 +301,7 @@ fn homes(webhook: &Value) -> Vec<&str> {
 #[test]
 fn a_namespaced_policy_adds_nothing_outside_its_namespace() {
     let creates = |name, kinds| denies(name, value!({"kinds": kinds, "operations": ["CREATE"]}));
-    let conditions = value!({"matchConditions": [{"name": "c", "expression": "object.a.b"}]});
+    let conditions = value!({"matchConditions": [{"name": "c", "expression": "object.a.b == 1"}]});
     let cluster_wide = creates("all", value!(["ConfigMap"]));
     let alone = validating(std::slice::from_ref(&cluster_wide));
     let webhooks = validating(&[
@@ -356,12 +356,12 @@ fn a_namespace_that_wants_too_much_gets_one_webhook_and_the_others_keep_theirs()
         )
     };
     let webhooks =
-        validating(&Vec::from_iter((0..100).map(alone).chain([cel("modest", "p", "pods")])));
+        validating(&Vec::from_iter((0..100).map(alone).chain([cel("modest", "p", "services")])));
     let summary = Vec::from_iter(webhooks.iter().map(|it| (homes(it), rules(it).join(";"))));
     assert_eq!(
         summary,
         [
-            (vec!["modest"], " pods CREATE".into()),
+            (vec!["modest"], " services CREATE".into()),
             (vec!["greedy"], "* */* CONNECT,CREATE,DELETE,UPDATE".into())
         ]
     );
