@@ -26,17 +26,18 @@ def kubectl(*args: str, stdin: str | None = None) -> str:
 class Api:
     """One kept-alive connection to the API server."""
 
-    def __init__(self) -> None:
+    def __init__(self, user: str = "") -> None:
+        """Acts as `user`, or as an administrator."""
         cluster = Path(os.environ["CLUSTER_DIR"])
         trust = ssl.create_default_context(cafile=cluster / "pki/apiserver.crt")
         token = (cluster / "tokens.csv").read_text().split(",")[0]
-        self.authorization = f"Bearer {token}"
+        self.headers = {"Authorization": f"Bearer {token}"} | ({"Impersonate-User": user} if user else {})
         self.connection = http.client.HTTPSConnection("127.0.0.1", 6443, context=trust, timeout=300)
 
     def send(self, method: str, path: str, body: Json | None = None) -> tuple[int, str]:
         content = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": self.authorization, "Content-Type": content}
-        self.connection.request(method, path, json.dumps(body).encode() if body else None, headers)
+        headers = self.headers | {"Content-Type": content}
+        self.connection.request(method, path, json.dumps(body, separators=(",", ":")) if body else None, headers)
         response = self.connection.getresponse()
         return response.status, response.read().decode()
 

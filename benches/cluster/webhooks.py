@@ -97,7 +97,7 @@ def resource_hooks() -> list[Json]:
 def registered(path: str) -> str:
     """The path that ends in `path`, with its secret part."""
     paths = (urlsplit(hook["clientConfig"]["url"]).path for hook in resource_hooks())
-    return next(it for it in paths if it.endswith(path))
+    return next(str(it) for it in paths if it.endswith(path))
 
 
 def register(path: str) -> None:

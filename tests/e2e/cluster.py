@@ -14,6 +14,8 @@ import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
 KANON = Path(os.environ["KANON"]).resolve()
+# A static, optimized build: what an image holds, and what memory limits are for.
+RELEASE_BINARY = Path(os.environ["KANON_RELEASE"])
 CORPUS = Path(os.environ["KANON_CORPUS"]).resolve()
 CLUSTER_DIR = Path(os.environ["CLUSTER_DIR"])
 # Every control plane has the same address, so a shared cache would mix up their kinds.

@@ -1,0 +1,202 @@
+#!/usr/bin/env python3
+"""One namespace does its worst while another goes about its work, on the chart's default values.
+
+    with-cluster benches/cluster/hostile_tenant.py target/release/kanon --max-slowdown 10
+
+It fails if the second namespace gets a wrong answer or none, misses a generated object or a
+report, or if a role's peak memory passes its limit.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import attacks
+import policies
+from control_plane import Api, Json, create_namespace, kubectl, wait_for
+from release import WEBHOOK_CONFIGURATIONS, Engine, Release
+from webhooks import Client
+
+CHART = Path(__file__).resolve().parents[2] / "charts/kanon"
+HOME = "shop"
+CONFIG_MAPS = f"/api/v1/namespaces/{HOME}/configmaps"
+NETWORK_POLICY = f"/apis/networking.k8s.io/v1/namespaces/{HOME}/networkpolicies/default-deny"
+RBAC = "/apis/rbac.authorization.k8s.io/v1"
+QUIET_SECONDS, WRITE_PAUSE, TRIGGER_PAUSE = 20, 0.02, 5
+PATIENCE_SECONDS = 60
+
+
+def cluster_policies() -> list[Json]:
+    def generates(kind: str, name: str, data: Json, api_version: str = "v1") -> Json:
+        namespace = "{{request.object.metadata.namespace || request.object.metadata.name}}"
+        target = {"apiVersion": api_version, "kind": kind, "name": name, "namespace": namespace}
+        return target | {"synchronize": True, "data": data}
+
+    needs_team = {"failureAction": "Enforce", "pattern": {"metadata": {"labels": {"team": "?*"}}}}
+    zone = {"patchStrategicMerge": {"metadata": {"labels": {"zone": "a"}}}}
+    denies = generates("NetworkPolicy", "default-deny", {"spec": {"podSelector": {}}}, "networking.k8s.io/v1")
+    creator = generates("ConfigMap", "creator", {"data": {"user": "{{request.userInfo.username}}"}})
+    twin = generates("ConfigMap", "twin-of-{{request.object.metadata.name}}", {"data": {}})
+    rules = {
+        "team": attacks.rule("r", "ConfigMap", "app-*", validate=needs_team),
+        "zone": attacks.rule("r", "ConfigMap", "app-*", mutate=zone),
+        "widgets": attacks.rule("r", "Widget", "*", validate=needs_team | {"failureAction": "Audit"}),
+        "default-deny": attacks.rule("r", "Namespace", "*", generate=denies),
+        "creator": attacks.rule("r", "Namespace", "*", generate=creator),
+        "twin": attacks.rule("r", "ConfigMap", "app-trigger-*", generate=twin),
+    }
+    return [
+        attacks.policy(name, [rule], background=name != "creator") | {"kind": "ClusterPolicy"}
+        for name, rule in rules.items()
+    ]
+
+
+def grant(role: str, group: str, resource: str, verbs: str) -> None:
+    """To one of kanon's controllers, or to the built-in `admin`."""
+    label = (
+        "rbac.authorization.k8s.io/aggregate-to-admin" if role == "admin" else f"rbac.kyverno.io/aggregate-to-{role}"
+    )
+    rule = {"apiGroups": [group], "resources": [resource], "verbs": verbs.split()}
+    Api().call(
+        f"{RBAC}/clusterroles", {"metadata": {"name": f"more-{role}", "labels": {label: "true"}}, "rules": [rule]}
+    )
+
+
+def set_up() -> None:
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}}
+    versions = {"versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}]}
+    crd = {"metadata": {"name": "widgets.example.com"}, "spec": spec | versions}
+    Api().call("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd)
+    grant("admin", "example.com", "widgets", "*")
+    grant("reports-controller", "example.com", "widgets", "get list watch")
+    grant("cleanup-controller", "", "configmaps", "get list watch delete")
+    create_namespace(attacks.HOME)
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "admin"}
+    binding = {"metadata": {"name": "admin"}, "roleRef": role, "subjects": [{"kind": "User", "name": attacks.USER}]}
+    Api().call(f"{RBAC}/namespaces/{attacks.HOME}/rolebindings", binding)
+
+
+def exists(path: str) -> bool:
+    return Api().send("GET", path)[0] == 200
+
+
+class Shop:
+    """The second namespace."""
+
+    def __init__(self) -> None:
+        self.api = Api()
+        self.problems: list[str] = []
+        self.numbers = itertools.count()
+        # By name: the UID, and when it was created.
+        self.awaited: dict[str, tuple[str, float]] = {}
+        self.longest_wait = 0.0
+
+    def expect(self, holds: bool, problem: str) -> None:
+        self.problems += [] if holds else [problem[:300]]
+
+    def work(self, seconds: float) -> Json:
+        """Writes steadily, and returns the 99th percentiles in milliseconds."""
+        times: dict[str, list[float]] = {"p99_ms": [], "p99_without_webhooks_ms": []}
+        end = time.monotonic() + seconds
+        next_trigger = 0.0
+        while (now := time.monotonic()) < end:
+            number = next(self.numbers)
+            times["p99_ms"].append(self.write(number))
+            times["p99_without_webhooks_ms"].append(self.write_without_webhooks())
+            if now >= next_trigger:
+                next_trigger = now + TRIGGER_PAUSE
+                self.trigger(f"app-trigger-{number}")
+                self.expect(Client().is_ready(), "the readiness probe failed")
+            self.collect() if number % 20 == 0 else time.sleep(WRITE_PAUSE)
+        figures = {name: round(statistics.quantiles(it, n=100)[-1], 1) for name, it in times.items()}
+        return figures | {"writes": len(times["p99_ms"])}
+
+    def timed(self, path: str, body: Json) -> tuple[int, str, float]:
+        started = time.perf_counter()
+        status, text = self.api.send("POST", f"{path}?dryRun=All", body)
+        return status, text, 1000 * (time.perf_counter() - started)
+
+    def write(self, number: int) -> float:
+        labels = {"team": "shop"} if number % 2 else {}
+        status, text, elapsed = self.timed(CONFIG_MAPS, attacks.config_map("app-web", labels=labels))
+        is_right = status == 201 and '"zone":"a"' in text if labels else "denied the request" in text
+        self.expect(is_right, f"write {number}: {status} {text}")
+        return elapsed
+
+    def write_without_webhooks(self) -> float:
+        """What the API server alone takes, on the same cores."""
+        return self.timed("/api/v1/namespaces/kube-system/configmaps", attacks.config_map("app-web"))[2]
+
+    def trigger(self, name: str) -> None:
+        status, text = self.api.send("POST", CONFIG_MAPS, attacks.config_map(name, labels={"team": "shop"}))
+        self.expect(status == 201, f"{name}: {status} {text}")
+        if status == 201:
+            self.awaited[name] = json.loads(text)["metadata"]["uid"], time.monotonic()
+
+    def collect(self) -> bool:
+        """Whether every trigger has had its generated object and its report."""
+        for name, (uid, created) in list(self.awaited.items()):
+            paths = (
+                f"{CONFIG_MAPS}/twin-of-{name}",
+                f"/apis/wgpolicyk8s.io/v1alpha2/namespaces/{HOME}/policyreports/{uid}",
+            )
+            missing, waited = [it for it in paths if self.api.send("GET", it)[0] != 200], time.monotonic() - created
+            if not missing or waited > PATIENCE_SECONDS:
+                self.expect(not missing, f"after {PATIENCE_SECONDS} s there is no {missing}")
+                self.longest_wait = max(self.longest_wait, waited)
+                del self.awaited[name]
+        return not self.awaited
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("binary", type=Path)
+    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--max-slowdown", type=float, help="also fail if the second namespace's p99 grows by more")
+    parser.add_argument("--logs", type=Path, default=Path(os.environ["CLUSTER_DIR"], "logs"))
+    args = parser.parse_args()
+    release, shop, api = Release(Engine(CHART, args.binary.resolve()), args.logs), Shop(), Api()
+    set_up()
+    with release.running() as roles, ProcessPoolExecutor(1) as tenant:
+        wait_for("admission", Client().is_ready, 120)
+        wait_for(
+            "the policy webhook", lambda: exists(f"{WEBHOOK_CONFIGURATIONS[1]}/kyverno-policy-validating-webhook-cfg")
+        )
+        policies.create(cluster_policies())
+        kubectl("wait", "--for=condition=Ready", "--timeout=2m", "clusterpolicies", "--all")
+        create_namespace(HOME)
+        guarded = [NETWORK_POLICY, f"{CONFIG_MAPS}/creator"]
+        wait_for("the generated objects", lambda: all(map(exists, guarded)), 120)
+        before = [json.loads(api.call(path)) for path in guarded]
+        figures: Json = {"quiet": shop.work(QUIET_SECONDS)}
+
+        attacks.store_policies(Api(attacks.USER))
+        namespace = json.loads(api.call(f"/api/v1/namespaces/{HOME}"))
+        attack = tenant.submit(attacks.all_at_once, namespace, before[1]["metadata"]["labels"], args.seconds)
+        figures["attacked"] = shop.work(args.seconds)
+        figures["tenants_statuses"] = statuses = attack.result()
+        wait_for("the last triggers", shop.collect)
+
+        shop.expect(all(statuses.values()), "an attack did not run")
+        shop.expect(201 not in statuses["borrowed_rights"], "the tenant may lift its quota")
+        shop.expect([json.loads(Api().send("GET", it)[1]) for it in guarded] == before, "a generated object changed")
+        figures["longest_wait_seconds"], figures["peak_mib"] = round(shop.longest_wait, 1), {}
+        for role, process in roles.items():
+            limit = release.pods[role]["containers"][0]["resources"]["limits"]["memory"]
+            figures["peak_mib"][role] = peak = process.mebibytes("VmHWM")
+            shop.expect(peak <= int(limit.removesuffix("Mi")), f"{role} peaked at {peak} MiB, of {limit}")
+    figures["slowdown"] = slowdown = round(figures["attacked"]["p99_ms"] / figures["quiet"]["p99_ms"], 1)
+    shop.expect(not args.max_slowdown or slowdown <= args.max_slowdown, f"the p99 grew {slowdown} times")
+    print(json.dumps(figures), *shop.problems[:20], sep="\n")
+    return 1 if shop.problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,10 @@
+"""Every way in which a tenant can do harm, at once. The benchmark of the same name adds a bound on latency."""
+
+import subprocess
+import sys
+
+from cluster import RELEASE_BINARY, ROOT
+
+
+def test_a_second_namespace_gets_its_answers_objects_and_reports_and_no_role_passes_its_limit():
+    subprocess.run([sys.executable, ROOT / "benches/cluster/hostile_tenant.py", RELEASE_BINARY], check=True)
