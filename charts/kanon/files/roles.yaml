@@ -1,5 +1,4 @@
 # For each role: the features that it takes, its rights in the cluster, and those in its own namespace.
-# The rights are Kyverno 1.19's, or fewer.
 flags:
   admissionReports: {enabled: admissionReports, backPressureThreshold: maxAdmissionReports}
   aggregateReports: {enabled: aggregateReports}
