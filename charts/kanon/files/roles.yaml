@@ -141,8 +141,7 @@ roles:
       - apiGroups: [policies.kyverno.io]
         resources: [generatingpolicies, mutatingpolicies, namespacedgeneratingpolicies, namespacedmutatingpolicies, policyexceptions]
         verbs: *all
-    # It creates the key with which it signs what it generates.
-    namespace: [{apiGroups: [""], resources: [secrets], verbs: [create, get, list, watch]}]
+    namespace: [*secrets]
   cleanup:
     features: [deferredLoading, dumpPayload, globalContext, logging, policyExceptions, protectManagedResources, ttlController]
     cluster:

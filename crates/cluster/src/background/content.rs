@@ -4,6 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use kanon_value::{Map, Value};
 
+use super::signature;
+
 /// Kubernetes' controllers would put these annotations back as fast as they were removed.
 const CONTROLLER_ANNOTATIONS: [&str; 5] = [
     "deployment.kubernetes.io/",
@@ -28,7 +30,7 @@ fn content(object: &Value) -> Value {
     let mut fields = object.as_map().cloned().unwrap_or_default();
     fields.retain(|key, _| !matches!(key.as_str(), "apiVersion" | "kind" | "status"));
     let mut annotations = tags(object, "annotations");
-    annotations.retain(|key, _| !is_controllers(key));
+    annotations.retain(|key, _| !is_controllers(key) && key != signature::ANNOTATION);
     let tags = [("annotations", annotations), ("labels", tags(object, "labels"))];
     fields.insert("metadata", Map::from_iter(tags));
     fields.into()

@@ -5,25 +5,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kanon_engine::{ApiResource, ObjectName};
-use kanon_value::{Map, Str, Value};
+use kanon_engine::ApiResource;
+use kanon_value::Str;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::AbortHandle;
 
+use super::claims::Claims;
 use super::labels::{self, Owner};
-use super::ledger::{Ledger, Repair, TargetId};
+use super::ledger::{Ledger, Repair, Sighting, TargetId};
+use super::room::{self, HEAVY};
 use super::rules::PolicyId;
+use super::signature::Key;
 use super::witness::Read;
 use super::{Failure, Task};
-use crate::api::{ApiError, Collection, Mirror, WatchEvent};
-use crate::metadata;
+use crate::api::{ApiError, Collection, Identity, Unparsed, WatchEvent};
 use crate::queue::Queue;
 use crate::state::Cluster;
+use crate::{metadata, tasks};
 
 /// Beyond this many namespaces, one watch of a resource in all of them is cheaper.
 const MOST_SOURCE_WATCHES: usize = 16;
 const LIST_PATIENCE: Duration = Duration::from_secs(60);
+
+/// About what the ledger takes for a trigger, a target or a source.
+const ENTRY_BYTES: usize = 512;
 
 /// `None` until the first list has ended or failed.
 type Listed = Option<Result<(), ApiError>>;
@@ -32,25 +38,42 @@ struct Shared {
     cluster: Arc<Cluster>,
     ledger: Mutex<Ledger>,
     visits: Queue<Task>,
+    claims: Claims,
+    key: Arc<Key>,
+}
+
+/// Ends its watch when it is dropped.
+struct Follower(AbortHandle);
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
 }
 
 struct TargetWatch {
     policies: BTreeSet<PolicyId>,
     listed: watch::Receiver<Listed>,
-    _task: JoinSet<()>,
+    _task: Follower,
 }
 
 pub struct Downstream {
     shared: Arc<Shared>,
     targets: Mutex<BTreeMap<Arc<ApiResource>, TargetWatch>>,
     /// By resource and namespace.
-    sources: Mutex<BTreeMap<(ApiResource, Str), JoinSet<()>>>,
+    sources: Mutex<BTreeMap<(ApiResource, Str), Follower>>,
 }
 
 impl Downstream {
-    pub fn new(cluster: &Arc<Cluster>) -> Self {
+    pub fn new(cluster: &Arc<Cluster>, key: Arc<Key>) -> Self {
         let visits = Queue::new("background-visits", &cluster.observers);
-        let shared = Shared { cluster: cluster.clone(), ledger: Mutex::default(), visits };
+        let shared = Shared {
+            cluster: cluster.clone(),
+            ledger: Mutex::new(Ledger::new(cluster.memory.queues / 2 / ENTRY_BYTES)),
+            visits: visits.by_namespace(|task: &Task| task.namespace.clone()),
+            claims: Claims::new(&cluster.observers),
+            key,
+        };
         Self { shared: Arc::new(shared), targets: Mutex::default(), sources: Mutex::default() }
     }
 
@@ -62,14 +85,19 @@ impl Downstream {
         &self.shared.visits
     }
 
+    pub fn claims(&self) -> &Claims {
+        &self.shared.claims
+    }
+
     /// Watches the generated objects of `resource` on behalf of `policy`.
     pub fn watch_targets(&self, policy: &PolicyId, resource: ApiResource) -> Arc<ApiResource> {
         let mut watches = self.targets.lock();
         let known = watches.get_key_value(&resource).map(|(shared, _)| shared.clone());
         let resource = known.unwrap_or_else(|| Arc::new(resource));
         let watch = watches.entry(resource.clone()).or_insert_with(|| {
-            let ((sender, listed), mut task) = (watch::channel(None), JoinSet::new());
-            task.spawn(self.shared.clone().follow_targets(resource.clone(), sender));
+            let (sender, listed) = watch::channel(None);
+            let follow = self.shared.clone().follow_targets(resource.clone(), sender);
+            let task = Follower(tasks::spawn("generated objects", follow));
             TargetWatch { policies: BTreeSet::new(), listed, _task: task }
         });
         watch.policies.insert(policy.clone());
@@ -98,9 +126,10 @@ impl Downstream {
     }
 
     /// Visits `task` whenever the answer to one of `rule`'s `reads` may have changed.
-    pub fn watch_sources(&self, task: &Task, rule: &str, reads: Vec<Read>) {
+    pub fn watch_sources(&self, task: &Task, rule: &str, reads: &[&(Read, Vec<Identity>)]) {
         let mut watches = self.sources.lock();
-        for Read { resource, namespace, .. } in &reads {
+        self.ledger().set_reads(task, rule, reads);
+        for (Read { resource, namespace, .. }, _) in reads {
             let watched = watches.keys().filter(|(other, _)| other == resource);
             let namespaces: Vec<&Str> = watched.map(|(_, namespace)| namespace).collect();
             if namespaces.iter().any(|watched| watched.is_empty() || *watched == namespace) {
@@ -108,11 +137,10 @@ impl Downstream {
             }
             let is_many = namespaces.len() >= MOST_SOURCE_WATCHES;
             let namespace = if is_many { Str::default() } else { namespace.clone() };
-            let mut follower = JoinSet::new();
-            follower.spawn(self.shared.clone().follow_sources(resource.clone(), namespace.clone()));
+            let follow = self.shared.clone().follow_sources(resource.clone(), namespace.clone());
+            let follower = Follower(tasks::spawn("sources of clones", follow));
             watches.insert((resource.clone(), namespace), follower);
         }
-        self.ledger().set_reads(task, rule, reads);
     }
 
     /// Ends the watches that only `policy` needed, which no longer synchronizes anything.
@@ -147,25 +175,17 @@ impl Shared {
         listed: watch::Sender<Listed>,
     ) {
         let generated = Collection::of(&resource).labelled(&labels::generated(None));
-        let (mut events, mut mark) = (self.cluster.client.watch(generated), 0);
-        let id =
-            |object: &Value| TargetId { resource: resource.clone(), name: ObjectName::of(object) };
+        let (mut events, mut mark) = (self.cluster.client.watch_unparsed(generated), 0);
+        let id = |object: &Unparsed| TargetId { resource: resource.clone(), name: object.name() };
         while let Some(event) = events.next().await {
-            let mut ledger = self.ledger.lock();
             match event {
-                WatchEvent::ListStarted => mark = ledger.begin_list(),
+                WatchEvent::ListStarted => mark = self.ledger.lock().begin_list(),
                 WatchEvent::Listed(object) | WatchEvent::Changed(object) => {
-                    let id = id(&object);
-                    // One that kanon is deleting has left the ledger, and must not return.
-                    let is_leaving = metadata::is_terminating(&object) && !ledger.has(&id);
-                    self.repair(match Owner::of(&object, &self.cluster.snapshot()) {
-                        Some(owner) if !is_leaving => ledger.observe(&id, &object, &owner),
-                        _ => ledger.lose(&id),
-                    });
+                    self.observe(id(&object), &object);
                 }
-                WatchEvent::Deleted(object) => self.repair(ledger.lose(&id(&object))),
+                WatchEvent::Deleted(object) => self.repair(self.ledger.lock().lose(&id(&object))),
                 WatchEvent::ListEnded => {
-                    self.repair(ledger.end_list(&resource, mark));
+                    self.repair(self.ledger.lock().end_list(&resource, mark));
                     listed.send_replace(Some(Ok(())));
                 }
                 WatchEvent::Failed(error) if !matches!(*listed.borrow(), Some(Ok(()))) => {
@@ -180,19 +200,47 @@ impl Shared {
         }
     }
 
-    async fn follow_sources(self: Arc<Self>, resource: ApiResource, namespace: Str) {
-        let collection = Collection::of(&resource).in_namespace(&namespace).metadata_only();
-        let mirror = Mirror::start_trimmed(&self.cluster.client, collection, labels_and_version);
-        let mut changes = mirror.changes();
-        while let Some(change) = changes.recv().await {
-            let versions: Vec<&Value> = change.old.iter().chain(&change.new).collect();
-            self.repair(self.ledger.lock().source_changed(&resource, &change.name, &versions));
+    fn observe(&self, id: TargetId, unparsed: &Unparsed) {
+        let (mut object, snapshot) = (room::skimmed(unparsed), self.cluster.snapshot());
+        if unparsed.weight() > HEAVY {
+            // Its content was not read, so every new version counts as an edit.
+            object.set_at(&["version"], unparsed.identity.resource_version.clone());
+        }
+        let signed = self.key.verify(&id.resource, &object).zip(Owner::of(&object, &snapshot));
+        let mut ledger = self.ledger.lock();
+        // One that kanon is deleting has left the ledger, and must not return.
+        if metadata::is_terminating(&object) && !ledger.has(&id) {
+            return;
+        }
+        if let Some((provenance, owner)) = signed {
+            self.repair(ledger.observe(&id, &object, &owner, provenance));
+        } else {
+            self.repair(ledger.observe_unsigned(&id, &object));
+            self.claims.add(id, &object, &snapshot, false);
         }
     }
-}
 
-fn labels_and_version(object: Value) -> Value {
-    let kept =
-        ["labels", "resourceVersion"].map(|key| (key, object.at(&["metadata", key]).clone()));
-    Map::from_iter([("metadata", Map::from_iter(kept))]).into()
+    async fn follow_sources(self: Arc<Self>, resource: ApiResource, namespace: Str) {
+        let collection = Collection::of(&resource).in_namespace(&namespace).metadata_only();
+        let (mut events, mut mark) = (self.cluster.client.watch_unparsed(collection), 0);
+        while let Some(event) = events.next().await {
+            let (object, sighting) = match event {
+                WatchEvent::Listed(object) => (object, Sighting::Listed),
+                WatchEvent::Changed(object) => (object, Sighting::Changed),
+                WatchEvent::Deleted(object) => (object, Sighting::Deleted),
+                WatchEvent::ListStarted => {
+                    mark = self.ledger.lock().begin_list();
+                    continue;
+                }
+                WatchEvent::ListEnded => {
+                    self.repair(self.ledger.lock().end_source_list(&resource, &namespace, mark));
+                    continue;
+                }
+                WatchEvent::Failed(_) | WatchEvent::Resumed => continue,
+            };
+            let outline = object.outline();
+            let source = (&object.identity, outline.at(&["metadata", "labels"]));
+            self.repair(self.ledger.lock().observe_source(&resource, source, sighting));
+        }
+    }
 }

@@ -20,6 +20,23 @@ impl Failure {
         Self { message: message.into(), is_passing: false }
     }
 
+    pub fn passing(message: impl Into<String>) -> Self {
+        Self { message: message.into(), is_passing: true }
+    }
+
+    /// Whether the controller lacks a right. The API server answers 403 for a quota or a webhook too,
+    /// so only its wording tells them apart.
+    pub fn lacks_right(&self) -> bool {
+        ["forbidden: User \"", "attempting to grant RBAC permissions"]
+            .iter()
+            .any(|wording| self.message.contains(wording))
+    }
+
+    /// Like [`Self::is_final`], for work that waits for a right however long that takes.
+    pub fn is_hopeless(&self, earlier: u32) -> bool {
+        self.is_final(earlier) && !self.lacks_right()
+    }
+
     /// For a message that is to be logged or shown.
     #[must_use]
     pub fn redacted(self, redactor: &Redactor) -> Self {
@@ -31,11 +48,11 @@ impl Failure {
         !self.is_passing && earlier.saturating_add(1) >= ATTEMPTS
     }
 
-    /// The first of `failures`, which is passing if any of them is.
+    /// The first of `failures` or one for lack of a right, which is passing if any of them is.
     pub fn of_all(failures: impl IntoIterator<Item = Self>) -> Result<(), Self> {
         let join = |first: Self, next: Self| Self {
             is_passing: first.is_passing || next.is_passing,
-            ..first
+            ..if next.lacks_right() && !first.lacks_right() { next } else { first }
         };
         failures.into_iter().reduce(join).map_or(Ok(()), Err)
     }
@@ -72,5 +89,13 @@ mod tests {
         assert!(!outage.is_final(u32::MAX));
         let both = Failure::of_all([refusal, outage]).unwrap_err();
         assert_eq!((both.message.as_str(), both.is_final(u32::MAX)), ("no", false));
+    }
+
+    #[test]
+    fn a_withdrawn_right_is_waited_for_but_a_quota_is_not() {
+        let forbidden = |why| Failure::from(ApiError::Forbidden(format!("a is forbidden: {why}")));
+        let (right, quota) = (forbidden("User \"b\" cannot get"), forbidden("exceeded quota"));
+        assert!(quota.is_hopeless(ATTEMPTS) && !right.is_hopeless(u32::MAX));
+        assert!(!Failure::of_all([quota, right]).unwrap_err().is_hopeless(u32::MAX));
     }
 }

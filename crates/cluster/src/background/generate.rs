@@ -4,16 +4,18 @@
 //! old object and not to the new, the source is absent from a whole list, or a GeneratingPolicy
 //! ran to its end without asking for the target. No lookup may have failed on the way.
 
-use kanon_engine::{Effect, GroupVersionKind, Operation, Outcome, Request, RuleResult};
+use kanon_engine::{Effect, GroupVersionKind, ObjectName, Operation, Outcome, Request, RuleResult};
 use kanon_value::{Str, Value};
 
 use super::announce::as_reported;
 use super::handover::{may_fire, may_lapse};
-use super::ledger::Reasons;
+use super::labels::Owner;
+use super::ledger::{Reasons, TargetId};
 use super::rules::{self, Rule, Verdict};
+use super::signature::Provenance;
 use super::write::{Fate, Permit};
-use super::{Controller, Evaluated, Failure, Job, Progress, labels};
-use crate::api::Collection;
+use super::{Controller, Evaluated, Failure, Job, Progress, labels, room};
+use crate::api::{Collection, Identity};
 use crate::metadata;
 
 /// What one run of a rule may do.
@@ -27,12 +29,13 @@ struct Mandate {
 }
 
 impl Controller {
-    /// Acts on an admitted request.
+    /// Acts on an admitted request. Unless it `took_place`, only the change of its object counts.
     pub(super) async fn generate_for(
         &self,
         job: &Job<'_>,
         rules: &[Rule<'_>],
         request: Request,
+        took_place: bool,
         progress: &mut Progress,
     ) -> Result<(), Failure> {
         let is_stored = request.subresource.is_empty() && request.operation != Operation::Delete;
@@ -41,7 +44,7 @@ impl Controller {
         let (request, mut reported, mut failures) = (&evaluated.request, Vec::new(), Vec::new());
         for rule in rules {
             let step = (Str::from(rule.name), Str::default());
-            let fires = may_fire(rule, request);
+            let fires = took_place && may_fire(rule, request);
             if progress.contains(&step) || (is_leaving && rule.synchronize) {
                 continue;
             }
@@ -51,6 +54,7 @@ impl Controller {
                     if binds
                         && request.operation == Operation::Create
                         && rules::reads_user(job.policy)
+                        && self.downstream.ledger().check_room(job.task).is_ok()
                     {
                         self.downstream.ledger().record(job.task, job.trigger).user =
                             Some(request.user.clone().into());
@@ -62,6 +66,7 @@ impl Controller {
                         .await
                         .map(drop)
                 }
+                Verdict::Applies(_) if request.operation != Operation::Delete => Ok(()),
                 Verdict::Excepted => Ok(()),
                 _ if may_lapse(rule, request) => self.lapse(job, rule, &evaluated).await,
                 _ => Ok(()),
@@ -174,6 +179,9 @@ impl Controller {
         result: &RuleResult,
         mandate: Mandate,
     ) -> Result<bool, Failure> {
+        if mandate.binds && self.downstream.ledger().get(job.task).is_none() {
+            self.downstream.ledger().check_room(job.task)?;
+        }
         let (mut failures, mut kept, mut wrote) = (Vec::new(), Vec::new(), false);
         for effect in &result.effects {
             let Effect::Generate { object, source } = effect else { continue };
@@ -215,17 +223,13 @@ impl Controller {
         if evaluated.lookups.failure.is_some() {
             return;
         }
-        let is_source = |uid: &Str| {
+        let is_source = |Identity { uid, .. }: &Identity| {
             let mut effects = result.effects.iter();
             effects.any(|it| matches!(it, Effect::Generate { source: Some(source), .. } if source.uid == *uid))
         };
         let reads = evaluated.lookups.reads.iter();
         let reads = reads.filter(|(_, found)| found.is_empty() || found.iter().any(is_source));
-        self.downstream.watch_sources(
-            job.task,
-            rule.name,
-            reads.map(|(read, _)| read.clone()).collect(),
-        );
+        self.downstream.watch_sources(job.task, rule.name, &reads.collect::<Vec<_>>());
     }
 
     /// Deals with the rule's targets other than those in `kept`.
@@ -237,20 +241,21 @@ impl Controller {
         kept: &[Str],
         stale: Option<Fate>,
     ) -> Result<bool, Failure> {
-        let (targets, mut wrote) = (self.downstream.ledger().targets(job.task, rule.name), false);
+        let (targets, mut wrote) =
+            (self.downstream.ledger().targets_and_lost(job.task, rule.name), false);
         for target in targets.iter().filter(|target| !kept.contains(&target.uid)) {
             let resource = &target.id.resource;
             let may_be_a_copy =
                 evaluated.lookups.reads.iter().any(|(read, _)| read.resource == **resource);
-            if stale.is_none() && !may_be_a_copy {
+            if stale.is_none() && !may_be_a_copy && self.downstream.ledger().has(&target.id) {
                 continue;
             }
             let Some(stored) = self.read_target(job, target).await? else { continue };
             let is_orphan = may_be_a_copy
                 && stale != Some(Fate::Deleted)
-                && self.has_lost_source(job, Collection::of(resource), &stored).await?;
+                && self.has_lost_source(job, Collection::of(resource), &stored.outline()).await?;
             if let Some(fate) = if is_orphan { Some(Fate::Deleted) } else { stale } {
-                self.dispose(job, target, stored, fate).await?;
+                self.dispose(job, target, &stored, fate).await?;
                 wrote = true;
             }
         }
@@ -282,9 +287,7 @@ impl Controller {
             Verdict::Applies(result) if is_deleted || result.outcome == Outcome::Pass => {
                 &result.effects[..]
             }
-            Verdict::Applies(result) if before.lookups.outage => {
-                return Err(Failure { message: result.message(), is_passing: true });
-            }
+            Verdict::Applies(_) if let Some(doubt) = before.lookups.doubt() => return Err(doubt),
             Verdict::DoesNotApply if is_deleted => &[],
             _ => return Ok(()),
         };
@@ -294,10 +297,26 @@ impl Controller {
                 && let Some(served) =
                     self.cluster.discovery.catalog().of_kind(&GroupVersionKind::of(object))
             {
-                self.downstream.watch_targets(&job.task.policy, served.resource.clone());
+                let resource =
+                    self.downstream.watch_targets(&job.task.policy, served.resource.clone());
+                self.adopt(job, rule, TargetId { resource, name: ObjectName::of(object) }).await?;
             }
         }
         self.dissolve(job, rule, now).await
+    }
+
+    /// Takes in a target that the rule asked for, and whose [claim](super::claims) was not yet checked.
+    async fn adopt(&self, job: &Job<'_>, rule: &Rule<'_>, id: TargetId) -> Result<(), Failure> {
+        if self.downstream.ledger().has(&id) || id.name.name.is_empty() {
+            return Ok(());
+        }
+        let stored = self.cluster.client.find_unparsed(&id.collection(), &id.name.name).await?;
+        let Some(stored) = stored.as_ref().map(room::skimmed) else { return Ok(()) };
+        let owner = Owner::of(&stored, job.snapshot);
+        if let Some(owner) = owner.filter(|it| it.task() == *job.task && it.rule == rule.name) {
+            self.downstream.ledger().adopt(&id, &stored, &owner, Provenance::claimed_by(&stored));
+        }
+        Ok(())
     }
 
     /// Deletes all that `rule` generated for the trigger, as `evaluated` found that it should.
@@ -311,18 +330,24 @@ impl Controller {
         if job.trigger.uid.is_empty() {
             return Ok(());
         }
-        if let Some(error) =
-            lookups.failure.as_ref().filter(|_| request.operation != Operation::Delete)
-        {
-            let message =
-                format!("keeping the generated resources, since a lookup failed: {error}");
-            return Err(Failure { message, is_passing: lookups.outage });
+        if let Some(doubt) = lookups.doubt().filter(|_| request.operation != Operation::Delete) {
+            let message = format!("keeping the generated resources, since {doubt}");
+            return Err(Failure { message, ..doubt });
         }
         self.downstream.listed(&job.task.policy).await?;
-        let targets = self.downstream.ledger().targets(job.task, rule.name);
+        // A review that nobody could check in time may give the UID of an object of another kind.
+        if self
+            .downstream
+            .ledger()
+            .get(job.task)
+            .is_some_and(|it| it.trigger.kind != job.trigger.kind)
+        {
+            return Ok(());
+        }
+        let targets = self.downstream.ledger().targets_and_lost(job.task, rule.name);
         for target in &targets {
             if let Some(stored) = self.read_target(job, target).await? {
-                self.dispose(job, target, stored, Fate::Deleted).await?;
+                self.dispose(job, target, &stored, Fate::Deleted).await?;
             }
         }
         let mut ledger = self.downstream.ledger();

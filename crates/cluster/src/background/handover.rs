@@ -1,47 +1,68 @@
 //! Admission's side: turning the requests that trigger a policy into UpdateRequests.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kanon_engine::{Evaluation, Operation, Outcome, Policy, PolicySet, Request, Stage};
-use kanon_value::Value;
+use kanon_engine::{
+    Evaluation, FailurePolicy, Operation, Outcome, Policy, PolicyKind, PolicySet, Request, Stage,
+};
+use kanon_value::{Str, Value};
+use tokio::time::timeout_at;
 
-use super::labels::Owner;
+use super::backlog::{self, Backlog, Charge};
+use super::claims::synchronizing;
+use super::filing::Filing;
+use super::labels::{self, Owner};
 use super::order::{self, Action, Order};
+use super::room::HEAVY;
 use super::rules::{self, PolicyId, Rule};
-use super::{Failure, announce};
-use crate::api::Mirror;
-use crate::backoff;
+use super::signature;
 use crate::events::Events;
-use crate::metadata;
 use crate::serve::{Args, Role};
+use crate::share::Shares;
 use crate::state::Cluster;
+use crate::{metadata, tasks};
 
-/// How long an answer to the API server waits for its UpdateRequests to be stored.
-const PATIENCE: Duration = Duration::from_secs(2);
-const ATTEMPTS: u32 = 16;
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// Two objects of this size still fit in one UpdateRequest.
-const MAX_OBJECT_BYTES: usize = 600 << 10;
+/// How long an answer to the API server waits for room in the backlog.
+const ROOM_PATIENCE: Duration = Duration::from_secs(2);
+/// How long it then waits for its UpdateRequests to be stored.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Even a late answer must not overtake the first read. A deadline is this far from the timeout.
+const LEAST_PATIENCE: Duration = Duration::from_millis(100);
+const TURN: Duration = Duration::from_millis(1);
+/// The controller reads the stored object in any case.
+const MAX_OBJECT_WEIGHT: usize = 128 << 10;
+/// Beyond twice the review's objects, for the stored object's `managedFields`.
+const READ_ALLOWANCE: usize = 32 << 10;
+const MAX_PROOF_BYTES: usize = 8 << 10;
 
 /// The request must be refused, since its work cannot be stored.
 #[derive(Debug, thiserror::Error)]
-#[error("too many UpdateRequests are waiting")]
-pub struct Backlogged;
+pub enum Backlogged {
+    #[error(
+        "too many UpdateRequests are waiting: a namespace may have {0}, and fewer while the cluster has more than updateRequestThreshold; try again later"
+    )]
+    Waiting(usize),
+    #[error("too many UpdateRequests of this namespace are being stored; try again later")]
+    Storing,
+}
 
 /// Where admission hands triggers to the background controller, which may be another process.
 #[derive(Clone)]
 pub struct Handover {
-    cluster: Arc<Cluster>,
-    events: Events,
-    waiting: Arc<Mirror>,
+    pub(super) cluster: Arc<Cluster>,
+    pub(super) events: Events,
+    pub(super) backlog: Arc<Backlog>,
+    /// The bytes of the requests whose UpdateRequests are being stored.
+    filing: Arc<Shares>,
 }
 
 impl Handover {
     pub fn start(cluster: &Arc<Cluster>, events: Events) -> Self {
-        let requests = order::collection(cluster).metadata_only();
-        let waiting = Mirror::start_trimmed(&cluster.client, requests, |_| Value::Null);
-        Self { cluster: cluster.clone(), events, waiting: Arc::new(waiting) }
+        tasks::spawn("signing key", signature::provide_key(cluster.clone()));
+        let filing = Shares::new(cluster.memory.queues, cluster.memory.queues / 4).into();
+        Self { cluster: cluster.clone(), events, backlog: Backlog::start(cluster).into(), filing }
     }
 
     /// Stores the work that an allowed `request` causes in `stages` for the policies that `wanted` accepts. Call
@@ -58,19 +79,91 @@ impl Handover {
             return Ok(());
         }
         let mut orders = Vec::from_iter(self.restoration(request, wanted));
+        let mut turn = Instant::now();
         for &stage in stages {
             for policy in candidates(set, stage, request).into_iter().filter(|it| wanted(it)) {
-                orders
-                    .extend(self.order(set, policy, stage, request).map(|it| (policy.clone(), it)));
+                let order = self.order(set, policy, stage, request, deadline);
+                orders.extend(order.map(|order| (policy.clone(), order)));
+                // One request may meet hundreds of policies, and this thread serves others too.
+                if turn.elapsed() > TURN {
+                    tokio::task::yield_now().await;
+                    turn = Instant::now();
+                }
             }
         }
-        if !orders.is_empty() {
-            let start = |(policy, order)| tokio::spawn(self.clone().file(policy, order));
-            let filings: Vec<_> = orders.into_iter().map(start).collect();
-            // Those that take longer go on after the answer.
-            let until = deadline.min(Instant::now() + PATIENCE).into();
-            let _ = tokio::time::timeout_at(until, futures::future::join_all(filings)).await;
+        if orders.is_empty() {
+            Ok(())
+        } else {
+            Box::pin(self.store(orders, request, deadline)).await
         }
+    }
+
+    async fn store(
+        &self,
+        orders: Vec<(Arc<Policy>, Order)>,
+        request: &Request,
+        deadline: Instant,
+    ) -> Result<(), Backlogged> {
+        let (bytes, mut by_owner) =
+            (request.old_object.json_size(), BTreeMap::<Str, Vec<_>>::new());
+        for (policy, order) in orders {
+            let charge = Charge::of(&policy, request, bytes);
+            by_owner.entry(charge.owner.clone()).or_default().push(Filing {
+                policy,
+                order,
+                charge,
+            });
+        }
+        let until = deadline.min(Instant::now() + ROOM_PATIENCE).into();
+        let threshold = self.cluster.config().update_request_threshold;
+        let (mut filings, mut reservations) = (Vec::new(), Vec::new());
+        for (owner, mut owned) in by_owner {
+            let charge = Charge { owner, count: owned.iter().map(|it| it.charge.count).sum() };
+            match timeout_at(until, self.backlog.reserve(&charge, threshold)).await {
+                Ok(reservation) => {
+                    reservations.push(reservation);
+                    filings.append(&mut owned);
+                }
+                Err(_) => self.overflow(&owned, Backlogged::Waiting(backlog::share(threshold)))?,
+            }
+        }
+        let Some(namespace) = filings.first().map(|it| it.charge.namespace()) else {
+            return Ok(());
+        };
+        let room = 2 * (request.object.weight() + request.old_object.weight()) + READ_ALLOWANCE;
+        let Ok(permit) = timeout_at(until, self.filing.take(namespace, room)).await else {
+            return self.overflow(&filings, Backlogged::Storing);
+        };
+        let now = Instant::now();
+        let answered = deadline.clamp(now + LEAST_PATIENCE, now + PATIENCE);
+        let (handover, request) = (self.clone(), request.clone());
+        let stored = tokio::spawn(async move {
+            let _held = (permit, reservations);
+            handover.file_all(request, filings, room, answered).await;
+        });
+        // If it takes longer, it goes on after the answer.
+        timeout_at(answered.into(), stored).await.ok();
+        Ok(())
+    }
+
+    /// A refusal loses no trigger. Only a policy that asks for it is passed over instead.
+    fn overflow(&self, filings: &[Filing], why: Backlogged) -> Result<(), Backlogged> {
+        self.cluster.observers.each(|observer| observer.shed("update requests"));
+        // A watch notices what becomes of a target too.
+        let triggers =
+            || filings.iter().filter(|it| !matches!(it.order.action, Action::Restore(_)));
+        // A GeneratingPolicy has no say in its failure policy.
+        let must_hold = |Filing { policy, .. }: &Filing| {
+            policy.traits().failure_policy == FailurePolicy::Fail
+                || matches!(
+                    policy.kind(),
+                    PolicyKind::GeneratingPolicy | PolicyKind::NamespacedGeneratingPolicy
+                )
+        };
+        if !self.cluster.args.force_failure_policy_ignore && triggers().any(must_hold) {
+            return Err(why);
+        }
+        triggers().for_each(|filing| self.give_up(filing, &why.to_string()));
         Ok(())
     }
 
@@ -80,18 +173,22 @@ impl Handover {
         policy: &Arc<Policy>,
         stage: Stage,
         request: &Request,
+        deadline: Instant,
     ) -> Option<Order> {
         let is_own = is_background_user(&self.cluster.args, &request.user.username);
         let mut rules = Rule::all(policy, stage);
         rules.retain(|rule| !(is_own && rule.skips_background) && is_concerned(rule, request));
-        if rules.is_empty() || !self.may_have_effect(set, policy, stage, &rules, request) {
+        let is_late = || Instant::now() >= deadline;
+        if rules.is_empty()
+            || !(is_late() || self.may_have_effect(set, policy, stage, &rules, request))
+        {
             return None;
         }
         Some(Order {
             policy: PolicyId::of(policy, stage),
             rules: rules.iter().map(|rule| rule.name.into()).collect(),
             trigger: order::trigger_of(request),
-            action: Action::Admitted(Box::new(storable(policy, &rules, request))),
+            action: Action::Admitted(Box::default(), None),
         })
     }
 
@@ -117,68 +214,37 @@ impl Handover {
         };
         applies(request)
             || rules.iter().any(|rule| may_lapse(rule, request) && applies(&rule.before(request)))
+            || environment.take_interruption().is_some()
     }
 
-    /// The deletion of a synchronized target, which a watch would miss while no leader runs.
+    /// A synchronized target is deleted or relabelled, which a watch would miss while no leader runs.
     fn restoration(
         &self,
         request: &Request,
         wanted: &dyn Fn(&Policy) -> bool,
     ) -> Option<(Arc<Policy>, Order)> {
-        if request.operation != Operation::Delete {
+        let proof = labels::proof(&request.old_object)?;
+        let is_kept = labels::proof(&request.object).is_some_and(|new| {
+            ["labels", "annotations"]
+                .iter()
+                .all(|it| new.at(&["metadata", it]) == proof.at(&["metadata", it]))
+        });
+        if is_kept
+            || proof.json_size() > MAX_PROOF_BYTES
+            || metadata::is_terminating(&request.namespace_object)
+            || is_background_user(&self.cluster.args, &request.user.username)
+        {
             return None;
         }
         let snapshot = &*self.cluster.snapshot();
-        let Owner { policy: id, rule, trigger } = Owner::of(&request.old_object, snapshot)?;
-        let policy = id.find(snapshot).filter(|policy| wanted(policy))?;
-        let is_wanted_back =
-            Rule::all(policy, Stage::Generate).iter().any(|it| it.name == rule && it.synchronize)
-                && !trigger.uid.is_empty()
-                && !metadata::is_terminating(&request.namespace_object)
-                && !is_background_user(&self.cluster.args, &request.user.username);
-        is_wanted_back.then(|| {
-            (
-                policy.clone(),
-                Order { policy: id, rules: vec![rule], trigger, action: Action::Visit },
-            )
-        })
-    }
-
-    async fn file(self, policy: Arc<Policy>, order: Order) {
-        let threshold = self.cluster.config().update_request_threshold;
-        let filed = if self.waiting.count() > threshold {
-            self.cluster.observers.each(|observer| observer.shed("update requests"));
-            Err(Failure::lasting(format!(
-                "more than {threshold} are waiting: see updateRequestThreshold"
-            )))
-        } else {
-            self.file_patiently(&order).await
-        };
-        if let Err(failure) = filed {
-            let message = format!("cannot create an UpdateRequest: {failure}");
-            tracing::error!(policy = %policy.name(), trigger = %order.trigger.name, "{message}");
-            announce::failure(
-                &self.events,
-                &policy,
-                order.policy.stage(),
-                "",
-                &order.trigger,
-                &message,
-            );
-        }
-    }
-
-    async fn file_patiently(&self, order: &Order) -> Result<(), Failure> {
-        let mut attempt = 0;
-        loop {
-            attempt += 1;
-            match order.file(&self.cluster).await.map_err(Failure::from) {
-                Err(failure) if failure.is_passing && attempt < ATTEMPTS => {
-                    tokio::time::sleep(backoff::pause(attempt, LONGEST_PAUSE)).await;
-                }
-                filed => return filed,
-            }
-        }
+        let owner =
+            Owner::of(&proof, snapshot).filter(|it| synchronizing(it, snapshot).is_some())?;
+        let Owner { policy: id, rule, trigger } = owner;
+        let policy = id.find(snapshot).filter(|policy| wanted(policy))?.clone();
+        Some((
+            policy,
+            Order { policy: id, rules: vec![rule], trigger, action: Action::Restore(proof) },
+        ))
     }
 }
 
@@ -218,35 +284,30 @@ fn is_concerned(rule: &Rule<'_>, request: &Request) -> bool {
         || (may_lapse(rule, request) && rule.selects(&rule.before(request)))
 }
 
-/// `request` as an UpdateRequest holds it. The controller reads the stored trigger itself, so the
-/// object can do without a Secret's data or what would not fit.
-fn storable(policy: &Policy, rules: &[Rule<'_>], request: &Request) -> Request {
+/// `request` as the UpdateRequest for `order` holds it: without a Secret's data or a large object,
+/// unless only the old object can tell what to do.
+pub fn storable(policy: &Policy, order: &Order, request: &Request) -> Request {
+    let mut rules = Rule::all(policy, order.policy.stage());
+    rules.retain(|rule| order.rules.iter().any(|name| name == rule.name));
     let mut stored = request.clone();
     for object in [&mut stored.object, &mut stored.old_object] {
         object.remove_at(&["metadata", "managedFields"]);
     }
-    // The controller waits for this version to pass. An update that changes nothing gets no new one.
-    if request.operation == Operation::Update {
-        let version = ["metadata", "resourceVersion"];
-        stored.object.set_at(&version, request.old_object.at(&version).clone());
-        if stored.object == stored.old_object {
-            stored.object.remove_at(&version);
-        }
-    }
     let is_secret = request.object_kind.kind == "Secret" && request.object_kind.group.is_empty();
-    if is_secret || stored.object.to_string().len() > MAX_OBJECT_BYTES {
+    let is_read_again = request.operation == Operation::Update || request.subresource.is_empty();
+    if is_read_again && (is_secret || stored.object.weight() > MAX_OBJECT_WEIGHT) {
         stored.object = outline(&stored.object);
     }
     let is_deletion_trigger =
         request.operation == Operation::Delete && rules.iter().any(|rule| rule.fires_on_delete);
-    let compares_data = request.operation == Operation::Update
-        && rules.iter().any(|rule| rule.synchronize)
-        && rules::mentions(policy, &["object.data"]);
-    if is_secret
-        && !is_deletion_trigger
-        && !compares_data
-        && !rules::mentions(policy, &["oldObject"])
-    {
+    let compares = |fields| {
+        request.operation == Operation::Update
+            && rules.iter().any(|rule| rule.synchronize)
+            && rules::mentions(policy, fields)
+    };
+    let can_spare = (is_secret && !compares(&["object.data"]))
+        || (stored.old_object.weight() > HEAVY && !compares(&["object.data", "object.spec"]));
+    if can_spare && !is_deletion_trigger && !rules::mentions(policy, &["oldObject"]) {
         stored.old_object = outline(&stored.old_object);
     }
     stored
@@ -305,7 +366,13 @@ mod tests {
             Request::create(Origin::Admission, secret, "secrets").with_operation(Operation::Update);
         let leaks = |data| {
             let policy = compiled(&generating(data));
-            let stored = storable(&policy, &Rule::all(&policy, Stage::Generate), &request);
+            let order = Order {
+                policy: PolicyId::of(&policy, Stage::Generate),
+                rules: vec!["r".into()],
+                trigger: order::trigger_of(&request),
+                action: Action::Visit,
+            };
+            let stored = storable(&policy, &order, &request);
             [stored.object, stored.old_object].map(|object| object.to_string().contains("hush"))
         };
         assert_eq!(leaks("a"), [false, false]);

@@ -1,12 +1,12 @@
-//! Kyverno's labels, which are the only record of what a generated object belongs to.
+//! Kyverno's labels, which say what a generated object belongs to. See also [`super::signature`].
 
 use kanon_api::meta::ResourceSpec;
 use kanon_api::update_request::RequestType;
 use kanon_engine::{CloneSource, GroupVersionKind, ObjectName};
 use kanon_value::{Map, Str, Value};
 
-use super::Task;
 use super::rules::PolicyId;
+use super::{Task, signature};
 use crate::metadata::{self, MANAGED_BY, MANAGER};
 use crate::policies::Snapshot;
 
@@ -70,7 +70,7 @@ impl Owner {
     }
 
     pub fn task(&self) -> Task {
-        Task { policy: self.policy.clone(), trigger_uid: self.trigger.uid.clone() }
+        Task::new(&self.policy, &self.trigger)
     }
 
     /// Marks `object` as this owner's, in place of any owner that it was copied with.
@@ -139,11 +139,34 @@ pub fn source_of(object: &Value) -> Option<(&str, &str)> {
     Some((labels.str_at(&["generate.kyverno.io/source-namespace"]), uid))
 }
 
+/// The labels that say whose `object` is. Any object may be labelled as the source of a clone.
+pub fn of_owner(object: &Value) -> Value {
+    let mut labels = object.at(&["metadata", "labels"]).as_map().cloned().unwrap_or_default();
+    labels.retain(|key, _| key == MANAGED_BY || (key.starts_with(PREFIX) && key != CLONE_SOURCE));
+    labels.into()
+}
+
+/// What tells who owns `object`, and proves it. `None` if it has no signature.
+pub fn proof(object: &Value) -> Option<Value> {
+    let signature = object.at(&["metadata", "annotations", signature::ANNOTATION]).as_str()?;
+    let mut proof = Value::Null;
+    for key in ["namespace", "name", "generateName", "uid", "resourceVersion"] {
+        proof.set_at(&["metadata", key], object.str_at(&["metadata", key]));
+    }
+    for key in ["apiVersion", "kind"] {
+        proof.set_at(&[key], object.str_at(&[key]));
+    }
+    proof.set_at(&["metadata", "labels"], of_owner(object));
+    proof.set_at(&["metadata", "annotations", signature::ANNOTATION], signature);
+    Some(proof)
+}
+
 /// `object` as nobody's.
 pub fn released(mut object: Value) -> Value {
     for key in [POLICY_NAME, POLICY_NAMESPACE, RULE_NAME] {
         object.remove_at(&["metadata", "labels", key]);
     }
+    object.remove_at(&["metadata", "annotations", signature::ANNOTATION]);
     object
 }
 

@@ -1,41 +1,32 @@
 //! Stops policies whose writes keep triggering policies.
 
-use std::hash::BuildHasher;
-
 use kanon_value::Value;
-use parking_lot::Mutex;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::recent::Recent;
 
 /// How many writes may follow from one outside change, one causing the next.
 pub const LONGEST_CHAIN: u32 = 8;
-const REMEMBERED_WRITES: usize = 8192;
 
-/// For recently written objects, the length of the chain that led to the write. When the newer map
-/// is full, the older is forgotten.
+/// For recently written objects, the length of the chain that led to the write.
 #[derive(Default)]
-pub struct Lineage(Mutex<[FxHashMap<u64, u32>; 2]>);
+pub struct Lineage(Recent<u32>);
 
 impl Lineage {
     /// Call it before the write, whose admission may start the next job before the answer is back.
     pub fn writing(&self, object: &Value, depth: u32) {
-        let [newer, older] = &mut *self.0.lock();
-        if newer.len() >= REMEMBERED_WRITES {
-            *older = std::mem::take(newer);
-        }
-        newer.insert(identity(object), depth.saturating_add(1));
+        self.0.insert(identity(object), depth.saturating_add(1));
     }
 
     /// The depth of a job that kanon's own write to `object` started.
     pub fn depth(&self, object: &Value) -> u32 {
-        let identity = identity(object);
-        self.0.lock().iter().find_map(|depths| depths.get(&identity).copied()).unwrap_or(1)
+        self.0.get(identity(object)).unwrap_or(1)
     }
 }
 
-fn identity(object: &Value) -> u64 {
+fn identity(object: &Value) -> [&str; 3] {
     let field = |key| object.str_at(&["metadata", key]);
     let name = Some(field("generateName")).filter(|it| !it.is_empty()).unwrap_or(field("name"));
-    FxBuildHasher.hash_one((object.str_at(&["kind"]), field("namespace"), name))
+    [object.str_at(&["kind"]), field("namespace"), name]
 }
 
 #[cfg(test)]

@@ -4,32 +4,42 @@
 //! Work arrives in three ways, and is serialised for each policy and trigger:
 //!
 //! - Admission hands a request over as an UpdateRequest (`handover`, `requests`). That is the only
-//!   work that cannot be found again, so it alone is stored.
+//!   work that cannot be found again, so it alone is stored. It is done once the API server shows
+//!   that the request took place (`evidence`).
 //! - A sweep lists a policy's triggers when it changes, at start-up and at intervals (`sweep`).
 //! - Watches notice that a target or its source changed (`downstream`).
 //!
-//! The last two *visit* the stored trigger, with no request.
+//! The last two *visit* the stored trigger, with no request. Labels count only with a `signature`.
 
 mod announce;
+mod backlog;
+mod claims;
+mod confirm;
 mod content;
 mod downstream;
+mod evidence;
 mod failure;
+mod filing;
 mod generate;
 mod handover;
 mod labels;
 mod ledger;
 mod lineage;
+mod locks;
 mod mutate;
 mod order;
+mod recent;
 mod removal;
 mod requests;
+mod restore;
+mod room;
 mod rules;
+mod signature;
 mod sweep;
 mod visit;
 mod witness;
 mod write;
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -38,14 +48,17 @@ pub(crate) use failure::Failure;
 pub use handover::{Backlogged, Handover};
 use kanon_api::meta::ResourceSpec;
 use kanon_engine::{
-    ApiResource, Evaluation, GroupVersionKind, Policy, PolicyResult, Request, Stage,
+    ApiResource, Effect, Evaluation, GroupVersionKind, Policy, PolicyResult, Request, Stage,
 };
 use kanon_value::Str;
 use lineage::Lineage;
+use locks::Locks;
+use recent::Recent;
+use room::Room;
 use rules::PolicyId;
 pub(crate) use rules::{matched_resources, stored_request};
-use rustc_hash::{FxBuildHasher, FxHashSet};
-use tokio::sync::{Mutex, MutexGuard};
+use rustc_hash::FxHashSet;
+use signature::Key;
 use witness::Notes;
 pub(crate) use witness::Witness;
 
@@ -56,19 +69,26 @@ use crate::state::Cluster;
 use crate::telemetry::metrics;
 
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(120);
-const LOCKS: u8 = u8::MAX;
 
 /// Runs for as long as this process leads the background role.
 pub async fn run(cluster: Arc<Cluster>, events: Events, recorder: Recorder) {
+    let key = Arc::new(Key::load(&cluster).await);
     let controller = Controller {
-        downstream: Downstream::new(&cluster),
-        locks: (0..=LOCKS).map(|_| Mutex::new(())).collect(),
+        downstream: Downstream::new(&cluster, key.clone()),
+        key,
+        locks: Locks::default(),
+        acted: Recent::default(),
         lineage: Lineage::default(),
         cluster,
         events,
         recorder,
     };
-    tokio::join!(requests::run(&controller), sweep::run(&controller), controller.run_visits());
+    tokio::join!(
+        requests::run(&controller),
+        sweep::run(&controller),
+        controller.run_visits(),
+        controller.run_claims()
+    );
 }
 
 struct Controller {
@@ -76,8 +96,10 @@ struct Controller {
     events: Events,
     recorder: Recorder,
     downstream: Downstream,
-    /// Each is shared by the tasks that hash to it.
-    locks: Vec<Mutex<()>>,
+    key: Arc<Key>,
+    locks: Locks,
+    /// For each write that was acted on, the UID of its UpdateRequest.
+    acted: Recent<Str>,
     lineage: Lineage,
 }
 
@@ -87,6 +109,16 @@ struct Task {
     policy: PolicyId,
     /// Empty for what is not stored, such as an exec into a Pod.
     trigger_uid: Str,
+    /// Whose share it takes: that of the policy's namespace, or else of the trigger's.
+    namespace: Str,
+}
+
+impl Task {
+    fn new(policy: &PolicyId, trigger: &ResourceSpec) -> Self {
+        let home = &policy.name.namespace;
+        let namespace = if home.is_empty() { &trigger.namespace } else { home }.clone();
+        Self { policy: policy.clone(), trigger_uid: trigger.uid.clone(), namespace }
+    }
 }
 
 /// A task being worked on.
@@ -95,6 +127,7 @@ struct Job<'a> {
     snapshot: &'a Snapshot,
     policy: &'a Arc<Policy>,
     trigger: &'a ResourceSpec,
+    room: &'a Room<'a>,
     /// How many of kanon's own writes in a row led to it.
     depth: u32,
 }
@@ -110,26 +143,38 @@ struct Evaluated {
 }
 
 impl Controller {
-    async fn lock(&self, task: &Task) -> Option<MutexGuard<'_, ()>> {
-        let slot = FxBuildHasher.hash_one(task) % self.locks.len() as u64;
-        Some(self.locks.get(slot as usize)?.lock().await)
-    }
-
     async fn evaluate(&self, job: &Job<'_>, mut request: Request) -> Result<Evaluated, Failure> {
         request.namespace_object = self.cluster.namespace(&request.namespace).await?;
+        let evaluated = self.evaluate_once(job, request).await?;
+        if job.room.has_room_for(evaluated.weight()) {
+            return Ok(evaluated);
+        }
+        // To wait with the effects would take the very memory that is waited for.
+        let Evaluated { request, result, lookups } = evaluated;
+        drop((result, lookups));
+        job.room.take_turn().await;
+        self.evaluate_once(job, request).await
+    }
+
+    async fn evaluate_once(&self, job: &Job<'_>, request: Request) -> Result<Evaluated, Failure> {
         let (set, policy, stage) =
             (job.snapshot.set.clone(), job.policy.clone(), job.task.policy.stage());
-        let config = self.cluster.config();
-        let evaluated =
-            self.cluster.evaluate(request.namespace.clone(), LOOKUP_PATIENCE, move |environment| {
-                let witness = Witness::new(environment).without_operation(request.uid.is_empty());
-                let started = Instant::now();
-                let result = Evaluation::new(&set, &request, &witness, &config.engine)
-                    .run_policy(stage, &policy);
-                metrics::evaluation(&request, std::slice::from_ref(&result), started.elapsed());
-                Evaluated { request, result, lookups: witness.take_notes() }
-            });
-        Ok(evaluated.await?)
+        let (config, namespace) = (self.cluster.config(), job.task.namespace.clone());
+        let evaluated = self.cluster.evaluate(namespace, LOOKUP_PATIENCE, move |environment| {
+            let witness = Witness::new(environment).without_operation(request.uid.is_empty());
+            let started = Instant::now();
+            let result = Evaluation::new(&set, &request, &witness, &config.engine)
+                .run_policy(stage, &policy);
+            metrics::evaluation(&request, std::slice::from_ref(&result), started.elapsed());
+            let evaluated = Evaluated { request, result, lookups: witness.take_notes() };
+            environment.take_interruption().map_or(Ok(evaluated), Err)
+        });
+        // What an interrupted evaluation leaves out says nothing.
+        evaluated.await?.map_err(|interruption| {
+            let message = interruption.to_string();
+            announce::failure(&self.events, job.policy, stage, "", job.trigger, &message);
+            Failure::lasting(message)
+        })
     }
 
     /// The resource of `kind`, also if its CRD is newer than the last poll.
@@ -142,6 +187,17 @@ impl Controller {
             let (kind, version) = (&kind.kind, kind.api_version());
             Failure::lasting(format!("the server has no resource of kind {kind} in {version}"))
         })
+    }
+}
+
+impl Evaluated {
+    fn weight(&self) -> usize {
+        let weight = |effect: &Effect| match effect {
+            Effect::Generate { object, .. } => object.weight(),
+            Effect::MutateTarget { original, patched, .. } => original.weight() + patched.weight(),
+            Effect::Delete => 0,
+        };
+        self.result.rules.iter().flat_map(|rule| &rule.effects).map(weight).sum()
     }
 }
 

@@ -6,11 +6,12 @@ use kanon_api::update_request::{
     AdmissionRequestInfo, RequestContext, RequestInfo, RequestType, RuleContext, UpdateRequestSpec,
     UserInfo,
 };
-use kanon_engine::Operation;
 use kanon_engine::{GroupVersionKind, GroupVersionResource, ObjectName, Origin, Request, User};
 use kanon_value::{Str, Value, value};
 
 use super::Task;
+use super::backlog::Charge;
+use super::evidence::{self, Before, Evidence, Trace, UnreadableEvidence, version};
 use super::labels::{self, is_label_value};
 use super::rules::PolicyId;
 use crate::api::{ApiError, Catalog, Collection};
@@ -18,17 +19,22 @@ use crate::metadata;
 use crate::state::Cluster;
 
 const MUTATE_POLICY_LABEL: &str = "mutate.updaterequest.kyverno.io/policy-name";
-const OLD_OBJECT: [&str; 5] =
-    ["spec", "context", "admissionRequestInfo", "admissionRequest", "oldObject"];
+/// The annotation that holds the target of an [`Action::Restore`].
+const TARGET: &str = "kanon/target-v1";
+const USER: [&str; 3] = ["spec", "context", "userInfo"];
+const REVIEWED_USER: [&str; 5] =
+    ["spec", "context", "admissionRequestInfo", "admissionRequest", "userInfo"];
 
 #[derive(Clone, Debug)]
 pub enum Action {
     /// Act on a request that was admitted, once it turns out to have been stored.
-    Admitted(Box<Request>),
+    Admitted(Box<Request>, Option<Box<Evidence>>),
     /// Bring the targets of the stored trigger up to date.
     Visit,
-    /// The rules are gone: delete what they generated of these kinds.
-    Remove(Vec<GroupVersionKind>),
+    /// The same, if the target of which this is the [`labels::proof`] is deleted or relabelled.
+    Restore(Value),
+    /// The rules are gone: delete what they generated of these kinds. Kyverno also lists the objects.
+    Remove(Vec<GroupVersionKind>, Vec<ResourceSpec>),
 }
 
 #[derive(Clone, Debug)]
@@ -61,31 +67,44 @@ pub fn trigger_of(request: &Request) -> ResourceSpec {
 
 impl Order {
     pub fn task(&self) -> Task {
-        Task { policy: self.policy.clone(), trigger_uid: self.trigger.uid.clone() }
+        Task::new(&self.policy, &self.trigger)
     }
 
-    /// The same for orders that can be merged. A CREATE cannot be merged with an UPDATE, since a
-    /// rule may be for only one of them.
-    fn name(&self) -> String {
+    pub fn evidence(&self) -> Option<&Evidence> {
+        if let Action::Admitted(_, evidence) = &self.action { evidence.as_deref() } else { None }
+    }
+
+    /// The same only for orders about one and the same write.
+    pub fn name(&self) -> String {
         let ResourceSpec { kind, namespace, name, uid, .. } = &self.trigger;
         let occasion = match &self.action {
-            Action::Admitted(request)
-                if request.operation == Operation::Connect || name.is_empty() =>
-            {
-                request.uid.to_string()
+            Action::Admitted(request, evidence) => {
+                let trace = Trace::of(request);
+                let write = match evidence.as_deref().filter(|it| it.before == Before::AsReviewed) {
+                    Some(Evidence { changes, .. }) if trace == Trace::Update => {
+                        format!("{} {changes:?}", version(&request.old_object))
+                    }
+                    Some(evidence) if trace != Trace::Nothing => {
+                        format!(
+                            "{} {}",
+                            evidence.uid,
+                            metadata::is_terminating(&request.old_object)
+                        )
+                    }
+                    // What nothing bears out so far must not take another's place.
+                    _ => format!("{} {evidence:?}", request.uid),
+                };
+                format!("{trace:?} {} {write}", request.subresource)
             }
-            Action::Admitted(request) => format!("{} {}", request.operation, request.subresource),
             Action::Visit => String::new(),
-            Action::Remove(kinds) => {
+            Action::Restore(target) => target.to_string(),
+            Action::Remove(kinds, _) => {
                 kinds.iter().map(|it| format!("{}/{} ", it.group, it.kind)).collect()
             }
         };
         let (work, policy) = (self.policy.work, &self.policy.name);
         let identity = format!("{work}\n{policy}\n{kind}\n{namespace}\n{name}\n{uid}\n{occasion}");
-        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, identity.as_bytes());
-        let hex: Vec<String> =
-            digest.as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect();
-        format!("ur-{}", hex.concat())
+        format!("ur-{}", evidence::digest(&identity.into()))
     }
 
     fn document(&self) -> Value {
@@ -93,14 +112,14 @@ impl Order {
             request_type: Some(self.policy.work),
             policy: self.policy.name.to_string().into(),
             resource: self.trigger.clone(),
-            delete_downstream: matches!(self.action, Action::Remove(_)),
+            delete_downstream: matches!(self.action, Action::Remove(..)),
             ..UpdateRequestSpec::default()
         };
         let mut triggers = vec![self.trigger.clone()];
         match &self.action {
-            Action::Admitted(request) => spec.context = context(request),
-            Action::Visit => {}
-            Action::Remove(kinds) => triggers = kinds.iter().map(any_of_kind).collect(),
+            Action::Admitted(request, _) => spec.context = context(request),
+            Action::Visit | Action::Restore(_) => {}
+            Action::Remove(kinds, _) => triggers = kinds.iter().map(any_of_kind).collect(),
         }
         for rule in &self.rules {
             spec.rule_context.extend(triggers.iter().map(|trigger| RuleContext {
@@ -117,14 +136,19 @@ impl Order {
         if is_label_value(&self.policy.name.name) {
             document.set_at(&["metadata", "labels", label], self.policy.name.name.clone());
         }
+        if let Action::Restore(target) = &self.action {
+            document.set_at(&["metadata", "annotations", TARGET], target.to_string());
+        }
+        self.evidence().inspect(|evidence| evidence.write(&mut document));
         document.set_at(&["spec"], spec.encode());
         document
     }
 
     /// Stores the order, merged with the one that still waits under its name.
-    pub async fn file(&self, cluster: &Cluster) -> Result<(), ApiError> {
-        let (client, requests, document) =
+    pub async fn file(&self, cluster: &Cluster, charge: &Charge) -> Result<(), ApiError> {
+        let (client, requests, mut document) =
             (cluster.lookups.client(), collection(cluster), self.document());
+        charge.write(&mut document);
         loop {
             let waiting = match client.create(&requests, &document).await {
                 Err(ApiError::AlreadyExists(_)) => client.find(&requests, &self.name()).await?,
@@ -140,7 +164,10 @@ impl Order {
     }
 
     /// What `document` asks for: one order for each trigger, of which Kyverno batches a hundred.
-    pub fn read(document: &Value, catalog: &Catalog) -> Vec<Self> {
+    pub fn read(document: &Value, catalog: &Catalog) -> Result<Vec<Self>, UnreadableEvidence> {
+        let evidence = Evidence::read(document)?.map(Box::new);
+        let target = document.str_at(&["metadata", "annotations", TARGET]);
+        let target = kanon_value::json::parse(target.as_bytes()).ok();
         let spec = UpdateRequestSpec::read(document.at(&["spec"]));
         let (namespace, name) = spec.policy.split_once('/').unwrap_or(("", &spec.policy));
         let name = ObjectName { namespace: namespace.into(), name: name.into() };
@@ -157,20 +184,23 @@ impl Order {
         // After a restart, the sweep of each policy does what `cacheRestore` asks for.
         for entry in entries.into_iter().filter(|entry| !entry.cache_restore) {
             let (trigger, action) = match &request {
-                Some(request) => (trigger_of(request), Action::Admitted(request.clone())),
+                Some(request) => {
+                    (trigger_of(request), Action::Admitted(request.clone(), evidence.clone()))
+                }
                 None if spec.delete_downstream && entry.trigger.name.is_empty() => {
                     let kind =
                         GroupVersionKind::new(&entry.trigger.api_version, &entry.trigger.kind);
-                    (entry.trigger, Action::Remove(vec![kind]))
+                    (entry.trigger, Action::Remove(vec![kind], Vec::new()))
                 }
                 None if entry.delete_downstream && !left_to_delete.is_empty() => {
                     let mut kinds: Vec<_> =
                         left_to_delete.iter().map(GroupVersionKind::of).collect();
                     kinds.sort();
                     kinds.dedup();
-                    (ResourceSpec::default(), Action::Remove(kinds))
+                    let listed = left_to_delete.iter().map(ResourceSpec::read).collect();
+                    (ResourceSpec::default(), Action::Remove(kinds, listed))
                 }
-                None => (entry.trigger, Action::Visit),
+                None => (entry.trigger, target.clone().map_or(Action::Visit, Action::Restore)),
             };
             let rule = if policy.is_classic() { entry.rule } else { Str::default() };
             match orders.iter_mut().find(|order| order.trigger == trigger) {
@@ -181,7 +211,7 @@ impl Order {
                 }
             }
         }
-        orders
+        Ok(orders)
     }
 }
 
@@ -193,19 +223,26 @@ fn any_of_kind(kind: &GroupVersionKind) -> ResourceSpec {
     }
 }
 
-/// Two updates become one, from the first's old object to the second's new one.
+/// Both tell of one write, which is yet to be made. If they name different users, at least one was
+/// refused or made up, and Kubernetes does not record which: the write is then nobody's.
 fn merged(mut waiting: Value, next: &Value) -> Value {
-    let old_object = waiting.at(&OLD_OBJECT).clone();
     let mut entries = next.list_at(&["spec", "ruleContext"]).to_vec();
     for entry in waiting.list_at(&["spec", "ruleContext"]) {
         if !entries.contains(entry) {
             entries.push(entry.clone());
         }
     }
-    waiting.set_at(&["spec"], next.at(&["spec"]).clone());
+    let identity = |document: &Value| {
+        ["username", "groups"].map(|key| document.at(&REVIEWED_USER).at(&[key]).clone())
+    };
+    if identity(&waiting) != identity(next) {
+        waiting.remove_at(&USER);
+        waiting.remove_at(&REVIEWED_USER);
+    }
     waiting.set_at(&["spec", "ruleContext"], entries);
-    if waiting.str_at(&["spec", "context", "admissionRequestInfo", "operation"]) == "UPDATE" {
-        waiting.set_at(&OLD_OBJECT, old_object);
+    // The later review's time renews the wait for the write.
+    if let Ok(Some(evidence)) = Evidence::read(next) {
+        evidence.write(&mut waiting);
     }
     waiting
 }
@@ -262,6 +299,8 @@ fn request(context: &RequestContext, catalog: &Catalog) -> Option<Box<Request>> 
 
 #[cfg(test)]
 mod tests {
+    use kanon_engine::Operation;
+
     use super::*;
 
     fn policy() -> PolicyId {
@@ -278,25 +317,30 @@ mod tests {
         request.user =
             User { username: "ann".into(), roles: vec!["a:r".into()], ..User::default() };
         let trigger = trigger_of(&request);
+        let evidence = Evidence::claimed_by(&request, jiff::Timestamp::UNIX_EPOCH).unwrap();
+        let evidence = Some(evidence.with(Before::AsReviewed).into());
         Order {
             policy: policy(),
             rules: vec![rule.into()],
             trigger,
-            action: Action::Admitted(request.into()),
+            action: Action::Admitted(request.into(), evidence),
         }
     }
 
     fn read(document: &Value) -> Vec<Order> {
-        Order::read(document, &Catalog::default())
+        Order::read(document, &Catalog::default()).unwrap()
     }
 
     #[test]
     fn every_order_is_a_valid_update_request_that_reads_back() {
         let admitted = admitted(Operation::Update, "r", "1", "2");
-        let removal = Action::Remove(vec![GroupVersionKind::new("v1", "Secret")]);
+        let removal = Action::Remove(vec![GroupVersionKind::new("v1", "Secret")], Vec::new());
         let removal =
             Order { action: removal, trigger: ResourceSpec::default(), ..admitted.clone() };
-        for order in [Order { action: Action::Visit, ..admitted.clone() }, removal, admitted] {
+        let restore = Action::Restore(value!({"kind": "Secret"}));
+        let [visit, restore] =
+            [Action::Visit, restore].map(|action| Order { action, ..admitted.clone() });
+        for order in [visit, restore, removal, admitted] {
             let document = order.document();
             assert_eq!(kanon_api::crd::validate(&document), Ok(()));
             let [found] = &read(&document)[..] else { panic!("{document}") };
@@ -306,18 +350,22 @@ mod tests {
     }
 
     #[test]
-    fn updates_of_one_trigger_merge_into_one_request() {
+    fn only_reviews_of_one_write_merge_and_neither_user_wins() {
         let first = admitted(Operation::Update, "a", "1", "2");
-        let second = admitted(Operation::Update, "b", "2", "3");
-        assert_eq!(first.name(), second.name());
+        assert_ne!(first.name(), admitted(Operation::Update, "a", "1", "3").name());
         assert_ne!(first.name(), admitted(Operation::Create, "a", "1", "2").name());
-        let [order] = &read(&merged(first.document(), &second.document()))[..] else { panic!() };
-        let Action::Admitted(request) = &order.action else { panic!() };
-        assert_eq!(order.rules, ["b", "a"]);
-        assert_eq!(
-            [request.old_object.str_at(&["data"]), request.object.str_at(&["data"])],
-            ["1", "3"]
-        );
+        for (user, expected) in [("ann", ("ann", 1)), ("eve", ("", 0))] {
+            let mut second = admitted(Operation::Update, "b", "1", "2");
+            let Action::Admitted(request, _) = &mut second.action else { panic!() };
+            request.user.username = user.into();
+            assert_eq!(first.name(), second.name());
+            let document = merged(first.document(), &second.document());
+            assert_eq!(kanon_api::crd::validate(&document), Ok(()));
+            let [order] = &read(&document)[..] else { panic!() };
+            let Action::Admitted(request, _) = &order.action else { panic!() };
+            assert_eq!(order.rules, ["b", "a"]);
+            assert_eq!((request.user.username.as_str(), request.user.roles.len()), expected);
+        }
     }
 
     #[test]
@@ -346,7 +394,7 @@ mod tests {
             value!({"generatedResources": [{"apiVersion": "v1", "kind": "Secret"}]}),
         );
         assert!(
-            matches!(&read(&document)[0].action, Action::Remove(kinds) if kinds[0].kind == "Secret")
+            matches!(&read(&document)[0].action, Action::Remove(kinds, listed) if kinds[0].kind == listed[0].kind)
         );
     }
 }

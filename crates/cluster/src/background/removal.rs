@@ -1,14 +1,18 @@
 //! Deletes the synchronized targets of a policy or rule that was deleted.
 
+use jiff::Timestamp;
 use kanon_api::meta::ResourceSpec;
 use kanon_engine::{GroupVersionKind, Policy, ResourceName, Stage};
 use kanon_value::Str;
 
 use super::labels::{self, Owner};
 use super::order::{Action, Order};
+use super::room::{self, Room};
 use super::rules::{PolicyId, Rule};
+use super::signature::Provenance;
+use super::write::Fate;
 use super::{Controller, Failure};
-use crate::api::Collection;
+use crate::api::{Collection, Identity, Unparsed};
 use crate::policies::plural;
 
 /// What one rule left behind of one kind.
@@ -20,13 +24,17 @@ pub struct Removal {
 }
 
 impl Removal {
+    pub fn namespace(&self) -> &Str {
+        &self.policy.name.namespace
+    }
+
     pub fn order(self) -> Order {
         let Self { policy, rule, kind } = self;
         Order {
             policy,
             rules: vec![rule],
             trigger: ResourceSpec::default(),
-            action: Action::Remove(vec![kind]),
+            action: Action::Remove(vec![kind], Vec::new()),
         }
     }
 }
@@ -69,10 +77,11 @@ impl Controller {
         &self,
         order: &Order,
         kinds: &[GroupVersionKind],
+        listed: &[ResourceSpec],
     ) -> Result<(), Failure> {
         // Jobs that began under the old policy may still be creating targets.
-        for lock in &self.locks {
-            drop(lock.lock().await);
+        for task in self.locks.held_for(&order.policy) {
+            drop(self.locks.lock(&task).await);
         }
         let rules = self.still_absent(order).await?;
         let (name, mut failures) = (&order.policy.name, Vec::new());
@@ -80,24 +89,49 @@ impl Controller {
             return Ok(());
         }
         for kind in kinds {
-            let collection = Collection::of(&self.resource(kind).await?);
+            let resource = self.resource(kind).await?;
+            let collection = Collection::of(&resource);
             let generated = collection.clone().in_namespace(&name.namespace);
             let generated = generated.labelled(&labels::generated(Some(name.name.as_str())));
             let mut objects = self.cluster.client.pager(generated.metadata_only());
-            while let Some(object) = objects.next().await? {
+            while let Some(unparsed) = objects.next_unparsed().await? {
+                let (object, Identity { namespace, name, .. }) =
+                    (room::skimmed(&unparsed), &unparsed.identity);
                 let owner = Owner::of(&object, &self.cluster.snapshot());
                 let is_doomed = owner
                     .is_some_and(|it| it.policy == order.policy && rules.contains(&it.rule))
                     && (order.policy.is_classic() || labels::source_of(&object).is_none());
-                if is_doomed {
-                    let collection =
-                        collection.clone().in_namespace(object.str_at(&["metadata", "namespace"]));
-                    let deleted = self.cluster.client.delete_unchanged(&collection, &object).await;
-                    failures.extend(deleted.err().map(Failure::from));
+                let is_listed = |it: &ResourceSpec| {
+                    it.kind == kind.kind && it.namespace == *namespace && it.name == *name
+                };
+                let is_believed = self.key.verify(&resource, &object).is_some()
+                    || self.key.inherits(&object, Timestamp::now())
+                    || listed.iter().any(is_listed);
+                if is_doomed && is_believed {
+                    let collection = collection.clone().in_namespace(namespace);
+                    let provenance = Provenance::claimed_by(&object);
+                    failures.extend(self.remove_one(&collection, unparsed, provenance).await.err());
                 }
             }
         }
         Failure::of_all(failures)
+    }
+
+    async fn remove_one(
+        &self,
+        collection: &Collection,
+        listed: Unparsed,
+        provenance: Provenance,
+    ) -> Result<(), Failure> {
+        let room = &Room::new(&self.cluster, listed.identity.namespace.clone());
+        if provenance == Provenance::Created {
+            return self.give_up(room, collection, &listed, Fate::Deleted).await;
+        }
+        let whole = self.cluster.client.find_unparsed(collection, &listed.identity.name).await?;
+        match whole.filter(|whole| whole.identity.uid == listed.identity.uid) {
+            Some(whole) => self.give_up(room, collection, &whole, Fate::Released).await,
+            None => Ok(()),
+        }
     }
 
     /// The order's rules that the API server confirms to be gone. The policy may be back; and a

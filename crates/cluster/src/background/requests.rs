@@ -4,64 +4,65 @@ use std::time::{Duration, Instant};
 
 use kanon_api::Typed;
 use kanon_api::update_request::{State, UpdateRequestStatus};
-use kanon_engine::{Operation, Request};
-use kanon_value::{Map, Str, Value};
+use kanon_engine::Request;
+use kanon_value::{Str, Value};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::backlog::{self, Backlog, Charge};
+use super::confirm::with_replaced_version;
+use super::evidence::{Before, Evidence, Fate, Trace, WRITE_SECONDS};
 use super::handover::is_background_user;
-use super::ledger::{FIRST_REPAIR_PAUSE, Reasons};
+use super::ledger::FIRST_REPAIR_PAUSE;
 use super::lineage::LONGEST_CHAIN;
 use super::order::{self, Action, Order};
+use super::room::Room;
 use super::rules::Rule;
 use super::{Controller, Failure, Job, Progress, announce};
-use crate::api::{ApiError, Collection, Mirror};
+use crate::api::{ApiError, Collection};
 use crate::metadata;
 use crate::queue::Queue;
 use crate::telemetry::metrics;
 
-/// The API server gives a write 34 seconds, its admission included.
-const WRITE_PATIENCE: Duration = Duration::from_secs(35);
+const WRITE_PATIENCE: Duration = Duration::from_secs(WRITE_SECONDS);
 /// How far this process's view of the policies may lag behind admission's.
 const POLICY_PATIENCE: Duration = Duration::from_secs(3);
 const SHORTEST_WAIT: Duration = Duration::from_millis(20);
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_secs(4);
+const NOT_WRITTEN: &str = "the request has not changed its object; it may have been refused";
+
+/// Whose share an UpdateRequest takes, and its name.
+type Key = (Str, Str);
 
 pub async fn run(controller: &Controller) {
     let cluster = &controller.cluster;
-    let collection = order::collection(cluster);
+    let queue = |name| Queue::new(name, &cluster.observers).by_namespace(|key: &Key| key.0.clone());
     let requests = Requests {
         controller,
-        waiting: Mirror::start_trimmed(
-            &cluster.client,
-            collection.clone().metadata_only(),
-            revision,
-        ),
-        collection,
-        queue: Queue::new("background", &cluster.observers),
+        collection: order::collection(cluster),
+        backlog: Backlog::start(cluster),
+        queue: queue("background"),
+        questions: queue("background-reads"),
         attempts: Mutex::default(),
     };
-    let work = requests.queue.run(cluster.args.gen_workers, |name| requests.reconcile(name));
-    tokio::join!(requests.follow(), work);
-}
-
-/// Changes with the spec, and not with the status.
-fn revision(document: Value) -> Value {
-    let kept =
-        ["name", "uid", "generation"].map(|key| (key, document.at(&["metadata", key]).clone()));
-    Map::from_iter(kept).into()
+    tokio::join!(
+        requests.follow(),
+        requests.queue.run(cluster.args.gen_workers, |key| requests.reconcile(key)),
+        requests.questions.run(cluster.args.gen_workers, |key| requests.answer(key)),
+    );
 }
 
 /// How far one revision of an UpdateRequest has come.
 struct Attempt {
+    /// Its entry in the backlog, which does not change with the status.
     revision: Value,
     began: Instant,
     /// For each order; `None` once it is done.
     progress: Vec<Option<Progress>>,
-    /// The trigger as it was last acted on.
-    acted_on: Option<Value>,
-    /// Stands in for the old object of an update that was merged into one already acted on.
-    old_object: Option<Value>,
+    /// Whether its request was seen to have taken place.
+    is_confirmed: bool,
+    /// Whether it waits for the right to read the trigger.
+    is_blind: bool,
 }
 
 enum Step {
@@ -73,38 +74,96 @@ enum Step {
 struct Requests<'a> {
     controller: &'a Controller,
     collection: Collection,
-    waiting: Mirror,
-    queue: Queue<Str>,
+    backlog: Backlog,
+    queue: Queue<Key>,
+    /// Apart from `queue`, since admission waits for these.
+    questions: Queue<Key>,
     attempts: Mutex<FxHashMap<Str, Attempt>>,
 }
 
 impl Requests<'_> {
     async fn follow(&self) {
-        let mut changes = self.waiting.changes();
-        self.waiting.all().iter().for_each(|it| self.queue.add(it.str_at(&["name"]).into()));
+        let mut changes = self.backlog.waiting.changes();
+        self.backlog.waiting.all().iter().for_each(|entry| self.add(entry));
         loop {
             if changes.is_empty() {
-                metrics::update_requests(self.collection.namespace(), self.waiting.count());
+                metrics::update_requests(self.collection.namespace(), self.backlog.waiting.count());
             }
             let Some(change) = changes.recv().await else { return };
-            self.queue.add(change.name.name);
+            change.new.or(change.old).inspect(|entry| self.add(entry));
         }
     }
 
-    async fn reconcile(&self, name: Str) -> Result<(), Failure> {
+    fn add(&self, entry: &Value) {
+        let queue = if backlog::is_asked(entry) { &self.questions } else { &self.queue };
+        queue.add((Charge::read(entry).namespace(), entry.str_at(&["name"]).into()));
+    }
+
+    /// One that is too heavy or too deep to parse is removed, or it would take its share for good.
+    async fn read(&self, room: &Room<'_>, name: &str) -> Result<Option<Value>, Failure> {
         let client = &self.controller.cluster.client;
-        let document = match self.waiting.get(self.collection.namespace(), &name) {
-            Some(_) => client.find(&self.collection, &name).await?,
+        let Some(stored) = client.find_unparsed(&self.collection, name).await? else {
+            return Ok(None);
+        };
+        match room.parse(&stored).await {
+            Ok(document) => Ok(Some(document)),
+            Err(error) => {
+                tracing::error!(name, %error, "giving up an UpdateRequest");
+                client.delete_version(&self.collection, &stored.identity, None).await?;
+                Ok(None)
+            }
+        }
+    }
+
+    fn orders(&self, document: &Value) -> Result<Vec<Order>, Failure> {
+        if matches!(document.str_at(&["status", "state"]), "Completed" | "Skip") {
+            return Ok(Vec::new());
+        }
+        // A newer release wrote it, and may be about to lead.
+        Order::read(document, &self.controller.cluster.discovery.catalog())
+            .map_err(|error| Failure::passing(error.to_string()))
+    }
+
+    /// Makes the first read, for which admission lacks the right.
+    async fn answer(&self, (namespace, name): Key) -> Result<(), Failure> {
+        let room = &Room::new(&self.controller.cluster, namespace);
+        let Some(mut document) = self.read(room, &name).await? else { return Ok(()) };
+        if let Some(Order { action: Action::Admitted(request, Some(evidence)), .. }) =
+            self.orders(&document)?.pop()
+            && evidence.before == Before::Asked
+        {
+            room.keep(Some(&document));
+            self.controller.read_before(room, &request, *evidence).await.write(&mut document);
+            match self.controller.cluster.client.replace(&self.collection, &document).await {
+                Ok(_) | Err(ApiError::NotFound(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    async fn reconcile(&self, key: Key) -> Result<(), Failure> {
+        let (cluster, (namespace, name)) = (&self.controller.cluster, &key);
+        let room = &Room::new(cluster, namespace.clone());
+        let document = match self.backlog.waiting.get(self.collection.namespace(), name) {
+            Some(_) => self.read(room, name).await?,
             None => None,
         };
-        let earlier = self.attempts.lock().remove(&name);
-        let Some(document) = document else { return Ok(()) };
-        let is_finished = matches!(document.str_at(&["status", "state"]), "Completed" | "Skip");
-        let catalog = self.controller.cluster.discovery.catalog();
-        let orders = if is_finished { Vec::new() } else { Order::read(&document, &catalog) };
-        let mut attempt = Attempt::resume(earlier, &document, orders.len());
-        let outcome = self.advance(&orders, &mut attempt).await;
-        let waited = attempt.began.elapsed();
+        let Some(document) = document else {
+            self.attempts.lock().remove(name);
+            return Ok(());
+        };
+        room.keep(Some(&document));
+        let (orders, revision) = (self.orders(&document)?, backlog::entry(document.clone()));
+        let owner = Charge::read(&revision).owner;
+        let mut attempt =
+            Attempt::resume(self.attempts.lock().remove(name), revision, orders.len());
+        let outcome = self.advance(room, &orders, &mut attempt).await;
+        let (waited, failures) = (attempt.began.elapsed(), self.queue.failures(&key));
+        // What may never have happened must not get real requests refused.
+        let is_in_the_way = attempt.is_blind
+            && self.backlog.used_by(&owner)
+                > backlog::share(cluster.config().update_request_threshold) / 2;
         self.attempts.lock().insert(name.clone(), attempt);
         match outcome {
             Ok(Step::Done) => {}
@@ -112,22 +171,22 @@ impl Requests<'_> {
                 if waited > POLICY_PATIENCE {
                     self.show_failure(document, reason, 0).await;
                 }
-                self.queue.add_after(name, (waited / 2).clamp(SHORTEST_WAIT, LONGEST_WAIT));
+                self.queue.add_after(key, (waited / 2).clamp(SHORTEST_WAIT, LONGEST_WAIT));
                 return Ok(());
             }
-            Err(failure) if failure.is_final(self.queue.failures(&name)) => {
+            Err(failure) if failure.is_hopeless(failures) || is_in_the_way => {
                 let policy = document.str_at(&["spec", "policy"]);
                 tracing::error!(policy, error = %failure, "giving up an UpdateRequest");
             }
             Err(failure) => {
-                self.show_failure(document, &failure.message, self.queue.failures(&name)).await;
+                self.show_failure(document, &failure.message, failures).await;
                 return Err(failure);
             }
         }
-        match client.delete_unchanged(&self.collection, &document).await {
+        match cluster.client.delete_unchanged(&self.collection, &document).await {
             // More work was merged in, which the watch brings.
             Ok(_) | Err(ApiError::Conflict(_)) => {
-                self.queue.add_after(name, LONGEST_WAIT);
+                self.queue.add_after(key, LONGEST_WAIT);
                 Ok(())
             }
             Err(error) => Err(error.into()),
@@ -151,12 +210,17 @@ impl Requests<'_> {
         }
     }
 
-    async fn advance(&self, orders: &[Order], attempt: &mut Attempt) -> Result<Step, Failure> {
+    async fn advance(
+        &self,
+        room: &Room<'_>,
+        orders: &[Order],
+        attempt: &mut Attempt,
+    ) -> Result<Step, Failure> {
         let (mut failures, mut step) = (Vec::new(), Step::Done);
         let mut all_progress = std::mem::take(&mut attempt.progress);
         for (order, slot) in orders.iter().zip(&mut all_progress) {
             let Some(progress) = slot else { continue };
-            match self.controller.carry_out(order, attempt, progress).await {
+            match self.controller.carry_out(room, order, attempt, progress).await {
                 Ok(Step::Done) => *slot = None,
                 Ok(wait) => step = wait,
                 Err(failure) => failures.push(failure),
@@ -168,60 +232,46 @@ impl Requests<'_> {
 }
 
 impl Attempt {
-    fn resume(earlier: Option<Self>, document: &Value, orders: usize) -> Self {
-        let revision = revision(document.clone());
-        let old_object = match earlier {
-            Some(earlier) if earlier.revision == revision => return earlier,
-            Some(earlier) if earlier.revision.get("uid") == revision.get("uid") => {
-                earlier.acted_on.or(earlier.old_object)
-            }
-            _ => None,
-        };
-        let progress = vec![Some(Progress::default()); orders];
-        Self { revision, began: Instant::now(), progress, acted_on: None, old_object }
-    }
-}
-
-/// What became of an admitted request.
-#[derive(Debug, PartialEq, Eq)]
-enum Fate {
-    Stored,
-    /// Not stored so far: a later webhook may still refuse it, or has.
-    Unknown,
-    /// Its object has since been deleted.
-    Overtaken,
-}
-
-fn version(object: &Value) -> &str {
-    object.str_at(&["metadata", "resourceVersion"])
-}
-
-fn fate(request: &Request, stored: Option<&Value>) -> Fate {
-    // A mutating webhook sees a new object before it has a UID.
-    let uid = metadata::uid(request.subject());
-    match (request.operation, stored.filter(|it| uid.is_empty() || metadata::uid(it) == uid)) {
-        (Operation::Create, None) => Fate::Unknown,
-        (Operation::Update, None) => Fate::Overtaken,
-        (Operation::Update, Some(stored)) if version(stored) == version(&request.object) => {
-            Fate::Unknown
+    fn resume(earlier: Option<Self>, revision: Value, orders: usize) -> Self {
+        match earlier {
+            Some(it) if it.revision == revision => it,
+            // Another review of the write that is being acted on adds nothing.
+            Some(it) if it.is_confirmed && it.revision.get("uid") == revision.get("uid") => it,
+            _ => Self {
+                revision,
+                began: Instant::now(),
+                progress: vec![Some(Progress::default()); orders],
+                is_confirmed: false,
+                is_blind: false,
+            },
         }
-        (Operation::Delete, Some(stored)) if !metadata::is_terminating(stored) => Fate::Unknown,
-        _ => Fate::Stored,
+    }
+
+    /// What is left to do for a request that has not taken place.
+    fn wait_for_write(&self) -> Step {
+        if self.began.elapsed() < WRITE_PATIENCE { Step::Wait(NOT_WRITTEN) } else { Step::Done }
     }
 }
 
 impl Controller {
     async fn carry_out(
         &self,
+        room: &Room<'_>,
         order: &Order,
         attempt: &mut Attempt,
         progress: &mut Progress,
     ) -> Result<Step, Failure> {
         let (task, waited) = (&order.task(), attempt.began.elapsed());
-        if let Action::Remove(kinds) = &order.action {
-            return self.remove(order, kinds).await.map(|()| Step::Done);
+        if let Action::Remove(kinds, listed) = &order.action {
+            room.end_turn();
+            return self.remove(order, kinds, listed).await.map(|()| Step::Done);
         }
-        let _lock = self.lock(task).await;
+        let _lock = match self.locks.try_lock(task) {
+            Some(lock) => lock,
+            // The job that has the lock may be waiting for this one's turn.
+            None if room.has_turn() => return Ok(Step::Wait("the trigger is being worked on")),
+            None => self.locks.lock(task).await,
+        };
         let snapshot = &*self.cluster.snapshot();
         let policy = match order.policy.stored(snapshot).map(|stored| stored.policy()) {
             Some(Some(policy)) => policy,
@@ -231,133 +281,73 @@ impl Controller {
         };
         let mut rules = Rule::all(policy, order.policy.stage());
         rules.retain(|rule| order.rules.iter().any(|name| name == rule.name));
-        let mut job = Job { task, snapshot, policy, trigger: &order.trigger, depth: 0 };
-        let Action::Admitted(request) = &order.action else {
-            if !rules.iter().any(|rule| rule.synchronize || rule.existing) {
-                return Ok(Step::Done);
+        let job = Job { task, snapshot, policy, trigger: &order.trigger, room, depth: 0 };
+        match &order.action {
+            Action::Admitted(request, evidence) => {
+                let (request, evidence) = (Request::clone(request), evidence.as_deref());
+                self.act_on(job, &rules, request, evidence, attempt, progress).await
             }
-            if waited < FIRST_REPAIR_PAUSE {
-                return Ok(Step::Wait("a target is being deleted"));
-            }
-            for rule in rules.iter().filter(|rule| rule.synchronize) {
-                self.downstream.ledger().record(task, job.trigger).bind(rule.name);
-            }
-            let reasons = Reasons { swept: true, disturbed: true, policy_changed: false };
-            return self.visit(&job, rules, reasons, progress).await.map(|()| Step::Done);
+            _ if !rules.iter().any(|rule| rule.synchronize || rule.existing) => Ok(Step::Done),
+            _ if waited < FIRST_REPAIR_PAUSE => Ok(Step::Wait("a target is being deleted")),
+            Action::Restore(proof) => match self.restore(&job, rules, proof, progress).await? {
+                Fate::Pending => Ok(attempt.wait_for_write()),
+                _ => Ok(Step::Done),
+            },
+            _ => self.visit_bound(&job, rules, progress).await.map(|()| Step::Done),
+        }
+    }
+
+    async fn act_on(
+        &self,
+        mut job: Job<'_>,
+        rules: &[Rule<'_>],
+        mut request: Request,
+        evidence: Option<&Evidence>,
+        attempt: &mut Attempt,
+        progress: &mut Progress,
+    ) -> Result<Step, Failure> {
+        // Admission settles these before it answers.
+        if evidence.is_some_and(|it| matches!(it.before, Before::Asked | Before::Otherwise)) {
+            return Ok(attempt.wait_for_write());
+        }
+        let fate = self.confirm(&job, &mut request, evidence).await;
+        attempt.is_blind = !attempt.is_confirmed && fate.as_ref().is_err_and(Failure::lacks_right);
+        let took_place = match fate? {
+            Fate::Never => return Ok(Step::Done),
+            Fate::Pending if attempt.is_confirmed => return Ok(Step::Done),
+            Fate::Pending => return Ok(attempt.wait_for_write()),
+            _ if attempt.is_confirmed => true,
+            Fate::Superseded => false,
+            Fate::Stored => evidence.is_none_or(|evidence| {
+                self.is_first(&job, &request, evidence, attempt.revision.str_at(&["uid"]))
+            }),
         };
-        let mut request = Request::clone(request);
-        match self.confirm(&job, &mut request).await? {
-            Fate::Stored => {}
-            Fate::Unknown if waited < WRITE_PATIENCE => {
-                return Ok(Step::Wait(
-                    "the request has not changed its object; it may have been refused",
-                ));
-            }
-            // The last of several merged updates was refused, but an earlier one was not.
-            Fate::Unknown
-                if request.operation == Operation::Update
-                    && version(&request.object) != version(&request.old_object) => {}
-            Fate::Unknown | Fate::Overtaken => return Ok(Step::Done),
-        }
-        if request.operation == Operation::Update {
-            request.old_object = attempt.old_object.clone().unwrap_or(request.old_object);
-            attempt.acted_on = Some(request.object.clone());
-        }
+        attempt.is_confirmed = took_place && evidence.is_some();
+        let (policy, stage) = (job.policy, job.task.policy.stage());
         if is_background_user(&self.cluster.args, &request.user.username) {
             job.depth = self.lineage.depth(request.subject());
+        }
+        if !took_place
+            && evidence.is_some_and(|it| it.before == Before::Unread)
+            && !metadata::is_terminating(&request.old_object)
+            && (Trace::of(&request) == Trace::Eviction
+                || request.object.is_null() && rules.iter().any(|rule| rule.fires_on_delete))
+        {
+            let message =
+                "passed over a deletion: no controller could read the trigger before it went";
+            announce::failure(&self.events, policy, stage, "", job.trigger, message);
         }
         if job.depth >= LONGEST_CHAIN {
             let message = format!(
                 "stopped: it keeps being triggered by the writes of policies, {LONGEST_CHAIN} in a row"
             );
             tracing::error!(policy = %policy.name(), trigger = %job.trigger.name, "{message}");
-            announce::failure(
-                &self.events,
-                policy,
-                order.policy.stage(),
-                "",
-                job.trigger,
-                &message,
-            );
-        } else if job.is_generating() {
-            self.generate_for(&job, &rules, request, progress).await?;
-        } else {
-            self.mutate(&job, &rules, request, true, progress).await?;
+            announce::failure(&self.events, policy, stage, "", job.trigger, &message);
+        } else if job.is_generating() && (took_place || rules.iter().any(|rule| rule.synchronize)) {
+            self.generate_for(&job, rules, request, took_place, progress).await?;
+        } else if took_place {
+            self.mutate(&job, rules, with_replaced_version(&job, request), true, progress).await?;
         }
         Ok(Step::Done)
-    }
-
-    /// Looks for the effect of `request`, and puts the stored object in it. A subresource, or an
-    /// object that has no name yet, cannot be looked for.
-    async fn confirm(&self, job: &Job<'_>, request: &mut Request) -> Result<Fate, Failure> {
-        if !request.subresource.is_empty() || job.trigger.name.is_empty() {
-            return Ok(Fate::Stored);
-        }
-        let collection =
-            Collection::new(&request.object_kind.api_version(), &request.resource.resource);
-        let stored = match self
-            .cluster
-            .client
-            .find(&collection.in_namespace(&job.trigger.namespace), &job.trigger.name)
-            .await
-        {
-            // Kyverno asks for no right to read the trigger of a mutation.
-            Err(ApiError::Forbidden(_)) if !job.is_generating() => return Ok(Fate::Stored),
-            Err(error @ ApiError::Forbidden(_)) => {
-                let message = format!("cannot read the trigger: {error}");
-                announce::failure(
-                    &self.events,
-                    job.policy,
-                    job.task.policy.stage(),
-                    "",
-                    job.trigger,
-                    &message,
-                );
-                return Err(Failure::lasting(message));
-            }
-            stored => stored?,
-        };
-        let fate = fate(request, stored.as_ref());
-        if let Some(mut stored) = stored.filter(|_| request.operation != Operation::Delete) {
-            // Classic mutations copy the version that the update replaced, to restart a workload.
-            let replaced = version(&request.object);
-            if job.task.policy.is_classic() && !job.is_generating() && !replaced.is_empty() {
-                stored.set_at(&["metadata", "resourceVersion"], replaced);
-            }
-            request.object = stored;
-        }
-        Ok(fate)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use kanon_engine::Origin;
-    use kanon_value::value;
-
-    use super::*;
-
-    #[test]
-    fn a_request_counts_once_the_stored_object_shows_it() {
-        use {Fate::*, Operation::*};
-        let object = |uid, version| value!({"metadata": {"uid": uid, "resourceVersion": version}});
-        let mut terminating = object("a", "2");
-        terminating.set_at(&["metadata", "deletionTimestamp"], "now");
-        for (operation, stored, expected) in [
-            (Create, None, Unknown),
-            (Create, Some(object("other", "1")), Unknown),
-            (Create, Some(object("a", "1")), Stored),
-            (Update, Some(object("a", "1")), Unknown),
-            (Update, Some(object("a", "2")), Stored),
-            (Update, Some(object("other", "2")), Overtaken),
-            (Delete, Some(object("a", "2")), Unknown),
-            (Delete, Some(terminating), Stored),
-            (Delete, Some(object("other", "2")), Stored),
-            (Delete, None, Stored),
-        ] {
-            let request =
-                Request::create(Origin::Background, object("a", "1"), "").with_operation(operation);
-            assert_eq!(fate(&request, stored.as_ref()), expected, "{operation} {stored:?}");
-        }
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use kanon_api::admission::OperationType;
@@ -14,17 +14,21 @@ use kanon_value::Str;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
+use super::backlog::Charge;
 use super::labels::Owner;
 use super::ledger::Reasons;
 use super::removal::Removal;
 use super::rules::{self, PolicyId, Rule, stored_request};
-use super::{Controller, Failure, Task, announce, order};
+use super::{Controller, Failure, Task, announce, order, room};
 use crate::api::Collection;
 use crate::policies::Snapshot;
 use crate::queue::Queue;
 
 const STAGES: [Stage; 2] = [Stage::Generate, Stage::MutateExisting];
-const WORKERS: usize = 4;
+const WORKERS: usize = 8;
+/// How long a sweep waits for a namespace's visits to make room for more.
+const ROOM_PATIENCE: Duration = Duration::from_secs(10);
+const ROOM_POLL: Duration = Duration::from_millis(100);
 /// A trigger that comes after a policy's first sweep, but before its webhook, needs a second sweep.
 const TIME_TO_REGISTER: Duration = Duration::from_secs(5);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
@@ -50,6 +54,10 @@ struct Sweeper<'a> {
 
 pub async fn run(controller: &Controller) {
     let queue = Queue::new("background-policies", &controller.cluster.observers);
+    let queue = queue.by_namespace(|chore| match chore {
+        Chore::Sweep(id) => id.name.namespace.clone(),
+        Chore::File(removal) => removal.namespace().clone(),
+    });
     let sweeper = Sweeper { controller, queue, changed: Mutex::default() };
     tokio::join!(sweeper.follow(), sweeper.queue.run(WORKERS, |chore| sweeper.reconcile(chore)));
 }
@@ -118,7 +126,14 @@ impl Sweeper<'_> {
     async fn reconcile(&self, chore: Chore) -> Result<(), Failure> {
         let outcome = match &chore {
             Chore::File(removal) => {
-                removal.clone().order().file(&self.controller.cluster).await.map_err(Failure::from)
+                let charge =
+                    Charge { owner: format!("{}/policies", removal.namespace()).into(), count: 1 };
+                removal
+                    .clone()
+                    .order()
+                    .file(&self.controller.cluster, &charge)
+                    .await
+                    .map_err(Failure::from)
             }
             Chore::Sweep(id) => {
                 let policy_changed = self.changed.lock().remove(id);
@@ -131,7 +146,7 @@ impl Sweeper<'_> {
             }
         };
         if let Err(failure) = outcome {
-            if !failure.is_final(self.queue.failures(&chore)) {
+            if !failure.is_hopeless(self.queue.failures(&chore)) {
                 return Err(failure);
             }
             tracing::error!(?chore, error = %failure, "giving up");
@@ -169,7 +184,7 @@ impl Sweeper<'_> {
         if id.work == RequestType::CelMutate && !has_target_expression(policy) {
             if applies_without_trigger(policy) {
                 self.schedule(
-                    &Task { policy: id.clone(), trigger_uid: Str::default() },
+                    &Task::new(id, &ResourceSpec::default()),
                     &ResourceSpec::default(),
                     reasons,
                 );
@@ -182,6 +197,9 @@ impl Sweeper<'_> {
             .filter(|rule| rule.synchronize)
             .for_each(|rule| self.controller.watch_declared_targets(id, rule));
         let mut failures = Vec::from_iter(downstream.listed(id).await.err());
+        for resource in downstream.target_resources(id) {
+            failures.extend(self.controller.list_claims(id, &resource).await.err());
+        }
         let resources: BTreeSet<ApiResource> =
             rules.iter().flat_map(|rule| rule.trigger_resources(&catalog)).collect();
         let mut unlisted: FxHashSet<Task> = downstream.ledger().tasks_of(id).into_iter().collect();
@@ -225,27 +243,61 @@ impl Sweeper<'_> {
         let cluster = &self.controller.cluster;
         let mut objects = cluster
             .client
-            .pager(Collection::of(resource).in_namespace(&id.name.namespace).metadata_only());
+            .pager(Collection::of(resource).in_namespace(&id.name.namespace).metadata_only())
+            .outlasting_compaction();
         let seeks_targets = |rule: &&Rule<'_>| rule.existing || !rule.is_classic();
         if unlisted.is_empty() && !rules.iter().any(|rule| seeks_targets(&rule)) {
             return Ok(());
         }
-        while let Some(object) = objects.next().await? {
-            let mut request = stored_request(resource, object);
+        let mut full = BTreeSet::new();
+        while let Some(object) = objects.next_unparsed().await? {
+            let mut request = stored_request(resource, room::skimmed(&object));
             let trigger = order::reference(&request.object);
-            let task = Task { policy: id.clone(), trigger_uid: trigger.uid.clone() };
+            let task = Task::new(id, &trigger);
             request.namespace_object = cluster.namespace(&request.namespace).await?;
             // A policy whose targets are of its triggers' kind would otherwise grow at every sweep.
             let is_own_target =
                 Owner::of(&request.object, &cluster.snapshot()).is_some_and(|it| it.policy == *id);
             let is_selected = |rule: &Rule<'_>| selects_stored(rule, &request);
-            if unlisted.remove(&task)
-                || (!is_own_target && rules.iter().filter(seeks_targets).any(is_selected))
+            let is_new = !is_own_target && rules.iter().filter(seeks_targets).any(is_selected);
+            drop(request);
+            if unlisted.remove(&task) || (is_new && self.has_room(&task, &trigger, &mut full).await)
             {
                 self.schedule(&task, &trigger, reasons);
             }
         }
         Ok(())
+    }
+
+    /// Waits for the visits that are due. The rest of the sweep passes over the namespaces in `full`.
+    async fn has_room(
+        &self,
+        task: &Task,
+        trigger: &ResourceSpec,
+        full: &mut BTreeSet<Str>,
+    ) -> bool {
+        let (Controller { cluster, downstream, events, .. }, began) =
+            (self.controller, Instant::now());
+        loop {
+            let Err(failure) = downstream.ledger().check_room(task) else { return true };
+            if full.contains(&task.namespace) {
+                return false;
+            }
+            if began.elapsed() > ROOM_PATIENCE {
+                if let Some(policy) = task.policy.find(&cluster.snapshot()) {
+                    announce::failure(
+                        events,
+                        policy,
+                        task.policy.stage(),
+                        "",
+                        trigger,
+                        &failure.message,
+                    );
+                }
+                full.insert(task.namespace.clone());
+            }
+            tokio::time::sleep(ROOM_POLL).await;
+        }
     }
 
     fn schedule(&self, task: &Task, trigger: &ResourceSpec, reasons: Reasons) {

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::ledger::Reasons;
+use super::room::Room;
 use super::rules::{Rule, lists, stored_request};
 use super::{Controller, Failure, Job, Progress, Task, order};
 use crate::api::Collection;
@@ -25,7 +26,7 @@ impl Controller {
         task: Task,
         unfinished: &Mutex<FxHashMap<Task, Progress>>,
     ) -> Result<(), Failure> {
-        let _lock = self.lock(&task).await;
+        let _lock = self.locks.lock(&task).await;
         let (task, snapshot) = (&task, &*self.cluster.snapshot());
         let mut progress = unfinished.lock().remove(task).unwrap_or_default();
         let reasons = self.downstream.ledger().take_reasons(task);
@@ -34,10 +35,11 @@ impl Controller {
             self.downstream.ledger().retire(task);
             return Ok(());
         };
-        let job = Job { task, snapshot, policy, trigger, depth: 0 };
+        let room = &Room::new(&self.cluster, task.namespace.clone());
+        let job = Job { task, snapshot, policy, trigger, room, depth: 0 };
         match self.visit(&job, Rule::all(policy, task.policy.stage()), reasons, &mut progress).await
         {
-            Err(failure) if failure.is_final(self.downstream.visits().failures(task)) => {
+            Err(failure) if failure.is_hopeless(self.downstream.visits().failures(task)) => {
                 let (policy, trigger) = (policy.name(), &trigger.name);
                 tracing::error!(%policy, %trigger, error = %failure, "giving up until the next sweep");
                 Ok(())
@@ -84,7 +86,7 @@ impl Controller {
     }
 
     /// The request that stands for the stored trigger, unless that is gone, going or filtered out.
-    async fn present(&self, job: &Job<'_>) -> Result<Option<Request>, Failure> {
+    pub(super) async fn present(&self, job: &Job<'_>) -> Result<Option<Request>, Failure> {
         let ResourceSpec { api_version, kind, namespace, name, uid } = job.trigger;
         if uid.is_empty() {
             // A MutatingPolicy can find its targets without a trigger.
@@ -104,6 +106,11 @@ impl Controller {
         let known =
             self.downstream.ledger().get(job.task).map(|record| record.trigger.name.clone());
         let name = match known.into_iter().chain([name.clone()]).find(|name| !name.is_empty()) {
+            None if served.resource.kind.is_namespace()
+                && let Some(name) = self.namespace_of_uid(uid) =>
+            {
+                Some(name)
+            }
             None => self.name_of_uid(collection.clone(), uid).await?,
             name => name,
         };
@@ -112,7 +119,8 @@ impl Controller {
         }) else {
             return Ok(None);
         };
-        let stored = self.cluster.client.find(&collection, &name).await?;
+        let stored = job.room.find(&collection, &name).await?;
+        job.room.keep(stored.as_ref());
         let Some(stored) =
             stored.filter(|it| metadata::uid(it) == uid && !metadata::is_terminating(it))
         else {
@@ -127,6 +135,12 @@ impl Controller {
         Ok(Some(request))
     }
 
+    fn namespace_of_uid(&self, uid: &str) -> Option<Str> {
+        let namespace =
+            self.cluster.namespaces.all().into_iter().find(|it| metadata::uid(it) == uid)?;
+        Some(namespace.str_at(&["metadata", "name"]).into())
+    }
+
     /// Labels name triggers and sources by UID, which the API cannot look up.
     pub(super) async fn name_of_uid(
         &self,
@@ -134,9 +148,9 @@ impl Controller {
         uid: &str,
     ) -> Result<Option<Str>, Failure> {
         let mut objects = self.cluster.client.pager(collection.metadata_only());
-        while let Some(object) = objects.next().await? {
-            if metadata::uid(&object) == uid {
-                return Ok(Some(object.str_at(&["metadata", "name"]).into()));
+        while let Some(object) = objects.next_unparsed().await? {
+            if object.identity.uid == uid {
+                return Ok(Some(object.identity.name));
             }
         }
         Ok(None)

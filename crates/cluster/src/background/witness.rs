@@ -9,13 +9,14 @@ use jiff::Timestamp;
 use kanon_api::meta::LabelSelector;
 use kanon_engine::images::ImageService;
 use kanon_engine::{
-    ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, Policy, ResourceName,
-    ResourceQuery,
+    ApiResource, Environment, HttpRequest, HttpResponse, Interruption, LookupError, Method, Policy,
+    ResourceName, ResourceQuery,
 };
 use kanon_value::{Map, Str, Value};
 use rustc_hash::FxHashMap;
 
-use crate::metadata;
+use super::Failure;
+use crate::api::Identity;
 
 /// Classic policies tell that there is no request by `request.operation || 'BACKGROUND'`.
 static NO_OPERATION: LazyLock<Map> = LazyLock::new(|| Map::from_iter([("request.operation", "")]));
@@ -37,8 +38,8 @@ pub struct Read {
 
 #[derive(Debug, Default)]
 pub struct Notes {
-    /// The reads that were answered, each with the UIDs that it found.
-    pub reads: Vec<(Read, Vec<Str>)>,
+    /// The reads that were answered, each with what it found.
+    pub reads: Vec<(Read, Vec<Identity>)>,
     /// The first lookup that had no answer. "Not found" is an answer.
     pub failure: Option<LookupError>,
     /// Whether the API server failed, rather than refused.
@@ -46,6 +47,12 @@ pub struct Notes {
 }
 
 impl Notes {
+    /// Why the result may be wrong although it is no error.
+    pub fn doubt(&self) -> Option<Failure> {
+        let message = format!("a lookup failed: {}", self.failure.as_ref()?);
+        Some(Failure { message, is_passing: self.outage })
+    }
+
     /// Whether an object that was asked for by name does not exist.
     pub fn missed_an_object(&self) -> bool {
         let is_named = |read: &Read| matches!(read.wanted, Wanted::Name(_));
@@ -93,8 +100,13 @@ impl<'a> Witness<'a> {
 
     fn read(&self, resource: &ApiResource, namespace: &str, wanted: Wanted, found: &[Value]) {
         let read = Read { resource: resource.clone(), namespace: namespace.into(), wanted };
-        let uids = found.iter().map(|object| metadata::uid(object).into()).collect();
-        self.notes.borrow_mut().reads.push((read, uids));
+        let identity = |object: &Value| {
+            let [namespace, name, uid, resource_version] =
+                ["namespace", "name", "uid", "resourceVersion"]
+                    .map(|key| object.str_at(&["metadata", key]).into());
+            Identity { namespace, name, uid, resource_version }
+        };
+        self.notes.borrow_mut().reads.push((read, found.iter().map(identity).collect()));
     }
 }
 
@@ -105,6 +117,13 @@ impl Environment for Witness<'_> {
 
     fn random_seed(&self) -> u64 {
         self.inner.random_seed()
+    }
+
+    fn proceed(&self, policy: &Policy, bytes: usize) -> Result<(), Interruption> {
+        self.inner.proceed(policy, bytes).inspect_err(|interruption| {
+            let error = LookupError::Failed(interruption.to_string());
+            self.notes.borrow_mut().failure.get_or_insert(error);
+        })
     }
 
     fn discover(&self, name: ResourceName<'_>) -> Result<Vec<ApiResource>, LookupError> {

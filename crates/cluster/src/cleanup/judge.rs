@@ -95,7 +95,7 @@ pub async fn judge(
             let lookups = witness.take_notes();
             let problem = match result.rules.first() {
                 Some(rule) if rule.outcome == Outcome::Error => Some(rule.message()),
-                _ if environment.interruption().is_some() => {
+                _ if environment.take_interruption().is_some() => {
                     Some("the evaluation was interrupted".to_owned())
                 }
                 Some(rule) if rule.effects.contains(&Effect::Delete) => {

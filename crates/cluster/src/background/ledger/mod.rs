@@ -1,5 +1,7 @@
 //! What is known about each trigger and its targets. Objects are kept as hashes, and all of it is
-//! rebuilt from labels after a restart.
+//! rebuilt from signed labels after a restart.
+
+mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,21 +11,31 @@ use kanon_api::meta::ResourceSpec;
 use kanon_engine::{ApiResource, ObjectName, User};
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
+pub use sources::Sighting;
+use sources::Sources;
 
 use super::labels::Owner;
 use super::rules::PolicyId;
-use super::witness::{Read, Wanted};
-use super::{Task, content};
+use super::signature::Provenance;
+use super::witness::Read;
+use super::{Failure, Task, content};
+use crate::api::{Collection, Identity};
 use crate::metadata;
 
 /// Long enough for whoever deleted a target to see it gone, and for a burst of edits to end.
 pub const FIRST_REPAIR_PAUSE: Duration = Duration::from_millis(400);
 const LONGEST_REPAIR_PAUSE: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TargetId {
     pub resource: Arc<ApiResource>,
     pub name: ObjectName,
+}
+
+impl TargetId {
+    pub fn collection(&self) -> Collection {
+        Collection::of(&self.resource).in_namespace(&self.name.namespace)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -31,6 +43,7 @@ pub struct Target {
     pub id: TargetId,
     pub rule: Str,
     pub uid: Str,
+    pub provenance: Provenance,
     /// The fingerprint that the watch last showed.
     seen: u64,
     /// The hash of what was desired, and the fingerprint of what the server made of that.
@@ -69,8 +82,8 @@ pub struct Record {
     pub user: Option<Arc<User>>,
     /// The rules that applied to the trigger, whether or not their targets exist now.
     bound: Vec<Str>,
-    /// The UID of the target that last left the watch. It may only have lost its labels.
-    pub lost: Str,
+    /// The targets that left the watch. They may only have lost their labels.
+    lost: Vec<Target>,
     reads: Vec<(Str, Arc<Read>)>,
     due: Reasons,
     edited: bool,
@@ -101,21 +114,63 @@ impl Record {
 /// A task to visit, and after how long.
 pub type Repair = (Task, Duration);
 
+/// How many records, targets and reads each namespace has: for the cluster's policies, and for its own.
 #[derive(Default)]
+struct Load(FxHashMap<(Str, bool), usize>);
+
+impl Load {
+    fn share_of(task: &Task) -> (Str, bool) {
+        (task.namespace.clone(), task.policy.name.namespace.is_empty())
+    }
+
+    fn of(&self, task: &Task) -> usize {
+        self.0.get(&Self::share_of(task)).copied().unwrap_or_default()
+    }
+
+    fn change(&mut self, task: &Task, from: usize, to: usize) {
+        match (self.of(task) + to).saturating_sub(from) {
+            0 => self.0.remove(&Self::share_of(task)),
+            load => self.0.insert(Self::share_of(task), load),
+        };
+    }
+}
+
 pub struct Ledger {
     records: BTreeMap<Task, Box<Record>>,
     owners: FxHashMap<TargetId, Task>,
-    readers: BTreeMap<Arc<Read>, BTreeSet<Task>>,
+    sources: Sources,
+    load: Load,
+    /// The most load of one namespace.
+    share: usize,
     epoch: u64,
 }
 
 impl Ledger {
+    pub fn new(share: usize) -> Self {
+        let (records, owners, sources, load) = Default::default();
+        Self { records, owners, sources, load, share, epoch: 0 }
+    }
+
+    /// Fails if the task's namespace has used its share. Cluster-scoped triggers have no limit.
+    pub fn check_room(&self, task: &Task) -> Result<(), Failure> {
+        if task.namespace.is_empty() || self.load.of(task) < self.share {
+            return Ok(());
+        }
+        Err(Failure::lasting(format!(
+            "namespace {} has reached the limit of {} triggers, targets and sources to keep track of",
+            task.namespace, self.share
+        )))
+    }
+
     pub fn get(&self, task: &Task) -> Option<&Record> {
         self.records.get(task).map(Box::as_ref)
     }
 
     pub fn record(&mut self, task: &Task, trigger: &ResourceSpec) -> &mut Record {
-        let record = self.records.entry(task.clone()).or_default();
+        let record = self.records.entry(task.clone()).or_insert_with(|| {
+            self.load.change(task, 0, 1);
+            Box::default()
+        });
         if record.trigger.name.is_empty() && !trigger.kind.is_empty() {
             record.trigger = trigger.clone();
         }
@@ -123,7 +178,8 @@ impl Ledger {
     }
 
     pub fn tasks_of(&self, policy: &PolicyId) -> Vec<Task> {
-        let first = Task { policy: policy.clone(), trigger_uid: Str::default() };
+        let first =
+            Task { policy: policy.clone(), trigger_uid: Str::default(), namespace: Str::default() };
         let tasks = self.records.range(first..).map(|(task, _)| task);
         tasks.take_while(|task| task.policy == *policy).cloned().collect()
     }
@@ -131,6 +187,18 @@ impl Ledger {
     pub fn targets(&self, task: &Task, rule: &str) -> Vec<Target> {
         let all = self.get(task).into_iter().flat_map(|record| &record.targets);
         all.filter(|target| target.rule == rule).cloned().collect()
+    }
+
+    /// The rule's targets, and those that may only have lost their labels.
+    pub fn targets_and_lost(&self, task: &Task, rule: &str) -> Vec<Target> {
+        let all = self.get(task).into_iter().flat_map(|it| it.targets.iter().chain(&it.lost));
+        all.filter(|target| target.rule == rule).cloned().collect()
+    }
+
+    /// `None` unless the object is `task`'s, whatever its labels say now.
+    pub fn provenance(&self, task: &Task, uid: &str) -> Option<Provenance> {
+        let record = self.get(task)?;
+        record.targets.iter().chain(&record.lost).find(|it| it.uid == uid).map(|it| it.provenance)
     }
 
     pub fn has(&self, id: &TargetId) -> bool {
@@ -160,68 +228,134 @@ impl Ledger {
         self.target(id).is_some_and(|(owner, target)| owner != task && target.settled.is_some())
     }
 
-    /// Puts `object` under `owner`. An entry for the same object keeps its history.
-    fn enter(&mut self, id: &TargetId, object: &Value, owner: &Owner) -> Option<&mut Target> {
+    /// Puts `object` under `owner`, if there is room. An entry for the same object keeps its history.
+    fn enter(
+        &mut self,
+        id: &TargetId,
+        object: &Value,
+        owner: &Owner,
+        provenance: Provenance,
+    ) -> Option<&mut Target> {
         let (task, uid, epoch) = (owner.task(), metadata::uid(object), self.epoch);
         let is_known = self.target(id).is_some_and(|(known, target)| {
             *known == task && target.uid == uid && target.rule == owner.rule
         });
         if !is_known {
             self.forget(id);
+            self.forget_lost(&task, |lost| lost.id == *id);
+            self.check_room(&task).ok()?;
             self.owners.insert(id.clone(), task.clone());
+            self.load.change(&task, 0, 1);
             let (id, rule, seen) = (id.clone(), owner.rule.clone(), content::fingerprint(object));
             let targets = &mut self.record(&task, &owner.trigger).targets;
             targets.reserve_exact(1);
-            targets.push(Target { id, rule, uid: uid.into(), seen, settled: None, epoch });
+            targets.push(Target {
+                id,
+                rule,
+                uid: uid.into(),
+                provenance,
+                seen,
+                settled: None,
+                epoch,
+            });
         }
         let target = self.records.get_mut(&task)?.targets.iter_mut().find(|it| it.id == *id)?;
         target.epoch = epoch;
         Some(target)
     }
 
+    /// It is `false` if there is no room.
+    pub fn adopt(
+        &mut self,
+        id: &TargetId,
+        object: &Value,
+        owner: &Owner,
+        provenance: Provenance,
+    ) -> bool {
+        self.enter(id, object, owner, provenance).is_some()
+    }
+
     /// Notes that `stored` is the server's form of what has the hash `desired`.
-    pub fn settle(&mut self, id: &TargetId, stored: &Value, owner: &Owner, desired: u64) {
-        if let Some(target) = self.enter(id, stored, owner) {
+    pub fn settle(
+        &mut self,
+        id: &TargetId,
+        stored: &Value,
+        owner: &Owner,
+        provenance: Provenance,
+        desired: u64,
+    ) {
+        if let Some(target) = self.enter(id, stored, owner, provenance) {
             target.settled = Some((desired, content::fingerprint(stored)));
         }
     }
 
-    /// Takes in what a watch shows.
-    pub fn observe(&mut self, id: &TargetId, object: &Value, owner: &Owner) -> Option<Repair> {
-        // An edit of the labels gives the object to another owner, and takes it from this one.
+    /// Takes in a signed object that a watch shows.
+    pub fn observe(
+        &mut self,
+        id: &TargetId,
+        object: &Value,
+        owner: &Owner,
+        provenance: Provenance,
+    ) -> Option<Repair> {
+        // Another trigger's rule has taken it over.
         let taken = self.target(id).is_some_and(|(task, _)| *task != owner.task());
-        let lost = taken.then(|| self.release(id, false)).flatten();
-        let (target, seen) = (self.enter(id, object, owner)?, content::fingerprint(object));
-        if std::mem::replace(&mut target.seen, seen) == seen || !target.has_drifted() {
-            return lost;
+        let lost = taken.then(|| self.forget(id)).flatten();
+        let lost = lost.and_then(|(task, target)| self.disturb(task, &target.rule));
+        self.enter(id, object, owner, provenance);
+        self.observe_content(id, object).or(lost)
+    }
+
+    /// Takes in an object without a valid signature. A target stays its owner's, whatever is edited.
+    pub fn observe_unsigned(&mut self, id: &TargetId, object: &Value) -> Option<Repair> {
+        if self.target(id)?.1.uid == metadata::uid(object) {
+            self.observe_content(id, object)
+        } else {
+            self.lose(id)
         }
-        let record = self.records.get_mut(&owner.task())?;
+    }
+
+    fn observe_content(&mut self, id: &TargetId, object: &Value) -> Option<Repair> {
+        let (task, seen) = (self.owners.get(id)?, content::fingerprint(object));
+        let record = self.records.get_mut(task)?;
+        let target = record.targets.iter_mut().find(|it| it.id == *id)?;
+        target.epoch = self.epoch;
+        if std::mem::replace(&mut target.seen, seen) == seen || !target.has_drifted() {
+            return None;
+        }
         record.edited = true;
-        Some((owner.task(), record.repair_pause(Instant::now())))
+        Some((task.clone(), record.repair_pause(Instant::now())))
     }
 
     /// A target left the watch.
     pub fn lose(&mut self, id: &TargetId) -> Option<Repair> {
-        self.release(id, true)
+        let (task, target) = self.forget(id)?;
+        let rule = target.rule.clone();
+        self.records.get_mut(&task)?.lost.push(target);
+        self.load.change(&task, 0, 1);
+        self.disturb(task, &rule)
     }
 
-    fn release(&mut self, id: &TargetId, may_reclaim: bool) -> Option<Repair> {
-        let (task, target) = self.forget(id)?;
+    fn disturb(&mut self, task: Task, rule: &str) -> Option<Repair> {
         let record = self.records.get_mut(&task)?;
-        record.bind(&target.rule);
+        record.bind(rule);
         record.due.disturbed = true;
-        if may_reclaim {
-            record.lost = target.uid;
-        }
         Some((task, record.repair_pause(Instant::now())))
     }
 
     /// Drops a target without asking for it back.
     pub fn forget(&mut self, id: &TargetId) -> Option<(Task, Target)> {
         let task = self.owners.remove(id)?;
+        self.load.change(&task, 1, 0);
         let targets = &mut self.records.get_mut(&task)?.targets;
         let position = targets.iter().position(|target| target.id == *id)?;
         Some((task, targets.swap_remove(position)))
+    }
+
+    pub fn forget_lost(&mut self, task: &Task, is_gone: impl Fn(&Target) -> bool) {
+        let Some(record) = self.records.get_mut(task) else { return };
+        let count = record.lost.len();
+        record.lost.retain(|target| !is_gone(target));
+        self.load.change(task, count, record.lost.len());
     }
 
     pub fn forget_resource(&mut self, resource: &ApiResource) {
@@ -267,7 +401,8 @@ impl Ledger {
 
     /// `rule` no longer applies to the trigger.
     pub fn unbind(&mut self, task: &Task, rule: &str) {
-        self.set_reads(task, rule, Vec::new());
+        self.set_reads(task, rule, &[]);
+        self.forget_lost(task, |lost| lost.rule == rule);
         if let Some(record) = self.records.get_mut(task) {
             record.bound.retain(|bound| bound != rule);
         }
@@ -286,63 +421,69 @@ impl Ledger {
     /// Drops a record that holds nothing.
     pub fn tidy(&mut self, task: &Task) {
         let is_empty = |it: &Record| {
-            it.targets.is_empty() && it.bound.is_empty() && it.due == Reasons::default()
+            it.targets.is_empty()
+                && it.bound.is_empty()
+                && it.reads.is_empty()
+                && it.due == Reasons::default()
         };
         if self.get(task).is_some_and(is_empty) {
             self.records.remove(task);
+            self.load.change(task, 1, 0);
         }
     }
 
     /// Replaces the reads that gave `rule` its sources.
-    pub fn set_reads(&mut self, task: &Task, rule: &str, reads: Vec<Read>) {
+    pub fn set_reads(&mut self, task: &Task, rule: &str, reads: &[&(Read, Vec<Identity>)]) {
+        let room = if task.namespace.is_empty() { usize::MAX } else { self.share };
         let Some(record) = self.records.get_mut(task) else { return };
-        for (_, read) in &record.reads {
-            if self.readers.get_mut(read).is_some_and(|it| it.remove(task) && it.is_empty()) {
-                self.readers.remove(read);
-            }
+        let count = record.reads.len();
+        let old: Vec<_> = record.reads.extract_if(.., |(other, _)| other == rule).collect();
+        let room = (room.saturating_sub(self.load.of(task))).saturating_add(old.len());
+        for (read, found) in reads.iter().take(room) {
+            record
+                .reads
+                .push((rule.into(), self.sources.add(task, read.clone(), found, self.epoch)));
         }
-        record.reads.retain(|(other, _)| other != rule);
-        for read in reads {
-            let shared = self.readers.get_key_value(&read).map(|(shared, _)| shared.clone());
-            record.reads.push((rule.into(), shared.unwrap_or_else(|| Arc::new(read))));
+        let kept: BTreeSet<&Arc<Read>> = record.reads.iter().map(|(_, read)| read).collect();
+        for (_, read) in old.iter().filter(|(_, read)| !kept.contains(read)) {
+            self.sources.remove(task, read);
         }
-        for (_, read) in &record.reads {
-            self.readers.entry(read.clone()).or_default().insert(task.clone());
-        }
+        self.load.change(task, count, record.reads.len());
     }
 
     pub fn reads(&self) -> impl Iterator<Item = &Read> {
-        self.readers.keys().map(Arc::as_ref)
+        self.sources.reads()
     }
 
-    /// An object that may be a source changed. `versions` are its metadata before and after.
-    pub fn source_changed(
+    /// Takes in an object that may be a source, with its labels.
+    pub fn observe_source(
         &mut self,
         resource: &ApiResource,
-        name: &ObjectName,
-        versions: &[&Value],
+        object: (&Identity, &Value),
+        sighting: Sighting,
     ) -> Vec<Repair> {
-        let mut tasks = BTreeSet::new();
-        for namespace in [name.namespace.clone(), Str::default()] {
-            let first =
-                Read { resource: resource.clone(), namespace, wanted: Wanted::Name("".into()) };
-            let nearby = self.readers.range::<Read, _>(&first..).take_while(|(read, _)| {
-                read.resource == first.resource && read.namespace == first.namespace
-            });
-            let affected = nearby.filter(|(read, _)| match &read.wanted {
-                Wanted::Name(wanted) => *wanted == name.name,
-                Wanted::Labels(selector) => {
-                    versions.iter().any(|it| selector.matches(it.at(&["metadata", "labels"])))
-                }
-            });
-            tasks.extend(affected.flat_map(|(_, readers)| readers.iter().cloned()));
-        }
+        let readers = self.sources.observe(resource, object, sighting, self.epoch);
+        self.disturb_readers(readers)
+    }
+
+    /// Loses the sources in `namespace` that were not seen since `mark`.
+    pub fn end_source_list(
+        &mut self,
+        resource: &ApiResource,
+        namespace: &str,
+        mark: u64,
+    ) -> Vec<Repair> {
+        let readers = self.sources.end_list(resource, namespace, mark);
+        self.disturb_readers(readers)
+    }
+
+    fn disturb_readers(&mut self, readers: BTreeSet<Task>) -> Vec<Repair> {
         let disturb = |task: Task| {
             let record = self.records.get_mut(&task)?;
             record.due.disturbed = true;
             Some((task, record.repair_pause(Instant::now())))
         };
-        tasks.into_iter().filter_map(disturb).collect()
+        readers.into_iter().filter_map(disturb).collect()
     }
 }
 

@@ -3,6 +3,8 @@ use kanon_value::value;
 
 use super::*;
 use crate::background::labels;
+use crate::background::signature::Provenance::{Created, Found};
+use crate::background::witness::Wanted;
 
 fn owner(trigger_uid: &str) -> Owner {
     labels::tests::owner(RequestType::Generate, "", trigger_uid)
@@ -20,18 +22,18 @@ fn object(data: &str) -> Value {
 }
 
 fn settled() -> (Ledger, Task) {
-    let mut ledger = Ledger::default();
-    ledger.settle(&id("c"), &object("1"), &owner("u"), 7);
+    let mut ledger = Ledger::new(4);
+    ledger.settle(&id("c"), &object("1"), &owner("u"), Created, 7);
     (ledger, owner("u").task())
 }
 
 #[test]
 fn an_edit_asks_for_a_repair() {
     let (mut ledger, task) = settled();
-    assert_eq!(ledger.observe(&id("c"), &object("1"), &owner("u")), None);
+    assert_eq!(ledger.observe(&id("c"), &object("1"), &owner("u"), Created), None);
     assert_eq!(ledger.settled_uid(&task, &id("c"), 7), Some("t".into()));
     assert_eq!(ledger.settled_uid(&task, &id("c"), 8), None);
-    let repair = ledger.observe(&id("c"), &object("2"), &owner("u"));
+    let repair = ledger.observe(&id("c"), &object("2"), &owner("u"), Created);
     assert_eq!(repair, Some((task.clone(), FIRST_REPAIR_PAUSE)));
     assert_eq!(ledger.settled_uid(&task, &id("c"), 7), None);
     assert!(ledger.take_reasons(&task).disturbed);
@@ -40,16 +42,16 @@ fn an_edit_asks_for_a_repair() {
 #[test]
 fn our_own_write_asks_for_nothing_even_if_the_watch_is_first() {
     let (mut ledger, task) = settled();
-    ledger.observe(&id("c"), &object("2"), &owner("u"));
-    ledger.settle(&id("c"), &object("2"), &owner("u"), 8);
+    ledger.observe(&id("c"), &object("2"), &owner("u"), Created);
+    ledger.settle(&id("c"), &object("2"), &owner("u"), Created, 8);
     assert_eq!(ledger.take_reasons(&task), Reasons::default());
 }
 
 #[test]
 fn an_edit_that_overtakes_our_answer_is_not_lost() {
     let (mut ledger, task) = settled();
-    ledger.observe(&id("c"), &object("3"), &owner("u"));
-    ledger.settle(&id("c"), &object("2"), &owner("u"), 8);
+    ledger.observe(&id("c"), &object("3"), &owner("u"), Created);
+    ledger.settle(&id("c"), &object("2"), &owner("u"), Created, 8);
     assert!(ledger.take_reasons(&task).disturbed);
 }
 
@@ -57,7 +59,7 @@ fn an_edit_that_overtakes_our_answer_is_not_lost() {
 fn a_new_list_loses_only_what_it_did_not_show() {
     let (mut ledger, task) = settled();
     let mark = ledger.begin_list();
-    ledger.settle(&id("written-meanwhile"), &object("1"), &owner("v"), 7);
+    ledger.settle(&id("written-meanwhile"), &object("1"), &owner("v"), Created, 7);
     let repairs = ledger.end_list(&ApiResource::default(), mark);
     assert_eq!(repairs, [(task.clone(), FIRST_REPAIR_PAUSE)]);
     assert!(ledger.targets(&task, "r").is_empty() && ledger.get(&task).unwrap().is_bound("r"));
@@ -84,18 +86,66 @@ fn repairs_in_a_row_wait_longer_and_longer() {
 }
 
 #[test]
-fn a_source_disturbs_those_that_read_it() {
+fn a_target_stays_its_owners_without_its_labels_or_signature() {
+    let (mut ledger, task) = (Ledger::new(4), owner("u").task());
+    ledger.settle(&id("c"), &object("1"), &owner("u"), Found, 7);
+    let relabelled = owner("v").label(object("1"), None);
+    assert_eq!(ledger.observe_unsigned(&id("c"), &relabelled).unwrap().0, task);
+    assert_eq!(ledger.observe_unsigned(&id("copy"), &relabelled), None);
+    assert!(ledger.get(&owner("v").task()).is_none());
+    ledger.lose(&id("c"));
+    assert_eq!(ledger.provenance(&task, "t"), Some(Found));
+    assert_eq!(ledger.targets_and_lost(&task, "r").len(), 1);
+}
+
+#[test]
+fn a_namespace_fills_only_its_share_and_gets_it_back() {
     let (mut ledger, task) = settled();
-    let selector = kanon_api::Typed::read(&value!({"matchLabels": {"copy": "yes"}}));
-    let read = |wanted| Read { resource: ApiResource::default(), namespace: "a".into(), wanted };
-    let reads = vec![read(Wanted::Name("s".into())), read(Wanted::Labels(selector))];
-    ledger.set_reads(&task, "r", reads);
-    let labelled = value!({"metadata": {"labels": {"copy": "yes"}}});
-    let mut disturbs = |name, object: &Value| {
-        !ledger.source_changed(&ApiResource::default(), &id(name).name, &[object]).is_empty()
+    let adopted =
+        ["d", "e", "f"].map(|name| ledger.adopt(&id(name), &object(""), &owner("u"), Created));
+    assert_eq!(adopted, [true, true, false]);
+    assert!(ledger.check_room(&task).unwrap_err().message.contains("limit of 4"));
+    assert!(ledger.check_room(&Task { namespace: "b".into(), ..task.clone() }).is_ok());
+    assert!(
+        ledger.check_room(&labels::tests::owner(RequestType::Generate, "a", "u").task()).is_ok()
+    );
+    for name in ["c", "d", "e"] {
+        ledger.lose(&id(name));
+    }
+    ledger.take_reasons(&task);
+    ledger.retire(&task);
+    assert!(ledger.load.0.is_empty());
+}
+
+#[test]
+fn a_source_disturbs_those_that_read_it() {
+    use Sighting::*;
+    let ((mut ledger, task), resource) = (settled(), &ApiResource::default());
+    let source = |name: &str, version: &str| Identity {
+        namespace: "a".into(),
+        name: name.into(),
+        uid: name.into(),
+        resource_version: version.into(),
     };
-    assert!(disturbs("s", &Value::Null) && disturbs("other", &labelled));
-    assert!(!disturbs("other", &Value::Null));
+    let selector = kanon_api::Typed::read(&value!({"matchLabels": {"copy": "yes"}}));
+    let read = |wanted| Read { resource: resource.clone(), namespace: "a".into(), wanted };
+    let named = (read(Wanted::Name("s".into())), vec![source("s", "1")]);
+    ledger.set_reads(&task, "r", &[&named, &(read(Wanted::Labels(selector)), Vec::new())]);
+    let (labelled, bare) = (&value!({"copy": "yes"}), &Value::Null);
+    for (name, version, labels, sighting, disturbs) in [
+        ("s", "1", bare, Listed, false),
+        ("s", "2", bare, Listed, true),
+        ("other", "1", bare, Changed, false),
+        ("other", "2", labelled, Changed, true),
+        ("other", "3", bare, Changed, true),
+        ("other", "3", bare, Deleted, false),
+    ] {
+        let repairs = ledger.observe_source(resource, (&source(name, version), labels), sighting);
+        assert_eq!(!repairs.is_empty(), disturbs, "{name} {version}");
+    }
+    let mark = ledger.begin_list();
+    assert_eq!(ledger.end_source_list(resource, "b", mark).len(), 0);
+    assert_eq!(ledger.end_source_list(resource, "a", mark).len(), 1);
     ledger.unbind(&task, "r");
     assert_eq!(ledger.reads().count(), 0);
 }
