@@ -3,6 +3,7 @@
 import base64
 import json
 import resource
+import re
 import socket
 import subprocess
 
@@ -345,7 +346,7 @@ def test_a_deleted_or_edited_webhook_configuration_is_restored():
     eventually(lambda: get(RESOURCE_WEBHOOKS)["webhooks"] == webhooks)
 
 
-def test_a_restart_writes_no_webhook_and_a_dead_server_fails_by_policy(server):
+def test_a_restart_changes_only_the_paths_secret_and_a_dead_server_fails_by_policy(server):
     install(cluster_policy("closed", forbids_label("bad")))
     install(
         cluster_policy(
@@ -355,11 +356,11 @@ def test_a_restart_writes_no_webhook_and_a_dead_server_fails_by_policy(server):
         )
     )
 
-    def versions():
+    def webhooks():
         both = items("validatingwebhookconfigurations,mutatingwebhookconfigurations")
-        return {it["metadata"]["name"]: it["metadata"]["resourceVersion"] for it in both}
+        return {it["metadata"]["uid"]: re.sub("/[0-9a-f]{32}/", "/", str(it.get("webhooks"))) for it in both}
 
-    before = versions()
+    before = webhooks()
     server.stop()
     assert "failed calling webhook" in refusal(config_map("c"))
     assert not refusal(config_map("s", bad="x") | {"kind": "Secret"})
@@ -367,7 +368,7 @@ def test_a_restart_writes_no_webhook_and_a_dead_server_fails_by_policy(server):
     server.await_ready()
     # Its status shows that the new leader has made a pass; the policy adds no rule.
     install(cluster_policy("witness", forbids_label("worse")))
-    assert versions() == before
+    assert webhooks() == before
 
 
 def test_the_break_glass_command_removes_every_webhook(server):
