@@ -2,15 +2,19 @@
 
 import json
 import re
+import ssl
 import subprocess
+import urllib.request
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from cluster import ROOT, apply, await_ready, eventually, get, items, kubectl
+from serving import RESOURCE_WEBHOOKS, Service
 
 CHART_VALUES = [
     "features.policyExceptions.enabled=true",
     "features.policyExceptions.namespace=*",
+    "reportsController.extraArgs.httpBlocklist=example.invalid",
 ]
 pytestmark = pytest.mark.usefixtures("chart")
 TEAM_LABEL = {"pattern": {"metadata": {"labels": {"team": "?*"}}}}
@@ -143,6 +147,51 @@ def test_carried_results_join_scanned_ones_and_refusals_leave_none(ns):
     await_results(ns, {"scanned": "fail", "mutated": "pass"})
 
 
+def test_a_review_of_a_write_that_never_happened_changes_no_report(ns):
+    install_classic(ns, "admitted", {"validate": TEAM_LABEL}, background=False)
+    apply(config_map(ns))
+    before, stored = await_results(ns, {"admitted": "fail"}), get("configmap", "app", "-n", ns)
+    passing = stored | {"metadata": stored["metadata"] | {"labels": {"team": "a"}}}
+    url = get(RESOURCE_WEBHOOKS)["webhooks"][0]["clientConfig"]["url"]
+    unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
+    for operation, old in (("CREATE", None), ("UPDATE", stored)):
+        request = {"uid": "1", "operation": operation, "namespace": ns, "name": "app", "userInfo": {"username": "u"}}
+        request |= {"kind": {"group": "", "version": "v1", "kind": "ConfigMap"}, "object": passing, "oldObject": old}
+        request["resource"] = {"group": "", "version": "v1", "resource": "configmaps"}
+        review = json.dumps({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
+        call = urllib.request.Request(url, review.encode(), {"Content-Type": "application/json"})
+        with urllib.request.urlopen(call, context=unverified) as answer:
+            assert json.load(answer)["response"]["allowed"]
+    # A real write to the object does not vouch for them either.
+    kubectl("annotate", "configmap", "app", "-n", ns, "touched=yes")
+    apply(config_map(ns, "app-last"))
+    await_results(ns, {"admitted": "fail"}, "app-last")
+    eventually(lambda: not items("ephemeralreports", "-n", ns))
+    assert report(ns) == before
+    apply(config_map(ns, team="a"))
+    await_results(ns, {"admitted": "pass"})
+
+
+def test_a_namespace_whose_scans_hang_holds_up_no_other(ns):
+    slow = f"{ns}-slow"
+    apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": slow, "labels": {"test": slow}}})
+    # More than may wait in memory, so that the namespace must be listed again.
+    large = [config_map(slow, f"app-{number}") | {"data": {"a": "x" * 200_000}} for number in range(30)]
+    with Service() as service:
+        asks = {key: service.rule("ConfigMap", "Audit")[key] for key in ("context", "validate")}
+        install_classic(slow, "asks", asks, admission=False)
+        install_classic(ns, "team", {"validate": TEAM_LABEL})
+        kubectl("create", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": large}))
+        eventually(lambda: service.heads)
+        apply(config_map(ns))
+        await_results(ns, {"team": "fail"})
+        assert not items("policyreports", "-n", slow)
+        service.released.set()
+        eventually(lambda: len(items("policyreports", "-n", slow)) == len(large))
+    kubectl("delete", "configmaps", "--all", "-n", slow)
+
+
 def test_results_wait_in_one_ephemeral_report_while_the_controller_is_down(ns, chart):
     install_classic(ns, "admitted", {"validate": TEAM_LABEL}, background=False)
     chart.scale("reports", 0)
@@ -216,6 +265,7 @@ def test_a_policy_waits_for_rights_and_no_secret_is_quoted(ns):
     assert status == "False" and "list /v1, Resource=secrets" in cause
     kubectl("create", "clusterrole", "read-secrets", "--verb=get,list,watch", "--resource=secrets")
     kubectl("label", "clusterrole", "read-secrets", "rbac.kyverno.io/aggregate-to-reports-controller=true")
+    kubectl("label", "clusterrole", "read-secrets", "rbac.kyverno.io/aggregate-to-admission-controller=true")
     await_ready("validatingpolicy", "secrets")
 
     deny = {"message": "weak: {{ base64_decode(request.object.data.password) }}", "deny": {}}
@@ -227,7 +277,7 @@ def test_a_policy_waits_for_rights_and_no_secret_is_quoted(ns):
     assert not re.search("hunter2|aHVudGVyMg", json.dumps(items("events", "-A")))
 
 
-def test_an_unreadable_object_does_not_hide_those_after_it(ns):
+def test_an_unreadable_object_is_an_error_and_hides_no_other(ns):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     spec = {"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}}
     spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
@@ -243,14 +293,15 @@ def test_an_unreadable_object_does_not_hide_those_after_it(ns):
     kubectl("wait", "crd/widgets.example.com", "--for=condition=Established")
     kubectl("create", "clusterrole", "read-widgets", "--verb=get,list,watch", "--resource=widgets")
     kubectl("label", "clusterrole", "read-widgets", "rbac.kyverno.io/aggregate-to-reports-controller=true")
-    for name, depth in (("a-deep", 250), ("app", 1)):
+    for name, depth in (("app-deep", 250), ("app-plain", 1)):
         widget = config_map(ns, name) | {"apiVersion": "example.com/v1", "kind": "Widget"}
         widget["spec"] = json.loads("[" * depth + "]" * depth)
         kubectl("create", "-f", "-", stdin=json.dumps(widget))
     eventually(lambda: install_classic(ns, "team", {"validate": TEAM_LABEL}, kind="Widget") or True)
-    await_results(ns, {"team": "fail"})
+    await_results(ns, {"team": "fail"}, "app-plain")
     install_classic(ns, "team", {"validate": {"pattern": {"kind": "Widget"}}}, kind="Widget")
-    await_results(ns, {"team": "pass"})
+    await_results(ns, {"team": "pass"}, "app-plain")
+    assert "cannot read" in await_results(ns, {"team": "error"}, "app-deep")["results"][0]["message"]
 
 
 def test_reports_follow_the_exception_flag_of_admission(ns, chart):

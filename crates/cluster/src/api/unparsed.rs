@@ -66,9 +66,14 @@ impl Unparsed {
 
     /// Fails, naming the object, if it is nested more deeply than a [`Value`] may be.
     pub fn parse(&self) -> Result<Value, ApiError> {
-        let skipped: &[&[&str]] =
-            if self.managed_fields { &[] } else { &[&["metadata", "managedFields"]] };
-        let mut object = json::parse_skipping(&self.json, skipped)
+        self.parse_without(&[])
+    }
+
+    /// Like [`Self::parse`], leaving out the fields at `paths`.
+    pub fn parse_without(&self, paths: &[&[&str]]) -> Result<Value, ApiError> {
+        let managed = (!self.managed_fields).then_some(&["metadata", "managedFields"][..]);
+        let skipped: Vec<_> = paths.iter().copied().chain(managed).collect();
+        let mut object = json::parse_skipping(&self.json, &skipped)
             .map_err(|error| ApiError::Unreadable(format!("object {}: {error}", self.name())))?;
         if object.get("kind").is_none() {
             let [api_version, kind] = self.listed_as.clone();
@@ -78,21 +83,23 @@ impl Unparsed {
         Ok(object)
     }
 
-    /// The identity, age, labels and annotations alone, which even an unreadable object has.
+    /// The identity, times, labels and annotations alone, which even an unreadable object has.
     pub fn outline(&self) -> Value {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         struct Tags {
             creation_timestamp: Value,
+            deletion_timestamp: Value,
             labels: Value,
             annotations: Value,
         }
-        let Tags { creation_timestamp, labels, annotations } =
+        let Tags { creation_timestamp, deletion_timestamp, labels, annotations } =
             metadata(&self.json).unwrap_or_default();
         let Identity { namespace, name, uid, resource_version } = &self.identity;
         value!({"metadata": {
             "namespace": namespace, "name": name, "uid": uid, "resourceVersion": resource_version,
-            "creationTimestamp": creation_timestamp, "labels": labels, "annotations": annotations,
+            "creationTimestamp": creation_timestamp, "deletionTimestamp": deletion_timestamp,
+            "labels": labels, "annotations": annotations,
         }})
     }
 }

@@ -18,6 +18,9 @@ use rustc_hash::FxHashMap;
 use super::Failure;
 use crate::api::Identity;
 
+/// The answers that are kept for reuse beside the last one, which no evaluation is charged for.
+const KEPT_ANSWER_BYTES: usize = 1 << 20;
+
 /// Classic policies tell that there is no request by `request.operation || 'BACKGROUND'`.
 static NO_OPERATION: LazyLock<Map> = LazyLock::new(|| Map::from_iter([("request.operation", "")]));
 
@@ -164,6 +167,9 @@ impl Environment for Witness<'_> {
         let is_get = method == Method::Get;
         if let Some(answer) = self.answers.borrow().get(path).filter(|_| is_get) {
             return Ok(answer.clone());
+        }
+        if self.answers.borrow().values().map(Value::weight).sum::<usize>() > KEPT_ANSWER_BYTES {
+            self.answers.take();
         }
         let answer = self.of_api_server(self.inner.call_api(method, path, body))?;
         if is_get {

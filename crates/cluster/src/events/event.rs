@@ -8,7 +8,7 @@ use kanon_value::{Str, Value, value};
 use rustc_hash::FxBuildHasher;
 
 /// The API server's limits, in bytes.
-const MAX_NOTE: usize = 1024;
+pub const MAX_NOTE: usize = 1024;
 const MAX_INSTANCE: usize = 128;
 const MAX_NAME_PREFIX: usize = 200;
 /// More than a stored object's name or `apiVersion` has. A refused one's may be of any length.

@@ -7,15 +7,15 @@ mod results;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use event::shortened;
 pub use event::{Action, Event, Reason, Source};
+pub(crate) use event::{MAX_NOTE, shortened};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kanon_engine::report::Reference;
 use kanon_engine::{Outcome, PolicyResult, RuleResult};
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
-use recent::Recent;
+pub(crate) use recent::Recent;
 use results::Finding;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -85,14 +85,15 @@ impl Events {
         }
     }
 
-    /// Emits what a scan of `object` found, for the rules that `is_news` accepts.
+    /// Emits what a scan of `resource` found, for the rules that `is_news` accepts. Their messages
+    /// are redacted already.
     pub(crate) fn scanned(
         &self,
-        object: &Value,
+        resource: &Reference,
         result: &PolicyResult,
         is_news: &dyn Fn(&RuleResult) -> bool,
     ) {
-        let (resource, redactor) = (&Reference::of(object), &Redactor::of([object]));
+        let redactor = &Redactor::default();
         Finding { events: self, source: Source::Scan, resource, redactor, refused: false }
             .emit(result, is_news);
     }

@@ -1,4 +1,4 @@
-//! Remembers which events were sent lately.
+//! Remembers what was sent lately.
 
 use std::time::Duration;
 
@@ -17,7 +17,11 @@ pub struct Recent {
 }
 
 impl Recent {
-    /// Whether the event with this `identity` is new. If it is, it is remembered.
+    pub fn contains(&self, identity: u64) -> bool {
+        self.current.contains(&identity) || self.previous.contains(&identity)
+    }
+
+    /// Whether what has this `identity` is new. If it is, it is remembered.
     pub fn admit(&mut self, identity: u64, now: Instant) -> bool {
         let age = now.duration_since(*self.started.get_or_insert(now));
         if age >= PERIOD || self.current.len() >= MAX_PER_PERIOD {

@@ -4,26 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, future};
+use futures::{StreamExt, future, stream};
 use jiff::Timestamp;
 use kanon_engine::report::Reference;
-use kanon_engine::{GroupVersionKind, ObjectName};
-use kanon_value::{Str, Value};
+use kanon_engine::{GroupVersionKind, Policy, PolicySet};
+use kanon_value::Str;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, SetOnce};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::entries::{self, Update};
-use super::plan::{GroupKind, Inputs, Plan, group_kind};
+use super::plan::{Claim, GroupKind, Inputs, Plan, Standing, group_kind};
 use super::store::{Store, subject_of};
 use super::watcher::{Occasion, Watcher};
-use super::{admission_flags, content_digest, ephemeral, is_closed};
-use crate::api::{ApiError, Catalog, Collection, Served, WatchEvent};
+use super::{admission_flags, content_digest, ephemeral, is_closed, parse_report};
+use crate::api::{ApiError, Catalog, Collection, Served, Unparsed, WatchEvent};
 use crate::events::Events;
 use crate::metadata;
 use crate::queue::Queue;
 use crate::serve::Args;
+use crate::share::Shares;
 use crate::state::Cluster;
 
 /// Policies arrive in bursts, and each scan in between would rewrite the reports. A scan waits for
@@ -38,7 +39,12 @@ const SWEEP_PERIOD: Duration = Duration::from_secs(30);
 /// that is installed again leaves such a gap, and its objects outlast it.
 const LONGEST_GAP: Duration = Duration::from_secs(600);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
-const CONCURRENT_LISTS: usize = 2;
+/// Each list holds a page. One namespace gets at most half of them.
+const CONCURRENT_RESCANS: usize = 4;
+const CONCURRENT_FIRST_LISTS: usize = 2;
+/// How many of a namespace's EphemeralReports are taken in before other work gets its turn.
+const FOLDS_IN_A_TURN: usize = 100;
+const CONCURRENT_FOLDS: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -48,7 +54,7 @@ pub enum Failure {
     Evaluation(#[from] JoinError),
 }
 
-/// Work on one report.
+/// Work on reports.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Job {
     /// Evaluate the resource again: its report was changed by someone else, or could not be written.
@@ -57,8 +63,17 @@ enum Job {
     Prune(Reference),
     /// Its kind went: delete it, unless the resource is back.
     Remove(Reference),
-    /// Try again to take in this EphemeralReport.
-    Fold(ObjectName),
+    /// Take in the EphemeralReports of this namespace.
+    Fold(Str),
+}
+
+impl Job {
+    fn namespace(&self) -> Str {
+        match self {
+            Self::Repair(it) | Self::Prune(it) | Self::Remove(it) => it.namespace.clone(),
+            Self::Fold(namespace) => namespace.clone(),
+        }
+    }
 }
 
 /// What the controller's tasks have in common.
@@ -66,7 +81,14 @@ pub struct Shared {
     pub cluster: Arc<Cluster>,
     pub events: Events,
     pub store: Store,
-    pub evaluators: Semaphore,
+    /// The bytes of the objects that wait for a check, the checks, and of those the evaluations.
+    pub waiting: Shares,
+    pub checks: Shares,
+    pub evaluators: Shares,
+    /// For the lists that watches begin with.
+    pub first_lists: Semaphore,
+    /// Kinds to scan again, each in a namespace or with an empty one in all.
+    lists: Queue<(GroupKind, Str)>,
     plan: RwLock<Arc<Plan>>,
     jobs: Queue<Job>,
 }
@@ -76,8 +98,8 @@ impl Shared {
         self.plan.read().clone()
     }
 
-    pub fn writers(&self) -> usize {
-        self.cluster.args.aggregation_workers.max(1)
+    pub fn rescan_soon(&self, kind: GroupKind, namespace: Str) {
+        self.lists.add_after((kind, namespace), REPAIR_DELAY);
     }
 
     pub fn repair_soon(&self, subject: Reference) {
@@ -89,31 +111,39 @@ impl Shared {
 pub async fn run(cluster: Arc<Cluster>, events: Events) {
     let following = admission_flags::follow(&cluster).await;
     let args = Arc::new(cluster.args.clone());
+    let writers = args.aggregation_workers.clamp(1, 1024);
+    // With one, a namespace could keep it.
+    let evaluators = args.background_scan_workers.clamp(2, 1024);
     let shared = Arc::new(Shared {
         events,
         store: Store::new(cluster.clone()),
-        evaluators: Semaphore::new(args.background_scan_workers.clamp(1, 1024)),
+        waiting: Shares::new(cluster.memory.queues, cluster.memory.queues / 4),
+        checks: Shares::new(4 * writers, writers),
+        evaluators: Shares::new(evaluators, evaluators / 2),
+        first_lists: Semaphore::new(CONCURRENT_FIRST_LISTS),
+        lists: Queue::new("resource-report-controller", &cluster.observers)
+            .by_namespace(|(_, namespace): &(GroupKind, Str)| namespace.clone()),
         plan: RwLock::new(Arc::new(Plan::new(inputs(&cluster, &args, 0)))),
-        jobs: Queue::new("background-scan-controller", &cluster.observers),
+        jobs: Queue::new("background-scan-controller", &cluster.observers)
+            .by_namespace(Job::namespace),
         cluster: cluster.clone(),
     });
-    let lists = Queue::new("resource-report-controller", &cluster.observers);
-    let controller = &Controller { shared, lists, watchers: Mutex::default() };
+    let controller = &Controller { shared, watchers: Mutex::default() };
     let listed = [SetOnce::new(), SetOnce::new()];
-    let work = async {
-        // A scan that did not know of every report would try to create them all again.
-        future::join_all(listed.iter().map(SetOnce::wait)).await;
-        tokio::join!(
-            controller.follow_plan(&args),
-            controller.follow_namespaces(),
-            controller.follow_ephemerals(true),
-            controller.follow_ephemerals(false),
-            controller
-                .lists
-                .run(CONCURRENT_LISTS, |(kind, namespace)| controller.rescan(kind, namespace)),
-            controller.shared.jobs.run(controller.shared.writers(), |job| controller.work(job)),
-        )
-    };
+    let work =
+        async {
+            // A scan that did not know of every report would try to create them all again.
+            future::join_all(listed.iter().map(SetOnce::wait)).await;
+            tokio::join!(
+                controller.follow_plan(&args),
+                controller.follow_namespaces(),
+                controller.follow_ephemerals(true),
+                controller.follow_ephemerals(false),
+                controller.shared.lists.run(CONCURRENT_RESCANS, |(kind, namespace)| controller
+                    .rescan(kind, namespace)),
+                controller.shared.jobs.run(2 * writers, |job| controller.work(job)),
+            )
+        };
     let [namespaced, clustered] = &listed;
     tokio::join!(
         following,
@@ -149,8 +179,6 @@ fn pass_on_panic(error: JoinError) {
 struct Controller {
     shared: Arc<Shared>,
     watchers: Mutex<BTreeMap<GroupKind, (Arc<Watcher>, AbortHandle)>>,
-    /// Kinds to scan again, each in a namespace or with an empty one in all.
-    lists: Queue<(GroupKind, Str)>,
 }
 
 impl Controller {
@@ -168,6 +196,7 @@ impl Controller {
             let inputs = inputs(cluster, args, round);
             let plan = match tokio::task::spawn_blocking(|| Arc::new(Plan::new(inputs))).await {
                 Ok(plan) => plan,
+                // Only a runtime that is shutting down cancels it.
                 Err(error) => return pass_on_panic(error),
             };
             self.adopt(&plan, &mut tasks);
@@ -187,7 +216,7 @@ impl Controller {
                         (round, round_started) = (round + 1, Instant::now());
                         break;
                     }
-                    () = sleep(until_expiry.unwrap_or(SWEEP_PERIOD).min(SWEEP_PERIOD)) => self.sweep(&plan, |_| true),
+                    () = sleep(until_expiry.unwrap_or(SWEEP_PERIOD).min(SWEEP_PERIOD)) => self.sweep(&plan, false, |_| true),
                     Some(ended) = tasks.join_next() => ended.unwrap_or_else(pass_on_panic),
                 }
             }
@@ -198,9 +227,14 @@ impl Controller {
         let (mut snapshots, limit) =
             (self.shared.cluster.snapshots(), Instant::now() + LONGEST_WAIT_FOR_QUIET);
         while Instant::now() < limit {
+            // A tenant that keeps changing its policies must not prolong the wait.
             let last = snapshots.borrow_and_update().set.clone();
+            let shared = |set: &PolicySet| -> Vec<usize> {
+                let is_shared = |it: &&Arc<Policy>| it.name().namespace.is_empty();
+                set.policies().filter(is_shared).map(|it| Arc::as_ptr(it).addr()).collect()
+            };
             let changed =
-                async { snapshots.wait_for(|now| !Arc::ptr_eq(&now.set, &last)).await.is_ok() };
+                async { snapshots.wait_for(|now| shared(&now.set) != shared(&last)).await.is_ok() };
             if timeout_at(limit.min(Instant::now() + QUIET), changed).await != Ok(true) {
                 return;
             }
@@ -212,10 +246,7 @@ impl Controller {
         let before = std::mem::replace(&mut *self.shared.plan.write(), plan.clone());
         let mut watchers = self.watchers.lock();
         watchers.retain(|kind, (watcher, task)| {
-            let is_wanted = plan
-                .targets
-                .get(kind)
-                .is_some_and(|it| it.watched.collection() == watcher.collection);
+            let is_wanted = plan.targets.get(kind).is_some_and(|it| it.watched == watcher.resource);
             if !is_wanted {
                 task.abort();
             }
@@ -224,26 +255,21 @@ impl Controller {
         let mut scanning = Vec::new();
         for (kind, target) in &plan.targets {
             if !watchers.contains_key(kind) {
-                let watcher = Arc::new(Watcher::new(
-                    self.shared.clone(),
-                    kind.clone(),
-                    target.watched.collection(),
-                ));
-                watchers.insert(kind.clone(), (watcher.clone(), tasks.spawn(watcher.watch())));
-            } else if before
-                .targets
-                .get(kind)
-                .is_none_or(|old| old.fingerprint != target.fingerprint)
-            {
-                self.lists.add((kind.clone(), Str::default()));
-            } else {
-                continue;
+                let (watcher, waiting) = Watcher::new(self.shared.clone(), target.watched.clone());
+                watchers
+                    .insert(kind.clone(), (watcher.clone(), tasks.spawn(watcher.watch(waiting))));
+                // One that only namespaced policies need skips the other namespaces.
+                scanning.extend(target.groups("").next().map(|_| kind));
+            } else if let Some(old) = before.targets.get(kind) {
+                for namespace in target.changed_since(old) {
+                    scanning.extend(namespace.is_empty().then_some(kind));
+                    self.shared.lists.add((kind.clone(), namespace));
+                }
             }
-            scanning.push(kind);
         }
         self.remove_unserved(&before, &plan.inputs.catalog);
         // A scan drops stale entries in the write that it makes anyway.
-        self.sweep(plan, |kind| !scanning.contains(&&group_kind(kind)));
+        self.sweep(plan, true, |kind| !scanning.contains(&&group_kind(kind)));
     }
 
     /// Kubernetes cannot collect a report whose owner's kind went before its collector had heard of it.
@@ -264,8 +290,8 @@ impl Controller {
         }
     }
 
-    fn sweep(&self, plan: &Plan, wanted: impl Fn(&GroupVersionKind) -> bool) {
-        let stale = self.shared.store.index.lock().stale(plan, wanted);
+    fn sweep(&self, plan: &Plan, is_new: bool, wanted: impl Fn(&GroupVersionKind) -> bool) {
+        let stale = self.shared.store.index.lock().stale(plan, is_new, wanted);
         stale.into_iter().for_each(|subject| self.shared.jobs.add(Job::Prune(subject)));
     }
 
@@ -278,23 +304,19 @@ impl Controller {
                 .is_some_and(|(old, new)| content_digest(&old) != content_digest(&new))
             {
                 let plan = self.shared.plan();
-                let kinds =
-                    plan.targets.iter().filter(|(_, target)| target.watched.resource.namespaced);
-                kinds
-                    .for_each(|(kind, _)| self.lists.add((kind.clone(), change.name.name.clone())));
+                let kinds = plan.targets.iter().filter(|(_, target)| target.watched.namespaced);
+                kinds.for_each(|(kind, _)| {
+                    self.shared.lists.add((kind.clone(), change.name.name.clone()))
+                });
             }
         }
     }
 
-    async fn rescan(&self, kind: GroupKind, namespace: Str) -> Result<(), Failure> {
+    async fn rescan(&self, kind: GroupKind, namespace: Str) -> Result<(), ApiError> {
         let Some(watcher) = self.watcher(&kind) else { return Ok(()) };
         match watcher.rescan(&namespace).await {
             // The watch says so in the log, and scans everything once it is let in.
-            Err(Failure::Api(ApiError::Forbidden(_) | ApiError::NotServed(_)))
-                if !watcher.has_listed() =>
-            {
-                Ok(())
-            }
+            Err(ApiError::Forbidden(_) | ApiError::NotServed(_)) if !watcher.has_listed() => Ok(()),
             other => other,
         }
     }
@@ -305,7 +327,8 @@ impl Controller {
             return drop(listed.set(()));
         }
         let collection = store.collection(namespaced).labelled(&metadata::managed_selector());
-        let (mut events, mut is_missing) = (cluster.client.watch(collection.clone()), false);
+        let (mut events, mut is_missing) =
+            (cluster.client.watch_unparsed(collection.clone()), false);
         while let Some(event) = events.next().await {
             let unsettled = match event {
                 WatchEvent::ListStarted => {
@@ -317,6 +340,7 @@ impl Controller {
                     store.index.lock().end_list(namespaced)
                 }
                 WatchEvent::Listed(report) | WatchEvent::Changed(report) => {
+                    let report = parse_report(&report).unwrap_or_default();
                     Vec::from_iter(subject_of(&report).filter(|it| {
                         let entries = entries::read(report.list_at(&["results"]));
                         store.index.lock().observe(it, &entries)
@@ -324,7 +348,8 @@ impl Controller {
                     }))
                 }
                 WatchEvent::Deleted(report) => Vec::from_iter(
-                    subject_of(&report).filter(|subject| store.index.lock().forget(&subject.uid)),
+                    subject_of(&parse_report(&report).unwrap_or_default())
+                        .filter(|subject| store.index.lock().forget(subject)),
                 ),
                 WatchEvent::Resumed => Vec::new(),
                 WatchEvent::Failed(error) => {
@@ -339,58 +364,90 @@ impl Controller {
     }
 
     async fn follow_ephemerals(&self, namespaced: bool) {
-        let events = self.shared.cluster.client.watch(ephemeral::collection(namespaced));
-        let work = events.for_each_concurrent(self.shared.writers(), |event| async {
-            if let WatchEvent::Listed(report) | WatchEvent::Changed(report) = event
-                && self.fold(&report).await.is_err()
-            {
-                self.shared.jobs.add_after(Job::Fold(ObjectName::of(&report)), REPAIR_DELAY);
+        let collection = ephemeral::collection(namespaced).metadata_only();
+        let mut events = self.shared.cluster.client.watch_unparsed(collection);
+        while let Some(event) = events.next().await {
+            if let WatchEvent::Listed(report) | WatchEvent::Changed(report) = event {
+                self.shared.jobs.add(Job::Fold(report.identity.namespace));
             }
-        });
-        work.await;
+        }
     }
 
-    /// Moves an EphemeralReport's entries into the report. If it changed meanwhile it stays, and the
-    /// watch shows it again.
-    async fn fold(&self, report: &Value) -> Result<(), ApiError> {
+    /// Takes in some of a namespace's EphemeralReports, and queues itself again if there may be more.
+    async fn fold_some(&self, namespace: Str) -> Result<(), ApiError> {
+        let pager = self.shared.cluster.client.pager(ephemeral::collection_in(&namespace));
+        let reports = stream::unfold(Some(pager.page_size(FOLDS_IN_A_TURN)), |pager| async {
+            let mut pager = pager?;
+            let next = pager.next_unparsed().await.transpose()?;
+            let rest = next.is_ok().then_some(pager);
+            Some((next, rest))
+        });
+        let folds = reports.map(|report| async { self.fold(report?).await });
+        let mut folds = std::pin::pin!(folds.buffer_unordered(CONCURRENT_FOLDS));
+        let (mut folded, mut outcome) = (0, Ok(()));
+        while let Some(result) = folds.next().await {
+            folded += usize::from(result == Ok(true));
+            outcome = outcome.and(result.map(drop));
+            if folded == FOLDS_IN_A_TURN {
+                // Those that are cut short are still there, and folding one twice changes nothing.
+                self.shared.jobs.add(Job::Fold(namespace));
+                break;
+            }
+        }
+        outcome
+    }
+
+    /// Moves an EphemeralReport's entries into the report, and is `true` if it then deleted it. If it
+    /// changed meanwhile it stays, and the watch shows it again.
+    async fn fold(&self, report: Unparsed) -> Result<bool, ApiError> {
         let Shared { cluster, store, .. } = &*self.shared;
-        if let Some((subject, carried)) = ephemeral::read(report) {
+        let content = {
+            let _room =
+                cluster.objects.take(report.identity.namespace.clone(), report.weight()).await;
+            let report = parse_report(&report).unwrap_or_default();
+            if metadata::is_terminating(&report) {
+                return Ok(false);
+            }
+            ephemeral::read(&report)
+        };
+        if let Some((subject, carried)) = content {
             // Its policy may be one that the plan is about to take in.
+            let kind = GroupVersionKind::new(&subject.api_version, &subject.kind);
+            let is_early = |plan: &Plan| {
+                !Arc::ptr_eq(&plan.inputs.set, &cluster.snapshot().set)
+                    && carried
+                        .iter()
+                        .any(|it| plan.standing(&Claim::of(it), &kind) != Standing::Carried)
+            };
             let settled = Instant::now() + LONGEST_WAIT_FOR_QUIET + QUIET;
-            while !Arc::ptr_eq(&self.shared.plan().inputs.set, &cluster.snapshot().set)
-                && Instant::now() < settled
-            {
+            while is_early(&self.shared.plan()) && Instant::now() < settled {
                 sleep(QUIET / 4).await;
             }
-            let _turn = store.lock(&subject.uid).await;
+            let _turn = store.lock(&subject).await;
             store.apply(&self.shared.plan(), &subject, &Update { scanned: None, carried }).await?;
         }
-        let collection = ephemeral::collection_in(report.str_at(&["metadata", "namespace"]));
-        cluster.client.delete_unchanged(&collection, report).await.map(drop)
+        let collection = ephemeral::collection_in(&report.identity.namespace);
+        match cluster.client.delete_version(&collection, &report.identity, None).await {
+            Err(ApiError::Conflict(_)) => Ok(false),
+            outcome => outcome,
+        }
     }
 
     async fn work(&self, job: Job) -> Result<(), Failure> {
-        let Shared { cluster, store, .. } = &*self.shared;
+        let store = &self.shared.store;
         match job {
             Job::Repair(subject) => self.repair(&subject).await?,
             Job::Prune(subject) => {
-                let _turn = store.lock(&subject.uid).await;
+                let _turn = store.lock(&subject).await;
                 store.apply(&self.shared.plan(), &subject, &Update::default()).await?;
             }
             Job::Remove(subject) => {
-                let _turn = store.lock(&subject.uid).await;
-                let has_report = store.index.lock().state(&subject.uid).is_some();
-                if has_report && self.is_gone(&subject).await? {
+                let _turn = store.lock(&subject).await;
+                if store.has_report(&subject) && self.is_gone(&subject).await? {
                     store.remove(&subject).await?;
                 }
             }
-            Job::Fold(ObjectName { namespace, name }) => {
-                if let Some(report) =
-                    cluster.client.find(&ephemeral::collection_in(&namespace), &name).await?
-                {
-                    self.fold(&report).await?;
-                }
-            }
+            Job::Fold(namespace) => self.fold_some(namespace).await?,
         }
         Ok(())
     }
@@ -405,8 +462,8 @@ impl Controller {
             return Ok(true);
         };
         let objects = Collection::of(resource).in_namespace(&subject.namespace);
-        match cluster.client.find(&objects, &subject.name).await {
-            Ok(object) => Ok(object.is_none_or(|it| metadata::uid(&it) != subject.uid)),
+        match cluster.client.find_unparsed(&objects, &subject.name).await {
+            Ok(object) => Ok(object.is_none_or(|it| it.identity.uid != subject.uid)),
             // The kind is served again, so Kubernetes can collect the report.
             Err(ApiError::Forbidden(_)) => Ok(false),
             Err(error) => Err(error),
@@ -424,17 +481,19 @@ impl Controller {
         if is_closed(cluster, &subject.namespace) {
             return Ok(());
         }
-        let objects = watcher.collection.clone().in_namespace(&subject.namespace);
-        let has_report = store.index.lock().state(&subject.uid).is_some();
-        let object = if has_report || watcher.knows(&subject.uid) {
-            cluster.client.find(&objects, &subject.name).await?
+        let objects = watcher.collection().in_namespace(&subject.namespace);
+        let has_report = store.has_report(subject);
+        // A tenant's report may claim to be about a kind that has no namespaces.
+        let may_exist = watcher.resource.namespaced != subject.namespace.is_empty();
+        let object = if may_exist && (has_report || watcher.knows(&subject.uid)) {
+            cluster.client.find_unparsed(&objects, &subject.name).await?
         } else {
             None
         };
-        match object.filter(|object| metadata::uid(object) == subject.uid) {
+        match object.filter(|object| object.identity.uid == subject.uid) {
             // Kubernetes is deleting its dependents, and would delete the report again.
-            Some(object) if !has_report && metadata::is_terminating(&object) => Ok(()),
-            Some(object) => watcher.check(&object, Occasion::Repair).await,
+            Some(object) if !has_report && metadata::is_terminating(&object.outline()) => Ok(()),
+            Some(object) => watcher.check(object, Occasion::Repair).await,
             None => Ok(store.remove(subject).await?),
         }
     }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use kanon_engine::report::{self, Entry, Time};
 use kanon_engine::{GroupVersionKind, Outcome, Policy, RuleResult};
 use kanon_value::{Str, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 
 use super::plan::{Claim, Plan, Standing};
@@ -14,27 +15,28 @@ use crate::telemetry::Redactor;
 
 /// A message may quote a whole object, and a report must fit in etcd.
 const MAX_TEXT: usize = 8192;
+/// Half of what etcd takes by default leaves room for the rest of the report.
+const MAX_BYTES: usize = 768 << 10;
+const MAX_ENTRIES: usize = 4096;
+/// What the texts of a report that is too large are cut to, in turn.
+const SHORTER_TEXTS: [usize; 2] = [1024, 128];
+const GRAVEST_FIRST: [Outcome; 5] =
+    [Outcome::Fail, Outcome::Error, Outcome::Warn, Outcome::Pass, Outcome::Skip];
 
 pub fn entry(policy: &Policy, rule: &RuleResult, redactor: &Redactor, now: Timestamp) -> Entry {
     let mut entry = Entry::new(policy, rule, now);
-    // The engine's own properties hold names, which later decide whether the entry stands.
-    let quoting = entry
-        .properties
-        .iter_mut()
-        .filter(|(key, _)| !matches!(key.as_str(), "process" | "exceptions"));
-    for text in quoting.map(|(_, text)| text).chain([&mut entry.message]) {
-        *text = redactor.redact(std::mem::take(text));
-    }
+    texts(&mut entry).for_each(|text| *text = redactor.redact(std::mem::take(text)));
     let mut entry = entry.with_effects(&rule.effects);
-    for text in entry.properties.values_mut().chain([&mut entry.message]) {
-        *text = shortened(std::mem::take(text), MAX_TEXT);
-    }
+    shorten(&mut entry, MAX_TEXT);
     entry
 }
 
 /// A `results` list. An item that is not an entry is left out.
 pub fn read(results: &[Value]) -> Vec<Entry> {
-    results.iter().filter_map(|item| Entry::deserialize(item).ok()).collect()
+    // A report on one resource lists no others, and each would take much more memory than its JSON.
+    let items = results.iter().filter(|item| item.list_at(&["resources"]).len() <= 1);
+    // One more than a report may hold tells that it must be written again.
+    items.filter_map(|item| Entry::deserialize(item).ok()).take(MAX_ENTRIES + 1).collect()
 }
 
 /// A report has one entry for each of these. A CEL policy is one rule, whatever its result is named.
@@ -45,18 +47,61 @@ pub fn slot(entry: &Entry) -> (Str, Str, Str) {
 
 /// Sorts the entries of one evaluation, and keeps the gravest where a rule gave several.
 pub fn consolidated(mut entries: Vec<Entry>) -> Vec<Entry> {
-    const GRAVEST_FIRST: [Outcome; 5] =
-        [Outcome::Fail, Outcome::Error, Outcome::Warn, Outcome::Pass, Outcome::Skip];
-    entries.sort_by_cached_key(|entry| {
-        (slot(entry), GRAVEST_FIRST.iter().position(|it| *it == entry.result))
-    });
+    entries.sort_by_cached_key(|entry| (slot(entry), mildness(entry)));
     entries.dedup_by_key(|entry| slot(entry));
+    fitted(entries)
+}
+
+fn mildness(entry: &Entry) -> Option<usize> {
+    GRAVEST_FIRST.iter().position(|it| *it == entry.result)
+}
+
+/// The bytes of `entries` as JSON.
+pub fn size(entries: &[Entry]) -> usize {
+    entries.iter().map(|entry| serde_json::to_vec(entry).map_or(0, |json| json.len())).sum()
+}
+
+/// Sorts `entries`, and makes them fit in one object: first by cutting their texts, and then by leaving
+/// out those of namespaced policies before the others, the mildest first.
+pub fn fitted(mut entries: Vec<Entry>) -> Vec<Entry> {
+    let fits = |entries: &[Entry]| entries.len() <= MAX_ENTRIES && size(entries) <= MAX_BYTES;
+    let mut is_fitting = fits(&entries);
+    for limit in SHORTER_TEXTS {
+        if !is_fitting {
+            entries.iter_mut().for_each(|entry| shorten(entry, limit));
+            is_fitting = fits(&entries);
+        }
+    }
+    if !is_fitting {
+        entries.sort_by_cached_key(|it| (it.policy.contains('/'), mildness(it), slot(it)));
+        let (all, mut left) = (entries.len(), MAX_BYTES);
+        entries.retain(|entry| {
+            left.checked_sub(size(std::slice::from_ref(entry))).map(|rest| left = rest).is_some()
+        });
+        entries.truncate(MAX_ENTRIES);
+        tracing::warn!(
+            left_out = all - entries.len(),
+            "a report is limited to {MAX_ENTRIES} results and {MAX_BYTES} bytes"
+        );
+    }
     report::sort(&mut entries);
     entries
 }
 
+/// The texts that may quote an object. The engine's own properties hold names, which later decide
+/// whether the entry stands.
+fn texts(entry: &mut Entry) -> impl Iterator<Item = &mut Str> {
+    let properties = entry.properties.iter_mut();
+    let quoting = properties.filter(|(key, _)| !matches!(key.as_str(), "process" | "exceptions"));
+    quoting.map(|(_, text)| text).chain([&mut entry.message])
+}
+
+fn shorten(entry: &mut Entry, limit: usize) {
+    texts(entry).for_each(|text| *text = shortened(std::mem::take(text), limit));
+}
+
 /// Everything in an entry but its time.
-fn substance(entry: &Entry) -> impl std::hash::Hash + PartialEq {
+fn substance(entry: &Entry) -> impl std::hash::Hash {
     let Entry {
         source,
         policy,
@@ -78,8 +123,9 @@ pub fn digest(entries: &[Entry]) -> Option<u64> {
     (!entries.is_empty()).then(|| super::digest(&entries.iter().map(substance).collect::<Vec<_>>()))
 }
 
-pub fn say_the_same(a: &Entry, b: &Entry) -> bool {
-    substance(a) == substance(b)
+/// Equal for entries that say the same.
+pub fn essence(entry: &Entry) -> u64 {
+    super::digest(&substance(entry))
 }
 
 /// `older` with each of `newer` in its slot, except where `older` is in fact the more recent.
@@ -115,15 +161,16 @@ impl Update {
         let mut entries = self.scanned.clone().unwrap_or_else(|| having(stored, Standing::Scanned));
         let mut carried =
             overlaid(having(stored, Standing::Carried), having(&self.carried, Standing::Carried));
-        carried.retain(|entry| !entries.iter().any(|scanned| slot(scanned) == slot(entry)));
+        let scanned: FxHashSet<_> = entries.iter().map(slot).collect();
+        carried.retain(|entry| !scanned.contains(&slot(entry)));
         entries.extend(carried);
         entries.retain(|entry| plan.allows(entry));
+        let mut entries = fitted(entries);
+        let times: FxHashMap<_, Time> =
+            stored.iter().map(|old| (essence(old), old.timestamp)).collect();
         for entry in &mut entries {
-            let since: Option<Time> =
-                stored.iter().find(|old| say_the_same(old, entry)).map(|old| old.timestamp);
-            entry.timestamp = since.unwrap_or(entry.timestamp);
+            entry.timestamp = times.get(&essence(entry)).copied().unwrap_or(entry.timestamp);
         }
-        report::sort(&mut entries);
         entries
     }
 }
@@ -183,5 +230,18 @@ mod tests {
             entry("a", Pass, 0),
         ];
         assert_eq!(consolidated(entries), [entry("a", Fail, 0), entry("b", Skip, 0)]);
+    }
+
+    #[test]
+    fn a_report_fits_in_etcd_and_a_tenant_cannot_push_out_the_clusters_results() {
+        for (count, keeps_all) in [(200, true), (9000, false)] {
+            let message = Str::from("\u{1}".repeat(MAX_TEXT / count * 200));
+            let tenant =
+                |n| Entry { message: message.clone(), ..entry(&format!("t/{n}"), Fail, 0) };
+            let entries = fitted((0..count).map(tenant).chain([entry("z", Pass, 0)]).collect());
+            assert!(size(&entries) <= MAX_BYTES && entries.contains(&entry("z", Pass, 0)));
+            assert_eq!(entries.len() == count + 1, keeps_all);
+            assert_eq!(fitted(entries.clone()), entries);
+        }
     }
 }

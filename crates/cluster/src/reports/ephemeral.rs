@@ -5,7 +5,7 @@ use kanon_engine::GroupVersionKind;
 use kanon_engine::report::{Entry, Reference, Summary};
 use kanon_value::{Value, value};
 
-use super::{entries, is_closed, report_metadata};
+use super::{entries, is_closed, parse_report, report_metadata};
 use crate::api::{ApiError, Collection};
 use crate::state::Cluster;
 
@@ -36,12 +36,13 @@ pub async fn add(
     metadata.set_at(&["labels", "audit.kyverno.io/source"], source);
     let created = client.create(reports, &document(subject, metadata.clone(), &entries)).await;
     let written = match created {
-        Err(ApiError::AlreadyExists(_)) => match client.find(reports, &subject.uid).await? {
+        Err(ApiError::AlreadyExists(_)) => match client.find_unparsed(reports, &subject.uid).await?
+        {
             Some(waiting) => {
-                let entries = entries::overlaid(
-                    entries::read(waiting.list_at(&["spec", "results"])),
-                    entries,
-                );
+                let _room = cluster.objects.take(subject.namespace.clone(), waiting.weight()).await;
+                let waiting = parse_report(&waiting)?;
+                let older = entries::read(waiting.list_at(&["spec", "results"]));
+                let entries = entries::fitted(entries::overlaid(older, entries));
                 client
                     .replace(
                         reports,
@@ -102,7 +103,8 @@ pub fn read(report: &Value) -> Option<(Reference, Vec<Entry>)> {
     let is_whole = [&subject.api_version, &subject.kind, &subject.name, &subject.uid]
         .iter()
         .all(|part| !part.is_empty());
-    is_whole.then(|| (subject, entries::read(report.list_at(&["spec", "results"]))))
+    is_whole
+        .then(|| (subject, entries::fitted(entries::read(report.list_at(&["spec", "results"])))))
 }
 
 #[cfg(test)]

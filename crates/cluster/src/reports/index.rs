@@ -9,27 +9,36 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::entries;
 use super::plan::{Claim, Plan, Standing};
+use crate::share::{Permit, Shares};
 
 /// Where a report's entries came from. Most reports share one with many others, so the stale ones
 /// are found without reading any.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Shape {
     kind: GroupVersionKind,
-    claims: Vec<Claim>,
+    /// `None` if its namespace had no room for them.
+    claims: Option<Vec<Claim>>,
 }
 
 impl Shape {
-    fn is_stale(&self, plan: &Plan) -> bool {
-        self.claims.is_empty() || self.has(Standing::Stale, plan)
+    /// `None` if only the report itself can tell.
+    fn is_stale(&self, plan: &Plan) -> Option<bool> {
+        Some(self.claims.as_ref()?.is_empty() || self.has(Standing::Stale, plan)?)
     }
 
-    fn has(&self, standing: Standing, plan: &Plan) -> bool {
-        self.claims.iter().any(|claim| plan.standing(claim, &self.kind) == standing)
+    fn has(&self, standing: Standing, plan: &Plan) -> Option<bool> {
+        Some(self.claims.as_ref()?.iter().any(|it| plan.standing(it, &self.kind) == standing))
     }
 }
 
+/// A namespace and a resource's UID. A tenant may name a report of its own after any UID.
+type Key = (Str, Str);
+
+fn key(subject: &Reference) -> Key {
+    (subject.namespace.clone(), subject.uid.clone())
+}
+
 struct Known {
-    namespace: Str,
     name: Str,
     shape: Arc<Shape>,
     /// Of the entries as last seen or written.
@@ -41,11 +50,17 @@ struct Known {
 }
 
 impl Known {
-    fn subject(&self, uid: &Str) -> Reference {
+    fn subject(&self, (namespace, uid): Key) -> Reference {
         let (kind, api_version) =
             (self.shape.kind.kind.clone(), self.shape.kind.api_version().into());
-        let (namespace, name) = (self.namespace.clone(), self.name.clone());
-        Reference { kind, api_version, namespace, name, uid: uid.clone(), ..Reference::default() }
+        Reference {
+            kind,
+            api_version,
+            namespace,
+            name: self.name.clone(),
+            uid,
+            ..Reference::default()
+        }
     }
 }
 
@@ -56,16 +71,22 @@ pub struct ReportState {
     pub is_settled: bool,
 }
 
-/// By the UID of the resource.
-#[derive(Default)]
 pub struct Index {
-    reports: FxHashMap<Str, Known>,
-    shapes: FxHashSet<Arc<Shape>>,
+    reports: FxHashMap<Key, Known>,
+    /// Each is charged to the namespace that first had it.
+    shapes: FxHashMap<Arc<Shape>, Option<Permit>>,
+    room: Shares,
 }
 
 impl Index {
-    pub fn state(&self, uid: &str) -> Option<ReportState> {
-        let known = self.reports.get(uid)?;
+    /// The claims of all reports may take `bytes`.
+    pub fn new(bytes: usize) -> Self {
+        let (reports, shapes) = Default::default();
+        Self { reports, shapes, room: Shares::new(bytes, bytes / 4) }
+    }
+
+    pub fn state(&self, subject: &Reference) -> Option<ReportState> {
+        let known = self.reports.get(&key(subject))?;
         Some(ReportState {
             digest: known.digest,
             is_settled: known.wanted.is_some() && known.wanted == known.digest,
@@ -74,51 +95,56 @@ impl Index {
 
     /// Notes a report that the API server showed. It is `true` if that differs from what was wanted.
     pub fn observe(&mut self, subject: &Reference, entries: &[Entry]) -> bool {
-        let kind = GroupVersionKind::new(&subject.api_version, &subject.kind);
-        let shape = Shape { kind, claims: entries.iter().map(Claim::of).collect() };
-        let shape = self.shapes.get(&shape).cloned().unwrap_or_else(|| Arc::new(shape));
-        self.shapes.insert(shape.clone());
-        let (digest, wanted) = (
-            entries::digest(entries),
-            self.reports.get(&subject.uid).and_then(|known| known.wanted),
-        );
-        let (namespace, name) = (subject.namespace.clone(), subject.name.clone());
-        self.reports.insert(
-            subject.uid.clone(),
-            Known { namespace, name, shape, digest, wanted, unlisted: false },
-        );
+        let (shape, digest) = (self.shape(subject, entries), entries::digest(entries));
+        let wanted = self.reports.get(&key(subject)).and_then(|known| known.wanted);
+        let known = Known { name: subject.name.clone(), shape, digest, wanted, unlisted: false };
+        self.reports.insert(key(subject), known);
         wanted.is_some() && wanted != digest
     }
 
+    fn shape(&mut self, subject: &Reference, entries: &[Entry]) -> Arc<Shape> {
+        let kind = GroupVersionKind::new(&subject.api_version, &subject.kind);
+        let mut shape = Shape { kind, claims: Some(entries.iter().map(Claim::of).collect()) };
+        let mut permit = None;
+        if !self.shapes.contains_key(&shape) {
+            let weight = shape.claims.iter().flatten().map(Claim::weight).sum();
+            permit = self.room.try_take(subject.namespace.clone(), weight);
+            shape.claims.take_if(|_| permit.is_none());
+        }
+        let entry = self.shapes.entry(Arc::new(shape));
+        let shape = entry.key().clone();
+        entry.or_insert(permit);
+        shape
+    }
+
     /// Notes that the report is right as it was last observed.
-    pub fn settle(&mut self, uid: &str) {
-        if let Some(known) = self.reports.get_mut(uid) {
+    pub fn settle(&mut self, subject: &Reference) {
+        if let Some(known) = self.reports.get_mut(&key(subject)) {
             known.wanted = known.digest;
         }
     }
 
     /// It is `true` if the report was known.
-    pub fn forget(&mut self, uid: &str) -> bool {
-        self.reports.remove(uid).is_some()
+    pub fn forget(&mut self, subject: &Reference) -> bool {
+        self.reports.remove(&key(subject)).is_some()
     }
 
     pub fn start_list(&mut self, namespaced: bool) {
-        self.reports
-            .values_mut()
-            .filter(|known| known.namespace.is_empty() != namespaced)
-            .for_each(|it| it.unlisted = true);
+        for ((namespace, _), known) in &mut self.reports {
+            known.unlisted |= namespace.is_empty() != namespaced;
+        }
     }
 
     /// Forgets the reports that the list did not show, and gives their resources.
     pub fn end_list(&mut self, namespaced: bool) -> Vec<Reference> {
-        let gone = self
-            .reports
-            .extract_if(|_, known| known.unlisted && known.namespace.is_empty() != namespaced);
-        gone.map(|(uid, known)| known.subject(&uid)).collect()
+        let gone = self.reports.extract_if(|(namespace, _), known| {
+            known.unlisted && namespace.is_empty() != namespaced
+        });
+        gone.map(|(key, known)| known.subject(key)).collect()
     }
 
     /// The resources of the kinds that `wanted` accepts: those whose reports a scan could write
-    /// again, and those with an entry that `plan` carries.
+    /// again, and those that may have an entry that `plan` carries.
     pub fn of_kinds(
         &mut self,
         plan: &Plan,
@@ -126,31 +152,33 @@ impl Index {
     ) -> [Vec<Reference>; 2] {
         [false, true].map(|carries| {
             self.subjects(|shape| {
-                wanted(&shape.kind) && shape.has(Standing::Carried, plan) == carries
+                wanted(&shape.kind) && shape.has(Standing::Carried, plan).unwrap_or(true) == carries
             })
         })
     }
 
-    pub fn is_stale(&self, uid: &str, plan: &Plan) -> bool {
-        self.reports.get(uid).is_some_and(|known| known.shape.is_stale(plan))
+    pub fn may_be_stale(&self, subject: &Reference, plan: &Plan) -> bool {
+        self.reports.get(&key(subject)).is_some_and(|it| it.shape.is_stale(plan).unwrap_or(true))
     }
 
-    /// The resources, of the kinds that `wanted` accepts, whose reports have a stale entry or none at all.
+    /// The resources, of the kinds that `wanted` accepts, whose reports have a stale entry or none at
+    /// all. With `in_doubt`, also those whose claims are not known.
     pub fn stale(
         &mut self,
         plan: &Plan,
+        in_doubt: bool,
         wanted: impl Fn(&GroupVersionKind) -> bool,
     ) -> Vec<Reference> {
-        self.subjects(|shape| wanted(&shape.kind) && shape.is_stale(plan))
+        self.subjects(|shape| wanted(&shape.kind) && shape.is_stale(plan).unwrap_or(in_doubt))
     }
 
     fn subjects(&mut self, selects: impl Fn(&Shape) -> bool) -> Vec<Reference> {
-        self.shapes.retain(|shape| Arc::strong_count(shape) > 1);
+        self.shapes.retain(|shape, _| Arc::strong_count(shape) > 1);
         let selected: FxHashSet<_> =
-            self.shapes.iter().filter(|shape| selects(shape)).map(Arc::as_ptr).collect();
+            self.shapes.keys().filter(|shape| selects(shape)).map(Arc::as_ptr).collect();
         let reports =
             self.reports.iter().filter(|(_, known)| selected.contains(&Arc::as_ptr(&known.shape)));
-        reports.map(|(uid, known)| known.subject(uid)).collect()
+        reports.map(|(key, known)| known.subject(key.clone())).collect()
     }
 }
 
@@ -175,32 +203,33 @@ mod tests {
 
     #[test]
     fn only_a_change_to_a_settled_report_is_drift() {
-        let mut index = Index::default();
+        let mut index = Index::new(1 << 20);
         assert!(!index.observe(&pod("1"), &[entry("p", Fail, 0)]));
-        index.settle("1");
+        index.settle(&pod("1"));
         assert!(!index.observe(&pod("1"), &[entry("p", Fail, 5)]));
         assert!(index.observe(&pod("1"), &[entry("p", Pass, 5)]));
-        assert!(!index.state("1").unwrap().is_settled);
+        assert!(!index.state(&pod("1")).unwrap().is_settled);
     }
 
     #[test]
     fn a_list_forgets_the_reports_of_its_scope_that_it_did_not_show() {
-        let mut index = Index::default();
-        for subject in [pod("1"), pod("2"), Reference { namespace: Str::default(), ..pod("3") }] {
-            index.observe(&subject, &[entry("p", Fail, 0)]);
+        let mut index = Index::new(1 << 20);
+        let subjects = [pod("1"), pod("2"), Reference { namespace: Str::default(), ..pod("3") }];
+        for subject in &subjects {
+            index.observe(subject, &[entry("p", Fail, 0)]);
         }
         index.start_list(true);
         index.observe(&pod("1"), &[entry("p", Fail, 0)]);
         assert_eq!(index.end_list(true), [pod("2")]);
-        assert_eq!(["1", "2", "3"].map(|uid| index.state(uid).is_some()), [true, false, true]);
+        assert_eq!(subjects.map(|it| index.state(&it).is_some()), [true, false, true]);
     }
 
     #[test]
     fn reports_of_a_deleted_policy_are_found_in_memory() {
-        let mut index = Index::default();
+        let mut index = Index::new(1 << 20);
         index.observe(&pod("1"), &[entry("kept", Fail, 0)]);
         index.observe(&pod("2"), &[entry("deleted", Fail, 0), entry("kept", Fail, 0)]);
-        assert_eq!(index.stale(&plan(&[classic("kept", &["Pod"])]), |_| true), [pod("2")]);
+        assert_eq!(index.stale(&plan(&[classic("kept", &["Pod"])]), false, |_| true), [pod("2")]);
     }
 
     #[test]
@@ -208,10 +237,26 @@ mod tests {
         let mut at_admission = classic("carried", &["Pod"]);
         at_admission.set_at(&["spec", "background"], false);
         let (plan, mut index) =
-            (plan(&[classic("scanned", &["Pod"]), at_admission]), Index::default());
+            (plan(&[classic("scanned", &["Pod"]), at_admission]), Index::new(1 << 20));
         index.observe(&pod("1"), &[entry("scanned", Fail, 0)]);
         index.observe(&pod("2"), &[entry("carried", Fail, 0), entry("scanned", Fail, 0)]);
         assert_eq!(index.of_kinds(&plan, |_| true), [[pod("1")], [pod("2")]]);
         assert!(index.of_kinds(&plan, |_| false).iter().all(Vec::is_empty));
+    }
+
+    #[test]
+    fn a_tenants_reports_disturb_no_other_namespace() {
+        let (mut index, plan) = (Index::new(4000), plan(&[]));
+        let tenant = |uid: &str| Reference { namespace: "tenant".into(), ..pod(uid) };
+        for number in (0..100).map(|number| number.to_string()) {
+            index.observe(&tenant(&number), &[entry(&number, Pass, 0)]);
+        }
+        index.observe(&pod("1"), &[entry("p", Fail, 0)]);
+        index.settle(&pod("1"));
+        index.observe(&tenant("1"), &[]);
+        assert!(index.forget(&tenant("1")) && index.state(&pod("1")).unwrap().is_settled);
+        let known = index.stale(&plan, false, |_| true);
+        assert!(known.contains(&pod("1")) && known.len() < 10);
+        assert_eq!(index.stale(&plan, true, |_| true).len(), 100);
     }
 }

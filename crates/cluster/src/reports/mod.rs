@@ -14,6 +14,7 @@ mod entries;
 mod ephemeral;
 #[cfg(test)]
 mod fixtures;
+mod history;
 mod index;
 mod plan;
 mod recorder;
@@ -31,6 +32,7 @@ use kanon_engine::report::Reference;
 use kanon_value::{Value, value};
 pub use recorder::Recorder;
 
+use crate::api::{ApiError, Unparsed};
 use crate::metadata::{MANAGED_BY, MANAGER, is_terminating};
 use crate::state::Cluster;
 
@@ -62,6 +64,18 @@ fn report_metadata(subject: &Reference) -> Value {
         metadata.set_at(&["namespace"], subject.namespace.clone());
     }
     metadata
+}
+
+/// Several times what the largest report that kanon or Kyverno writes weighs.
+const MAX_REPORT_WEIGHT: usize = 8 << 20;
+
+/// Parses a report or an EphemeralReport. Tenants may write those, so one that is too heavy to be
+/// kanon's is taken to have no results.
+fn parse_report(report: &Unparsed) -> Result<Value, ApiError> {
+    if report.weight() <= MAX_REPORT_WEIGHT {
+        return report.parse();
+    }
+    report.parse_without(&[&["results"], &["scopeSelector"], &["spec"]])
 }
 
 /// Whether nothing more can be created in `namespace`, so that a refusal is final.

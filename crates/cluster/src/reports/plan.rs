@@ -1,6 +1,6 @@
 //! What to scan, worked out from the policies, the settings, the served resources and the time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -10,7 +10,7 @@ use kanon_value::Str;
 use rustc_hash::FxHashMap;
 
 use super::{content_digest, coverage, digest};
-use crate::api::{Catalog, Collection};
+use crate::api::Catalog;
 use crate::config::Config;
 use crate::policies::exceptions_in_force;
 use crate::serve::Args;
@@ -38,28 +38,54 @@ pub struct View {
     pub policies: Vec<Arc<Policy>>,
 }
 
-/// A kind to scan.
-pub struct Target {
-    pub watched: View,
-    /// For policies that match only another version.
-    pub others: Vec<View>,
+/// The policies for a kind that are cluster-wide, or are of one namespace.
+pub struct Group {
+    pub views: Vec<View>,
     /// Changes when a result could, for an object and a namespace that did not.
     pub fingerprint: u64,
     /// Whether a change of status alone could change a result.
     pub reads_status: bool,
 }
 
+/// A kind to scan.
+pub struct Target {
+    /// Its version. Namespaced policies have no say in it, since a new watch lists every namespace.
+    pub watched: ApiResource,
+    /// By the namespace of the policies.
+    groups: BTreeMap<Str, Group>,
+}
+
 impl Target {
-    pub fn views(&self) -> impl Iterator<Item = &View> {
-        [&self.watched].into_iter().chain(&self.others)
+    /// Those that apply to an object in `namespace`, the cluster-wide one first.
+    pub fn groups(&self, namespace: &str) -> impl Iterator<Item = &Group> + use<'_> {
+        let own = self.groups.get(namespace).filter(|_| !namespace.is_empty());
+        self.groups.get("").into_iter().chain(own)
+    }
+
+    pub fn views(&self, namespace: &str) -> impl Iterator<Item = &View> + use<'_> {
+        self.groups(namespace).flat_map(|group| &group.views)
+    }
+
+    /// The namespaces in which results may differ from those of `before`. An empty one stands for all.
+    pub fn changed_since(&self, before: &Self) -> BTreeSet<Str> {
+        let fingerprint = |of: &Self, namespace: &str| Some(of.groups.get(namespace)?.fingerprint);
+        let has_changed =
+            |namespace: &str| fingerprint(self, namespace) != fingerprint(before, namespace);
+        if has_changed("") {
+            return [Str::default()].into();
+        }
+        self.groups
+            .keys()
+            .chain(before.groups.keys())
+            .filter(|it| has_changed(it))
+            .cloned()
+            .collect()
     }
 }
 
 impl View {
-    pub fn collection(&self) -> Collection {
-        let collection = Collection::of(&self.resource);
-        let is_read = self.policies.iter().any(|policy| policy.traits().needs_managed_fields);
-        if is_read { collection.with_managed_fields() } else { collection }
+    pub fn reads_managed_fields(&self) -> bool {
+        self.policies.iter().any(|policy| policy.traits().needs_managed_fields)
     }
 }
 
@@ -74,6 +100,14 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// About the bytes that it takes.
+    pub fn weight(&self) -> usize {
+        let Self { source, policy, rule, process, exceptions } = self;
+        let texts = [source, policy, rule, process, exceptions];
+        size_of::<Self>()
+            + texts.iter().filter(|it| it.is_heap_allocated()).map(|it| it.len()).sum::<usize>()
+    }
+
     pub fn of(entry: &Entry) -> Self {
         let property = |key: &str| entry.properties.get(key).cloned().unwrap_or_default();
         let Entry { source, policy, rule, .. } = entry;
@@ -127,10 +161,25 @@ impl Plan {
         let runs = |policy: &Policy| {
             inputs.args.background_scan || policy.traits().admission && !policy.kind().is_native()
         };
-        let scanned: Vec<_> =
-            reported().filter(|policy| runs(policy)).map(|it| (it, inputs.describe(it))).collect();
+        let mut scanned = BTreeMap::<&Str, Vec<_>>::new();
+        for policy in reported().filter(|policy| runs(policy)) {
+            let described = (policy, inputs.describe(policy));
+            scanned.entry(&policy.name().namespace).or_default().push(described);
+        }
+        // Settings, like bindings, are plain data with no hash of their own.
+        let settings = digest(&if inputs.args.skip_resource_filters {
+            format!("{:?}", inputs.config.engine)
+        } else {
+            format!("{:?}", inputs.config)
+        });
         let target = |(kind, versions): (GroupKind, Vec<_>)| {
-            Some((kind, Arc::new(inputs.target(&versions, &scanned)?)))
+            let group = |(namespace, policies): (&&Str, &Vec<_>)| {
+                Some((Str::clone(namespace), inputs.group(&versions, policies, settings)?))
+            };
+            let groups: BTreeMap<Str, Group> = scanned.iter().filter_map(group).collect();
+            let chosen = groups.get("").and_then(|it| it.views.first()).map(|it| &it.resource);
+            let watched = chosen.or(versions.first().copied())?.clone();
+            (!groups.is_empty()).then(|| (kind, Arc::new(Target { watched, groups })))
         };
         let key = |policy: &Policy| {
             (report::source(policy.kind()).into(), policy.name().to_string().into())
@@ -161,8 +210,8 @@ impl Plan {
             view.policies.iter().any(|other| Arc::ptr_eq(other, policy))
                 && coverage::scan_reaches(policy, Some(&claim.rule), &view.resource)
         };
-        if self.targets.get(&group_kind(kind)).is_some_and(|target| target.views().any(is_scanned))
-        {
+        let target = self.targets.get(&group_kind(kind));
+        if target.is_some_and(|it| it.views(&policy.name().namespace).any(is_scanned)) {
             return Standing::Scanned;
         }
         let is_in_force =
@@ -216,11 +265,12 @@ impl Inputs {
     }
 
     /// Each policy sees a kind in the most preferred of the `versions` that it matches.
-    fn target(
+    fn group(
         &self,
         versions: &[&ApiResource],
         scanned: &[(&Arc<Policy>, Description)],
-    ) -> Option<Target> {
+        settings: u64,
+    ) -> Option<Group> {
         let mut views: Vec<View> = versions
             .iter()
             .map(|it| View { resource: (*it).clone(), policies: Vec::new() })
@@ -234,20 +284,11 @@ impl Inputs {
                 descriptions.push(*description);
             }
         }
-        let mut views = views.into_iter().filter(|view| !view.policies.is_empty());
-        let watched = views.next()?;
-        // Settings, like bindings, are plain data with no hash of their own.
-        let settings = if self.args.skip_resource_filters {
-            format!("{:?}", self.config.engine)
-        } else {
-            format!("{:?}", self.config)
-        };
-        Some(Target {
-            fingerprint: digest(&(&descriptions, &watched.resource, settings, self.round)),
-            reads_status: descriptions.iter().any(|description| description.reads_status),
-            others: views.collect(),
-            watched,
-        })
+        views.retain(|view| !view.policies.is_empty());
+        let versions: Vec<_> = views.iter().map(|view| &view.resource).collect();
+        let fingerprint = digest(&(&descriptions, versions, settings, self.round));
+        let reads_status = descriptions.iter().any(|description| description.reads_status);
+        (!views.is_empty()).then_some(Group { views, fingerprint, reads_status })
     }
 }
 
@@ -261,7 +302,7 @@ mod tests {
     use super::*;
 
     fn fingerprint(plan: &Plan, kind: &str) -> u64 {
-        plan.targets[&group_kind(&resource(kind).kind)].fingerprint
+        plan.targets[&group_kind(&resource(kind).kind)].groups[""].fingerprint
     }
 
     #[test]
@@ -275,7 +316,7 @@ mod tests {
     fn each_policy_sees_a_version_that_it_matches() {
         let old = classic("old", &["autoscaling/v1/HorizontalPodAutoscaler"]);
         let plan = plan(&[old, classic("any", &["HorizontalPodAutoscaler"])]);
-        let views = plan.targets.values().flat_map(|target| target.views());
+        let views = plan.targets.values().flat_map(|target| target.views(""));
         let seen: Vec<_> = views
             .map(|it| (it.resource.kind.version.as_str(), it.policies[0].name().to_string()))
             .collect();
@@ -348,5 +389,19 @@ mod tests {
         Arc::make_mut(&mut plan.inputs.config).engine.exceptions =
             kanon_engine::ExceptionScope::Unset;
         assert_eq!(plan.standing(&Claim::of(&skip), &resource("Pod").kind), Standing::Stale);
+    }
+
+    #[test]
+    fn a_namespaced_policy_touches_its_own_namespace_alone() {
+        let cluster = classic("p", &["autoscaling/v1/HorizontalPodAutoscaler"]);
+        let mut tenant = classic("p", &["autoscaling/v2/HorizontalPodAutoscaler"]);
+        tenant.set_at(&["kind"], "Policy");
+        tenant.set_at(&["metadata", "namespace"], "a");
+        let [before, after] = [plan(std::slice::from_ref(&cluster)), plan(&[cluster, tenant])]
+            .map(|plan| plan.targets.into_values().next().unwrap());
+        assert_eq!(after.changed_since(&before), ["a".into()].into());
+        assert_eq!(before.changed_since(&after), ["a".into()].into());
+        assert_eq!(after.watched, before.watched);
+        assert_eq!(["a", "b"].map(|namespace| after.views(namespace).count()), [2, 1]);
     }
 }

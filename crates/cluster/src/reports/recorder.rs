@@ -1,5 +1,5 @@
 //! Takes the results that no scan can recompute, and sends them on once their write is known to
-//! have happened: another webhook, or the API server, may yet refuse what admission allowed.
+//! have happened.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,13 +11,16 @@ use kanon_value::{Str, Value};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
-use super::batch::{Batch, Write, combined};
+use super::batch::{Batch, Source, combined};
+use super::history::{self, Fate, Write};
 use super::{coverage, entries, ephemeral};
 use crate::api::{ApiError, Collection};
-use crate::metadata;
-use crate::observer::{Observer, Reviewed, WebhookKind};
+use crate::events::Recent;
+use crate::observer::{Observer, Reviewed};
 use crate::queue::Queue;
+use crate::share::{Permit, Shares};
 use crate::state::Cluster;
 use crate::telemetry::{Redactor, metrics};
 
@@ -40,13 +43,36 @@ struct Key {
 
 #[derive(Default)]
 struct Waiting {
-    batches: FxHashMap<Key, Vec<Batch>>,
+    batches: FxHashMap<Key, Vec<(Batch, Permit)>>,
     /// Including those being sent.
     count: usize,
 }
 
+/// The room for the batches of one source.
+struct Circuit {
+    /// In metrics.
+    name: &'static str,
+    bytes: Shares,
+    /// What a batch counts for at least, which bounds their number. `None` if there may be none.
+    smallest: Option<usize>,
+}
+
+impl Circuit {
+    fn new(name: &'static str, bytes: usize, count: usize) -> Self {
+        Self { name, bytes: Shares::new(bytes, bytes / 2), smallest: bytes.checked_div(count) }
+    }
+
+    fn take(&self, namespace: &str, bytes: usize) -> Option<Permit> {
+        self.bytes.try_take(namespace, bytes.max(self.smallest?))
+    }
+}
+
 struct Inner {
     cluster: Arc<Cluster>,
+    admission: Circuit,
+    background: Circuit,
+    /// The results that were sent, which a replayed review must not replace.
+    sent: Mutex<Recent>,
     waiting: Mutex<Waiting>,
     queue: Queue<Key>,
 }
@@ -58,8 +84,17 @@ pub struct Recorder(Arc<Inner>);
 impl Recorder {
     /// Starts the writers, and records every admission review.
     pub fn start(cluster: &Arc<Cluster>, tasks: &mut JoinSet<()>) -> Self {
-        let queue = Queue::new("ephemeral-report-writer", &cluster.observers);
-        let inner = Arc::new(Inner { cluster: cluster.clone(), waiting: Mutex::default(), queue });
+        let queue = Queue::new("ephemeral-report-writer", &cluster.observers)
+            .by_namespace(|key: &Key| key.namespace.clone());
+        let (args, bytes) = (&cluster.args, cluster.memory.queues / 8 * 3);
+        let inner = Arc::new(Inner {
+            cluster: cluster.clone(),
+            admission: Circuit::new("admission reports", bytes, args.max_admission_reports),
+            background: Circuit::new("background scan reports", bytes, args.max_background_reports),
+            sent: Mutex::default(),
+            waiting: Mutex::default(),
+            queue,
+        });
         if cluster.args.admission_reports {
             cluster.observers.add(inner.clone());
         }
@@ -67,8 +102,8 @@ impl Recorder {
         tasks.spawn(async move {
             let drained = async {
                 inner.cluster.shutdown.cancelled().await;
-                let limit = tokio::time::Instant::now() + LAST_FLUSH;
-                while inner.waiting.lock().count > 0 && tokio::time::Instant::now() < limit {
+                let limit = Instant::now() + LAST_FLUSH;
+                while inner.waiting.lock().count > 0 && Instant::now() < limit {
                     tokio::time::sleep(FIRST_LOOK / 4).await;
                 }
             };
@@ -87,7 +122,10 @@ impl Recorder {
         let key = Key { kind: GroupVersionKind::new(&api_version, &kind), namespace, name };
         let entries = self.0.entries(&[subject], results, |_, _| true);
         if !uid.is_empty() {
-            self.0.offer(key, Batch { write: Write::Done, uid, at: Timestamp::now(), entries });
+            self.0.offer(
+                key,
+                Batch { source: Source::Background(uid), at: Timestamp::now(), entries },
+            );
         }
     }
 }
@@ -95,7 +133,7 @@ impl Recorder {
 impl Observer for Inner {
     fn reviewed(&self, review: &Arc<Reviewed>) {
         let request = &review.request;
-        if request.dry_run || review.results.is_empty() {
+        if request.dry_run || !review.allowed || review.results.is_empty() {
             return;
         }
         let name = review
@@ -106,9 +144,6 @@ impl Observer for Inner {
         let is_namespace = request.is_for_namespace();
         let namespace = if is_namespace { Str::default() } else { request.namespace.clone() };
         let key = Key { kind: request.kind.clone(), namespace, name };
-        if !review.allowed {
-            return self.withdraw(&key, || Write::of(request, &review.object));
-        }
         let (kind, plural) = (request.kind.clone(), request.resource.resource.clone());
         let resource = ApiResource {
             kind,
@@ -127,17 +162,11 @@ impl Observer for Inner {
             &review.results,
             is_carried,
         );
+        let at = Timestamp::now();
         if !entries.is_empty()
-            && let Some(write) = Write::of(request, &review.object)
+            && let Some(write) = Write::of(review, at)
         {
-            let uid = metadata::uid(request.subject()).into();
-            // Until validation, the UID of a new object is whatever its author wrote.
-            let uid = if write == Write::Create && review.webhook == WebhookKind::Mutating {
-                Str::default()
-            } else {
-                uid
-            };
-            self.offer(key, Batch { write, uid, at: Timestamp::now(), entries });
+            self.offer(key, Batch { source: Source::Admission(write), at, entries });
         }
     }
 }
@@ -169,29 +198,19 @@ impl Inner {
         {
             return;
         }
-        let args = &self.cluster.args;
-        let (circuit, limit, delay) = match batch.write {
-            Write::Done => ("background scan reports", args.max_background_reports, Duration::ZERO),
-            _ => ("admission reports", args.max_admission_reports, FIRST_LOOK),
+        let (circuit, delay) = match batch.source {
+            Source::Background(_) => (&self.background, Duration::ZERO),
+            Source::Admission(_) => (&self.admission, FIRST_LOOK),
         };
-        metrics::offered(circuit);
+        metrics::offered(circuit.name);
+        let weight = batch.weight() + key.namespace.len() + key.name.len();
+        let Some(room) = circuit.take(&key.namespace, weight) else {
+            return self.cluster.observers.each(|observer| observer.shed(circuit.name));
+        };
         let mut waiting = self.waiting.lock();
-        if waiting.count >= limit {
-            return self.cluster.observers.each(|observer| observer.shed(circuit));
-        }
         waiting.count += 1;
-        waiting.batches.entry(key.clone()).or_default().push(batch);
+        waiting.batches.entry(key.clone()).or_default().push((batch, room));
         self.queue.add_after(key, delay);
-    }
-
-    /// Drops what earlier webhooks found about a request that is now refused.
-    fn withdraw(&self, key: &Key, refused: impl FnOnce() -> Option<Write>) {
-        let Waiting { batches, count } = &mut *self.waiting.lock();
-        if let Some(batches) = batches.get_mut(key)
-            && let Some(refused) = refused()
-        {
-            *count -= batches.extract_if(.., |batch| batch.write.is_like(refused)).count();
-        }
     }
 
     async fn send(&self, key: Key) -> Result<(), ApiError> {
@@ -200,10 +219,10 @@ impl Inner {
         let outcome = self.send_confirmed(&key, &mut batches).await;
         let now = Timestamp::now();
         let patience = if outcome.is_ok() { LONGEST_WRITE } else { LONGEST_WAIT };
-        batches.retain(|batch| now.duration_since(batch.at) < patience);
+        batches.retain(|(batch, _)| now.duration_since(batch.at) < patience);
         let mut waiting = self.waiting.lock();
         waiting.count -= taken - batches.len();
-        if let Some(newest) = batches.last() {
+        if let Some((newest, _)) = batches.last() {
             if outcome.is_ok() {
                 self.queue.add_after(
                     key.clone(),
@@ -215,67 +234,95 @@ impl Inner {
         outcome
     }
 
-    /// Sends the batches whose writes happened, and leaves the others.
-    async fn send_confirmed(&self, key: &Key, batches: &mut Vec<Batch>) -> Result<(), ApiError> {
-        let is_from_admission = batches.iter().any(|batch| batch.write != Write::Done);
-        let stored = if is_from_admission { self.read(key).await? } else { Stored::Unreadable };
-        // Without the object, the newest UID is trusted: Kubernetes deletes a report whose owner does not exist.
-        let uid: Str = match &stored {
-            Stored::Object(object) => metadata::uid(object).into(),
-            Stored::Absent => return Ok(()),
-            Stored::Unreadable => batches
-                .iter()
-                .rev()
-                .map(|batch| batch.uid.clone())
-                .find(|uid| !uid.is_empty())
-                .unwrap_or_default(),
+    /// Sends the batches whose writes happened, and leaves those whose writes still may.
+    async fn send_confirmed(
+        &self,
+        key: &Key,
+        batches: &mut Vec<(Batch, Permit)>,
+    ) -> Result<(), ApiError> {
+        let writes: Vec<&Write> = batches.iter().filter_map(|(batch, _)| batch.write()).collect();
+        let mut of_writes = self.fates(key, &writes).await?.into_iter();
+        let fate = |(batch, _): &(Batch, Permit)| match &batch.source {
+            Source::Admission(_) => of_writes.next().unwrap_or(Fate::Never),
+            Source::Background(uid) => Fate::Happened(uid.clone()),
         };
-        let has_happened = |batch: &Batch| match &stored {
-            Stored::Object(object) => batch.has_happened_to(object),
-            _ => batch.uid.is_empty() || batch.uid == uid,
-        };
-        let entries = combined(batches.iter().filter(|batch| has_happened(batch)));
-        if !entries.is_empty() && !uid.is_empty() {
-            let Key { kind, namespace, name } = key.clone();
-            let subject = Reference {
-                api_version: kind.api_version().into(),
-                kind: kind.kind,
-                namespace,
-                name,
-                uid: uid.clone(),
-                ..Reference::default()
-            };
-            let source = if is_from_admission { "admission" } else { "background-scan" };
-            ephemeral::add(&self.cluster, &subject, source, entries).await?;
+        let fates: Vec<Fate> = batches.iter().map(fate).collect();
+        // Any other UID is of an object that this one has replaced.
+        if let Some(last @ Fate::Happened(uid)) =
+            fates.iter().rfind(|fate| matches!(fate, Fate::Happened(_)))
+        {
+            let confirmed = batches.iter().zip(&fates).filter(|(_, fate)| *fate == last);
+            let confirmed: Vec<&Batch> = confirmed.map(|((batch, _), _)| batch).collect();
+            self.deliver(key, uid, &confirmed).await?;
         }
-        batches.retain(|batch| matches!(stored, Stored::Object(_)) && !has_happened(batch));
+        let mut fates = fates.into_iter();
+        batches.retain(|_| fates.next() == Some(Fate::NotYet));
         Ok(())
     }
 
-    async fn read(&self, key: &Key) -> Result<Stored, ApiError> {
-        let catalog = self.cluster.discovery.catalog();
-        let Some(served) = catalog.of_kind(&key.kind) else { return Ok(Stored::Absent) };
-        if !served.supports("get") {
-            return Ok(Stored::Absent);
+    async fn deliver(&self, key: &Key, uid: &Str, batches: &[&Batch]) -> Result<(), ApiError> {
+        let all = || batches.iter().flat_map(|it| it.entries.iter().map(move |entry| (*it, entry)));
+        let entries =
+            {
+                let sent = self.sent.lock();
+                combined(all().filter(|(it, entry)| {
+                    !it.identity(uid, entry).is_some_and(|it| sent.contains(it))
+                }))
+            };
+        if entries.is_empty() {
+            return Ok(());
         }
-        match self
-            .cluster
-            .client
-            .find(&Collection::of(&served.resource).in_namespace(&key.namespace), &key.name)
-            .await
-        {
-            Ok(object) => Ok(object.map_or(Stored::Absent, Stored::Object)),
-            Err(ApiError::Forbidden(_)) => Ok(Stored::Unreadable),
-            // The name is one that no object can have.
-            Err(ApiError::Invalid(_)) => Ok(Stored::Absent),
-            Err(error) => Err(error),
+        let Key { kind, namespace, name } = key.clone();
+        let (api_version, kind, resource_version) =
+            (kind.api_version().into(), kind.kind, Str::default());
+        let subject =
+            Reference { api_version, kind, namespace, name, uid: uid.clone(), resource_version };
+        let is_from_admission = batches.iter().any(|batch| batch.write().is_some());
+        let source = if is_from_admission { "admission" } else { "background-scan" };
+        ephemeral::add(&self.cluster, &subject, source, entries).await?;
+        let (mut sent, now) = (self.sent.lock(), Instant::now());
+        all()
+            .filter_map(|(it, entry)| it.identity(uid, entry))
+            .for_each(|it| _ = sent.admit(it, now));
+        Ok(())
+    }
+
+    /// Empty if the writes cannot be confirmed.
+    async fn fates(&self, key: &Key, writes: &[&Write]) -> Result<Vec<Fate>, ApiError> {
+        let (cluster, catalog) = (&self.cluster, self.cluster.discovery.catalog());
+        let served = catalog
+            .of_kind(&key.kind)
+            .filter(|it| it.supports("list") && it.resource.namespaced != key.namespace.is_empty());
+        let Some(served) = served.filter(|_| !writes.is_empty()) else { return Ok(Vec::new()) };
+        let objects = Collection::of(&served.resource).in_namespace(&key.namespace);
+        match history::fates(&cluster.client, &cluster.objects, &objects, &key.name, writes).await {
+            Err(ApiError::Forbidden(_)) => {
+                let resource = Collection::of(&served.resource);
+                if self.sent.lock().admit(super::digest(&resource), Instant::now()) {
+                    tracing::warn!(%resource, "admission may not list this resource, so it reports no results for it");
+                }
+                Ok(Vec::new())
+            }
+            Err(ApiError::NotServed(_)) => Ok(Vec::new()),
+            fates => fates,
         }
     }
 }
 
-enum Stored {
-    Object(Value),
-    Absent,
-    /// This process may not read it, or need not.
-    Unreadable,
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_namespace_gets_half_of_the_batches_and_of_their_bytes() {
+        let filled = |count, weight| {
+            let circuit = Circuit::new("test", 1000, count);
+            let taken: Vec<_> = std::iter::from_fn(|| circuit.take("a", weight)).collect();
+            (taken.len(), circuit.take("b", weight).is_some())
+        };
+        assert_eq!(
+            [filled(10, 1), filled(10, 250), filled(0, 1)],
+            [(5, true), (2, true), (0, false)]
+        );
+    }
 }

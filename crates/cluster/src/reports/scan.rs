@@ -3,11 +3,12 @@
 use std::time::Instant;
 
 use kanon_engine::report::Entry;
-use kanon_engine::{Environment, Evaluation, Origin, PolicyResult, Request, Stage};
+use kanon_engine::{Cause, Environment, Evaluation, Origin, Outcome, PolicyResult, Request, Stage};
 use kanon_value::Value;
 
 use super::plan::{Plan, View};
 use super::{coverage, entries};
+use crate::events::{MAX_NOTE, shortened};
 use crate::telemetry::{Redactor, metrics};
 
 /// The results of a view's policies for `object`, each policy seeing it as it is stored.
@@ -64,6 +65,30 @@ pub fn entries(results: &[PolicyResult], object: &Value, now: jiff::Timestamp) -
     entries::consolidated(all.collect())
 }
 
+/// Makes errors of the `results` for an object's outline, which only show the rules that match it.
+pub fn make_errors(results: &mut [PolicyResult], cause: &str) {
+    for rule in results.iter_mut().flat_map(|result| &mut result.rules) {
+        if rule.exceptions.is_empty() {
+            (rule.outcome, rule.cause) = (Outcome::Error, Cause::Worded(cause.into()));
+            rule.properties.clear();
+        }
+    }
+}
+
+/// Leaves of `results` what their events need. The rest may hold on to much of the object.
+pub fn reduce_to_events(results: &mut [PolicyResult], object: &Value) {
+    let redactor = Redactor::of([object]);
+    for result in results {
+        result.patched = None;
+        for rule in &mut result.rules {
+            let is_quoted = !matches!(rule.outcome, Outcome::Pass | Outcome::Skip);
+            let message = if is_quoted { rule.message() } else { String::new() };
+            rule.cause = Cause::Worded(shortened(redactor.redact(message.into()), MAX_NOTE));
+            (rule.properties, rule.effects) = Default::default();
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use kanon_engine::{Isolated, Outcome};
@@ -76,7 +101,7 @@ mod tests {
     fn scan(documents: &[Value]) -> Vec<Entry> {
         let plan = plan(documents);
         let pod = value!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": "a"}, "spec": {}});
-        let view = &plan.targets[&group_kind(&resource("Pod").kind)].watched;
+        let view = plan.targets[&group_kind(&resource("Pod").kind)].views("a").next().unwrap();
         entries(
             &evaluate(&plan, view, &pod, &Value::Null, &Isolated::default()),
             &pod,

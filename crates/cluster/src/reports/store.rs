@@ -1,31 +1,34 @@
 //! Reads and writes the reports.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use kanon_engine::GroupVersionKind;
 use kanon_engine::report::{Entry, Format, Reference, Report};
-use kanon_value::{Value, value};
+use kanon_value::{Str, Value, value};
 use parking_lot::Mutex;
-use rustc_hash::FxBuildHasher;
 use serde::Deserialize;
 
 use super::entries::{self, Update};
 use super::index::Index;
 use super::plan::Plan;
-use super::{is_closed, report_metadata};
-use crate::api::{ApiError, Collection};
-use crate::metadata::{is_managed, uid};
+use super::{is_closed, parse_report, report_metadata};
+use crate::api::{ApiError, Collection, Unparsed};
+use crate::metadata::is_managed;
+use crate::share::{Permit, Shares};
 use crate::state::Cluster;
 
-const LOCKS: usize = 128;
+/// More than the `apiVersion`, kind and name of any stored object take together.
+const MAX_SCOPE_BYTES: usize = 1024;
+/// Entries are held in about this many forms while a report is written.
+const COPIES: usize = 4;
 const ATTEMPTS: usize = 3;
 
 pub struct Store {
     cluster: Arc<Cluster>,
     format: Format,
     pub index: Mutex<Index>,
-    locks: [tokio::sync::Mutex<()>; LOCKS],
+    /// One for each namespace and UID.
+    locks: Shares<(Str, Str)>,
 }
 
 /// The resource that `report` is about, if it is named as kanon names its reports.
@@ -33,7 +36,9 @@ pub fn subject_of(report: &Value) -> Option<Reference> {
     let scope = Reference::deserialize(report.at(&["scope"])).ok()?;
     let namespace = report.str_at(&["metadata", "namespace"]).into();
     let subject = Reference { namespace, resource_version: Default::default(), ..scope };
-    (subject.uid == report.str_at(&["metadata", "name"])).then_some(subject)
+    let size = subject.api_version.len() + subject.kind.len() + subject.name.len();
+    (subject.uid == report.str_at(&["metadata", "name"]) && size <= MAX_SCOPE_BYTES)
+        .then_some(subject)
 }
 
 impl Store {
@@ -41,10 +46,10 @@ impl Store {
         let format =
             if cluster.args.openreports_enabled { Format::OpenReports } else { Format::WgPolicy };
         Self {
-            cluster,
             format,
-            index: Mutex::default(),
-            locks: std::array::from_fn(|_| Default::default()),
+            index: Mutex::new(Index::new(cluster.memory.queues)),
+            locks: Shares::new(usize::MAX, 1),
+            cluster,
         }
     }
 
@@ -64,9 +69,12 @@ impl Store {
     }
 
     /// Held from reading a resource's state until its report is written. Waiters go in order.
-    #[expect(clippy::indexing_slicing, reason = "the index is a remainder of the length")]
-    pub async fn lock(&self, uid: &str) -> tokio::sync::MutexGuard<'_, ()> {
-        self.locks[FxBuildHasher.hash_one(uid) as usize % LOCKS].lock().await
+    pub async fn lock(&self, subject: &Reference) -> Permit {
+        self.locks.take((subject.namespace.clone(), subject.uid.clone()), 1).await
+    }
+
+    pub fn has_report(&self, subject: &Reference) -> bool {
+        self.index.lock().state(subject).is_some()
     }
 
     /// Brings `subject`'s report up to date with at most one write, and gives the entries that it had.
@@ -79,7 +87,7 @@ impl Store {
         if !self.is_enabled() {
             return Ok(Vec::new());
         }
-        let mut may_exist = self.index.lock().state(&subject.uid).is_some();
+        let mut may_exist = self.has_report(subject);
         for _ in 1..ATTEMPTS {
             match self.try_apply(plan, subject, update, may_exist).await {
                 Err(error) if error.is_race() => may_exist = true,
@@ -97,10 +105,20 @@ impl Store {
         may_exist: bool,
     ) -> Result<Vec<Entry>, ApiError> {
         let (client, reports) = (&self.cluster.client, &self.collection_of(subject));
-        let report = if may_exist { client.find(reports, &subject.uid).await? } else { None };
+        let found =
+            if may_exist { client.find_unparsed(reports, &subject.uid).await? } else { None };
+        let weight = found.as_ref().map_or(0, Unparsed::weight)
+            + update
+                .scanned
+                .iter()
+                .chain([&update.carried])
+                .map(|it| entries::size(it))
+                .sum::<usize>();
+        let _room = self.cluster.objects.take(subject.namespace.clone(), COPIES * weight).await;
+        let report = found.as_ref().map(parse_report).transpose()?;
         if report.as_ref().is_some_and(|report| !is_managed(report)) {
             tracing::warn!(%reports, name = %subject.uid, "leaving a report that something else manages");
-            self.index.lock().forget(&subject.uid);
+            self.index.lock().forget(subject);
             return Ok(Vec::new());
         }
         let stored = report
@@ -115,10 +133,10 @@ impl Store {
         let document =
             |metadata| value!(Report::new(self.format, metadata, Some(subject), &wanted));
         if wanted.is_empty() {
-            if let Some(report) = &report {
+            if let Some(report) = &found {
                 self.delete(subject, report).await?;
             }
-            self.index.lock().forget(&subject.uid);
+            self.index.lock().forget(subject);
             return Ok(stored);
         }
         let written = match &report {
@@ -132,7 +150,7 @@ impl Store {
             Ok(()) => {
                 let mut index = self.index.lock();
                 index.observe(subject, &wanted);
-                index.settle(&subject.uid);
+                index.settle(subject);
             }
             Err(ApiError::Forbidden(_) | ApiError::NotFound(_))
                 if is_closed(&self.cluster, &subject.namespace) => {}
@@ -143,21 +161,24 @@ impl Store {
 
     /// Deletes the report on a resource that is gone. Kubernetes does so too, unless it was told to orphan it.
     pub async fn remove(&self, subject: &Reference) -> Result<(), ApiError> {
-        if self.index.lock().state(&subject.uid).is_some() {
-            if let Some(report) =
-                self.cluster.client.find(&self.collection_of(subject), &subject.uid).await?
+        if self.has_report(subject) {
+            if let Some(report) = self
+                .cluster
+                .client
+                .find_unparsed(&self.collection_of(subject), &subject.uid)
+                .await?
             {
                 self.delete(subject, &report).await?;
             }
-            self.index.lock().forget(&subject.uid);
+            self.index.lock().forget(subject);
         }
         Ok(())
     }
 
-    async fn delete(&self, subject: &Reference, report: &Value) -> Result<(), ApiError> {
+    async fn delete(&self, subject: &Reference, report: &Unparsed) -> Result<(), ApiError> {
         self.cluster
             .client
-            .delete(&self.collection_of(subject), &subject.uid, uid(report), None)
+            .delete(&self.collection_of(subject), &subject.uid, &report.identity.uid, None)
             .await
             .map(drop)
     }
