@@ -92,12 +92,10 @@ pub async fn judge(
         let says_delete = |request: &Request, policy| -> Verdict {
             let result = Evaluation::new(&set, request, &witness, &config.engine)
                 .run_policy(Stage::Delete, policy);
-            let lookups = witness.take_notes();
+            let (lookups, interruption) = (witness.take_notes(), environment.take_interruption());
             let problem = match result.rules.first() {
                 Some(rule) if rule.outcome == Outcome::Error => Some(rule.message()),
-                _ if environment.take_interruption().is_some() => {
-                    Some("the evaluation was interrupted".to_owned())
-                }
+                _ if interruption.is_some() => Some("the evaluation was interrupted".to_owned()),
                 Some(rule) if rule.effects.contains(&Effect::Delete) => {
                     lookups.failure.map(|error| format!("a lookup failed: {error}"))
                 }
