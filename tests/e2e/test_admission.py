@@ -2,8 +2,8 @@
 
 import base64
 import json
-import resource
 import re
+import resource
 import socket
 import subprocess
 
