@@ -7,7 +7,7 @@ It needs that chart and its programs, so it runs only when it is named:
 
 import os
 
-from cluster import eventually, kubectl
+from cluster import eventually
 from helm import CHART, helm
 from node import IMAGE_VALUES, await_rollouts, install_policies, load_image, steady_writes, with_node
 from serving import registered
@@ -31,5 +31,4 @@ def test_no_write_fails_and_no_violation_is_admitted_there_or_back() -> None:
         eventually(has_secret_paths)
         helm("rollback", "kyverno", "--no-hooks", "--wait")
         await_rollouts()
-        kubectl("wait", "-n", "kyverno", "--for=condition=Ready", "pods", "--all")
         assert not has_secret_paths()

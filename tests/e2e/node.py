@@ -60,11 +60,16 @@ def await_rollouts() -> None:
     """Returns once no Pod of an earlier revision is left."""
 
     def is_done() -> bool:
-        wanted = sum(it["spec"]["replicas"] for it in items("deployments", "-n", "kyverno"))
+        wanted = 0
+        for deployment in items("deployments", "-n", "kyverno"):
+            status, replicas = deployment["status"], deployment["spec"]["replicas"]
+            assert status["observedGeneration"] == deployment["metadata"]["generation"]
+            assert [status.get(it, 0) for it in ("updatedReplicas", "readyReplicas")] == [replicas, replicas]
+            wanted += replicas
         pods = [it for it in items("pods", "-n", "kyverno") if it["status"]["phase"] not in ("Succeeded", "Failed")]
         return len(pods) == wanted and not any("deletionTimestamp" in it["metadata"] for it in pods)
 
-    eventually(is_done)
+    eventually(is_done, 300)
 
 
 @contextmanager
