@@ -91,8 +91,8 @@ def test_what_is_not_there_to_ask_gives_no_answer(ns):
         return cleanup(ns, context=[{"name": "users"} | source], conditions=if_equal("{{ users }}", "none"))
 
     apply(stale(ns, "a"))
-    start(unless_used(apiCall={"urlPath": "/apis/removed.example.com/v1/users", "default": "none"}))()
-    eventually(lambda: "a lookup failed: the server could not find" in errors_of(ns))
+    start(unless_used(apiCall={"urlPath": "/apis/example.com/v0/widgets", "default": "none"}))()
+    eventually(lambda: "the server could not find the requested resource" in errors_of(ns))
     condition = {"name": "unused", "expression": "globalContext.Get('missing', '') == null"}
     deleting = cel_policy("DeletingPolicy", ns, "configmaps", schedule=YEARLY, conditions=[condition])
     deleting["spec"]["matchConstraints"]["namespaceSelector"] = {"matchLabels": {"kubernetes.io/metadata.name": ns}}

@@ -58,3 +58,29 @@
   policy: *cleanup
   results: [" error: *Unknown key*"]
   effects: []
+- case: nor what an exception covers, whichever rules that lists
+  policy: *cleanup
+  object: {status: {phase: Failed}}
+  exceptions: [{exceptions: [{policyName: p, ruleNames: [any]}], match: {any: [{resources: {kinds: [Pod]}}]}}]
+  results: [" skip: *policy exception*"]
+  effects: []
+- case: nor what an exception might cover
+  policy: *cleanup
+  object: {status: {phase: Failed}}
+  exceptions:
+    - exceptions: [{policyName: p, ruleNames: ["*"]}]
+      match: {any: [{resources: {kinds: [Pod]}}]}
+      conditions: {all: [{key: "{{target.missing}}", operator: Equals, value: a}]}
+  results: [" error: *cannot evaluate exception x/e*"]
+  effects: []
+- case: nor on the default of a call that failed
+  policy:
+    apiVersion: kyverno.io/v2
+    kind: ClusterCleanupPolicy
+    spec:
+      schedule: "* * * * *"
+      match: {any: [{resources: {kinds: [Pod]}}]}
+      context: [{name: users, apiCall: {urlPath: /api/v1/down, default: none}}]
+      conditions: {all: [{key: "{{users}}", operator: Equals, value: none}]}
+  results: [" error: *failed to fetch data*"]
+  effects: []

@@ -6,7 +6,7 @@ use kanon_value::{FieldPath, Map, Str, Value, json};
 
 use super::{Query, Scope, Template};
 use crate::classic::{Compiler, Fault, FaultKind};
-use crate::{HttpRequest, LookupError, Method, images};
+use crate::{HttpRequest, LookupError, Method, Stage, images};
 
 #[derive(Debug, Default)]
 pub(crate) struct ContextEntries(Vec<ContextEntry>);
@@ -166,8 +166,13 @@ impl ContextEntry {
         match (answer, &self.default) {
             (Ok(data), _) => self.project(Some(&data), scope)?.map(Some),
             (Err(LookupError::Offline(_)), _) => Ok(None),
-            (Err(_), Some(default)) => value(default).map(Some),
-            (Err(error), None) => Err(Fault::from(error).during(step)),
+            // A deletion needs an answer, and that an object does not exist is one.
+            (Err(error), Some(default))
+                if run.stage != Stage::Delete || matches!(error, LookupError::NotFound(_)) =>
+            {
+                value(default).map(Some)
+            }
+            (Err(error), _) => Err(Fault::from(error).during(step)),
         }
     }
 
