@@ -81,6 +81,37 @@ def test_kyvernos_targets_and_requests_are_adopted(chart):
     kubectl("delete", "cpol,gpol", "--all")
 
 
+def test_labels_are_believed_if_they_are_older_than_the_key_or_the_trigger_was_restored(chart):
+    """The rule no longer asks for a target of this name, so only its age speaks for it."""
+    apply(namespace("renamed", old="yes"))
+    classic = {"policy-namespace": "", "rule-name": "a"}
+    apply(kyverno_target("former", "renamed", "classic", "old", **classic))
+    key = ("secret", "kanon-signing-key", "-n", "kyverno")
+    kubectl("delete", *key, "--wait=false")
+    eventually(lambda: get(*key))
+    chart.restart("background")
+    apply(kyverno_target("later", "renamed", "classic", "old", **classic))
+    apply(policy("classic", generating("a", "old", data={"data": {"text": "new"}})))
+    await_ready("cpol", "classic")
+    eventually(lambda: get("configmap", "former", "-n", "renamed")["metadata"]["annotations"]["kanon/signature"])
+    kubectl("label", "namespace", "renamed", "old-")
+    eventually(lambda: not get("configmap", "former", "-n", "renamed") and not update_requests())
+    assert get("configmap", "later", "-n", "renamed")
+
+    apply(kyverno_target("b", "renamed", "restored", "old", **{"trigger-name": "renamed", "trigger-uid": "former"}))
+    fields = "'metadata': dyn({'name': 'b'}), 'data': dyn({'text': 'new'})"
+    generate = [{"expression": CEL_COPY % ("'renamed', ", fields)}]
+    own = [{"name": "own", "expression": "object.metadata.name == 'renamed'"}]
+    sync = {"synchronize": {"enabled": True}}
+    apply(
+        cel_policy(
+            "GeneratingPolicy", "restored", "namespaces", evaluation=sync, matchConditions=own, generate=generate
+        )
+    )
+    eventually(lambda: data_of("b", "renamed") == {"text": "new"})
+    kubectl("delete", "cpol,gpol", "--all")
+
+
 @pytest.fixture(scope="module")
 def tenants(chart):
     apply([namespace("mine"), namespace("theirs"), grant("cleanup", "", "configmaps")])

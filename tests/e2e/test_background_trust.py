@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import socket
 import ssl
 import uuid
 from pathlib import Path
@@ -108,6 +109,15 @@ def test_a_made_up_or_replayed_review_changes_nothing(kind):
     eventually(lambda: not waiting(home))
     assert [operation for operation, _ in log()] == ["CREATE", "UPDATE", "DELETE"]
     assert "eve" not in [user for _, user in log()]
+
+
+def test_a_trigger_that_may_not_be_read_waits_for_the_right():
+    log = logging("unreadable", "Role", "CREATE")
+    create(resource("rbac.authorization.k8s.io/v1", "Role", "t", "unreadable"))
+    eventually(lambda: "cannot read the trigger" in waiting("unreadable")[0]["status"]["message"])
+    assert not log()
+    apply(grant("background", "rbac.authorization.k8s.io", "roles"))
+    eventually(log)
 
 
 def test_a_refused_request_changes_nothing_when_another_write_follows():
@@ -254,3 +264,22 @@ def test_a_viewer_cannot_read_update_requests():
     kubectl("create", "clusterrolebinding", "viewer", "--clusterrole=view", "--user=viewer")
     eventually(lambda: kubectl("auth", "can-i", "list", "policies.kyverno.io", "--as=viewer"))
     assert kubectl("auth", "can-i", "list", "updaterequests.kyverno.io", "--as=viewer", check=False).returncode
+
+
+def test_an_answer_does_not_outwait_its_timeout_for_an_update_request(chart):
+    chart.add_flag("admission", "--webhookTimeout=4")
+    log = logging("hurried", "ConfigMap", "CREATE")
+    eventually(lambda: {hook["timeoutSeconds"] for hook in get(RESOURCE_WEBHOOKS)["webhooks"]} == {4})
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        rule = {"apiGroups": ["kyverno.io"], "apiVersions": ["*"], "resources": ["updaterequests"]}
+        hook = {
+            "name": "silent.example.com",
+            "clientConfig": {"url": f"https://127.0.0.1:{silent.getsockname()[1]}"},
+            "rules": [rule | {"operations": ["CREATE"]}],
+            "failurePolicy": "Ignore",
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        apply(resource("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "silent", webhooks=[hook]))
+        create(resource("v1", "ConfigMap", "t", "hurried"))
+    eventually(log)

@@ -1,10 +1,9 @@
 //! Takes over objects that have a policy's labels but no signature. Kyverno or kanon 0.1 may have
 //! generated them, or a user may have copied the labels. So they count for nothing until the policy,
-//! run on the trigger that they name, asks for that very object.
+//! run on the trigger that they name, asks for that very object, unless they are older than the key.
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use kanon_engine::{ApiResource, Effect, GroupVersionKind, ObjectName, Operation, Stage};
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
@@ -25,51 +24,38 @@ use crate::queue::Queue;
 /// The next sweep finds those that did not fit.
 const MOST_IN_A_NAMESPACE: usize = 5000;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct Claim {
-    id: TargetId,
-    /// Its [`identity`], if it is older than signatures and so believed.
-    inherited: Option<(Str, Str)>,
-}
-
 pub struct Claims {
-    queue: Queue<Claim>,
-    waiting: Mutex<FxHashMap<Str, FxHashSet<Claim>>>,
+    queue: Queue<TargetId>,
+    waiting: Mutex<FxHashMap<Str, FxHashSet<TargetId>>>,
 }
 
 impl Claims {
     pub fn new(observers: &Observers) -> Self {
         let queue = Queue::new("background-adoptions", observers);
-        let queue = queue.by_namespace(|claim: &Claim| claim.id.name.namespace.clone());
+        let queue = queue.by_namespace(|claim: &TargetId| claim.name.namespace.clone());
         Self { queue, waiting: Mutex::default() }
     }
 
     /// Has the unsigned `object` checked, if it names a rule that synchronizes.
-    pub fn add(&self, id: TargetId, object: &Value, snapshot: &Snapshot, is_inherited: bool) {
+    pub fn add(&self, claim: TargetId, object: &Value, snapshot: &Snapshot) {
         if Owner::of(object, snapshot).is_none_or(|owner| synchronizing(&owner, snapshot).is_none())
         {
             return;
         }
-        let claim = Claim { id, inherited: is_inherited.then(|| identity(object)) };
         let mut waiting = self.waiting.lock();
-        let neighbours = waiting.entry(claim.id.name.namespace.clone()).or_default();
+        let neighbours = waiting.entry(claim.name.namespace.clone()).or_default();
         if neighbours.len() < MOST_IN_A_NAMESPACE || neighbours.contains(&claim) {
             neighbours.insert(claim.clone());
             self.queue.add(claim);
         }
     }
 
-    fn finish(&self, claim: &Claim) {
-        let (mut waiting, namespace) = (self.waiting.lock(), &claim.id.name.namespace);
+    fn finish(&self, claim: &TargetId) {
+        let (mut waiting, namespace) = (self.waiting.lock(), &claim.name.namespace);
         if waiting.get_mut(namespace).is_some_and(|it| it.remove(claim) && it.is_empty()) {
             waiting.remove(namespace);
         }
     }
-}
-
-/// The UID, and the labels that an edit must not have changed.
-fn identity(object: &Value) -> (Str, Str) {
-    (metadata::uid(object).into(), super::evidence::digest(&labels::of_owner(object)).into())
 }
 
 pub fn synchronizing<'a>(owner: &Owner, snapshot: &'a Snapshot) -> Option<Rule<'a>> {
@@ -81,7 +67,7 @@ pub fn synchronizing<'a>(owner: &Owner, snapshot: &'a Snapshot) -> Option<Rule<'
 impl Controller {
     pub(super) async fn run_claims(&self) {
         let claims = self.downstream.claims();
-        let check = |claim: Claim| async move {
+        let check = |claim: TargetId| async move {
             match self.check(&claim).await {
                 Err(failure) if !failure.is_hopeless(claims.queue.failures(&claim)) => Err(failure),
                 _ => {
@@ -111,19 +97,18 @@ impl Controller {
                 room::skimmed(&object),
             );
             if self.key.verify(resource, &object).is_none() {
-                let is_inherited = self.key.inherits(&object, Timestamp::now());
-                self.downstream.claims().add(id, &object, &self.cluster.snapshot(), is_inherited);
+                self.downstream.claims().add(id, &object, &self.cluster.snapshot());
             }
         }
         Ok(())
     }
 
-    async fn check(&self, Claim { id, inherited }: &Claim) -> Result<(), Failure> {
+    async fn check(&self, id: &TargetId) -> Result<(), Failure> {
         let (client, snapshot) = (&self.cluster.client, &*self.cluster.snapshot());
         let Some(unparsed) = client.find_unparsed(&id.collection(), &id.name.name).await? else {
             return Ok(());
         };
-        let outline = unparsed.outline();
+        let outline = room::skimmed(&unparsed);
         let Some(owner) = Owner::of(&outline, snapshot) else { return Ok(()) };
         let (Some(policy), Some(rule)) =
             (owner.policy.find(snapshot), synchronizing(&owner, snapshot))
@@ -134,7 +119,8 @@ impl Controller {
         let _lock = self.locks.lock(task).await;
         let job = Job { task, snapshot, policy, trigger: &owner.trigger, room, depth: 0 };
         let known = self.downstream.ledger().provenance(task, &unparsed.identity.uid);
-        let is_believed = known.is_some() || inherited.as_ref() == Some(&identity(&outline));
+        let is_believed = known.is_some() || self.key.inherits(&outline);
+        drop(outline);
         if !is_believed && !self.is_asked_for(&job, &rule, id).await? {
             return Ok(());
         }

@@ -216,7 +216,7 @@ impl Shared {
             self.repair(ledger.observe(&id, &object, &owner, provenance));
         } else {
             self.repair(ledger.observe_unsigned(&id, &object));
-            self.claims.add(id, &object, &snapshot, false);
+            self.claims.add(id, &object, &snapshot);
         }
     }
 

@@ -131,6 +131,8 @@ impl Handover {
             return Ok(());
         };
         let room = 2 * (request.object.weight() + request.old_object.weight()) + READ_ALLOWANCE;
+        // A heavier object is left to the background controller, and counts as a review until the answer.
+        let room = room.min(HEAVY);
         let Ok(permit) = timeout_at(until, self.filing.take(namespace, room)).await else {
             return self.overflow(&filings, Backlogged::Storing);
         };

@@ -159,7 +159,7 @@ impl Controller {
     async fn evaluate_once(&self, job: &Job<'_>, request: Request) -> Result<Evaluated, Failure> {
         let (set, policy, stage) =
             (job.snapshot.set.clone(), job.policy.clone(), job.task.policy.stage());
-        let (config, namespace) = (self.cluster.config(), job.task.namespace.clone());
+        let (config, namespace) = (self.cluster.config(), job.room.namespace.clone());
         let evaluated = self.cluster.evaluate(namespace, LOOKUP_PATIENCE, move |environment| {
             let witness = Witness::new(environment).without_operation(request.uid.is_empty());
             let started = Instant::now();

@@ -1,6 +1,5 @@
 //! Deletes the synchronized targets of a policy or rule that was deleted.
 
-use jiff::Timestamp;
 use kanon_api::meta::ResourceSpec;
 use kanon_engine::{GroupVersionKind, Policy, ResourceName, Stage};
 use kanon_value::Str;
@@ -105,7 +104,7 @@ impl Controller {
                     it.kind == kind.kind && it.namespace == *namespace && it.name == *name
                 };
                 let is_believed = self.key.verify(&resource, &object).is_some()
-                    || self.key.inherits(&object, Timestamp::now())
+                    || self.key.inherits(&object)
                     || listed.iter().any(is_listed);
                 if is_doomed && is_believed {
                     let collection = collection.clone().in_namespace(namespace);

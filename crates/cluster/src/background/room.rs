@@ -16,7 +16,8 @@ pub const HEAVY: usize = 4 << 20;
 /// Jobs with larger objects take turns. Each waits only once, so none waits for another that waits.
 pub struct Room<'a> {
     cluster: &'a Cluster,
-    namespace: Str,
+    /// Whose share the job takes.
+    pub namespace: Str,
     turn: Mutex<Option<Permit>>,
     /// The weight of what the job holds until it ends.
     kept: Mutex<usize>,

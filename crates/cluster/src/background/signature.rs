@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kanon_engine::ApiResource;
 use kanon_value::{Value, json, value};
 
@@ -19,8 +19,6 @@ use crate::state::Cluster;
 pub const ANNOTATION: &str = "kanon/signature";
 const PATH: [&str; 3] = ["metadata", "annotations", ANNOTATION];
 const SECRET: &str = "kanon-signing-key";
-/// For how long after the key is made the labels of older objects are believed.
-const MIGRATION: SignedDuration = SignedDuration::from_mins(10);
 const KEY_BYTES: usize = 32;
 const KEY_PATIENCE: Duration = Duration::from_secs(60);
 const CREATION_INTERVAL: Duration = Duration::from_secs(10);
@@ -54,12 +52,14 @@ impl Provenance {
 
 pub struct Key {
     key: hmac::Key,
-    /// `None` if it is not stored.
-    created: Option<Timestamp>,
+    /// The [`age`] of its Secret; `None` if it has none.
+    created: Option<(Timestamp, u64)>,
 }
 
-fn creation(object: &Value) -> Option<Timestamp> {
-    object.str_at(&["metadata", "creationTimestamp"]).parse().ok()
+/// When `object` was created, and etcd's revision of its last change.
+fn age(object: &Value) -> Option<(Timestamp, u64)> {
+    let field = |key| object.str_at(&["metadata", key]);
+    field("creationTimestamp").parse().ok().zip(field("resourceVersion").parse().ok())
 }
 
 /// A signature holds for one name, or for the `generateName` of an object that has none yet.
@@ -133,14 +133,14 @@ impl Key {
             None => create_secret(cluster).await?,
         };
         match BASE64_STANDARD.decode(secret.str_at(&["data", "v1"])) {
-            Ok(key) if key.len() >= KEY_BYTES => Ok(Self::new(&key, creation(&secret))),
+            Ok(key) if key.len() >= KEY_BYTES => Ok(Self::new(&key, age(&secret))),
             _ => Err(Failure::lasting(format!(
                 "the Secret has no key of {KEY_BYTES} bytes under v1"
             ))),
         }
     }
 
-    fn new(key: &[u8], created: Option<Timestamp>) -> Self {
+    fn new(key: &[u8], created: Option<(Timestamp, u64)>) -> Self {
         Self { key: hmac::Key::new(hmac::HMAC_SHA256, key), created }
     }
 
@@ -169,11 +169,14 @@ impl Key {
         (holds("name") || holds("generateName")).then_some(provenance)
     }
 
-    /// Whether `object` is from before there were signatures, and kanon is still taking those over.
-    pub fn inherits(&self, object: &Value, now: Timestamp) -> bool {
-        self.created.is_some_and(|key| {
-            now.duration_since(key) < MIGRATION && creation(object).is_some_and(|it| it < key)
-        })
+    /// Whether `object` is unchanged since before there were signatures, when labels were believed.
+    /// The time is for resources that are kept in another etcd, whose revisions say nothing.
+    pub fn inherits(&self, object: &Value) -> bool {
+        self.created.zip(age(object)).is_some_and(
+            |((key_created, key_revision), (created, revision))| {
+                created <= key_created && revision < key_revision
+            },
+        )
     }
 }
 
@@ -220,13 +223,14 @@ mod tests {
     }
 
     #[test]
-    fn only_older_objects_are_inherited_and_only_at_first() {
-        let at = |minute: u8| format!("2030-01-01T00:{minute:02}:00Z");
-        let key = Key::new(b"one", at(10).parse().ok());
-        let inherits = |created, now| {
-            let object = value!({"metadata": {"creationTimestamp": at(created)}});
-            key.inherits(&object, at(now).parse().unwrap())
+    fn only_what_is_unchanged_since_before_the_key_is_inherited() {
+        let object = |minute: u8, version: &str| {
+            let created = format!("2030-01-01T00:{minute}:00Z");
+            value!({"metadata": {"creationTimestamp": created, "resourceVersion": version}})
         };
-        assert_eq!([inherits(9, 11), inherits(10, 11), inherits(9, 21)], [true, false, false]);
+        let key = Key::new(b"one", age(&object(11, "50")));
+        let inherited =
+            [object(10, "9"), object(10, "51"), object(12, "9")].map(|it| key.inherits(&it));
+        assert_eq!(inherited, [true, false, false]);
     }
 }

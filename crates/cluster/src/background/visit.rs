@@ -98,6 +98,10 @@ impl Controller {
                 ..Request::default()
             }));
         }
+        // Labels can name any trigger.
+        if *namespace != job.task.namespace {
+            return Ok(None);
+        }
         let catalog = self.cluster.discovery.catalog();
         let Some(served) = catalog.of_kind(&GroupVersionKind::new(api_version, kind)) else {
             return Ok(None);

@@ -21,6 +21,18 @@ const MOST_CHANGES: usize = 32;
 const DEEPEST_CHANGE: usize = 8;
 const LONGEST_KEY: usize = 320;
 
+/// Every request for these subresources leaves a trace, whichever operation a review gives it.
+const TRACEABLE: [&str; 8] = [
+    "approval",
+    "binding",
+    "ephemeralcontainers",
+    "eviction",
+    "finalize",
+    "resize",
+    "scale",
+    "status",
+];
+
 /// What a request leaves behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Trace {
@@ -117,14 +129,17 @@ pub fn location(request: &Request) -> Option<(Collection, Str)> {
         && agrees("name", &name)
         && agrees("namespace", namespace)
         && (!request.is_for_namespace() || ["", &name].contains(&request.namespace.as_str()))
-        && (!is_whole || GroupVersionKind::of(subject) == request.kind)
+        && if is_whole {
+            GroupVersionKind::of(subject) == request.kind
+        } else {
+            !subresource.is_empty()
+        }
         && match trace {
             Trace::Creation => old_object.is_null(),
             Trace::Update => !object.is_null() && agrees("uid", metadata::uid(old_object)),
-            Trace::Deletion => object.is_null(),
-            Trace::Eviction | Trace::Binding | Trace::Nothing => {
-                !subresource.is_empty() && !is_whole && old_object.is_null()
-            }
+            Trace::Deletion => object.is_null() && subresource.is_empty(),
+            Trace::Nothing if TRACEABLE.contains(&subresource.as_str()) => false,
+            Trace::Eviction | Trace::Binding | Trace::Nothing => !is_whole && old_object.is_null(),
         };
     let api_version = format!("{}/{}", resource.group, resource.version);
     let collection = Collection::new(api_version.trim_start_matches('/'), &resource.resource)

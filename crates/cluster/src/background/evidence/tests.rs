@@ -129,6 +129,12 @@ fn a_review_that_contradicts_itself_is_about_nothing() {
         Request { operation: Operation::Create, ..update() },
         Request { operation: Operation::Delete, ..update() },
         review(Operation::Connect, pod("u", "1", "x")),
+        Request {
+            kind: GroupVersionKind::new("v1", "Secret"),
+            ..review(Operation::Delete, pod("u", "1", "x"))
+        },
+        on_subresource(Operation::Connect, "eviction", value!({"kind": "Eviction"})),
+        on_subresource(Operation::Create, "ephemeralcontainers", value!({"kind": "Other"})),
     ] {
         assert_eq!(location(&request), None, "{request:?}");
     }
