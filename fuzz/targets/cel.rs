@@ -37,8 +37,10 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
             }
         };
         let (arena, inputs, mut steps) = (Arena::new(), [object], Vec::new());
-        let evaluation = || Evaluation::new(&arena, &inputs, &Fixed).with_budget(BUDGET);
-        let answers = [evaluation().run(&program), evaluation().trace(&program, &mut steps)];
+        let budgets = [(); 2].map(|()| kanon_value::Budget::new(BUDGET, 64 << 20));
+        let [plain, traced] =
+            budgets.each_ref().map(|it| Evaluation::new(&arena, &inputs, &Fixed).with_budget(it));
+        let answers = [plain.run(&program), traced.trace(&program, &mut steps)];
         assert!(steps.iter().all(|step| source.get(step.span.clone()).is_some()));
         if !answers.iter().any(|answer| answer.as_ref().is_err_and(|error| error.is_limit())) {
             let [plain, traced] = answers.map(|answer| {

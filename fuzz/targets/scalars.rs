@@ -35,8 +35,8 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
         "r" => {
             if let Ok(regex) = re2::compile(first) {
                 assert!(re2::check(first).is_ok());
-                let _ = re2::replace_all(&regex, second, third);
-                let _ = re2::random_text(first, 1);
+                let _ = re2::replace_all(&regex, second, third, &Default::default());
+                let _ = re2::random_text(first, 1, &Default::default());
             }
         }
         "c" => {

@@ -4,6 +4,8 @@ use std::fmt::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
+use kanon_value::{Exhausted, message};
+
 /// Longer lines are not quoted under a message.
 const MAX_SNIPPET_LENGTH: usize = 16_384;
 
@@ -83,7 +85,7 @@ pub struct EvalError(Arc<Cause>);
 impl EvalError {
     #[cold]
     pub(crate) fn new(message: impl fmt::Display) -> Self {
-        Self(Arc::new(Cause { message: message.to_string(), is_limit: false }))
+        Self(Arc::new(Cause { message: message::abridged(message), is_limit: false }))
     }
 
     #[cold]
@@ -101,6 +103,18 @@ impl EvalError {
     /// absorbed by `||`, `&&`, `all` or `exists`.
     pub fn is_limit(&self) -> bool {
         self.0.is_limit
+    }
+}
+
+impl From<Exhausted> for EvalError {
+    #[cold]
+    fn from(exhausted: Exhausted) -> Self {
+        Self::limit(match exhausted {
+            Exhausted::Steps(_) => "actual cost",
+            Exhausted::Bytes(_) => "memory",
+            Exhausted::Depth => "value depth",
+            Exhausted::Interrupted => "time",
+        })
     }
 }
 

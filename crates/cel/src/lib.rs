@@ -25,7 +25,7 @@ pub use eval::{Arena, Evaluation, Step};
 pub use host::{
     AccessCheck, AccessDecision, Activation, Host, HostError, HttpCall, HttpReply, ResourceRef,
 };
-pub use limits::COST_BUDGET;
+
 pub use output::Output;
 pub use program::{Effect, Program};
 pub use syntax::parse;

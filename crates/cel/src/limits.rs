@@ -1,9 +1,5 @@
 //! The bounds on an expression and on its evaluation.
 
-/// What one [`crate::Evaluation`] may spend: about one unit for each operation, element or 16 bytes
-/// that it handles.
-pub const COST_BUDGET: u64 = 10_000_000;
-
 /// Code points in an expression, as in cel-go.
 pub(crate) const MAX_SOURCE_LENGTH: usize = 100_000;
 
@@ -19,9 +15,6 @@ pub(crate) const MAX_TYPE_SIZE: usize = 128;
 /// Nesting of a value that is compared, flattened or written out.
 pub(crate) const MAX_VALUE_DEPTH: usize = 256;
 
-/// Bytes of strings, lists and maps that one evaluation may build.
-pub(crate) const MAX_MEMORY: usize = 64 << 20;
-
 /// Bytes of a value that is turned into JSON or text, counting shared parts each time.
 pub(crate) const MAX_RESULT_SIZE: usize = 16 << 20;
 
@@ -29,8 +22,8 @@ pub(crate) const MAX_ISSUES: usize = 100;
 
 pub(crate) const MAX_TRACE_STEPS: usize = 1_000;
 
-/// What one compilation may spend on computing constants.
-pub(crate) const FOLDING_BUDGET: u64 = 100_000;
+/// The steps that a compilation may spend on computing constants, for each byte of the expression.
+pub(crate) const FOLDING_STEPS_PER_BYTE: usize = 8;
 
 /// What a call to the host costs, so that a loop cannot make millions.
 pub(crate) const LOOKUP_COST: usize = 1_000;

@@ -7,7 +7,7 @@ use kanon_value::{MAX_DEPTH, Value, go};
 use crate::EvalError;
 use crate::admission_types::JSON_PATCH;
 use crate::error::fail;
-use crate::limits::COST_BUDGET;
+use crate::limits::MAX_RESULT_SIZE;
 use crate::val::json::{Converter, leaf};
 use crate::val::{List, Map, Val, text};
 
@@ -67,7 +67,7 @@ impl<'a> Output<'a> {
     /// Checks that the initialisers inside an `Object`, or inside the value of each `JSONPatch` of
     /// a list, are named after their fields: `Object{spec: Object.spec{}}`.
     pub fn check_object_names(self) -> Result<(), EvalError> {
-        let mut check = NameCheck { steps: COST_BUDGET, complaints: Vec::new() };
+        let mut check = NameCheck { steps: MAX_RESULT_SIZE as u64 / 8, complaints: Vec::new() };
         match self.0 {
             Val::List(patches) => patches.iter().try_for_each(|patch| match patch {
                 Val::Object(patch) if patch.type_name == JSON_PATCH => {

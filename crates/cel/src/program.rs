@@ -65,6 +65,7 @@ pub(crate) struct Compiled {
     pub usage: Usage,
     /// How deeply evaluation may recurse.
     pub depth: usize,
+    pub weight: usize,
 }
 
 /// A field of `variables`.
@@ -84,6 +85,11 @@ pub struct Program(pub(crate) Arc<Compiled>);
 impl Program {
     pub fn source(&self) -> &str {
         &self.0.source
+    }
+
+    /// About the bytes that it holds, without the variables that it reads.
+    pub fn weight(&self) -> usize {
+        self.0.weight
     }
 
     pub fn result_type(&self) -> &Type {

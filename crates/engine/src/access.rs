@@ -2,12 +2,21 @@
 //! that a policy asks for passes through here, after its variables were substituted.
 
 use kanon_api::meta::LabelSelector;
-use kanon_value::Value;
+use kanon_value::{Budget, Exhausted, Value};
 
 use crate::{
     ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, Policy, ResourceName,
     ResourceQuery, Settings,
 };
+
+/// What a call to the cluster or a service costs, so that a loop cannot make millions.
+pub(crate) const LOOKUP_STEPS: usize = 9_000;
+
+impl From<Exhausted> for LookupError {
+    fn from(exhausted: Exhausted) -> Self {
+        Self::Failed(exhausted.to_string())
+    }
+}
 
 /// The environment, as one policy may use it.
 #[derive(Clone, Copy)]
@@ -15,16 +24,35 @@ pub(crate) struct Access<'a> {
     environment: &'a dyn Environment,
     home: Option<&'a str>,
     http_allowed: bool,
+    pub budget: &'a Budget<'a>,
 }
 
 impl<'a> Access<'a> {
-    pub fn new(environment: &'a dyn Environment, policy: &'a Policy, settings: &Settings) -> Self {
+    pub fn new(
+        environment: &'a dyn Environment,
+        policy: &'a Policy,
+        settings: &Settings,
+        budget: &'a Budget<'a>,
+    ) -> Self {
         let home = policy.kind().is_namespaced().then(|| policy.name().namespace.as_str());
         Self {
             environment,
+            budget,
             home,
             http_allowed: home.is_none() || settings.http_in_namespaced_policies,
         }
+    }
+
+    /// Pays for a lookup, and holds its answer.
+    fn look_up<T>(
+        &self,
+        weight: impl FnOnce(&T) -> usize,
+        ask: impl FnOnce() -> Result<T, LookupError>,
+    ) -> Result<T, LookupError> {
+        self.budget.spend(LOOKUP_STEPS)?;
+        let answer = ask()?;
+        self.budget.hold(weight(&answer))?;
+        Ok(answer)
     }
 
     /// The namespace that the policy is confined to, if any.
@@ -63,7 +91,10 @@ impl<'a> Access<'a> {
     }
 
     pub fn discover(&self, name: ResourceName<'_>) -> Result<Vec<ApiResource>, LookupError> {
-        self.environment.discover(name)
+        self.budget.spend(64)?;
+        let found = self.environment.discover(name)?;
+        self.budget.spend(8 * found.len())?;
+        Ok(found)
     }
 
     /// The preferred resource that `name` selects.
@@ -85,7 +116,8 @@ impl<'a> Access<'a> {
         name: &str,
     ) -> Result<Value, LookupError> {
         check_name(name)?;
-        self.environment.get(resource, self.namespace_for(resource, namespace)?, name)
+        let namespace = self.namespace_for(resource, namespace)?;
+        self.look_up(Value::weight, || self.environment.get(resource, namespace, name))
     }
 
     pub fn list(
@@ -94,11 +126,13 @@ impl<'a> Access<'a> {
         namespace: &str,
         selector: Option<&LabelSelector>,
     ) -> Result<Vec<Value>, LookupError> {
-        self.environment.list(ResourceQuery {
+        let query = ResourceQuery {
             resource,
             namespace: self.namespace_for(resource, namespace)?,
             selector,
-        })
+        };
+        let weight = |objects: &Vec<Value>| objects.iter().map(Value::weight).sum();
+        self.look_up(weight, || self.environment.list(query))
     }
 
     pub fn config_map(&self, namespace: &str, name: &str) -> Result<Value, LookupError> {
@@ -107,7 +141,7 @@ impl<'a> Access<'a> {
         self.check_namespace(namespace)?;
         check_segment(namespace)?;
         check_name(name)?;
-        self.environment.config_map(namespace, name)
+        self.look_up(Value::weight, || self.environment.config_map(namespace, name))
     }
 
     pub fn check_api_path(&self, path: &str) -> Result<(), LookupError> {
@@ -125,7 +159,8 @@ impl<'a> Access<'a> {
         body: Option<&Value>,
     ) -> Result<Value, LookupError> {
         self.check_api_path(path)?;
-        self.environment.call_api(method, path, body)
+        body.map_or(Ok(()), |body| self.budget.ensure_room_for_text(body))?;
+        self.look_up(Value::weight, || self.environment.call_api(method, path, body))
     }
 
     pub fn call_service(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
@@ -133,10 +168,15 @@ impl<'a> Access<'a> {
             let cause = "HTTP calls are not allowed in namespaced policies: see --allowHTTPInNamespacedPolicies";
             return Err(LookupError::Forbidden(cause.into()));
         }
-        self.environment.call_service(request)
+        request.body.as_ref().map_or(Ok(()), |body| self.budget.ensure_room_for_text(body))?;
+        self.look_up(
+            |answer: &HttpResponse| answer.body.len(),
+            || self.environment.call_service(request),
+        )
     }
 
-    /// An entry may hold any namespace's objects, so it counts as cluster-scoped.
+    /// An entry may hold any namespace's objects, so it counts as cluster-scoped. Its data is
+    /// shared, and takes none of the evaluation's memory.
     pub fn global_context(&self, name: &str, projection: &str) -> Result<Value, LookupError> {
         match self.home {
             Some(home) => Err(confined(home, "the global context")),

@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
-use kanon_value::Value;
+use kanon_value::{Budget, Value};
 
 use crate::access::Access;
+use crate::budget::{Accounts, Allowance};
 use crate::cel_policy::Binding;
 use crate::policy::{Body, ExceptionBody};
 use crate::set::Entry;
@@ -37,6 +38,7 @@ pub struct Evaluation<'a> {
     object: Value,
     memo: Memo,
     images: images::Verified,
+    accounts: Accounts,
 }
 
 /// Work on the current object that policies share. It is dropped when the object changes.
@@ -58,6 +60,9 @@ pub(crate) struct Run<'a> {
     /// For the clock, random numbers, presets and images. Cluster and network go through `access`.
     pub environment: &'a dyn Environment,
     pub access: Access<'a>,
+    pub allowance: &'a Allowance<'a>,
+    /// That of `allowance`.
+    pub budget: &'a Budget<'a>,
     pub settings: &'a Settings,
     pub tracer: Tracer<'a>,
     pub stopwatch: Option<&'a dyn Stopwatch>,
@@ -120,7 +125,7 @@ impl<'a> Evaluation<'a> {
         environment: &'a dyn Environment,
         settings: &'a Settings,
     ) -> Self {
-        let (rules, tracer, memo, images) = Default::default();
+        let (rules, tracer, memo, images, accounts) = Default::default();
         Self {
             rules,
             set,
@@ -132,6 +137,7 @@ impl<'a> Evaluation<'a> {
             object: request.object.clone(),
             memo,
             images,
+            accounts,
         }
     }
 
@@ -188,8 +194,23 @@ impl<'a> Evaluation<'a> {
     }
 
     fn run_entry(&mut self, stage: Stage, entry: &Entry) -> Findings {
+        self.tracer.record(|| Event::PolicyStarted { policy: entry.policy.clone(), stage });
+        let mut findings = self.accounts.with_allowance(
+            &entry.policy,
+            self.environment,
+            self.settings.limits,
+            |allowance| self.run_within(stage, entry, allowance),
+        );
+        findings.patched.take_if(|patched| *patched == self.object);
+        if let Some(patched) = &findings.patched {
+            self.object = patched.clone();
+            self.memo = Memo::default();
+        }
+        findings
+    }
+
+    fn run_within(&self, stage: Stage, entry: &Entry, allowance: &Allowance<'_>) -> Findings {
         let Entry { policy, exceptions, bindings } = entry;
-        self.tracer.record(|| Event::PolicyStarted { policy: policy.clone(), stage });
         let run = Run {
             policy,
             stage,
@@ -201,7 +222,9 @@ impl<'a> Evaluation<'a> {
             request: self.request,
             object: &self.object,
             environment: self.environment,
-            access: Access::new(self.environment, policy, self.settings),
+            access: Access::new(self.environment, policy, self.settings, &allowance.budget),
+            allowance,
+            budget: &allowance.budget,
             settings: self.settings,
             tracer: self.tracer,
             stopwatch: self.stopwatch,
@@ -214,18 +237,13 @@ impl<'a> Evaluation<'a> {
             return Findings::default();
         }
         self.stopwatch.inspect(|stopwatch| stopwatch.start());
-        let mut findings = match &policy.body {
+        let findings = match &policy.body {
             Body::Rules(rules) => rules.run(run),
             Body::Cleanup(cleanup) => cleanup.run(run),
             Body::Cel(cel) => cel.run(run),
         };
         if !matches!(policy.body, Body::Rules(_)) {
             run.lap("", &findings.rules);
-        }
-        findings.patched.take_if(|patched| *patched == self.object);
-        if let Some(patched) = &findings.patched {
-            self.object = patched.clone();
-            self.memo = Memo::default();
         }
         findings
     }

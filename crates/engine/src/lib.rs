@@ -5,6 +5,7 @@
 //! I/O or reads a clock: the caller supplies both as an [`Environment`].
 
 mod access;
+mod budget;
 pub mod cel_policy;
 pub mod checks;
 pub mod classic;
@@ -24,6 +25,7 @@ mod settings;
 pub mod stopwatch;
 pub mod trace;
 
+pub use budget::{MAX_POLICY_BYTES, Stop};
 pub use environment::{
     Environment, HttpRequest, HttpResponse, Interruption, Isolated, LookupError, Method, Presets,
     ResourceName, ResourceQuery,
@@ -33,10 +35,10 @@ pub use kanon_api::FieldError;
 pub use kind::{ApiResource, GroupVersionKind, GroupVersionResource, KindSelector};
 pub use policy::{
     Compiled, Exception, FailurePolicy, Interest, ObjectName, Policy, Stage, Subject, Traits,
-    compile,
+    compile, compile_partly,
 };
 pub use policy_kind::PolicyKind;
-pub use request::{Operation, Operations, Origin, Payload, Request, User};
+pub use request::{Operation, Operations, Origin, Payload, Request, Requested, User};
 pub use result::{Actions, Cause, CloneSource, Effect, Outcome, PolicyResult, RuleResult};
 pub use set::PolicySet;
 pub use settings::{ExceptionScope, Limits, Settings};

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kanon_value::{FieldPath, Str, Value};
 
 use crate::policy_kind::{CEL_GROUP, CLASSIC_GROUP, NATIVE_GROUP, group_and_kind};
-use crate::{FieldError, Operations, PolicyKind, cel_policy, classic};
+use crate::{FieldError, MAX_POLICY_BYTES, Operations, PolicyKind, budget, cel_policy, classic};
 
 /// A namespace, empty for a cluster-scoped object, and a name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -112,6 +112,7 @@ pub struct Policy {
     name: ObjectName,
     document: Value,
     traits: Traits,
+    weight: usize,
     pub(crate) body: Body,
 }
 
@@ -131,6 +132,16 @@ impl Policy {
 
     pub fn traits(&self) -> &Traits {
         &self.traits
+    }
+
+    /// About the bytes that this holds, with its document.
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
+    /// Why some rules are not in force, in a policy from [`compile_partly`].
+    pub fn gaps(&self) -> &[FieldError] {
+        self.as_rules().map_or(&[], classic::RulePolicy::gaps)
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
@@ -174,6 +185,7 @@ pub(crate) enum ExceptionBody {
 pub struct Exception {
     name: ObjectName,
     document: Value,
+    pub(crate) weight: usize,
     pub(crate) body: ExceptionBody,
 }
 
@@ -224,23 +236,57 @@ pub enum Compiled {
     Binding(Arc<cel_policy::Binding>),
 }
 
+impl Compiled {
+    /// About the bytes that this holds, with its document.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Policy(policy) => policy.weight,
+            Self::Exception(exception) => exception.weight,
+            Self::Binding(binding) => size_of_val(&**binding) + BINDING_BYTES,
+        }
+    }
+}
+
+/// Gives the body with its weight.
+type CompileException = fn(&Value) -> Result<(ExceptionBody, usize), Vec<FieldError>>;
+
+/// What a usual binding holds. Only a cluster's administrators write them.
+const BINDING_BYTES: usize = 2 << 10;
+/// About what a map of a document takes once it is decoded into a type with many fields.
+const DECODED_MAP_BYTES: usize = 512;
+
 /// Compiles a policy, exception or binding, or gives `None` for a document of any other kind. This
 /// finds what stops a document from running; [`crate::checks`] finds what stops it being accepted.
 pub fn compile(document: &Value) -> Option<Result<Compiled, Vec<FieldError>>> {
-    let exception = |body| {
-        Compiled::Exception(Arc::new(Exception {
-            name: ObjectName::of(document),
+    Some(compile_partly(document)?.and_then(|compiled| match &compiled {
+        Compiled::Policy(policy) if !policy.gaps().is_empty() => Err(policy.gaps().to_vec()),
+        _ => Ok(compiled),
+    }))
+}
+
+/// As [`compile`], for a document that is already stored: a classic rule that does not compile is
+/// left out, and noted in [`Policy::gaps`], so that the others stay in force.
+pub fn compile_partly(document: &Value) -> Option<Result<Compiled, Vec<FieldError>>> {
+    let exception = |compile: CompileException| {
+        let decoded = decoded_weight(document)?;
+        let (body, weight) = compile(document)?;
+        let (name, weight) = (ObjectName::of(document), within_limit(decoded + weight)?);
+        Ok(Compiled::Exception(Arc::new(Exception {
+            name,
             document: document.clone(),
+            weight,
             body,
-        }))
+        })))
     };
     Some(match group_and_kind(document) {
-        (CLASSIC_GROUP, "PolicyException") => {
-            classic::RuleException::compile(document).map(ExceptionBody::Classic).map(exception)
-        }
-        (CEL_GROUP, "PolicyException") => {
-            cel_policy::CelException::compile(document).map(ExceptionBody::Cel).map(exception)
-        }
+        (CLASSIC_GROUP, "PolicyException") => exception(|document| {
+            classic::RuleException::compile(document)
+                .map(|(body, weight)| (ExceptionBody::Classic(body), weight))
+        }),
+        (CEL_GROUP, "PolicyException") => exception(|document| {
+            cel_policy::CelException::compile(document)
+                .map(|(body, weight)| (ExceptionBody::Cel(body), weight))
+        }),
         (NATIVE_GROUP, "ValidatingAdmissionPolicyBinding" | "MutatingAdmissionPolicyBinding") => {
             cel_policy::Binding::compile(document)
                 .map(|binding| Compiled::Binding(Arc::new(binding)))
@@ -250,7 +296,25 @@ pub fn compile(document: &Value) -> Option<Result<Compiled, Vec<FieldError>>> {
     })
 }
 
+fn within_limit(weight: usize) -> Result<usize, Vec<FieldError>> {
+    if weight > MAX_POLICY_BYTES { Err(budget::too_large()) } else { Ok(weight) }
+}
+
+/// What `document` and its decoded spec take, known before the spec is decoded.
+pub(crate) fn decoded_weight(document: &Value) -> Result<usize, Vec<FieldError>> {
+    fn maps(value: &Value) -> usize {
+        match value {
+            Value::Map(map) => 1 + map.values().map(maps).sum::<usize>(),
+            Value::List(items) => items.iter().map(maps).sum(),
+            _ => 0,
+        }
+    }
+    let rules = document.list_at(&["spec", "rules"]).len() * size_of::<kanon_api::classic::Rule>();
+    within_limit(document.weight() + rules + DECODED_MAP_BYTES * maps(document.at(&["spec"])))
+}
+
 fn compile_policy(kind: PolicyKind, document: &Value) -> Result<Policy, Vec<FieldError>> {
+    let decoded = decoded_weight(document)?;
     let mut name = ObjectName::of(document);
     if name.name.is_empty() {
         return Err(vec![FieldError::new(
@@ -263,15 +327,21 @@ fn compile_policy(kind: PolicyKind, document: &Value) -> Result<Policy, Vec<Fiel
         unset if unset.is_empty() => "default".into(),
         namespace => namespace,
     };
-    let (body, traits) = match kind {
+    let (body, traits, weight) = match kind {
         PolicyKind::ClusterPolicy | PolicyKind::Policy => classic::RulePolicy::compile(document)
-            .map(|(policy, traits)| (Body::Rules(policy), traits)),
+            .map(|(policy, traits, weight)| (Body::Rules(policy), traits, weight)),
         PolicyKind::ClusterCleanupPolicy | PolicyKind::CleanupPolicy => {
             classic::CleanupPolicy::compile(document)
-                .map(|(policy, traits)| (Body::Cleanup(policy), traits))
+                .map(|(policy, traits, weight)| (Body::Cleanup(policy), traits, weight))
         }
         _ => cel_policy::CelPolicy::compile(kind, document)
-            .map(|(policy, traits)| (Body::Cel(policy), traits)),
+            .map(|(policy, traits, weight)| (Body::Cel(policy), traits, weight)),
     }?;
-    Ok(Policy { kind, name, document: document.clone(), traits, body })
+    // The index holds an interest once for each of its namespaces.
+    let indexed =
+        traits.interests.iter().map(|it| 1 + it.namespaces.as_deref().map_or(0, <[Str]>::len));
+    let weight = within_limit(
+        size_of::<Policy>() + decoded + weight + 2 * size_of::<Interest>() * indexed.sum::<usize>(),
+    )?;
+    Ok(Policy { kind, name, document: document.clone(), traits, weight, body })
 }

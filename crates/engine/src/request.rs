@@ -131,6 +131,43 @@ impl User {
     }
 }
 
+/// An AdmissionRequest's `requestKind`, `requestResource` and `requestSubResource`.
+#[derive(Clone, Debug, Default)]
+pub struct Requested {
+    pub kind: GroupVersionKind,
+    pub resource: GroupVersionResource,
+    pub subresource: Str,
+}
+
+impl Requested {
+    /// Reads them from an AdmissionRequest, if they say more than its other fields.
+    pub fn of(request: &Value) -> Option<Box<Self>> {
+        let text = |keys: &[&str]| Str::from(request.str_at(keys));
+        let is_converted = [["requestKind", "kind"], ["requestResource", "resource"]]
+            .into_iter()
+            .any(|[original, sent]| {
+                request
+                    .get(original)
+                    .is_some_and(|it| it.as_map().is_some() && it != request.at(&[sent]))
+            });
+        is_converted.then(|| {
+            Box::new(Self {
+                kind: GroupVersionKind {
+                    group: text(&["requestKind", "group"]),
+                    version: text(&["requestKind", "version"]),
+                    kind: text(&["requestKind", "kind"]),
+                },
+                resource: GroupVersionResource {
+                    group: text(&["requestResource", "group"]),
+                    version: text(&["requestResource", "version"]),
+                    resource: text(&["requestResource", "resource"]),
+                },
+                subresource: text(&["requestSubResource"]),
+            })
+        })
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub origin: Origin,
@@ -143,6 +180,8 @@ pub struct Request {
     pub object_kind: GroupVersionKind,
     pub resource: GroupVersionResource,
     pub subresource: Str,
+    /// What the client asked for, if the API server converted the request to another version.
+    pub requested: Option<Box<Requested>>,
     pub name: Str,
     pub namespace: Str,
     /// Null on DELETE.
@@ -208,18 +247,11 @@ impl Request {
             ])
             .into()
         };
-        let kind = qualified(
-            &self.object_kind.group,
-            &self.object_kind.version,
-            "kind",
-            &self.object_kind.kind,
-        );
-        let resource = qualified(
-            &self.resource.group,
-            &self.resource.version,
-            "resource",
-            &self.resource.resource,
-        );
+        let of_kind = |it: &GroupVersionKind| qualified(&it.group, &it.version, "kind", &it.kind);
+        let of_resource =
+            |it: &GroupVersionResource| qualified(&it.group, &it.version, "resource", &it.resource);
+        let (kind, resource) = (of_kind(&self.object_kind), of_resource(&self.resource));
+        let requested = self.requested.as_deref();
         let if_set = |text: &Str| (!text.is_empty()).then(|| Value::from(text.clone()));
         let fields = [
             ("dryRun", Some(self.dry_run.into())),
@@ -230,9 +262,15 @@ impl Request {
             ("oldObject", Some(self.old_object.clone())),
             ("operation", Some(self.operation.as_str().into())),
             ("options", Some(self.options.clone())),
-            ("requestKind", Some(kind)),
-            ("requestResource", Some(resource.clone())),
-            ("requestSubResource", if_set(&self.subresource)),
+            ("requestKind", Some(requested.map_or(kind, |it| of_kind(&it.kind)))),
+            (
+                "requestResource",
+                Some(requested.map_or(resource.clone(), |it| of_resource(&it.resource))),
+            ),
+            (
+                "requestSubResource",
+                if_set(requested.map_or(&self.subresource, |it| &it.subresource)),
+            ),
             ("resource", Some(resource)),
             ("subResource", if_set(&self.subresource)),
             ("uid", Some(self.uid.clone().into())),

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use kanon_value::{FieldPath, Str, Value};
+use kanon_value::{FieldPath, Str, Value, message};
 
 use crate::{
-    ApiResource, FailurePolicy, GroupVersionKind, ObjectName, Policy, PolicyKind, Stage,
-    cel_policy, classic, images,
+    ApiResource, FailurePolicy, GroupVersionKind, Interruption, ObjectName, Policy, PolicyKind,
+    Stage, Stop, cel_policy, classic, images,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -56,6 +56,8 @@ pub enum Cause {
     Classic(classic::Cause),
     Cel(cel_policy::Cause),
     Image(images::Cause),
+    /// The outcome is an error, and says nothing about the object.
+    Stopped(Stop),
     /// For a result that a caller adds to the engine's.
     Worded(Str),
 }
@@ -65,19 +67,25 @@ impl Cause {
     pub fn resource_path(&self) -> Option<FieldPath> {
         match self {
             Self::Classic(cause) => cause.resource_path(),
-            Self::Cel(_) | Self::Image(_) | Self::Worded(_) => None,
+            Self::Cel(_) | Self::Image(_) | Self::Stopped(_) | Self::Worded(_) => None,
         }
+    }
+
+    fn message(&self) -> String {
+        message::abridged(match self {
+            Self::Classic(cause) => cause as &dyn fmt::Display,
+            Self::Cel(cause) => cause,
+            Self::Image(cause) => cause,
+            Self::Stopped(stop) => stop,
+            Self::Worded(text) => text,
+        })
     }
 }
 
+/// At most [`message::MAX_BYTES`] long.
 impl fmt::Display for Cause {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Classic(cause) => cause.fmt(formatter),
-            Self::Cel(cause) => cause.fmt(formatter),
-            Self::Image(cause) => cause.fmt(formatter),
-            Self::Worded(text) => formatter.write_str(text),
-        }
+        formatter.write_str(&self.message())
     }
 }
 
@@ -150,7 +158,33 @@ impl RuleResult {
 
     /// Kyverno's message for this result.
     pub fn message(&self) -> String {
-        self.cause.to_string()
+        self.cause.message()
+    }
+
+    /// Why the rule has no verdict, if it ran out of its budget or was interrupted.
+    pub fn stop(&self) -> Option<Stop> {
+        if let Cause::Stopped(stop) = self.cause { Some(stop) } else { None }
+    }
+
+    /// What [`crate::Environment::proceed`] answered, if that ended the rule.
+    pub fn interruption(&self) -> Option<Interruption> {
+        if let Stop::Interrupted(interruption) = self.stop()? { Some(interruption) } else { None }
+    }
+
+    /// About the bytes that this holds.
+    pub fn weight(&self) -> usize {
+        let properties = self.properties.iter().map(|(key, text)| 48 + key.len() + text.len());
+        let cause = match &self.cause {
+            Cause::Classic(cause) => cause.weight(),
+            Cause::Cel(cause) => cause.weight(),
+            Cause::Image(_) | Cause::Worded(_) => self.message().len(),
+            Cause::Stopped(_) => 0,
+        };
+        size_of::<Self>()
+            + cause
+            + 2 * size_of_val(self.exceptions.as_slice())
+            + properties.sum::<usize>()
+            + self.effects.iter().map(Effect::weight).sum::<usize>()
     }
 }
 
@@ -169,6 +203,11 @@ impl PolicyResult {
         self.rules.iter().any(|rule| rule.outcome == outcome)
     }
 
+    /// Why some rule has no verdict, if one ran out of its budget or was interrupted.
+    pub fn stop(&self) -> Option<Stop> {
+        self.rules.iter().find_map(RuleResult::stop)
+    }
+
     /// Whether admission refuses the request because of `rule`, one of this policy's results.
     pub fn blocks(&self, rule: &RuleResult) -> bool {
         match rule.outcome {
@@ -183,7 +222,7 @@ impl PolicyResult {
                         | PolicyKind::NamespacedImageValidatingPolicy
                 );
                 rule.actions.deny
-                    && ((is_validating && !rule.is_outage())
+                    && ((is_validating && !rule.is_outage() && rule.interruption().is_none())
                         || self.policy.traits().failure_policy == FailurePolicy::Fail)
             }
             Outcome::Pass | Outcome::Warn | Outcome::Skip => false,

@@ -1,4 +1,4 @@
-use kanon_value::Str;
+use kanon_value::{Budget, Str};
 
 /// Which namespaces' exceptions count.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,13 +15,15 @@ pub enum ExceptionScope {
 /// What one evaluation may spend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
+    /// For each cluster-wide policy, and for the namespaced ones together.
     pub steps: u64,
+    /// For what the running policy builds and looks up, and the results so far.
     pub bytes: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { steps: 10_000_000, bytes: 64 << 20 }
+        Self { steps: Budget::STEPS, bytes: Budget::BYTES }
     }
 }
 

@@ -1,6 +1,3 @@
-use std::sync::{Arc, OnceLock};
-
-use kanon_value::re2::{Regex, RegexError};
 use kanon_value::{Str, Value};
 
 use crate::{Error, Function};
@@ -71,14 +68,12 @@ pub struct Call {
     pub arguments: Vec<Node>,
     pub(crate) offset: usize,
     function: Option<&'static Function>,
-    /// The first argument as a regex, once a function has needed that of a literal.
-    pub(crate) regex: OnceLock<Result<Arc<Regex>, RegexError>>,
 }
 
 impl Call {
     pub(crate) fn new(name: Str, arguments: Vec<Node>, offset: usize) -> Self {
         let function = crate::functions().find(|function| function.name == name);
-        Self { name, arguments, offset, function, regex: OnceLock::new() }
+        Self { name, arguments, offset, function }
     }
 
     /// The function, if it exists and takes this many arguments.

@@ -1,4 +1,4 @@
-use kanon_value::Str;
+use kanon_value::{Exhausted, Str};
 
 /// Why a text is not an expression.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -27,6 +27,9 @@ pub enum Error {
     /// The search is too costly. No operator hides this.
     #[error("JMESPath limit reached: {0}")]
     Limit(&'static str),
+    /// The budget has run out. No operator hides this.
+    #[error("JMESPath limit reached: {0}")]
+    Exhausted(#[from] Exhausted),
     /// The [`Root`](crate::Root) could not produce an entry. No operator hides this.
     #[error("{0}")]
     External(String),

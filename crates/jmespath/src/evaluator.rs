@@ -3,15 +3,17 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 
-use kanon_value::{Map, Str, Value};
+use kanon_value::{Budget, Map, Str, Value};
 
-use crate::budget::Budget;
 use crate::functions::Arguments;
 use crate::{Call, Comparison, Error, Host, Node, Root, Slice};
 
 type Found<'v> = Result<Cow<'v, Value>, Error>;
 
 const NULL: Found<'static> = Ok(Cow::Owned(Value::Null));
+
+/// What a list or map takes apart from its members.
+pub(crate) const COLLECTION_BYTES: usize = 48;
 
 /// What `@` stands for.
 #[derive(Clone, Copy)]
@@ -22,13 +24,13 @@ pub(crate) enum Current<'v> {
 
 pub(crate) struct Evaluator<'h> {
     pub host: &'h dyn Host,
-    pub budget: &'h Budget,
+    pub budget: &'h Budget<'h>,
     /// Holds the first few entries that the root produced, so that paths into them can borrow.
     loaded: [OnceCell<Value>; 4],
 }
 
 impl<'h> Evaluator<'h> {
-    pub fn new(host: &'h dyn Host, budget: &'h Budget) -> Self {
+    pub fn new(host: &'h dyn Host, budget: &'h Budget<'h>) -> Self {
         Self { host, budget, loaded: Default::default() }
     }
 
@@ -78,7 +80,10 @@ impl<'h> Evaluator<'h> {
 
     fn field<'v>(&'v self, name: &Str, current: Current<'v>) -> Found<'v> {
         let found = match current {
-            Current::Value(Value::Map(map)) => map.get(name).map(Cow::Borrowed),
+            Current::Value(Value::Map(map)) => {
+                self.budget.owe(name.len() / 16);
+                map.get(name).map(Cow::Borrowed)
+            }
             Current::Value(_) => return NULL,
             Current::Root(root) => root.field(name)?.map(|value| {
                 match self.loaded.iter().find(|slot| slot.get().is_none()) {
@@ -150,7 +155,7 @@ impl<'h> Evaluator<'h> {
         if step == 0 {
             return Err(Error::invalid("Invalid slice, step cannot be 0"));
         }
-        self.budget.spend(items.len())?;
+        self.budget.hold(size_of_val(items.as_slice()))?;
         let length = items.len() as i64;
         // Going backwards, the item at `start` is the last of the range and the one at `stop` is out.
         let bound = |index: i64| {
@@ -210,16 +215,19 @@ impl<'h> Evaluator<'h> {
     ) -> Found<'_> {
         let mut results = Vec::new();
         for member in members.map(Current::Value) {
-            if let Some(condition) = condition
-                && !is_truthy(&*self.or_null(condition, member)?)
-            {
-                continue;
+            if let Some(condition) = condition {
+                let _scope = self.budget.scope();
+                if !is_truthy(&*self.or_null(condition, member)?) {
+                    continue;
+                }
             }
             let result = self.or_null(body, member)?;
             if !result.is_null() {
+                self.budget.hold(size_of::<Value>())?;
                 results.push(result.into_owned());
             }
         }
+        self.budget.hold(COLLECTION_BYTES)?;
         Ok(Cow::Owned(results.into()))
     }
 
@@ -240,6 +248,7 @@ impl<'h> Evaluator<'h> {
     }
 
     fn call(&self, call: &Call, current: Current<'_>) -> Found<'_> {
+        let scope = self.budget.scope();
         let mut values = Vec::with_capacity(call.arguments.len());
         for argument in &call.arguments {
             let value = match argument {
@@ -249,11 +258,21 @@ impl<'h> Evaluator<'h> {
             self.budget.spend_on_surface(&value)?;
             values.push(value);
         }
-        self.built(call.function()?.apply(&Arguments { call, values: &values, evaluator: self })?)
+        let arguments = Arguments { call, values: &values, evaluator: self };
+        let result = self.built(call.function()?.apply(&arguments)?)?;
+        scope.keep(&result)?;
+        Ok(result)
     }
 
     fn built(&self, value: Value) -> Found<'_> {
-        self.budget.spend_on_whole(&value).map(|()| Cow::Owned(value))
+        self.budget.spend_on_whole(&value)?;
+        self.budget.hold(match &value {
+            Value::String(text) => text.len(),
+            Value::List(items) => COLLECTION_BYTES + size_of_val(items.as_slice()),
+            Value::Map(map) => COLLECTION_BYTES + size_of_val(map.entries()),
+            _ => 0,
+        })?;
+        Ok(Cow::Owned(value))
     }
 }
 

@@ -1,7 +1,7 @@
 //! JMESPath in Kyverno's dialect, which tells a missing key from a null one and adds functions.
 
 mod ast;
-mod budget;
+
 mod error;
 mod evaluator;
 mod functions;
@@ -10,16 +10,17 @@ mod outline;
 mod parser;
 mod paths;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 pub use ast::{Call, Comparison, Node, Slice};
-pub use budget::Budget;
+
 pub use error::{Error, ParseError};
 use evaluator::{Current, Evaluator};
 pub use functions::{Function, Type, functions};
-use kanon_value::{Str, Value};
+use kanon_value::{Budget, Str, Value};
 
 /// What the functions that are not pure need from outside.
 pub trait Host {
@@ -76,18 +77,46 @@ impl Expression {
         result
     }
 
+    /// Searches with a budget of its own.
     pub fn search(&self, data: &Value, host: &dyn Host) -> Result<Value, Error> {
-        let budget = Budget::default();
-        Ok(Evaluator::new(host, &budget).evaluate(&self.tree, Current::Value(data))?.into_owned())
+        self.search_within(data, host, &Budget::default())
+    }
+
+    /// The result stays held in `budget`, as far as the search built it.
+    pub fn search_within(
+        &self,
+        data: &Value,
+        host: &dyn Host,
+        budget: &Budget<'_>,
+    ) -> Result<Value, Error> {
+        self.evaluate(Current::Value(data), host, budget)
     }
 
     pub fn search_in(
         &self,
         root: &dyn Root,
         host: &dyn Host,
-        budget: &Budget,
+        budget: &Budget<'_>,
     ) -> Result<Value, Error> {
-        Ok(Evaluator::new(host, budget).evaluate(&self.tree, Current::Root(root))?.into_owned())
+        self.evaluate(Current::Root(root), host, budget)
+    }
+
+    fn evaluate(
+        &self,
+        current: Current<'_>,
+        host: &dyn Host,
+        budget: &Budget<'_>,
+    ) -> Result<Value, Error> {
+        let scope = budget.scope();
+        let found = Evaluator::new(host, budget).evaluate(&self.tree, current).map(Cow::into_owned);
+        budget.check()?;
+        found.and_then(|found| Ok(scope.keep(&found).map(|()| found)?))
+    }
+
+    /// About the most bytes that `text` takes once it is parsed.
+    pub fn weight(text: &str) -> usize {
+        let tokens = text.bytes().filter(u8::is_ascii_punctuation).count();
+        128 + 3 * text.len() + 2 * size_of::<Node>() * tokens
     }
 
     pub fn text(&self) -> &str {

@@ -87,3 +87,9 @@ pub fn json(value: &Value) -> String {
 pub fn json_indent(value: &Value) -> String {
     render(value, Style { escape_html: true, indent: "  " })
 }
+
+/// About the bytes that a key or a value with this `text` adds to [`json`].
+pub(crate) fn json_length(text: &str) -> usize {
+    let escaped = |byte: &u8| matches!(byte, ..b' ' | b'"' | b'\\' | b'<' | b'>' | b'&');
+    8 + text.len() + 5 * text.bytes().filter(escaped).count()
+}

@@ -1,12 +1,14 @@
 //! The JSON value that every other crate shares, how it is read from files, and the scalar types
 //! (quantities, durations, wildcards, image references) that policies compare.
 
+pub mod budget;
 mod document;
 pub mod duration;
 pub mod go;
 mod image;
 pub mod json;
 mod map;
+pub mod message;
 mod path;
 mod quantity;
 pub mod re2;
@@ -19,6 +21,7 @@ pub mod wildcard;
 pub mod x509;
 pub mod yaml;
 
+pub use budget::{Budget, Exhausted};
 pub use document::Document;
 pub use image::{ImageReference, ImageReferenceError};
 pub use map::Map;

@@ -1,19 +1,14 @@
 //! Operators and calls: which overloads apply, and what they give.
 
-use std::sync::OnceLock;
-
 use kanon_value::{duration, re2};
 
 use super::unify::instantiate;
 use super::{Checker, Typed, invalid, issue_at, typed};
 use crate::ast::{Expr, ExprKind, Literal, Operator};
-use crate::eval::node::{Constant, ConstantPattern, Fallback, Item, LibraryCall, Node, Op};
+use crate::eval::node::{Constant, Fallback, Item, LibraryCall, Node, Op};
 use crate::library::{self, Overload, Signature};
 use crate::val::{Instant, Val};
 use crate::{Effect, Libraries, Type};
-
-/// A larger constant pattern is paid for like a computed one, since it is slow to build.
-const MAX_FREE_PATTERN_STATES: usize = 1_000;
 
 /// A call, once it is known whether its target is a value or a namespace.
 struct Site<'x> {
@@ -231,15 +226,8 @@ impl Checker<'_> {
         result: Type,
     ) -> Box<Typed> {
         self.usage.effects.extend(overloads.iter().filter_map(|overload| overload.function.effect));
-        let takes_pattern = overloads.iter().any(|overload| overload.function.takes_pattern);
-        let pattern = match site.checked.get(1).and_then(|argument| argument.node.constant()) {
-            Some(Val::String(pattern)) if takes_pattern => {
-                let states = library::states(pattern);
-                (states <= MAX_FREE_PATTERN_STATES)
-                    .then(|| ConstantPattern { states, regex: OnceLock::new() })
-            }
-            _ => None,
-        };
+        let has_constant_pattern =
+            matches!(site.checked.get(1).and_then(|it| it.node.constant()), Some(Val::String(_)));
         self.check_literal_arguments(&site);
         let mut arguments: Vec<Node> = site.checked.into_iter().map(|it| it.node).collect();
         if site.name == "dyn"
@@ -247,7 +235,11 @@ impl Checker<'_> {
         {
             return Box::new(Typed { node, ty: result });
         }
-        typed(site.expr, Op::Call(Box::new(LibraryCall { overloads, arguments, pattern })), result)
+        typed(
+            site.expr,
+            Op::Call(Box::new(LibraryCall { overloads, arguments, has_constant_pattern })),
+            result,
+        )
     }
 
     fn check_literal_arguments(&mut self, site: &Site<'_>) {

@@ -1,7 +1,7 @@
 //! Computes at compile time what depends on no request.
 
 use jiff::Timestamp;
-use kanon_value::Value;
+use kanon_value::{Budget, Value};
 
 use crate::eval::node::{Constant, Node, Op};
 use crate::val::json::Converter;
@@ -22,20 +22,18 @@ impl Host for NoHost {
 
 /// Replaces `node` with its value, if it has one that can be known now. An error is left to happen
 /// at run time, where another operand may absorb it.
-pub(super) fn fold(node: &mut Node, budget: &mut u64) {
-    if *budget == 0 || !node.is_foldable() {
+pub(super) fn fold(node: &mut Node, budget: &Budget<'_>) {
+    if budget.check().is_err() || !node.is_foldable() {
         return;
     }
     let constant = {
         let (arena, inputs) = (Arena::new(), <[Value; 0]>::default());
-        let evaluation = Evaluation::new(&arena, &inputs, &NoHost).with_budget(*budget);
-        let value = evaluation.run_node(node).ok();
-        let mut converter = Converter::default();
-        let constant = value.and_then(|value| Constant::of(value, &mut converter));
-        *budget = evaluation.budget().saturating_sub(converter.size as u64 / 16);
-        constant
+        let value =
+            Evaluation::new(&arena, &inputs, &NoHost).with_budget(budget).run_node(node).ok();
+        let mut converter = Converter { size: 0, budget: Some(budget) };
+        value.and_then(|value| Constant::of(value, &mut converter))
     };
-    if let Some(constant) = constant {
+    if let Some(constant) = constant.filter(|_| budget.check().is_ok()) {
         node.op = Op::Constant(constant);
     }
 }

@@ -9,13 +9,13 @@ mod unify;
 
 use std::sync::Arc;
 
-use kanon_value::Str;
+use kanon_value::{Budget, Str};
 
 use self::literals::Sibling;
 use self::unify::Unifier;
 use crate::ast::{Expr, ExprKind};
 use crate::eval::node::{Constant, Node, Op};
-use crate::limits::{FOLDING_BUDGET, MAX_EVALUATION_DEPTH, MAX_ISSUES};
+use crate::limits::{FOLDING_STEPS_PER_BYTE, MAX_EVALUATION_DEPTH, MAX_ISSUES};
 use crate::program::{Compiled, Usage};
 use crate::{CompileError, Env, Issue, Program, Type};
 
@@ -48,10 +48,12 @@ struct Checker<'e> {
     variable_reads: usize,
     depth: usize,
     deepest: usize,
-    folding_budget: u64,
+    folding_budget: Budget<'static>,
+    nodes: usize,
 }
 
 pub(crate) fn compile(env: &Env, source: &str, expr: &Expr) -> Result<Program, CompileError> {
+    let folding_steps = 200 + FOLDING_STEPS_PER_BYTE * source.len();
     let mut checker = Checker {
         env,
         types: Unifier::default(),
@@ -64,7 +66,8 @@ pub(crate) fn compile(env: &Env, source: &str, expr: &Expr) -> Result<Program, C
         variable_reads: 0,
         depth: 0,
         deepest: 0,
-        folding_budget: FOLDING_BUDGET,
+        folding_budget: Budget::new(folding_steps as u64, 32 * folding_steps),
+        nodes: 0,
     };
     let root = checker.check(expr);
     if checker.deepest > MAX_EVALUATION_DEPTH {
@@ -80,7 +83,14 @@ pub(crate) fn compile(env: &Env, source: &str, expr: &Expr) -> Result<Program, C
     if !checker.issues.is_empty() {
         return Err(CompileError::new(source, checker.issues));
     }
+    let reads = checker.usage.reads.iter().map(|read| 64 + size_of_val(read.path.as_slice()));
+    let weight = size_of::<Compiled>()
+        + 2 * source.len()
+        + 2 * size_of::<Node>() * checker.nodes
+        + checker.folding_budget.in_use()
+        + reads.sum::<usize>();
     Ok(Program(Arc::new(Compiled {
+        weight,
         source: source.into(),
         result_type: checker.types.settle(&root.ty),
         root: root.node,
@@ -131,6 +141,7 @@ impl Checker<'_> {
     /// The result is boxed to keep the frames of a deep recursion small.
     fn check(&mut self, expr: &Expr) -> Box<Typed> {
         self.depth += 1;
+        self.nodes += 1;
         self.reach(0);
         let mut checked = match &expr.kind {
             ExprKind::Literal(literal) => literals::scalar(expr, literal),
@@ -163,7 +174,7 @@ impl Checker<'_> {
     fn finish(&mut self, checked: &mut Typed) {
         checked.ty = self.types.resolve(&checked.ty);
         if self.issues.is_empty() {
-            fold::fold(&mut checked.node, &mut self.folding_budget);
+            fold::fold(&mut checked.node, &self.folding_budget);
         }
     }
 }

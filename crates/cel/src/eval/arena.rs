@@ -3,11 +3,11 @@
 use std::cell::OnceCell;
 
 use bumpalo::Bump;
-use kanon_value::Value;
+use kanon_value::{Budget, Value};
 
+use crate::Evaluation;
 use crate::error::{Fallible, fail};
 use crate::val::{List, Map, Object, Opaque, Outcome, Val};
-use crate::{EvalError, Evaluation};
 
 /// The memory of one [`Evaluation`], freed all at once. It allocates nothing until it is used.
 #[derive(Default)]
@@ -15,6 +15,8 @@ pub struct Arena {
     plain: Bump,
     json: OnceCell<typed_arena::Arena<Value>>,
     opaque: OnceCell<typed_arena::Arena<Opaque>>,
+    /// For an evaluation that is given none.
+    pub(super) budget: Budget<'static>,
 }
 
 impl Arena {
@@ -26,14 +28,12 @@ impl Arena {
 impl<'a> Evaluation<'a> {
     /// Fails unless this many more bytes could be kept. For checking before they are made.
     pub(crate) fn ensure_room(&self, bytes: usize) -> Fallible<()> {
-        if bytes > self.memory.get() { Err(EvalError::limit("memory")) } else { Ok(()) }
+        Ok(self.budget.ensure_room(bytes)?)
     }
 
-    /// Counts `bytes` against the limits. Call it for what is copied out of a result, too.
-    pub fn reserve(&self, bytes: usize) -> Result<(), EvalError> {
-        self.ensure_room(bytes)?;
-        self.memory.update(|left| left - bytes);
-        self.charge(bytes / 32)
+    /// Counts `bytes` against the budget.
+    pub(crate) fn reserve(&self, bytes: usize) -> Fallible<()> {
+        Ok(self.budget.hold(bytes)?)
     }
 
     /// `length` copies of `filler`, to be overwritten.
@@ -93,7 +93,7 @@ impl<'a> Evaluation<'a> {
             self.charge(1 + key.weight())?;
         }
         entries.reverse();
-        entries.sort_by(|a, b| Map::key_order(a.0, b.0));
+        self.budget.sort_by(&mut entries, |a, b| Map::key_order(a.0, b.0))?;
         entries.dedup_by(|a, b| Map::key_order(a.0, b.0).is_eq());
         self.reserve(size_of_val(entries.as_slice()))?;
         Ok(Map::Built(self.arena.plain.alloc_slice_copy(&entries)))

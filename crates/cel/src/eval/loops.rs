@@ -183,7 +183,7 @@ impl<'a> Results<'a> {
             (Macro::SortBy, _) => Err(EvalError::no_overload()),
             (Macro::TransformMap | Macro::TransformMapEntry, _) => {
                 evaluation.charge(self.entries.iter().map(|entry| entry.0.weight()).sum())?;
-                self.entries.sort_by(|a, b| Map::key_order(a.0, b.0));
+                evaluation.budget.sort_by(&mut self.entries, |a, b| Map::key_order(a.0, b.0))?;
                 let map = evaluation.map(self.entries.clone())?;
                 let mut pairs = self.entries.iter().zip(self.entries.iter().skip(1));
                 match pairs.find(|(a, b)| Map::key_order(a.0, b.0).is_eq()) {

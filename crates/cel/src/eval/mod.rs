@@ -8,15 +8,15 @@ mod path;
 mod tree;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+
 use std::ops::Range;
 
 pub use arena::Arena;
-use kanon_value::{Str, Value, go};
+use kanon_value::{Budget, Str, Value, go};
 
 use self::node::Node;
 use crate::error::Fallible;
-use crate::limits::{COST_BUDGET, MAX_MEMORY, MAX_RESULT_SIZE, MAX_TRACE_STEPS};
+use crate::limits::{MAX_RESULT_SIZE, MAX_TRACE_STEPS};
 use crate::program::Variable;
 use crate::val::json::Converter;
 use crate::val::{Outcome, Val};
@@ -36,12 +36,8 @@ pub struct Evaluation<'a> {
     arena: &'a Arena,
     activation: &'a dyn Activation,
     pub(crate) host: &'a dyn Host,
-    /// Negative once it has run out.
-    budget: Cell<i64>,
-    memory: Cell<usize>,
+    pub(crate) budget: &'a Budget<'a>,
     variables: RefCell<Vec<Option<(&'a Variable, Outcome<'a>)>>>,
-    /// The computed patterns whose compilation has been paid for.
-    pub(crate) patterns: RefCell<BTreeSet<&'a str>>,
     pub(crate) random_state: Cell<Option<u64>>,
     steps: RefCell<Vec<Step>>,
     /// How much the steps' values weigh.
@@ -54,25 +50,19 @@ impl<'a> Evaluation<'a> {
             arena,
             activation,
             host,
-            budget: Cell::new(COST_BUDGET.cast_signed()),
-            memory: Cell::new(MAX_MEMORY),
+            budget: &arena.budget,
             variables: RefCell::default(),
-            patterns: RefCell::default(),
+
             random_state: Cell::default(),
             steps: RefCell::default(),
             traced_size: Cell::default(),
         }
     }
 
-    /// Replaces [`COST_BUDGET`].
-    pub fn with_budget(self, budget: u64) -> Self {
-        self.budget.set(budget.try_into().unwrap_or(i64::MAX));
-        self
-    }
-
-    /// What is left to spend.
-    pub fn budget(&self) -> u64 {
-        self.budget.get().try_into().unwrap_or(0)
+    /// Pays from `budget`, and holds in it what the arena does, instead of having a budget of its own.
+    #[must_use]
+    pub fn with_budget(self, budget: &'a Budget<'a>) -> Self {
+        Self { budget, ..self }
     }
 
     #[inline]
@@ -123,21 +113,23 @@ impl<'a> Evaluation<'a> {
     /// Spends without looking: the next [`charge`](Self::charge) notices. Whatever repeats charges.
     #[inline]
     fn spend(&self, cost: usize) {
-        self.budget.update(|budget| budget.saturating_sub_unsigned(cost as u64));
+        self.budget.owe(cost);
     }
 
     #[inline]
     pub(crate) fn charge(&self, cost: usize) -> Fallible<()> {
-        self.spend(cost);
-        if self.budget.get() < 0 { Err(EvalError::limit("actual cost")) } else { Ok(()) }
+        Ok(self.budget.spend(cost)?)
     }
 
-    /// Converts a value for a library or the host, at the cost of its size.
+    /// Converts a value that a library or the host needs for the moment.
     pub(crate) fn json(&self, value: Val<'_>) -> Fallible<Value> {
-        let mut converter = Converter::default();
-        let converted = converter.convert(value);
-        self.charge(converter.size / 4)?;
-        converted
+        let _scope = self.budget.scope();
+        self.to_json(Output(value))
+    }
+
+    /// As [`Output::to_json`], and the copy is held in the budget.
+    pub fn to_json(&self, output: Output<'_>) -> Result<Value, EvalError> {
+        Converter { size: 0, budget: Some(self.budget) }.convert(output.0)
     }
 
     fn variable(&self, variable: &'a Variable) -> Outcome<'a> {
@@ -156,6 +148,7 @@ impl<'a> Evaluation<'a> {
         });
         let mut known = self.variables.borrow_mut();
         if known.len() <= variable.slot {
+            self.spend(variable.slot / 4);
             known.resize(variable.slot + 1, None);
         }
         if let Some(place) = known.get_mut(variable.slot) {

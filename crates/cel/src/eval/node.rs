@@ -1,9 +1,8 @@
 //! The tree that is evaluated: names are resolved, and constants computed.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use kanon_value::re2::{Regex, RegexError};
 use kanon_value::{Str, Value};
 
 use crate::Type;
@@ -93,14 +92,8 @@ pub(crate) struct LibraryCall {
     /// Those that the argument types allow. The first that the values fit is run.
     pub overloads: Vec<&'static Overload>,
     pub arguments: Vec<Node>,
-    /// Set if the function takes a pattern and this one is constant.
-    pub pattern: Option<ConstantPattern>,
-}
-
-/// Built on first use, since most runs of the command line need few of their patterns.
-pub(crate) struct ConstantPattern {
-    pub states: usize,
-    pub regex: OnceLock<Result<Arc<Regex>, RegexError>>,
+    /// Whether the second argument is a constant.
+    pub has_constant_pattern: bool,
 }
 
 pub(crate) enum Constant {
@@ -130,7 +123,7 @@ impl Constant {
     }
 
     /// `None` for a value that no constant holds exactly.
-    pub fn of(value: Val<'_>, converter: &mut Converter) -> Option<Self> {
+    pub fn of(value: Val<'_>, converter: &mut Converter<'_>) -> Option<Self> {
         Some(match value {
             Val::Uint(number) => Self::Uint(number),
             Val::Bytes(bytes) => Self::Bytes(bytes.into()),

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use kanon_value::Str;
 
 use crate::error::{Fallible, fail};
-use crate::eval::node::{ConstantPattern, LibraryCall};
+use crate::eval::node::LibraryCall;
 use crate::val::{Instant, List, Map, Opaque, Outcome, Val};
 use crate::{EvalError, Evaluation};
 
@@ -16,7 +16,7 @@ pub(crate) const MAX_ARGUMENTS: usize = 5;
 pub(super) struct Call<'c, 'a> {
     evaluation: &'c Evaluation<'a>,
     pub arguments: &'c [Val<'a>],
-    pub pattern: Option<&'a ConstantPattern>,
+    pub has_constant_pattern: bool,
 }
 
 pub(crate) fn dispatch<'a>(
@@ -24,7 +24,7 @@ pub(crate) fn dispatch<'a>(
     site: &'a LibraryCall,
     arguments: &[Val<'a>],
 ) -> Outcome<'a> {
-    let call = Call { evaluation, arguments, pattern: site.pattern.as_ref() };
+    let call = Call { evaluation, arguments, has_constant_pattern: site.has_constant_pattern };
     for overload in &site.overloads {
         if overload.function.is_direct {
             return (overload.function.run)(&call);

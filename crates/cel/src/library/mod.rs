@@ -5,7 +5,7 @@ mod extensions;
 mod globals;
 mod kubernetes;
 mod kyverno;
-mod pattern_size;
+
 mod patterns;
 mod payload;
 mod signature;
@@ -21,7 +21,7 @@ pub(crate) use self::globals::globals;
 pub(crate) use self::kubernetes::network::Cidr;
 pub(crate) use self::kubernetes::url::Url;
 pub(crate) use self::kyverno::image::Image;
-pub(crate) use self::pattern_size::states;
+
 pub(crate) use self::payload::zeroed;
 pub(crate) use self::signature::Signature;
 pub(crate) use self::standard::operators::operator;
@@ -35,24 +35,18 @@ pub(crate) struct Function {
     declaration: &'static str,
     run: Run,
     pub effect: Option<Effect>,
-    /// Its second argument, counting the target, is a regular expression.
-    pub takes_pattern: bool,
     /// It checks its own arguments and pays its own cost. For any other function, a call checks
     /// the arguments' types and pays for one pass over each.
     is_direct: bool,
 }
 
 const fn function(declaration: &'static str, run: Run) -> Function {
-    Function { declaration, run, effect: None, takes_pattern: false, is_direct: false }
+    Function { declaration, run, effect: None, is_direct: false }
 }
 
 impl Function {
     const fn with_effect(self, effect: Effect) -> Self {
         Self { effect: Some(effect), ..self }
-    }
-
-    const fn with_pattern(self) -> Self {
-        Self { takes_pattern: true, ..self }
     }
 
     const fn direct(self) -> Self {

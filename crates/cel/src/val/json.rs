@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use kanon_value::{MAX_DEPTH, Value};
+use kanon_value::{Budget, MAX_DEPTH, Value};
 
 use super::{List, Map, Opaque, Val, text};
 use crate::EvalError;
@@ -16,13 +16,16 @@ const VALUE_SIZE: usize = 8;
 
 /// Converts values, and keeps count of their size.
 #[derive(Default)]
-pub(crate) struct Converter {
+pub(crate) struct Converter<'b> {
     pub size: usize,
+    /// Pays for the work, and holds what is copied.
+    pub budget: Option<&'b Budget<'b>>,
 }
 
-impl Converter {
+impl Converter<'_> {
     fn add(&mut self, text: usize, depth: usize) -> Fallible<()> {
         self.size += VALUE_SIZE + text;
+        self.budget.map_or(Ok(()), |budget| budget.spend(2 + text / 16))?;
         if depth > MAX_DEPTH {
             return Err(EvalError::limit("value depth"));
         }
@@ -47,6 +50,19 @@ impl Converter {
     }
 
     fn convert_at(&mut self, value: Val<'_>, depth: usize) -> Fallible<Value> {
+        if let Some(budget) = self.budget {
+            budget.hold(
+                2 * size_of::<Value>()
+                    + match value {
+                        Val::String(text) => text.len(),
+                        Val::Bytes(bytes) => 2 * bytes.len(),
+                        Val::Map(Map::Built(entries)) => {
+                            entries.iter().map(|entry| 16 * entry.0.weight()).sum()
+                        }
+                        _ => 0,
+                    },
+            )?;
+        }
         match value {
             Val::List(List::Built(items)) => {
                 self.add(0, depth)?;

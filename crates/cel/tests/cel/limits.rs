@@ -1,10 +1,10 @@
 //! Every bound refuses what is past it, and what is just inside fits a thread's default stack.
 
 use kanon_cel::{Arena, Env, Evaluation};
+use kanon_value::{Budget, Exhausted};
 
 use crate::fixture::{Recorder, answer, kyverno, pod};
 
-const COST: &str = "error: operation cancelled: actual cost limit exceeded";
 const MEMORY: &str = "error: operation cancelled: memory limit exceeded";
 
 fn run(env: &Env, source: &str) -> String {
@@ -88,12 +88,6 @@ fn runaway_expressions() {
         (compound("[object]", "x + x", 60, "x"), MEMORY),
         (compound("object.kind", "x.replace('', x)", 6, "x"), MEMORY),
         (doubled("json.marshal(x)"), too_large),
-        ("lists.range(1000).all(i, !'a'.matches('\\\\pL{1000}' + string(i)) || true)".into(), COST),
-        (
-            "lists.range(20000).all(i, has(resource.Get('v1', 'pods', '', 'a').metadata)) || true"
-                .into(),
-            COST,
-        ),
     ] {
         assert_eq!(run(&kyverno(), &source), expected, "{source}");
     }
@@ -109,13 +103,16 @@ fn one_budget_is_shared_and_its_end_is_not_absorbed() {
         &compound("object.kind", "[x, x]", 60, "dyn(x).flatten(100)"),
         &compound("object.kind", "[x, x]", 60, "'%s'.format([x])"),
         "lists.range(9999).distinct()",
+        "lists.range(1000).all(i, !'a'.matches('\\\\pL{3}' + string(i)) || true)",
+        "lists.range(200).all(i, has(resource.Get('v1', 'pods', '', 'a').metadata)) || true",
     ] {
         let (program, next) =
             (kyverno().compile(source).unwrap(), kyverno().compile("true").unwrap());
         let (arena, inputs, host) = (Arena::new(), [pod()], Recorder::default());
-        let evaluation = Evaluation::new(&arena, &inputs, &host).with_budget(100_000);
+        let budget = Budget::new(100_000, Budget::BYTES);
+        let evaluation = Evaluation::new(&arena, &inputs, &host).with_budget(&budget);
         assert!(evaluation.run(&program).unwrap_err().is_limit(), "{source}");
-        assert_eq!(evaluation.budget(), 0);
+        assert_eq!(budget.check(), Err(Exhausted::Steps(100_000)));
         assert!(evaluation.run(&next).unwrap_err().is_limit());
     }
 }

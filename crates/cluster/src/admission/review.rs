@@ -2,8 +2,8 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use kanon_engine::{GroupVersionKind, GroupVersionResource, Origin, Request, User};
-use kanon_value::{Map, Str, Value, json};
+use kanon_engine::{GroupVersionKind, GroupVersionResource, Origin, Request, Requested, User};
+use kanon_value::{Map, Str, Value, json, message};
 
 const MANAGED_FIELDS: &[&[&str]] = &[
     &["request", "object", "metadata", "managedFields"],
@@ -65,6 +65,7 @@ fn read_without(body: &[u8], skipped: &[&[&str]]) -> Result<Request, ReviewError
             resource: text(&["resource", "resource"]),
         },
         subresource: text(&["subResource"]),
+        requested: Requested::of(request),
         name: text(&["name"]),
         namespace: text(&["namespace"]),
         object: request.at(&["object"]).clone(),
@@ -86,6 +87,9 @@ fn read_without(body: &[u8], skipped: &[&[&str]]) -> Result<Request, ReviewError
     require(is_object(&request.old_object), "request.oldObject", "an object or null")?;
     Ok(request)
 }
+
+/// A refusal holds the message of every rule that failed.
+const MAX_REFUSAL_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Answer {
@@ -112,7 +116,8 @@ impl Answer {
             json::write(&value, &mut body);
         };
         field("uid", uid.clone().into());
-        if let Some(message) = &self.refusal {
+        if let Some(refusal) = &self.refusal {
+            let message = message::cut(refusal, MAX_REFUSAL_BYTES);
             field(
                 "status",
                 Map::from_iter([("message", message.as_str()), ("status", "Failure")]).into(),

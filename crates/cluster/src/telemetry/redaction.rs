@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use kanon_engine::{Effect, PolicyResult};
-use kanon_value::{Str, Value};
+use kanon_value::{Str, Value, message};
 
 const MASK: &str = "**REDACTED**";
 
@@ -72,9 +72,14 @@ impl Redactor {
     }
 
     pub fn redact(&self, text: Str) -> Str {
-        self.values.iter().fold(text, |text, value| {
+        let text = self.values.iter().fold(text, |text, value| {
             if text.contains(value) { mask(&text, value).into() } else { text }
-        })
+        });
+        // A cut may have left the start of a value, which was not found.
+        let Some(longest) = self.values.first() else { return text };
+        let Some((before, _)) = text.split_once(message::CUT_MARK) else { return text };
+        let end = before.floor_char_boundary(before.len().saturating_sub(longest.len()));
+        [before.get(..end).unwrap_or_default(), message::CUT_MARK].concat().into()
     }
 }
 
@@ -117,6 +122,16 @@ mod tests {
     fn masks_a_short_value_only_where_it_stands_alone() {
         let secret = value!({"kind": "Secret", "stringData": {"flag": "on", "empty": ""}});
         assert_eq!(redacted(&secret, "validation found 'on'"), "validation found '**REDACTED**'");
+    }
+
+    #[test]
+    fn drops_the_start_of_a_value_that_was_cut() {
+        let long = "secret".repeat(message::MAX_BYTES);
+        let secret = value!({"kind": "Secret", "stringData": {"key": long}});
+        assert_eq!(
+            redacted(&secret, &message::abridged(format_args!("found {long}"))),
+            message::CUT_MARK
+        );
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use kanon_value::{FieldPath, Str};
+use kanon_value::{FieldPath, Str, message};
 
 use crate::{Actions, ObjectName, Outcome, RuleResult};
 
@@ -20,7 +20,7 @@ pub(crate) struct Fault {
 
 impl Fault {
     pub fn new(path: &Arc<FieldPath>, cause: impl fmt::Display) -> Self {
-        Self { path: path.clone(), text: cause.to_string().into() }
+        Self { path: path.clone(), text: message::abridged(cause).into() }
     }
 
     /// Says what was being done, in front of the cause.
@@ -36,6 +36,15 @@ impl Fault {
 
 #[derive(Clone, Debug)]
 pub struct Cause(Reason);
+
+impl Cause {
+    pub(crate) fn weight(&self) -> usize {
+        match &self.0 {
+            Reason::Stated(text) | Reason::DeniedBecause(text) => text.len(),
+            _ => 0,
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) enum Reason {

@@ -2,11 +2,14 @@
 
 use kanon_api::admission::{MatchCondition, Variable};
 use kanon_cel::{Effect, Env, Libraries, Program, Type};
-use kanon_value::{FieldPath, Str};
+use kanon_value::{FieldPath, Str, message};
 
 use super::expression::{Conditions, Expression};
 use super::frame::{EXCEPTIONS, NAMESPACE_OBJECT, OBJECT, OLD_OBJECT, PARAMS, REQUEST};
-use crate::FieldError;
+use crate::{FieldError, MAX_POLICY_BYTES, budget};
+
+/// Finding a variable goes through all of them.
+const MAX_VARIABLES: usize = 1_000;
 
 /// `spec.FIELD`.
 pub(super) fn spec_field(field: &str) -> FieldPath {
@@ -25,12 +28,15 @@ pub(crate) struct Needs {
     pub lookups: bool,
     pub http: bool,
     pub managed_fields: bool,
+    /// The bytes that they hold. Beyond [`MAX_POLICY_BYTES`] no more are compiled.
+    pub weight: usize,
 }
 
 impl Needs {
     fn note(&mut self, program: &Program) {
         const FIELDS: [&str; 2] = ["metadata", "managedFields"];
         let in_request = |field| program.may_read(REQUEST, &[field, "metadata", "managedFields"]);
+        self.weight += program.weight();
         self.lookups |= program.may_block();
         self.http |= program.uses(Effect::Http);
         self.managed_fields |= program.may_read(OBJECT, &FIELDS)
@@ -84,17 +90,34 @@ impl Compiler {
         Self::new(env)
     }
 
-    pub fn error(&mut self, path: &FieldPath, cause: impl ToString) {
-        self.errors.push(FieldError::new(path, cause));
+    pub fn error(&mut self, path: &FieldPath, cause: impl std::fmt::Display) {
+        let cause = message::abridged(cause);
+        if self.hold(2 * cause.len()) {
+            self.errors.push(FieldError::new(path, cause));
+        }
+    }
+
+    /// Counts `bytes` as part of the policy, and says whether there was room.
+    pub fn hold(&mut self, bytes: usize) -> bool {
+        self.needs.weight += bytes;
+        self.needs.weight <= MAX_POLICY_BYTES
     }
 
     pub fn finish<T>(self, compiled: T) -> Result<T, Vec<FieldError>> {
+        if self.needs.weight > MAX_POLICY_BYTES {
+            return Err(budget::too_large());
+        }
         if self.errors.is_empty() { Ok(compiled) } else { Err(self.errors) }
     }
 
     /// Compiles an expression of exactly one of the `accepted` types, or of any if there are none.
     pub fn expression(&mut self, source: &Str, path: FieldPath, accepted: &[Type]) -> Expression {
-        let program = self.program(source, accepted);
+        let has_room = self.hold(size_of::<Expression>() + size_of_val(path.segments()));
+        let program = if has_room {
+            self.program(source, accepted)
+        } else {
+            Err(budget::too_large().iter().map(|it| it.cause.as_str()).collect())
+        };
         match &program {
             Ok(program) => self.needs.note(program),
             Err(cause) => self.error(&path, cause),
@@ -105,8 +128,10 @@ impl Compiler {
     fn program(&self, source: &str, accepted: &[Type]) -> Result<Program, String> {
         let program = self.env.compile(source).map_err(|error| {
             match self.broken.iter().find(|(name, _)| source.contains(name)) {
-                Some((name, cause)) => format!("{name} does not compile: {cause}"),
-                None => format!("compilation failed: {error}"),
+                Some((name, cause)) => {
+                    message::abridged(format_args!("{name} does not compile: {cause}"))
+                }
+                None => message::abridged(format_args!("compilation failed: {error}")),
             }
         })?;
         let found = program.result_type();
@@ -119,7 +144,12 @@ impl Compiler {
 
     /// Makes `variables`, the list at `path`, readable by what is compiled from now on.
     pub fn variables(&mut self, variables: &[Variable], path: &FieldPath) {
-        for (index, Variable { name, expression }) in variables.iter().enumerate() {
+        if variables.len() > MAX_VARIABLES {
+            self.error(path, format_args!("a policy may have at most {MAX_VARIABLES} variables"));
+        }
+        for (index, Variable { name, expression }) in
+            variables.iter().take(MAX_VARIABLES).enumerate()
+        {
             match self.expression(expression, path.join(index).join("expression"), &[]).program {
                 Ok(program) => self.env.define_variable(name, program),
                 Err(cause) => self.broken.push((format!("variables.{name}"), cause)),

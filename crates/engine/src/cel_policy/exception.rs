@@ -24,7 +24,7 @@ pub(crate) struct CelException {
 }
 
 impl CelException {
-    pub fn compile(document: &Value) -> Result<Self, Vec<FieldError>> {
+    pub fn compile(document: &Value) -> Result<(Self, usize), Vec<FieldError>> {
         let spec: ExceptionSpec = decode_spec(document)?;
         let names_kind =
             |part: &str| spec.policy_refs.iter().any(|policy| policy.kind.contains(part));
@@ -32,11 +32,12 @@ impl CelException {
             let mut compiler = Compiler::kyverno(kyverno_libraries(namespaced));
             (
                 compiler.conditions(&spec.match_conditions, &spec_field("matchConditions")),
+                compiler.needs.weight,
                 compiler.errors,
             )
         };
-        let (conditions, errors) = match compile(false) {
-            (_, errors) if !errors.is_empty() && names_kind("Namespaced") => compile(true),
+        let (conditions, weight, errors) = match compile(false) {
+            (.., errors) if !errors.is_empty() && names_kind("Namespaced") => compile(true),
             compiled => compiled,
         };
         // Dropping a broken exception would let a DeletingPolicy delete what it protects. It may also
@@ -48,7 +49,7 @@ impl CelException {
             .str_at(&["metadata", "labels", "polex.kyverno.io/priority"])
             .parse()
             .unwrap_or(0);
-        Ok(Self { spec, conditions, priority })
+        Ok((Self { spec, conditions, priority }, weight))
     }
 
     pub fn names(&self, policy: &Policy) -> bool {
@@ -97,6 +98,7 @@ pub(super) fn applies<'a>(
     conditions: &'a Conditions,
 ) -> Result<bool, Fault> {
     let run = scope.frame.run;
+    run.budget.owe(4 + exception.weight / 1024);
     let out_of_force = run.exception_out_of_force(exception);
     run.tracer.record(|| Event::ExceptionStarted(exception.clone()));
     if let Some(miss) = out_of_force {
@@ -132,7 +134,8 @@ fn other_misses<'a>(
     conditions: &'a Conditions,
     after: Option<&FieldPath>,
 ) -> Vec<ExceptionMiss> {
-    let apart = Scope::new(scope.frame);
+    let budget = crate::budget::spare();
+    let apart = Scope::within(scope.frame, &budget);
     let start = conditions.0.iter().position(|it| Some(&*it.path) == after).map_or(0, |at| at + 1);
     let rest = conditions.0.iter().skip(start).filter(|_| !conditions.needs_lookups());
     rest.filter(|condition| matches!(apart.holds(condition), Ok(false)))

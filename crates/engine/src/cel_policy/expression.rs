@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kanon_api::admission::MatchCondition;
 use kanon_cel::{EvalError, Evaluation, Libraries, Output, Program, Step};
-use kanon_value::{FieldPath, Str, Value};
+use kanon_value::{Budget, FieldPath, Str, Value};
 
 use super::cause::Fault;
 use super::compiler::Compiler;
@@ -29,7 +29,7 @@ impl Expression {
     }
 }
 
-/// A series of expressions that share their `variables` and one cost budget.
+/// A series of expressions that share their `variables`.
 pub(crate) struct Scope<'a> {
     pub frame: &'a Frame<'a>,
     evaluation: Evaluation<'a>,
@@ -38,14 +38,19 @@ pub(crate) struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(frame: &'a Frame<'a>) -> Self {
+        Self::within(frame, frame.run.budget)
+    }
+
+    pub fn within(frame: &'a Frame<'a>, budget: &'a Budget<'a>) -> Self {
         Self {
             frame,
-            evaluation: Evaluation::new(&frame.arena, frame, frame),
+            evaluation: Evaluation::new(&frame.arena, frame, frame).with_budget(budget),
             traced_variables: RefCell::default(),
         }
     }
 
     pub fn run(&self, expression: &'a Expression) -> Result<Output<'a>, Fault> {
+        self.frame.run.budget.owe(4);
         let program = match &expression.program {
             Ok(program) => program,
             Err(cause) => {
@@ -68,12 +73,16 @@ impl<'a> Scope<'a> {
     }
 
     pub fn json(&self, expression: &'a Expression) -> Result<Value, Fault> {
-        self.run(expression)?.to_json().map_err(|error| self.fault(expression, &error))
+        self.to_json(self.run(expression)?).map_err(|error| self.fault(expression, &error))
+    }
+
+    pub fn to_json(&self, output: Output<'_>) -> Result<Value, EvalError> {
+        self.evaluation.to_json(output)
     }
 
     /// Reading a large value is cheap, so a policy could otherwise have it copied thousands of times.
     pub fn pay_for_copy(&self, expression: &Expression, bytes: usize) -> Result<(), Fault> {
-        self.evaluation.reserve(bytes).map_err(|error| self.fault(expression, &error))
+        self.frame.run.budget.hold(bytes).map_err(|error| self.fault(expression, &error.into()))
     }
 
     #[cold]
@@ -129,14 +138,15 @@ impl<'a> Scope<'a> {
 pub(crate) struct Conditions(pub(super) Vec<Expression>);
 
 impl Conditions {
-    /// Compiles a classic policy's `webhookConfiguration.matchConditions`.
+    /// Compiles a classic policy's `webhookConfiguration.matchConditions`, and gives their weight.
     pub fn compile(
         conditions: &[MatchCondition],
         path: &FieldPath,
-    ) -> Result<Self, Vec<FieldError>> {
+    ) -> Result<(Self, usize), Vec<FieldError>> {
         let mut compiler = Compiler::kubernetes(Libraries::BASE, false);
         let conditions = compiler.conditions(conditions, path);
-        compiler.finish(conditions)
+        let weight = compiler.needs.weight;
+        compiler.finish((conditions, weight))
     }
 
     /// Whether the conditions from [`Conditions::compile`] hold.
@@ -161,6 +171,9 @@ impl Conditions {
             match scope.holds(condition) {
                 Ok(true) => {}
                 Ok(false) => return Ok(Some(&condition.path)),
+                Err(fault) if scope.frame.run.budget.hold(fault.text.len()).is_err() => {
+                    return Err(fault);
+                }
                 Err(fault) => faults.push(fault),
             }
         }

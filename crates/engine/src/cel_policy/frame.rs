@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::LazyLock;
 
 use kanon_cel::{Activation, Arena, HostError};
-use kanon_value::{Map, Str, Value};
+use kanon_value::{Map, Str, Value, budget};
 
 use crate::evaluation::Run;
 use crate::{Effect, Operation, Request};
@@ -64,6 +64,8 @@ pub(crate) struct Frame<'r> {
     pub run: Run<'r>,
     pub dialect: Dialect,
     pub(super) arena: Arena,
+    /// Releases what the arena holds.
+    _scope: budget::Scope<'r>,
     given: [Option<&'r Value>; FIRST_FREE_SLOT],
     /// The object after each mutation. Earlier ones stay, as variables may have borrowed from them.
     revisions: &'r [OnceCell<Value>],
@@ -75,11 +77,13 @@ pub(crate) struct Frame<'r> {
 
 impl<'r> Frame<'r> {
     pub fn new(run: Run<'r>, dialect: Dialect) -> Self {
+        run.budget.owe(16);
         let (given, revisions, allowances, generated, read_secret, extension) = Default::default();
         Self {
             run,
             dialect,
             arena: Arena::new(),
+            _scope: run.budget.scope(),
             given,
             revisions,
             allowances,

@@ -127,6 +127,7 @@ pub(super) fn emit(frame: &Frame<'_>, namespace: &str, object: &Value) -> Result
     for item in object.get("items").and_then(Value::as_list).unwrap_or(std::slice::from_ref(object))
     {
         let effect = generation(frame.run, namespace, item.clone())?;
+        frame.run.budget.hold(effect.weight())?;
         frame.generated.borrow_mut().push(effect);
     }
     Ok(())

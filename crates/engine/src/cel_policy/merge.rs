@@ -3,7 +3,7 @@
 use kanon_api::admission::MatchResources;
 use kanon_api::builtin;
 use kanon_api::schema::{ListType, Schema, Type};
-use kanon_value::{FieldPath, Segment, Value};
+use kanon_value::{FieldPath, Map, Segment, Value};
 use rustc_hash::FxHashMap;
 
 use crate::{ApiResource, Environment, GroupVersionKind, KindSelector, LookupError, ResourceName};
@@ -122,7 +122,8 @@ impl Merger<'_> {
         }
         match (patch, schema) {
             (Value::Map(fields), _) => {
-                let mut merged = live.as_map().cloned().unwrap_or_default();
+                let mut merged =
+                    live.as_map().map(|map| map.entries().to_vec()).unwrap_or_default();
                 for (key, value) in fields.iter() {
                     let field = self.at(key.clone(), |merger| {
                         let field = schema.and_then(|schema| schema.field(key));
@@ -133,9 +134,9 @@ impl Merger<'_> {
                         }
                         merger.merge(live.at(&[key]), value, field.as_ref())
                     })?;
-                    merged.insert(key.clone(), field);
+                    merged.push((key.clone(), field));
                 }
-                Ok(merged.into())
+                Ok(Map::from_entries(merged).into())
             }
             (Value::List(items), Some(schema)) => {
                 self.merge_list(live.as_list().unwrap_or_default(), items, schema)

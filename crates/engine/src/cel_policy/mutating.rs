@@ -92,7 +92,14 @@ impl Mutating {
         };
         match targets() {
             Ok(targets) => {
-                targets.into_iter().filter_map(|target| self.mutate_target(run, target)).collect()
+                let results = targets.into_iter().filter_map(|target| {
+                    let shared = target.object.weight();
+                    self.mutate_target(run, target)
+                        .map(|result| (result.weight().saturating_sub(shared), result))
+                });
+                results
+                    .map_while(|(bytes, result)| run.budget.hold(bytes).ok().map(|()| result))
+                    .collect()
             }
             Err(fault) => vec![failure(fault)],
         }

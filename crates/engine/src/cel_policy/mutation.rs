@@ -2,12 +2,13 @@
 
 use kanon_api::admission::{self, MatchResources, PatchType};
 use kanon_cel::Type;
-use kanon_value::Value;
+use kanon_value::{Budget, Value};
 
 use super::cause::Fault;
 use super::compiler::{Compiler, spec_field};
 use super::expression::{Expression, Scope};
 use super::merge::{self, Atomics};
+use crate::budget::growth;
 use crate::patch::{self, PatchError};
 use crate::trace::Event;
 
@@ -62,17 +63,20 @@ impl Mutation {
     ) -> Result<Value, Fault> {
         let (run, path) = (scope.frame.run, &self.expression.path);
         let output = scope.run(&self.expression)?;
+        let patch = scope.to_json(output).map_err(|error| Fault::new(path, error));
+        run.budget.check().map_err(|error| Fault::new(path, error))?;
         output
             .check_object_names()
             .map_err(|error| Fault::new(path, error).within("type mismatch"))?;
-        let patch = output.to_json().map_err(|error| Fault::new(path, error))?;
+        let patch = patch?;
         let mutated = match self.patch_type {
-            PatchType::JsonPatch => json_patch(object, patch)
+            PatchType::JsonPatch => json_patch(object, patch, run.budget)
                 .map_err(|error| Fault::new(path, error).within("JSON Patch"))?,
             PatchType::ApplyConfiguration => merge::apply(run.environment, object, &patch, atomics)
                 .map_err(|error| Fault::new(path, error).within("error applying patch"))?,
         };
-        patch::check_size(&mutated).map_err(|error| Fault::new(path, error))?;
+        patch::check_size(&mutated, run.budget).map_err(|error| Fault::new(path, error))?;
+        scope.pay_for_copy(&self.expression, growth(object, &mutated))?;
         if mutated.as_map().is_none() {
             return Err(Fault::new(
                 path,
@@ -88,7 +92,7 @@ impl Mutation {
 
 /// As Kubernetes patches: a `test` that fails leaves the object as it is, and `replace` may name a key
 /// that is not there yet.
-fn json_patch(object: &Value, mut patch: Value) -> Result<Value, PatchError> {
+fn json_patch(object: &Value, mut patch: Value, budget: &Budget<'_>) -> Result<Value, PatchError> {
     for operation in patch.as_list_mut().into_iter().flatten() {
         let key = operation.str_at(&["path"]).rsplit_once('/').map(|(_, key)| key);
         if operation.str_at(&["op"]) == "replace"
@@ -97,7 +101,7 @@ fn json_patch(object: &Value, mut patch: Value) -> Result<Value, PatchError> {
             operation.set_at(&["op"], "add");
         }
     }
-    match patch::apply(object, patch.as_list().unwrap_or_default()) {
+    match patch::apply_within(object, patch.as_list().unwrap_or_default(), budget) {
         Err(PatchError::TestFailed(_)) => Ok(object.clone()),
         patched => patched,
     }

@@ -157,7 +157,10 @@ fn for_each_binding(
         if binding.is_some_and(|binding| !binding.selects(run)) {
             return None;
         }
-        let mut result = decide(binding).unwrap_or_else(|fault| fault.result(Outcome::Error, ""));
+        let decided = decide(binding).and_then(|result| {
+            run.budget.check().map(|()| result).map_err(|it| Fault::new(&SPEC, it))
+        });
+        let mut result = decided.unwrap_or_else(|fault| fault.result(Outcome::Error, ""));
         result.rule = run.policy.name().name.clone();
         if let Some(binding) = binding {
             result.actions = binding.actions;

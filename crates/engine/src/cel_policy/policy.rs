@@ -6,6 +6,7 @@ use kanon_value::{FieldPath, Map, Value};
 
 use super::authorizing::Authorizing;
 use super::autogen;
+use super::cause::SPEC;
 use super::compiler::{Compiler, Needs, spec_field};
 use super::deleting::Deleting;
 use super::generating::Generating;
@@ -17,7 +18,10 @@ use super::spec::{Spec, Switches};
 use super::validating::Validating;
 use crate::evaluation::{Findings, Run};
 use crate::trace::{Clause, Event};
-use crate::{Actions, FieldError, Origin, Payload, PolicyKind, Request, RuleResult, Stage, Traits};
+use crate::{
+    Actions, FieldError, MAX_POLICY_BYTES, Origin, Outcome, Payload, PolicyKind, Request,
+    RuleResult, Stage, Stop, Traits, budget,
+};
 
 /// The requests that one variant of a policy is for.
 #[derive(Clone, Debug)]
@@ -123,11 +127,16 @@ impl CelPolicy {
     pub(crate) fn compile(
         kind: PolicyKind,
         document: &Value,
-    ) -> Result<(Self, Traits), Vec<FieldError>> {
+    ) -> Result<(Self, Traits, usize), Vec<FieldError>> {
         let spec = Spec::decode(kind, document)?;
         let (written, needs) = Variant::compile(&spec, kind.is_namespaced())?;
-        let mut variants = vec![written];
+        let (mut variants, mut weight) = (vec![written], needs.weight);
         for (name, config) in autogen::derive(&spec) {
+            // Each variant takes about as much as the first.
+            weight += needs.weight + config.spec.weight();
+            if weight > MAX_POLICY_BYTES {
+                return Err(budget::too_large());
+            }
             let derived = Spec::decode(kind, &Map::from_iter([("spec", config.spec)]).into());
             let in_context = |error: FieldError| {
                 FieldError::new(&error.path, format!("autogen ({name}): {}", error.cause))
@@ -158,6 +167,7 @@ impl CelPolicy {
         Ok((
             Self { actions: spec.actions(), spec, variants, calls_http: needs.http, delegated },
             traits,
+            weight,
         ))
     }
 
@@ -211,8 +221,14 @@ impl CelPolicy {
             }
             findings.push(run.tracer, result);
         };
+        let working = run.budget.scope();
         if run.stage == Stage::MutateExisting {
-            self.mutate_existing(run).into_iter().for_each(report);
+            let mut results = self.mutate_existing(run);
+            drop(working);
+            if let Err(stop) = run.allowance.keep(&results, run.object, None) {
+                results = vec![stopped(None, stop)];
+            }
+            results.into_iter().for_each(report);
             return findings;
         }
         let Some(variant) = self.select(run) else { return findings };
@@ -222,7 +238,7 @@ impl CelPolicy {
             });
             return findings;
         }
-        let Verdict { result, patched } = match &variant.body {
+        let Verdict { mut result, mut patched } = match &variant.body {
             Body::Validating(body) => body.run(run).into(),
             Body::Authorizing(body) => body.run(run).into(),
             Body::Mutating(body) => body.run(run),
@@ -232,6 +248,14 @@ impl CelPolicy {
             Body::NativeValidating(body) => body.run(run).into(),
             Body::NativeMutating(body) => body.run(run),
         };
+        drop(working);
+        // A native policy has no result only if no binding selects the request.
+        let is_unbound = result.is_none() && run.policy.kind().is_native();
+        if !is_unbound
+            && let Err(stop) = run.allowance.keep(result.as_slice(), run.object, patched.as_ref())
+        {
+            (result, patched) = (Some(stopped(result, stop)), None);
+        }
         if let Some(result) = result {
             report(result);
         }
@@ -299,4 +323,10 @@ impl CelPolicy {
         }
         selected
     }
+}
+
+/// What takes the place of `result`, which cannot be believed.
+fn stopped(result: Option<RuleResult>, stop: Stop) -> RuleResult {
+    let (rule, actions) = result.map(|result| (result.rule, result.actions)).unwrap_or_default();
+    RuleResult::new(rule, Outcome::Error, crate::Cause::Stopped(stop), actions, SPEC.clone())
 }

@@ -49,6 +49,10 @@ impl RuleValidation {
         Ok(Self { path: path.into(), parameters, validator, needs: compiler.needs })
     }
 
+    pub fn weight(&self) -> usize {
+        self.needs.weight
+    }
+
     pub fn needs_lookups(&self) -> bool {
         self.needs.lookups || self.parameters.is_some()
     }
@@ -90,7 +94,7 @@ impl RuleValidation {
 
     fn decide(&self, run: Run<'_>, parameters: &[Value], rule: Str) -> RuleResult {
         let mut skipped = None;
-        for params in parameters {
+        for params in parameters.iter().take_while(|_| run.budget.check().is_ok()) {
             match self.validator.judge(run, Dialect::ClassicRule, params) {
                 Ok(Judgement::Admitted) => {}
                 Ok(Judgement::ConditionsNotMet(path)) => skipped = Some(path),

@@ -76,8 +76,9 @@ impl Targets {
         if run.subject().is_null() && expression.reads(OBJECT) {
             return Ok(Vec::new());
         }
-        let frame = Frame::new(run, Dialect::Kyverno).with(OBJECT, run.subject());
-        let found = Scope::new(&frame).json(expression)?;
+        let found = Scope::new(&Frame::new(run, Dialect::Kyverno).with(OBJECT, run.subject()))
+            .json(expression)?;
+        run.budget.hold(found.weight()).map_err(|error| Fault::new(&expression.path, error))?;
         let objects = match found.get("items").and_then(Value::as_list) {
             Some(items) => items,
             None if found.is_null() => &[],
@@ -112,6 +113,7 @@ impl Targets {
             let stored = ApiResource { subresource: Str::default(), ..resource.clone() };
             let group_version_resource = resource.group_version_resource();
             for object in run.access.list(&stored, "", self.constraints.object_selector.as_ref())? {
+                run.budget.spend(16 + run.policy.weight() / 1024)?;
                 let name = ObjectName::of(&object);
                 if !namespaces.contains_key(&name.namespace) {
                     namespaces
@@ -177,6 +179,8 @@ fn served(run: Run<'_>, rule: &NamedRuleWithOperations) -> Result<Vec<ApiResourc
         };
         let available = run.access.discover(ResourceName::Kind(&every_kind))?;
         for (plural, subresource) in rule.resources.iter().map(|entry| split_resource(entry)) {
+            run.budget.spend(available.len())?;
+            run.budget.hold(size_of::<ApiResource>())?;
             if plural == "*" || subresource == "*" {
                 return Err(LookupError::Failed(
                     "the resources to mutate must be named, without a wildcard".into(),

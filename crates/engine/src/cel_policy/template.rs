@@ -36,6 +36,9 @@ impl Template {
     /// `entry` is the item of `generate` that holds the template.
     pub fn compile(compiler: &mut Compiler, template: &cel::Template, entry: &FieldPath) -> Self {
         let path = entry.join("template").join("value");
+        if !compiler.hold(yaml::weight(&template.value)) {
+            return Self { path: path.into(), documents: Vec::new() };
+        }
         let values = match yaml::parse_all(&template.value) {
             Ok(values) if values.is_empty() => {
                 Err("template must contain at least one YAML document".to_owned())
@@ -44,6 +47,9 @@ impl Template {
         };
         let mut documents = Vec::new();
         for value in values.map_err(|cause| compiler.error(&path, cause)).unwrap_or_default() {
+            if !compiler.hold(4 * value.weight()) {
+                break;
+            }
             let is_map = value.as_map().is_some();
             let node = match template.interpolate {
                 Interpolation::None => Node::Literal(value),
@@ -119,15 +125,9 @@ impl Node {
                 fields.iter().map(render).collect::<Result<Map, _>>().map(Value::from)
             }
             Self::List(items) => items.iter().map(|item| item.render(scope)).collect(),
-            Self::Placeholder(expression) => scope
-                .json(expression)
-                .and_then(|value| scope.pay_for_copy(expression, value.json_size()).map(|()| value))
-                .map_err(|fault| {
-                    fault.within(format_args!(
-                        "failed to evaluate placeholder {:?}",
-                        expression.source
-                    ))
-                }),
+            Self::Placeholder(expression) => scope.json(expression).map_err(|fault| {
+                fault.within(format_args!("failed to evaluate placeholder {:?}", expression.source))
+            }),
             Self::Text(pieces) => {
                 let render = |piece: &'a Self| match (piece.render(scope)?, piece) {
                     (

@@ -3,7 +3,7 @@
 use kanon_api::admission::{self, AuditAnnotation};
 use kanon_api::cel::{EvaluationMode, ValidatingPolicySpec};
 use kanon_cel::Type;
-use kanon_value::{FieldPath, Str};
+use kanon_value::{FieldPath, Str, message};
 
 use super::cause::{Fault, Reason, SPEC};
 use super::compiler::{Compiler, kyverno_libraries, spec_field};
@@ -56,7 +56,7 @@ impl Validation {
             Some(Err(fault)) => fault.within("failed to evaluate message expression").text,
             Some(Ok(output)) => output.to_str().map_or_else(
                 |error| format!("failed to convert message expression to string: {error}").into(),
-                Str::from,
+                |text| message::abridged(text).into(),
             ),
         };
         if message.is_empty() { Reason::ValidationFalse(index) } else { Reason::Stated(message) }
@@ -91,11 +91,15 @@ impl Annotations {
                 _ if output.is_null() => Ok(""),
                 text => text.map_err(|error| Fault::new(&expression.path, error)),
             });
-            let text =
-                text.and_then(|text| scope.pay_for_copy(expression, text.len()).map(|()| text));
-            match text.map_err(|fault| {
-                fault.within(format_args!("failed to evaluate auditAnnotation '{key}'"))
-            })? {
+            let text = text
+                .map(message::abridged)
+                .and_then(|text| scope.pay_for_copy(expression, text.len()).map(|()| text));
+            match text
+                .map_err(|fault| {
+                    fault.within(format_args!("failed to evaluate auditAnnotation '{key}'"))
+                })?
+                .as_str()
+            {
                 "" => {}
                 text => properties.push((key.clone(), text.into())),
             }

@@ -16,12 +16,12 @@ pub struct Use {
 
 /// The variables in the keys and strings of `value`. Of nested ones, only the innermost.
 pub fn uses(value: &Value, path: &FieldPath) -> Vec<Use> {
-    let mut found = Vec::new();
+    let (mut found, budget) = (Vec::new(), crate::budget::for_compiling());
     walk(value, &mut path.clone(), &mut |path, value| {
         let keys = value.as_map().into_iter().flat_map(|map| map.keys().map(Str::as_str));
         for text in keys.chain(value.as_str()).filter(|text| text.contains("{{")) {
             // A `$( )` reference cannot resolve within one string, and would hide its variables.
-            let template = Template::compile(&text.replace("$(", "$ (").into(), "");
+            let template = Template::compile(&text.replace("$(", "$ (").into(), "", &budget);
             template.for_each_query(&mut path.clone(), &mut |path, query| {
                 found.push(Use { expression: query.source().clone(), path: path.clone() });
             });

@@ -1,7 +1,7 @@
 //! Whether a failed rule is enforced or audited, which may depend on the namespace.
 
 use kanon_api::classic::{self as api, FailureAction};
-use kanon_value::{Str, wildcard};
+use kanon_value::{Budget, Str, wildcard};
 
 use super::matching::Selector;
 use crate::{Actions, Request};
@@ -45,17 +45,22 @@ impl Enforcement {
         }
     }
 
-    pub fn actions(&self, request: &Request) -> Actions {
+    /// If `budget` runs out before that is known, a failure denies.
+    pub fn actions(&self, request: &Request, budget: &Budget<'_>) -> Actions {
         let namespace = if request.is_for_namespace() { "" } else { &request.namespace };
         let applies = |entry: &&Override| {
-            (entry.namespaces.is_empty() || wildcard::matches_any(&entry.namespaces, namespace))
+            (entry.namespaces.is_empty()
+                || wildcard::matches_any_within(&entry.namespaces, namespace, budget))
                 && entry
                     .selector
                     .as_ref()
-                    .is_none_or(|selector| selector.matches(request.namespace_labels()))
+                    .is_none_or(|selector| selector.matches(request.namespace_labels(), budget))
         };
         match self.overrides.iter().find(applies).map_or(self.otherwise, |entry| entry.action) {
             FailureAction::Enforce => Actions::DENY,
+            FailureAction::Audit if !self.overrides.is_empty() && budget.check().is_err() => {
+                Actions::DENY
+            }
             FailureAction::Audit => Actions::AUDIT,
         }
     }

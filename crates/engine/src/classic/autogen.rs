@@ -4,7 +4,7 @@ use kanon_api::Typed;
 use kanon_api::classic as api;
 use kanon_value::{FieldPath, Map, Str, Value};
 
-use crate::KindSelector;
+use crate::{FieldError, KindSelector};
 
 pub const CONTROLLERS_ANNOTATION: &str = "pod-policies.kyverno.io/autogen-controllers";
 
@@ -54,6 +54,27 @@ pub fn autogen_obstacle(spec: &api::Spec) -> Option<FieldPath> {
     })
 }
 
+/// Why a rule about Pods gets no rule for their controllers, even where autogen is on.
+pub(crate) fn stays_with_pods(rule: &api::Rule) -> Option<&'static str> {
+    fn has_json_patch(loops: &Value) -> bool {
+        let is_patch = |each: &Value| !each.str_at(&["patchesJson6902"]).is_empty();
+        loops
+            .list_at(&[])
+            .iter()
+            .any(|each| is_patch(each) || has_json_patch(each.at(&["foreach"])))
+    }
+    let nested = rule.mutate.iter().flat_map(|mutate| &mutate.foreach);
+    if rule.mutate.as_ref().is_some_and(|mutate| !mutate.targets.is_empty()) {
+        Some("its patch is for its targets")
+    } else if rule.validate.as_ref().is_some_and(|validate| validate.manifests.is_some()) {
+        Some("a signature covers only the manifest that was signed")
+    } else if nested.filter_map(|each| each.foreach.as_ref()).any(has_json_patch) {
+        Some("the paths of a JSON patch cannot be moved")
+    } else {
+        None
+    }
+}
+
 fn has_pod(kinds: &[Str]) -> bool {
     kinds.iter().any(|kind| KindSelector::parse(kind).kind == "Pod")
 }
@@ -98,26 +119,31 @@ pub(super) fn families(spec: &api::Spec, annotation: Option<&str>) -> Vec<Family
 }
 
 impl Family {
-    /// The rule for this family's controllers, if `rule` is about Pods and can be rewritten.
-    pub fn rewrite(&self, rule: &api::Rule) -> Option<api::Rule> {
+    pub fn name_for(&self, rule: &api::Rule) -> Str {
+        format!("{}-{}", self.prefix, rule.name).chars().take(MAX_RULE_NAME).collect()
+    }
+
+    /// The rule for this family's controllers, if `rule`, which is at `path`, is one that has such.
+    pub fn rewrite(
+        &self,
+        rule: &api::Rule,
+        path: &FieldPath,
+    ) -> Result<Option<api::Rule>, Vec<FieldError>> {
         let excluded = kinds_of(rule.exclude.as_ref());
         let about_pods =
             has_pod(&kinds_of(Some(&rule.r#match))) && (excluded.is_empty() || has_pod(&excluded));
-        if !about_pods || rule.name.starts_with("autogen-") {
-            return None;
+        if !about_pods || rule.name.starts_with("autogen-") || stays_with_pods(rule).is_some() {
+            return Ok(None);
         }
         let mut rule = api::Rule { image_extractors: Default::default(), ..rule.clone() };
-        rule.name = format!("{}-{}", self.prefix, rule.name).chars().take(MAX_RULE_NAME).collect();
+        rule.name = self.name_for(&rule);
         self.retarget(&mut rule.r#match, true);
         rule.exclude.iter_mut().for_each(|exclude| self.retarget(exclude, false));
         if let Some(mutate) = &mut rule.mutate {
-            // The patch of a rule with targets is not about the Pod.
-            mutate.targets.is_empty().then_some(())?;
             mutate.patch_strategic_merge.iter_mut().for_each(|patch| self.wrap(patch));
-            mutate.foreach.iter_mut().try_for_each(|each| self.wrap_loop(each))?;
+            mutate.foreach.iter_mut().try_for_each(|each| self.wrap_loop(each, path))?;
         }
         if let Some(validate) = &mut rule.validate {
-            validate.manifests.is_none().then_some(())?;
             let alternatives =
                 validate.any_pattern.iter_mut().filter_map(Value::as_list_mut).flatten();
             validate.pattern.iter_mut().chain(alternatives).for_each(|pattern| self.wrap(pattern));
@@ -129,11 +155,7 @@ impl Family {
         let moves = ["spec", "metadata"].into_iter().flat_map(|field| {
             roots.map(|root| (format!("{root}.{field}"), format!("{root}.{template}.{field}")))
         });
-        kanon_api::decode(
-            &replace_text(&rule.encode(), &moves.collect::<Vec<_>>()),
-            &FieldPath::root(),
-        )
-        .ok()
+        kanon_api::decode(&replace_text(&rule.encode(), &moves.collect::<Vec<_>>()), path).map(Some)
     }
 
     fn retarget(&self, filters: &mut api::MatchResources, is_match: bool) {
@@ -159,17 +181,19 @@ impl Family {
         pod_level.set_at(self.template, inner);
     }
 
-    /// `None` if the loop holds a JSON patch, whose paths cannot be moved.
-    fn wrap_loop(&self, each: &mut api::ForEachMutation) -> Option<()> {
+    fn wrap_loop(
+        &self,
+        each: &mut api::ForEachMutation,
+        path: &FieldPath,
+    ) -> Result<(), Vec<FieldError>> {
         each.order = None;
         each.patch_strategic_merge.iter_mut().for_each(|patch| self.wrap(patch));
         if let Some(nested) = &mut each.foreach {
-            let mut loops: Vec<api::ForEachMutation> =
-                kanon_api::decode(nested, &FieldPath::root()).ok()?;
-            loops.iter_mut().try_for_each(|each| self.wrap_loop(each))?;
+            let mut loops: Vec<api::ForEachMutation> = kanon_api::decode(nested, path)?;
+            loops.iter_mut().try_for_each(|each| self.wrap_loop(each, path))?;
             *nested = loops.encode();
         }
-        each.patches_json6902.is_empty().then_some(())
+        Ok(())
     }
 }
 

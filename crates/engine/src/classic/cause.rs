@@ -73,6 +73,27 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// About the bytes that this holds apart from itself.
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::PatternFailed(failure) => {
+                let mismatches = failure.mismatches.iter().map(|(_, it, _)| it.weight());
+                failure.message.as_deref().map_or(0, str::len) + mismatches.sum::<usize>()
+            }
+            Self::PatternSkipped(mismatch) => mismatch.weight(),
+            Self::AlternativesSkipped { skipped, .. } => {
+                skipped.iter().map(|(_, it)| it.weight()).sum()
+            }
+            Self::Denied { message, .. } => message.len(),
+            Self::InElement(cause) => size_of::<Self>() + cause.weight(),
+            Self::PodSecurity { report, .. } => report.weight(),
+            Self::PreconditionsNotMet { message } => message.len(),
+            Self::Mutated { kind, name } => kind.len() + name.namespace.len() + name.name.len(),
+            Self::Fault(fault) => fault.weight(),
+            _ => 0,
+        }
+    }
+
     pub(crate) fn resource_path(&self) -> Option<FieldPath> {
         match self {
             Self::PatternFailed(failure) => {

@@ -26,7 +26,7 @@ pub struct CleanupPolicy {
 }
 
 impl CleanupPolicy {
-    pub(crate) fn compile(document: &Value) -> Result<(Self, Traits), Vec<FieldError>> {
+    pub(crate) fn compile(document: &Value) -> Result<(Self, Traits, usize), Vec<FieldError>> {
         let spec: api::CleanupSpec = kanon_api::decode_spec(document)?;
         let (mut compiler, path) = (Compiler::new(document), FieldPath::of(&["spec"]));
         let audience =
@@ -39,8 +39,11 @@ impl CleanupPolicy {
             interests: audience.included.interests(Stage::Delete),
             ..Traits::default()
         };
-        compiler
-            .finish((Self { spec, path: Arc::new(path), audience, context, conditions }, traits))
+        Ok((
+            Self { spec, path: Arc::new(path), audience, context, conditions },
+            traits,
+            compiler.finish()?,
+        ))
     }
 
     pub fn spec(&self) -> &api::CleanupSpec {
@@ -59,8 +62,8 @@ impl CleanupPolicy {
         }
         run.tracer
             .record(|| Event::RuleStarted { rule: Str::default(), path: (*self.path).clone() });
-        let candidate = Candidate { request: run.request, object: run.subject() };
-        if !self.audience.contains(candidate) {
+        let candidate = Candidate::of(&run);
+        if !self.audience.contains(candidate) && run.budget.check().is_ok() {
             run.tracer.record(|| self.audience.explain(candidate));
             return findings;
         }
@@ -75,13 +78,12 @@ impl CleanupPolicy {
             Ok(false) => (Outcome::Skip, Cause::NotSelected, Vec::new()),
             Err(fault) => (Outcome::Error, Cause::Fault(fault), Vec::new()),
         };
-        let result = RuleResult::new(
-            Str::default(),
-            outcome,
-            crate::Cause::Classic(cause),
-            Actions::AUDIT,
-            self.path.clone(),
-        );
+        let (outcome, cause, effects) = match run.allowance.check() {
+            Ok(()) => (outcome, crate::Cause::Classic(cause), effects),
+            Err(stop) => (Outcome::Error, crate::Cause::Stopped(stop), Vec::new()),
+        };
+        let result =
+            RuleResult::new(Str::default(), outcome, cause, Actions::AUDIT, self.path.clone());
         findings.push(run.tracer, RuleResult { effects, exceptions, ..result });
         findings
     }

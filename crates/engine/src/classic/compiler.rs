@@ -1,16 +1,17 @@
 //! What the parts of a classic policy share while they compile.
 
 use kanon_api::Typed;
-use kanon_value::{FieldPath, Value};
+use kanon_value::{Budget, FieldPath, Value, message};
 
 use super::conditions::Conditions;
 use super::mentions;
 use super::variables::{Query, Template};
-use crate::FieldError;
+use crate::{FieldError, budget};
 
 /// Collects every error instead of stopping at the first, and notes what the policy reads.
-#[derive(Default)]
 pub(crate) struct Compiler {
+    /// Holds what the parts do. Once it has run out they are no use, and [`Self::finish`] says so.
+    pub budget: Budget<'static>,
     pub errors: Vec<FieldError>,
     pub needs_lookups: bool,
     pub needs_managed_fields: bool,
@@ -22,11 +23,25 @@ impl Compiler {
     pub fn new(document: &Value) -> Self {
         // The call may be in a message, or in an expression that is put together for each request.
         let needs_lookups = mentions(document.at(&["spec"]), "is_external_url");
-        Self { needs_lookups, ..Self::default() }
+        Self {
+            budget: budget::for_compiling(),
+            errors: Vec::new(),
+            needs_lookups,
+            needs_managed_fields: false,
+            wrapper_depth: 0,
+        }
     }
 
-    pub fn error(&mut self, path: &FieldPath, cause: impl ToString) {
-        self.errors.push(FieldError::new(path, cause));
+    pub fn error(&mut self, path: &FieldPath, cause: impl std::fmt::Display) {
+        let cause = message::abridged(cause);
+        if self.hold(cause.len() + size_of_val(path.segments())) {
+            self.errors.push(FieldError::new(path, cause));
+        }
+    }
+
+    /// Counts `bytes` as part of the policy, and says whether there was room.
+    pub fn hold(&self, bytes: usize) -> bool {
+        self.budget.hold(bytes).is_ok()
     }
 
     /// Keeps the errors of a part that was compiled elsewhere.
@@ -42,8 +57,10 @@ impl Compiler {
         source.and_then(|source| self.accept(kanon_api::decode(source, path))).unwrap_or_default()
     }
 
-    pub fn finish<T>(self, compiled: T) -> Result<T, Vec<FieldError>> {
-        if self.errors.is_empty() { Ok(compiled) } else { Err(self.errors) }
+    /// The bytes that the parts hold, if they all compiled.
+    pub fn finish(self) -> Result<usize, Vec<FieldError>> {
+        self.budget.check().map_err(|_| budget::too_large())?;
+        if self.errors.is_empty() { Ok(self.budget.in_use()) } else { Err(self.errors) }
     }
 
     /// A value with `{{ }}` variables and `$( )` references in it.
@@ -57,14 +74,16 @@ impl Compiler {
 
     /// `location` is where Kyverno's messages, and `{{@}}`, take the value to be.
     pub fn template_at(&mut self, source: &Value, path: &FieldPath, location: &str) -> Template {
-        let template = Template::compile(source, location);
+        self.hold(size_of::<Template>() + size_of_val(path.segments()));
+        let template = Template::compile(source, location, &self.budget);
         template.for_each_query(&mut path.clone(), &mut |path, query| self.inspect(query, path));
         template
     }
 
     /// A JMESPath expression without braces, such as a `foreach` list.
     pub fn query(&mut self, source: &str, path: &FieldPath) -> Query {
-        let query = Query::new(source);
+        self.hold(2 * size_of_val(path.segments()));
+        let query = Query::new(source, &self.budget);
         self.inspect(&query, path);
         query
     }

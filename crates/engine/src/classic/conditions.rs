@@ -78,13 +78,16 @@ impl Condition {
     }
 
     fn holds(&self, scope: Scope<'_>) -> Result<bool, Fault> {
+        let budget = scope.run.budget;
+        let _scope = budget.scope();
+        budget.spend(4 + self.message.len() / 16)?;
         let render = |template: &Template, side: &str| {
             template.render(scope).map_err(|fault| {
                 fault.during(format_args!("failed to substitute variables in condition {side}"))
             })
         };
         let (key, value) = (render(&self.key, "key")?, render(&self.value, "value")?);
-        let holds = self.operator.holds(&key, &value);
+        let holds = self.operator.holds(&key, &value, budget)?;
         let operator = self.operator;
         scope.run.tracer.record(|| Event::Condition {
             path: self.path.clone(),

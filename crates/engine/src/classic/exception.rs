@@ -23,7 +23,7 @@ pub(crate) struct RuleException {
 }
 
 impl RuleException {
-    pub fn compile(document: &Value) -> Result<Self, Vec<FieldError>> {
+    pub fn compile(document: &Value) -> Result<(Self, usize), Vec<FieldError>> {
         let spec: api::ExceptionSpec = kanon_api::decode_spec(document)?;
         let mut compiler = Compiler::new(document);
         let selection =
@@ -31,7 +31,7 @@ impl RuleException {
         let conditions =
             compiler.conditions(spec.conditions.as_ref(), &FieldPath::of(&["spec", "conditions"]));
         let (needs_roles, needs_lookups) = (reads_roles(document), compiler.needs_lookups);
-        compiler.finish(Self { spec, selection, conditions, needs_roles, needs_lookups })
+        Ok((Self { spec, selection, conditions, needs_roles, needs_lookups }, compiler.finish()?))
     }
 
     pub fn needs_lookups(&self) -> bool {
@@ -62,6 +62,7 @@ impl RuleException {
     /// Why this does not cover `rule` here. Without a trace, the first reason is enough.
     fn misses(&self, exception: &Exception, rule: &Str, scope: Scope<'_>) -> Vec<ExceptionMiss> {
         let run = scope.run;
+        run.budget.owe(self.spec.exceptions.len() + self.spec.pod_security.len());
         let mut misses: Vec<_> = run.exception_out_of_force(exception).into_iter().collect();
         if run.request.origin == Origin::Scan && self.spec.background == Some(false) {
             misses.push(ExceptionMiss::NotInBackground);
@@ -70,13 +71,13 @@ impl RuleException {
         if run.policy.kind().has_rules()
             && !self
                 .entries_for(run.policy)
-                .any(|(_, entry)| wildcard::matches_any(&entry.rule_names, rule))
+                .any(|(_, entry)| wildcard::matches_any_within(&entry.rule_names, rule, run.budget))
         {
             let index = self.entries_for(run.policy).next().map_or(0, |(index, _)| index);
             let path = FieldPath::of(&["spec", "exceptions"]).join(index).join("ruleNames");
             misses.push(ExceptionMiss::RuleNotListed { path, rule: rule.clone() });
         }
-        let candidate = Candidate { request: run.request, object: run.subject() };
+        let candidate = Candidate::of(run);
         if !self.selection.selects(candidate) {
             misses
                 .extend(self.selection.explain(candidate).into_iter().map(ExceptionMiss::Mismatch));
@@ -100,8 +101,9 @@ pub(super) fn applicable<'a>(
     scope: Scope<'a>,
 ) -> Vec<(&'a Arc<Exception>, &'a RuleException)> {
     let run = scope.run;
-    let candidate = Candidate { request: run.request, object: run.subject() };
+    let candidate = Candidate::of(run);
     let covering = |exception: &'a Arc<Exception>| {
+        run.budget.spend(1).ok()?;
         let ExceptionBody::Classic(body) = &exception.body else { return None };
         if !run.tracer.is_on() && !body.selection.selects(candidate) {
             return None;

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use kanon_api::Typed;
-use kanon_value::{FieldPath, Value};
+use kanon_value::{Exhausted, FieldPath, Value, message};
 
 use crate::LookupError;
 
@@ -25,12 +25,16 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub(crate) fn invalid(message: impl ToString) -> Self {
-        Self { kind: FaultKind::Invalid, message: message.to_string() }
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self { kind: FaultKind::Invalid, message: message::abridged(message) }
     }
 
-    pub(crate) fn fatal(message: impl ToString) -> Self {
-        Self { kind: FaultKind::Fatal, message: message.to_string() }
+    pub(crate) fn fatal(message: impl fmt::Display) -> Self {
+        Self { kind: FaultKind::Fatal, message: message::abridged(message) }
+    }
+
+    pub(crate) fn weight(&self) -> usize {
+        self.message.len()
     }
 
     /// Whether this lies in the policy or the resource, so that a `foreach` may pass over it.
@@ -48,7 +52,16 @@ impl Fault {
     /// Puts the step that failed in front.
     #[must_use]
     pub(crate) fn during(self, step: impl fmt::Display) -> Self {
-        Self { kind: self.kind, message: format!("{step}: {}", self.message) }
+        Self {
+            kind: self.kind,
+            message: message::abridged(format_args!("{step}: {}", self.message)),
+        }
+    }
+}
+
+impl From<Exhausted> for Fault {
+    fn from(exhausted: Exhausted) -> Self {
+        Self::fatal(exhausted)
     }
 }
 
@@ -58,7 +71,7 @@ impl From<LookupError> for Fault {
             LookupError::NotFound(_) | LookupError::NotServed(_) => FaultKind::Invalid,
             _ => FaultKind::Unavailable,
         };
-        Self { kind, message: error.to_string() }
+        Self { kind, message: message::abridged(error) }
     }
 }
 
@@ -67,9 +80,11 @@ impl From<kanon_jmespath::Error> for Fault {
         let kind = match error {
             kanon_jmespath::Error::NotFound(_) => FaultKind::MissingKey,
             kanon_jmespath::Error::Invalid(_) => FaultKind::Invalid,
-            kanon_jmespath::Error::Limit(_) => FaultKind::Fatal,
+            kanon_jmespath::Error::Limit(_) | kanon_jmespath::Error::Exhausted(_) => {
+                FaultKind::Fatal
+            }
             kanon_jmespath::Error::External(_) => FaultKind::Unavailable,
         };
-        Self { kind, message: error.to_string() }
+        Self { kind, message: message::abridged(error) }
     }
 }

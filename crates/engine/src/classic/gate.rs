@@ -8,6 +8,8 @@ use super::variables::{ContextEntries, Query, Scope};
 use super::{Cause, Compiler, Fault};
 use crate::trace::Event;
 
+const ELEMENT_STEPS: usize = 16;
+
 #[derive(Debug)]
 pub(super) struct Gate {
     context: ContextEntries,
@@ -23,7 +25,9 @@ pub(super) enum Closed {
 impl Closed {
     pub fn into_cause(self) -> Cause {
         match self {
-            Self::Unmet(message) => Cause::PreconditionsNotMet { message },
+            Self::Unmet(message) => {
+                Cause::PreconditionsNotMet { message: kanon_value::message::abridged(message) }
+            }
             Self::Fault(fault) => Cause::Fault(fault),
         }
     }
@@ -84,6 +88,7 @@ impl Loop {
     pub fn elements(&self, scope: Scope<'_>) -> Result<Option<Value>, Fault> {
         let list = self.list.elements(scope)?;
         let length = list.as_ref().and_then(Value::as_list).map_or(0, <[Value]>::len);
+        scope.run.budget.spend(1 + length)?;
         scope.run.tracer.record(|| Event::List { path: self.list_path.clone(), length });
         Ok(list)
     }
@@ -105,6 +110,7 @@ impl Loop {
         element: &Value,
         inside: impl FnOnce(Scope<'_>) -> T,
     ) -> Result<T, Closed> {
+        scope.run.budget.spend(ELEMENT_STEPS).map_err(|it| Closed::Fault(it.into()))?;
         self.gate.enter(scope.with_element(element, index, self.depth).scope(), inside)
     }
 }

@@ -15,6 +15,8 @@ use crate::{
     ResourceName,
 };
 
+const OBJECT_STEPS: usize = 256;
+
 /// Each entry is one pattern, with the loop around it if it is in a `foreach`.
 #[derive(Debug)]
 pub(super) struct Generation(Vec<(Option<Loop>, Template)>);
@@ -56,22 +58,35 @@ impl Generation {
             };
             match head.required_elements(scope) {
                 Err(fault) => keep(Err(fault)),
-                Ok(list) => present(&list).for_each(|(index, element)| {
-                    keep(
-                        match head.enter(scope, index, element, |scope| desired(pattern, scope)) {
-                            Ok(outcome) => outcome,
-                            Err(Closed::Unmet(_)) => Ok(Vec::new()),
-                            Err(Closed::Fault(fault)) => Err(fault),
-                        },
-                    );
-                }),
+                Ok(list) => present(&list)
+                    .take_while(|_| scope.run.budget.check().is_ok())
+                    .for_each(|(index, element)| {
+                        keep(
+                            match head.enter(scope, index, element, |scope| desired(pattern, scope))
+                            {
+                                Ok(outcome) => outcome,
+                                Err(Closed::Unmet(_)) => Ok(Vec::new()),
+                                Err(Closed::Fault(fault)) => Err(fault),
+                            },
+                        );
+                    }),
             }
         }
         (effects, failure)
     }
 }
 
+/// The effects stay held, and all that it took to work them out does not.
 fn desired(pattern: &Template, scope: Scope<'_>) -> Result<Vec<Effect>, Fault> {
+    let working = scope.run.budget.scope();
+    let effects = work_out(pattern, scope)?;
+    drop(working);
+    scope.run.budget.hold(effects.iter().map(Effect::weight).sum())?;
+    Ok(effects)
+}
+
+fn work_out(pattern: &Template, scope: Scope<'_>) -> Result<Vec<Effect>, Fault> {
+    scope.run.budget.spend(OBJECT_STEPS)?;
     let api::GeneratePattern { mut target, data, clone, clone_list } =
         Fault::decode(&pattern.render(scope)?)?;
     let access = scope.run.access;

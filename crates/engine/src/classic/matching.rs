@@ -6,8 +6,9 @@ use std::sync::Arc;
 use kanon_api::Typed;
 use kanon_api::classic as api;
 use kanon_api::meta::{LabelSelector, Subject as RbacSubject};
-use kanon_value::{FieldPath, Str, Value, wildcard};
+use kanon_value::{Budget, FieldPath, Str, Value, wildcard};
 
+use crate::evaluation::Run;
 use crate::trace::{Clause, Event};
 use crate::{Interest, KindSelector, Operation, Operations, Request, Stage, Subject, User};
 
@@ -58,17 +59,17 @@ impl Selector {
         }
     }
 
-    pub fn matches(&self, labels: &Value) -> bool {
-        self.exact.matches(labels) && has_tags(&self.wildcards, labels)
+    pub fn matches(&self, labels: &Value, budget: &Budget<'_>) -> bool {
+        self.exact.matches(labels) && has_tags(&self.wildcards, labels, budget)
     }
 }
 
-fn has_tags(wanted: &[(Str, Str)], tags: &Value) -> bool {
+fn has_tags(wanted: &[(Str, Str)], tags: &Value, budget: &Budget<'_>) -> bool {
     wanted.iter().all(|(key, value)| {
         let mut tags = tags.as_map().into_iter().flatten();
         tags.any(|(name, text)| {
-            wildcard::matches(key, name)
-                && wildcard::matches(value, text.as_str().unwrap_or_default())
+            wildcard::matches_within(key, name, budget)
+                && wildcard::matches_within(value, text.as_str().unwrap_or_default(), budget)
         })
     })
 }
@@ -78,9 +79,14 @@ fn has_tags(wanted: &[(Str, Str)], tags: &Value) -> bool {
 pub(crate) struct Candidate<'a> {
     pub request: &'a Request,
     pub object: &'a Value,
+    pub budget: &'a Budget<'a>,
 }
 
 impl<'a> Candidate<'a> {
+    pub fn of(run: &Run<'a>) -> Self {
+        Self { request: run.request, object: run.subject(), budget: run.budget }
+    }
+
     fn name(self) -> &'a str {
         let name = self.object.str_at(&["metadata", "name"]);
         if name.is_empty() { self.object.str_at(&["metadata", "generateName"]) } else { name }
@@ -105,14 +111,15 @@ impl<'a> Candidate<'a> {
     }
 }
 
-fn is_subject(subject: &RbacSubject, user: &User) -> bool {
+fn is_subject(subject: &RbacSubject, user: &User, budget: &Budget<'_>) -> bool {
+    let matches = |pattern: &str, name: &str| wildcard::matches_within(pattern, name, budget);
     match subject.kind.as_str() {
-        "ServiceAccount" => wildcard::matches(
+        "ServiceAccount" => matches(
             &format!("system:serviceaccount:{}:{}", subject.namespace, subject.name),
             &user.username,
         ),
-        "Group" => user.groups.iter().any(|group| wildcard::matches(&subject.name, group)),
-        "User" => wildcard::matches(&subject.name, &user.username),
+        "Group" => user.groups.iter().any(|group| matches(&subject.name, group)),
+        "User" => matches(&subject.name, &user.username),
         _ => false,
     }
 }
@@ -123,31 +130,46 @@ impl Test {
     }
 
     fn passes(&self, candidate: Candidate<'_>, usage: Usage) -> bool {
-        let Candidate { request, object } = candidate;
-        match self {
-            Self::Operations(operations) => operations.contains(request.operation),
-            Self::Kinds(kinds) => kinds.iter().any(|kind| candidate.is_of_kind(kind)),
-            Self::Names(names) => wildcard::matches_any(names, candidate.name()),
-            Self::Namespaces(namespaces) => {
-                wildcard::matches_any(namespaces, candidate.namespace())
+        let Candidate { request, object, budget } = candidate;
+        budget.owe(match self {
+            Self::Kinds(kinds) => 2 * kinds.len(),
+            Self::Roles(roles) => roles.len() * request.user.roles.len(),
+            Self::ClusterRoles(roles) => roles.len() * request.user.cluster_roles.len(),
+            _ => 1,
+        });
+        budget.check().is_ok()
+            && match self {
+                Self::Operations(operations) => operations.contains(request.operation),
+                Self::Kinds(kinds) => kinds.iter().any(|kind| candidate.is_of_kind(kind)),
+                Self::Names(names) => wildcard::matches_any_within(names, candidate.name(), budget),
+                Self::Namespaces(namespaces) => {
+                    wildcard::matches_any_within(namespaces, candidate.namespace(), budget)
+                }
+                Self::Annotations(wanted) => {
+                    has_tags(wanted, object.at(&["metadata", "annotations"]), budget)
+                }
+                Self::Labels(selector) => {
+                    selector.matches(object.at(&["metadata", "labels"]), budget)
+                }
+                Self::NamespaceLabels(_) if request.is_for_namespace() => {
+                    usage == Usage::Standalone
+                }
+                Self::NamespaceLabels(selector) => {
+                    selector.matches(request.namespace_labels(), budget)
+                }
+                Self::Roles(roles) => roles.iter().any(|role| request.user.roles.contains(role)),
+                Self::ClusterRoles(roles) => {
+                    roles.iter().any(|role| request.user.cluster_roles.contains(role))
+                }
+                Self::Subjects(subjects) => {
+                    subjects.iter().any(|subject| is_subject(subject, &request.user, budget))
+                }
             }
-            Self::Annotations(wanted) => has_tags(wanted, object.at(&["metadata", "annotations"])),
-            Self::Labels(selector) => selector.matches(object.at(&["metadata", "labels"])),
-            Self::NamespaceLabels(_) if request.is_for_namespace() => usage == Usage::Standalone,
-            Self::NamespaceLabels(selector) => selector.matches(request.namespace_labels()),
-            Self::Roles(roles) => roles.iter().any(|role| request.user.roles.contains(role)),
-            Self::ClusterRoles(roles) => {
-                roles.iter().any(|role| request.user.cluster_roles.contains(role))
-            }
-            Self::Subjects(subjects) => {
-                subjects.iter().any(|subject| is_subject(subject, &request.user))
-            }
-        }
     }
 
     /// What was compared, and what the candidate has.
     fn evidence(&self, candidate: Candidate<'_>) -> (&'static str, Value) {
-        let Candidate { request, object } = candidate;
+        let Candidate { request, object, .. } = candidate;
         match self {
             Self::Operations(_) => ("operation", request.operation.as_str().into()),
             Self::Kinds(_) if request.subresource.is_empty() => {

@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::collections::HashSet;
 
-use kanon_value::{Quantity, Value, duration, go, json, wildcard};
+use kanon_value::{Budget, Exhausted, Quantity, Value, duration, go, json, wildcard};
 
 use super::pattern::{Comparison, TextPattern, split_range};
 
@@ -61,15 +62,17 @@ impl Operator {
     }
 
     /// Values that cannot be compared make a condition false, and a null key makes every one false.
-    pub fn holds(self, key: &Value, value: &Value) -> bool {
-        match self {
+    pub fn holds(self, key: &Value, value: &Value, budget: &Budget<'_>) -> Result<bool, Exhausted> {
+        budget.spend_on_whole(key)?;
+        budget.spend_on_whole(value)?;
+        let holds = match self {
             _ if key.is_null() => false,
-            Self::Equals => equal(key, value),
-            Self::NotEquals => !equal(key, value),
+            Self::Equals => equal(key, value, budget),
+            Self::NotEquals => !equal(key, value, budget),
             Self::Membership(membership) => match key {
-                Value::List(keys) => membership.holds_for_list(keys, value),
+                Value::List(keys) => membership.holds_for_list(keys, value, budget),
                 Value::Map(_) => None,
-                _ => membership.holds_for_one(&text(key), value),
+                _ => membership.holds_for_one(&text(key, budget), value, budget),
             }
             .unwrap_or(false),
             Self::Order(comparison) => {
@@ -78,14 +81,16 @@ impl Operator {
             Self::DurationOrder(comparison) => nanoseconds(key)
                 .zip(nanoseconds(value))
                 .is_some_and(|(key, value)| comparison.accepts(key.cmp(&value))),
-        }
+        };
+        budget.check().map(|()| holds)
     }
 }
 
-fn text(value: &Value) -> Cow<'_, str> {
+fn text<'v>(value: &'v Value, budget: &Budget<'_>) -> Cow<'v, str> {
     match (value, value.as_i64()) {
         (Value::String(text), _) => text.as_str().into(),
         (_, Some(integer)) => integer.to_string().into(),
+        _ if budget.ensure_room_for_text(value).is_err() => "".into(),
         _ => go::display(value).into(),
     }
 }
@@ -121,7 +126,7 @@ fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.parse().ok())
 }
 
-fn equal(key: &Value, value: &Value) -> bool {
+fn equal(key: &Value, value: &Value, budget: &Budget<'_>) -> bool {
     match key {
         Value::Int(_) | Value::Float(_) if value.as_str().is_some() => {
             key.as_f64() == number(value)
@@ -129,9 +134,9 @@ fn equal(key: &Value, value: &Value) -> bool {
         Value::String(key_text) => match (order_durations(key, value), quantity(key)) {
             (Some(ordering), _) => ordering.is_eq(),
             (None, Some(amount)) => quantity(value).is_some_and(|other| amount.cmp(&other).is_eq()),
-            (None, None) => {
-                value.as_str().is_some_and(|pattern| wildcard::matches(pattern, key_text))
-            }
+            (None, None) => value
+                .as_str()
+                .is_some_and(|pattern| wildcard::matches_within(pattern, key_text, budget)),
         },
         _ => key == value,
     }
@@ -147,9 +152,44 @@ fn order(key: &Value, value: &Value) -> Option<Ordering> {
     )
 }
 
-fn match_either_way(a: &str, b: &str) -> bool {
-    wildcard::matches(a, b) || wildcard::matches(b, a)
+fn match_either_way(a: &str, b: &str, budget: &Budget<'_>) -> bool {
+    wildcard::matches_within(a, b, budget) || wildcard::matches_within(b, a, budget)
 }
+
+/// Members that are looked up many times. Only wildcards are compared one by one.
+struct Members<'a> {
+    plain: HashSet<Cow<'a, str>>,
+    wild: Vec<Cow<'a, str>>,
+}
+
+impl<'a> Members<'a> {
+    fn new(members: &'a [Value], has_wildcards: bool, budget: &Budget<'_>) -> Option<Self> {
+        let mut sorted = Self { plain: HashSet::default(), wild: Vec::new() };
+        for member in members {
+            let member = text(member, budget);
+            let copied = if let Cow::Owned(text) = &member { text.len() } else { 0 };
+            budget.hold(2 * size_of_val(&member) + copied).and(budget.spend(4)).ok()?;
+            if has_wildcards && wildcard::contains_wildcard(&member) {
+                sorted.wild.push(member);
+            } else {
+                sorted.plain.insert(member);
+            }
+        }
+        Some(sorted)
+    }
+
+    fn match_either_way(&self, key: &str, budget: &Budget<'_>) -> bool {
+        let mut plain = self.plain.iter().take_while(|_| budget.check().is_ok());
+        let mut wild = self.wild.iter().take_while(|_| budget.check().is_ok());
+        self.plain.contains(key)
+            || wild.any(|member| match_either_way(member, key, budget))
+            || (wildcard::contains_wildcard(key)
+                && plain.any(|member| wildcard::matches_within(key, member, budget)))
+    }
+}
+
+/// Up to this many pairs, comparing each is faster than sorting the members out.
+const FEW_PAIRS: usize = 32;
 
 impl Membership {
     fn is_legacy(self) -> bool {
@@ -165,7 +205,8 @@ impl Membership {
     }
 
     /// A string as a set: a JSON list of strings, or if it is not JSON, itself.
-    fn members(self, set: &str) -> Option<Vec<Value>> {
+    fn members(self, set: &str, budget: &Budget<'_>) -> Option<Vec<Value>> {
+        budget.hold(json::weight(set.as_bytes())).ok()?;
         match json::parse(set.as_bytes()) {
             Ok(Value::Null) => Some(Vec::new()),
             Ok(Value::List(items)) if items.iter().all(|item| item.as_str().is_some()) => {
@@ -176,28 +217,34 @@ impl Membership {
         }
     }
 
-    fn holds_for_one(self, key: &str, set: &Value) -> Option<bool> {
+    fn holds_for_one(self, key: &str, set: &Value, budget: &Budget<'_>) -> Option<bool> {
         let found = match set {
             Value::List(members) => {
-                members.iter().any(|member| match_either_way(&text(member), key))
+                members.iter().any(|member| match_either_way(&text(member, budget), key, budget))
             }
-            Value::String(set) if wildcard::matches(set, key) => true,
+            Value::String(set) if wildcard::matches_within(set, key, budget) => true,
             Value::String(set) => match self.range(set) {
-                Some(range) => range.accepts(&key.into()),
-                None => self.members(set)?.iter().any(|member| member.as_str() == Some(key)),
+                Some(range) => range.accepts(&key.into(), budget),
+                None => {
+                    self.members(set, budget)?.iter().any(|member| member.as_str() == Some(key))
+                }
             },
             _ => return None,
         };
         Some(found != self.is_negative())
     }
 
-    fn holds_for_list(self, keys: &[Value], set: &Value) -> Option<bool> {
+    fn holds_for_list(self, keys: &[Value], set: &Value, budget: &Budget<'_>) -> Option<bool> {
         let members: Cow<'_, [Value]> = match set {
             Value::List(members) => members.as_slice().into(),
             Value::String(_) if keys == std::slice::from_ref(set) => keys.into(),
             Value::String(set) => match self.range(set) {
-                Some(range) => return Some(self.quantify(keys, &|key| range.accepts(&key.into()))),
-                None => self.members(set)?.into(),
+                Some(range) => {
+                    return Some(
+                        self.quantify(keys, budget, &|key| range.accepts(&key.into(), budget)),
+                    );
+                }
+                None => self.members(set, budget)?.into(),
             },
             Value::Bool(_) | Value::Int(_) | Value::Float(_)
                 if matches!(self, Self::AnyIn | Self::AnyNotIn) =>
@@ -207,16 +254,27 @@ impl Membership {
             _ => return None,
         };
         if self.is_legacy() {
-            let members: Vec<&str> = members.iter().map(Value::as_str).collect::<Option<_>>()?;
-            return Some(self.quantify(keys, &|key| members.contains(&key)));
+            members.iter().all(|member| member.as_str().is_some()).then_some(())?;
+            let members = Members::new(&members, false, budget)?;
+            return Some(self.quantify(keys, budget, &|key| members.plain.contains(key)));
         }
-        Some(self.quantify(keys, &|key| {
-            members.iter().any(|member| match_either_way(&text(member), key))
-        }))
+        if keys.len().saturating_mul(members.len()) <= FEW_PAIRS {
+            return Some(self.quantify(keys, budget, &|key| {
+                members.iter().any(|member| match_either_way(&text(member, budget), key, budget))
+            }));
+        }
+        let members = Members::new(&members, true, budget)?;
+        Some(self.quantify(keys, budget, &|key| members.match_either_way(key, budget)))
     }
 
-    fn quantify(self, keys: &[Value], is_member: &dyn Fn(&str) -> bool) -> bool {
-        let mut found = keys.iter().map(|key| is_member(&text(key)));
+    fn quantify(
+        self,
+        keys: &[Value],
+        budget: &Budget<'_>,
+        is_member: &dyn Fn(&str) -> bool,
+    ) -> bool {
+        let keys = keys.iter().take_while(|_| budget.spend(4).is_ok());
+        let mut found = keys.map(|key| is_member(&text(key, budget)));
         match self {
             Self::AnyIn => found.any(|found| found),
             Self::AllIn | Self::In => found.all(|found| found),

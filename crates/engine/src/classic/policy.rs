@@ -1,7 +1,8 @@
 //! ClusterPolicy and Policy: a list of rules, with those that autogen adds.
 
+use kanon_api::Typed;
 use kanon_api::classic as api;
-use kanon_value::{FieldPath, Value};
+use kanon_value::{FieldPath, Segment, Str, Value};
 
 use super::{Cause, Compiler, Fault, Rule, autogen, mentions, reads_roles};
 use crate::cel_policy::Conditions;
@@ -15,18 +16,27 @@ pub struct RulePolicy {
     spec: api::Spec,
     rules: Box<[Rule]>,
     match_conditions: Option<Conditions>,
+    gaps: Vec<FieldError>,
+    /// The names of the rules that `gaps` are about.
+    left_out: Vec<Str>,
 }
 
 impl RulePolicy {
-    pub(crate) fn compile(document: &Value) -> Result<(Self, Traits), Vec<FieldError>> {
-        let spec: api::Spec = kanon_api::decode_spec(document)?;
+    /// Leaves out the rules that do not compile, unless that is all of them.
+    pub(crate) fn compile(document: &Value) -> Result<(Self, Traits, usize), Vec<FieldError>> {
+        let (spec, mut gaps) = decode_partly(document)?;
         let mut compiler = Compiler::new(document);
-        let rules = compile_rules(&spec, document, &mut compiler);
+        let (rules, left_out) = compile_rules(&spec, document, &mut compiler, &mut gaps);
+        if rules.is_empty() {
+            compiler.errors.append(&mut gaps);
+        }
         let webhook = spec.webhook_configuration.as_ref();
         let match_conditions =
             webhook.filter(|webhook| !webhook.match_conditions.is_empty()).and_then(|webhook| {
                 let path = FieldPath::of(&["spec", "webhookConfiguration", "matchConditions"]);
-                compiler.accept(Conditions::compile(&webhook.match_conditions, &path))
+                let (conditions, weight) =
+                    compiler.accept(Conditions::compile(&webhook.match_conditions, &path))?;
+                compiler.hold(weight).then_some(conditions)
             });
         let failure_policy =
             webhook.and_then(|webhook| webhook.failure_policy).or(spec.failure_policy);
@@ -45,7 +55,17 @@ impl RulePolicy {
                 || mentions(document.at(&["spec"]), "managedFields"),
             interests: rules.iter().flat_map(Rule::interests).collect(),
         };
-        compiler.finish((Self { spec, rules: rules.into(), match_conditions }, traits))
+        let weight = compiler.finish().map_err(|errors| [gaps.clone(), errors].concat())?;
+        Ok((Self { spec, rules: rules.into(), match_conditions, gaps, left_out }, traits, weight))
+    }
+
+    pub(crate) fn gaps(&self) -> &[FieldError] {
+        &self.gaps
+    }
+
+    /// The names of the rules that the policy has, and that are not in force.
+    pub fn left_out(&self) -> &[Str] {
+        &self.left_out
     }
 
     pub fn spec(&self) -> &api::Spec {
@@ -61,7 +81,8 @@ impl RulePolicy {
         let mut findings = Findings::default();
         let is_wanted = |rule: &Rule| {
             run.rules == Rules::All
-                || rule.actions(run.request).deny == (run.rules == Rules::Enforced)
+                || rule.actions_within(run.request, run.allowance.spare).deny
+                    == (run.rules == Rules::Enforced)
         };
         // Under `applyRules: One` a rule decides whether later ones run, so those before the last
         // wanted rule run too, and their results are dropped.
@@ -78,19 +99,29 @@ impl RulePolicy {
             .filter(|rule| rule.has_stage(run.stage) && (is_first_only || is_wanted(rule)));
         let hold = self.match_conditions.as_ref().map(|conditions| conditions.hold(run));
         match hold.inspect(|_| run.lap(MATCH_CONDITIONS, &[])).unwrap_or(Ok(true)) {
+            // Each rule then says so.
+            _ if run.budget.check().is_err() => {}
             Ok(true) => {}
             Ok(false) => return findings,
             Err(error) => {
-                let cause = crate::Cause::Classic(Cause::Fault(
-                    Fault::invalid(error).during("failed to evaluate matchConditions"),
-                ));
-                for rule in rules.filter(|rule| rule.selects(run.request, run.subject())) {
-                    let (name, actions, path) =
-                        (rule.name().clone(), rule.actions(run.request), rule.path().clone());
-                    findings.push(
-                        run.tracer,
-                        RuleResult::new(name, Outcome::Error, cause.clone(), actions, path.into()),
+                let fault = Fault::invalid(error).during("failed to evaluate matchConditions");
+                for rule in rules
+                    .filter(|rule| rule.may_select(run.request, run.subject(), run.allowance.spare))
+                {
+                    let (name, actions, path) = (
+                        rule.name().clone(),
+                        rule.actions_within(run.request, run.allowance.spare),
+                        rule.path().clone(),
                     );
+                    let cause = crate::Cause::Classic(Cause::Fault(fault.clone()));
+                    let mut result =
+                        RuleResult::new(name, Outcome::Error, cause, actions, path.into());
+                    if let Err(stop) =
+                        run.allowance.keep(std::slice::from_ref(&result), run.object, None)
+                    {
+                        result.cause = crate::Cause::Stopped(stop);
+                    }
+                    findings.push(run.tracer, result);
                 }
                 run.lap(MATCH_CONDITIONS, &findings.rules);
                 return findings;
@@ -121,7 +152,7 @@ impl RulePolicy {
                 Outcome::Error => run.stage == Stage::Generate,
                 outcome => outcome != Outcome::Skip,
             };
-            if is_first_only && findings.rules.iter().any(applied) {
+            if is_first_only && findings.rules.iter().skip(earlier).any(applied) {
                 stopped_by = Some("an earlier rule applied, and applyRules is One");
             }
             let patch_failed = |result: &RuleResult| {
@@ -139,38 +170,86 @@ impl RulePolicy {
     }
 }
 
-fn compile_rules(spec: &api::Spec, document: &Value, compiler: &mut Compiler) -> Vec<Rule> {
-    let written = || {
-        spec.rules
-            .iter()
-            .enumerate()
-            .map(|(index, rule)| (rule, FieldPath::of(&["spec", "rules"]).join(index)))
+/// The rule that `error` is in.
+fn rule_index(error: &FieldError) -> Option<usize> {
+    match error.path.segments() {
+        [_, Segment::Key(key), Segment::Index(index), ..] if key == "rules" => Some(*index),
+        _ => None,
+    }
+}
+
+/// The spec, with only the name of each rule that cannot be decoded, and the errors of those.
+fn decode_partly(document: &Value) -> Result<(api::Spec, Vec<FieldError>), Vec<FieldError>> {
+    let errors = match kanon_api::decode_spec(document) {
+        Ok(spec) => return Ok((spec, Vec::new())),
+        Err(errors) => errors,
     };
-    let mut rules: Vec<Rule> = written()
-        .filter_map(|(rule, path)| Rule::compile(rule.clone(), path, None, spec, compiler))
-        .collect();
-    // Autogen would only repeat each error.
-    if !compiler.errors.is_empty() {
-        return rules;
+    let mut rules = document.list_at(&["spec", "rules"]).to_vec();
+    for error in &errors {
+        let Some(rule) = rule_index(error).and_then(|index| rules.get_mut(index)) else {
+            return Err(errors);
+        };
+        *rule = kanon_value::value!({"name": rule.str_at(&["name"]), "match": {}});
+    }
+    let mut rest = document.clone();
+    rest.set_at(&["spec", "rules"], rules);
+    match kanon_api::decode_spec(&rest) {
+        Ok(spec) => Ok((spec, errors)),
+        Err(_) => Err(errors),
+    }
+}
+
+/// The rules that compile, and the names of the others, whose errors are added to `gaps`.
+fn compile_rules(
+    spec: &api::Spec,
+    document: &Value,
+    compiler: &mut Compiler,
+    gaps: &mut Vec<FieldError>,
+) -> (Vec<Rule>, Vec<Str>) {
+    let undecoded: Vec<usize> = gaps.iter().filter_map(rule_index).collect();
+    let overrides = spec.validation_failure_action_overrides.encode().weight();
+    let sources = document.list_at(&["spec", "rules"]);
+    let mut compile = |index: usize,
+                       family: Option<&autogen::Family>,
+                       rule: Result<api::Rule, Vec<FieldError>>| {
+        let weight = sources.get(index).map_or(0, Value::weight);
+        compiler.wrapper_depth = family.map_or(0, |family| family.template.len());
+        let has_room = compiler.hold(size_of::<Rule>() + 2 * (weight + overrides));
+        let (path, kinds) =
+            (FieldPath::of(&["spec", "rules"]).join(index), family.map(|it| it.kinds.clone()));
+        let rule = compiler.accept(rule).filter(|_| has_room);
+        let rule = rule.and_then(|rule| Rule::compile(rule, path, kinds, spec, compiler));
+        let rule = rule.filter(|_| compiler.errors.is_empty());
+        gaps.append(&mut compiler.errors);
+        rule
+    };
+    let (mut rules, mut left_out, mut sound) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, source) in spec.rules.iter().enumerate() {
+        let is_decoded = !undecoded.contains(&index);
+        match is_decoded.then(|| compile(index, None, Ok(source.clone()))).flatten() {
+            Some(rule) => {
+                rules.push(rule);
+                sound.push((index, source));
+            }
+            None => left_out.push(source.name.clone()),
+        }
     }
     let annotation =
         document.at(&["metadata", "annotations", autogen::CONTROLLERS_ANNOTATION]).as_str();
     let families = autogen::families(spec, annotation);
-    for (rule, path) in written() {
-        for (family, rewritten) in
-            families.iter().filter_map(|family| Some((family, family.rewrite(rule)?)))
-        {
-            // Policies exported from old releases hold their generated rules in the spec.
-            rules.retain(|earlier| earlier.is_autogen() || *earlier.name() != rewritten.name);
-            compiler.wrapper_depth = family.template.len();
-            rules.extend(Rule::compile(
-                rewritten,
-                path.clone(),
-                Some(family.kinds.clone()),
-                spec,
-                compiler,
-            ));
+    for (index, source) in sound {
+        for family in &families {
+            let path = FieldPath::of(&["spec", "rules"]).join(index);
+            let Some(rewritten) = family.rewrite(source, &path).transpose() else { continue };
+            match compile(index, Some(family), rewritten) {
+                Some(rule) => {
+                    // Policies exported from old releases hold their generated rules in the spec.
+                    rules.retain(|earlier| earlier.is_autogen() || earlier.name() != rule.name());
+                    rules.push(rule);
+                }
+                None => left_out.push(family.name_for(source)),
+            }
         }
     }
-    rules
+    (rules, left_out)
 }

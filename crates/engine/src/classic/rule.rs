@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kanon_api::Typed;
 use kanon_api::classic as api;
-use kanon_value::{FieldPath, Str, Value};
+use kanon_value::{Budget, FieldPath, Str, Value, message};
 
 use super::action::Enforcement;
 use super::cause::Exemption;
@@ -21,8 +21,10 @@ use crate::images::{ManifestVerification, RuleVerification};
 use crate::trace::{Clause, Event, Tracer};
 use crate::{
     Actions, GroupVersionKind, Interest, KindSelector, ObjectName, Operation, Outcome, Request,
-    RuleResult, Stage, User, pod_security,
+    RuleResult, Stage, User, budget, pod_security,
 };
+
+const RULE_STEPS: usize = 32;
 
 #[derive(Debug)]
 enum Body {
@@ -89,6 +91,7 @@ impl Body {
                 Some(Self::PodSecurity(pod_security.clone()))
             } else if validate.cel.is_some() {
                 let cel = compiler.accept(RuleValidation::compile(rule, path))?;
+                compiler.hold(cel.weight());
                 compiler.needs_lookups |= cel.needs_lookups();
                 compiler.needs_managed_fields |= cel.needs_managed_fields();
                 Some(Self::Cel(cel))
@@ -139,7 +142,7 @@ impl Rule {
             return None;
         }
         let properties = (!source.report_properties.is_empty())
-            .then(|| Template::compile(&source.report_properties.encode(), ""));
+            .then(|| Template::compile(&source.report_properties.encode(), "", &compiler.budget));
         Some(Self {
             audience: Audience::new(
                 &source.r#match,
@@ -197,12 +200,28 @@ impl Rule {
 
     /// What a failure of this rule would do to `request`.
     pub fn actions(&self, request: &Request) -> Actions {
-        self.enforcement.actions(request)
+        self.actions_within(request, &budget::spare())
+    }
+
+    pub(super) fn actions_within(&self, request: &Request, budget: &Budget<'_>) -> Actions {
+        self.enforcement.actions(request, budget)
     }
 
     /// Whether `match` and `exclude` select `object`, which is the request's object or its old one.
+    /// If that is too costly to tell, the answer is yes, and the evaluation decides.
     pub fn selects(&self, request: &Request, object: &Value) -> bool {
-        self.is_for_kind(request) && self.audience.contains(Candidate { request, object })
+        self.may_select(request, object, &budget::spare())
+    }
+
+    pub(super) fn may_select(
+        &self,
+        request: &Request,
+        object: &Value,
+        budget: &Budget<'_>,
+    ) -> bool {
+        self.is_for_kind(request)
+            && (self.audience.contains(Candidate { request, object, budget })
+                || budget.check().is_err())
     }
 
     fn is_for_kind(&self, request: &Request) -> bool {
@@ -220,18 +239,46 @@ impl Rule {
     pub(super) fn run(&self, run: &Run<'_>, findings: &mut Findings) -> Option<Value> {
         run.tracer
             .record(|| Event::RuleStarted { rule: self.name().clone(), path: self.path().clone() });
-        if !self.selects(run.request, run.subject()) {
+        // A budget that has run out says that every rule matches.
+        let is_selected = |budget| self.may_select(run.request, run.subject(), budget);
+        if !is_selected(run.budget)
+            || (run.budget.check().is_err() && !is_selected(run.allowance.spare))
+        {
             run.tracer.record(|| self.explain_miss(run));
             return None;
         }
-        let (first, actions) = (findings.rules.len(), self.actions(run.request));
+        let (first, actions) =
+            (findings.rules.len(), self.actions_within(run.request, run.allowance.spare));
+        let mut patched =
+            run.budget.spend(RULE_STEPS).ok().and_then(|()| self.decide(run, actions, findings));
+        let results = findings.rules.get(first..).unwrap_or_default();
+        if let Err(stop) = run.allowance.keep(results, run.object, patched.as_ref()) {
+            let (name, cause) = (self.name().clone(), crate::Cause::Stopped(stop));
+            findings.rules.truncate(first);
+            findings.rules.push(RuleResult::new(
+                name,
+                Outcome::Error,
+                cause,
+                actions,
+                self.path.clone(),
+            ));
+            patched = None;
+        }
+        for result in findings.rules.iter().skip(first) {
+            run.tracer.record(|| Event::Result(Box::new(result.clone())));
+        }
+        patched
+    }
+
+    fn decide(&self, run: &Run<'_>, actions: Actions, findings: &mut Findings) -> Option<Value> {
+        let (first, _scope) = (findings.rules.len(), run.budget.scope());
         let entered = self.enter(run, |scope| {
             let rule = RuleRun { run: *run, scope, name: self.name(), actions, path: &self.path };
             let patched = self.run_body(&rule, &mut findings.rules);
             self.add_properties(findings.rules.get_mut(first..).unwrap_or_default(), scope);
             patched
         });
-        let patched = entered.unwrap_or_else(|closed| {
+        entered.unwrap_or_else(|closed| {
             let (outcome, cause) = match closed {
                 Closed::Unmet(_) if matches!(self.body, Body::Generate(_)) => {
                     (Outcome::Skip, Cause::NotSelected)
@@ -251,13 +298,7 @@ impl Rule {
                 Scope::new(run),
             );
             None
-        });
-        findings
-            .rules
-            .iter()
-            .skip(first)
-            .for_each(|result| run.tracer.record(|| Event::Result(Box::new(result.clone()))));
-        patched
+        })
     }
 
     fn explain_miss(&self, run: &Run<'_>) -> Event {
@@ -272,7 +313,7 @@ impl Rule {
                     found,
                 }])
             }
-            _ => self.audience.explain(Candidate { request: run.request, object: run.subject() }),
+            _ => self.audience.explain(Candidate::of(run)),
         }
     }
 
@@ -300,7 +341,13 @@ impl Rule {
         let Some(template) = &self.properties else { return };
         let rendered = template.render(scope).and_then(|properties| Fault::decode(&properties));
         let properties = rendered.unwrap_or_else(|_| self.source.report_properties.clone());
-        results.iter_mut().for_each(|result| result.properties.extend(properties.clone()));
+        let properties: Vec<(Str, Str)> = properties
+            .into_iter()
+            .map(|(key, text)| (key, message::abridged(text).into()))
+            .collect();
+        if scope.run.budget.hold(results.len() * size_of_val(properties.as_slice())).is_ok() {
+            results.iter_mut().for_each(|result| result.properties.extend(properties.clone()));
+        }
     }
 
     fn run_body(&self, rule: &RuleRun<'_>, results: &mut Vec<RuleResult>) -> Option<Value> {
@@ -426,7 +473,7 @@ impl Rule {
                 RuleRun { run, scope, name: self.name(), actions: Actions::DENY, path: &self.path };
             self.validate(&rule).is_some_and(|result| result.outcome == Outcome::Fail)
         };
-        self.selects(&Request { user: stranger, ..request.clone() }, old)
+        self.may_select(&Request { user: stranger, ..request.clone() }, old, run.budget)
             && self.enter(&run, fails).unwrap_or(false)
     }
 }
@@ -444,7 +491,7 @@ fn check_pod_security(standard: &api::PodSecurity, rule: &RuleRun<'_>) -> Option
     }
     let exempt: Vec<_> =
         exceptions.iter().flat_map(|(_, body)| body.pod_security()).cloned().collect();
-    let report = match pod_security::check(standard, rule.run.object, &exempt) {
+    let report = match pod_security::check(standard, rule.run.object, &exempt, rule.run.budget) {
         Ok(report) => report,
         Err(error) => return Some(rule.error(Fault::invalid(error))),
     };

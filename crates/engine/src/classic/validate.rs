@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use kanon_api::classic as api;
-use kanon_value::{FieldPath, Str, Value};
+use kanon_value::{Budget, FieldPath, Str, Value, message};
 
 use super::cause::PatternFailure;
 use super::conditions::Conditions;
@@ -84,8 +84,10 @@ impl Check {
             let is_any = fields.pattern.is_none();
             let path = parent.join(if is_any { "anyPattern" } else { "pattern" });
             let template = compiler.template(source, &path);
-            let fixed =
-                template.constant().map(|constant| compile_patterns(constant, is_any)).transpose();
+            let fixed = template
+                .constant()
+                .map(|constant| compile_patterns(constant, is_any, &compiler.budget))
+                .transpose();
             let fixed = fixed.unwrap_or_else(|fault| {
                 compiler.error(&path, fault);
                 None
@@ -113,11 +115,15 @@ impl Check {
     }
 }
 
-fn compile_patterns(source: &Value, is_any: bool) -> Result<Vec<Pattern>, Fault> {
+fn compile_patterns(
+    source: &Value,
+    is_any: bool,
+    budget: &Budget<'_>,
+) -> Result<Vec<Pattern>, Fault> {
     let sources = if is_any { source.as_list() } else { Some(std::slice::from_ref(source)) };
     let sources = sources
         .ok_or_else(|| Fault::invalid("failed to deserialize anyPattern, expected type array"))?;
-    Ok(sources.iter().map(Pattern::compile).collect())
+    sources.iter().map(|source| Ok(Pattern::compile(source, budget)?)).collect()
 }
 
 impl ForEach {
@@ -157,7 +163,7 @@ impl Validation {
             rule: rule.clone(),
             message_source: source.message.clone(),
             // A message that cannot be substituted must not stop its rule from being enforced.
-            message: Template::compile(&source.message.clone().into(), ""),
+            message: Template::compile(&source.message.clone().into(), "", &compiler.budget),
             check: Check::compile(
                 &Fields { deny, pattern, any_pattern, foreach: &source.foreach },
                 path,
@@ -190,7 +196,7 @@ impl Validation {
             },
             Test::Patterns(patterns) => {
                 let rendered = || {
-                    compile_patterns(&patterns.template.render(scope)?, patterns.is_any)
+                    compile_patterns(&patterns.template.render(scope)?, patterns.is_any, run.budget)
                         .map(Cow::Owned)
                 };
                 let compiled = match patterns
@@ -223,16 +229,17 @@ impl Validation {
             Template::compile(
                 &format!("{}{separator}{of_conditions}", self.message_source).into(),
                 "",
+                scope.run.budget,
             )
             .render(scope)
         };
         match rendered {
-            Ok(Value::String(message)) => message,
+            Ok(Value::String(text)) => abridged(text),
             Ok(_) => {
                 "the produced message didn't resolve to a string, check your policy definition."
                     .into()
             }
-            Err(_) => of_conditions.into(),
+            Err(_) => abridged(of_conditions.into()),
         }
     }
 
@@ -247,7 +254,8 @@ impl Validation {
         let (mut failed, mut skipped) = (Vec::new(), Vec::new());
         for (index, pattern) in compiled.iter().enumerate() {
             let alternative = patterns.is_any.then_some(index);
-            let Err(Violation { mismatch, is_error }) = pattern.check(subject) else {
+            let Err(Violation { mismatch, is_error }) = pattern.check(subject, scope.run.budget)
+            else {
                 let rule = self.rule.clone();
                 let cause = if patterns.is_any {
                     Cause::AlternativePassed { rule, index }
@@ -270,12 +278,18 @@ impl Validation {
         if let Some((_, _, is_error)) = failed.first() {
             let outcome =
                 if *is_error && !patterns.is_any { Outcome::Error } else { Outcome::Fail };
-            let as_text = |message: Value| {
-                message.as_str().map_or_else(|| message.to_string().into(), Str::from)
+            let as_text = |message: Value| match message {
+                Value::String(text) => Some(abridged(text)),
+                other => scope
+                    .run
+                    .budget
+                    .ensure_room_for_text(&other)
+                    .ok()
+                    .map(|()| message::abridged(other).into()),
             };
             let failure = PatternFailure {
                 rule: self.rule.clone(),
-                message: self.message.render(scope).ok().map(as_text),
+                message: self.message.render(scope).ok().and_then(as_text),
                 mismatches: failed,
             };
             return check.finding(outcome, Cause::PatternFailed(Box::new(failure)));
@@ -304,6 +318,7 @@ impl Validation {
     ) -> Option<Finding<'a>> {
         let (mut applied, mut list_fault) = (false, None);
         for each in loops {
+            let _of_list = scope.run.budget.scope();
             let list = match each.head.elements(scope) {
                 Ok(list) => list.unwrap_or_default(),
                 Err(fault) if !fault.is_ordinary() => {
@@ -315,6 +330,7 @@ impl Validation {
                 }
             };
             for (index, element) in present(&list) {
+                let _of_element = scope.run.budget.scope();
                 let is_map = element.as_map().is_some();
                 if each.element_scope == Some(true) && !is_map {
                     return check.error(Fault::invalid(format!(
@@ -357,6 +373,10 @@ impl Validation {
             }
         }
     }
+}
+
+fn abridged(text: Str) -> Str {
+    if text.len() > message::MAX_BYTES { message::abridged(text).into() } else { text }
 }
 
 fn mismatch_event(

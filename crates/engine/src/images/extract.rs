@@ -4,10 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use kanon_api::classic::ImageExtractor;
-use kanon_value::{FieldPath, ImageReference, Map, Segment, Str, Value};
+use kanon_value::{Budget, FieldPath, ImageReference, Map, Segment, Str, Value};
 
 use crate::Settings;
 use crate::classic::{Compiler, Query, Scope};
+use crate::evaluation::Run;
+
+/// What finding an image takes, and making its variable.
+const IMAGE_BYTES: usize = 1024;
+const IMAGE_STEPS: usize = 128;
 
 /// One image, and where it is.
 #[derive(Clone, Debug)]
@@ -135,9 +140,16 @@ impl Extractors {
     }
 
     /// The `images` variable.
-    pub fn variable(&self, object: &Value, settings: &Settings) -> Result<Value, String> {
+    pub fn variable(
+        &self,
+        object: &Value,
+        settings: &Settings,
+        budget: &Budget<'_>,
+    ) -> Result<Value, String> {
         let mut groups = Value::empty_map();
-        for found in self.find(object, settings, None)? {
+        for (index, found) in self.search(object, settings, None, budget)?.into_iter().enumerate() {
+            // Adding an entry moves those after it.
+            budget.spend(index / 16).map_err(|exhausted| exhausted.to_string())?;
             let mut fields = found.fields();
             fields.retain(|_, value| value.as_str() != Some(""));
             fields.insert("jsonPointer", found.path.pointer());
@@ -150,15 +162,21 @@ impl Extractors {
     }
 
     /// Images that share a name are all found. Only an extractor with `jmesPath` needs `scope`.
-    pub fn find(
+    pub fn find(&self, run: &Run<'_>, scope: Option<Scope<'_>>) -> Result<Vec<Found>, String> {
+        self.search(run.object, run.settings, scope, run.budget)
+    }
+
+    fn search(
         &self,
         object: &Value,
         settings: &Settings,
         scope: Option<Scope<'_>>,
+        budget: &Budget<'_>,
     ) -> Result<Vec<Found>, String> {
         let kind = object.str_at(&["kind"]);
         let mut search = Search {
             settings,
+            budget,
             scope,
             path: FieldPath::root(),
             pull_secrets: Vec::new(),
@@ -200,6 +218,7 @@ impl Extractor {
 }
 
 struct Search<'a> {
+    budget: &'a Budget<'a>,
     settings: &'a Settings,
     scope: Option<Scope<'a>>,
     path: FieldPath,
@@ -210,6 +229,8 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn walk(&mut self, extractor: &Extractor, steps: &[Str], value: &Value) -> Result<(), String> {
+        let steps_here = 4 + value.list_at(&["imagePullSecrets"]).len();
+        self.budget.spend(steps_here).map_err(|exhausted| exhausted.to_string())?;
         let inherited = self.pull_secrets.len();
         let secrets = value
             .list_at(&["imagePullSecrets"])
@@ -259,6 +280,8 @@ impl Search<'_> {
         let text = text
             .as_str()
             .ok_or_else(|| format!("jmespath must produce a string, but produced {text}"))?;
+        let bytes = IMAGE_BYTES + 4 * text.len() + 2 * size_of_val(self.pull_secrets.as_slice());
+        self.budget.hold(bytes).and(self.budget.spend(IMAGE_STEPS)).map_err(|it| it.to_string())?;
         let Settings { default_registry, default_registry_mutation: mutation, .. } = self.settings;
         let image = ImageReference::parse(text, default_registry).map_err(|error| {
             let settings = format!(

@@ -8,11 +8,13 @@ use kanon_api::trust::{
 use kanon_value::Str;
 
 use super::ImageService;
+use crate::access::LOOKUP_STEPS;
 use crate::evaluation::Run;
 
 pub const PUBLIC_REKOR: &str = "https://rekor.sigstore.dev";
 
 pub fn service<'a>(run: &Run<'a>) -> Result<&'a dyn ImageService, Failure> {
+    run.budget.spend(LOOKUP_STEPS).map_err(Failure::unavailable)?;
     run.environment.images().map_err(Failure::unavailable)
 }
 

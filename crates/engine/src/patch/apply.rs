@@ -1,9 +1,11 @@
-use kanon_value::Value;
+use kanon_value::{Budget, Exhausted, Value};
 
 /// No Kubernetes object nests this deep; a longer path could only build one that overflows a stack.
 const MAX_DEPTH: usize = 128;
 /// `copy` can double a document with each operation.
 const MAX_COPIED_BYTES: usize = 8 << 20;
+/// What a map that is made or copied on the way to a field may take.
+const MADE_PARENT_BYTES: usize = 256;
 /// Several times what an API server accepts.
 const MAX_OBJECT_BYTES: usize = 16 << 20;
 
@@ -25,30 +27,51 @@ pub enum PatchError {
     TooLarge,
     #[error("the patched object is larger than {} MiB", MAX_OBJECT_BYTES >> 20)]
     ObjectTooLarge,
+    #[error(transparent)]
+    Exhausted(#[from] Exhausted),
 }
 
 /// Applies `operations` to a copy of `document`.
 pub fn apply(document: &Value, operations: &[Value]) -> Result<Value, PatchError> {
-    Patcher { document: document.clone(), lenient: false, copied: 0 }.run(operations)
+    apply_within(document, operations, &Budget::default())
+}
+
+pub(crate) fn apply_within(
+    document: &Value,
+    operations: &[Value],
+    budget: &Budget<'_>,
+) -> Result<Value, PatchError> {
+    Patcher { document: document.clone(), lenient: false, copied: 0, budget }.run(operations)
 }
 
 /// As classic rules do: `add` makes missing parents, and `remove` accepts what is already gone.
-pub fn apply_leniently(document: &Value, operations: &[Value]) -> Result<Value, PatchError> {
-    Patcher { document: document.clone(), lenient: true, copied: 0 }.run(operations)
+pub(crate) fn apply_leniently(
+    document: &Value,
+    operations: &[Value],
+    budget: &Budget<'_>,
+) -> Result<Value, PatchError> {
+    Patcher { document: document.clone(), lenient: true, copied: 0, budget }.run(operations)
 }
 
-/// For the result of any mutation, since each of a series can double the object.
-pub(crate) fn check_size(object: &Value) -> Result<(), PatchError> {
-    if rough_size(object) > MAX_OBJECT_BYTES { Err(PatchError::ObjectTooLarge) } else { Ok(()) }
+/// For the result of any mutation, since each of a series can double the object. It pays for one
+/// pass over the object, which copying or comparing its parts does not exceed.
+pub(crate) fn check_size(object: &Value, budget: &Budget<'_>) -> Result<(), PatchError> {
+    let (values, text) = rough_size(object);
+    budget.spend(values)?;
+    if 8 * values + text > MAX_OBJECT_BYTES { Err(PatchError::ObjectTooLarge) } else { Ok(()) }
 }
 
-/// Much cheaper than `json_size`, which formats every value.
-fn rough_size(value: &Value) -> usize {
-    8 + match value {
-        Value::String(text) => text.len(),
-        Value::List(items) => items.iter().map(rough_size).sum(),
-        Value::Map(map) => map.iter().map(|(key, child)| key.len() + rough_size(child)).sum(),
-        _ => 0,
+/// The number of values, and the length of the keys and strings. Much cheaper than `json_size`.
+fn rough_size(value: &Value) -> (usize, usize) {
+    let add = |(values, text): (usize, usize), (key, child): (usize, &Value)| {
+        let size = rough_size(child);
+        (values + size.0, text + key + size.1)
+    };
+    match value {
+        Value::String(text) => (1, text.len()),
+        Value::List(items) => items.iter().map(|item| (0, item)).fold((1, 0), add),
+        Value::Map(map) => map.iter().map(|(key, child)| (key.len(), child)).fold((1, 0), add),
+        _ => (1, 0),
     }
 }
 
@@ -123,19 +146,24 @@ fn fits(value: &Value, levels: usize) -> bool {
     }
 }
 
-struct Patcher {
+struct Patcher<'a> {
+    budget: &'a Budget<'a>,
     document: Value,
     lenient: bool,
     copied: usize,
 }
 
-impl Patcher {
+impl Patcher<'_> {
     fn run(mut self, operations: &[Value]) -> Result<Value, PatchError> {
         operations.iter().try_for_each(|operation| self.step(operation))?;
         Ok(self.document)
     }
 
     fn step(&mut self, source: &Value) -> Result<(), PatchError> {
+        let pointers = source.str_at(&["path"]).len() + source.str_at(&["from"]).len();
+        self.budget.spend(32 + pointers)?;
+        self.budget.spend_on_whole(source)?;
+        self.budget.ensure_room(pointers * size_of::<String>())?;
         let named = source.str_at(&["op"]);
         let operation = (["add", "remove", "replace", "move", "copy", "test"]
             .into_iter()
@@ -203,7 +231,13 @@ impl Patcher {
     ) -> Result<Option<(&mut Value, &'p str)>, PatchError> {
         let Some((last, parents)) = path.tokens.split_last() else { return Ok(None) };
         match parents.iter().try_fold(&mut self.document, |value, token| child(value, token)) {
-            Some(parent @ (Value::Map(_) | Value::List(_))) => Ok(Some((parent, last))),
+            Some(parent @ (Value::Map(_) | Value::List(_))) => {
+                // Adding or removing a member moves those after it.
+                let members =
+                    parent.as_map().map_or(parent.list_at(&[]).len(), kanon_value::Map::len);
+                self.budget.spend(members / 16)?;
+                Ok(Some((parent, last)))
+            }
             _ => Err(path.missing_path()),
         }
     }
@@ -218,7 +252,9 @@ impl Patcher {
     }
 
     fn add(&mut self, path: &Pointer<'_>, value: Value) -> Result<(), PatchError> {
+        self.budget.spend_on_whole(&value)?;
         Self::check_depth(path, &value)?;
+        self.budget.hold(path.tokens.len() * MADE_PARENT_BYTES)?;
         if self.lenient && path.operation == "add" {
             self.make_parents(path);
         }

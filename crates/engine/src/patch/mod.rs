@@ -3,6 +3,6 @@
 mod apply;
 mod diff;
 
-pub(crate) use apply::check_size;
-pub use apply::{PatchError, apply, apply_leniently};
+pub use apply::{PatchError, apply};
+pub(crate) use apply::{apply_leniently, apply_within, check_size};
 pub use diff::diff;

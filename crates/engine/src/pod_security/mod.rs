@@ -5,22 +5,27 @@ mod offence;
 mod report;
 
 use kanon_api::classic::{self as api, PodSecurityLevel, PodSecurityStandard};
-use kanon_value::{Value, wildcard};
+use kanon_value::{Budget, Value, wildcard};
 
 use self::controls::{CONTROLS, Control};
 use self::offence::{Offence, Pod, Problem};
 use self::report::Broken;
 pub use self::report::Report;
 
+/// With the name of its field.
+const OFFENCE_BYTES: usize = size_of::<Offence>() + 64;
+
 #[derive(Debug, thiserror::Error)]
 #[error("Error while getting new resource: could not find correct resource type")]
 pub(crate) struct NotAWorkload;
 
-/// Checks a Pod or a Pod controller. `exempt` holds the exclusions of exceptions.
+/// Checks a Pod or a Pod controller. `exempt` holds the exclusions of exceptions. The report
+/// means nothing if `budget` has run out.
 pub(crate) fn check(
     rule: &api::PodSecurity,
     object: &Value,
     exempt: &[PodSecurityStandard],
+    budget: &Budget<'_>,
 ) -> Result<Report, NotAWorkload> {
     let template_path: &[&str] = match object.str_at(&["kind"]) {
         "Pod" => &[],
@@ -50,12 +55,19 @@ pub(crate) fn check(
         needed_exceptions: false,
     };
     let has_exclusions = !(rule.exclude.is_empty() && exempt.is_empty());
+    let steps = 8 + budget.weigh(pod.template).unwrap_or_default() / 256;
     for control in CONTROLS.iter().filter(in_level) {
+        if budget.spend(steps).is_err() {
+            break;
+        }
         let mut offences = (control.offences)(pod);
+        if budget.hold(2 * offences.len() * OFFENCE_BYTES).is_err() {
+            break;
+        }
         let before_exclusions = has_exclusions.then(|| offences.clone());
-        exclude(&mut offences, control, &rule.exclude);
+        exclude(&mut offences, control, &rule.exclude, budget);
         report.needed_exceptions |= !offences.is_empty();
-        exclude(&mut offences, control, exempt);
+        exclude(&mut offences, control, exempt, budget);
         if !offences.is_empty() {
             report.broken.push(Broken { control, offences, before_exclusions });
         }
@@ -65,19 +77,26 @@ pub(crate) fn check(
 
 /// An exclusion with images covers those images' containers, and one without covers the Pod's own
 /// fields. A field that the Pod could have set for its containers counts as the Pod's, for one of them.
-fn exclude(offences: &mut Vec<Offence>, control: &Control, exclusions: &[PodSecurityStandard]) {
+fn exclude(
+    offences: &mut Vec<Offence>,
+    control: &Control,
+    exclusions: &[PodSecurityStandard],
+    budget: &Budget<'_>,
+) {
     for exclusion in
         exclusions.iter().filter(|exclusion| Some(exclusion.control_name) == control.name)
     {
+        if budget.spend(32 * offences.len()).is_err() {
+            return;
+        }
         let mut inherited = exclusion.images.is_empty();
         offences.retain(|offence| {
             let covered = (exclusion.restricted_field.is_empty()
                 || exclusion.restricted_field == offence.general_field())
                 && (exclusion.values.is_empty()
-                    || offence
-                        .values()
-                        .iter()
-                        .all(|value| wildcard::matches_any(&exclusion.values, value)))
+                    || offence.values().iter().all(|value| {
+                        wildcard::matches_any_within(&exclusion.values, value, budget)
+                    }))
                 && match &offence.container {
                     None => exclusion.images.is_empty(),
                     Some(container) if exclusion.images.is_empty() => {
@@ -85,7 +104,9 @@ fn exclude(offences: &mut Vec<Offence>, control: &Control, exclusions: &[PodSecu
                             && container.list == "containers"
                             && std::mem::take(&mut inherited)
                     }
-                    Some(container) => wildcard::matches_any(&exclusion.images, &container.image),
+                    Some(container) => {
+                        wildcard::matches_any_within(&exclusion.images, &container.image, budget)
+                    }
                 };
             !covered
         });

@@ -34,6 +34,12 @@ impl Report {
         })
     }
 
+    pub(crate) fn weight(&self) -> usize {
+        let count =
+            |it: &Broken| it.offences.len() + it.before_exclusions.as_ref().map_or(0, Vec::len);
+        size_of::<Self>() + super::OFFENCE_BYTES * self.broken.iter().map(count).sum::<usize>()
+    }
+
     pub fn allowed(&self) -> bool {
         self.broken.is_empty()
     }
@@ -118,9 +124,9 @@ impl Report {
 
 /// The containers whose images are listed for `control`.
 fn offenders<'a>(control: &Control, offences: &'a [Offence]) -> Vec<&'a Container> {
-    let mut containers = Vec::new();
+    let (mut containers, mut seen) = (Vec::new(), rustc_hash::FxHashSet::default());
     for container in offences.iter().filter_map(|offence| offence.container.as_ref()) {
-        if control.lists_images && !containers.contains(&container) {
+        if control.lists_images && seen.insert((container.list, container.index)) {
             containers.push(container);
         }
     }

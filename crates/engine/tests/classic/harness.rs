@@ -134,6 +134,8 @@ pub fn evaluate(
     let settings = Settings {
         exceptions: scope.unwrap_or_default(),
         deferred_loading: case.get("eager").is_none(),
+        // Soon reached, even without optimization.
+        limits: kanon_engine::Limits { steps: 5_000_000, ..Default::default() },
         ..Settings::default()
     };
     let (request, cluster) = (request(case), Cluster(case.list_at(&["stored"])));

@@ -45,7 +45,7 @@ fn variables_in_a_resource_cannot_exhaust_the_stack_memory_or_time() {
         value!(many("{{starts_with(request.object.spec.long, 'y')}}")),
         value!({long.clone(): many("{{'a'}}")}),
     ] {
-        assert_error(rules.clone(), value!({"read": read, "long": long}), "5,000,000 steps");
+        assert_error(rules.clone(), value!({"read": read, "long": long}), "limit");
     }
 }
 

@@ -1,6 +1,7 @@
 //! Classic policies, through the engine's public interface.
 #![expect(clippy::unwrap_used, reason = "a test stops at the first surprise")]
 
+mod budget;
 mod cases;
 mod harness;
 mod index;

@@ -72,13 +72,19 @@ fn text((Pattern::Exact(text) | Pattern::Wildcard(text) | Pattern::Regex(text)):
     text
 }
 
+/// Far more than a pattern for an identity takes.
+const MAX_PATTERN_STEPS: u64 = 1_000_000;
+
 fn matches(pattern: &Pattern, found: &str) -> Result<bool> {
     Ok(match pattern {
         Pattern::Exact(wanted) => wanted == found,
         Pattern::Wildcard(wanted) => kanon_value::wildcard::matches(wanted, found),
-        Pattern::Regex(wanted) => kanon_value::re2::cached(wanted)
-            .or_refuse(&format!("invalid regexp {wanted}"))?
-            .is_match(found),
+        Pattern::Regex(wanted) => {
+            let budget = kanon_value::Budget::new(MAX_PATTERN_STEPS, kanon_value::Budget::BYTES);
+            kanon_value::re2::cached(wanted, &budget)
+                .and_then(|regex| Ok(regex.is_match(found, &budget)?))
+                .or_refuse(&format!("invalid regexp {wanted}"))?
+        }
     })
 }
 

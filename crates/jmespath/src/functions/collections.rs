@@ -4,6 +4,7 @@ use super::{
     ANY, ARRAY, Arguments, Function, OBJECT, Outcome, REFERENCE, STRING, STRING_OR_NUMBER, Type,
     spell,
 };
+use crate::evaluator::COLLECTION_BYTES;
 
 const ARRAY_OR_STRING: &[Type] = &[Type::Array, Type::String];
 const OBJECT_OR_ARRAY: &[Type] = &[Type::Object, Type::Array];
@@ -73,6 +74,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Type::Bool,
         "whether every entry of the first object is in the second",
         |it| {
+            it.whole(0)?;
             Ok(it.entries(0).iter().all(|(key, value)| it.value(1).get(key) == Some(value)).into())
         },
     ),
@@ -110,12 +112,15 @@ fn length(arguments: &Arguments<'_>) -> Outcome {
 fn contains(arguments: &Arguments<'_>) -> Outcome {
     Ok(Value::from(match (arguments.value(0), arguments.value(1)) {
         (Value::String(text), Value::String(part)) => text.contains(part.as_str()),
-        (_, wanted) => arguments.list(0).contains(wanted),
+        (_, wanted) => arguments.whole(0)?.as_list().unwrap_or_default().contains(wanted),
     }))
 }
 
 fn merge(arguments: &Arguments<'_>) -> Outcome {
     let entries = (0..arguments.values.len()).flat_map(|index| arguments.entries(index));
+    let count = entries.clone().count();
+    arguments.budget().ensure_room(count * 2 * size_of::<Value>())?;
+    arguments.budget().spend(entries.clone().map(|(key, _)| 4 + key.len() / 16).sum())?;
     Ok(entries.cloned().collect::<Map>().into())
 }
 
@@ -144,6 +149,8 @@ fn lookup(arguments: &Arguments<'_>) -> Outcome {
 
 fn items(arguments: &Arguments<'_>) -> Outcome {
     let [key_name, value_name] = [1, 2].map(|index| arguments.spelled(index));
+    let count = arguments.list(0).len() + arguments.entries(0).len();
+    arguments.budget().hold(count * (COLLECTION_BYTES + 4 * size_of::<Value>()))?;
     let pair = |key: Value, value: &Value| {
         Map::from_iter([(key_name.clone(), key), (value_name.clone(), value.clone())])
     };
@@ -156,6 +163,7 @@ fn items(arguments: &Arguments<'_>) -> Outcome {
 }
 
 fn object_from_lists(arguments: &Arguments<'_>) -> Outcome {
+    arguments.whole(0)?;
     let mut values = arguments.list(1).iter();
     let entries = arguments.list(0).iter().map(|key| Some((spell(key)?, values.next().cloned())));
     let map = entries.collect::<Option<Map>>();

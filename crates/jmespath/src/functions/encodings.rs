@@ -50,9 +50,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
         to_boolean,
     ),
     Function::new("parse_json", &[STRING], Type::Any, "the value that a JSON text holds", |it| {
+        it.budget().spend(it.text(0).len() / 4)?;
+        it.budget().hold(json::weight(it.text(0).as_bytes()))?;
         json::parse(it.text(0).as_bytes()).map_err(|error| unreadable(&error, error.cause.clone()))
     }),
     Function::new("parse_yaml", &[STRING], Type::Any, "the first document of a YAML text", |it| {
+        it.budget().spend(200 + it.text(0).len() * 4)?;
+        it.budget().hold(yaml::weight(it.text(0)))?;
         yaml::parse(it.text(0)).map_err(|error| unreadable(&error, format!("yaml: {error}")))
     }),
     Function::new("base64_encode", &[STRING], Type::String, "the string in padded base64", |it| {
@@ -70,7 +74,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
         &[STRING],
         Type::Object,
         "the fields of an RSA certificate or signing request in PEM",
-        |it| x509::decode(it.text(0)).map_err(Error::invalid),
+        |it| {
+            it.budget().spend(2_000 + it.text(0).len())?;
+            let fields = x509::decode(it.text(0)).map_err(Error::invalid)?;
+            it.budget().hold(fields.weight())?;
+            Ok(fields)
+        },
     ),
     Function::new(
         "sha256",
@@ -114,7 +123,10 @@ fn to_array(arguments: &Arguments<'_>) -> Outcome {
 fn to_string(arguments: &Arguments<'_>) -> Outcome {
     Ok(match arguments.value(0) {
         text @ Value::String(_) => text.clone(),
-        other => go::json(other).into(),
+        other => {
+            arguments.budget().ensure_room_for_text(other)?;
+            go::json(other).into()
+        }
     })
 }
 
@@ -149,5 +161,6 @@ fn base64_decode(arguments: &Arguments<'_>) -> Outcome {
 }
 
 fn digest<D: Digest>(arguments: &Arguments<'_>) -> Outcome {
+    arguments.budget().spend(16 + arguments.text(0).len() / 4)?;
     Ok(hex::encode(D::digest(arguments.text(0))).into())
 }

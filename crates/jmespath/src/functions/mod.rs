@@ -13,12 +13,14 @@ mod versions;
 use std::borrow::Cow;
 use std::fmt;
 
-use kanon_value::{Map, Str, Value, go};
+use kanon_value::{Budget, Map, Str, Value, go, message};
 
 use crate::evaluator::{Current, Evaluator};
 use crate::{Call, Error, Node};
 
 type Outcome = Result<Value, Error>;
+
+const CALL_STEPS: usize = 8;
 
 /// Every function, JMESPath's own and Kyverno's, family by family.
 pub fn functions() -> impl Iterator<Item = &'static Function> {
@@ -139,14 +141,16 @@ impl Function {
                 _ => (types.iter().any(|kind| kind.admits(value)), &**value),
             };
             if !fits {
+                arguments.budget().ensure_room_for_text(shown)?;
                 let names: Vec<_> = types.iter().map(|kind| go::quote(kind.name())).collect();
                 return Err(Error::Invalid(format!(
                     "Invalid type for: {}, expected: []jmespath.JpType{{{}}}",
-                    go::display(shown),
+                    message::abridged(go::display(shown)),
                     names.join(", ")
                 )));
             }
         }
+        arguments.budget().spend(CALL_STEPS)?;
         (self.run)(arguments)
     }
 }
@@ -171,6 +175,16 @@ pub(crate) struct Arguments<'a> {
 }
 
 impl Arguments<'_> {
+    fn budget(&self) -> &Budget<'_> {
+        self.evaluator.budget
+    }
+
+    /// An argument that the function may read all of, paid for.
+    fn whole(&self, index: usize) -> Result<&Value, Error> {
+        self.budget().spend_on_whole(self.value(index))?;
+        Ok(self.value(index))
+    }
+
     fn value(&self, index: usize) -> &Value {
         self.values.get(index).map_or(const { &Value::Null }, |value| value)
     }
@@ -201,6 +215,7 @@ impl Arguments<'_> {
         let Some(Node::Reference(node)) = self.call.arguments.get(index) else {
             return Ok(Vec::new());
         };
+        self.budget().ensure_room(size_of_val(items))?;
         let mut results = Vec::with_capacity(items.len());
         for item in items {
             results.push(self.evaluator.or_null(node, Current::Value(item))?.into_owned());

@@ -13,7 +13,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         &[NUMBERS_OR_STRINGS],
         Type::Any,
         "the least item, or null if there is none",
-        |it| Ok(extreme(it.list(0), it.list(0), Ordering::Less)),
+        |it| extreme(it, it.list(0), Ordering::Less),
     )
     .standard(),
     Function::new(
@@ -21,7 +21,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         &[NUMBERS_OR_STRINGS],
         Type::Any,
         "the greatest item, or null if there is none",
-        |it| Ok(extreme(it.list(0), it.list(0), Ordering::Greater)),
+        |it| extreme(it, it.list(0), Ordering::Greater),
     )
     .standard(),
     Function::new(
@@ -45,7 +45,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         &[&[Type::Strings, Type::Numbers]],
         Type::Array,
         "the items in rising order",
-        |it| Ok(sorted(it.list(0), it.list(0))),
+        |it| sorted(it, it.list(0)),
     )
     .standard(),
     Function::new(
@@ -53,7 +53,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         &[ARRAY, REFERENCE],
         Type::Array,
         "the items in rising order of the expression",
-        |it| Ok(sorted(it.list(0), &keys(it, |_| "error in sort_by comparison".into())?)),
+        |it| sorted(it, &keys(it, |_| "error in sort_by comparison".into())?),
     )
     .standard(),
 ];
@@ -67,21 +67,27 @@ fn order(left: &Value, right: &Value) -> Ordering {
 }
 
 /// The first item whose key no other key lies beyond, in the direction `wanted`.
-fn extreme(items: &[Value], keys: &[Value], wanted: Ordering) -> Value {
-    let pairs = items.iter().zip(keys);
+fn extreme(arguments: &Arguments<'_>, keys: &[Value], wanted: Ordering) -> Outcome {
+    keys.iter().try_for_each(|key| arguments.budget().spend_on_surface(key))?;
+    let pairs = arguments.list(0).iter().zip(keys);
     let best = pairs.reduce(|best, next| if order(next.1, best.1) == wanted { next } else { best });
-    best.map(|(item, _)| item.clone()).into()
+    Ok(best.map(|(item, _)| item.clone()).into())
 }
 
 fn extreme_by(arguments: &Arguments<'_>, wanted: Ordering) -> Outcome {
     let keys = keys(arguments, |kind| format!("invalid type, must be {kind}"))?;
-    Ok(extreme(arguments.list(0), &keys, wanted))
+    extreme(arguments, &keys, wanted)
 }
 
-fn sorted(items: &[Value], keys: &[Value]) -> Value {
-    let mut pairs: Vec<_> = items.iter().zip(keys).collect();
-    pairs.sort_by(|left, right| order(left.1, right.1));
-    pairs.into_iter().map(|(item, _)| item.clone()).collect()
+fn sorted(arguments: &Arguments<'_>, keys: &[Value]) -> Outcome {
+    let budget = arguments.budget();
+    budget.ensure_room(2 * size_of_val(keys))?;
+    let mut pairs: Vec<_> = arguments.list(0).iter().zip(keys).collect();
+    budget.sort_by(&mut pairs, |left, right| {
+        budget.owe(left.1.as_str().map_or(0, str::len) / 64);
+        order(left.1, right.1)
+    })?;
+    Ok(pairs.into_iter().map(|(item, _)| item.clone()).collect())
 }
 
 /// What to order each item by. As in Kyverno, a lone item is not looked at.

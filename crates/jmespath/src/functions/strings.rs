@@ -1,13 +1,10 @@
 use std::sync::Arc;
 
 use kanon_value::re2::{self, Regex, RegexError};
-use kanon_value::{Value, wildcard};
+use kanon_value::{Budget, Value, wildcard};
 
 use super::{Arguments, Function, NUMBER, Outcome, STRING, STRING_OR_NUMBER, Type};
-use crate::{Error, Node};
-
-/// What compiling a pattern that comes from the data counts for.
-const REGEX_STEPS: usize = 1000;
+use crate::Error;
 
 pub(super) const FUNCTIONS: &[Function] = &[
     Function::new(
@@ -97,7 +94,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         &[STRING, STRING_OR_NUMBER],
         Type::Bool,
         "whether the regex matches anywhere in the second argument",
-        |it| Ok(regex(it, Error::invalid)?.is_match(&it.spelled(1)).into()),
+        |it| Ok(regex(it, Error::invalid)?.is_match(&it.spelled(1), it.budget())?.into()),
     ),
     Function::new(
         "regex_replace_all",
@@ -118,7 +115,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         &[STRING, STRING_OR_NUMBER],
         Type::Bool,
         "whether the pattern, with the wildcards * and ?, matches all of the second argument",
-        |it| Ok(wildcard::matches(it.text(0), &it.spelled(1)).into()),
+        |it| Ok(wildcard::matches_within(it.text(0), &it.spelled(1), it.budget()).into()),
     ),
     Function::new(
         "path_canonicalize",
@@ -154,18 +151,21 @@ fn equal_fold(arguments: &Arguments<'_>) -> Outcome {
 fn join(arguments: &Arguments<'_>) -> Outcome {
     let parts: Vec<&str> = arguments.list(1).iter().filter_map(Value::as_str).collect();
     let separator = arguments.text(0);
-    arguments.evaluator.budget.spend_on_text(separator.len().saturating_mul(parts.len()))?;
+    arguments.budget().ensure_room(parts.iter().map(|part| part.len() + separator.len()).sum())?;
     Ok(parts.join(separator).into())
 }
 
 fn replace(arguments: &Arguments<'_>, most: usize) -> Outcome {
     let [text, old, new] = [0, 1, 2].map(|index| arguments.text(index));
     let count = text.matches(old).take(most).count();
-    arguments.evaluator.budget.spend_on_text(new.len().saturating_mul(count))?;
+    arguments.budget().spend(count)?;
+    arguments.budget().ensure_room(text.len() + new.len().saturating_mul(count))?;
     Ok(text.replacen(old, new, count).into())
 }
 
 fn trim(arguments: &Arguments<'_>) -> Outcome {
+    arguments.budget().spend(arguments.text(0).len() / 4 + 2 * arguments.text(1).len())?;
+    arguments.budget().ensure_room(arguments.text(1).len() * size_of::<char>())?;
     let mut unwanted: Vec<char> = arguments.text(1).chars().collect();
     unwanted.sort_unstable();
     Ok(arguments.text(0).trim_matches(|c| unwanted.binary_search(&c).is_ok()).into())
@@ -174,7 +174,10 @@ fn trim(arguments: &Arguments<'_>) -> Outcome {
 fn split(arguments: &Arguments<'_>) -> Outcome {
     let (text, separator) = (arguments.text(0), arguments.text(1));
     let parts = || text.split(separator).filter(|part| !(separator.is_empty() && part.is_empty()));
-    arguments.evaluator.budget.spend(parts().count())?;
+    let count = parts().count();
+    arguments.budget().spend(2 * count)?;
+    arguments.budget().hold(text.len())?;
+    arguments.budget().ensure_room(count * size_of::<Value>())?;
     Ok(parts().collect())
 }
 
@@ -183,24 +186,20 @@ fn regex(
     arguments: &Arguments<'_>,
     invalid: impl FnOnce(RegexError) -> Error,
 ) -> Result<Arc<Regex>, Error> {
-    let compile = || re2::cached(arguments.text(0));
-    let invalid = |error| match error {
+    re2::cached(arguments.text(0), arguments.budget()).map_err(|error| match error {
         RegexError::TooLarge => Error::Limit("a regex is too large"),
+        RegexError::Exhausted(exhausted) => exhausted.into(),
         _ => invalid(error),
-    };
-    if let Some(Node::Literal(_)) = arguments.call.arguments.first() {
-        return arguments.call.regex.get_or_init(compile).clone().map_err(invalid);
-    }
-    arguments.evaluator.budget.spend(REGEX_STEPS)?;
-    compile().map_err(invalid)
+    })
 }
 
 fn regex_replace(
     arguments: &Arguments<'_>,
-    replace_all: fn(&Regex, &str, &str) -> Result<String, RegexError>,
+    replace_all: fn(&Regex, &str, &str, &Budget<'_>) -> Result<String, RegexError>,
 ) -> Outcome {
     let regex = regex(arguments, |error| arguments.error(error))?;
-    let replaced = replace_all(&regex, &arguments.spelled(1), &arguments.spelled(2));
+    let replaced =
+        replace_all(&regex, &arguments.spelled(1), &arguments.spelled(2), arguments.budget());
     replaced.map(Value::from).map_err(|_| Error::Limit("a replacement is longer than 8 MiB"))
 }
 
@@ -208,8 +207,8 @@ fn random(arguments: &Arguments<'_>) -> Outcome {
     if arguments.text(0).is_empty() {
         return Err(Error::invalid("no pattern provided"));
     }
-    arguments.evaluator.budget.spend(REGEX_STEPS)?;
-    match re2::random_text(arguments.text(0), arguments.evaluator.host.random_seed()) {
+    let seed = arguments.evaluator.host.random_seed();
+    match re2::random_text(arguments.text(0), seed, arguments.budget()) {
         Err(RegexError::OutputTooLong) => Err(Error::Limit("a random text is too long")),
         other => other.map(Value::from).map_err(Error::invalid),
     }

@@ -1,7 +1,7 @@
 use std::cell::RefCell;
 
-use kanon_jmespath::{Budget, Error, Expression, Root};
-use kanon_value::{Value, value};
+use kanon_jmespath::{Error, Expression, Root};
+use kanon_value::{Budget, Value, value};
 
 use crate::FixedHost;
 

@@ -1,5 +1,5 @@
-use kanon_jmespath::{Budget, Error, Expression, Root, functions};
-use kanon_value::{Value, value};
+use kanon_jmespath::{Error, Expression, Root, functions};
+use kanon_value::{Budget, Value, value};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;

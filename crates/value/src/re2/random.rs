@@ -3,29 +3,37 @@ use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
 
 use super::translate::translate;
 use super::{MAX_OUTPUT_LENGTH, RegexError};
+use crate::Budget;
 
 /// How many more times than it must an open-ended repetition such as `a+` may repeat.
 const MAX_EXTRA_REPEATS: u32 = 16;
 
 /// A text that `pattern` matches. One seed always gives the same text.
-pub fn random_text(pattern: &str, seed: u64) -> Result<String, RegexError> {
+pub fn random_text(pattern: &str, seed: u64, budget: &Budget<'_>) -> Result<String, RegexError> {
     let invalid = |_| RegexError::Syntax { problem: "invalid syntax", fragment: pattern.into() };
-    let syntax = regex_syntax::parse(&translate(pattern)?).map_err(invalid)?;
-    let mut generator = Generator { random: Rng::with_seed(seed), text: String::new(), steps: 0 };
+    let translated = translate(pattern)?;
+    // Repetitions are not written out here, so they cost nothing yet.
+    budget.spend(super::building_cost(super::size_of_pattern(&pattern.replace('{', ""))?) / 4)?;
+    let syntax = regex_syntax::parse(&translated).map_err(invalid)?;
+    let mut generator =
+        Generator { random: Rng::with_seed(seed), text: String::new(), steps: 0, budget };
     generator.generate(&syntax)?;
     Ok(generator.text)
 }
 
-struct Generator {
+struct Generator<'a> {
+    budget: &'a Budget<'a>,
     random: Rng,
     text: String,
     steps: usize,
 }
 
-impl Generator {
+impl Generator<'_> {
     fn generate(&mut self, syntax: &Hir) -> Result<(), RegexError> {
         // A step counts for more than a byte, since picking from a class is slow beside copying.
         self.steps += 32;
+        self.budget.spend(4)?;
+        self.budget.ensure_room(self.text.len())?;
         if self.steps + self.text.len() > MAX_OUTPUT_LENGTH {
             return Err(RegexError::OutputTooLong);
         }

@@ -12,6 +12,12 @@ pub use write::{to_string, to_string_unfolded};
 use crate::source::{Section, split};
 use crate::{SyntaxError, Value};
 
+/// About the most bytes that `text` takes once it is parsed. Aliases share theirs.
+pub fn weight(text: &str) -> usize {
+    let members = text.bytes().filter(|byte| b",:-?[{".contains(byte)).count();
+    text.len() + 3 * size_of::<Value>() * members
+}
+
 /// The first document of `text`, or null if it has none.
 pub fn parse(text: &str) -> Result<Value, SyntaxError> {
     split(text).first().map_or(Ok(Value::Null), |section| parse_section(text, section))

@@ -1,5 +1,6 @@
 use kanon_value::{
-    FieldPath, ImageReference, Map, Quantity, Source, Value, duration, json, re2, wildcard, yaml,
+    Budget, FieldPath, ImageReference, Map, Quantity, Source, Value, duration, json, re2, wildcard,
+    yaml,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -112,8 +113,8 @@ proptest! {
 
     #[test]
     fn wildcards_agree_with_regexes(pattern in "[aé*?]{0,6}", text in "[aé]{0,6}") {
-        let regex = re2::cached(&format!("^{}$", pattern.replace('?', ".").replace('*', ".*")))?;
-        prop_assert_eq!(wildcard::matches(&pattern, &text), regex.is_match(&text));
+        let regex = re2::cached(&format!("^{}$", pattern.replace('?', ".").replace('*', ".*")), &Budget::default())?;
+        prop_assert_eq!(wildcard::matches(&pattern, &text), regex.is_match(&text, &Budget::default())?);
     }
 
     #[test]

@@ -1,3 +1,4 @@
+use kanon_value::Budget;
 use kanon_value::re2::{self, RegexError};
 
 #[test]
@@ -17,7 +18,14 @@ fn patterns_mean_what_they_mean_in_go() {
         (r"(?i)^\p{Greek}\PL\101\x42$", "α1ab", true),
         (r"^(?P<1>a){2}?(?<b>c)$", "aac", true),
     ] {
-        assert_eq!(re2::cached(pattern).unwrap().is_match(text), expected, "{pattern}");
+        assert_eq!(
+            re2::cached(pattern, &Budget::default())
+                .unwrap()
+                .is_match(text, &Budget::default())
+                .unwrap(),
+            expected,
+            "{pattern}"
+        );
     }
 }
 
@@ -50,19 +58,28 @@ fn the_deepest_pattern_fits_the_stack() {
 #[test]
 fn replacements_expand_groups() {
     let regex = re2::compile("(?P<word>[a-z]+)([0-9])").unwrap();
-    let replaced = re2::replace_all(&regex, "<ab1>", "${2}x $word $1x $$ ${a-} $").unwrap();
+    let replaced =
+        re2::replace_all(&regex, "<ab1>", "${2}x $word $1x $$ ${a-} $", &Budget::default())
+            .unwrap();
     assert_eq!(replaced, "<1x ab  $ ${a-} $>");
-    assert_eq!(re2::replace_all_literal(&regex, "ab1", "$1").unwrap(), "$1");
+    assert_eq!(re2::replace_all_literal(&regex, "ab1", "$1", &Budget::default()).unwrap(), "$1");
     let long = "x".repeat(10_000);
-    let flood = re2::replace_all(&re2::compile("").unwrap(), &long, &long);
+    let flood = re2::replace_all(&re2::compile("").unwrap(), &long, &long, &Budget::default());
     assert_eq!(flood, Err(RegexError::OutputTooLong));
 }
 
 #[test]
 fn random_text_matches_its_pattern() {
     let pattern = r"^[0-9a-z]{8}-(x|yy)\d+.$";
-    let texts = [1, 2, 1].map(|seed| re2::random_text(pattern, seed).unwrap());
-    assert!(texts.iter().all(|text| re2::compile(pattern).unwrap().is_match(text)));
+    let texts = [1, 2, 1].map(|seed| re2::random_text(pattern, seed, &Budget::default()).unwrap());
+    assert!(
+        texts
+            .iter()
+            .all(|text| re2::compile(pattern).unwrap().is_match(text, &Budget::default()).unwrap())
+    );
     assert!(texts[0] == texts[2] && texts[0] != texts[1]);
-    assert_eq!(re2::random_text("((a{1000}){1000}){1000}", 1), Err(RegexError::OutputTooLong));
+    assert_eq!(
+        re2::random_text("((a{1000}){1000}){1000}", 1, &Budget::default()),
+        Err(RegexError::OutputTooLong)
+    );
 }

@@ -121,10 +121,12 @@ pub(crate) fn sort_by_keys<'a>(
     if keys.iter().any(|key| key.type_name() != first.type_name()) {
         return fail!("list elements must have the same type");
     }
-    let weight: usize = keys.iter().map(|key| 1 + key.weight()).sum();
-    evaluation.charge(weight.saturating_mul(keys.len().ilog2() as usize))?;
+    evaluation.ensure_room(keys.len() * 4 * size_of::<Val<'_>>())?;
     let mut pairs: Vec<_> = keys.iter().zip(items.iter()).collect();
-    pairs.sort_by(|a, b| total_order(a.0, b.0));
+    evaluation.budget.sort_by(&mut pairs, |a, b| {
+        evaluation.budget.owe(a.0.weight());
+        total_order(a.0, b.0)
+    })?;
     evaluation.list(pairs.len(), pairs.into_iter().map(|pair| pair.1))
 }
 

@@ -18,13 +18,17 @@ pub(crate) const FUNCTIONS: &[Function] = &[
     function("<json.Json>.unmarshal(dyn) dyn", |call| {
         let text = Output(call.value(1)).to_str()?;
         call.charge(text.len() / 4)?;
+        call.ensure_room(json::weight(text.as_bytes()))?;
         decoded(call, json::parse(text.as_bytes()).map_err(|error| EvalError::new(error.cause))?)
     }),
     function("<json.Json>.marshal(dyn) string", |call| {
-        call.string(&go::json(&call.json(call.value(1))?))
+        let value = call.json(call.value(1))?;
+        call.budget.ensure_room_for_text(&value)?;
+        call.string(&go::json(&value))
     }),
     function("<yaml.Yaml>.parse(string) dyn", |call| {
-        call.charge(200 + call.str(1)?.len() * 2)?;
+        call.charge(200 + call.str(1)?.len() * 4)?;
+        call.ensure_room(yaml::weight(call.str(1)?))?;
         decoded(call, yaml::parse(call.str(1)?).map_err(EvalError::new)?)
     }),
     function("x509.decode(string) dyn", |call| {
@@ -41,8 +45,7 @@ pub(crate) const FUNCTIONS: &[Function] = &[
 
 /// Keeps a value that was decoded from text, with its numbers as Go decodes them.
 pub(crate) fn decoded<'a>(evaluation: &Evaluation<'a>, value: Value) -> Outcome<'a> {
-    // A value takes several times the room of its text.
-    evaluation.reserve(value.json_size().saturating_mul(4))?;
+    evaluation.reserve(evaluation.budget.weigh(&value)?)?;
     evaluation.keep(with_doubles(value))
 }
 

@@ -62,7 +62,7 @@ pub(crate) fn fetch(evaluation: &Evaluation<'_>, request: HttpCall<'_>) -> Falli
         .host
         .http(request)
         .map_err(|cause| EvalError::new(format_args!("request failed: {cause}")))?;
-    evaluation.reserve(body.len().saturating_mul(4))?;
+    evaluation.reserve(json::weight(&body))?;
     Ok((status, json::parse(&body).unwrap_or_default()))
 }
 

@@ -4,7 +4,7 @@ use aws_lc_rs::digest::{self, Algorithm};
 use kanon_value::re2;
 use md5::{Digest, Md5};
 
-use crate::library::{Call, Function, function, states};
+use crate::library::{Call, Function, function};
 use crate::val::{Instant, Outcome, Val};
 use crate::{Effect, EvalError, Type};
 
@@ -70,10 +70,11 @@ fn sha<'a>(call: &Call<'_, 'a>, algorithm: &'static Algorithm) -> Outcome<'a> {
 fn random<'a>(call: &Call<'_, 'a>, pattern: &str) -> Outcome<'a> {
     /// Odd, with well-mixed bits, so that seeds do not repeat.
     const STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
-    call.charge(states(pattern).saturating_mul(8).saturating_add(500))?;
+
     let seed = call.random_state.get().unwrap_or_else(|| call.host.random_seed());
     call.random_state.set(Some(seed.wrapping_add(STRIDE).rotate_left(23)));
-    let text = re2::random_text(pattern, seed).map_err(EvalError::new)?;
-    call.charge(text.len())?;
+    let text = re2::random_text(pattern, seed, call.budget);
+    call.charge(0)?;
+    let text = text.map_err(EvalError::new)?;
     call.string(&text)
 }

@@ -144,7 +144,7 @@ impl ImageValidating {
         let is_excepted = excepted
             .iter()
             .filter_map(Value::as_str)
-            .any(|pattern| wildcard::matches(pattern, image));
+            .any(|pattern| wildcard::matches_within(pattern, image, frame.run.budget));
         Ok(!is_excepted && self.references.select(frame.run, image)?)
     }
 
@@ -154,9 +154,8 @@ impl ImageValidating {
             return Ok(Verdict::default());
         }
         let mut tagged = Vec::new();
-        for found in Extractors::default()
-            .find(run.object, run.settings, None)
-            .map_err(|cause| Fault::new(&SPEC, cause))?
+        for found in
+            Extractors::default().find(&run, None).map_err(|cause| Fault::new(&SPEC, cause))?
         {
             if !found.is_pinned() && self.is_about(&frame, &found.name())? {
                 tagged.push(found);

@@ -13,8 +13,8 @@ use crate::evaluation::Run;
 #[derive(Debug)]
 enum Matcher {
     Wildcard(Str),
-    /// A glob with `[ ]` or `{ }` in it.
-    Glob(re2::Regex),
+    /// The regex for a glob with `[ ]` or `{ }` in it.
+    Glob(String),
     Expression(Expression),
 }
 
@@ -37,9 +37,10 @@ impl References {
                         &[Type::Bool],
                     )))
                 } else if glob.contains(['[', '{', '\\']) {
-                    let compiled = re2::compile(&glob_to_regex(glob));
-                    compiled
-                        .map(Matcher::Glob)
+                    let regex = glob_to_regex(glob);
+                    compiler.hold(regex.len());
+                    re2::check(&regex)
+                        .map(|()| Matcher::Glob(regex))
                         .map_err(|_| compiler.error(&path.join("glob"), "invalid glob"))
                         .ok()
                 } else {
@@ -47,6 +48,7 @@ impl References {
                 }
             };
         let matchers = listed.iter().enumerate().filter_map(compile).collect();
+        policy.hold(compiler.needs.weight);
         policy.errors.extend(compiler.errors);
         Self(matchers)
     }
@@ -54,8 +56,12 @@ impl References {
     pub fn select(&self, run: Run<'_>, image: &str) -> Result<bool, Fault> {
         for matcher in &self.0 {
             let matches = match matcher {
-                Matcher::Wildcard(pattern) => wildcard::matches(pattern, image),
-                Matcher::Glob(regex) => regex.is_match(image),
+                Matcher::Wildcard(pattern) => wildcard::matches_within(pattern, image, run.budget),
+                Matcher::Glob(regex) => re2::cached(regex, run.budget)
+                    .and_then(|regex| Ok(regex.is_match(image, run.budget)?))
+                    .map_err(|error| {
+                        Fault::new(&spec_field("matchImageReferences").into(), error)
+                    })?,
                 Matcher::Expression(expression) => {
                     let reference = Value::from(image);
                     let frame = Frame::new(run, Dialect::Kyverno).with(OBJECT, &reference);
@@ -110,9 +116,9 @@ mod tests {
     #[test]
     fn a_glob_has_alternatives_and_classes() {
         let regex = re2::compile(&glob_to_regex("{ghcr.io,quay.io}/team-[!a-c]/**")).unwrap();
-        assert!(regex.is_match("quay.io/team-x/app/web:1"));
+        assert!(regex.is_match("quay.io/team-x/app/web:1", &Default::default()).unwrap());
         for other in ["quay.io/team-b/app", "quayxio/team-x/app", "my.ghcr.io/team-x/app"] {
-            assert!(!regex.is_match(other), "{other}");
+            assert!(!regex.is_match(other, &Default::default()).unwrap(), "{other}");
         }
         assert!(re2::compile(&glob_to_regex("{a,b")).is_err());
     }

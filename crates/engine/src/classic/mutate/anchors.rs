@@ -1,6 +1,6 @@
 //! Turns a strategic merge patch with anchors into a plain one, for one object.
 
-use kanon_value::{Map, Str, Value};
+use kanon_value::{Budget, Map, Str, Value};
 
 use crate::classic::pattern::{Anchor, Pattern};
 
@@ -11,9 +11,9 @@ enum Unmet {
     Global,
 }
 
-/// The plain patch, or `None` if a condition does not hold.
-pub(super) fn resolve(patch: &Value, object: &Value) -> Option<Value> {
-    let mut resolved = expand(patch, Some(object)).ok()?;
+/// The plain patch, or `None` if a condition does not hold or `budget` runs out.
+pub(super) fn resolve(patch: &Value, object: &Value, budget: &Budget<'_>) -> Option<Value> {
+    let mut resolved = expand(patch, Some(object), budget).ok()?;
     resolved.as_map_mut()?.retain(|key, _| !is_condition(key));
     Some(without_conditions(&resolved).unwrap_or_else(Value::empty_map))
 }
@@ -42,11 +42,11 @@ fn is_patch_anchor(anchor: Anchor) -> bool {
 
 /// Checks the conditions, settles each `+(key)`, and repeats an anchored list element for each
 /// element of the object that it fits.
-fn expand(patch: &Value, object: Option<&Value>) -> Result<Value, Unmet> {
+fn expand(patch: &Value, object: Option<&Value>, budget: &Budget<'_>) -> Result<Value, Unmet> {
     match patch {
-        Value::Map(map) => expand_map(map, object),
+        Value::Map(map) => expand_map(map, object, budget),
         Value::List(items) if items.first().is_some_and(|first| first.as_map().is_some()) => {
-            expand_list(items, object)
+            expand_list(items, object, budget)
         }
         _ => Ok(patch.clone()),
     }
@@ -63,7 +63,8 @@ fn settle_additions(patch: &Map, object: Option<&Value>) -> Map {
     settled.collect::<Map>()
 }
 
-fn expand_map(patch: &Map, object: Option<&Value>) -> Result<Value, Unmet> {
+fn expand_map(patch: &Map, object: Option<&Value>, budget: &Budget<'_>) -> Result<Value, Unmet> {
+    budget.spend(8 + 8 * patch.len()).map_err(|_| Unmet::Global)?;
     let field = |name: &str| object.and_then(|object| object.get(name));
     let mut entries: Vec<(Str, Value)> = settle_additions(patch, object).into_iter().collect();
     for (anchor, unmet) in [(Anchor::Global, Unmet::Global), (Anchor::Conditional, Unmet::Local)] {
@@ -76,13 +77,15 @@ fn expand_map(patch: &Map, object: Option<&Value>) -> Result<Value, Unmet> {
             {
                 Some(additions) => *wanted = settle_additions(additions, Some(found)).into(),
                 None => {
-                    Pattern::compile(&as_text(wanted)).check(&as_text(found)).map_err(|_| unmet)?
+                    let _scope = budget.scope();
+                    let pattern = Pattern::compile(&as_text(wanted), budget).map_err(|_| unmet)?;
+                    pattern.check(&as_text(found), budget).map_err(|_| unmet)?
                 }
             }
         }
     }
     for (key, value) in entries.iter_mut().filter(|(key, _)| !is_condition(key)) {
-        *value = expand(value, field(key))?;
+        *value = expand(value, field(key), budget)?;
     }
     Ok(Map::from_entries(entries).into())
 }
@@ -95,22 +98,32 @@ fn as_text(value: &Value) -> Value {
     }
 }
 
-fn expand_list(patch: &[Value], object: Option<&Value>) -> Result<Value, Unmet> {
+fn expand_list(
+    patch: &[Value],
+    object: Option<&Value>,
+    budget: &Budget<'_>,
+) -> Result<Value, Unmet> {
+    patch.iter().try_for_each(|item| budget.spend_on_whole(item)).map_err(|_| Unmet::Global)?;
     let (anchored, plain): (Vec<&Value>, Vec<&Value>) =
         patch.iter().partition(|item| contains(item, is_patch_anchor));
     let mut expanded: Vec<Value> = plain.into_iter().cloned().collect();
     let elements = object.and_then(Value::as_list).unwrap_or_default();
     for item in anchored {
         if contains(item, |anchor| anchor == Anchor::Global) {
-            check_global(item, object, elements)?;
+            check_global(item, object, elements, budget)?;
             continue;
         }
         for element in elements {
+            budget.spend(1).map_err(|_| Unmet::Global)?;
             let Some(name) = element.get("name").filter(|name| !name.is_null()) else { continue };
             if let Some(mut fitted) =
-                expand(item, Some(element)).ok().as_ref().and_then(without_conditions)
+                expand(item, Some(element), budget).ok().as_ref().and_then(without_conditions)
             {
                 fitted.set_at(&["name"], name.clone());
+                budget
+                    .weigh(&fitted)
+                    .and_then(|bytes| budget.hold(bytes))
+                    .map_err(|_| Unmet::Global)?;
                 expanded.push(fitted);
             }
         }
@@ -120,9 +133,15 @@ fn expand_list(patch: &[Value], object: Option<&Value>) -> Result<Value, Unmet> 
 }
 
 /// An element with a global condition patches nothing: it needs some element of the list to fit.
-fn check_global(item: &Value, list: Option<&Value>, elements: &[Value]) -> Result<(), Unmet> {
+fn check_global(
+    item: &Value,
+    list: Option<&Value>,
+    elements: &[Value],
+    budget: &Budget<'_>,
+) -> Result<(), Unmet> {
     let candidates = elements.iter().map(Some).chain(list.is_none().then_some(None));
-    let outcomes: Vec<_> = candidates.map(|element| expand(item, element).err()).collect();
+    budget.spend(elements.len()).map_err(|_| Unmet::Global)?;
+    let outcomes: Vec<_> = candidates.map(|element| expand(item, element, budget).err()).collect();
     if outcomes.contains(&None) || !outcomes.contains(&Some(Unmet::Global)) {
         Ok(())
     } else {

@@ -5,12 +5,13 @@ mod merge;
 mod targets;
 
 use kanon_api::classic as api;
-use kanon_value::{FieldPath, Str, Value, yaml};
+use kanon_value::{Budget, FieldPath, Str, Value, yaml};
 
 pub(super) use self::targets::Targets;
 use super::gate::{Closed, Gate, Loop, present};
 use super::variables::{Scope, Template};
 use super::{Cause, Compiler, Fault};
+use crate::budget::growth;
 use crate::trace::Event;
 use crate::{ObjectName, Outcome, patch};
 
@@ -36,13 +37,18 @@ struct Fields<'a> {
     foreach: &'a [api::ForEachMutation],
 }
 
-fn parse_operations(patch: Value) -> Result<Vec<Value>, Fault> {
+fn parse_operations(patch: Value, budget: &Budget<'_>) -> Result<Vec<Value>, Fault> {
+    if let Some(text) = patch.as_str() {
+        budget.spend(200 + 4 * text.len())?;
+        budget.hold(yaml::weight(text))?;
+    }
     let parsed = match patch.as_str() {
         Some(text) => yaml::parse(text).map_err(|error| {
             Fault::invalid(error).during("failed to convert patchesJSON6902 to JSON")
         })?,
         None => patch,
     };
+    budget.spend_on_whole(&parsed)?;
     match parsed {
         Value::Null => Ok(Vec::new()),
         Value::List(operations) => Ok(operations.to_vec()),
@@ -91,7 +97,7 @@ impl Mutation {
             &path,
             &location("patchesJson6902"),
         );
-        match template.constant().cloned().map(parse_operations) {
+        match template.constant().map(|text| parse_operations(text.clone(), &compiler.budget)) {
             Some(Ok(operations)) => return Self::FixedOperations(operations),
             Some(Err(fault)) => compiler.error(&path, fault),
             None => {}
@@ -139,17 +145,19 @@ impl Mutation {
         is_request_object: bool,
         scope: Scope<'_>,
     ) -> Result<Value, Fault> {
+        let budget = scope.run.budget;
+        let working = budget.scope();
         let render = |template: &Template| {
             template.render(scope).map_err(|fault| fault.during("variable substitution failed"))
         };
         let operate = |operations: &[Value]| {
-            patch::apply_leniently(object, operations).map_err(Fault::invalid)
+            patch::apply_leniently(object, operations, budget).map_err(Fault::invalid)
         };
         let patched = match self {
             Self::Merge(template) => match render(template)? {
-                patch @ Value::Map(_) => anchors::resolve(&patch, object).map_or_else(
+                patch @ Value::Map(_) => anchors::resolve(&patch, object, budget).map_or_else(
                     || Ok(object.clone()),
-                    |plain| merge::merge_object(object, &plain),
+                    |plain| merge::merge_object(object, &plain, budget),
                 ),
                 other => Err(Fault::invalid(format!(
                     "patchStrategicMerge must be a map, not {}",
@@ -157,9 +165,8 @@ impl Mutation {
                 ))),
             },
             Self::FixedOperations(operations) => operate(operations),
-            Self::Operations(template) => {
-                parse_operations(render(template)?).and_then(|operations| operate(&operations))
-            }
+            Self::Operations(template) => parse_operations(render(template)?, budget)
+                .and_then(|operations| operate(&operations)),
             Self::ForEach(loops) => {
                 return loops.iter().try_fold(object.clone(), |current, each| {
                     // Each loop reads the object as the loops before it left it.
@@ -174,7 +181,8 @@ impl Mutation {
             }
         };
         let patched = patched.map_err(|fault| fault.during("failed to patch resource"))?;
-        patch::check_size(&patched).map_err(Fault::fatal)?;
+        patch::check_size(&patched, budget).map_err(Fault::fatal)?;
+        drop(working);
         if patched.as_map().is_some() {
             Ok(patched)
         } else {
@@ -215,11 +223,18 @@ impl ForEach {
         scope: Scope<'_>,
     ) -> Result<Value, Fault> {
         let list = self.head.required_elements(scope)?;
+        let original = object.clone();
+        let apply = |current: &Value, inner: Scope<'_>| {
+            // What the elements before added is held only now, so that what they replaced is not.
+            let _scope = scope.run.budget.scope();
+            scope.run.budget.hold(growth(&original, current))?;
+            self.mutation.apply(current, is_request_object, inner)
+        };
         let step = |current: Value, (index, element)| match self.head.enter(
             scope,
             index,
             element,
-            |scope| self.mutation.apply(&current, is_request_object, scope),
+            |scope| apply(&current, scope),
         ) {
             Ok(patched) => patched,
             Err(Closed::Unmet(_)) => Ok(current),

@@ -6,12 +6,15 @@ use kanon_value::{FieldPath, Map, Value, wildcard};
 
 use super::Mutation;
 use crate::access::Access;
+use crate::budget::growth;
 use crate::classic::gate::{Closed, Gate};
 use crate::classic::variables::Template;
 use crate::classic::{Cause, Compiler, Fault, RuleRun};
 use crate::{
     ApiResource, Effect, KindSelector, LookupError, ObjectName, Outcome, ResourceName, RuleResult,
 };
+
+const TARGET_STEPS: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Targets(Vec<(Template, Gate)>);
@@ -37,7 +40,7 @@ impl Targets {
         mutation: &Mutation,
         rule: &RuleRun<'_>,
     ) -> Vec<RuleResult> {
-        let mut results = Vec::new();
+        let (mut results, budget) = (Vec::new(), rule.run.budget);
         for (index, (which, gate)) in self.0.iter().enumerate() {
             let step = format!("failed to substitute variables in target[{index}]");
             let wanted = which
@@ -45,32 +48,43 @@ impl Targets {
                 .and_then(|which| Fault::decode(&which))
                 .map_err(|fault| fault.during(step));
             match wanted.and_then(|wanted| find(&wanted, rule.run.access)) {
-                Ok(found) => results.extend(found.into_iter().map(|(resource, original)| {
-                    let frame =
-                        rule.scope.with_values(Map::from_iter([("target", original.clone())]));
-                    let (outcome, cause, patched) = match gate
-                        .enter(frame.scope(), |scope| mutation.run(&original, false, scope))
-                    {
-                        Ok(ran) => ran,
-                        Err(closed @ Closed::Unmet(_)) => {
-                            (Outcome::Skip, closed.into_cause(), None)
-                        }
-                        Err(closed) => (Outcome::Error, closed.into_cause(), None),
-                    };
-                    if patched
-                        .as_ref()
-                        .is_some_and(|patched| ObjectName::of(patched) != ObjectName::of(&original))
-                    {
-                        return rule.error(Fault::invalid(
-                            "a mutation may not change the name or namespace of its target",
-                        ));
-                    }
-                    let patched = patched.unwrap_or_else(|| original.clone());
-                    RuleResult {
-                        effects: vec![Effect::MutateTarget { resource, original, patched }],
-                        ..rule.classic(outcome, cause)
-                    }
-                })),
+                Ok(found) => results.extend(
+                    found.into_iter().take_while(|_| budget.spend(TARGET_STEPS).is_ok()).map(
+                        |(resource, original)| {
+                            let frame = rule
+                                .scope
+                                .with_values(Map::from_iter([("target", original.clone())]));
+                            let (outcome, cause, patched) = match gate
+                                .enter(frame.scope(), |scope| mutation.run(&original, false, scope))
+                            {
+                                Ok(ran) => ran,
+                                Err(closed @ Closed::Unmet(_)) => {
+                                    (Outcome::Skip, closed.into_cause(), None)
+                                }
+                                Err(closed) => (Outcome::Error, closed.into_cause(), None),
+                            };
+                            if patched.as_ref().is_some_and(|patched| {
+                                ObjectName::of(patched) != ObjectName::of(&original)
+                            }) {
+                                return rule.error(Fault::invalid(
+                                    "a mutation may not change the name or namespace of its target",
+                                ));
+                            }
+                            let patched = patched.unwrap_or_else(|| original.clone());
+                            if let Err(exhausted) = budget.hold(
+                                size_of::<RuleResult>()
+                                    + cause.weight()
+                                    + growth(&original, &patched),
+                            ) {
+                                return rule.error(exhausted.into());
+                            }
+                            RuleResult {
+                                effects: vec![Effect::MutateTarget { resource, original, patched }],
+                                ..rule.classic(outcome, cause)
+                            }
+                        },
+                    ),
+                ),
                 Err(fault) => results.push(rule.classic(Outcome::Error, Cause::Fault(fault))),
             }
         }
@@ -119,7 +133,9 @@ fn find_in(
         if is_exact(namespace) { namespace } else { "" },
         wanted.selector.as_ref(),
     )?;
-    let fits = |pattern: &str, text: &str| pattern.is_empty() || wildcard::matches(pattern, text);
+    let fits = |pattern: &str, text: &str| {
+        pattern.is_empty() || wildcard::matches_within(pattern, text, access.budget)
+    };
     let chosen = listed.into_iter().filter_map(|object| {
         let found = ObjectName::of(&object);
         let read = || {

@@ -1,6 +1,6 @@
 //! Lays a pattern over a value.
 
-use kanon_value::{FieldPath, Map, Segment, Str, Value, wildcard};
+use kanon_value::{Budget, FieldPath, Map, Segment, Str, Value, go, message, wildcard};
 
 use super::mismatch::Reason;
 use super::{Anchor, Field, Mismatch, Pattern, Shape, scalar};
@@ -14,8 +14,9 @@ pub(crate) struct Violation {
 }
 
 impl Pattern {
-    pub fn check(&self, value: &Value) -> Result<(), Violation> {
-        let mut matcher = Matcher::default();
+    /// The answer means nothing if `budget` has run out.
+    pub fn check(&self, value: &Value, budget: &Budget<'_>) -> Result<(), Violation> {
+        let mut matcher = Matcher { budget, anchor_keys: Vec::new() };
         matcher.check(self, value, &Trail::Root).map_err(|mismatch| {
             let is_error = match mismatch.reason {
                 Reason::TooShort { .. } => true,
@@ -52,25 +53,34 @@ impl Trail<'_> {
     }
 }
 
+const MISMATCH_STEPS: usize = 8;
+
 type Fit = Result<(), Box<Mismatch>>;
 
-#[derive(Default)]
 struct Matcher<'p> {
+    budget: &'p Budget<'p>,
     /// Each `(key)` and `^(key)` met so far, and whether any map had that key.
     anchor_keys: Vec<(&'p Str, bool)>,
 }
 
 impl<'p> Matcher<'p> {
     fn check(&mut self, pattern: &'p Pattern, value: &Value, trail: &Trail<'_>) -> Fit {
+        let budget = self.budget;
+        if budget.spend(2).is_err() {
+            return trail.fail(Reason::NotAList);
+        }
         let accepts = |value: &Value| match &pattern.shape {
-            Shape::Text(text) => text.accepts(value),
-            _ => scalar::literal_accepts(&pattern.source, value),
+            Shape::Text(text) => text.accepts(value, budget),
+            _ => {
+                budget.spend(1 + value.as_str().map_or(0, str::len) / 16).is_ok()
+                    && scalar::literal_accepts(&pattern.source, value)
+            }
         };
         match (&pattern.shape, value) {
             (Shape::Map { anchored, plain }, Value::Map(map)) => {
                 self.check_map(anchored, plain, map, trail)
             }
-            (Shape::Map { .. }, _) => trail.fail(Reason::NotAMap(value.clone())),
+            (Shape::Map { .. }, _) => trail.fail(Reason::NotAMap(go::type_name(value))),
             (Shape::List(patterns), Value::List(items)) => {
                 self.check_list(patterns, value, items, trail)
             }
@@ -81,8 +91,39 @@ impl<'p> Matcher<'p> {
             {
                 Ok(())
             }
-            _ => trail.fail(Reason::Value { found: value.clone(), wanted: pattern.source.clone() }),
+            _ => trail.fail(Reason::Value {
+                found: self.quoted(value),
+                wanted: self.quoted(&pattern.source),
+            }),
         }
+    }
+
+    /// As much of `value` as a message shows.
+    fn quoted(&self, value: &Value) -> Value {
+        self.budget.owe(MISMATCH_STEPS);
+        match value {
+            Value::String(text) if text.len() > message::MAX_BYTES => {
+                message::abridged(text).into()
+            }
+            Value::List(_) | Value::Map(_) => match self.budget.ensure_room_for_text(value) {
+                Ok(()) => message::abridged(go::display(value)).into(),
+                Err(_) => Value::Null,
+            },
+            _ => value.clone(),
+        }
+    }
+
+    /// Adds `mismatch` to `skipped`, if there is room.
+    fn pass_over(&self, skipped: &mut Vec<Mismatch>, mismatch: Box<Mismatch>) -> Fit {
+        if self
+            .budget
+            .hold(size_of::<Mismatch>() + 2 * size_of_val(mismatch.path.segments()))
+            .is_err()
+        {
+            return Err(mismatch);
+        }
+        skipped.push(*mismatch);
+        Ok(())
     }
 
     fn check_map(
@@ -103,7 +144,7 @@ impl<'p> Matcher<'p> {
         for field in anchored {
             match self.check_field(field, map, trail) {
                 Ok(()) => held = true,
-                Err(mismatch) if mismatch.is_skip() => skipped.push(*mismatch),
+                Err(mismatch) if mismatch.is_skip() => self.pass_over(&mut skipped, mismatch)?,
                 Err(_) if unmet_here(&skipped) => {}
                 violation => return violation,
             }
@@ -115,6 +156,7 @@ impl<'p> Matcher<'p> {
     }
 
     fn note_anchor_key(&mut self, field: &'p Field, map: &Map) {
+        self.budget.owe(self.anchor_keys.len() / 2);
         let found = map.contains_key(&field.key);
         match self.anchor_keys.iter_mut().find(|(key, _)| **key == field.source_key) {
             Some((_, ever)) => *ever |= found,
@@ -125,11 +167,15 @@ impl<'p> Matcher<'p> {
     /// A wildcard key stands for every key that it matches: a condition needs one of them to hold,
     /// and anything else needs all.
     fn check_field(&mut self, field: &'p Field, map: &Map, trail: &Trail<'_>) -> Fit {
+        self.budget.owe(1 + field.key.len() / 16);
         if !field.is_wildcard {
             return self.check_entry(field, &field.key, map.get(&field.key), trail);
         }
         let mut last = None;
-        for (key, value) in map.iter().filter(|(key, _)| wildcard::matches(&field.key, key)) {
+        let budget = self.budget;
+        for (key, value) in
+            map.iter().filter(|(key, _)| wildcard::matches_within(&field.key, key, budget))
+        {
             let fit = self.check_entry(field, key, Some(value), trail);
             if fit.is_ok() == field.anchor.is_some_and(Anchor::is_condition) {
                 return fit;
@@ -211,7 +257,7 @@ impl<'p> Matcher<'p> {
         for (index, (item, pattern)) in items.iter().zip(patterns).enumerate() {
             match self.check(pattern, item, &Trail::Index(trail, index)) {
                 Ok(()) => held = true,
-                Err(mismatch) if mismatch.is_skip() => skipped.push(*mismatch),
+                Err(mismatch) if mismatch.is_skip() => self.pass_over(&mut skipped, mismatch)?,
                 violation => return violation,
             }
         }

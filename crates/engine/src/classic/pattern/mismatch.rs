@@ -16,7 +16,8 @@ pub(super) enum Reason {
         found: Value,
         wanted: Value,
     },
-    NotAMap(Value),
+    /// With the Go type that was found.
+    NotAMap(&'static str),
     NotAList,
     /// `key: "*"`, with the path of the map that lacks it.
     Absent(Str),
@@ -36,6 +37,17 @@ pub(super) enum Reason {
 }
 
 impl Mismatch {
+    pub(crate) fn weight(&self) -> usize {
+        size_of::<Self>()
+            + size_of_val(self.path.segments())
+            + match &self.reason {
+                Reason::Value { found, wanted } => found.weight() + wanted.weight(),
+                Reason::Condition(Some(inner)) | Reason::GlobalCondition(inner) => inner.weight(),
+                Reason::AllSkipped(skipped) => skipped.iter().map(Self::weight).sum(),
+                _ => 0,
+            }
+    }
+
     /// Whether the pattern does not apply, as opposed to being violated.
     pub fn is_skip(&self) -> bool {
         self.is_own_condition() || matches!(self.reason, Reason::AllSkipped(_))
@@ -80,8 +92,7 @@ impl fmt::Display for Mismatch {
             }
             Reason::NotAMap(found) => write!(
                 out,
-                "pattern and resource have different structures. Path: {path}. Expected map[string]interface {{}}, found {}",
-                go::type_name(found)
+                "pattern and resource have different structures. Path: {path}. Expected map[string]interface {{}}, found {found}"
             ),
             Reason::NotAList => {
                 write!(

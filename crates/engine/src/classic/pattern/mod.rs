@@ -5,7 +5,7 @@ mod matcher;
 mod mismatch;
 mod scalar;
 
-use kanon_value::{FieldPath, Map, Segment, Str, Value, wildcard};
+use kanon_value::{Budget, Exhausted, FieldPath, Map, Segment, Str, Value, wildcard};
 
 pub use anchor::Anchor;
 pub(crate) use matcher::Violation;
@@ -48,21 +48,25 @@ enum Place {
 }
 
 impl Pattern {
-    pub fn compile(source: &Value) -> Self {
-        Self::compile_in(source, Place::Elsewhere)
+    pub fn compile(source: &Value, budget: &Budget<'_>) -> Result<Self, Exhausted> {
+        Self::compile_in(source, Place::Elsewhere, budget)
     }
 
-    fn compile_in(source: &Value, place: Place) -> Self {
+    fn compile_in(source: &Value, place: Place, budget: &Budget<'_>) -> Result<Self, Exhausted> {
+        budget.hold(size_of::<Field>() + source.as_str().map_or(0, TextPattern::weight))?;
+        budget.spend(16)?;
         let shape = match source {
             Value::String(text) => Shape::Text(TextPattern::parse(text)),
-            Value::List(items) => Shape::List(items.iter().map(Self::compile).collect()),
-            Value::Map(map) => Self::map_shape(map, place),
+            Value::List(items) => Shape::List(
+                items.iter().map(|item| Self::compile(item, budget)).collect::<Result<_, _>>()?,
+            ),
+            Value::Map(map) => Self::map_shape(map, place, budget)?,
             _ => Shape::Literal,
         };
-        Self { source: source.clone(), shape }
+        Ok(Self { source: source.clone(), shape })
     }
 
-    fn map_shape(map: &Map, place: Place) -> Shape {
+    fn map_shape(map: &Map, place: Place, budget: &Budget<'_>) -> Result<Shape, Exhausted> {
         let (mut anchored, mut early, mut late) = (Vec::new(), Vec::new(), Vec::new());
         for (source_key, value) in map {
             let (anchor, key) = match Anchor::split(source_key) {
@@ -75,7 +79,8 @@ impl Pattern {
                 _ => Place::Elsewhere,
             };
             let is_wildcard = place == Place::Tags && wildcard::contains_wildcard(key);
-            let pattern = Self::compile_in(value, inner);
+            budget.hold(key.len())?;
+            let pattern = Self::compile_in(value, inner, budget)?;
             let group = match anchor {
                 Some(Anchor::Global) => &mut early,
                 Some(_) => &mut anchored,
@@ -91,7 +96,7 @@ impl Pattern {
             });
         }
         let plain = early.into_iter().rev().chain(late).collect();
-        Shape::Map { anchored: anchored.into(), plain }
+        Ok(Shape::Map { anchored: anchored.into(), plain })
     }
 
     fn fields(&self) -> impl Iterator<Item = &Field> {

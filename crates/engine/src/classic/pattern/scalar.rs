@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use kanon_value::{Quantity, Str, Value, duration, wildcard};
+use kanon_value::{Budget, Quantity, Str, Value, duration, wildcard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Comparison {
@@ -61,8 +61,13 @@ impl Bound {
         }
     }
 
-    fn accepts(&self, value: &Value) -> bool {
-        if let Some(ordering) = self.compare_amounts(value) {
+    fn accepts(&self, value: &Value, budget: &Budget<'_>) -> bool {
+        let is_amount = self.duration.is_some() || self.quantity.is_some();
+        let steps = if is_amount { 16 + value.as_str().map_or(0, str::len) / 4 } else { 1 };
+        if budget.spend(steps).is_err() {
+            return false;
+        }
+        if let Some(ordering) = is_amount.then(|| self.compare_amounts(value)).flatten() {
             return self.comparison.accepts(ordering);
         }
         let text: Cow<'_, str> = match value {
@@ -73,17 +78,14 @@ impl Bound {
             Value::Null | Value::List(_) | Value::Map(_) => return false,
         };
         match self.comparison {
-            Comparison::Equal => wildcard::matches(&self.text, &text),
-            Comparison::NotEqual => !wildcard::matches(&self.text, &text),
+            Comparison::Equal => wildcard::matches_within(&self.text, &text, budget),
+            Comparison::NotEqual => !wildcard::matches_within(&self.text, &text, budget),
             _ => false,
         }
     }
 
     /// An absent field counts as zero.
     fn compare_amounts(&self, value: &Value) -> Option<Ordering> {
-        if self.duration.is_none() && self.quantity.is_none() {
-            return None;
-        }
         let text: Cow<'_, str> = match value {
             Value::Null => "0".into(),
             Value::String(text) => text.as_str().into(),
@@ -118,11 +120,11 @@ impl Term {
         }
     }
 
-    fn accepts(&self, value: &Value) -> bool {
+    fn accepts(&self, value: &Value, budget: &Budget<'_>) -> bool {
         match self {
-            Self::One(bound) => bound.accepts(value),
-            Self::Inside(bounds) => bounds.iter().all(|bound| bound.accepts(value)),
-            Self::Outside(bounds) => bounds.iter().any(|bound| bound.accepts(value)),
+            Self::One(bound) => bound.accepts(value, budget),
+            Self::Inside(bounds) => bounds.iter().all(|bound| bound.accepts(value, budget)),
+            Self::Outside(bounds) => bounds.iter().any(|bound| bound.accepts(value, budget)),
         }
     }
 }
@@ -152,6 +154,12 @@ pub(crate) struct TextPattern {
 }
 
 impl TextPattern {
+    /// About the bytes that `source` takes once it is parsed.
+    pub fn weight(source: &str) -> usize {
+        let terms = 1 + source.bytes().filter(|byte| matches!(byte, b'|' | b'&')).count();
+        2 * source.len() + 4 * size_of::<Term>() * terms
+    }
+
     pub fn parse(source: &str) -> Self {
         let terms = |alternative: &str| {
             alternative.split('&').map(|term| Term::parse(term.trim_matches(' '))).collect()
@@ -159,9 +167,12 @@ impl TextPattern {
         Self { source: source.into(), alternatives: source.split('|').map(terms).collect() }
     }
 
-    pub fn accepts(&self, value: &Value) -> bool {
+    pub fn accepts(&self, value: &Value, budget: &Budget<'_>) -> bool {
         value.as_str() == Some(&self.source)
-            || self.alternatives.iter().any(|terms| terms.iter().all(|term| term.accepts(value)))
+            || self
+                .alternatives
+                .iter()
+                .any(|terms| terms.iter().all(|term| term.accepts(value, budget)))
     }
 }
 

@@ -36,10 +36,17 @@ impl BuiltIns {
         Ok(match name {
             "request" => Some(memo.request.get_or_init(|| request(run)).clone()),
             "images" => {
-                let extract = || {
-                    Extractors::default().variable(run.object, run.settings).map_err(Fault::fatal)
-                };
-                Some(memo.images.get_or_init(extract).clone()?)
+                if memo.images.get().is_none() {
+                    let images =
+                        Extractors::default().variable(run.object, run.settings, run.budget);
+                    // The next policy may have a budget of its own.
+                    run.budget.check()?;
+                    memo.images.get_or_init(|| images.map_err(Fault::fatal));
+                }
+                memo.images
+                    .get()
+                    .cloned()
+                    .transpose()?
                     .filter(|images| images.as_map().is_some_and(|map| !map.is_empty()))
             }
             "serviceAccountName" => account().map(|(_, name)| name.into()),

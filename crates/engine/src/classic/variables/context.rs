@@ -197,7 +197,7 @@ impl ContextEntry {
                         "jmespath value must be a string {name} {source}: <nil>"
                     )));
                 };
-                built = Query::new(text);
+                built = Query::new(text, scope.run.budget);
                 &built
             }
         };
@@ -279,6 +279,7 @@ fn call_service(
         let excerpt: String = String::from_utf8_lossy(&response.body).chars().take(1000).collect();
         return Err(LookupError::Failed(format!("HTTP {}: {excerpt}", response.status)));
     }
+    scope.run.budget.hold(json::weight(&response.body))?;
     json::parse(&response.body)
         .map_err(|error| LookupError::Failed(format!("the response is not JSON: {error}")))
 }

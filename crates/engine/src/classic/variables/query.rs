@@ -1,5 +1,5 @@
-use kanon_jmespath::{Budget, Expression};
-use kanon_value::{Str, Value};
+use kanon_jmespath::Expression;
+use kanon_value::{Budget, Str, Value, message};
 
 use super::Scope;
 use crate::classic::{Fault, FaultKind};
@@ -13,10 +13,14 @@ pub(crate) struct Query {
 }
 
 impl Query {
-    pub fn new(source: &str) -> Self {
+    pub fn new(source: &str, budget: &Budget<'_>) -> Self {
         let source = source.trim();
-        let expression =
-            Expression::parse(source).map_err(|error| format!("incorrect query {source}: {error}"));
+        let paid = budget.hold(Expression::weight(source)).and(budget.spend(64 + 4 * source.len()));
+        let expression = paid.map_err(|exhausted| exhausted.to_string()).and_then(|()| {
+            Expression::parse(source).map_err(|error| {
+                message::abridged(format_args!("incorrect query {source}: {error}"))
+            })
+        });
         let roots = expression.iter().flat_map(Expression::root_fields).collect();
         Self { source: source.into(), expression, roots }
     }
@@ -46,18 +50,13 @@ impl Query {
 
     /// Runs it on the variables of `scope`.
     pub fn run(&self, scope: Scope<'_>) -> Result<Value, Fault> {
-        self.run_within(scope, &Budget::default())
-    }
-
-    pub fn run_within(&self, scope: Scope<'_>, budget: &Budget) -> Result<Value, Fault> {
-        self.search(scope, budget)?
-            .map_err(|error| Fault::from(error).during("JMESPath query failed"))
+        self.search(scope)?.map_err(|error| Fault::from(error).during("JMESPath query failed"))
     }
 
     /// The elements of a `foreach` list, or `None` if it names a key that is not there. Anything but
     /// a list is its own only element.
     pub fn elements(&self, scope: Scope<'_>) -> Result<Option<Value>, Fault> {
-        match self.search(scope, &Budget::default()) {
+        match self.search(scope) {
             Ok(Ok(list @ Value::List(_))) => Ok(Some(list)),
             Ok(Ok(single)) => Ok(Some(vec![single].into())),
             Ok(Err(kanon_jmespath::Error::NotFound(_))) => Ok(None),
@@ -68,18 +67,14 @@ impl Query {
     }
 
     /// Context entries load first, so that `||` cannot hide one that failed.
-    fn search(
-        &self,
-        scope: Scope<'_>,
-        budget: &Budget,
-    ) -> Result<Result<Value, kanon_jmespath::Error>, Fault> {
+    fn search(&self, scope: Scope<'_>) -> Result<Result<Value, kanon_jmespath::Error>, Fault> {
         let expression = self.expression()?;
         self.roots.iter().try_for_each(|name| scope.variable(name).map(drop))?;
-        Ok(expression.search_in(&scope, &scope, budget))
+        Ok(expression.search_in(&scope, &scope, scope.run.budget))
     }
 
     /// Runs it on `data` instead of the variables.
     pub fn apply(&self, data: &Value, scope: Scope<'_>) -> Result<Value, Fault> {
-        Ok(self.expression()?.search(data, &scope)?)
+        Ok(self.expression()?.search_within(data, &scope, scope.run.budget)?)
     }
 }

@@ -1,21 +1,29 @@
 //! `$(./../path)`: a value copied from elsewhere in the same pattern or patch. It depends on no
 //! request, so it is resolved when the policy compiles.
 
-use kanon_value::Value;
+use kanon_value::{Budget, Value};
 
 use crate::classic::pattern::{Anchor, Comparison};
 
 /// Replaces the references in `text`, which stands at `here` in `root`, and unescapes `\$(`.
-pub(crate) fn resolve(text: &str, root: &Value, here: &[String]) -> Result<String, String> {
+pub(crate) fn resolve(
+    text: &str,
+    root: &Value,
+    here: &[String],
+    budget: &Budget<'_>,
+) -> Result<String, String> {
     let (mut resolved, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("$(") {
         let word = after.split(' ').next().unwrap_or_default();
+        budget.spend_on_text(word.len()).map_err(|exhausted| exhausted.to_string())?;
         match (
             word.rsplit_once(')').filter(|(inner, _)| !inner.is_empty()),
             before.strip_suffix('\\'),
         ) {
             (Some((inner, _)), None) => {
-                resolved.extend([before, &referenced(inner, root, here)?]);
+                let found = referenced(inner, root, here, budget)?;
+                budget.hold(found.len()).map_err(|exhausted| exhausted.to_string())?;
+                resolved.extend([before, &found]);
                 rest = after.get(inner.len() + 1..).unwrap_or_default();
             }
             (closed, escaped) => {
@@ -27,7 +35,12 @@ pub(crate) fn resolve(text: &str, root: &Value, here: &[String]) -> Result<Strin
     Ok(resolved + rest)
 }
 
-fn referenced(reference: &str, root: &Value, here: &[String]) -> Result<String, String> {
+fn referenced(
+    reference: &str,
+    root: &Value,
+    here: &[String],
+    budget: &Budget<'_>,
+) -> Result<String, String> {
     let (comparison, path) = Comparison::split(reference);
     let operator = reference.strip_suffix(path).unwrap_or_default();
     let mut keys: Vec<&str> =
@@ -42,6 +55,7 @@ fn referenced(reference: &str, root: &Value, here: &[String]) -> Result<String, 
     let found = keys.iter().try_fold(root, |value, key| match value {
         Value::List(items) => items.get(key.parse::<usize>().ok()?),
         _ => {
+            budget.spend_on_surface(value).ok()?;
             let wanted = Anchor::split(key).1;
             value
                 .as_map()?

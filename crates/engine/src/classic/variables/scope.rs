@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use kanon_jmespath::{Host, Root};
+use kanon_value::budget::Pins;
 use kanon_value::{Map, Str, Value};
 
 use super::context::ContextEntry;
@@ -21,8 +22,18 @@ type Loaded = OnceCell<Result<Option<Value>, Fault>>;
 
 enum Bindings<'a> {
     Values(Map),
-    Element { value: &'a Value, index: usize, depth: usize },
-    Context { entries: &'a [ContextEntry], loaded: Vec<Loaded>, size: Cell<usize> },
+    Element {
+        value: &'a Value,
+        index: usize,
+        depth: usize,
+    },
+    Context {
+        entries: &'a [ContextEntry],
+        loaded: Vec<Loaded>,
+        size: Cell<usize>,
+        /// An entry may load deep inside a loop, and stays until its own frame goes.
+        pins: Pins<'a>,
+    },
 }
 
 pub(crate) struct Frame<'a> {
@@ -96,10 +107,16 @@ impl<'a> Scope<'a> {
     /// Adds context entries. They load on first use, unless deferred loading is off.
     pub fn with_context(self, context: &'a ContextEntries) -> Result<Frame<'a>, Fault> {
         let entries = context.as_slice();
+        self.run.budget.spend(entries.len())?;
         let loaded = entries.iter().map(|_| OnceCell::new()).collect();
         let frame = Frame {
             parent: self,
-            bindings: Bindings::Context { entries, loaded, size: Cell::new(0) },
+            bindings: Bindings::Context {
+                entries,
+                loaded,
+                size: Cell::new(0),
+                pins: self.run.budget.pins(),
+            },
         };
         if !self.run.settings.deferred_loading {
             let load = |entry: &ContextEntry| frame.scope().variable(&entry.name).map(drop);
@@ -115,18 +132,22 @@ impl<'a> Scope<'a> {
     pub fn variable(self, name: &str) -> Result<Option<Value>, Fault> {
         let mut scope = self;
         while let Some(frame) = scope.frame {
+            self.run.budget.owe(1);
             let found = match &frame.bindings {
                 Bindings::Values(values) => values.get(name).cloned(),
                 Bindings::Element { value, index, depth } => {
                     element_variable(name, value, *index, *depth)
                 }
-                Bindings::Context { entries, loaded, size } => {
+                Bindings::Context { entries, loaded, size, pins } => {
+                    self.run.budget.owe(entries.len() / 4);
                     let mut earlier = entries.iter().zip(loaded).enumerate().take(scope.visible);
                     if let Some((visible, (entry, cell))) =
                         earlier.rfind(|(_, (entry, _))| entry.name == name)
                     {
                         let before = Scope { visible, depth: self.depth, ..scope };
-                        return cell.get_or_init(|| before.deeper()?.load(entry, size)).clone();
+                        return cell
+                            .get_or_init(|| before.deeper()?.load(entry, size, pins))
+                            .clone();
                     }
                     None
                 }
@@ -139,8 +160,20 @@ impl<'a> Scope<'a> {
         BuiltIns::get(self.run, name)
     }
 
-    fn load(self, entry: &ContextEntry, size: &Cell<usize>) -> Result<Option<Value>, Fault> {
+    fn load(
+        self,
+        entry: &ContextEntry,
+        size: &Cell<usize>,
+        pins: &Pins<'_>,
+    ) -> Result<Option<Value>, Fault> {
+        let budget = self.run.budget;
+        budget.spend(16)?;
+        let (kept, working) = (budget.scope(), budget.scope());
         let loaded = entry.load(self).and_then(|value| {
+            if let Some(value) = &value {
+                budget.spend_on_whole(value)?;
+                working.keep(value)?;
+            }
             size.set(size.get().saturating_add(value.as_ref().map_or(0, Value::json_size)));
             match (size.get(), self.run.settings.max_context_size) {
                 (total, limit) if limit > 0 && total > limit => Err(Fault::fatal(format!(
@@ -149,6 +182,8 @@ impl<'a> Scope<'a> {
                 _ => Ok(value),
             }
         });
+        budget.hold(loaded.as_ref().err().map_or(0, Fault::weight))?;
+        pins.take(kept);
         self.run.tracer.record(|| Event::Variable {
             expression: entry.name.clone(),
             value: match &loaded {

@@ -3,8 +3,7 @@
 use std::cell::Cell;
 use std::sync::OnceLock;
 
-use kanon_jmespath::Budget;
-use kanon_value::{FieldPath, Map, Str, Value, go};
+use kanon_value::{Budget, FieldPath, Map, Str, Value, go};
 
 use super::{Query, Scope, references};
 use crate::Operation;
@@ -61,12 +60,15 @@ struct Builder<'a> {
     root: Option<&'a Value>,
     location: &'a str,
     here: Vec<String>,
+    budget: &'a Budget<'a>,
 }
 
 impl Builder<'_> {
     fn value(&mut self, source: &Value) -> Template {
         let all_constant = |template: &Template| template.constant().is_some();
+        let paid = self.budget.spend_on_whole(source).and(self.budget.hold(size_of::<Entry>()));
         match source {
+            _ if paid.is_err() => Template::default(),
             _ if !is_marked(source, self.root.is_some()) => Template::Constant(source.clone()),
             Value::String(text) => self.string(text),
             Value::List(items) => {
@@ -107,13 +109,21 @@ impl Builder<'_> {
 
     fn string(&self, text: &str) -> Template {
         let resolved = match self.root.filter(|_| text.contains("$(")) {
-            Some(root) => references::resolve(text, root, &self.here),
+            Some(root) => references::resolve(text, root, &self.here, self.budget),
             None => Ok(text.to_owned()),
         };
         let step = |path: String, key: &String| path + "/" + &key.replace('/', "\\/");
         match resolved {
             Ok(text) if text.contains("{{") => {
-                split(&text, &self.here.iter().fold(self.location.to_owned(), step).into())
+                let path = self.location.len() + self.here.iter().map(String::len).sum::<usize>();
+                match self.budget.hold(text.len() + path) {
+                    Ok(()) => split(
+                        &text,
+                        &self.here.iter().fold(self.location.to_owned(), step).into(),
+                        self.budget,
+                    ),
+                    Err(_) => Template::default(),
+                }
             }
             Ok(text) => Template::Constant(text.into()),
             Err(cause) => Template::Unresolved(cause),
@@ -138,32 +148,15 @@ fn is_marked(value: &Value, references: bool) -> bool {
     }
 }
 
-/// What it would take to compile a substituted value, found beforehand.
-#[derive(Default)]
-struct Census {
-    variables: usize,
-    /// Each string with variables keeps its own path.
-    path_bytes: usize,
-}
-
-impl Census {
-    fn add(&mut self, value: &Value, path_length: usize) {
-        match value {
-            Value::String(text) => self.add_text(text, path_length),
-            Value::List(items) => items.iter().for_each(|item| self.add(item, path_length)),
-            Value::Map(map) => map.iter().for_each(|(key, child)| {
-                self.add_text(key, path_length);
-                self.add(child, path_length + key.len());
-            }),
-            _ => {}
+fn count_variables(value: &Value) -> usize {
+    let in_text = |text: &str| if text.contains("{{") { text.matches("{{").count() } else { 0 };
+    match value {
+        Value::String(text) => in_text(text),
+        Value::List(items) => items.iter().map(count_variables).sum(),
+        Value::Map(map) => {
+            map.iter().map(|(key, child)| in_text(key) + count_variables(child)).sum()
         }
-    }
-
-    fn add_text(&mut self, text: &str, path_length: usize) {
-        if text.contains("{{") {
-            self.variables += text.matches("{{").count();
-            self.path_bytes += path_length;
-        }
+        _ => 0,
     }
 }
 
@@ -182,7 +175,7 @@ fn expression_length(text: &[u8]) -> Option<usize> {
     None
 }
 
-fn split(text: &str, location: &Str) -> Template {
+fn split(text: &str, location: &Str, budget: &Budget<'_>) -> Template {
     let (mut parts, mut literal_start) = (Vec::new(), 0);
     let literal = |range| {
         text.get(range)
@@ -202,12 +195,15 @@ fn split(text: &str, location: &Str) -> Template {
         else {
             continue;
         };
+        if budget.hold(size_of::<Variable>() + 2 * size_of::<Part>()).is_err() {
+            break;
+        }
         parts.extend(literal(literal_start..open));
         literal_start = open + source.len() + 4;
         let (shallow, source) =
             source.trim().strip_prefix('-').map_or((false, source), |rest| (true, rest));
         let variable = Variable {
-            query: Query::new(source),
+            query: Query::new(source, budget),
             on_delete: OnceLock::new(),
             shallow,
             location: location.clone(),
@@ -226,8 +222,8 @@ fn split(text: &str, location: &Str) -> Template {
 }
 
 impl Template {
-    pub fn compile(source: &Value, location: &str) -> Self {
-        Builder { root: Some(source), location, here: Vec::new() }.value(source)
+    pub fn compile(source: &Value, location: &str, budget: &Budget<'_>) -> Self {
+        Builder { root: Some(source), location, here: Vec::new(), budget }.value(source)
     }
 
     pub fn constant(&self) -> Option<&Value> {
@@ -259,7 +255,11 @@ impl Template {
     }
 
     pub fn render(&self, scope: Scope<'_>) -> Result<Value, Fault> {
-        Renderer { scope, round: 0, nested: &Cell::new(0), budget: &Budget::default() }.render(self)
+        let budget = scope.run.budget;
+        let working = budget.scope();
+        let value = Renderer { scope, round: 0, nested: &Cell::new(0), budget }.render(self)?;
+        working.keep(&value)?;
+        Ok(value)
     }
 
     /// Renders a field that must stay a string.
@@ -276,12 +276,12 @@ struct Renderer<'a> {
     scope: Scope<'a>,
     round: usize,
     nested: &'a Cell<usize>,
-    /// Shared, since a resource can supply thousands of variables and each can be costly or large.
-    budget: &'a Budget,
+    budget: &'a Budget<'a>,
 }
 
 impl Renderer<'_> {
     fn render(self, template: &Template) -> Result<Value, Fault> {
+        self.budget.spend(2)?;
         match template {
             Template::Constant(value) => Ok(value.clone()),
             Template::Unresolved(cause) => Err(Fault::invalid(cause)),
@@ -294,10 +294,12 @@ impl Renderer<'_> {
             Template::Text(parts) => self.text(parts),
             Template::List(items) => {
                 let inner = Self { scope: self.scope.deeper()?, ..self };
+                self.budget.hold(items.len() * size_of::<Value>())?;
                 items.iter().map(|item| inner.render(item)).collect()
             }
             Template::Map(entries) => {
                 let inner = Self { scope: self.scope.deeper()?, ..self };
+                self.budget.hold((1 + entries.len()) * 2 * size_of::<Value>())?;
                 entries
                     .iter()
                     .map(|entry| inner.entry(entry))
@@ -323,11 +325,18 @@ impl Renderer<'_> {
     fn text(self, parts: &[Part]) -> Result<Value, Fault> {
         let (mut text, mut last) = (String::new(), None);
         for part in parts {
+            let working = self.budget.scope();
+            let length = text.len();
             match part {
                 Part::Literal(literal) => text.push_str(literal),
                 Part::Variable(variable) => {
                     last = Some(variable);
-                    match self.evaluate(variable)? {
+                    let value = self.evaluate(variable)?;
+                    match &value {
+                        Value::String(value) => self.budget.ensure_room(value.len())?,
+                        other => self.budget.ensure_room_for_text(other)?,
+                    }
+                    match value {
                         Value::String(value) if !variable.shallow => text.push_str(&value),
                         Value::String(value) => text.push_str(&value.replace("{{", "\\{{")),
                         value if variable.shallow => {
@@ -337,6 +346,9 @@ impl Renderer<'_> {
                     }
                 }
             }
+            drop(working);
+            self.budget.hold(text.len() - length)?;
+            self.budget.spend_on_text(text.len() - length)?;
             if text.len() > MAX_TEXT_BYTES {
                 return Err(Fault::fatal(format!(
                     "substitution gives more than {MAX_TEXT_BYTES} bytes of text"
@@ -351,9 +363,8 @@ impl Renderer<'_> {
 
     /// Substitutes the variables that substitution brought in or completed.
     fn again(self, value: Value, location: &str) -> Result<Value, Fault> {
-        let mut census = Census::default();
-        census.add(&value, location.len());
-        if census.variables == 0 {
+        let variables = count_variables(&value);
+        if variables == 0 {
             return Ok(value);
         }
         if self.round == MAX_ROUNDS {
@@ -361,14 +372,15 @@ impl Renderer<'_> {
                 "variables nest more than {MAX_ROUNDS} deep at path {location}"
             )));
         }
-        self.nested.update(|count| count + census.variables);
+        self.nested.update(|count| count + variables);
         if self.nested.get() > MAX_NESTED_VARIABLES {
             return Err(Fault::fatal(format!(
                 "substitution meets more than {MAX_NESTED_VARIABLES} nested variables"
             )));
         }
-        self.budget.spend_on_text(census.path_bytes)?;
-        let template = Builder { root: None, location, here: Vec::new() }.value(&value);
+
+        let template =
+            Builder { root: None, location, here: Vec::new(), budget: self.budget }.value(&value);
         Self { round: self.round + 1, ..self }.render(&template)
     }
 
@@ -381,15 +393,18 @@ impl Renderer<'_> {
             &own_field
         } else if deleting {
             let rewritten = || {
-                source
-                    .contains("request.object")
-                    .then(|| Query::new(&source.replace("request.object", "request.oldObject")))
+                source.contains("request.object").then(|| {
+                    Query::new(
+                        &source.replace("request.object", "request.oldObject"),
+                        &Budget::default(),
+                    )
+                })
             };
             variable.on_delete.get_or_init(rewritten).as_ref().unwrap_or(&variable.query)
         } else {
             &variable.query
         };
-        let value = query.run_within(self.scope, self.budget).and_then(|value| {
+        let value = query.run(self.scope).and_then(|value| {
             self.budget.spend_on_whole(&value)?;
             Ok(value)
         });
@@ -418,6 +433,6 @@ impl Renderer<'_> {
             Ok(index) => format!("[{index}]"),
             Err(_) => format!(".{}", Value::from(key.replace('\0', "/"))),
         });
-        Query::new(&steps.fold(object.to_owned(), |path, step| path + &step))
+        Query::new(&steps.fold(object.to_owned(), |path, step| path + &step), self.budget)
     }
 }

@@ -144,7 +144,9 @@ fn failure_of(fault: Fault, step: &str) -> Failure {
 
 /// A message with its variables filled in, or as written if they cannot be.
 fn render(message: &str, scope: Scope<'_>) -> Str {
-    Template::compile(&message.into(), "").render_text(scope).unwrap_or_else(|_| message.into())
+    Template::compile(&message.into(), "", scope.run.budget)
+        .render_text(scope)
+        .unwrap_or_else(|_| message.into())
 }
 
 impl Plan<'_> {

@@ -18,6 +18,8 @@ use crate::evaluation::Findings;
 use crate::trace::Event;
 use crate::{Origin, Outcome, RuleResult};
 
+const VERDICT_BYTES: usize = 512;
+
 #[derive(Debug)]
 pub(crate) struct RuleVerification {
     extractors: Extractors,
@@ -99,15 +101,23 @@ impl RuleVerification {
     }
 
     fn select(&self, rule: &RuleRun<'_>) -> Result<Selection<'_>, Cause> {
-        let found = self.extractors.find(rule.run.object, rule.run.settings, Some(rule.scope));
+        let found = self.extractors.find(&rule.run, Some(rule.scope));
+        let budget = rule.run.budget;
         let mut images = found
             .map_err(|cause| Cause::Unreadable(format!("failed to extract images: {cause}")))?;
         // Variables may need lookups, which an object with only other images should not wait for.
         let patterns = || self.entries.iter().flat_map(|entry| &entry.source.image_references);
         images.retain(|found| {
-            patterns()
-                .any(|pattern| pattern.contains("{{") || wildcard::matches(pattern, &found.name()))
+            let name = found.name();
+            budget.check().is_ok()
+                && patterns().any(|pattern| {
+                    pattern.contains("{{") || wildcard::matches_within(pattern, &name, budget)
+                })
         });
+        // Each entry has something to say about each image.
+        budget
+            .hold(self.entries.len().saturating_mul(images.len()).saturating_mul(VERDICT_BYTES))
+            .map_err(|exhausted| Cause::Unreadable(exhausted.to_string()))?;
         let entries = self.entries.iter().filter(|_| !images.is_empty());
         let sources =
             entries.map(|entry| entry.substituted(rule.scope)).collect::<Result<Vec<_>, _>>();
@@ -115,9 +125,9 @@ impl RuleVerification {
             Cause::Unreadable(format!("failed to substitute variables: {fault}"))
         })?;
         images.retain(|found| {
-            sources
-                .iter()
-                .any(|source| wildcard::matches_any(&source.image_references, &found.name()))
+            sources.iter().any(|source| {
+                wildcard::matches_any_within(&source.image_references, &found.name(), budget)
+            })
         });
         if images.is_empty() {
             rule.run.tracer.record(|| Event::NoResult("no image matches imageReferences"));
@@ -198,7 +208,7 @@ impl RuleVerification {
             let lacks_digest = source.verify_digest && !found.is_pinned();
             // If the registry's fault kept the image from being pinned, failurePolicy decides.
             let needs_status = if lacks_digest { source.mutate_digest } else { source.required };
-            if !wildcard::matches_any(&source.image_references, &image)
+            if !wildcard::matches_any_within(&source.image_references, &image, rule.run.budget)
                 || !(lacks_digest || needs_status)
             {
                 continue;
@@ -252,9 +262,15 @@ fn examine_entry(
     let credentials = lookup::credentials(run, source.image_registry_credentials.as_ref());
     let (mut wanted, mut pending) = (Vec::new(), Vec::new());
     for (found, examined) in images.iter().copied().zip(&mut all) {
+        let secrets =
+            credentials.as_ref().map_or(0, |it| it.secrets.len()) + found.pull_secrets.len();
+        if run.budget.hold(secrets * size_of::<SecretName>()).is_err() {
+            break;
+        }
         let image = found.name();
-        let selected = wildcard::matches_any(&source.image_references, &image);
-        let listed = selected && wildcard::matches_any(&source.skip_image_references, &image);
+        let selected = wildcard::matches_any_within(&source.image_references, &image, run.budget);
+        let listed = selected
+            && wildcard::matches_any_within(&source.skip_image_references, &image, run.budget);
         let to_verify = entry.has_attestors() && selected && !listed;
         if entry.has_attestors() && !to_verify {
             let (policy, rule) = (run.policy.name().name.clone(), rule.name.clone());
@@ -335,6 +351,10 @@ fn judge<'a>(
     mut subjects: Vec<Subject<'a>>,
     reuse: Reuse,
 ) -> Vec<Subject<'a>> {
+    let count = subjects.len().saturating_mul(plan.wanted.len());
+    if rule.run.budget.hold(count.saturating_mul(size_of::<Check>() + VERDICT_BYTES)).is_err() {
+        return Vec::new();
+    }
     let checks: Vec<Check> = (subjects.iter())
         .flat_map(|subject| {
             plan.wanted.iter().cloned().map(|(attestor, attestation)| Check {

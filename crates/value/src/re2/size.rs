@@ -1,10 +1,11 @@
 //! Estimates a pattern's automaton from its text, so that building it can be paid for beforehand.
 
 const UNICODE_CLASS: usize = 400;
+const WIDE_RANGE: usize = 2_000;
 const MAX_REPEAT: usize = 1_000;
 
 /// About how many states the automaton has, which decides what it costs to build and to run.
-pub(crate) fn states(pattern: &str) -> usize {
+pub(super) fn states(pattern: &str) -> usize {
     let mut enclosing = Vec::new();
     let (mut total, mut last) = (0usize, 1usize);
     let mut rest = pattern.as_bytes();
@@ -23,6 +24,19 @@ pub(crate) fn states(pattern: &str) -> usize {
         total = total.saturating_add(last);
     }
     enclosing.into_iter().fold(total, usize::saturating_add)
+}
+
+/// What ignoring case may add to building the automaton, in states: a range beyond ASCII is gone
+/// through character by character.
+pub(super) fn folding(pattern: &str) -> usize {
+    let ignores_case =
+        |flags: &str| flags.bytes().take_while(|it| b"imsU".contains(it)).any(|it| it == b'i');
+    if !pattern.split("(?").skip(1).any(ignores_case) {
+        return 0;
+    }
+    let is_wide =
+        |end: &&str| end.starts_with(r"\x{") || end.starts_with(|it: char| !it.is_ascii());
+    WIDE_RANGE * pattern.split('-').skip(1).filter(is_wide).count()
 }
 
 fn escape(rest: &mut &[u8]) -> usize {
