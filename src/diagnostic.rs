@@ -15,6 +15,8 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 /// More than this many errors at once hide the first, which is the one to fix.
 const MOST_SHOWN: usize = 20;
+/// Bytes of a line before, in and after a span. Drawing takes tens of bytes for each.
+const MOST_QUOTED: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Severity {
@@ -110,10 +112,11 @@ impl Diagnostic {
             Severity::Error => Level::ERROR,
             Severity::Warning => Level::WARNING,
         };
-        let title = level.primary_title(text::lines(&self.message));
+        let message = kanon_value::message::abridged(&self.message);
+        let title = level.primary_title(text::lines(&message));
         let group =
             Group::with_title(self.code.into_iter().fold(title, |title, code| title.id(code)))
-                .elements(self.location.as_ref().map(Location::snippet))
+                .elements(self.location.iter().map(Location::element))
                 .elements(self.help.as_deref().map(|help| Level::HELP.message(text::lines(help))));
         renderer.render(&[group])
     }
@@ -136,8 +139,8 @@ impl Location {
         Spot { file: self.source.name().into(), line, column }
     }
 
-    /// The line on which the span starts.
-    fn snippet(&self) -> Snippet<'_, annotate_snippets::Annotation<'_>> {
+    /// The line on which the span starts, or only its place if that is far into the line.
+    fn element(&self) -> annotate_snippets::Element<'_> {
         let whole = self.source.text();
         let start = whole.floor_char_boundary(self.span.start.min(whole.trim_end().len()));
         let (before, after) = whole.split_at(start);
@@ -145,11 +148,20 @@ impl Location {
         let rest = after.lines().next().unwrap_or_default().trim_end();
         let (marked, tail) =
             rest.split_at(rest.floor_char_boundary(self.span.end.saturating_sub(start)));
-        let [lead, marked, tail] = [lead, marked, tail].map(text::line);
+        if lead.len() > MOST_QUOTED {
+            let Position { line, column } = self.source.position(start);
+            return annotate_snippets::Origin::path(text::line(self.source.name()))
+                .line(line)
+                .char_column(column)
+                .into();
+        }
+        let [lead, marked, tail] = [lead, marked, tail]
+            .map(|part| text::line(part.split_at(part.floor_char_boundary(MOST_QUOTED)).0));
         Snippet::source(format!("{lead}{marked}{tail}"))
             .path(text::line(self.source.name()))
             .line_start(self.source.position(start).line)
             .annotation(AnnotationKind::Primary.span(lead.len()..lead.len() + marked.len()))
+            .into()
     }
 }
 

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use kanon_jmespath::Expression;
-use kanon_value::{Source, go};
+use kanon_value::go;
 
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::Place;
@@ -92,16 +92,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 fn read_expressions(given: &[String], files: &[PathBuf]) -> Result<Vec<Expression>> {
     let mut texts = given.to_vec();
     for file in files {
-        let name = file.display().to_string();
-        let bytes = std::fs::read(file)
-            .map_err(|error| Failure::new(format!("cannot read {name}: {error}")))?;
-        texts.push(Source::new(name, bytes).map_err(Failure::new)?.text().to_owned());
+        texts.push(Place::new(file).source()?.text().to_owned());
     }
     if texts.is_empty() {
         if io::stdin().is_terminal() {
             writeln!(io::stderr(), "Type an expression, then Ctrl+D.")?;
         }
-        texts.push(io::read_to_string(io::stdin())?);
+        texts.push(Place::new("-").source()?.text().to_owned());
     }
     let parse = |text: &String| {
         Expression::parse(text).map_err(|error| {

@@ -11,12 +11,16 @@ use kanon_value::{Document, FieldPath, Piece, Source};
 use crate::diagnostic::{Diagnostic, Failure, Location, Result};
 
 const LARGEST_FILE_BYTES: u64 = 1 << 30;
+/// Enough to tell a device or a damaged file before the rest is read.
+const FIRST_BYTES: u64 = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
     path: PathBuf,
     /// The clone that `path` is relative to, and may not leave.
     checkout: Option<Arc<Path>>,
+    /// Whether the user named it. Only then may it be a pipe, which can block for ever.
+    is_argument: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,22 +76,26 @@ fn is_hidden(name: &OsStr) -> bool {
 impl Place {
     /// `-` is standard input.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), checkout: None }
+        Self { path: path.into(), checkout: None, is_argument: true }
     }
 
     pub(super) fn in_checkout(checkout: PathBuf, path: &str) -> Self {
-        Self { path: path.into(), checkout: Some(checkout.into()) }
+        Self { path: path.into(), checkout: Some(checkout.into()), is_argument: false }
     }
 
     /// What `path` means in a file that is here.
     pub fn sibling(&self, path: &str) -> Self {
         let folder = self.path.parent().unwrap_or(&self.path);
         // Test files that were written on Windows separate with backslashes.
-        Self { path: clean(&folder.join(path.replace('\\', "/"))), checkout: self.checkout.clone() }
+        Self {
+            path: clean(&folder.join(path.replace('\\', "/"))),
+            checkout: self.checkout.clone(),
+            is_argument: false,
+        }
     }
 
     pub fn is_stdin(&self) -> bool {
-        self.checkout.is_none() && self.path.as_os_str() == "-"
+        self.is_argument && self.path.as_os_str() == "-"
     }
 
     pub fn is_folder(&self) -> bool {
@@ -112,6 +120,11 @@ impl Place {
         ))
     }
 
+    pub fn source(&self) -> Result<Arc<Source>> {
+        let bytes = self.bytes().map_err(|error| self.unreadable(&error))?;
+        Source::new(self.to_string(), bytes).map_err(Failure::new)
+    }
+
     /// Reads this file and cuts it into documents.
     pub fn split(&self) -> Result<Vec<Unparsed>> {
         if self.is_stdin() && io::stdin().is_terminal() {
@@ -119,8 +132,7 @@ impl Place {
                 .help("pipe the documents in")
                 .into());
         }
-        let bytes = self.bytes().map_err(|error| self.unreadable(&error))?;
-        let source = Source::new(self.to_string(), bytes).map_err(Failure::new)?;
+        let source = self.source()?;
         Ok(source
             .pieces()
             .into_iter()
@@ -153,16 +165,29 @@ impl Place {
         let (reader, length): (Box<dyn Read>, u64) = if self.is_stdin() {
             (Box::new(io::stdin()), 0)
         } else {
-            let file = fs::File::open(self.on_disk()?)?;
-            let length = file.metadata()?.len();
-            (Box::new(file), length)
+            // Opening a pipe waits for its writer, so the type is looked at first.
+            let path = self.on_disk()?;
+            let metadata = fs::metadata(&path)?;
+            if !(self.is_argument || metadata.is_file() || metadata.is_dir()) {
+                return Err(io::Error::other("it is not a regular file"));
+            }
+            let length = metadata.len();
+            // What /proc calls a regular file of no length may block, or have no end.
+            let most = if self.is_argument { u64::MAX } else { length };
+            (Box::new(fs::File::open(path)?.take(most)), length)
         };
         if length > LARGEST_FILE_BYTES {
             return Err(too_large());
         }
-        let mut bytes = Vec::with_capacity(length as usize);
-        let read = reader.take(LARGEST_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-        if read as u64 > LARGEST_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
+        let (mut bytes, mut reader) = (Vec::new(), reader.take(LARGEST_FILE_BYTES + 1));
+        reader.by_ref().take(FIRST_BYTES).read_to_end(&mut bytes)?;
+        // Not even UTF-16 text has that many in a row.
+        if bytes.windows(4).any(|run| run == [0; 4]) {
+            return Err(io::Error::other("it is not text: it holds NUL bytes"));
+        }
+        bytes.reserve_exact((length as usize).saturating_sub(bytes.len()));
+        reader.read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > LARGEST_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
     }
 
     /// This file, or this folder's YAML and JSON files that are not hidden, sorted by name.
@@ -193,8 +218,11 @@ impl Place {
             for entry in folder.on_disk().and_then(fs::read_dir).map_err(unreadable)? {
                 let entry = entry.map_err(unreadable)?;
                 let name = entry.file_name();
-                let place =
-                    || Self { path: folder.path.join(&name), checkout: folder.checkout.clone() };
+                let place = || Self {
+                    path: folder.path.join(&name),
+                    checkout: folder.checkout.clone(),
+                    is_argument: false,
+                };
                 if entry.file_type().map_err(unreadable)?.is_dir() {
                     folders.extend(enter(&name).then(place));
                 } else if wanted(&name) {

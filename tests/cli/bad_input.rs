@@ -141,3 +141,34 @@ fn an_alias_bomb_and_deep_nesting_are_refused() {
             .complains("--> pods.yaml:");
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn only_a_file_that_the_user_names_may_be_a_pipe_or_a_device() {
+    let sandbox =
+        Sandbox::new(REQUIRE_TEAM).with_test(A_RESULT).with("folder/a.yaml", REQUIRE_TEAM);
+    let (policy, other) =
+        (sandbox.path().join("policy.yaml"), sandbox.path().join("folder/b.yaml"));
+    std::fs::remove_file(&policy).unwrap();
+    assert!(
+        std::process::Command::new("mkfifo").args([&policy, &other]).status().unwrap().success()
+    );
+    sandbox.run("test .").exits(1).complains("policy.yaml: it is not a regular file");
+    sandbox.run("lint folder").complains("b.yaml: it is not a regular file");
+    sandbox.run("lint /dev/zero").complains("it holds NUL bytes");
+    let writer = std::thread::spawn(move || std::fs::write(policy, REQUIRE_TEAM));
+    sandbox.apply("").prints("pass");
+    writer.join().unwrap().unwrap();
+}
+
+#[test]
+fn a_huge_line_is_not_quoted_whole() {
+    let long = "x".repeat(1 << 20);
+    for (text, place) in [
+        (format!("a: {long}: b"), "policy.yaml:1:1048580"),
+        (format!("a: ]{long}"), "policy.yaml:1:4"),
+    ] {
+        let run = Sandbox::new(&text).apply("");
+        assert!(run.exits(1).complains(place).stderr.len() < 4096);
+    }
+}
