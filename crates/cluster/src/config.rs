@@ -94,6 +94,15 @@ impl Config {
         })
     }
 
+    pub(crate) fn resource_filters(&self) -> impl Iterator<Item = &Filter> {
+        self.filters.by_kind.values().flatten().chain(&self.filters.any_kind)
+    }
+
+    /// Those who are exempt, and those who are not after all.
+    pub(crate) fn subjects(&self) -> [&Subjects; 2] {
+        [&self.excluded, &self.included]
+    }
+
     /// Whether `user`'s requests are exempt from policies.
     pub fn excludes(&self, user: &User) -> bool {
         self.excluded.contains(user) && !self.included.contains(user)
@@ -163,12 +172,12 @@ fn comma_list(text: &str) -> impl Iterator<Item = &str> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Filter {
-    kind: KindSelector,
+pub(crate) struct Filter {
+    pub kind: KindSelector,
     /// What narrows a `kind` that names no group.
-    groups: Option<&'static [&'static str]>,
-    namespace: Str,
-    name: Str,
+    pub groups: Option<&'static [&'static str]>,
+    pub namespace: Str,
+    pub name: Str,
 }
 
 /// The groups of the kinds that kanon's chart, and Kyverno's, filter without naming one. A custom
@@ -231,9 +240,9 @@ impl Filters {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Subjects {
-    usernames: Vec<Str>,
-    groups: Vec<Str>,
+pub(crate) struct Subjects {
+    pub usernames: Vec<Str>,
+    pub groups: Vec<Str>,
     roles: Vec<Str>,
     cluster_roles: Vec<Str>,
 }

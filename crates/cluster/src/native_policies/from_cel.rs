@@ -137,7 +137,7 @@ fn with_allowances(mut spec: Value, exceptions: &[ExceptionSpec]) -> Value {
     spec
 }
 
-fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     format!(
         "'{}'",
         text.replace('\\', r"\\").replace('\'', r"\'").replace('\n', r"\n").replace('\r', r"\r")

@@ -2,8 +2,8 @@
 
 use kanon_api::Typed;
 use kanon_api::admission::{
-    MatchResources, NamedRuleWithOperations, OperationType, ValidatingAdmissionPolicyBindingSpec,
-    ValidatingAdmissionPolicySpec, ValidationAction,
+    MatchCondition, MatchResources, NamedRuleWithOperations, OperationType,
+    ValidatingAdmissionPolicyBindingSpec, ValidatingAdmissionPolicySpec, ValidationAction,
 };
 use kanon_api::classic::{self, ExceptionSpec, FailureAction, ResourceDescription, ResourceFilter};
 use kanon_api::meta::{LabelSelector, LabelSelectorRequirement, SelectorOperator};
@@ -11,6 +11,8 @@ use kanon_engine::{Exception, KindSelector, ResourceName};
 use kanon_value::{Str, wildcard};
 
 use super::Native;
+use super::exemptions::NAMESPACE;
+use super::from_cel::quoted;
 use crate::api::Catalog;
 
 const EVERY_OPERATION: [OperationType; 4] =
@@ -57,14 +59,20 @@ pub fn translate(
             excluded.push(exception.r#match);
         }
     }
+    let mut match_conditions = rule.cel_preconditions.clone();
     for exclusion in &excluded {
-        exclude(exclusion, catalog, &mut constraints.exclude_resource_rules)?;
+        exclude(
+            exclusion,
+            catalog,
+            &mut constraints.exclude_resource_rules,
+            &mut match_conditions,
+        )?;
     }
 
     let policy = ValidatingAdmissionPolicySpec {
         param_kind: cel.param_kind.clone(),
         match_constraints: Some(constraints),
-        match_conditions: rule.cel_preconditions.clone(),
+        match_conditions,
         variables: cel.variables.clone(),
         validations: cel.expressions.clone(),
         audit_annotations: cel.audit_annotations.clone(),
@@ -134,6 +142,7 @@ fn exclude(
     block: &classic::MatchResources,
     catalog: &Catalog,
     rules: &mut Vec<NamedRuleWithOperations>,
+    conditions: &mut Vec<MatchCondition>,
 ) -> Result<(), String> {
     for it in descriptions(block)? {
         refuse_if(
@@ -143,7 +152,9 @@ fn exclude(
         if it.namespaces.is_empty() {
             add_rules(it, catalog, rules)?;
         } else {
-            refuse_if(!it.kinds.is_empty(), "excluding a resource within a namespace")?;
+            let is_narrowed = !(it.kinds.is_empty() && it.names.is_empty() && it.name.is_empty());
+            refuse_if(is_narrowed, "excluding a resource within a namespace")?;
+            conditions.push(outside(it, conditions.len()));
             let (kinds, names) = (vec!["v1/Namespace".into()], it.namespaces.clone());
             add_rules(
                 &ResourceDescription { kinds, names, name: Str::default(), ..it.clone() },
@@ -153,6 +164,21 @@ fn exclude(
         }
     }
     Ok(())
+}
+
+/// False for what is in the namespaces that `excluded` names. A resource rule can name only the
+/// Namespaces themselves.
+fn outside(excluded: &ResourceDescription, index: usize) -> MatchCondition {
+    let namespaces: Vec<_> = excluded.namespaces.iter().map(|it| quoted(it)).collect();
+    let operations: Vec<_> = excluded.operations.iter().map(|it| quoted(it.as_str())).collect();
+    let mut test = format!("{NAMESPACE} in [{}]", namespaces.join(", "));
+    if !operations.is_empty() {
+        test += &format!(" && request.operation in [{}]", operations.join(", "));
+    }
+    MatchCondition {
+        name: format!("kyverno.io/excluded-namespaces-{index}").into(),
+        expression: format!("!({test})").into(),
+    }
 }
 
 /// Adds each kind to the rule that agrees with it in all else, or as a new rule.

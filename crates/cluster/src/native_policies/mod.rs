@@ -4,6 +4,7 @@
 //! one of the two always holds, the status turns true after the native policy has taken effect, and
 //! the native policy is deleted after the webhooks cover the original again.
 
+mod exemptions;
 mod from_cel;
 mod from_rule;
 mod objects;
@@ -120,6 +121,7 @@ fn inputs(snapshot: &Snapshot) -> BTreeMap<Key, Vec<Value>> {
 impl Controller {
     async fn follow(&self, mut woken: mpsc::UnboundedReceiver<Change>) {
         let (mut snapshots, mut known) = (self.cluster.snapshots(), BTreeMap::new());
+        let mut configs = self.cluster.configs();
         loop {
             let inputs = inputs(&snapshots.borrow_and_update());
             for (key, documents) in &inputs {
@@ -130,6 +132,7 @@ impl Controller {
             known = inputs;
             tokio::select! {
                 Ok(()) = snapshots.changed() => {}
+                Ok(()) = configs.changed() => known.clear(),
                 Some(change) = woken.recv() => {
                     let owners = change.old.iter().flat_map(|it| it.list_at(&["metadata", "ownerReferences"]));
                     for owner in owners {
@@ -175,7 +178,11 @@ impl Controller {
                     self.queue.add_after(key, RECHECK);
                     return Ok(());
                 }
-                Ok(_) => return self.show(stored, policy, None).await.map(drop),
+                Ok(_) => {
+                    // A kind that a resource filter names may be served later.
+                    self.queue.add_after(key, RETRY_WHEN_SKIPPED);
+                    return self.show(stored, policy, None).await.map(drop);
+                }
                 Err(Unmade::Obstacle(obstacle)) => obstacle,
                 Err(Unmade::Api(error)) => return Err(error),
             },

@@ -55,14 +55,24 @@ impl Controller {
         exceptions: &[&Exception],
         parts: &[Part; 2],
     ) -> Result<Timestamp, Unmade> {
+        let (catalog, config) = (self.cluster.discovery.catalog(), self.cluster.config());
         let native = match policy.as_rules() {
             Some(body) => {
-                let catalog = self.cluster.discovery.catalog();
                 from_rule::translate(&policy.name().name, body.spec(), exceptions, &catalog)
             }
             None => from_cel::translate(policy, exceptions),
         };
-        let Native { policy: spec, mut binding } = native.map_err(Unmade::Obstacle)?;
+        let mut native = native.map_err(Unmade::Obstacle)?;
+        let selectors = crate::webhooks::global_selectors(&config.webhooks, &self.cluster.args);
+        super::exemptions::add(
+            &mut native,
+            &config,
+            selectors,
+            policy.kind().has_rules(),
+            &catalog,
+        )
+        .map_err(Unmade::Obstacle)?;
+        let Native { policy: spec, mut binding } = native;
         let [policy_part, binding_part] = parts;
         binding.set_at(&["policyName"], policy_part.name.as_str());
         let created = self.ensure(policy, policy_part, spec).await?;

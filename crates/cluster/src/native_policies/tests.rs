@@ -169,3 +169,67 @@ fn allowed_values_become_a_variable_and_exempt_nothing_else() {
         "object.metadata.name in variables.allowedValues"
     );
 }
+
+/// Whether the native policy for `rule` looks at a Deployment, when the ConfigMap has `data`.
+fn applies(
+    rule: &Value,
+    data: &Value,
+    namespace: &str,
+    name: &str,
+    user: &Value,
+) -> Result<bool, String> {
+    use kanon_engine::{Evaluation, Isolated, Origin, Outcome, Request, Settings, Stage, User};
+    let mut native = from_rule::translate(
+        "p",
+        &kanon_api::Typed::read(&value!({"rules": [rule]})),
+        &[],
+        &catalog(),
+    )?;
+    let config = crate::config::Config::read(data, Settings::default());
+    exemptions::add(&mut native, &config, Default::default(), true, &catalog())?;
+    let document = value!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicy", "metadata": {"name": "p"}, "spec": native.policy});
+    let set = kanon_engine::PolicySet::from_iter(kanon_engine::compile(&document).unwrap());
+    let object = value!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name, "namespace": namespace}});
+    let request = Request {
+        user: User::from_user_info(user),
+        ..Request::create(Origin::Admission, object, "deployments")
+    };
+    let results = Evaluation::new(&set, &request, &Isolated::default(), &config.engine)
+        .run(Stage::Validate, |_| true);
+    assert!(!results[0].has(Outcome::Error), "{}", results[0].rules[0].message());
+    Ok(results[0].has(Outcome::Pass))
+}
+
+#[test]
+fn a_native_policy_keeps_every_exemption() {
+    let mut rule = rule(&deployments());
+    rule.set_at(&["exclude"], value!({"any": [{"resources": {"namespaces": ["excluded"]}}]}));
+    let data = value!({
+        "resourceFilters": "[*/*,kube-system,*] [Deployment,a,own.*] [StatefulSet,*,*] [Deployment/?*,*,*]",
+        "excludeGroups": "system:node*",
+        "excludeUsernames": "robot, !node-7",
+        "matchConditions": r#"[{"name": "c", "expression": "request.name != 'skipped'"}]"#,
+    });
+    let [person, robot] = ["ann", "robot"].map(|name| value!({"username": name}));
+    let [node, listed] =
+        ["node-1", "node-7"].map(|name| value!({"username": name, "groups": ["system:nodes"]}));
+    for (namespace, name, user, expected) in [
+        ("a", "web", &person, true),
+        ("a", "owner", &person, true),
+        ("a", "web", &listed, true),
+        ("excluded", "web", &person, false),
+        ("kube-system", "web", &person, false),
+        ("a", "own.web", &person, false),
+        ("a", "skipped", &person, false),
+        ("a", "web", &robot, false),
+        ("a", "web", &node, false),
+    ] {
+        assert_eq!(
+            applies(&rule, &data, namespace, name, user),
+            Ok(expected),
+            "{namespace}/{name} {user}"
+        );
+    }
+    let by_role = applies(&rule, &value!({"excludeClusterRoles": "admin"}), "a", "web", &person);
+    assert!(by_role.unwrap_err().contains("by their roles"));
+}

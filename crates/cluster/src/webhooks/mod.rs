@@ -19,3 +19,4 @@ pub use heartbeat::beat;
 pub use paths::{RegisteredPaths, without_secret};
 pub use registrar::{Progress, register};
 pub use removal::{RemovalError, remove};
+pub use resources::global_selectors;

@@ -51,6 +51,19 @@ struct Owned<'a> {
     versioned: &'a [Versioned],
 }
 
+/// The namespaces and the objects that every policy is confined to.
+pub fn global_selectors(settings: &WebhookSettings, args: &Args) -> [LabelSelector; 2] {
+    settings.selectors.clone().unwrap_or_else(|| {
+        [
+            placement::namespace_selector(
+                SelectorOperator::NotIn,
+                vec![args.namespace.as_str().into()],
+            ),
+            LabelSelector::default(),
+        ]
+    })
+}
+
 impl Planner<'_> {
     pub fn configuration(&self, kind: WebhookKind, policies: &[Listed]) -> Configuration {
         let options = Options::of(self.args);
@@ -139,15 +152,6 @@ impl Planner<'_> {
         let hook = route.hook;
         let is_classic = hook.family == Family::Classic;
         // Without the ConfigMap's word on it, a dead kanon must not keep its own Pods from starting.
-        let own_namespace = || {
-            [
-                placement::namespace_selector(
-                    SelectorOperator::NotIn,
-                    vec![self.args.namespace.as_str().into()],
-                ),
-                LabelSelector::default(),
-            ]
-        };
         // The policy's mutating webhook fails for it, and a replica of an older release lacks this path.
         let only_triggers = hook.family == Family::Mutating && hook.kind == WebhookKind::Validating;
         Webhook {
@@ -156,7 +160,7 @@ impl Planner<'_> {
                 || hook.kind == WebhookKind::Mutating
                 || self.args.admission_reports,
             reinvoked: is_classic,
-            selectors: self.settings.selectors.clone().unwrap_or_else(own_namespace),
+            selectors: global_selectors(self.settings, self.args),
             conditions: if is_classic {
                 self.settings.match_conditions.clone()
             } else {
