@@ -124,11 +124,16 @@ impl Snapshot {
                 None => {
                     let compiled = match policy_share::is_stand_in(&document) {
                         true => Some(Err(vec![FieldError::new(&FieldPath::root(), NOT_LOADED)])),
-                        false => kanon_engine::compile(&document),
+                        false => kanon_engine::compile_partly(&document),
                     };
                     let Some(compiled) = compiled else { continue };
                     for error in compiled.as_ref().err().into_iter().flatten() {
                         tracing::error!(kind = %key.kind, name = %key.name, %error, "does not compile, and is not applied");
+                    }
+                    if let Ok(Compiled::Policy(policy)) = &compiled {
+                        for error in policy.gaps() {
+                            tracing::error!(kind = %key.kind, name = %key.name, %error, "a rule does not compile, and is not applied");
+                        }
                     }
                     recompiled = true;
                     compiled.map_err(Arc::from)

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use kanon_api::Typed;
 use kanon_api::classic::{self as api, RuleCount};
-use kanon_engine::PolicyKind;
 use kanon_engine::classic::Rule;
+use kanon_engine::{FieldError, PolicyKind};
 use kanon_value::{Value, value};
 
 use crate::events::shortened;
@@ -21,9 +21,15 @@ pub struct Facts<'a> {
     pub missing_permissions: Vec<String>,
 }
 
+pub fn deletes(kind: PolicyKind) -> bool {
+    use PolicyKind::*;
+    matches!(kind, ClusterCleanupPolicy | CleanupPolicy | DeletingPolicy | NamespacedDeletingPolicy)
+}
+
 /// Whether the reports controller must be able to read what the policy matches.
 pub fn needs_permissions(kind: PolicyKind, document: &Value) -> bool {
     !kind.has_rules()
+        && !deletes(kind)
         && document.at(&["spec", "evaluation", "background", "enabled"]).as_bool() != Some(false)
 }
 
@@ -32,6 +38,8 @@ impl Facts<'_> {
         let mut status = self.stored.document.at(&["status"]).clone();
         if self.kind.has_rules() {
             self.set_classic(&mut status, now)
+        } else if deletes(self.kind) {
+            self.set_deleting(&mut status, now)
         } else {
             self.set_cel(&mut status, now)
         }
@@ -81,6 +89,25 @@ impl Facts<'_> {
         }
     }
 
+    /// As in Kyverno, a policy that has always been sound has no condition.
+    fn set_deleting(&self, status: &mut Value, now: Timestamp) {
+        let is_classic =
+            matches!(self.kind, PolicyKind::ClusterCleanupPolicy | PolicyKind::CleanupPolicy);
+        let path: &[&str] =
+            if is_classic { &["conditions"] } else { &["conditionStatus", "conditions"] };
+        let verdict =
+            self.compile_errors().map_or(Ok("Ready"), |errors| Err(format!("Not Ready: {errors}")));
+        if verdict.is_ok() && status.list_at(path).is_empty() {
+            return;
+        }
+        if !is_classic {
+            status.set_at(&["conditionStatus", "ready"], verdict.is_ok());
+            status.set_at(&["conditionStatus", "message"], "");
+        }
+        let ready = self.condition(status.list_at(path), "Ready", verdict, now);
+        status.set_at(path, vec![ready]);
+    }
+
     fn set_cel(&self, status: &mut Value, now: Timestamp) {
         use PolicyKind::*;
         let policy = self.stored.policy();
@@ -127,8 +154,15 @@ impl Facts<'_> {
     }
 
     fn compile_errors(&self) -> Option<String> {
-        let errors = self.stored.compiled.as_ref().err()?;
-        Some(errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
+        let listed = |errors: &[FieldError]| {
+            errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+        };
+        if let Err(errors) = &self.stored.compiled {
+            return Some(listed(errors));
+        }
+        let policy = self.stored.policy().filter(|policy| !policy.gaps().is_empty())?;
+        let rules = policy.as_rules()?.left_out().join(", ");
+        Some(format!("the other rules are in force, but not {rules}: {}", listed(policy.gaps())))
     }
 
     /// With `observedGeneration`, `kubectl wait` waits for the latest change to be enforced.
@@ -260,6 +294,39 @@ mod tests {
         assert!(
             conditions[0].starts_with("False Policy does not compile: spec.validations[0]"),
             "{conditions:?}"
+        );
+    }
+
+    #[test]
+    fn a_policy_with_a_broken_rule_is_not_ready_and_keeps_its_other_rules() {
+        let mut document = classic("m");
+        let mut rules = document.list_at(&["spec", "rules"]).to_vec();
+        rules.push(value!({"name": "broken", "match": {"resources": {"kinds": ["Pod"]}}, "validate": {"pattern": {"a": "{{a b}}"}}}));
+        document.set_at(&["spec", "rules"], rules);
+        let status = status(&document, true, &[], 0);
+        let conditions = summary(status.list_at(&["conditions"]));
+        assert!(
+            conditions[0].starts_with(
+                "False Not Ready: the other rules are in force, but not broken: spec.rules[1]"
+            ),
+            "{conditions:?}"
+        );
+        assert_eq!(status.list_at(&["autogen", "rules"]).len(), 2);
+    }
+
+    #[test]
+    fn a_deleting_policy_says_when_it_does_not_compile_and_when_it_does_again() {
+        let deleting = |expression: &str| {
+            value!({"apiVersion": "policies.kyverno.io/v1beta1", "kind": "DeletingPolicy", "metadata": {"name": "p"},
+            "spec": {"schedule": "* * * * *", "conditions": [{"name": "c", "expression": expression}]}})
+        };
+        let (mut sound, broken) = (deleting("true"), status(&deleting("1 +"), true, &[], 0));
+        assert!(status(&sound, true, &[], 0).is_null());
+        assert_eq!(broken.at(&["conditionStatus", "ready"]).as_bool(), Some(false));
+        sound.set_at(&["status"], broken);
+        assert_eq!(
+            summary(status(&sound, true, &[], 0).list_at(&["conditionStatus", "conditions"])),
+            ["True Ready"]
         );
     }
 

@@ -28,8 +28,21 @@ const REGISTRATION_GRACE: Duration = Duration::from_secs(10);
 
 /// Runs for as long as this process leads the admission role.
 pub async fn run(cluster: Arc<Cluster>, registered: Registered) {
+    keep(cluster, registered, false).await;
+}
+
+/// For the policies that delete, which only the cleanup role loads. They need no webhook.
+pub async fn run_for_deleting(cluster: Arc<Cluster>) {
+    let (_never, registered) = tokio::sync::watch::channel(None);
+    keep(cluster, registered, true).await;
+}
+
+async fn keep(cluster: Arc<Cluster>, registered: Registered, is_for_deleting: bool) {
+    let name = if is_for_deleting { "cleanup-status-controller" } else { "status-controller" };
     let controller = Controller {
-        queue: Queue::new("status-controller", &cluster.observers),
+        queue: Queue::new(name, &cluster.observers)
+            .by_namespace(|key: &Key| key.name.namespace.clone()),
+        is_for_deleting,
         permissions: Permissions::default(),
         known: Mutex::default(),
         registered,
@@ -53,6 +66,7 @@ struct Controller {
     cluster: Arc<Cluster>,
     registered: Registered,
     queue: Queue<Key>,
+    is_for_deleting: bool,
     permissions: Permissions,
     known: Mutex<BTreeMap<Key, Known>>,
 }
@@ -76,10 +90,11 @@ impl Controller {
     fn note_changes(&self, snapshot: &Snapshot, registered: Option<&Snapshot>) {
         let mut known = self.known.lock();
         known.retain(|key, _| snapshot.stored.contains_key(key));
-        for (key, stored) in snapshot.stored.iter().filter(|(_, stored)| kind_of(stored).is_some())
+        for (key, stored) in
+            snapshot.stored.iter().filter(|(_, stored)| self.kind_of(stored).is_some())
         {
-            let covered =
-                is_covered(stored, registered.and_then(|registered| registered.stored.get(key)));
+            let covered = self.is_for_deleting
+                || is_covered(stored, registered.and_then(|registered| registered.stored.get(key)));
             let entry = known.entry(key.clone());
             let entry = entry.or_insert(Known {
                 document: Value::Null,
@@ -98,7 +113,7 @@ impl Controller {
     async fn reconcile(&self, key: Key) -> Result<(), ApiError> {
         let snapshot = self.cluster.snapshot();
         let Some((stored, kind)) =
-            snapshot.stored.get(&key).and_then(|it| Some((it, kind_of(it)?)))
+            snapshot.stored.get(&key).and_then(|it| Some((it, self.kind_of(it)?)))
         else {
             return Ok(());
         };
@@ -138,18 +153,12 @@ impl Controller {
         }
         Ok(())
     }
-}
 
-/// The kind, if it is one whose status is written here. Policies that delete record their own runs.
-fn kind_of(stored: &Stored) -> Option<PolicyKind> {
-    use PolicyKind::*;
-    PolicyKind::of(&stored.document).filter(|kind| {
-        !kind.is_native()
-            && !matches!(
-                kind,
-                ClusterCleanupPolicy | CleanupPolicy | DeletingPolicy | NamespacedDeletingPolicy
-            )
-    })
+    /// The kind, if it is one whose status is written here.
+    fn kind_of(&self, stored: &Stored) -> Option<PolicyKind> {
+        PolicyKind::of(&stored.document)
+            .filter(|kind| !kind.is_native() && desired::deletes(*kind) == self.is_for_deleting)
+    }
 }
 
 /// Whether there is nothing to wait for: the webhooks were built for this very version, or it needs none.

@@ -12,6 +12,8 @@ use crate::state::Cluster;
 
 const VERBS: [&str; 3] = ["get", "list", "watch"];
 
+/// How many of one policy's resources are asked about.
+const MAX_RESOURCES: usize = 100;
 /// Policies that arrive together share their answers.
 const ANSWER_LIFETIME: Duration = Duration::from_secs(1);
 const RECHECK_WHEN_GRANTED: Duration = Duration::from_secs(15 * 60);
@@ -91,15 +93,26 @@ impl Permissions {
     }
 }
 
+/// Each group, version and resource, up to [`MAX_RESOURCES`].
 fn matched_resources(policy: &Value) -> Vec<(&str, &str, &str)> {
-    let mut resources = Vec::new();
-    for rule in policy.list_at(&["spec", "matchConstraints", "resourceRules"]) {
-        let names = |key| rule.list_at(&[key]).iter().filter_map(Value::as_str);
-        for group in names("apiGroups") {
-            for version in names("apiVersions") {
-                resources.extend(names("resources").map(|resource| (group, version, resource)));
-            }
-        }
-    }
-    resources
+    let rules = policy.list_at(&["spec", "matchConstraints", "resourceRules"]).iter();
+    let each = rules.flat_map(|rule| {
+        let names =
+            move |key| rule.list_at(&[key]).iter().filter_map(Value::as_str).take(MAX_RESOURCES);
+        let versions = names("apiGroups")
+            .flat_map(move |group| names("apiVersions").map(move |version| (group, version)));
+        versions.flat_map(move |(group, version)| {
+            names("resources").map(move |resource| (group, version, resource))
+        })
+    });
+    each.take(MAX_RESOURCES).collect()
+}
+
+#[cfg(test)]
+#[test]
+fn a_policy_cannot_cause_millions_of_questions() {
+    let names = Vec::from_iter((0..1000).map(|name| name.to_string()));
+    let rule = kanon_value::value!({"apiGroups": names, "apiVersions": names, "resources": names});
+    let policy = kanon_value::value!({"spec": {"matchConstraints": {"resourceRules": [rule]}}});
+    assert_eq!(matched_resources(&policy).len(), MAX_RESOURCES);
 }

@@ -102,7 +102,8 @@ impl Leader {
             }
             Role::Cleanup => {
                 let deletions = cleanup::run(cluster.clone(), self.events.clone());
-                tokio::join!(self.keep_webhooks(role, &progress), deletions);
+                let statuses = policy_status::run_for_deleting(cluster.clone());
+                tokio::join!(self.keep_webhooks(role, &progress), deletions, statuses);
             }
         }
     }

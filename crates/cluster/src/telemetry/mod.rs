@@ -66,7 +66,7 @@ pub fn start(cluster: &Arc<Cluster>, tasks: &mut JoinSet<()>) {
             }
         };
         let policies = async {
-            if args.has(Role::Admission) {
+            if args.has(Role::Admission) || args.has(Role::Cleanup) {
                 metrics::follow_policies(cluster.snapshots()).await;
             }
         };

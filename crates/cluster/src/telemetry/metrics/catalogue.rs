@@ -35,6 +35,7 @@ const REVIEW: &[&str] = &[
     "resource_namespace",
     "resource_request_operation",
 ];
+const GAP: &[&str] = &["policy_kind", "policy_name", "policy_namespace", "reason"];
 const RULE: &[&str] = &[
     "policy_background_mode",
     "policy_name",
@@ -105,6 +106,7 @@ catalogue! {
         "Each ImageValidatingPolicy's share of an evaluation's time.";
 
     RULES: Gauge "policy_rule_info_total" RULE, "1 for each rule of a ClusterPolicy or Policy.";
+    NOT_ENFORCED: Gauge "policy_not_enforced" GAP, "1 for each stored policy that is not fully enforced.";
     POLICY_CHANGES: Counter "policy_changes_total" CHANGE, "ClusterPolicies and Policies created, updated or deleted.";
 
     CLEANUP_DELETED: Counter "cleanup_controller_deletedobjects_total" CLEANUP, "Objects deleted by cleanup policies.";

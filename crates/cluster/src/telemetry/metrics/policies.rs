@@ -8,7 +8,7 @@ use kanon_value::Value;
 use tokio::sync::watch;
 
 use super::{Family, catalogue, flag, is_counted, operation_label};
-use crate::policies::Snapshot;
+use crate::policies::{Key, Snapshot, Stored};
 
 /// Counts `results`. The engine reads no clock, so each is given an equal share of `elapsed`.
 pub fn evaluation(request: &Request, results: &[PolicyResult], elapsed: Duration) {
@@ -91,13 +91,14 @@ fn stage_label(stage: Stage) -> &'static str {
     }
 }
 
-/// Keeps the metrics of which classic policies exist current. Those found at the start count as created.
+/// Keeps the metrics of which policies exist current. Those found at the start count as created.
 pub async fn follow_policies(mut snapshots: watch::Receiver<Arc<Snapshot>>) {
     let mut before = Arc::new(Snapshot::default());
     loop {
         let now = snapshots.borrow_and_update().clone();
         count_changes(&before, &now);
         list_rules(&now);
+        list_gaps(&now);
         before = now;
         if snapshots.changed().await.is_err() {
             return;
@@ -151,4 +152,54 @@ fn list_rules(snapshot: &Snapshot) {
             }
         }
     });
+}
+
+/// Why a stored policy is not fully enforced.
+fn gap(stored: &Stored) -> Option<&'static str> {
+    PolicyKind::of(&stored.document)?;
+    // The leader writes these once the webhooks have had time to follow.
+    let lacks_webhook = |path: &[&str], name: &str| {
+        let mut conditions = stored.document.list_at(path).iter();
+        conditions.any(|it| it.str_at(&["type"]) == name && it.str_at(&["status"]) == "False")
+    };
+    match stored.policy() {
+        None => Some("not_compiled"),
+        Some(policy) if !policy.gaps().is_empty() => Some("partly_compiled"),
+        Some(policy) => (policy.traits().admission
+            && (lacks_webhook(&["status", "conditions"], "Ready")
+                || lacks_webhook(
+                    &["status", "conditionStatus", "conditions"],
+                    "WebhookConfigured",
+                )))
+        .then_some("no_webhook"),
+    }
+}
+
+fn list_gaps(snapshot: &Snapshot) {
+    let mut gaps =
+        Vec::from_iter(snapshot.stored.iter().filter_map(|(key, it)| Some((key, gap(it)?))));
+    // Should there be more than a metric may have series, the cluster-wide ones have theirs.
+    gaps.sort_by_key(|(key, _)| !key.name.namespace.is_empty());
+    catalogue::NOT_ENFORCED.replace(|set| {
+        for (Key { kind, name, .. }, reason) in &gaps {
+            set(&[kind, &name.name, &name.namespace, reason], 1);
+        }
+    });
+}
+
+#[cfg(test)]
+#[test]
+fn every_policy_that_is_not_fully_enforced_has_a_reason() {
+    use kanon_value::value;
+    let rule = |key: &str| value!({"name": key, "match": {"resources": {"kinds": ["Pod"]}}, "validate": {"pattern": {"a": key}}});
+    let unregistered = value!({"conditions": [{"type": "Ready", "status": "False"}]});
+    for (rules, status, reason) in [
+        (value!([rule("a")]), Value::Null, None),
+        (value!([rule("a")]), unregistered, Some("no_webhook")),
+        (value!([rule("a"), rule("{{a b}}")]), Value::Null, Some("partly_compiled")),
+        (value!([rule("{{a b}}")]), Value::Null, Some("not_compiled")),
+    ] {
+        let policy = value!({"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": "p"}, "spec": {"rules": rules}, "status": status});
+        assert_eq!(Snapshot::default().updated([policy]).stored.values().find_map(gap), reason);
+    }
 }
