@@ -1,5 +1,6 @@
 """What one namespace's policies do to the webhooks that all namespaces depend on."""
 
+import json
 from functools import cache
 
 import pytest
@@ -97,3 +98,52 @@ def test_a_config_map_that_the_cache_has_no_room_for_is_still_found():
     for number in range(5):
         account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": f"c{number}"}}
         assert f"number {number}" in refusal(account)
+
+
+def test_a_namespace_admin_borrows_no_right_of_the_controllers():
+    create_namespace("own")
+    kubectl("create", "rolebinding", "admin", "-n", "own", "--clusterrole=admin", "--group=owners")
+    owner = ("--as=ann", "--as-group=owners")
+
+    def generating(kind):
+        target = {"apiVersion": "v1", "kind": kind, "name": "g", "namespace": "own", "data": {}}
+        match = {"any": [{"resources": {"kinds": ["Service"]}}]}
+        return namespaced(cluster_policy("g", {"name": "r", "match": match, "generate": target}), "own")
+
+    eventually(lambda: refusal(generating("ConfigMap"), *owner) == "")
+    assert "you may not: create resourcequotas" in refusal(generating("ResourceQuota"), *owner)
+    apply(generating("ResourceQuota"))
+    kubectl("label", "policy", "g", "-n", "own", "kept=yes", *owner)
+
+
+def test_an_object_too_deep_to_check_does_not_pass_a_policy_that_ignores_failures():
+    open_schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"name": "v1", "served": True, "storage": True, "schema": open_schema}
+    names = {"kind": "Nest", "plural": "nests"}
+    spec = {"group": "example.com", "names": names, "scope": "Namespaced", "versions": [version]}
+    crd = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": spec}
+    apply(crd | {"metadata": {"name": "nests.example.com"}})
+    kubectl("wait", "--for=condition=Established", "crd/nests.example.com")
+    denies = {"name": "r", "match": {"any": [{"resources": {"kinds": ["Nest"]}}]}}
+    denies["validate"] = {"failureAction": "Enforce", "message": "no nests", "deny": {}}
+    install(cluster_policy("nests", denies, failurePolicy="Ignore"))
+
+    def nest(levels):
+        head = '"apiVersion": "example.com/v1", "kind": "Nest", "metadata": {"name": "n"}'
+        return f'{{{head}, "spec": {"[" * levels}{"]" * levels}}}'
+
+    eventually(lambda: "no nests" in refusal(nest(197)))
+    assert "more than 198 levels deep" in refusal(nest(198))
+
+
+def test_a_native_policy_follows_the_exemptions_of_the_config_map():
+    checks = [{"expression": "object.metadata.name != 'native'", "message": "refused natively"}]
+    autogen = {"validatingAdmissionPolicy": {"enabled": True}}
+    create_namespace("later")
+    apply(cel_policy("ValidatingPolicy", "native", validations=checks, autogen=autogen))
+    eventually(lambda: "ValidatingAdmissionPolicy 'vpol-native'" in refusal(config_map("native", "later")))
+    assert refusal(config_map("native", "kube-public")) == refusal(config_map("native", "kyverno")) == ""
+    filters = get("configmap/kyverno", "-n", "kyverno")["data"]["resourceFilters"] + "[ConfigMap,lat*,*]"
+    kubectl("patch", "configmap/kyverno", "-n", "kyverno", "-p", json.dumps({"data": {"resourceFilters": filters}}))
+    eventually(lambda: refusal(config_map("native", "later")) == "")
+    assert "refused natively" in refusal(config_map("native"))

@@ -4,6 +4,7 @@
 use kanon_api::meta::LabelSelector;
 use kanon_value::{Budget, Exhausted, Value};
 
+use crate::api_path::ApiPath;
 use crate::{
     ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, Policy, ResourceName,
     ResourceQuery, Settings,
@@ -144,12 +145,23 @@ impl<'a> Access<'a> {
         self.look_up(Value::weight, || self.environment.config_map(namespace, name))
     }
 
-    pub fn check_api_path(&self, path: &str) -> Result<(), LookupError> {
+    /// The author of a namespaced policy was asked about the `intended` path, if that was known.
+    pub fn check_api_path(
+        &self,
+        path: &str,
+        intended: Option<&ApiPath>,
+    ) -> Result<(), LookupError> {
         let Some(home) = self.home else { return Ok(()) };
-        self.check_namespace(
-            &namespace_of_path(path)
-                .ok_or_else(|| confined(home, &format!("the path {path:?}")))?,
-        )
+        let actual =
+            ApiPath::parse(path).ok_or_else(|| confined(home, &format!("the path {path:?}")))?;
+        self.check_namespace(&actual.namespace)?;
+        if intended.is_some_and(|intended| !intended.covers(&actual)) {
+            return Err(confined(
+                home,
+                &format!("the path {path:?}, to which a variable added segments"),
+            ));
+        }
+        Ok(())
     }
 
     pub fn call_api(
@@ -158,7 +170,7 @@ impl<'a> Access<'a> {
         path: &str,
         body: Option<&Value>,
     ) -> Result<Value, LookupError> {
-        self.check_api_path(path)?;
+        self.check_api_path(path, None)?;
         body.map_or(Ok(()), |body| self.budget.ensure_room_for_text(body))?;
         self.look_up(Value::weight, || self.environment.call_api(method, path, body))
     }
@@ -203,56 +215,4 @@ fn check_segment(segment: &str) -> Result<(), LookupError> {
         return Err(LookupError::Failed(format!("{segment:?} is not a valid name")));
     }
     Ok(())
-}
-
-/// The namespace that an API path stays within. A path that a server or proxy could normalise into
-/// another one has none.
-fn namespace_of_path(path: &str) -> Option<String> {
-    let path =
-        percent_encoding::percent_decode_str(path.split(['?', '#']).next()?).decode_utf8().ok()?;
-    if path.contains(['%', '\\', '?', '#']) || path.contains(char::is_control) {
-        return None;
-    }
-    let segments: Vec<&str> =
-        path.strip_prefix('/').unwrap_or(&path).trim_end_matches('/').split('/').collect();
-    if segments.iter().any(|segment| matches!(*segment, "" | "." | "..")) {
-        return None;
-    }
-    match segments.as_slice() {
-        ["api", _, "namespaces", namespace, ..] | ["apis", _, _, "namespaces", namespace, ..] => {
-            Some((*namespace).to_owned())
-        }
-        _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::namespace_of_path;
-
-    #[test]
-    fn a_path_names_its_namespace() {
-        assert_eq!(namespace_of_path("/api/v1/namespaces/a/pods?limit=1").as_deref(), Some("a"));
-        assert_eq!(
-            namespace_of_path("/apis/apps/v1/namespaces/%61/deployments/").as_deref(),
-            Some("a")
-        );
-    }
-
-    #[test]
-    fn a_path_that_could_leave_has_none() {
-        for path in [
-            "/api/v1/secrets",
-            "/api/v1/secrets?x=/namespaces/a/",
-            "/api/v1/nodes/n/proxy/namespaces/a/pods",
-            "/api/v1/namespaces/a/../b/secrets",
-            "/api/v1/namespaces/a/%2e%2e/b/secrets",
-            "/api/v1/namespaces/a/%252e%252e/b/secrets",
-            "/api/v1/namespaces/a%2F..%2Fb/secrets",
-            "/api/v1/namespaces//secrets",
-            "https://elsewhere/api/v1/namespaces/a/pods",
-        ] {
-            assert_eq!(namespace_of_path(path), None, "{path}");
-        }
-    }
 }

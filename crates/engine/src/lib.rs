@@ -5,6 +5,7 @@
 //! I/O or reads a clock: the caller supplies both as an [`Environment`].
 
 mod access;
+mod api_path;
 mod budget;
 pub mod cel_policy;
 pub mod checks;

@@ -1,7 +1,9 @@
 //! The webhooks that check policies, exceptions and GlobalContextEntries before they are stored.
 
-use kanon_engine::checks::{self, Context, Controller, Permission};
-use kanon_engine::{ApiResource, Environment, KindSelector, LookupError, Request, ResourceName};
+use kanon_engine::checks::{self, Context, Controller, Permission, Right};
+use kanon_engine::{
+    ApiResource, Environment, KindSelector, LookupError, Request, ResourceName, User,
+};
 use kanon_value::Value;
 
 use super::review::Answer;
@@ -22,7 +24,7 @@ pub fn document(
     if is_terminating(new) && new.at(&["spec"]) == old.at(&["spec"]) {
         return Answer::default();
     }
-    let (config, asked) = (cluster.config(), Asked { cluster, environment });
+    let (config, asked) = (cluster.config(), Asked { cluster, environment, author: &request.user });
     let old = Some(old).filter(|old| !old.is_null());
     let mut findings =
         checks::check(new, &Context { old, cluster: Some(&asked), settings: Some(&config.engine) });
@@ -46,6 +48,7 @@ pub fn ttl_label(object: &Value) -> Answer {
 }
 
 struct Asked<'a> {
+    author: &'a User,
     cluster: &'a Cluster,
     environment: &'a ClusterEnvironment<'a>,
 }
@@ -62,6 +65,13 @@ impl checks::Cluster for Asked<'_> {
             Controller::Background => Role::Background,
             Controller::Cleanup => Role::Cleanup,
         })
+    }
+
+    fn author_may(&self, right: &Right, namespace: &str) -> Result<bool, LookupError> {
+        let Right { verb, group, resource, subresource, name } = right;
+        let access = Access { user: None, verb, group, resource, subresource, namespace, name };
+        let review = self.cluster.lookups.client().refusal_for(Some(self.author), access);
+        Ok(self.environment.wait("accessReview", review)?.is_none())
     }
 
     fn allows(

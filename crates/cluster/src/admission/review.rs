@@ -10,6 +10,9 @@ const MANAGED_FIELDS: &[&[&str]] = &[
     &["request", "oldObject", "metadata", "managedFields"],
 ];
 
+/// The review and its request take two levels.
+const MAX_OBJECT_DEPTH: usize = kanon_value::MAX_DEPTH - 2;
+
 /// Why a body is not an AdmissionReview. No variant quotes the body, which may hold a Secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReviewError {
@@ -17,6 +20,10 @@ pub enum ReviewError {
     UnknownPath,
     #[error("the body is not valid JSON: {0}")]
     Syntax(String),
+    #[error(
+        "the object nests lists and maps more than {MAX_OBJECT_DEPTH} levels deep, so no policy can check it"
+    )]
+    TooDeep { uid: Str },
     #[error("the AdmissionReview's {field} must be {wanted}")]
     Field { field: &'static str, wanted: &'static str },
 }
@@ -34,9 +41,32 @@ pub fn restore_managed_fields(request: &mut Request, body: &[u8]) -> Result<(), 
     Ok(())
 }
 
+/// The error for a review whose new object is what nests too deep. A stored one can still be deleted
+/// or repaired where the failure policy allows that.
+fn too_deep(body: &[u8]) -> Option<ReviewError> {
+    #[derive(serde::Deserialize)]
+    struct Review<'a> {
+        #[serde(borrow)]
+        request: Envelope<'a>,
+    }
+    #[derive(serde::Deserialize)]
+    struct Envelope<'a> {
+        uid: Str,
+        #[serde(borrow)]
+        object: &'a serde_json::value::RawValue,
+    }
+    let Envelope { uid, object } = serde_json::from_slice::<Review<'_>>(body).ok()?.request;
+    let alone = format!(r#"{{"request":{{"object":{object}}}}}"#);
+    let error = json::parse_skipping(alone.as_bytes(), &[&["request"]]).err()?;
+    error.is_limit.then_some(ReviewError::TooDeep { uid })
+}
+
 fn read_without(body: &[u8], skipped: &[&[&str]]) -> Result<Request, ReviewError> {
-    let review = json::parse_skipping(body, skipped)
-        .map_err(|error| ReviewError::Syntax(error.to_string()))?;
+    let review = json::parse_skipping(body, skipped).map_err(|error| {
+        too_deep(body)
+            .filter(|_| error.is_limit)
+            .unwrap_or_else(|| ReviewError::Syntax(error.to_string()))
+    })?;
     let request = review.at(&["request"]);
     let require = |holds: bool, field, wanted| {
         holds.then_some(()).ok_or(ReviewError::Field { field, wanted })

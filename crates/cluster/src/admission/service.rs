@@ -172,7 +172,16 @@ impl Service {
         deadline: Instant,
     ) -> Result<Vec<u8>, Failure> {
         let began = Instant::now();
-        let parsed = self.parse(received, deadline).await?;
+        let parsed = match (self.parse(received, deadline).await, &route) {
+            // Under `failurePolicy: Ignore` an error would let it past every policy and every scan.
+            (
+                Err(Failure::Malformed(ref error @ review::ReviewError::TooDeep { ref uid })),
+                Route::Resource(_),
+            ) => {
+                return Ok(Answer::refuse(error.to_string()).to_review(uid));
+            }
+            (parsed, _) => parsed?,
+        };
         let (webhook, path, room) = (route.kind(), route.label(), parsed.room.clone());
         let answered = match route {
             Route::Resource(route) => self.judge(route, parsed, deadline).await?,

@@ -1,4 +1,5 @@
-use kanon_value::value;
+use kanon_engine::User;
+use kanon_value::{Value, value};
 
 use super::{ApiError, Client, Collection};
 
@@ -18,13 +19,27 @@ pub struct Access<'a> {
 impl Client {
     /// The authorizer's reason, which may be empty, for refusing `access`; `None` if it allows it.
     pub async fn refusal_of(&self, access: Access<'_>) -> Result<Option<String>, ApiError> {
-        let Access { user, verb, group, resource, subresource, namespace, name } = access;
+        let user = access.user.map(|name| User {
+            username: name.into(),
+            groups: groups_of(name).into_iter().map(Into::into).collect(),
+            ..User::default()
+        });
+        self.refusal_for(user.as_ref(), access).await
+    }
+
+    /// As [`Self::refusal_of`], for `user` as a request presented it, in place of `access.user`.
+    pub async fn refusal_for(
+        &self,
+        user: Option<&User>,
+        access: Access<'_>,
+    ) -> Result<Option<String>, ApiError> {
+        let Access { verb, group, resource, subresource, namespace, name, .. } = access;
         let mut review = value!({"spec": {"resourceAttributes": {
             "verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace, "name": name,
         }}});
-        if let Some(user) = user {
-            review.set_at(&["spec", "user"], user);
-            review.set_at(&["spec", "groups"], value!(groups_of(user)));
+        for (field, value) in user.map(User::user_info).iter().filter_map(Value::as_map).flatten() {
+            review
+                .set_at(&["spec", if field == "username" { "user" } else { field }], value.clone());
         }
         let plural =
             if user.is_some() { "subjectaccessreviews" } else { "selfsubjectaccessreviews" };

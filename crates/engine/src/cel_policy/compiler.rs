@@ -52,13 +52,21 @@ pub(crate) struct Compiler {
     pub env: Env,
     pub errors: Vec<FieldError>,
     pub needs: Needs,
+    /// The expressions that may read or write objects.
+    pub reaching: Vec<(FieldPath, Str)>,
     /// The variables that did not compile, each as `variables.NAME`, with the cause.
     broken: Vec<(String, String)>,
 }
 
 impl Compiler {
     pub fn new(env: Env) -> Self {
-        Self { env, errors: Vec::new(), needs: Needs::default(), broken: Vec::new() }
+        Self {
+            env,
+            errors: Vec::new(),
+            needs: Needs::default(),
+            reaching: Vec::new(),
+            broken: Vec::new(),
+        }
     }
 
     /// With the variables of Kyverno's CEL kinds.
@@ -121,6 +129,10 @@ impl Compiler {
         match &program {
             Ok(program) => self.needs.note(program),
             Err(cause) => self.error(&path, cause),
+        }
+        if program.as_ref().is_ok_and(|it| it.uses(Effect::Resource) || it.uses(Effect::Generator))
+        {
+            self.reaching.push((path.clone(), source.clone()));
         }
         Expression { path: path.into(), source: source.clone(), program }
     }

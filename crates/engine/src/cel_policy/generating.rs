@@ -124,8 +124,10 @@ impl Step {
 
 /// Notes that `object`, or each item if it is a list, should exist in `namespace`.
 pub(super) fn emit(frame: &Frame<'_>, namespace: &str, object: &Value) -> Result<(), LookupError> {
-    for item in object.get("items").and_then(Value::as_list).unwrap_or(std::slice::from_ref(object))
-    {
+    // A stored object with a field of that name is no list, and must not stand for other kinds.
+    let is_list = object.str_at(&["metadata", "name"]).is_empty();
+    let items = object.get("items").and_then(Value::as_list).filter(|_| is_list);
+    for item in items.unwrap_or(std::slice::from_ref(object)) {
         let effect = generation(frame.run, namespace, item.clone())?;
         frame.run.budget.hold(effect.weight())?;
         frame.generated.borrow_mut().push(effect);

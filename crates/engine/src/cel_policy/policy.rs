@@ -2,7 +2,7 @@
 
 use kanon_api::admission::{MatchCondition, MatchResources, OperationType};
 use kanon_api::cel::AutogenStatus;
-use kanon_value::{FieldPath, Map, Value};
+use kanon_value::{FieldPath, Map, Str, Value};
 
 use super::authorizing::Authorizing;
 use super::autogen;
@@ -46,6 +46,7 @@ enum Body {
 struct Variant {
     selection: Selection,
     body: Body,
+    reaching: Vec<(FieldPath, Str)>,
 }
 
 #[derive(Debug)]
@@ -119,7 +120,8 @@ impl Variant {
             .extend(matching::selector_errors(&constraints, &spec_field("matchConstraints")));
         let (selection, needs) =
             (Selection { constraints, conditions: spec.conditions().to_vec() }, compiler.needs);
-        compiler.finish((Self { selection, body }, needs))
+        let reaching = std::mem::take(&mut compiler.reaching);
+        compiler.finish((Self { selection, body, reaching }, needs))
     }
 }
 
@@ -182,6 +184,11 @@ impl CelPolicy {
 
     pub fn switches(&self) -> Switches {
         self.spec.switches()
+    }
+
+    /// The expressions, as written, that may read or write objects.
+    pub(crate) fn expressions_with_lookups(&self) -> &[(FieldPath, Str)] {
+        self.variants.first().map_or(&[], |written| &written.reaching)
     }
 
     pub fn calls_http(&self) -> bool {

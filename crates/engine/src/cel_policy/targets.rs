@@ -80,9 +80,9 @@ impl Targets {
             .json(expression)?;
         run.budget.hold(found.weight()).map_err(|error| Fault::new(&expression.path, error))?;
         let objects = match found.get("items").and_then(Value::as_list) {
-            Some(items) => items,
-            None if found.is_null() => &[],
-            None => std::slice::from_ref(&found),
+            Some(items) if found.str_at(&["metadata", "name"]).is_empty() => items,
+            _ if found.is_null() => &[],
+            _ => std::slice::from_ref(&found),
         };
         let target = |object: &Value| {
             let kind = KindSelector::in_api_version(

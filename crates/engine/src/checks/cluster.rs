@@ -1,3 +1,4 @@
+use super::Right;
 use crate::{ApiResource, KindSelector, LookupError};
 
 /// One of the roles that `kanon serve` can run.
@@ -39,4 +40,7 @@ pub trait Cluster {
     fn user(&self, controller: Controller) -> Option<String>;
 
     fn allows(&self, permission: Permission<'_>) -> Result<bool, LookupError>;
+
+    /// Whether whoever is writing the document has `right` in `namespace`.
+    fn author_may(&self, right: &Right, namespace: &str) -> Result<bool, LookupError>;
 }

@@ -2,6 +2,7 @@
 //! and the policy webhooks both ask here, so they refuse the same documents.
 
 mod attestors;
+mod author;
 mod background;
 mod cel_fields;
 mod cel_policies;
@@ -36,6 +37,7 @@ mod validate;
 mod variables;
 mod verify_images;
 
+pub use author::Right;
 pub use cluster::{Cluster, Controller, Permission};
 use kanon_value::Value;
 use review::Review;
@@ -77,6 +79,10 @@ impl Findings {
 pub fn check(document: &Value, context: &Context<'_>) -> Findings {
     match compile(document).transpose() {
         Ok(compiled) => run(document, compiled.as_ref(), Vec::new(), context),
+        // Checking it would cost as much as compiling it.
+        Err(errors) if errors.ends_with(&crate::budget::too_large()) => {
+            Findings { errors: crate::budget::too_large(), warnings: Vec::new() }
+        }
         Err(errors) => run(document, None, errors, context),
     }
 }
@@ -113,6 +119,9 @@ fn run(
         (_, "policies.kyverno.io", "PolicyException") => review.with_spec(exceptions::check_cel),
         (_, "kyverno.io", "GlobalContextEntry") => review.with_spec(global_context::check),
         _ => {}
+    }
+    if let Some(policy) = policy {
+        author::check(policy, review);
     }
     std::mem::take(&mut review.findings)
 }

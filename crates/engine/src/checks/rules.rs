@@ -11,6 +11,7 @@ use super::{
     immutable_fields, kinds, labels, mutate, overrides, permissions, pod_security, references,
     spec, subresources, validate, variables, verify_images,
 };
+use crate::classic::{autogen_obstacle, has_nested_json_patch};
 
 /// One rule as written.
 pub(super) struct Rule<'a> {
@@ -48,6 +49,17 @@ impl Rule<'_> {
     }
 }
 
+/// Where a JSON patch is not nested, it turns autogen off for the whole policy.
+fn check_autogen(rule: &Rule<'_>, review: &mut Review<'_>) {
+    let is_for_pods = rule.matched_kinds().any(|kind| kind == "Pod");
+    if is_for_pods
+        && rule.mutation().is_some_and(has_nested_json_patch)
+        && autogen_obstacle(rule.spec).is_none()
+    {
+        review.warn(format!("{}: no rule is generated for Pod controllers, since the paths of a JSON patch cannot be moved", rule.path));
+    }
+}
+
 const CHECKS: &[fn(&Rule<'_>, &mut Review<'_>)] = &[
     background::check,
     variables::check,
@@ -58,6 +70,7 @@ const CHECKS: &[fn(&Rule<'_>, &mut Review<'_>)] = &[
     context_entries::check,
     conditions::check,
     validate::check,
+    check_autogen,
     pod_security::check,
     mutate::check,
     generate::check,

@@ -54,8 +54,8 @@ pub fn autogen_obstacle(spec: &api::Spec) -> Option<FieldPath> {
     })
 }
 
-/// Why a rule about Pods gets no rule for their controllers, even where autogen is on.
-pub(crate) fn stays_with_pods(rule: &api::Rule) -> Option<&'static str> {
+/// Such a rule stays with Pods, since the patch's paths cannot be moved. The checks warn of it.
+pub(crate) fn has_nested_json_patch(mutation: &api::Mutation) -> bool {
     fn has_json_patch(loops: &Value) -> bool {
         let is_patch = |each: &Value| !each.str_at(&["patchesJson6902"]).is_empty();
         loops
@@ -63,16 +63,7 @@ pub(crate) fn stays_with_pods(rule: &api::Rule) -> Option<&'static str> {
             .iter()
             .any(|each| is_patch(each) || has_json_patch(each.at(&["foreach"])))
     }
-    let nested = rule.mutate.iter().flat_map(|mutate| &mutate.foreach);
-    if rule.mutate.as_ref().is_some_and(|mutate| !mutate.targets.is_empty()) {
-        Some("its patch is for its targets")
-    } else if rule.validate.as_ref().is_some_and(|validate| validate.manifests.is_some()) {
-        Some("a signature covers only the manifest that was signed")
-    } else if nested.filter_map(|each| each.foreach.as_ref()).any(has_json_patch) {
-        Some("the paths of a JSON patch cannot be moved")
-    } else {
-        None
-    }
+    mutation.foreach.iter().filter_map(|each| each.foreach.as_ref()).any(has_json_patch)
 }
 
 fn has_pod(kinds: &[Str]) -> bool {
@@ -132,7 +123,13 @@ impl Family {
         let excluded = kinds_of(rule.exclude.as_ref());
         let about_pods =
             has_pod(&kinds_of(Some(&rule.r#match))) && (excluded.is_empty() || has_pod(&excluded));
-        if !about_pods || rule.name.starts_with("autogen-") || stays_with_pods(rule).is_some() {
+        // A patch for targets is not about the Pod, and a signature covers only what was signed.
+        let stays_with_pods = rule
+            .mutate
+            .as_ref()
+            .is_some_and(|it| !it.targets.is_empty() || has_nested_json_patch(it))
+            || rule.validate.as_ref().is_some_and(|validate| validate.manifests.is_some());
+        if !about_pods || rule.name.starts_with("autogen-") || stays_with_pods {
             return Ok(None);
         }
         let mut rule = api::Rule { image_extractors: Default::default(), ..rule.clone() };

@@ -21,6 +21,7 @@ mod variables;
 
 use kanon_value::Value;
 
+pub(crate) use autogen::has_nested_json_patch;
 pub use autogen::{CONTROLLERS_ANNOTATION, autogen_obstacle};
 pub use cause::{Cause, Exemption, PatternFailure};
 pub use cleanup::CleanupPolicy;

@@ -243,6 +243,12 @@ impl ImageValidating {
         for group in groups.values_mut() {
             let mut kept = Vec::new();
             for image in group.as_list().unwrap_or_default().iter().filter_map(Value::as_str) {
+                scope
+                    .frame
+                    .run
+                    .budget
+                    .hold(2 * (size_of::<Value>() + image.len()))
+                    .map_err(|it| Fault::new(&SPEC, it))?;
                 if self.is_about(scope.frame, image)? {
                     kept.push(Str::from(image));
                 }

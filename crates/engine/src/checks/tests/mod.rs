@@ -1,3 +1,4 @@
+mod author;
 mod corpus;
 mod documents;
 mod rules;
@@ -5,7 +6,7 @@ mod rules;
 use kanon_api::builtin;
 use kanon_value::Value;
 
-use super::{Cluster, Context, Controller, Findings, Permission, check};
+use super::{Cluster, Context, Controller, Findings, Permission, Right, check};
 use crate::{ApiResource, GroupVersionKind, KindSelector, LookupError, Settings};
 
 /// Serves Kubernetes' own kinds and kanon's, and grants everything but one resource.
@@ -33,6 +34,10 @@ impl Cluster for StockCluster {
 
     fn allows(&self, permission: Permission<'_>) -> Result<bool, LookupError> {
         Ok(permission.resource.plural != self.withheld)
+    }
+
+    fn author_may(&self, _: &Right, _: &str) -> Result<bool, LookupError> {
+        Ok(true)
     }
 }
 

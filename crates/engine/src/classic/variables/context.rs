@@ -5,6 +5,7 @@ use kanon_api::classic as api;
 use kanon_value::{FieldPath, Map, Str, Value, json};
 
 use super::{Query, Scope, Template};
+use crate::api_path::ApiPath;
 use crate::classic::{Compiler, Fault, FaultKind};
 use crate::{HttpRequest, LookupError, Method, Stage, images};
 
@@ -41,7 +42,7 @@ pub(super) struct ContextEntry {
 enum Source {
     Variable(Option<Template>),
     ConfigMap { name: Template, namespace: Template },
-    Api { method: Method, path: Template, data: Template },
+    Api { method: Method, path: Template, intended: Option<Box<ApiPath>>, data: Template },
     Service { method: Method, service: Template, data: Template },
     Global(Template),
     Image { reference: Template, credentials: Option<api::ImageRegistryCredentials> },
@@ -127,10 +128,10 @@ impl ContextEntry {
                 let step = format!("failed to retrieve config map for context entry {name}");
                 (step, found.map(|map| Map::from_iter(parts(map)).into()))
             }
-            Source::Api { method, path, data } => {
+            Source::Api { method, path, intended, data } => {
                 let (path, body) =
                     (text(path)?, (*method == Method::Post).then(|| value(data)).transpose()?);
-                run.access.check_api_path(&path)?;
+                run.access.check_api_path(&path, intended.as_deref())?;
                 let verb = if body.is_some() { "POST" } else { "GET" };
                 let step = format!(
                     "failed to fetch data for APICall: failed to {verb} resource with raw url: {path}"
@@ -252,6 +253,7 @@ impl Source {
                 }
                 Self::Api {
                     method,
+                    intended: ApiPath::intended(&call.url_path, &compiler.budget).map(Box::new),
                     path: compiler.text(&call.url_path, &path.join("urlPath")),
                     data,
                 }

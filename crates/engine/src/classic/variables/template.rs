@@ -230,6 +230,17 @@ impl Template {
         if let Self::Constant(value) = self { Some(value) } else { None }
     }
 
+    /// A text, with `*` for each of its variables.
+    pub fn outline(&self) -> Option<String> {
+        fn outline(part: &Part) -> &str {
+            if let Part::Literal(text) = part { text } else { "*" }
+        }
+        match self {
+            Self::Text(parts) => Some(parts.iter().map(outline).collect()),
+            _ => self.constant()?.as_str().map(String::from),
+        }
+    }
+
     /// Visits each expression with the path of the field that it is in.
     pub fn for_each_query(&self, path: &mut FieldPath, visit: &mut dyn FnMut(&FieldPath, &Query)) {
         match self {

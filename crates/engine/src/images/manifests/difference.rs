@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kanon_api::classic::{IgnoreFields, ObjectPattern};
-use kanon_value::{Segment, Value, value, wildcard};
+use kanon_value::{Budget, Segment, Value, value, wildcard};
 
 use crate::GroupVersionKind;
 
@@ -113,10 +113,16 @@ impl Ignored {
         )
     }
 
-    pub fn differences<'a>(&self, signed: &'a Value, object: &'a Value) -> Vec<Difference<'a>> {
+    pub fn differences<'a>(
+        &self,
+        signed: &'a Value,
+        object: &'a Value,
+        budget: &Budget<'_>,
+    ) -> Vec<Difference<'a>> {
+        let _scope = budget.scope();
         let (mut before, mut after) = (BTreeMap::new(), BTreeMap::new());
-        flatten(signed, &mut Vec::new(), &mut before);
-        flatten(object, &mut Vec::new(), &mut after);
+        flatten(signed, &mut Vec::new(), &mut before, budget);
+        flatten(object, &mut Vec::new(), &mut after, budget);
         let paths: BTreeSet<&Vec<Segment>> = before.keys().chain(after.keys()).collect();
         (paths.into_iter())
             .map(|path| (path, before.get(path).copied(), after.get(path).copied()))
@@ -125,7 +131,8 @@ impl Ignored {
                 (path.iter().map(Segment::to_string).collect::<Vec<_>>().join("."), before, after)
             })
             .filter(|difference| {
-                !is_cosmetic(difference) && !wildcard::matches_any(&self.0, &difference.0)
+                !is_cosmetic(difference)
+                    && !wildcard::matches_any_within(&self.0, &difference.0, budget)
             })
             .collect()
     }
@@ -154,10 +161,17 @@ fn flatten<'a>(
     value: &'a Value,
     path: &mut Vec<Segment>,
     leaves: &mut BTreeMap<Vec<Segment>, &'a Value>,
+    budget: &Budget<'_>,
 ) {
+    // A leaf has a copy of its path, and another as text if it differs.
+    let keys: usize =
+        path.iter().map(|it| if let Segment::Key(key) = it { key.len() } else { 0 }).sum();
+    if budget.hold(size_of_val(path.as_slice()) + keys).and(budget.spend(32)).is_err() {
+        return;
+    }
     let mut enter = |segment: Segment, child| {
         path.push(segment);
-        flatten(child, path, leaves);
+        flatten(child, path, leaves, budget);
         path.pop();
     };
     match value {
@@ -210,8 +224,11 @@ mod tests {
     fn changed(signed: &Value, path: &[&str], to: Value) -> Vec<String> {
         let mut object = signed.clone();
         object.set_at(path, to);
-        let differences =
-            Ignored::new(&object, "cosign.sigstore.dev", &[]).differences(signed, &object);
+        let differences = Ignored::new(&object, "cosign.sigstore.dev", &[]).differences(
+            signed,
+            &object,
+            &Budget::default(),
+        );
         differences.into_iter().map(|(path, ..)| path).collect()
     }
 
@@ -247,8 +264,10 @@ mod tests {
             value!({"kind": "Secret", "data": {"k": "old"}}),
             value!({"kind": "Secret", "data": {"k": "new"}}),
         );
-        let shown =
-            describe(&object, Ignored::new(&object, "d", &[]).differences(&signed, &object));
+        let shown = describe(
+            &object,
+            Ignored::new(&object, "d", &[]).differences(&signed, &object, &Budget::default()),
+        );
         assert!(
             shown.contains("data.k") && !shown.contains("old") && !shown.contains("new"),
             "{shown}"

@@ -195,12 +195,15 @@ impl Verification<'_> {
                 .context(NOT_FOUND));
         };
         let ignored = Ignored::new(object, self.domain(), &self.source.ignore_fields);
-        if candidates.iter().any(|candidate| ignored.differences(candidate, object).is_empty()) {
+        if candidates
+            .iter()
+            .any(|candidate| ignored.differences(candidate, object, self.run.budget).is_empty())
+        {
             return Ok(());
         }
         let defaulted =
             self.source.dry_run.enable.then(|| self.dry_run(closest)).transpose()?.flatten();
-        match ignored.differences(defaulted.as_ref().unwrap_or(closest), object) {
+        match ignored.differences(defaulted.as_ref().unwrap_or(closest), object, self.run.budget) {
             none if none.is_empty() => Ok(()),
             items => Err(Failure::Refused(format!(
                 "failed to verify signature. diff found; {}",
