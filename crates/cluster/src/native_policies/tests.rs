@@ -5,14 +5,18 @@ use super::*;
 use crate::api::{Catalog, Served};
 
 fn catalog() -> Catalog {
-    let served = |(kind, plural): (&str, &str)| {
-        let kind = GroupVersionKind::new("apps/v1", kind);
+    let served = |(version, kind, plural): (&str, &str, &str)| {
+        let kind = GroupVersionKind::new(version, kind);
         Served::new(ApiResource { kind, plural: plural.into(), ..ApiResource::default() }, ["list"])
     };
-    [("Deployment", "deployments"), ("StatefulSet", "statefulsets")]
-        .into_iter()
-        .map(served)
-        .collect()
+    [
+        ("apps/v1", "Deployment", "deployments"),
+        ("apps/v1", "StatefulSet", "statefulsets"),
+        ("v1", "Namespace", "namespaces"),
+    ]
+    .into_iter()
+    .map(served)
+    .collect()
 }
 
 fn rule(filters: &Value) -> Value {

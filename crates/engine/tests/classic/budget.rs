@@ -293,30 +293,30 @@ fn the_library_stays_far_below_the_limits_on_the_largest_pod() {
     yaml_files(&Path::new(&std::env::var("KANON_CORPUS").unwrap()).join("policies"), &mut files);
     assert!(pod.json_size() > 1_400_000 && files.len() > 500);
     let request = Request::create(Origin::Admission, pod, "pods");
-    // A tenth of the steps, and the memory that a controller of 128 MiB gives.
-    let limits = Limits { steps: Limits::default().steps / 10, bytes: 20 << 20 };
-    let (settings, mut costs) = (Settings { limits, ..Settings::default() }, Vec::new());
+    let mut costs = Vec::new();
     for file in files {
         let documents = yaml::parse_all(&std::fs::read_to_string(&file).unwrap());
         for compiled in documents.iter().flatten().filter_map(|it| compile(it)?.ok()) {
-            let (weight, supervisor) = (compiled.weight(), Supervisor::default());
-            let set = PolicySet::from_iter([compiled]);
-            let mut evaluation = Evaluation::new(&set, &request, &supervisor, &settings);
-            let results = Stage::ALL.map(|stage| evaluation.run(stage, |_| true)).concat();
-            let stop = results.iter().find_map(PolicyResult::stop);
-            costs.push((
-                supervisor.questions.get(),
-                supervisor.most_bytes.get(),
-                weight,
-                stop,
-                file.clone(),
-            ));
+            assert!(compiled.weight() < MAX_POLICY_BYTES / 64, "{}", file.display());
+            let (set, supervisor) = (PolicySet::from_iter([compiled]), Supervisor::default());
+            let is_enough = |steps: &u64| {
+                // The memory that a controller of 128 MiB gives.
+                let settings = Settings {
+                    limits: Limits { steps: *steps, bytes: 20 << 20 },
+                    ..Settings::default()
+                };
+                let mut evaluation = Evaluation::new(&set, &request, &supervisor, &settings);
+                let results = Stage::ALL.map(|stage| evaluation.run(stage, |_| true)).concat();
+                results.iter().all(|result| result.stop().is_none())
+            };
+            let steps =
+                [50, 20, 10].map(|part| Limits::default().steps / part).into_iter().find(is_enough);
+            costs.push((steps.unwrap_or(u64::MAX), supervisor.most_bytes.get(), file.clone()));
         }
     }
+    costs.sort_by_key(|cost| std::cmp::Reverse(cost.1));
+    println!("the most bytes: {:#?}", &costs[..4]);
     costs.sort_by_key(|cost| std::cmp::Reverse(cost.0));
-    costs.iter().take(6).for_each(|cost| println!("questions, bytes, weight: {cost:?}"));
-    let [bytes, weight] = [costs.iter().map(|it| it.1).max(), costs.iter().map(|it| it.2).max()];
-    println!("most bytes: {bytes:?}; largest policy: {weight:?}");
-    assert_eq!(costs.iter().find(|cost| cost.3.is_some()), None);
-    assert!(weight.unwrap() < MAX_POLICY_BYTES / 16);
+    println!("the most steps: {:#?}", &costs[..2]);
+    assert!(costs[0].0 <= Limits::default().steps / 10);
 }

@@ -117,7 +117,7 @@ fn a_namespaced_policy_generates_only_in_its_namespace() {
 fn what_placeholders_and_annotations_copy_is_bounded() {
     let mut request = create(POD);
     request.object.set_at(&["long"], "x".repeat(1 << 20));
-    let annotations = vec!["{key: k, valueExpression: object.long}"; 100].join(", ");
+    let annotations = vec!["{key: k, valueExpression: object.long}"; 2100].join(", ");
     for text in [
         template("GeneratingPolicy", "cel", &format!("a: {}", "(( object.long ))".repeat(100))),
         template("GeneratingPolicy", "none", "kind: A")
@@ -126,6 +126,6 @@ fn what_placeholders_and_annotations_copy_is_bounded() {
         let (set, cluster, settings) = (policies(&text), Cluster::default(), Settings::default());
         let results =
             Evaluation::new(&set, &request, &cluster, &settings).run(Stage::Generate, |_| true);
-        assert!(is_error(&results[0].rules[0], "memory limit exceeded"));
+        assert!(is_error(&results[0].rules[0], "exceeded its memory limit"));
     }
 }

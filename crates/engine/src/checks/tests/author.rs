@@ -47,7 +47,7 @@ fn policy(mut rule: Value) -> Value {
     if rule.get("match").is_none() {
         rule.set_at(&["match"], value!({"resources": {"kinds": ["Service"]}}));
     }
-    document("kyverno.io/v1", "Policy", value!({"rules": [rule]}))
+    document("kyverno.io/v1", "Policy", value!({"background": false, "rules": [rule]}))
 }
 
 /// Each line is `YAML => rights`, without the right to read the Services that are matched.

@@ -112,7 +112,10 @@ impl Mutation {
         is_request_object: bool,
         scope: Scope<'_>,
     ) -> (Outcome, Cause, Option<Value>) {
-        match self.apply(object, is_request_object, scope) {
+        let patched = self.apply(object, is_request_object, scope).and_then(|patched| {
+            patch::check_size(&patched, scope.run.budget).map(|()| patched).map_err(Fault::fatal)
+        });
+        match patched {
             Ok(patched) if patched != *object => {
                 scope
                     .run
@@ -146,7 +149,7 @@ impl Mutation {
         scope: Scope<'_>,
     ) -> Result<Value, Fault> {
         let budget = scope.run.budget;
-        let working = budget.scope();
+        let _working = budget.scope();
         let render = |template: &Template| {
             template.render(scope).map_err(|fault| fault.during("variable substitution failed"))
         };
@@ -181,8 +184,7 @@ impl Mutation {
             }
         };
         let patched = patched.map_err(|fault| fault.during("failed to patch resource"))?;
-        patch::check_size(&patched, budget).map_err(Fault::fatal)?;
-        drop(working);
+
         if patched.as_map().is_some() {
             Ok(patched)
         } else {
