@@ -300,9 +300,9 @@ fn the_library_stays_far_below_the_limits_on_the_largest_pod() {
             assert!(compiled.weight() < MAX_POLICY_BYTES / 64, "{}", file.display());
             let (set, supervisor) = (PolicySet::from_iter([compiled]), Supervisor::default());
             let is_enough = |steps: &u64| {
-                // The memory that a controller of 128 MiB gives.
+                // A quarter of the memory that a controller of 128 MiB gives.
                 let settings = Settings {
-                    limits: Limits { steps: *steps, bytes: 20 << 20 },
+                    limits: Limits { steps: *steps, bytes: 5 << 20 },
                     ..Settings::default()
                 };
                 let mut evaluation = Evaluation::new(&set, &request, &supervisor, &settings);

@@ -16,7 +16,7 @@ pub(crate) struct Violation {
 impl Pattern {
     /// The answer means nothing if `budget` has run out.
     pub fn check(&self, value: &Value, budget: &Budget<'_>) -> Result<(), Violation> {
-        let mut matcher = Matcher { budget, anchor_keys: Vec::new() };
+        let mut matcher = Matcher { budget, anchor_keys: Vec::new(), skipped_elements: 0 };
         matcher.check(self, value, &Trail::Root).map_err(|mismatch| {
             let is_error = match mismatch.reason {
                 Reason::TooShort { .. } => true,
@@ -54,11 +54,14 @@ impl Trail<'_> {
 }
 
 const MISMATCH_STEPS: usize = 8;
+/// More skipped elements than a message has room for. Beyond them a list keeps only its first.
+const MAX_QUOTED_ELEMENTS: usize = 1_000;
 
 type Fit = Result<(), Box<Mismatch>>;
 
 struct Matcher<'p> {
     budget: &'p Budget<'p>,
+    skipped_elements: usize,
     /// Each `(key)` and `^(key)` met so far, and whether any map had that key.
     anchor_keys: Vec<(&'p Str, bool)>,
 }
@@ -113,19 +116,6 @@ impl<'p> Matcher<'p> {
         }
     }
 
-    /// Adds `mismatch` to `skipped`, if there is room.
-    fn pass_over(&self, skipped: &mut Vec<Mismatch>, mismatch: Box<Mismatch>) -> Fit {
-        if self
-            .budget
-            .hold(size_of::<Mismatch>() + 2 * size_of_val(mismatch.path.segments()))
-            .is_err()
-        {
-            return Err(mismatch);
-        }
-        skipped.push(*mismatch);
-        Ok(())
-    }
-
     fn check_map(
         &mut self,
         anchored: &'p [Field],
@@ -144,7 +134,7 @@ impl<'p> Matcher<'p> {
         for field in anchored {
             match self.check_field(field, map, trail) {
                 Ok(()) => held = true,
-                Err(mismatch) if mismatch.is_skip() => self.pass_over(&mut skipped, mismatch)?,
+                Err(mismatch) if mismatch.is_skip() => skipped.push(*mismatch),
                 Err(_) if unmet_here(&skipped) => {}
                 violation => return violation,
             }
@@ -255,9 +245,19 @@ impl<'p> Matcher<'p> {
     ) -> Fit {
         let (mut skipped, mut held) = (Vec::new(), false);
         for (index, (item, pattern)) in items.iter().zip(patterns).enumerate() {
-            match self.check(pattern, item, &Trail::Index(trail, index)) {
+            let working = self.budget.scope();
+            let fit = self.check(pattern, item, &Trail::Index(trail, index));
+            drop(working);
+            match fit {
                 Ok(()) => held = true,
-                Err(mismatch) if mismatch.is_skip() => self.pass_over(&mut skipped, mismatch)?,
+                Err(mismatch) if mismatch.is_skip() => {
+                    self.skipped_elements += 1;
+                    let is_quoted =
+                        skipped.is_empty() || self.skipped_elements <= MAX_QUOTED_ELEMENTS;
+                    if is_quoted && self.budget.hold(mismatch.weight()).is_ok() {
+                        skipped.push(*mismatch);
+                    }
+                }
                 violation => return violation,
             }
         }
