@@ -102,4 +102,5 @@ def steady_writes() -> Iterator[None]:
         done.set()
         writer.join()
     print(f"{len(outcomes)} writes")
-    assert outcomes and [it for it in outcomes if it] == []
+    wrong = [it for it in outcomes if it]
+    assert outcomes and not wrong, "\n".join([f"{len(wrong)} wrong:", *wrong[:10]])
