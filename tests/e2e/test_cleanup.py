@@ -46,8 +46,10 @@ def cleanup(ns, kind="ConfigMap", **spec):
 
 def start(policy):
     """Makes a run due, and gives what waits for its end."""
-    eventually(lambda: apply(policy))
     name, began = f"{policy['kind']}/{policy['metadata']['name']}", f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    # The controller remembers the last run of a policy, whatever its status says.
+    kubectl("delete", name, "--ignore-not-found")
+    eventually(lambda: apply(policy))
     missed = '-p={"status":{"lastExecutionTime":"2001-06-01T00:00:00Z"}}'
     kubectl("patch", name, "--subresource=status", "--type=merge", missed)
     return lambda: eventually(lambda: get(name)["status"]["lastExecutionTime"] >= began)
