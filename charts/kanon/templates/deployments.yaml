@@ -12,6 +12,10 @@ spec:
   {{- if not (or $c.autoscaling.enabled (kindIs "invalid" $c.replicas)) }}
   replicas: {{ $c.replicas }}
   {{- end }}
+  {{- if $c.serves }}
+  # The proxies hear of a new Pod first, and then at once that an old one has stopped.
+  minReadySeconds: 3
+  {{- end }}
   revisionHistoryLimit: {{ $c.revisionHistoryLimit }}
   strategy: {{ ternary (omit $c.updateStrategy "rollingUpdate") $c.updateStrategy (eq $c.updateStrategy.type "Recreate") | toJson }}
   selector:

@@ -14,12 +14,12 @@ use tokio::sync::{mpsc, watch};
 
 use crate::api::{ApiError, Catalog, Change, Client, Collection, Mirror, Quota};
 use crate::metadata::without_last_applied;
-use crate::policy_share::{self, Tenancy};
+use crate::policy_share::{Loaded, Tenancy};
 use crate::serve::{Args, Role};
 use crate::tasks;
 
 const TIME_TO_LIST: Duration = Duration::from_secs(5);
-const NOT_LOADED: &str = "not loaded, since the namespace's policies take more than twice --maxNamespacePolicyBytes: delete or shorten some, and apply this one again";
+const NOT_LOADED: &str = "not loaded, since the namespace's policies take more than twice --maxNamespacePolicyBytes: delete or shorten some, and then edit this one";
 
 /// Names one stored policy, exception or binding. Policies run in this order.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -112,33 +112,41 @@ impl Snapshot {
     /// The snapshot of `documents`, compiling only those that differ from this one's.
     #[must_use]
     pub fn updated(&self, documents: impl IntoIterator<Item = Value>) -> Self {
+        self.updated_within(documents, Loaded::default())
+    }
+
+    /// What is compiled already goes first, so that a new policy never displaces one in force.
+    pub(crate) fn updated_within(
+        &self,
+        documents: impl IntoIterator<Item = Value>,
+        mut loaded: Loaded,
+    ) -> Self {
+        let not_loaded = Arc::from([FieldError::new(&FieldPath::root(), NOT_LOADED)]);
+        let known = |document: &Value| {
+            let known = self.stored.get(&Key::of(document))?;
+            compiles_alike(&known.document, document).then_some(&known.compiled)
+        };
+        let mut documents = Vec::from_iter(documents.into_iter().map(|it| (known(&it), it)));
+        documents.sort_by_key(|(known, _)| !matches!(known, Some(Ok(_))));
         let (mut stored, mut recompiled) = (BTreeMap::new(), false);
-        for document in documents {
+        for (known, document) in documents {
             let key = Key::of(&document);
-            let compiled = match self
-                .stored
-                .get(&key)
-                .filter(|known| compiles_alike(&known.document, &document))
-            {
-                Some(known) => known.compiled.clone(),
-                None => {
-                    let compiled = match policy_share::is_stand_in(&document) {
-                        true => Some(Err(vec![FieldError::new(&FieldPath::root(), NOT_LOADED)])),
-                        false => kanon_engine::compile_partly(&document),
-                    };
-                    let Some(compiled) = compiled else { continue };
-                    for error in compiled.as_ref().err().into_iter().flatten() {
-                        tracing::error!(kind = %key.kind, name = %key.name, %error, "does not compile, and is not applied");
-                    }
-                    if let Ok(Compiled::Policy(policy)) = &compiled {
-                        for error in policy.gaps() {
-                            tracing::error!(kind = %key.kind, name = %key.name, %error, "a rule does not compile, and is not applied");
-                        }
-                    }
+            let compiled = match known {
+                Some(known) if known.as_ref().err() != Some(&not_loaded) => known.clone(),
+                _ if loaded.has_room_for(&document) => {
+                    let Some(compiled) = compile(&key, &document) else { continue };
                     recompiled = true;
-                    compiled.map_err(Arc::from)
+                    compiled
+                }
+                _ => {
+                    if known.is_none() {
+                        tracing::error!(kind = %key.kind, name = %key.name, "{NOT_LOADED}");
+                        recompiled = true;
+                    }
+                    Err(not_loaded.clone())
                 }
             };
+            compiled.iter().for_each(|compiled| loaded.add(&document, compiled));
             stored.insert(key, Stored { document, compiled });
         }
         if recompiled || stored.len() != self.stored.len() {
@@ -157,6 +165,21 @@ impl Snapshot {
     pub fn get(&self, policy: &Policy) -> Option<&Stored> {
         self.stored.get(&Key::of_policy(policy))
     }
+}
+
+fn compile(key: &Key, document: &Value) -> Option<Result<Compiled, Arc<[FieldError]>>> {
+    let compiled = kanon_engine::compile_partly(document)?;
+    let (errors, consequence) = match &compiled {
+        Ok(Compiled::Policy(policy)) => {
+            (policy.gaps(), "a rule does not compile, and is not applied")
+        }
+        Ok(_) => (&[][..], ""),
+        Err(errors) => (errors.as_slice(), "does not compile, and is not applied"),
+    };
+    for error in errors {
+        tracing::error!(kind = %key.kind, name = %key.name, %error, "{consequence}");
+    }
+    Some(compiled.map_err(Arc::from))
 }
 
 fn compiles_alike(known: &Value, document: &Value) -> bool {
@@ -238,6 +261,7 @@ fn collections(args: &Args, catalog: &Catalog) -> Vec<Collection> {
 pub(crate) struct Sources {
     client: Client,
     trim: fn(Value) -> Value,
+    tenancy: Tenancy,
     quota: Arc<Quota>,
     mirrors: BTreeMap<Collection, Mirror>,
     sender: mpsc::UnboundedSender<Change>,
@@ -255,8 +279,16 @@ impl Sources {
         } else {
             without_rules_that_only_judge
         };
-        let (client, quota) = (client.clone(), Tenancy::of(args).quota());
-        let mut sources = Self { client, trim, quota, mirrors: BTreeMap::new(), sender, changes };
+        let (client, tenancy) = (client.clone(), Tenancy::of(args));
+        let mut sources = Self {
+            client,
+            trim,
+            quota: tenancy.quota(),
+            tenancy,
+            mirrors: BTreeMap::new(),
+            sender,
+            changes,
+        };
         sources.watch_only(collections(args, catalog)).await;
         sources
     }
@@ -283,7 +315,8 @@ impl Sources {
     pub async fn compile(&mut self, previous: Arc<Snapshot>) -> Snapshot {
         while self.changes.try_recv().is_ok() {}
         let documents: Vec<Value> = self.mirrors.values().flat_map(Mirror::all).collect();
-        tasks::blocking(move || previous.updated(documents)).await
+        let loaded = Loaded::within(self.tenancy.clone());
+        tasks::blocking(move || previous.updated_within(documents, loaded)).await
     }
 
     /// An upgrade of Kubernetes can change the versions in which the native kinds are served.

@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
-use kanon_engine::{Compiled, ExceptionScope, ObjectName, Request};
-use kanon_value::{Map, Value};
+use kanon_engine::{Compiled, ExceptionScope, Request};
+use kanon_value::{Map, Str, Value};
+use rustc_hash::FxHashMap;
 
 use crate::api::Quota;
 use crate::metadata::without_last_applied;
@@ -36,7 +37,7 @@ impl Tenancy {
     }
 
     pub fn counts(&self, document: &Value) -> bool {
-        let namespace = document.str_at(&["metadata", "namespace"]);
+        let namespace = namespace(document);
         let is_trusted = match &self.exceptions {
             ExceptionScope::Disabled => false,
             ExceptionScope::Namespace(honoured) => honoured == namespace,
@@ -75,44 +76,66 @@ fn stand_in(mut document: Value) -> Option<Value> {
     Some(kept)
 }
 
-pub fn is_stand_in(document: &Value) -> bool {
-    document.get(NOT_LOADED).is_some()
+/// The bytes of each namespace's compiled policies, while a snapshot is built.
+#[derive(Default)]
+pub struct Loaded {
+    tenancy: Option<Tenancy>,
+    bytes: FxHashMap<Str, usize>,
 }
 
-fn weight(document: &Value, compiled: Option<&Compiled>) -> usize {
-    let written = [&["metadata", "annotations"] as &[&str], &["metadata", "labels"], &["spec"]];
-    let _ = compiled;
-    written.iter().map(|path| document.at(path).weight()).sum::<usize>()
+impl Loaded {
+    pub fn within(tenancy: Tenancy) -> Self {
+        Self { tenancy: Some(tenancy), ..Self::default() }
+    }
+
+    pub fn has_room_for(&self, document: &Value) -> bool {
+        let used = self.bytes.get(namespace(document)).copied().unwrap_or_default();
+        document.get(NOT_LOADED).is_none()
+            && self
+                .tenancy
+                .as_ref()
+                .is_none_or(|it| !it.counts(document) || used < it.most_loaded())
+    }
+
+    pub fn add(&mut self, document: &Value, compiled: &Compiled) {
+        if self.tenancy.as_ref().is_some_and(|it| it.counts(document)) {
+            *self.bytes.entry(namespace(document).into()).or_default() += compiled.weight();
+        }
+    }
+}
+
+fn namespace(document: &Value) -> &str {
+    document.str_at(&["metadata", "namespace"])
 }
 
 /// Whether the write in `request` must be refused. One that takes no more than before never is.
 pub fn excess(args: &Args, snapshot: &Snapshot, request: &Request) -> Option<Excess> {
     let tenancy = Tenancy::of(args);
-    let document = without_last_applied(request.object.clone());
-    if !tenancy.counts(&document) {
+    // Whoever wrote the status, it is not the author's to answer for.
+    let [new, old] = [&request.object, &request.old_object].map(|document| {
+        let mut document = without_last_applied(document.clone());
+        document.remove_at(&["status"]);
+        document
+    });
+    if !tenancy.counts(&new) {
         return None;
     }
-    let (key, ObjectName { namespace, .. }) = (Key::of(&document), ObjectName::of(&document));
-    let (mut before, mut others) = (0, 0);
-    for (other, stored) in snapshot.stored.iter().filter(|(it, _)| it.name.namespace == namespace) {
-        match weight(&stored.document, stored.compiled.as_ref().ok()) {
-            _ if is_stand_in(&stored.document) => {}
-            own if *other == key => before = own,
-            weight if tenancy.counts(&stored.document) => others += weight,
-            _ => {}
-        }
-    }
-    let is_unchanged = weight(&document, None)
-        <= weight(&without_last_applied(request.old_object.clone()), None)
-        && document.at(&["spec"]) == request.old_object.at(&["spec"]);
-    let is_too_much = |after| !is_unchanged && after > before && others + after > tenancy.share;
-    // What is too large as it stands is not compiled.
-    let is_refused = is_too_much(weight(&document, None))
-        || is_too_much(weight(
-            &document,
-            kanon_engine::compile(&document).and_then(Result::ok).as_ref(),
-        ));
-    is_refused.then_some(Excess(tenancy.share))
+    let weight = |document: &Value| match kanon_engine::compile_partly(document) {
+        Some(Ok(compiled)) => compiled.weight(),
+        _ => document.weight(),
+    };
+    let key = Key::of(&new);
+    let others = snapshot.stored.iter().filter(|(other, stored)| {
+        other.name.namespace == key.name.namespace
+            && **other != key
+            && tenancy.counts(&stored.document)
+    });
+    let others = others.map(|(_, it)| {
+        it.compiled.as_ref().map_or_else(|_| it.document.weight(), Compiled::weight)
+    });
+    let after = weight(&new);
+    (others.sum::<usize>() + after > tenancy.share && after > weight(&old))
+        .then_some(Excess(tenancy.share))
 }
 
 #[cfg(test)]
@@ -133,14 +156,32 @@ mod tests {
         let args = Args::parse(["--maxNamespacePolicyBytes=100000"]).unwrap();
         let snapshot =
             Snapshot::default().updated([policy("a", "1", 60_000), policy("full", "1", 150_000)]);
-        let is_refused =
-            |object| excess(&args, &snapshot, &Request { object, ..Request::default() }).is_some();
+        let is_refused = |object: Value| {
+            let old_object =
+                snapshot.stored.get(&Key::of(&object)).map(|it| it.document.clone()).into();
+            excess(&args, &snapshot, &Request { object, old_object, ..Request::default() })
+                .is_some()
+        };
         assert!(is_refused(policy("a", "2", 60_000)));
         assert!(!is_refused(policy("a", "2", 10_000)));
         assert!(!is_refused(policy("a", "1", 80_000)));
         assert!(!is_refused(policy("b", "1", 60_000)));
         assert!(!is_refused(policy("", "1", 500_000)));
         assert!(!is_refused(policy("full", "1", 140_000)));
+    }
+
+    #[test]
+    fn what_is_in_force_stays_and_what_is_left_out_is_loaded_once_there_is_room() {
+        let tenancy = Tenancy::of(&Args::parse(["--maxNamespacePolicyBytes=50000"]).unwrap());
+        let mut snapshot = Snapshot::default();
+        let mut in_force = |names: &[(&str, &str)]| {
+            let documents = names.iter().map(|(namespace, name)| policy(namespace, name, 60_000));
+            snapshot = snapshot.updated_within(documents, Loaded::within(tenancy.clone()));
+            Vec::from_iter(snapshot.set.policies().map(|it| it.name().to_string())).join(" ")
+        };
+        assert_eq!(in_force(&[("a", "2"), ("a", "3")]), "a/2 a/3");
+        assert_eq!(in_force(&[("a", "1"), ("a", "2"), ("a", "3"), ("b", "1")]), "a/2 a/3 b/1");
+        assert_eq!(in_force(&[("a", "1"), ("a", "3")]), "a/1 a/3");
     }
 
     #[test]

@@ -62,11 +62,6 @@ impl<K: Eq + Hash> Shares<K> {
         (amount <= self.share).then(|| self.try_take(holder, amount))?
     }
 
-    /// Whether `holder` has a permit, or waits for one.
-    pub fn is_used_by(&self, holder: &K) -> bool {
-        self.holders.lock().get(holder).is_some_and(|share| share.strong_count() > 0)
-    }
-
     fn counted(&self, amount: usize) -> [u32; 2] {
         [self.share, self.largest].map(|most| amount.min(most) as u32)
     }
@@ -108,7 +103,6 @@ mod tests {
         assert!(shares.take("b", 4).now_or_never().is_some());
         drop(held);
         assert!(waiting.now_or_never().is_some());
-        assert!(!shares.is_used_by(&"a".into()));
     }
 
     #[test]

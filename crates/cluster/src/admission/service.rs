@@ -123,7 +123,7 @@ impl Service {
             backlog: Backlog::new(cluster.memory.reviews),
             lookups: Pool::new("admission lookups", 96, 48),
             namespaced_lookups: Pool::new("lookups of namespaced policies", 32, 4),
-            checks: Pool::new("policy checks", 16, 4),
+            checks: Pool::new("policy checks", 4, 1),
             slow: Pool::new("slow reviews", 16, (serve::threads() / 2).max(2)),
             slow_namespaces: SlowNamespaces::new(),
             audits: Pool::new(
