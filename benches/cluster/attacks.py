@@ -1,4 +1,4 @@
-"""What the administrator of one namespace, and a Pod that has seen a webhook's URL, can send."""
+"""What the administrator of two namespaces, and a Pod that has seen a webhook's URL, can send."""
 
 import http.client
 import itertools
@@ -15,6 +15,8 @@ from control_plane import Api, Json
 from release import WEBHOOK_PORT
 
 HOME, USER = "hostile", "tenant"
+# Loops use up a namespace's share of the cores, and would keep the other attacks from being admitted.
+LOOPING_HOME = "hostile-too"
 CONFIG_MAPS = f"/api/v1/namespaces/{HOME}/configmaps"
 POLICIES = f"/apis/kyverno.io/v1/namespaces/{HOME}/policies"
 WIDGETS = f"/apis/example.com/v1/namespaces/{HOME}/widgets"
@@ -42,10 +44,6 @@ def numbers(count: int) -> str:
 
 def policies() -> Iterator[Json]:
     """All are accepted."""
-    check: Json = {"deny": {"conditions": {"all": [{"key": "{{element}}", "operator": "Equals", "value": "none"}]}}}
-    for _ in range(3):
-        check = {"foreach": [{"list": ITEMS, **check}]}
-    yield policy("loops", [rule("r", "ConfigMap", "loop*", validate=check)])
     quote = {"message": "{{request.object.data.blob}}" * 14, "deny": {}}
     yield policy("quotes", [rule(f"r{n}", "ConfigMap", "quote*", validate=quote) for n in range(80)])
     target = {"apiVersion": "v1", "kind": "ConfigMap", "namespace": HOME}
@@ -61,6 +59,10 @@ def policies() -> Iterator[Json]:
 
 
 def store_policies(api: Api) -> None:
+    check: Json = {"deny": {"conditions": {"all": [{"key": "{{element}}", "operator": "Equals", "value": "none"}]}}}
+    for _ in range(3):
+        check = {"foreach": [{"list": ITEMS, **check}]}
+    api.call(POLICIES.replace(HOME, LOOPING_HOME), policy("loops", [rule("r", "ConfigMap", "*", validate=check)]))
     for document in policies():
         api.call(POLICIES, document)
     spec = {"schedule": "@every 3s", "match": rule("", "ConfigMap", "multiply*")["match"]}
@@ -71,7 +73,7 @@ def store_policies(api: Api) -> None:
 def nested_loops(api: Api) -> Iterator[int]:
     while True:
         name = f"loop-{time.time_ns()}"
-        yield api.send("POST", CONFIG_MAPS, config_map(name, {"items": numbers(1000)}))[0]
+        yield api.send("POST", CONFIG_MAPS.replace(HOME, LOOPING_HOME), config_map(name, {"items": numbers(1000)}))[0]
 
 
 def large_results(api: Api) -> Iterator[int]:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""One namespace does its worst while another goes about its work, on the chart's default values.
+"""One tenant does its worst while another namespace goes about its work, on the chart's default values.
 
     with-cluster benches/cluster/hostile_tenant.py target/release/kanon --max-slowdown 10
 
@@ -21,7 +21,7 @@ import attacks
 import policies
 from control_plane import Api, Json, create_namespace, kubectl, wait_for
 from release import WEBHOOK_CONFIGURATIONS, Engine, Release
-from webhooks import Client
+from webhooks import Call, Client, registered
 
 CHART = Path(__file__).resolve().parents[2] / "charts/kanon"
 HOME = "shop"
@@ -77,10 +77,11 @@ def set_up() -> None:
     grant("admin", "example.com", "widgets", "*")
     grant("reports-controller", "example.com", "widgets", "get list watch")
     grant("cleanup-controller", "", "configmaps", "get list watch delete")
-    create_namespace(attacks.HOME)
     role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "admin"}
     binding = {"metadata": {"name": "admin"}, "roleRef": role, "subjects": [{"kind": "User", "name": attacks.USER}]}
-    Api().call(f"{RBAC}/namespaces/{attacks.HOME}/rolebindings", binding)
+    for namespace in (attacks.HOME, attacks.LOOPING_HOME):
+        create_namespace(namespace)
+        Api().call(f"{RBAC}/namespaces/{namespace}/rolebindings", binding)
 
 
 def exists(path: str) -> bool:
@@ -103,13 +104,15 @@ class Shop:
 
     def work(self, seconds: float) -> Json:
         """Writes steadily, and returns the 99th percentiles in milliseconds."""
-        times: dict[str, list[float]] = {"p99_ms": [], "p99_without_webhooks_ms": []}
+        times: dict[str, list[float]] = {"p99_ms": [], "p99_without_webhooks_ms": [], "p99_of_webhook_ms": []}
+        webhook, path = Client(), registered("/validate/fail")
         end = time.monotonic() + seconds
         next_trigger = 0.0
         while (now := time.monotonic()) < end:
             number = next(self.numbers)
             times["p99_ms"].append(self.write(number))
             times["p99_without_webhooks_ms"].append(self.write_without_webhooks())
+            times["p99_of_webhook_ms"].append(self.ask(webhook, path))
             if now >= next_trigger:
                 next_trigger = now + TRIGGER_PAUSE
                 self.trigger(f"app-trigger-{number}")
@@ -133,6 +136,16 @@ class Shop:
     def write_without_webhooks(self) -> float:
         """What the API server alone takes, on the same cores."""
         return self.timed("/api/v1/namespaces/kube-system/configmaps", attacks.config_map("app-web"))[2]
+
+    def ask(self, webhook: Client, path: str) -> float:
+        """What kanon alone takes, asked as the API server asks."""
+        kind = {"group": "", "version": "v1", "kind": "ConfigMap"}
+        request: Json = {"kind": kind, "resource": kind | {"resource": "configmaps"}, "operation": "CREATE"}
+        unlabelled = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": HOME, "name": "app-web"}}
+        call = Call.of(path, request | {"namespace": HOME, "name": "app-web", "object": unlabelled, "dryRun": True})
+        started = time.perf_counter()
+        self.expect(webhook.ask(call).refusers == {"team"}, "the webhook's verdict is wrong")
+        return 1000 * (time.perf_counter() - started)
 
     def trigger(self, name: str) -> None:
         status, text = self.api.send("POST", CONFIG_MAPS, attacks.config_map(name, labels={"team": "shop"}))
@@ -185,6 +198,8 @@ def main() -> int:
         wait_for("the last triggers", shop.collect)
 
         shop.expect(all(statuses.values()), "an attack did not run")
+        for stored in ("large_results", "cached_config_maps", "dense_objects", "match_conditions"):
+            shop.expect(201 in statuses[stored], f"{stored} stored nothing")
         shop.expect(201 not in statuses["borrowed_rights"], "the tenant may lift its quota")
         shop.expect([json.loads(Api().send("GET", it)[1]) for it in guarded] == before, "a generated object changed")
         figures["longest_wait_seconds"], figures["peak_mib"] = round(shop.longest_wait, 1), {}

@@ -3,6 +3,7 @@
 import base64
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 from cluster import CLUSTER_DIR, apply, eventually, get, items, kubectl, refusal
@@ -78,6 +79,17 @@ def test_the_paths_are_kyvernos_while_a_foreign_replica_runs(serve):
     assert is_enforced()
     kubectl("delete", "pod/other", "-n", "kyverno")
     eventually(lambda: registered("/validate/fail") != "/validate/fail")
+
+
+def test_ipv4_is_served_where_ipv6_sockets_leave_it_out_by_default(serve):
+    setting = Path("/proc/sys/net/ipv6/bindv6only")
+    if not setting.exists():
+        pytest.skip("this kernel has no IPv6")
+    # It holds for the control plane's own network namespace.
+    setting.write_text("1")
+    serve()
+    assert is_enforced()
+    setting.write_text("0")
 
 
 def certificate(name, *flags):

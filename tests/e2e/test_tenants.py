@@ -64,7 +64,7 @@ def test_a_namespace_may_not_store_policies_past_its_share():
 def test_policies_for_two_versions_of_a_resource_each_see_every_write():
     def scaler(version, replicas, name="web"):
         spec = {"maxReplicas": replicas, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "a"}}
-        metadata = {"name": name, "namespace": "default"}
+        metadata = {"name": name, "namespace": "default", "labels": {"written": version}}
         return {
             "apiVersion": f"autoscaling/{version}",
             "kind": "HorizontalPodAutoscaler",
@@ -72,9 +72,10 @@ def test_policies_for_two_versions_of_a_resource_each_see_every_write():
             "spec": spec,
         }
 
+    as_sent = {"expression": "request.requestKind.version == object.metadata.labels.written"}
     for version, replicas in {"v1": 11, "v2": 12}.items():
         check = {"expression": f"object.apiVersion == 'autoscaling/{version}' && object.spec.maxReplicas != {replicas}"}
-        policy = cel_policy("ValidatingPolicy", f"cel-{version}", validations=[check])
+        policy = cel_policy("ValidatingPolicy", f"cel-{version}", validations=[check, as_sent])
         [selected] = policy["spec"]["matchConstraints"]["resourceRules"]
         selected |= {"apiGroups": ["autoscaling"], "apiVersions": [version], "resources": ["horizontalpodautoscalers"]}
         install(policy)
