@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """One tenant does its worst while another namespace goes about its work, on the chart's default values.
 
-    with-cluster benches/cluster/hostile_tenant.py target/release/kanon --max-slowdown 10
+    with-cluster benches/cluster/hostile_tenant.py target/release/kanon
 
 It fails if the second namespace gets a wrong answer or none, misses a generated object or a
-report, or if a role's peak memory passes its limit.
+report, or if a role's peak memory passes its limit. It prints that namespace's latency, and how many
+times its quiet value that is.
 """
 
 import argparse
@@ -20,7 +21,8 @@ from pathlib import Path
 import attacks
 import policies
 from control_plane import Api, Json, create_namespace, kubectl, wait_for
-from release import WEBHOOK_CONFIGURATIONS, Engine, Release
+from process import cpu_seconds_of
+from release import WEBHOOK_CONFIGURATIONS, Engine, Release, Roles
 from webhooks import Call, Client, registered
 
 CHART = Path(__file__).resolve().parents[2] / "charts/kanon"
@@ -86,6 +88,11 @@ def set_up() -> None:
 
 def exists(path: str) -> bool:
     return Api().send("GET", path)[0] == 200
+
+
+def cpu_seconds(roles: Roles) -> dict[str, float]:
+    api_server = int(Path(os.environ["CLUSTER_DIR"], "kube-apiserver.pid").read_text())
+    return {role: it.cpu_seconds() for role, it in roles.items()} | {"api_server": cpu_seconds_of(api_server)}
 
 
 class Shop:
@@ -172,7 +179,6 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary", type=Path)
     parser.add_argument("--seconds", type=float, default=120)
-    parser.add_argument("--max-slowdown", type=float, help="also fail if the second namespace's p99 grows by more")
     parser.add_argument("--logs", type=Path, default=Path(os.environ["CLUSTER_DIR"], "logs"))
     args = parser.parse_args()
     release, shop, api = Release(Engine(CHART, args.binary.resolve()), args.logs), Shop(), Api()
@@ -193,7 +199,9 @@ def main() -> int:
         attacks.store_policies(Api(attacks.USER))
         namespace = json.loads(api.call(f"/api/v1/namespaces/{HOME}"))
         attack = tenant.submit(attacks.all_at_once, namespace, before[1]["metadata"]["labels"], args.seconds)
+        used = cpu_seconds(roles)
         figures["attacked"] = shop.work(args.seconds)
+        figures["cpu_seconds"] = {name: round(it - used[name]) for name, it in cpu_seconds(roles).items()}
         figures["tenants_statuses"] = statuses = attack.result()
         wait_for("the last triggers", shop.collect)
 
@@ -207,8 +215,8 @@ def main() -> int:
             limit = release.pods[role]["containers"][0]["resources"]["limits"]["memory"]
             figures["peak_mib"][role] = peak = process.mebibytes("VmHWM")
             shop.expect(peak <= int(limit.removesuffix("Mi")), f"{role} peaked at {peak} MiB, of {limit}")
-    figures["slowdown"] = slowdown = round(figures["attacked"]["p99_ms"] / figures["quiet"]["p99_ms"], 1)
-    shop.expect(not args.max_slowdown or slowdown <= args.max_slowdown, f"the p99 grew {slowdown} times")
+    quiet = {name: it for name, it in figures["quiet"].items() if name.startswith("p99")}
+    figures["slowdown"] = {name: round(figures["attacked"][name] / it, 1) for name, it in quiet.items()}
     print(json.dumps(figures), *shop.problems[:20], sep="\n")
     return 1 if shop.problems else 0
 

@@ -15,6 +15,11 @@ def evict(binary: Path) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def cpu_seconds_of(pid: int) -> float:
+    """Of all threads, in user and kernel mode. This is clock_getcpuclockid(3), which Python lacks."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 class Process:
     def __init__(self, child: "subprocess.Popen[bytes]") -> None:
         self.child = child
@@ -39,6 +44,5 @@ class Process:
         Path(f"/proc/{self.child.pid}/clear_refs").write_text("5")
 
     def cpu_seconds(self) -> float:
-        """Of all threads, in user and kernel mode. This is clock_getcpuclockid(3), which Python lacks."""
         self.check_running()
-        return time.clock_gettime(~self.child.pid << 3 | 2)
+        return cpu_seconds_of(self.child.pid)

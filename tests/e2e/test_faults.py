@@ -192,19 +192,22 @@ def test_a_deleted_certificate_secret(secret):
     Round().settle()
 
 
-def test_a_policy_that_does_not_compile(chart):
+def test_a_rule_that_does_not_compile_leaves_the_other_in_force(chart):
     """It is stored while no webhook is there to refuse it."""
     broken = scanning("broken", "ConfigMap")
     broken["spec"]["rules"][1]["preconditions"] = {"all": [{"key": "{{ a[ }}", "operator": "Equals", "value": 1}]}
     with frozen(chart.pid("admission")):
         remove_webhooks()
         eventually(lambda: apply(broken))
-    Round().settle()
     eventually(lambda: readiness("broken") == "False")
-    apply(scanning("broken", "ConfigMap"))
     eventually(lambda: "broken is forbidden" in refusal(config_map("app-new", "shop", broken="x")))
-    eventually(lambda: readiness("broken") == "True" and any(it[1] == "broken" for it in results("ConfigMap")))
+    eventually(lambda: {it[2] for it in results("ConfigMap") if it[1] == "broken"} == {"broken"})
+    apply(scanning("broken", "ConfigMap"))
+    eventually(
+        lambda: readiness("broken") == "True" and any(it[1:3] == ("broken", "team") for it in results("ConfigMap"))
+    )
     kubectl("delete", "cpol", "broken")
+    Round().settle()
 
 
 @pytest.mark.parametrize(

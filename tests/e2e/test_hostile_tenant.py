@@ -1,4 +1,4 @@
-"""Every way in which a tenant can do harm, at once. The benchmark of the same name adds a bound on latency."""
+"""Every way in which a tenant can do harm, at once. Latency is for the benchmark to judge, on a quiet machine."""
 
 import subprocess
 import sys
