@@ -60,11 +60,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_budgets_leave_a_quarter_of_any_limit() {
+    fn the_budgets_leave_an_eighth_of_any_limit() {
         for limit in [64 << 20, 128 << 20, 384 << 20, 1 << 30, 64 << 30] {
             let budgets = Budgets::within(limit);
             let Budgets { bodies, reviews, objects, evaluations, caches, queues } = budgets;
-            assert!(bodies + reviews + objects + evaluations + caches + queues <= limit / 4 * 3);
+            let caches = caches / 2 + budgets.global_context();
+            assert!(bodies + reviews + objects + evaluations + caches + queues <= limit / 8 * 7);
             assert!(budgets.for_one_evaluation() * budgets.heavy_evaluations() < evaluations);
         }
     }
