@@ -237,6 +237,7 @@ def test_kanon_accepts_the_flags_from_a_values_file_of_kyvernos(file):
         ("--set=admissionController.container.extraEnvVars.A=b", "extraEnvVars"),
         ("--set=config.excludeGroups=system:nodes", "excludeGroups"),
         ("--set=apiCallToken.audience=", "a token that the API server accepts"),
+        ("--set=controllerDefaults.clientAuthentication.names={a}", "needs clientAuthentication.ca"),
         ("--set=reportsServer.enabled=true", "does not include reports-server"),
         ("--set=controllerDefaults=null", "--reuse-values"),
         ("--namespace=kube-system", "cannot be installed in kube-system"),

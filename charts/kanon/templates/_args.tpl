@@ -19,6 +19,7 @@
 {{- $flags = merge $flags (dict "caSecretName" (print $stem "-ca") "tlsSecretName" (print $stem "-pair") "tlsKeyAlgorithm" $c.tlsKeyAlgorithm "servicePort" $c.service.port) }}
 {{- $_ := set $flags (ternary "webhookServerPort" "cleanupServerPort" (eq $c.role "admission")) $c.server.port }}
 {{- $_ := set $flags "disableCertManagerController" $c.certManager.enabled }}
+{{- if and $c.clientAuthentication.names (not $c.clientAuthentication.ca) }}{{ fail "clientAuthentication.names needs clientAuthentication.ca" }}{{ end }}
 {{- $_ := set $flags "webhookClientNames" $c.clientAuthentication.names }}
 {{- $foreign := list (print "!" (include "kanon.secretPathsLabel" $root)) }}
 {{- range $key, $value := $c.selector }}{{ $foreign = append $foreign (print $key "=" $value) }}{{ end }}

@@ -185,6 +185,13 @@ mod tests {
     }
 
     #[test]
+    fn a_share_that_would_unload_every_policy_is_refused() {
+        for share in ["0", "-1", "384m"] {
+            assert!(Args::parse([format!("--maxNamespacePolicyBytes={share}").as_str()]).is_err());
+        }
+    }
+
+    #[test]
     fn a_stand_in_is_never_taken_for_a_policy_without_rules() {
         let snapshot = Snapshot::default().updated(stand_in(policy("a", "1", 60_000)));
         assert_eq!((snapshot.stored.len(), snapshot.set.policies().len()), (1, 0));

@@ -450,7 +450,9 @@ fn provider(name: &str) -> Result<ProviderOrEmpty, String> {
 
 fn byte_count(text: &str) -> Result<usize, String> {
     let quantity = text.parse::<kanon_value::Quantity>().map_err(|error| error.to_string())?;
-    Ok(quantity.as_f64() as usize)
+    Some(quantity.as_f64() as usize)
+        .filter(|bytes| *bytes > 0)
+        .ok_or("it must be at least one byte, such as 64Mi".into())
 }
 
 fn memory_limit(text: &str) -> Result<usize, String> {
