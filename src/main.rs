@@ -3,7 +3,7 @@
 mod advice;
 mod commands;
 mod diagnostic;
-mod flags;
+mod headings;
 mod load;
 mod output;
 mod parallel;
@@ -21,7 +21,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let command = Cli::command();
-    let arguments = flags::normalize(&command, std::env::args_os());
+    let arguments = kanon_flags::normalize(&command, std::env::args_os());
     let cli = match command
         .try_get_matches_from(arguments)
         .and_then(|matches| Cli::from_arg_matches(&matches))

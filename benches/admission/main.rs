@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{env, fs};
 
-use kanon_cluster::admission::{Gate, Options};
+use kanon_admission::{Gate, Options};
 use kanon_engine::{Compiled, Isolated, compile};
 use kanon_value::{Value, json, value, yaml};
 

@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kanon_cluster::admission::{Gate, Options};
+use kanon_admission::{Gate, Options};
 use kanon_cluster::config::Config;
-use kanon_cluster::{TTL_LABEL, Ttl};
+use kanon_cluster::ttl::{TTL_LABEL, Ttl};
 use kanon_engine::{Isolated, PolicySet, Settings, compile, patch};
 use kanon_fuzz::tree;
 use kanon_value::{Value, json, yaml};

@@ -2,7 +2,7 @@
 
 use kanon_api::Typed;
 use kanon_api::meta::LabelSelector;
-use kanon_cluster::api::Collection;
+use kanon_client::Collection;
 use kanon_cluster::config::Config;
 use kanon_engine::{
     FieldError, GroupVersionKind, ObjectName, Policy, PolicyResult, PolicySet, Settings, Stage,
@@ -61,7 +61,8 @@ impl Admission {
         let Some((container, config_map)) = found else { return Ok(None) };
         let maps = Collection::new("v1", "configmaps").in_namespace(&config_map.namespace);
         let stored = cluster.find(&maps, &config_map.name)?.unwrap_or_default();
-        let exceptions = kanon_cluster::exception_scope(container).unwrap_or_default();
+        let exceptions =
+            kanon_cluster::exception_flags::exception_scope(container).unwrap_or_default();
         let config =
             Config::read(stored.at(&["data"]), Settings { exceptions, ..Settings::default() });
         let filters = stored.str_at(&["data", "resourceFilters"]).into();

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::ArgAction;
 use jiff::{SignedDuration, Timestamp};
-use kanon_cluster::Ttl;
+use kanon_cluster::ttl::Ttl;
 use kanon_engine::ExceptionScope;
 
-use crate::flags::{CLUSTER, INPUT, REQUEST};
+use crate::headings::{CLUSTER, INPUT, REQUEST};
 use crate::world::{Kubeconfig, WorldOptions};
 
 /// Reads `30d`, `2w` or `12h`.

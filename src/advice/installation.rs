@@ -1,8 +1,8 @@
 //! The policies and role bindings that a cluster has installed.
 
+use kanon_admission::RoleIndex;
 use kanon_advisor::explain::rendered;
-use kanon_cluster::admission::RoleIndex;
-use kanon_cluster::api::Collection;
+use kanon_client::Collection;
 use kanon_engine::{ApiResource, Compiled, GroupVersionKind, PolicyKind};
 use kanon_value::Value;
 

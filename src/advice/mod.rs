@@ -8,17 +8,17 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use kanon_admission::RoleIndex;
 use kanon_advisor::explain::rendered;
 use kanon_advisor::workload::{Answer, Submission, user_named};
 use kanon_api::builtin;
-use kanon_cluster::Redactor;
-use kanon_cluster::admission::RoleIndex;
-use kanon_cluster::api::Collection;
+use kanon_client::Collection;
 use kanon_cluster::policies::Key;
 use kanon_engine::{
     ApiResource, Cause, Compiled, GroupVersionKind, ObjectName, Origin, Outcome, PolicyResult,
     RuleResult, Settings, Stage, User,
 };
+use kanon_telemetry::Redactor;
 use kanon_value::{Document, Value};
 
 use self::admission::Admission;

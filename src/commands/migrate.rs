@@ -1,7 +1,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use kanon_cluster::storage_version;
+use kanon_client::storage_version;
 
 use crate::diagnostic::{Failure, Result};
 use crate::output::{self, text};

@@ -43,7 +43,7 @@ enum Command {
     Exception(Box<exception::Args>),
     Bench(Box<bench::Args>),
     Convert(convert::Args),
-    Serve(Box<kanon_cluster::serve::Args>),
+    Serve(Box<kanon_serve::Args>),
     Crds(crds::Args),
     Oci(oci::Args),
     Jp(jp::Args),

@@ -7,7 +7,7 @@ use kanon_value::Document;
 
 use super::{Place, resources};
 use crate::diagnostic::{Failure, Result};
-use crate::flags::INPUT;
+use crate::headings::INPUT;
 
 #[derive(clap::Args)]
 pub struct PayloadOptions {

@@ -83,7 +83,7 @@ impl Step {
     fn runs_for(&self, origin: Origin) -> bool {
         match origin {
             Origin::CommandLine => true,
-            Origin::Scan => kanon_cluster::scan_stages(&self.policy).contains(&self.stage),
+            Origin::Scan => kanon_reports::scan_stages(&self.policy).contains(&self.stage),
             Origin::Admission | Origin::Background => {
                 let is_for_payloads =
                     self.policy.as_cel().is_some_and(|cel| cel.payload() != Payload::Kubernetes);

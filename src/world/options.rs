@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{Cluster, Emulation, Network, World};
 use crate::diagnostic::{Diagnostic, Failure, Result};
-use crate::flags::CLUSTER;
+use crate::headings::CLUSTER;
 use crate::load::{self, Context, Place, Values, resources};
 
 const VARIABLES: &str = "Variables and context";

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use kanon_cluster::api::{Collection, Pager};
+use kanon_client::{Collection, Pager};
 use kanon_cluster::environment::Connection;
 use kanon_cluster::outbound::{DEFAULT_BLOCKLIST, Guard, HttpClient, HttpOptions};
 use kanon_cluster::registry::{Registries, Session};

@@ -1,7 +1,8 @@
 //! The settings in the main ConfigMap, which apply without a restart.
 
-use kanon_api::meta::LabelSelector;
+use kanon_api::meta::{LabelSelector, LabelSelectorRequirement, SelectorOperator};
 use kanon_engine::{GroupVersionKind, KindSelector, Settings, User};
+use kanon_flags::go_bool;
 use kanon_value::{FieldPath, Map, Str, Value, wildcard};
 use rustc_hash::FxHashMap;
 
@@ -30,6 +31,23 @@ pub struct WebhookSettings {
     pub annotations: Map,
     pub labels: Map,
     pub match_conditions: Vec<Value>,
+}
+
+impl WebhookSettings {
+    /// The namespaces and the objects that every policy is confined to. Unless the ConfigMap says
+    /// otherwise, that is everything outside kanon's own namespace.
+    pub fn global_selectors(&self, own_namespace: &str) -> [LabelSelector; 2] {
+        self.selectors.clone().unwrap_or_else(|| {
+            let others = namespace_selector(SelectorOperator::NotIn, vec![own_namespace.into()]);
+            [others, LabelSelector::default()]
+        })
+    }
+}
+
+pub fn namespace_selector(operator: SelectorOperator, values: Vec<Str>) -> LabelSelector {
+    let key = "kubernetes.io/metadata.name".into();
+    let match_expressions = vec![LabelSelectorRequirement { key, operator, values }];
+    LabelSelector { match_expressions, ..LabelSelector::default() }
 }
 
 impl Config {
@@ -94,12 +112,12 @@ impl Config {
         })
     }
 
-    pub(crate) fn resource_filters(&self) -> impl Iterator<Item = &Filter> {
+    pub fn resource_filters(&self) -> impl Iterator<Item = &Filter> {
         self.filters.by_kind.values().flatten().chain(&self.filters.any_kind)
     }
 
     /// Those who are exempt, and those who are not after all.
-    pub(crate) fn subjects(&self) -> [&Subjects; 2] {
+    pub fn subjects(&self) -> [&Subjects; 2] {
         [&self.excluded, &self.included]
     }
 
@@ -130,14 +148,6 @@ fn setting<T>(data: &Value, key: &str, parse: impl Fn(&str) -> Option<T>) -> Opt
         );
     }
     parsed
-}
-
-pub fn go_bool(text: &str) -> Option<bool> {
-    match text {
-        "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
-        "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
-        _ => None,
-    }
 }
 
 fn registry(text: &str) -> Option<Str> {
@@ -172,7 +182,7 @@ fn comma_list(text: &str) -> impl Iterator<Item = &str> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Filter {
+pub struct Filter {
     pub kind: KindSelector,
     /// What narrows a `kind` that names no group.
     pub groups: Option<&'static [&'static str]>,
@@ -240,7 +250,7 @@ impl Filters {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Subjects {
+pub struct Subjects {
     pub usernames: Vec<Str>,
     pub groups: Vec<Str>,
     roles: Vec<Str>,

@@ -8,21 +8,20 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use kanon_api::meta::LabelSelector;
+use kanon_client::{Allowance, ApiError, Client, Collection, ConnectError, Discovery, Mirror};
 use kanon_engine::images::ImageService;
 use kanon_engine::{
     ApiResource, Environment, HttpRequest, HttpResponse, Interruption, LookupError, Method, Policy,
     ResourceName, ResourceQuery,
 };
+use kanon_telemetry::lookup_span;
 use kanon_value::Value;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::runtime::{Handle, Runtime};
 
-use crate::api::{Allowance, ApiError, Client, Collection, ConnectError, Discovery, Mirror};
 use crate::outbound::{self, HttpClient};
-use crate::registry::{Registries, Session};
-use crate::serve::Args;
+use crate::registry::{Registries, RegistrySettings, Session};
 use crate::supervision::{FREE_BYTES, Supervision};
-use crate::telemetry::lookup_span;
 
 /// How long an evaluation may keep a thread that also serves connections.
 const ASYNC_THREAD_TIME: Duration = Duration::from_millis(10);
@@ -49,11 +48,11 @@ pub struct Lookups {
     /// The ConfigMaps that are labelled for caching.
     config_maps: Option<Mirror>,
     runtime: Handle,
-    pub(crate) global_context: OnceLock<Arc<dyn GlobalContext>>,
+    pub global_context: OnceLock<Arc<dyn GlobalContext>>,
 }
 
 impl Lookups {
-    pub(crate) fn new(
+    pub fn new(
         client: Client,
         discovery: Arc<Discovery>,
         http: HttpClient,
@@ -70,8 +69,9 @@ impl Lookups {
         }
     }
 
-    pub(crate) fn with_registries(self, args: &Args) -> Self {
-        let registries = Registries::in_cluster(args, self.client.clone(), self.http.clone());
+    pub fn with_registries(self, settings: &RegistrySettings, namespace: &str) -> Self {
+        let registries =
+            Registries::in_cluster(settings, namespace, self.client.clone(), self.http.clone());
         Self { registries: Some(registries), ..self }
     }
 
@@ -123,12 +123,12 @@ pub struct ClusterEnvironment<'a> {
 }
 
 impl<'a> ClusterEnvironment<'a> {
-    pub(crate) fn supervised(self, supervision: Supervision<'a>) -> Self {
+    pub fn supervised(self, supervision: Supervision<'a>) -> Self {
         Self { supervision: Some(supervision), ..self }
     }
 
     /// Why the engine was last told to stop, since this was last asked.
-    pub(crate) fn take_interruption(&self) -> Option<Interruption> {
+    pub fn take_interruption(&self) -> Option<Interruption> {
         self.interruption.take()
     }
 
@@ -138,7 +138,7 @@ impl<'a> ClusterEnvironment<'a> {
         })
     }
 
-    pub(crate) fn wait<T, E: Into<LookupError>>(
+    pub fn wait<T, E: Into<LookupError>>(
         &self,
         name: &'static str,
         lookup: impl Future<Output = Result<T, E>>,

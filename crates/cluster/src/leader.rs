@@ -4,11 +4,11 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kanon_client::{ApiError, Client, Collection};
 use kanon_value::{Value, value};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{ApiError, Client, Collection};
 use crate::state::Cluster;
 
 const RENEW_PERIODS: u32 = 5;
@@ -16,8 +16,8 @@ const LEASE_PERIODS: u32 = 6;
 
 impl Cluster {
     /// Runs `work` whenever this process holds the Lease `name`, until `stop`. The future is dropped
-    /// when the lease is lost, so whatever it spawns belongs in a `JoinSet`.
-    pub(crate) async fn lead<F: Future<Output = ()>>(
+    /// when the lease is lost, so whatever it spawns belongs in a `TaskGroup`.
+    pub async fn lead<F: Future<Output = ()>>(
         &self,
         name: &str,
         stop: &CancellationToken,
@@ -26,11 +26,11 @@ impl Cluster {
         let mut candidate = Candidate {
             client: self.lookups.client(),
             leases: Collection::new("coordination.k8s.io/v1", "leases")
-                .in_namespace(&self.args.namespace),
+                .in_namespace(&self.settings.namespace),
             name,
             identity: &self.identity,
             period: self
-                .args
+                .settings
                 .leader_election_retry_period
                 .clamp(Duration::from_millis(200), Duration::from_secs(3600)),
             seen: None,
@@ -236,8 +236,8 @@ mod tests {
             let spec = claimed(&Value::Null, holder, TWELVE, Timestamp::UNIX_EPOCH);
             value!({"metadata": {"name": "l"}, "spec": spec}).to_string()
         };
-        let (client, server) = crate::api::tests::scripted(vec![
-            ("GET ", 404, crate::api::tests::not_found()),
+        let (client, server) = crate::scripted::scripted(vec![
+            ("GET ", 404, crate::scripted::not_found()),
             ("POST ", 201, lease("a")),
             ("PUT ", 200, lease("a")),
             ("PUT ", 409, String::new()),
@@ -265,7 +265,7 @@ mod tests {
         use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let client = &crate::api::tests::client_of(listener.local_addr().unwrap());
+        let client = &crate::scripted::client_of(listener.local_addr().unwrap());
         let server = async {
             let (_silent, mut second) =
                 (listener.accept().await.unwrap(), listener.accept().await.unwrap().0);

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kanon_client::metadata::without_last_applied;
+use kanon_client::{ApiError, Catalog, Change, Client, Collection, Mirror, Quota};
 use kanon_engine::{
     Compiled, Exception, ExceptionScope, FieldError, KindSelector, ObjectName, Policy, PolicySet,
     ResourceName,
 };
+use kanon_runtime::tasks;
 use kanon_value::{FieldPath, Str, Value};
 use tokio::sync::{mpsc, watch};
 
-use crate::api::{ApiError, Catalog, Change, Client, Collection, Mirror, Quota};
-use crate::metadata::without_last_applied;
 use crate::policy_share::{Loaded, Tenancy};
-use crate::serve::{Args, Role};
-use crate::tasks;
+use crate::settings::{ClusterSettings, Role};
 
 const TIME_TO_LIST: Duration = Duration::from_secs(5);
 const NOT_LOADED: &str = "not loaded, since the namespace's policies take more than twice --maxNamespacePolicyBytes: delete or shorten some, and then edit this one";
@@ -65,10 +65,7 @@ impl Stored {
 
 /// Stores the status of a policy's `document`. It is `None` if the policy has changed or gone since
 /// it was read: the watch then brings the newer version, or the deletion.
-pub(crate) async fn write_status(
-    client: &Client,
-    document: &Value,
-) -> Result<Option<Value>, ApiError> {
+pub async fn write_status(client: &Client, document: &Value) -> Result<Option<Value>, ApiError> {
     let Key { kind, name, .. } = Key::of(document);
     let policies = Collection::new(document.str_at(&["apiVersion"]), &plural(&kind));
     match client
@@ -81,7 +78,7 @@ pub(crate) async fn write_status(
 }
 
 /// The exceptions of `policy` that count at `now`.
-pub(crate) fn exceptions_in_force<'a>(
+pub fn exceptions_in_force<'a>(
     set: &'a PolicySet,
     policy: &Arc<Policy>,
     scope: &ExceptionScope,
@@ -116,7 +113,7 @@ impl Snapshot {
     }
 
     /// What is compiled already goes first, so that a new policy never displaces one in force.
-    pub(crate) fn updated_within(
+    pub fn updated_within(
         &self,
         documents: impl IntoIterator<Item = Value>,
         mut loaded: Loaded,
@@ -155,7 +152,7 @@ impl Snapshot {
         Self { set: self.set.clone(), stored }
     }
 
-    pub(crate) fn of(stored: BTreeMap<Key, Stored>) -> Self {
+    pub fn of(stored: BTreeMap<Key, Stored>) -> Self {
         Self {
             set: Arc::new(stored.values().filter_map(|item| item.compiled.clone().ok()).collect()),
             stored,
@@ -194,20 +191,24 @@ fn compiles_alike(known: &Value, document: &Value) -> bool {
     inputs.iter().all(|path| known.at(path) == document.at(path))
 }
 
-pub(crate) fn plural(kind: &str) -> String {
+pub fn plural(kind: &str) -> String {
     let kind = kind.to_lowercase();
     kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |stem| format!("{stem}ies"))
 }
 
-/// What `args`' roles need, and their default rights allow them, to watch.
-fn collections(args: &Args, catalog: &Catalog) -> Vec<Collection> {
+/// What this process's roles need, and their default rights allow them, to watch.
+fn collections(settings: &ClusterSettings, catalog: &Catalog) -> Vec<Collection> {
     const CEL: &str = "policies.kyverno.io/v1beta1";
-    let any = |roles: &[Role]| roles.iter().any(|role| args.has(*role));
+    let any = |roles: &[Role]| roles.iter().any(|role| settings.has(*role));
     let (judges, cleans) = (any(&[Role::Admission, Role::Reports]), any(&[Role::Cleanup]));
     let writes = judges || any(&[Role::Background]);
     let own: [(bool, &str, &[&str]); 7] = [
         (writes, "kyverno.io/v1", &["ClusterPolicy", "Policy"]),
-        (writes || args.enable_policy_exception, "kyverno.io/v2", &["PolicyException"]),
+        (
+            writes || settings.engine.exceptions != kanon_engine::ExceptionScope::Disabled,
+            "kyverno.io/v2",
+            &["PolicyException"],
+        ),
         (cleans, "kyverno.io/v2", &["ClusterCleanupPolicy", "CleanupPolicy"]),
         (true, CEL, &["PolicyException"]),
         (
@@ -238,15 +239,15 @@ fn collections(args: &Args, catalog: &Catalog) -> Vec<Collection> {
     });
     let native = [
         (
-            args.validating_admission_policy_reports,
+            settings.validating_admission_policy_reports,
             ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"],
         ),
         (
-            args.mutating_admission_policy_reports,
+            settings.mutating_admission_policy_reports,
             ["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"],
         ),
     ];
-    let native = native.into_iter().filter(|(wanted, _)| *wanted && args.has(Role::Reports));
+    let native = native.into_iter().filter(|(wanted, _)| *wanted && settings.has(Role::Reports));
     let native = native.flat_map(|(_, kinds)| kinds).filter_map(|kind| {
         let selector = KindSelector::in_api_version("admissionregistration.k8s.io/*", kind);
         catalog
@@ -257,8 +258,11 @@ fn collections(args: &Args, catalog: &Catalog) -> Vec<Collection> {
     own.chain(native).collect()
 }
 
+/// The last snapshot that the webhook configurations were found to cover; `None` before the first.
+pub type Registered = watch::Receiver<Option<Arc<Snapshot>>>;
+
 /// The watches that snapshots are compiled from.
-pub(crate) struct Sources {
+pub struct Sources {
     client: Client,
     trim: fn(Value) -> Value,
     tenancy: Tenancy,
@@ -270,16 +274,16 @@ pub(crate) struct Sources {
 
 impl Sources {
     /// Returns once every kind has been listed in full.
-    pub async fn watch(client: &Client, args: &Args, catalog: &Catalog) -> Self {
+    pub async fn watch(client: &Client, settings: &ClusterSettings, catalog: &Catalog) -> Self {
         let (sender, changes) = mpsc::unbounded_channel();
-        let trim = if args.has(Role::Admission) {
+        let trim = if settings.has(Role::Admission) {
             without_last_applied
-        } else if args.has(Role::Reports) {
+        } else if settings.has(Role::Reports) {
             without_autogen_status
         } else {
             without_rules_that_only_judge
         };
-        let (client, tenancy) = (client.clone(), Tenancy::of(args));
+        let (client, tenancy) = (client.clone(), Tenancy::of(settings));
         let mut sources = Self {
             client,
             trim,
@@ -289,7 +293,7 @@ impl Sources {
             sender,
             changes,
         };
-        sources.watch_only(collections(args, catalog)).await;
+        sources.watch_only(collections(settings, catalog)).await;
         sources
     }
 
@@ -322,7 +326,7 @@ impl Sources {
     /// An upgrade of Kubernetes can change the versions in which the native kinds are served.
     pub async fn follow(
         mut self,
-        args: &Args,
+        settings: &ClusterSettings,
         mut catalogs: watch::Receiver<Arc<Catalog>>,
         snapshots: &watch::Sender<Arc<Snapshot>>,
     ) {
@@ -331,7 +335,7 @@ impl Sources {
             tokio::select! {
                 _ = self.changes.recv() => {}
                 Ok(()) = catalogs.changed() => {
-                    let wanted = collections(args, &catalogs.borrow_and_update());
+                    let wanted = collections(settings, &catalogs.borrow_and_update());
                     if wanted.len() == self.mirrors.len() && wanted.iter().all(|it| self.mirrors.contains_key(it)) {
                         continue;
                     }

@@ -5,15 +5,15 @@
 
 use std::sync::Arc;
 
+use kanon_client::Quota;
+use kanon_client::metadata::without_last_applied;
 use kanon_engine::{Compiled, ExceptionScope, Request};
+use kanon_runtime::share::Shares;
 use kanon_value::{Map, Str, Value};
 use rustc_hash::FxHashMap;
 
-use crate::api::Quota;
-use crate::metadata::without_last_applied;
 use crate::policies::{Key, Snapshot};
-use crate::serve::Args;
-use crate::share::Shares;
+use crate::settings::ClusterSettings;
 
 /// A field that marks a stand-in. No stored document has it: the CRDs would prune it.
 const NOT_LOADED: &str = "notLoaded";
@@ -32,8 +32,11 @@ pub struct Tenancy {
 }
 
 impl Tenancy {
-    pub fn of(args: &Args) -> Self {
-        Self { share: args.max_namespace_policy_bytes, exceptions: args.exception_scope() }
+    pub fn of(settings: &ClusterSettings) -> Self {
+        Self {
+            share: settings.max_namespace_policy_bytes,
+            exceptions: settings.engine.exceptions.clone(),
+        }
     }
 
     pub fn counts(&self, document: &Value) -> bool {
@@ -109,8 +112,7 @@ fn namespace(document: &Value) -> &str {
 }
 
 /// Whether the write in `request` must be refused. One that takes no more than before never is.
-pub fn excess(args: &Args, snapshot: &Snapshot, request: &Request) -> Option<Excess> {
-    let tenancy = Tenancy::of(args);
+pub fn excess(tenancy: Tenancy, snapshot: &Snapshot, request: &Request) -> Option<Excess> {
     // Whoever wrote the status, it is not the author's to answer for.
     let [new, old] = [&request.object, &request.old_object].map(|document| {
         let mut document = without_last_applied(document.clone());
@@ -153,14 +155,18 @@ mod tests {
 
     #[test]
     fn only_a_write_that_takes_a_namespace_past_its_share_is_refused() {
-        let args = Args::parse(["--maxNamespacePolicyBytes=100000"]).unwrap();
+        let tenancy = Tenancy { share: 100_000, exceptions: ExceptionScope::Disabled };
         let snapshot =
             Snapshot::default().updated([policy("a", "1", 60_000), policy("full", "1", 150_000)]);
         let is_refused = |object: Value| {
             let old_object =
                 snapshot.stored.get(&Key::of(&object)).map(|it| it.document.clone()).into();
-            excess(&args, &snapshot, &Request { object, old_object, ..Request::default() })
-                .is_some()
+            excess(
+                tenancy.clone(),
+                &snapshot,
+                &Request { object, old_object, ..Request::default() },
+            )
+            .is_some()
         };
         assert!(is_refused(policy("a", "2", 60_000)));
         assert!(!is_refused(policy("a", "2", 10_000)));
@@ -172,7 +178,7 @@ mod tests {
 
     #[test]
     fn what_is_in_force_stays_and_what_is_left_out_is_loaded_once_there_is_room() {
-        let tenancy = Tenancy::of(&Args::parse(["--maxNamespacePolicyBytes=50000"]).unwrap());
+        let tenancy = Tenancy { share: 50_000, exceptions: ExceptionScope::Disabled };
         let mut snapshot = Snapshot::default();
         let mut in_force = |names: &[(&str, &str)]| {
             let documents = names.iter().map(|(namespace, name)| policy(namespace, name, 60_000));
@@ -182,13 +188,6 @@ mod tests {
         assert_eq!(in_force(&[("a", "2"), ("a", "3")]), "a/2 a/3");
         assert_eq!(in_force(&[("a", "1"), ("a", "2"), ("a", "3"), ("b", "1")]), "a/2 a/3 b/1");
         assert_eq!(in_force(&[("a", "1"), ("a", "3")]), "a/1 a/3");
-    }
-
-    #[test]
-    fn a_share_that_would_unload_every_policy_is_refused() {
-        for share in ["0", "-1", "384m"] {
-            assert!(Args::parse([format!("--maxNamespacePolicyBytes={share}").as_str()]).is_err());
-        }
     }
 
     #[test]

@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use kanon_runtime::backoff;
+use kanon_telemetry::metrics::{self, Reconciled};
 use kanon_value::Str;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
-
-use crate::backoff;
-use crate::observer::{Observers, Reconciled};
 
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -23,7 +22,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
 /// and is retried with growing pauses until it succeeds.
 pub struct Queue<K> {
     controller: &'static str,
-    observers: Observers,
+
     state: Mutex<State<K>>,
     wake: Notify,
 }
@@ -130,13 +129,8 @@ impl<K: Clone + Ord + Hash> State<K> {
 
 impl<K: Clone + Ord + Hash + Debug> Queue<K> {
     /// `controller` names the queue in logs and metrics.
-    pub fn new(controller: &'static str, observers: &Observers) -> Self {
-        Self {
-            controller,
-            observers: observers.clone(),
-            state: Mutex::new(State::new()),
-            wake: Notify::new(),
-        }
+    pub fn new(controller: &'static str) -> Self {
+        Self { controller, state: Mutex::new(State::new()), wake: Notify::new() }
     }
 
     /// Namespaces then take turns, and none gets more than half of the workers.
@@ -197,7 +191,7 @@ impl<K: Clone + Ord + Hash + Debug> Queue<K> {
             );
         }
         let outcome = if result.is_ok() { Reconciled::Done } else { Reconciled::Requeued };
-        self.observers.each(|observer| observer.reconciled(self.controller, outcome));
+        metrics::reconciled(self.controller, outcome);
         self.state.lock().finish(key, result.is_ok(), Instant::now());
     }
 }

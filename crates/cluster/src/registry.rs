@@ -9,8 +9,9 @@ use futures::StreamExt;
 use futures::future::BoxFuture;
 use kanon_api::trust::{
     Answer, Attestor, Check, Credentials, Failure, Image, ImageData, ManifestSource, Reuse,
-    SecretName, SignedManifests, TrustRoot, TufRoot,
+    SecretName, SignedManifests, TrustRoot,
 };
+use kanon_client::{ApiError, Client, Collection};
 use kanon_engine::LookupError;
 use kanon_engine::images::ImageService;
 pub use kanon_images::{Artifact, Layer};
@@ -18,15 +19,22 @@ use kanon_images::{Network, Options, Request, Response, SecretData, Secrets, Tra
 use kanon_value::{Str, Value};
 use tokio::runtime::{Handle, Runtime};
 
-use crate::api::{ApiError, Client, Collection};
 use crate::outbound::HttpClient;
-use crate::serve::Args;
 
 /// The most of one batch that is worked on at a time.
 const PARALLEL_CHECKS: usize = 32;
 /// For each batch on the command line, where no webhook sets a deadline.
 const COMMAND_LINE_TIMEOUT: Duration = Duration::from_secs(60);
 const OFFLINE: &str = "the image registry is not available offline: pass --registry";
+
+#[derive(Clone, Debug, Default)]
+pub struct RegistrySettings {
+    pub credentials: Credentials,
+    pub trust_root: TrustRoot,
+    /// How many verified images are remembered.
+    pub cache_size: usize,
+    pub cache_lifetime: Duration,
+}
 
 /// The caches and connections that evaluations share.
 #[derive(Clone)]
@@ -43,42 +51,23 @@ struct Shared {
 
 impl Registries {
     /// Call it inside the runtime.
-    pub(crate) fn in_cluster(args: &Args, client: Client, http: Arc<HttpClient>) -> Self {
-        let secrets = args
-            .image_pull_secrets
-            .iter()
-            .filter(|name| !name.is_empty())
-            .map(|name| SecretName::parse(name, ""));
-        let root = match (args.tuf_root.as_str(), args.tuf_root_raw.as_str()) {
-            ("", "") => TufRoot::PublicSigstore,
-            ("", raw) if raw.trim_start().starts_with('{') => {
-                TufRoot::Base64(BASE64_STANDARD.encode(raw).into())
-            }
-            ("", encoded) => TufRoot::Base64(encoded.into()),
-            (location, _) => TufRoot::Location(location.into()),
-        };
+    pub fn in_cluster(
+        settings: &RegistrySettings,
+        own_namespace: &str,
+        client: Client,
+        http: Arc<HttpClient>,
+    ) -> Self {
+        let RegistrySettings { credentials, trust_root, cache_size, cache_lifetime } =
+            settings.clone();
         let options = Options {
             policy_transport: Arc::new(Guarded(Ok(http))),
-            credentials: Credentials {
-                secrets: secrets.collect(),
-                providers: args.registry_credential_helpers.iter().flatten().copied().collect(),
-                allow_insecure: args.allow_insecure_registry,
-            },
-            trust_root: if args.enable_tuf {
-                TrustRoot::Tuf { mirror: args.tuf_mirror.as_str().into(), root }
-            } else {
-                TrustRoot::Configured
-            },
-            cache_size: if args.image_verify_cache_enabled {
-                args.image_verify_cache_max_size
-            } else {
-                0
-            },
-            cache_lifetime: args.image_verify_cache_ttl_duration,
+            credentials,
+            trust_root,
+            cache_size,
+            cache_lifetime,
             ..Options::default()
         };
-        let secrets =
-            ClusterSecrets { client: client.into(), own_namespace: args.namespace.as_str().into() };
+        let secrets = ClusterSecrets { client: client.into(), own_namespace: own_namespace.into() };
         Self::new(options, secrets, true, Some(Handle::current()))
     }
 

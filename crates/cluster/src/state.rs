@@ -4,27 +4,26 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::TryFutureExt;
+use kanon_client::{ApiError, Client, Collection, Discovery, Mirror, Quota};
 use kanon_engine::ExceptionScope;
+use kanon_runtime::share::Shares;
+use kanon_runtime::{backoff, tasks};
 use kanon_value::{Str, Value};
 use tokio::sync::watch;
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{ApiError, Client, Collection, Discovery, Mirror, Quota};
 use crate::config::Config;
 use crate::environment::{ClusterEnvironment, Lookups};
-use crate::memory::Budgets;
 use crate::observer::Observers;
 use crate::outbound::HttpClient;
 use crate::policies::{Snapshot, Sources};
-use crate::serve::{Args, Role};
-use crate::share::Shares;
+use crate::settings::{ClusterSettings, Role};
 use crate::supervision::{Capacity, Supervision};
-use crate::{backoff, tasks};
 
 /// One process's view of the cluster. It exists only once that view is complete.
 pub struct Cluster {
-    pub args: Args,
+    pub settings: ClusterSettings,
     /// For the controllers: `--clientRateLimitQPS` applies to it.
     pub client: Client,
     pub discovery: Arc<Discovery>,
@@ -32,14 +31,14 @@ pub struct Cluster {
     /// Every Namespace, under the namespace `""`.
     pub namespaces: Mirror,
     pub observers: Observers,
-    pub memory: Budgets,
-    /// The bytes of [`Budgets::objects`], by the namespace of the objects that take them.
+
+    /// The bytes of the memory budget for objects, by the namespace of the objects that take them.
     pub objects: Shares,
     pub capacity: Capacity,
     /// Cancelled when the roles must stop: after the webhook servers have answered their last request.
     pub shutdown: CancellationToken,
     /// Unique to this process.
-    pub(crate) identity: String,
+    pub identity: String,
     snapshots: watch::Sender<Arc<Snapshot>>,
     configs: watch::Sender<Arc<Config>>,
 }
@@ -47,27 +46,22 @@ pub struct Cluster {
 impl Cluster {
     /// Waits, however long the API server takes, for the settings, namespaces and policies, and then
     /// keeps them current.
-    pub(crate) async fn sync(
-        args: Args,
-        client: Client,
-        http: HttpClient,
-        observers: Observers,
-    ) -> Arc<Self> {
+    pub async fn sync(settings: ClusterSettings, client: Client, http: HttpClient) -> Arc<Self> {
         let config_maps = Collection::new("v1", "configmaps");
-        let settings = Mirror::start(
+        let config_map = Mirror::start(
             &client,
-            config_maps.clone().in_namespace(&args.namespace).named(&args.config_map),
+            config_maps.clone().in_namespace(&settings.namespace).named(&settings.config_map),
         );
         let namespaces = Mirror::start(&client, Collection::new("v1", "namespaces"));
         let cached = config_maps.labelled("cache.kyverno.io/enabled");
-        let memory = args.memory();
+        let memory = settings.memory;
         // A ConfigMap that does not fit is read from the API server each time.
         let quota = Arc::new(Quota {
             bytes: Shares::new(memory.caches / 2, memory.caches / 8),
             is_exempt: Box::new(|_| false),
             stand_in: |_| None,
         });
-        let cached = args
+        let cached = settings
             .enable_config_map_caching
             .then(|| Mirror::start_within(&client, cached, |it| it, Some(quota)));
         let discovery = Arc::new(Discovery::new(client.clone()));
@@ -77,38 +71,42 @@ impl Cluster {
             tracing::warn!(%error, "cannot list the served resources");
             tokio::time::sleep(backoff::pause(failures, Duration::from_secs(5))).await;
         }
-        let mut sources = Sources::watch(&client, &args, &discovery.catalog()).await;
-        tokio::join!(settings.synced(), namespaces.synced());
+        let mut sources = Sources::watch(&client, &settings, &discovery.catalog()).await;
+        tokio::join!(config_map.synced(), namespaces.synced());
         let cluster = Arc::new(Self {
-            memory,
             objects: Shares::new(memory.objects, memory.objects / 4),
-            capacity: Capacity::new(crate::serve::threads(), &memory),
-            client: client.throttled(args.client_rate_limit_qps, args.client_rate_limit_burst),
-            lookups: Lookups::new(client, discovery.clone(), http, cached).with_registries(&args),
+            capacity: Capacity::new(kanon_runtime::threads(), &memory),
+            client: client.throttled(settings.rate_limit.per_second, settings.rate_limit.burst),
+            lookups: Lookups::new(client, discovery.clone(), http, cached)
+                .with_registries(&settings.registries, &settings.namespace),
             discovery,
             namespaces,
-            observers,
+            observers: Observers::default(),
             shutdown: CancellationToken::new(),
-            identity: format!("{}_{:08x}", args.pod_name, fastrand::u32(..)),
+            identity: format!("{}_{:08x}", settings.pod_name, fastrand::u32(..)),
             snapshots: watch::Sender::new(Arc::new(sources.compile(Arc::default()).await)),
             configs: watch::Sender::new(Arc::new(Config::read(
                 &Value::Null,
-                args.engine_settings(),
+                settings.engine.clone(),
             ))),
-            args,
+            settings,
         });
-        let mut changed_settings = settings.changes();
-        cluster.read_config(&settings);
+        let mut changes = config_map.changes();
+        cluster.read_config(&config_map);
         let follower = cluster.clone();
         tasks::spawn("policies and settings", async move {
             let follow_settings = async {
-                while changed_settings.recv().await.is_some() {
-                    follower.read_config(&settings);
+                while changes.recv().await.is_some() {
+                    follower.read_config(&config_map);
                 }
             };
             tokio::join!(
-                sources.follow(&follower.args, follower.discovery.changes(), &follower.snapshots),
-                follower.discovery.follow(discovery_interval(&follower.args)),
+                sources.follow(
+                    &follower.settings,
+                    follower.discovery.changes(),
+                    &follower.snapshots
+                ),
+                follower.discovery.follow(discovery_interval(&follower.settings)),
                 follow_settings
             );
         });
@@ -137,10 +135,11 @@ impl Cluster {
         self.update_config(|config| config.engine.exceptions = scope.clone());
     }
 
-    fn read_config(&self, settings: &Mirror) {
-        let Args { namespace, config_map: name, .. } = &self.args;
-        let stored = settings.get(namespace, name).or_else(|| name.is_empty().then(Value::default));
-        let Some(config_map) = stored else {
+    fn read_config(&self, config_map: &Mirror) {
+        let ClusterSettings { namespace, config_map: name, .. } = &self.settings;
+        let stored =
+            config_map.get(namespace, name).or_else(|| name.is_empty().then(Value::default));
+        let Some(stored) = stored else {
             if self.config().is_complete {
                 tracing::warn!(name, "the settings ConfigMap is gone; keeping its last settings");
             } else {
@@ -150,8 +149,8 @@ impl Cluster {
         };
         self.update_config(|config| {
             let exceptions = config.engine.exceptions.clone();
-            let engine = kanon_engine::Settings { exceptions, ..self.args.engine_settings() };
-            *config = Config::read(config_map.at(&["data"]), engine);
+            let engine = kanon_engine::Settings { exceptions, ..self.settings.engine.clone() };
+            *config = Config::read(stored.at(&["data"]), engine);
             config.is_complete = true;
         });
     }
@@ -194,7 +193,7 @@ impl Cluster {
         let (deadline, span) = (Instant::now() + patience, tracing::Span::current());
         let caller = CancellationToken::new();
         let _cancels = caller.clone().drop_guard();
-        tokio::task::spawn_blocking(move || {
+        tasks::blocking_isolated(move || {
             let supervision = Supervision::new(
                 &cluster.capacity,
                 cluster.snapshots(),
@@ -210,6 +209,6 @@ impl Cluster {
 
 /// The API server holds back the first objects of a new CRD for two seconds. Where admission could
 /// not register for their kind ahead, it must have done so by then.
-fn discovery_interval(args: &Args) -> Duration {
-    Duration::from_secs(if args.has(Role::Admission) { 1 } else { 5 })
+fn discovery_interval(settings: &ClusterSettings) -> Duration {
+    Duration::from_secs(if settings.has(Role::Admission) { 1 } else { 5 })
 }

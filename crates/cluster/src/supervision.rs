@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kanon_engine::{Interruption, Policy};
+use kanon_runtime::share::{Permit, Shares};
 use kanon_value::Str;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -13,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::memory::Budgets;
 use crate::policies::Snapshot;
-use crate::share::{Permit, Shares};
 
 /// What an evaluation may hold without asking. Nearly all stay below.
 pub const FREE_BYTES: usize = 128 << 10;

@@ -113,7 +113,10 @@ impl Client {
             if host == "index.docker.io" { "https://index.docker.io/v1/" } else { host }.to_owned();
         let find =
             move || docker_credential::get_credential_from_reader(config.as_slice(), &server);
-        let cause = match tokio::task::spawn_blocking(find).await.map_err(Failure::unavailable)? {
+        let cause = match kanon_runtime::tasks::blocking_isolated(find)
+            .await
+            .map_err(Failure::unavailable)?
+        {
             Ok(DockerCredential::IdentityToken(token)) => return Ok(Some(Login::Refresh(token))),
             Ok(DockerCredential::UsernamePassword(user, password)) => {
                 return Ok(Some(Login::Password { user, password }));

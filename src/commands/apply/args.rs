@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use clap::{ArgAction, ArgGroup};
 use kanon_value::duration;
 
-use crate::flags::{CLUSTER, INPUT};
+use crate::headings::{CLUSTER, INPUT};
 use crate::load::PayloadOptions;
 use crate::output::{Syntax, ci};
 use crate::world::{Kubeconfig, WorldOptions};

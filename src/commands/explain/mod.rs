@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::advice::{self, ClusterFlag, Hidden, Situation, Sources};
 use crate::diagnostic::{Failure, Result};
-use crate::flags::REQUEST;
+use crate::headings::REQUEST;
 use crate::load::{PayloadOptions, take_operation};
 use crate::output::{self, Palette, TextOrJson};
 use crate::runner::{Question, Runner};

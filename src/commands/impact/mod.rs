@@ -15,7 +15,7 @@ use kanon_value::Value;
 use self::print::print;
 use crate::advice::{self, Item, Situation, Sources};
 use crate::diagnostic::{Diagnostic, Failure, Result};
-use crate::flags::CLUSTER;
+use crate::headings::CLUSTER;
 use crate::output::{self, Palette, Progress, TextOrJson};
 use crate::parallel;
 use crate::runner::could_match;

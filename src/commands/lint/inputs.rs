@@ -1,7 +1,7 @@
 //! Reads what `lint` checks, and tells the linter what surrounds it.
 
 use kanon_advisor::lint::Linter;
-use kanon_cluster::api::Collection;
+use kanon_client::Collection;
 use kanon_engine::{ApiResource, ObjectName, PolicyKind};
 use kanon_value::{Document, Source, Value, yaml};
 

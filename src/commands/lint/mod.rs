@@ -13,7 +13,7 @@ use kanon_advisor::lint::{Finding, LINTS, Lint, Linter, Severity};
 use kanon_value::Document;
 
 use crate::diagnostic::{Failure, Result};
-use crate::flags::CLUSTER;
+use crate::headings::CLUSTER;
 use crate::output::{self, Palette};
 use crate::parallel;
 use crate::world::Kubeconfig;

@@ -9,12 +9,12 @@ use std::process::ExitCode;
 
 use jiff::{SignedDuration, Timestamp};
 use kanon_advisor::compliance::{Compliance, Inventory, Results, is_report};
-use kanon_cluster::{TTL_LABEL, Ttl};
+use kanon_cluster::ttl::{TTL_LABEL, Ttl};
 use kanon_engine::{ApiResource, Compiled, Exception, ObjectName};
 
 use crate::advice::{self, ClusterOptions, Item, installation};
 use crate::diagnostic::{Diagnostic, Failure, Result};
-use crate::flags::CLUSTER;
+use crate::headings::CLUSTER;
 use crate::load::{Depth, Place, Unparsed, resources};
 use crate::output::{self, Palette};
 use crate::parallel;
@@ -87,7 +87,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     for (item, _) in &items {
         match item {
-            Compiled::Policy(it) if is_in_scope(it.name()) && kanon_cluster::is_reported(it) => {
+            Compiled::Policy(it) if is_in_scope(it.name()) && kanon_reports::is_reported(it) => {
                 inventory.policies.push(it);
             }
             Compiled::Exception(it) if is_in_scope(it.name()) => {

@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 
 use jiff::Timestamp;
 use kanon_engine::report::Reference;
+use kanon_telemetry::shortened;
 use kanon_value::{Str, Value, value};
 use rustc_hash::FxBuildHasher;
 
@@ -18,7 +19,6 @@ const DEFAULT_NAMESPACE: &str = "default";
 const SYSTEM_NAMESPACE: &str = "kube-system";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[expect(clippy::enum_variant_names, reason = "they are the names in events and in --omitEvents")]
 pub enum Reason {
     PolicyViolation,
     PolicyApplied,
@@ -187,18 +187,6 @@ impl Event {
             "note": self.note,
         })
     }
-}
-
-/// Cuts `text` to `limit` bytes, between characters, and marks the cut.
-pub fn shortened(text: Str, limit: usize) -> Str {
-    if text.len() <= limit {
-        return text;
-    }
-    format!(
-        "{}...",
-        text.get(..text.floor_char_boundary(limit.saturating_sub(3))).unwrap_or_default()
-    )
-    .into()
 }
 
 /// Objects such as roles may have names that an event may not.

@@ -7,34 +7,44 @@ mod results;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use event::MAX_NOTE;
 pub use event::{Action, Event, Reason, Source};
-pub(crate) use event::{MAX_NOTE, shortened};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use kanon_client::{ApiError, Collection};
 use kanon_engine::report::Reference;
 use kanon_engine::{Outcome, PolicyResult, RuleResult};
+use kanon_runtime::backoff;
+use kanon_runtime::share::{Permit, Shares};
+use kanon_runtime::tasks::TaskGroup;
+use kanon_telemetry::{Redactor, Reviewed, metrics};
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
-pub(crate) use recent::Recent;
+pub use recent::Recent;
 use results::Finding;
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+
 use tokio::time::Instant;
 
-use crate::api::{ApiError, Collection};
-use crate::backoff;
-use crate::observer::{Observer, Reviewed};
-use crate::share::{Permit, Shares};
+use crate::observer::Observer;
 use crate::state::Cluster;
-use crate::telemetry::{Redactor, metrics};
 
 const WRITERS: usize = 3;
 const ATTEMPTS: u32 = 3;
+
+#[derive(Clone, Debug)]
+pub struct EventSettings {
+    /// The most events that may wait to be written.
+    pub max_queued: usize,
+    /// The reasons of events not to emit.
+    pub omitted: Vec<String>,
+}
 
 /// Where events are handed in. No method blocks, and clones share the queue.
 #[derive(Clone)]
 pub struct Events {
     cluster: Arc<Cluster>,
+    settings: Arc<EventSettings>,
     /// Each event with its namespace, and its place in the queue.
     queue: mpsc::UnboundedSender<(Str, Event, Permit)>,
     places: Arc<Shares>,
@@ -43,14 +53,20 @@ pub struct Events {
 
 impl Events {
     /// Starts the writers, and emits the events of every admission review.
-    pub fn start(cluster: &Arc<Cluster>, tasks: &mut JoinSet<()>) -> Self {
+    pub fn start(cluster: &Arc<Cluster>, settings: EventSettings, tasks: &mut TaskGroup) -> Self {
         let (queue, mut queued) = mpsc::unbounded_channel();
-        let length = cluster.args.max_queued_events;
+        let length = settings.max_queued;
         let places = Arc::new(Shares::new(length, length / 2));
-        let events = Self { cluster: cluster.clone(), queue, places, recent: Arc::default() };
+        let events = Self {
+            cluster: cluster.clone(),
+            settings: settings.into(),
+            queue,
+            places,
+            recent: Arc::default(),
+        };
         cluster.observers.add(Arc::new(events.clone()));
         let cluster = cluster.clone();
-        tasks.spawn(async move {
+        tasks.spawn("events", async move {
             let mut stopping = std::pin::pin!(cluster.shutdown.cancelled());
             let events = stream::poll_fn(|context| {
                 // The queue then ends after the events that it holds.
@@ -87,7 +103,7 @@ impl Events {
 
     /// Emits what a scan of `resource` found, for the rules that `is_news` accepts. Their messages
     /// are redacted already.
-    pub(crate) fn scanned(
+    pub fn scanned(
         &self,
         resource: &Reference,
         result: &PolicyResult,
@@ -106,9 +122,8 @@ impl Events {
     }
 
     fn wants(&self, reason: Reason, action: Action) -> bool {
-        let args = &self.cluster.args;
-        if args.max_queued_events == 0
-            || args.omit_events.iter().any(|omitted| omitted == reason.as_str())
+        if self.settings.max_queued == 0
+            || self.settings.omitted.iter().any(|omitted| omitted == reason.as_str())
         {
             return false;
         }
@@ -149,7 +164,7 @@ impl Observer for Events {
 }
 
 async fn write(cluster: &Cluster, namespace: Str, event: Event) {
-    let document = event.document(&namespace, &cluster.args.pod_name, Timestamp::now());
+    let document = event.document(&namespace, &cluster.settings.pod_name, Timestamp::now());
     let events = Collection::new("events.k8s.io/v1", "events").in_namespace(&namespace);
     for attempt in 1..=ATTEMPTS {
         match cluster.client.create(&events, &document).await {

@@ -4,9 +4,9 @@ use std::fmt::Write;
 
 use kanon_engine::report::Reference;
 use kanon_engine::{ObjectName, Outcome, PolicyResult, RuleResult, Stage};
+use kanon_telemetry::Redactor;
 
 use super::{Action, Event, Events, Reason, Source};
-use crate::telemetry::Redactor;
 
 /// One resource's meeting with the policies.
 pub struct Finding<'a> {

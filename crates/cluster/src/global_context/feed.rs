@@ -6,14 +6,14 @@ use std::time::Duration;
 use futures::{Stream, StreamExt};
 use kanon_api::classic::{ApiCall, Method};
 use kanon_api::global_context::{ExternalApiCall, KubernetesResource};
+use kanon_client::{ApiError, Collection, Unparsed, WatchEvent};
 use kanon_engine::{GroupVersionKind, HttpRequest};
+use kanon_runtime::backoff;
 use kanon_value::{Map, Value};
 use tokio::time::{Instant, timeout_at};
 
 use super::entry::{Data, Entry, Objects, Room, TooLarge};
-use crate::api::{ApiError, Collection, Unparsed, WatchEvent};
-use crate::background::Failure;
-use crate::backoff;
+use crate::failure::Failure;
 use crate::state::Cluster;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);

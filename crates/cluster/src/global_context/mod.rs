@@ -12,18 +12,18 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use entry::{Entry, Room};
+use kanon_client::{Collection, Mirror};
 use kanon_engine::LookupError;
+use kanon_runtime::tasks;
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
-use crate::api::{Collection, Mirror};
 use crate::environment::GlobalContext;
 use crate::events::Events;
-use crate::serve::Role;
+use crate::settings::Role;
 use crate::state::Cluster;
-use crate::tasks;
 
 struct Loaded {
     entry: Arc<Entry>,
@@ -42,6 +42,8 @@ struct Store {
     runtime: Handle,
     documents: Mirror,
     room: Room,
+    /// Zero is no limit.
+    max_entries: usize,
     loaded: Mutex<BTreeMap<Str, Loaded>>,
 }
 
@@ -50,12 +52,13 @@ fn collection() -> Collection {
 }
 
 /// Makes the entries available to this process's evaluations.
-pub fn start(cluster: &Arc<Cluster>, events: Events) {
+pub fn start(cluster: &Arc<Cluster>, events: Events, max_entries: usize) {
     let store = Arc::new(Store {
         documents: Mirror::start_trimmed(&cluster.client, collection(), definition),
-        room: Room::new(cluster.memory.global_context()),
+        room: Room::new(cluster.settings.memory.global_context()),
         cluster: cluster.clone(),
         events,
+        max_entries,
         runtime: Handle::current(),
         loaded: Mutex::default(),
     });
@@ -87,7 +90,7 @@ impl Store {
         self.loaded
             .lock()
             .retain(|name, it| self.documents.get("", name).as_ref() == Some(&it.entry.document));
-        if self.cluster.args.has(Role::Admission) {
+        if self.cluster.settings.has(Role::Admission) {
             for document in self.documents.all() {
                 if let Err(error) = self.load(document) {
                     tracing::warn!(%error, "cannot load a GlobalContextEntry");
@@ -101,8 +104,8 @@ impl Store {
             (self.loaded.lock(), Str::from(document.str_at(&["metadata", "name"])));
         match loaded.get(&name) {
             Some(known) if known.entry.document == document => return Ok(known.entry.clone()),
-            None if (1..=loaded.len()).contains(&self.cluster.args.max_global_context_entries) => {
-                let limit = self.cluster.args.max_global_context_entries;
+            None if (1..=loaded.len()).contains(&self.max_entries) => {
+                let limit = self.max_entries;
                 return Err(LookupError::Failed(format!(
                     "entry {name} is not loaded: --maxGlobalContextEntries is {limit}"
                 )));
@@ -112,7 +115,7 @@ impl Store {
         let (entry, _runtime) = (Arc::new(Entry::new(document)), self.runtime.enter());
         let feed = feed::run(self.cluster.clone(), entry.clone(), self.room.clone());
         let mut tasks = vec![tasks::spawn("global context entry", feed)];
-        if self.cluster.args.has(Role::Admission) {
+        if self.cluster.settings.has(Role::Admission) {
             let status = status::run(self.cluster.clone(), self.events.clone(), entry.clone());
             tasks.push(tasks::spawn("global context status", status));
         }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kanon_client::ApiError;
 use kanon_engine::report::Reference;
+use kanon_runtime::backoff;
+use kanon_telemetry::shortened;
 use kanon_value::{Value, value};
 
 use super::entry::Entry;
-use crate::api::ApiError;
-use crate::backoff;
-use crate::events::{Action, Event, Events, Reason, Source, shortened};
+use crate::events::{Action, Event, Events, Reason, Source};
 use crate::state::Cluster;
 
 const MAX_MESSAGE: usize = 1024;

@@ -12,16 +12,15 @@ use std::time::Duration;
 pub use guard::{DEFAULT_BLOCKLIST, Guard, GuardError};
 use http::StatusCode;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
+use kanon_client::Allowance;
 use kanon_engine::{HttpRequest, HttpResponse, LookupError, Method};
+use kanon_runtime::with_causes;
 use kanon_value::Str;
 use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use rustc_hash::FxHashMap;
 use tokio::runtime::Runtime;
 use url::{Host, Url};
-
-use crate::api::Allowance;
-use crate::with_causes;
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_POOLS: usize = 32;
@@ -164,7 +163,7 @@ impl HttpClient {
     }
 
     /// Checks `url`, and gives the connections through which it may be fetched.
-    pub(crate) async fn pool_for(
+    pub async fn pool_for(
         &self,
         url: &Url,
         ca_bundle: Option<Str>,
@@ -263,7 +262,7 @@ impl GuardedResolver {
 }
 
 /// Looks a host name up, and connects to nothing.
-pub(crate) async fn resolve(name: &str) -> Result<Vec<IpAddr>, LookupError> {
+pub async fn resolve(name: &str) -> Result<Vec<IpAddr>, LookupError> {
     let unresolved = |error| LookupError::Failed(format!("failed to resolve {name}: {error}"));
     Ok(tokio::net::lookup_host((name, 0))
         .await

@@ -1,0 +1,256 @@
+//! Making, reading, comparing and merging the entries of a report.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kanon_engine::report::{self, Entry, Time};
+use kanon_engine::{GroupVersionKind, Outcome, Policy, RuleResult};
+use kanon_telemetry::Redactor;
+use kanon_telemetry::shortened;
+use kanon_value::{Str, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Deserialize;
+
+use crate::plan::{Claim, Plan, Standing};
+
+/// A message may quote a whole object, and a report must fit in etcd.
+const MAX_TEXT: usize = 8192;
+/// Half of what etcd takes by default leaves room for the rest of the report.
+const MAX_BYTES: usize = 768 << 10;
+const MAX_ENTRIES: usize = 4096;
+/// What the texts of a report that is too large are cut to, in turn.
+const SHORTER_TEXTS: [usize; 2] = [1024, 128];
+const GRAVEST_FIRST: [Outcome; 5] =
+    [Outcome::Fail, Outcome::Error, Outcome::Warn, Outcome::Pass, Outcome::Skip];
+
+pub fn entry(policy: &Policy, rule: &RuleResult, redactor: &Redactor, now: Timestamp) -> Entry {
+    let mut entry = Entry::new(policy, rule, now);
+    texts(&mut entry).for_each(|text| *text = redactor.redact(std::mem::take(text)));
+    let mut entry = entry.with_effects(&rule.effects);
+    shorten(&mut entry, MAX_TEXT);
+    entry
+}
+
+/// A `results` list. An item that is not an entry is left out.
+pub fn read(results: &[Value]) -> Vec<Entry> {
+    // A report on one resource lists no others, and each would take much more memory than its JSON.
+    let items = results.iter().filter(|item| item.list_at(&["resources"]).len() <= 1);
+    // One more than a report may hold tells that it must be written again.
+    items.filter_map(|item| Entry::deserialize(item).ok()).take(MAX_ENTRIES + 1).collect()
+}
+
+/// A report has one entry for each of these. A CEL policy is one rule, whatever its result is named.
+pub fn slot(entry: &Entry) -> (Str, Str, Str) {
+    let rule = if entry.source == "kyverno" { entry.rule.clone() } else { Str::default() };
+    (entry.policy.clone(), rule, entry.source.clone())
+}
+
+/// Sorts the entries of one evaluation, and keeps the gravest where a rule gave several.
+pub fn consolidated(mut entries: Vec<Entry>) -> Vec<Entry> {
+    entries.sort_by_cached_key(|entry| (slot(entry), mildness(entry)));
+    entries.dedup_by_key(|entry| slot(entry));
+    fitted(entries)
+}
+
+fn mildness(entry: &Entry) -> Option<usize> {
+    GRAVEST_FIRST.iter().position(|it| *it == entry.result)
+}
+
+/// The bytes of `entries` as JSON.
+pub fn size(entries: &[Entry]) -> usize {
+    entries.iter().map(|entry| serde_json::to_vec(entry).map_or(0, |json| json.len())).sum()
+}
+
+/// Sorts `entries`, and makes them fit in one object: first by cutting their texts, and then by leaving
+/// out those of namespaced policies before the others, the mildest first.
+pub fn fitted(mut entries: Vec<Entry>) -> Vec<Entry> {
+    let fits = |entries: &[Entry]| entries.len() <= MAX_ENTRIES && size(entries) <= MAX_BYTES;
+    let mut is_fitting = fits(&entries);
+    for limit in SHORTER_TEXTS {
+        if !is_fitting {
+            entries.iter_mut().for_each(|entry| shorten(entry, limit));
+            is_fitting = fits(&entries);
+        }
+    }
+    if !is_fitting {
+        entries.sort_by_cached_key(|it| (it.policy.contains('/'), mildness(it), slot(it)));
+        let (all, mut left) = (entries.len(), MAX_BYTES);
+        entries.retain(|entry| {
+            left.checked_sub(size(std::slice::from_ref(entry))).map(|rest| left = rest).is_some()
+        });
+        entries.truncate(MAX_ENTRIES);
+        tracing::warn!(
+            left_out = all - entries.len(),
+            "a report is limited to {MAX_ENTRIES} results and {MAX_BYTES} bytes"
+        );
+    }
+    report::sort(&mut entries);
+    entries
+}
+
+/// The texts that may quote an object. The engine's own properties hold names, which later decide
+/// whether the entry stands.
+fn texts(entry: &mut Entry) -> impl Iterator<Item = &mut Str> {
+    let properties = entry.properties.iter_mut();
+    let quoting = properties.filter(|(key, _)| !matches!(key.as_str(), "process" | "exceptions"));
+    quoting.map(|(_, text)| text).chain([&mut entry.message])
+}
+
+fn shorten(entry: &mut Entry, limit: usize) {
+    texts(entry).for_each(|text| *text = shortened(std::mem::take(text), limit));
+}
+
+/// Everything in an entry but its time.
+fn substance(entry: &Entry) -> impl std::hash::Hash {
+    let Entry {
+        source,
+        policy,
+        rule,
+        category,
+        severity,
+        timestamp: _,
+        result,
+        scored,
+        resources,
+        message,
+        properties,
+    } = entry;
+    (source, policy, rule, category, severity, result, scored, resources, message, properties)
+}
+
+/// Equal for reports that say the same; `None` for no entries, and so no report.
+pub fn digest(entries: &[Entry]) -> Option<u64> {
+    (!entries.is_empty()).then(|| super::digest(&entries.iter().map(substance).collect::<Vec<_>>()))
+}
+
+/// Equal for entries that say the same.
+pub fn essence(entry: &Entry) -> u64 {
+    super::digest(&substance(entry))
+}
+
+/// `older` with each of `newer` in its slot, except where `older` is in fact the more recent.
+pub fn overlaid(older: Vec<Entry>, newer: impl IntoIterator<Item = Entry>) -> Vec<Entry> {
+    let mut slots = BTreeMap::new();
+    for entry in older.into_iter().chain(newer) {
+        let seconds = |entry: &Entry| entry.timestamp.seconds;
+        if slots.get(&slot(&entry)).is_none_or(|known| seconds(known) <= seconds(&entry)) {
+            slots.insert(slot(&entry), entry);
+        }
+    }
+    slots.into_values().collect()
+}
+
+/// What is new about one resource.
+#[derive(Default)]
+pub struct Update {
+    /// All that a scan finds, or `None` if the resource was not evaluated.
+    pub scanned: Option<Vec<Entry>>,
+    pub carried: Vec<Entry>,
+}
+
+impl Update {
+    /// The entries of the report that holds `stored`. One that says what it said keeps its time.
+    pub fn applied_to(&self, stored: &[Entry], plan: &Plan, kind: &GroupVersionKind) -> Vec<Entry> {
+        let having = |entries: &[Entry], standing| -> Vec<Entry> {
+            entries
+                .iter()
+                .filter(|entry| plan.standing(&Claim::of(entry), kind) == standing)
+                .cloned()
+                .collect()
+        };
+        let mut entries = self.scanned.clone().unwrap_or_else(|| having(stored, Standing::Scanned));
+        let mut carried =
+            overlaid(having(stored, Standing::Carried), having(&self.carried, Standing::Carried));
+        let scanned: FxHashSet<_> = entries.iter().map(slot).collect();
+        carried.retain(|entry| !scanned.contains(&slot(entry)));
+        entries.extend(carried);
+        entries.retain(|entry| plan.allows(entry));
+        let mut entries = fitted(entries);
+        let times: FxHashMap<_, Time> =
+            stored.iter().map(|old| (essence(old), old.timestamp)).collect();
+        for entry in &mut entries {
+            entry.timestamp = times.get(&essence(entry)).copied().unwrap_or(entry.timestamp);
+        }
+        entries
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use Outcome::{Fail, Pass, Skip};
+
+    use super::*;
+    use crate::ReportSettings;
+    use crate::fixtures::{classic, entry, plan_with, resource, settings};
+
+    /// Policies `a` and `b` are scanned, and `c` is not.
+    fn apply(settings: ReportSettings, update: &Update, stored: &[Entry]) -> Vec<Entry> {
+        let mut carried = classic("c", &["Pod"]);
+        carried.set_at(&["spec", "background"], false);
+        let plan =
+            plan_with(settings, &[classic("a", &["Pod"]), classic("b", &["Pod"]), carried], 0);
+        update.applied_to(stored, &plan, &resource("Pod").kind)
+    }
+
+    #[test]
+    fn a_scan_replaces_its_entries_whole_and_keeps_the_carried() {
+        let stored = ["a", "b", "c", "deleted"].map(|policy| entry(policy, Fail, 1));
+        let update = Update { scanned: Some(vec![entry("b", Pass, 2)]), carried: Vec::new() };
+        assert_eq!(apply(settings(), &update, &stored), [entry("b", Pass, 2), entry("c", Fail, 1)]);
+    }
+
+    #[test]
+    fn the_same_verdict_again_changes_nothing() {
+        let stored = [entry("a", Fail, 1), entry("c", Pass, 1)];
+        let update =
+            Update { scanned: Some(vec![entry("a", Fail, 9)]), carried: vec![entry("c", Pass, 9)] };
+        assert_eq!(apply(settings(), &update, &stored), stored);
+        assert_eq!(digest(&[entry("a", Fail, 1)]), digest(&[entry("a", Fail, 9)]));
+        assert_ne!(digest(&[entry("a", Fail, 1)]), digest(&[entry("a", Pass, 1)]));
+    }
+
+    #[test]
+    fn a_carried_entry_replaces_neither_a_scanned_nor_a_newer_one() {
+        let stored = [entry("a", Fail, 1), entry("c", Fail, 5)];
+        let update =
+            Update { scanned: None, carried: vec![entry("a", Pass, 9), entry("c", Pass, 4)] };
+        assert_eq!(apply(settings(), &update, &stored), stored);
+    }
+
+    #[test]
+    fn a_result_that_is_not_shown_still_ends_the_failure_before_it() {
+        let update = Update { scanned: None, carried: vec![entry("c", Pass, 2)] };
+        assert_eq!(
+            apply(
+                ReportSettings { allowed_results: vec!["fail".into()], ..settings() },
+                &update,
+                &[entry("c", Fail, 1)]
+            ),
+            []
+        );
+    }
+
+    #[test]
+    fn of_several_results_of_a_rule_a_failure_is_kept() {
+        let entries = vec![
+            entry("b", Skip, 0),
+            entry("a", Pass, 0),
+            entry("a", Fail, 0),
+            entry("a", Pass, 0),
+        ];
+        assert_eq!(consolidated(entries), [entry("a", Fail, 0), entry("b", Skip, 0)]);
+    }
+
+    #[test]
+    fn a_report_fits_in_etcd_and_a_tenant_cannot_push_out_the_clusters_results() {
+        for (count, keeps_all) in [(200, true), (9000, false)] {
+            let message = Str::from("\u{1}".repeat(MAX_TEXT / count * 200));
+            let tenant =
+                |n| Entry { message: message.clone(), ..entry(&format!("t/{n}"), Fail, 0) };
+            let entries = fitted((0..count).map(tenant).chain([entry("z", Pass, 0)]).collect());
+            assert!(size(&entries) <= MAX_BYTES && entries.contains(&entry("z", Pass, 0)));
+            assert_eq!(entries.len() == count + 1, keeps_all);
+            assert_eq!(fitted(entries.clone()), entries);
+        }
+    }
+}

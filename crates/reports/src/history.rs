@@ -1,0 +1,339 @@
+//! Tells whether the write that a review describes took place. Anyone who can reach the webhook can
+//! describe one, and the API server may refuse what admission allowed. So the review is compared with
+//! the versions that were stored, which etcd keeps for some minutes.
+
+use jiff::{SignedDuration, Timestamp};
+use kanon_client::{ApiError, Client, Collection, Unparsed, WebhookKind, metadata};
+use kanon_engine::Operation;
+use kanon_runtime::share::Shares;
+use kanon_telemetry::Reviewed;
+use kanon_value::{Quantity, Str, Value};
+
+use crate::digest;
+
+/// How long after a write its results may come in: an audit's wait, and the skew between clocks.
+const LATEST_REVIEW: SignedDuration = SignedDuration::from_secs(45);
+/// How many later writes, as by the object's controllers, are looked past.
+const MAX_STEPS: usize = 16;
+
+/// What a review says that the object became.
+#[derive(Debug)]
+enum Content {
+    /// Validation sees what is stored. A new object's status may yet get defaults.
+    Whole {
+        body: u64,
+        status: Option<u64>,
+    },
+    /// After a mutation, other webhooks and the API server add to the object.
+    Parts(Vec<u64>),
+    Scale {
+        replicas: i64,
+    },
+}
+
+/// A write, as a review describes it.
+#[derive(Debug)]
+pub struct Write {
+    /// Empty while a new object has none.
+    uid: Str,
+    /// The version that it replaced, and the hashes of that one's body and status if the review has them.
+    replaced: Option<(u64, Option<[u64; 2]>)>,
+    content: Content,
+    reviewed: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// To the object with this UID.
+    Happened(Str),
+    NotYet,
+    Never,
+}
+
+impl Write {
+    /// `None` if the request leaves no version to compare it with.
+    pub fn of(review: &Reviewed, now: Timestamp) -> Option<Self> {
+        let (request, object) = (&review.request, &review.object);
+        let (old, is_scale) = (&request.old_object, request.subresource == "scale");
+        let is_mutating = review.webhook == WebhookKind::Mutating;
+        let (uid, replaced) = match request.operation {
+            Operation::Create if !request.subresource.is_empty() => return None,
+            // Until validation, the UID of a new object is whatever its author wrote.
+            Operation::Create if is_mutating => ("", None),
+            Operation::Create => (Some(metadata::uid(object)).filter(|it| !it.is_empty())?, None),
+            Operation::Update => {
+                let version = old.str_at(&["metadata", "resourceVersion"]).parse().ok()?;
+                (metadata::uid(old), Some((version, (!is_scale).then(|| hashes(old)))))
+            }
+            _ => return None,
+        };
+        let content = if is_scale {
+            Content::Scale { replicas: replicas(object) }
+        } else if is_mutating {
+            Content::Parts(parts(object, request.subresource == "status"))
+        } else {
+            let [body, status] = hashes(object);
+            Content::Whole { body, status: replaced.map(|_| status) }
+        };
+        Some(Self { uid: uid.into(), replaced, content, reviewed: now })
+    }
+
+    /// The `resourceVersion` that it replaced, or 0 for a creation.
+    pub fn replaced_version(&self) -> u64 {
+        self.replaced.map_or(0, |(version, _)| version)
+    }
+
+    pub fn is_mutation(&self) -> bool {
+        matches!(self.content, Content::Parts(_))
+    }
+
+    pub fn weight(&self) -> usize {
+        size_of::<Self>()
+            + self.uid.len()
+            + if let Content::Parts(parts) = &self.content { size_of_val(&parts[..]) } else { 0 }
+    }
+
+    fn gave(&self, version: &Version) -> bool {
+        let [body, status] = version.hashes;
+        match &self.content {
+            Content::Whole { body: own, status: own_status } => {
+                *own == body && own_status.is_none_or(|own| own == status)
+            }
+            Content::Parts(parts) => parts.iter().all(|it| version.parts.binary_search(it).is_ok()),
+            Content::Scale { replicas } => *replicas == version.replicas,
+        }
+    }
+
+    fn is_recent(&self, written: Option<Timestamp>) -> bool {
+        written.is_some_and(|time| self.reviewed.duration_since(time) <= LATEST_REVIEW)
+    }
+
+    /// What `version`, and the `next` one if that is known, show. `None` if an earlier one must tell.
+    fn fate(&self, version: &Version, next: Option<&Version>) -> Option<Fate> {
+        let happened = || Fate::Happened(version.uid.clone());
+        let is_same = self.uid == version.uid || self.uid.is_empty() && self.replaced.is_none();
+        let Some((number, hashes)) = self.replaced else {
+            return if !is_same || !self.is_recent(version.created) {
+                Some(Fate::NotYet)
+            } else {
+                self.gave(version).then(happened)
+            };
+        };
+        match next {
+            _ if !is_same || version.number < number => Some(Fate::Never),
+            _ if version.number > number => None,
+            None => Some(Fate::NotYet),
+            Some(next) => {
+                // A write that only removes fields leaves no time.
+                let is_recent = next.written == version.written || self.is_recent(next.written);
+                let is_true = hashes.is_none_or(|it| it == version.hashes) && self.gave(next);
+                Some(if is_true && is_recent { happened() } else { Fate::Never })
+            }
+        }
+    }
+}
+
+/// What is compared of one stored version of an object.
+struct Version {
+    uid: Str,
+    number: u64,
+    created: Option<Timestamp>,
+    /// The latest time in its `managedFields`.
+    written: Option<Timestamp>,
+    hashes: [u64; 2],
+    parts: Vec<u64>,
+    replicas: i64,
+}
+
+impl Version {
+    fn of(object: &Value) -> Option<Self> {
+        let managers = object.list_at(&["metadata", "managedFields"]).iter();
+        Some(Self {
+            uid: metadata::uid(object).into(),
+            number: object.str_at(&["metadata", "resourceVersion"]).parse().ok()?,
+            created: object.str_at(&["metadata", "creationTimestamp"]).parse().ok(),
+            written: managers.filter_map(|it| it.str_at(&["time"]).parse().ok()).max(),
+            hashes: hashes(object),
+            parts: parts(object, true),
+            replicas: replicas(object),
+        })
+    }
+}
+
+/// The fate of each of `writes` to the object called `name`. Reading takes of `room`.
+pub async fn fates(
+    client: &Client,
+    room: &Shares,
+    objects: &Collection,
+    name: &str,
+    writes: &[&Write],
+) -> Result<Vec<Fate>, ApiError> {
+    let mut fates: Vec<Option<Fate>> = vec![None; writes.len()];
+    let (mut objects, mut next) = (objects.clone().with_managed_fields(), None::<Version>);
+    for _ in 0..MAX_STEPS {
+        let found = match client.list_one(&objects, name).await {
+            // The history ends here, or the server keeps none.
+            Err(ApiError::Expired(_) | ApiError::Invalid(_)) => break,
+            found => found?,
+        };
+        let Some(found) = found else {
+            if next.is_none() {
+                fates.fill(Some(Fate::NotYet));
+            }
+            break;
+        };
+        let Some(version) = read(&found, room).await else { break };
+        for (write, fate) in writes.iter().zip(&mut fates).filter(|(_, fate)| fate.is_none()) {
+            *fate = write.fate(&version, next.as_ref());
+        }
+        if fates.iter().all(Option::is_some) || version.number <= 1 {
+            break;
+        }
+        objects = objects.as_of(version.number - 1);
+        next = Some(version);
+    }
+    Ok(fates.into_iter().map(|fate| fate.unwrap_or(Fate::Never)).collect())
+}
+
+async fn read(object: &Unparsed, room: &Shares) -> Option<Version> {
+    let _room = room.take(object.identity.namespace.clone(), object.weight()).await;
+    Version::of(&object.parse().ok()?)
+}
+
+fn replicas(object: &Value) -> i64 {
+    object.at(&["spec", "replicas"]).as_i64().unwrap_or_default()
+}
+
+/// The fields that people write, each with a hash of its name.
+fn body(object: &Value) -> impl Iterator<Item = (u64, &Value)> {
+    let fields = object.as_map().into_iter().flatten();
+    let fields = fields.filter(|(key, _)| !matches!(key.as_str(), "metadata" | "status"));
+    let metadata = ["labels", "annotations", "finalizers", "ownerReferences"]
+        .map(|key| (digest(&("metadata", key)), object.at(&["metadata", key])));
+    fields.map(|(key, value)| (digest(key), value)).chain(metadata)
+}
+
+/// Gives `visit` each scalar with a hash of its path. Storing reorders keys and drops what is empty,
+/// and neither changes these.
+fn leaves(path: u64, value: &Value, is_ordered: bool, visit: &mut impl FnMut(u64, &Value)) {
+    match value {
+        Value::Null => {}
+        Value::Map(map) => {
+            map.iter().for_each(|(key, it)| leaves(digest(&(path, key)), it, is_ordered, visit));
+        }
+        Value::List(items) => {
+            for (index, item) in items.iter().enumerate() {
+                leaves(digest(&(path, is_ordered.then_some(index))), item, is_ordered, visit);
+            }
+        }
+        scalar => visit(path, scalar),
+    }
+}
+
+/// Of the body, and of the status.
+fn hashes(object: &Value) -> [u64; 2] {
+    let hash = |(path, value): (u64, &Value)| {
+        let mut sum = 0u64;
+        leaves(path, value, true, &mut |path, leaf| sum = sum.wrapping_add(digest(&(path, leaf))));
+        sum
+    };
+    [body(object).map(hash).fold(0, u64::wrapping_add), hash((0, object.at(&["status"])))]
+}
+
+/// The sorted hashes of the scalars, wherever in their lists they are. The API server drops zero values
+/// from a patched object, and rewrites its quantities.
+fn parts(object: &Value, with_status: bool) -> Vec<u64> {
+    let mut parts = Vec::new();
+    let mut add = |path: u64, leaf: &Value| {
+        let quantity = || Some(leaf.as_str()?.parse::<Quantity>().ok()?.as_f64());
+        match leaf.as_f64().or_else(quantity) {
+            Some(number) if number != 0.0 => parts.push(digest(&(path, number.to_bits()))),
+            None if leaf.as_bool() != Some(false) && leaf.as_str() != Some("") => {
+                parts.push(digest(&(path, leaf)));
+            }
+            _ => {}
+        }
+    };
+    let status = with_status.then(|| (0, object.at(&["status"])));
+    body(object).chain(status).for_each(|(path, value)| leaves(path, value, false, &mut add));
+    parts.sort_unstable();
+    parts.dedup();
+    parts.shrink_to_fit();
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use WebhookKind::{Mutating, Validating};
+    use kanon_engine::{Origin, Request};
+    use kanon_value::value;
+
+    use super::*;
+    use crate::scripted::scripted;
+
+    /// An object that was created at second 100, and last written at the second of its `version`.
+    fn stored(version: i64, spec: Value) -> Value {
+        let time = |second| Timestamp::from_second(second).unwrap();
+        value!({"apiVersion": "v1", "kind": "Pod", "spec": spec, "metadata": {
+            "name": "p", "uid": "1", "resourceVersion": version.to_string(),
+            "creationTimestamp": time(100), "managedFields": [{"time": time(version)}],
+        }})
+    }
+
+    fn write(webhook: WebhookKind, old: Option<&Value>, object: &Value, second: i64) -> Write {
+        let mut request = Request::create(Origin::Background, object.clone(), "pods");
+        if let Some(old) = old {
+            (request.operation, request.old_object) = (Operation::Update, old.clone());
+        }
+        let (object, results, elapsed) = (object.clone(), Vec::new(), Default::default());
+        let review = Reviewed { webhook, request, object, results, allowed: true, elapsed };
+        Write::of(&review, Timestamp::from_second(second).unwrap()).unwrap()
+    }
+
+    #[tokio::test]
+    async fn only_the_writes_that_the_stored_versions_show_have_happened() {
+        let first = stored(100, value!({"cpu": "500m", "list": ["sidecar", "a"]}));
+        let [second, third] = [110, 120].map(|it| stored(it, value!({"n": it})));
+        let made_up = |version| stored(version, value!({"n": "made up"}));
+        let (yes, never) = (|| Fate::Happened("1".into()), || Fate::Never);
+        let cases = [
+            (write(Validating, None, &first, 100), yes()),
+            (
+                write(
+                    Mutating,
+                    None,
+                    &stored(0, value!({"list": ["a"], "cpu": 0.5, "b": false})),
+                    99,
+                ),
+                yes(),
+            ),
+            (write(Validating, Some(&first), &second, 110), yes()),
+            (write(Validating, Some(&second), &third, 120), yes()),
+            // With a real UID, but another object or another past.
+            (write(Validating, None, &made_up(100), 100), never()),
+            (write(Mutating, None, &made_up(100), 100), never()),
+            (write(Validating, Some(&second), &made_up(120), 120), never()),
+            (write(Validating, Some(&made_up(110)), &third, 120), never()),
+            (write(Validating, Some(&first), &third, 120), never()),
+            // Replayed.
+            (write(Validating, None, &first, 200), Fate::NotYet),
+            (write(Validating, Some(&second), &third, 200), never()),
+            // Refused, or still on its way.
+            (write(Validating, Some(&third), &made_up(120), 130), Fate::NotYet),
+        ];
+        let list = |items: &[&Value]| {
+            value!({"apiVersion": "v1", "kind": "PodList", "items": items}).to_string()
+        };
+        let (client, server) = scripted(vec![
+            ("name%3Dp", 200, list(&[&third])),
+            ("resourceVersion=119&resourceVersionMatch=Exact", 200, list(&[&second])),
+            ("resourceVersion=109&", 200, list(&[&first])),
+            ("resourceVersion=99&", 200, list(&[])),
+        ]);
+        let (writes, expected): (Vec<_>, Vec<_>) =
+            cases.iter().map(|(a, b)| (a, b.clone())).unzip();
+        let (room, pods) = (Shares::new(1, 1), Collection::new("v1", "pods"));
+        assert_eq!(fates(&client, &room, &pods, "p", &writes).await, Ok(expected));
+        server.join().unwrap();
+    }
+}

@@ -1,0 +1,262 @@
+//! Which reports exist, and a hash of what each says.
+
+use std::sync::Arc;
+
+use kanon_engine::GroupVersionKind;
+use kanon_engine::report::{Entry, Reference};
+use kanon_runtime::share::{Permit, Shares};
+use kanon_value::Str;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::entries;
+use crate::plan::{Claim, Plan, Standing};
+
+/// Where a report's entries came from. Most reports share one with many others, so the stale ones
+/// are found without reading any.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Shape {
+    kind: GroupVersionKind,
+    /// `None` if its namespace had no room for them.
+    claims: Option<Vec<Claim>>,
+}
+
+impl Shape {
+    /// `None` if only the report itself can tell.
+    fn is_stale(&self, plan: &Plan) -> Option<bool> {
+        Some(self.claims.as_ref()?.is_empty() || self.has(Standing::Stale, plan)?)
+    }
+
+    fn has(&self, standing: Standing, plan: &Plan) -> Option<bool> {
+        Some(self.claims.as_ref()?.iter().any(|it| plan.standing(it, &self.kind) == standing))
+    }
+}
+
+/// A namespace and a resource's UID. A tenant may name a report of its own after any UID.
+type Key = (Str, Str);
+
+fn key(subject: &Reference) -> Key {
+    (subject.namespace.clone(), subject.uid.clone())
+}
+
+struct Known {
+    name: Str,
+    shape: Arc<Shape>,
+    /// Of the entries as last seen or written.
+    digest: Option<u64>,
+    /// Of the entries that it was last found right to have.
+    wanted: Option<u64>,
+    /// Whether the list in progress has yet to show it.
+    unlisted: bool,
+}
+
+impl Known {
+    fn subject(&self, (namespace, uid): Key) -> Reference {
+        let (kind, api_version) =
+            (self.shape.kind.kind.clone(), self.shape.kind.api_version().into());
+        Reference {
+            kind,
+            api_version,
+            namespace,
+            name: self.name.clone(),
+            uid,
+            ..Reference::default()
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReportState {
+    pub digest: Option<u64>,
+    /// Whether it says what this process last decided that it should.
+    pub is_settled: bool,
+}
+
+pub struct Index {
+    reports: FxHashMap<Key, Known>,
+    /// Each is charged to the namespace that first had it.
+    shapes: FxHashMap<Arc<Shape>, Option<Permit>>,
+    room: Shares,
+}
+
+impl Index {
+    /// The claims of all reports may take `bytes`.
+    pub fn new(bytes: usize) -> Self {
+        let (reports, shapes) = Default::default();
+        Self { reports, shapes, room: Shares::new(bytes, bytes / 4) }
+    }
+
+    pub fn state(&self, subject: &Reference) -> Option<ReportState> {
+        let known = self.reports.get(&key(subject))?;
+        Some(ReportState {
+            digest: known.digest,
+            is_settled: known.wanted.is_some() && known.wanted == known.digest,
+        })
+    }
+
+    /// Notes a report that the API server showed. It is `true` if that differs from what was wanted.
+    pub fn observe(&mut self, subject: &Reference, entries: &[Entry]) -> bool {
+        let (shape, digest) = (self.shape(subject, entries), entries::digest(entries));
+        let wanted = self.reports.get(&key(subject)).and_then(|known| known.wanted);
+        let known = Known { name: subject.name.clone(), shape, digest, wanted, unlisted: false };
+        self.reports.insert(key(subject), known);
+        wanted.is_some() && wanted != digest
+    }
+
+    fn shape(&mut self, subject: &Reference, entries: &[Entry]) -> Arc<Shape> {
+        let kind = GroupVersionKind::new(&subject.api_version, &subject.kind);
+        let mut shape = Shape { kind, claims: Some(entries.iter().map(Claim::of).collect()) };
+        let mut permit = None;
+        if !self.shapes.contains_key(&shape) {
+            let weight = shape.claims.iter().flatten().map(Claim::weight).sum();
+            permit = self.room.try_take(subject.namespace.clone(), weight);
+            shape.claims.take_if(|_| permit.is_none());
+        }
+        let entry = self.shapes.entry(Arc::new(shape));
+        let shape = entry.key().clone();
+        entry.or_insert(permit);
+        shape
+    }
+
+    /// Notes that the report is right as it was last observed.
+    pub fn settle(&mut self, subject: &Reference) {
+        if let Some(known) = self.reports.get_mut(&key(subject)) {
+            known.wanted = known.digest;
+        }
+    }
+
+    /// It is `true` if the report was known.
+    pub fn forget(&mut self, subject: &Reference) -> bool {
+        self.reports.remove(&key(subject)).is_some()
+    }
+
+    pub fn start_list(&mut self, namespaced: bool) {
+        for ((namespace, _), known) in &mut self.reports {
+            known.unlisted |= namespace.is_empty() != namespaced;
+        }
+    }
+
+    /// Forgets the reports that the list did not show, and gives their resources.
+    pub fn end_list(&mut self, namespaced: bool) -> Vec<Reference> {
+        let gone = self.reports.extract_if(|(namespace, _), known| {
+            known.unlisted && namespace.is_empty() != namespaced
+        });
+        gone.map(|(key, known)| known.subject(key)).collect()
+    }
+
+    /// The resources of the kinds that `wanted` accepts: those whose reports a scan could write
+    /// again, and those that may have an entry that `plan` carries.
+    pub fn of_kinds(
+        &mut self,
+        plan: &Plan,
+        wanted: impl Fn(&GroupVersionKind) -> bool,
+    ) -> [Vec<Reference>; 2] {
+        [false, true].map(|carries| {
+            self.subjects(|shape| {
+                wanted(&shape.kind) && shape.has(Standing::Carried, plan).unwrap_or(true) == carries
+            })
+        })
+    }
+
+    pub fn may_be_stale(&self, subject: &Reference, plan: &Plan) -> bool {
+        self.reports.get(&key(subject)).is_some_and(|it| it.shape.is_stale(plan).unwrap_or(true))
+    }
+
+    /// The resources, of the kinds that `wanted` accepts, whose reports have a stale entry or none at
+    /// all. With `in_doubt`, also those whose claims are not known.
+    pub fn stale(
+        &mut self,
+        plan: &Plan,
+        in_doubt: bool,
+        wanted: impl Fn(&GroupVersionKind) -> bool,
+    ) -> Vec<Reference> {
+        self.subjects(|shape| wanted(&shape.kind) && shape.is_stale(plan).unwrap_or(in_doubt))
+    }
+
+    fn subjects(&mut self, selects: impl Fn(&Shape) -> bool) -> Vec<Reference> {
+        self.shapes.retain(|shape, _| Arc::strong_count(shape) > 1);
+        let selected: FxHashSet<_> =
+            self.shapes.keys().filter(|shape| selects(shape)).map(Arc::as_ptr).collect();
+        let reports =
+            self.reports.iter().filter(|(_, known)| selected.contains(&Arc::as_ptr(&known.shape)));
+        reports.map(|(key, known)| known.subject(key.clone())).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kanon_engine::Outcome::{Fail, Pass};
+
+    use super::*;
+    use crate::fixtures::{classic, entry, plan};
+
+    fn pod(uid: &str) -> Reference {
+        let (kind, api_version) = ("Pod".into(), "v1".into());
+        Reference {
+            kind,
+            api_version,
+            namespace: "a".into(),
+            name: uid.into(),
+            uid: uid.into(),
+            ..Reference::default()
+        }
+    }
+
+    #[test]
+    fn only_a_change_to_a_settled_report_is_drift() {
+        let mut index = Index::new(1 << 20);
+        assert!(!index.observe(&pod("1"), &[entry("p", Fail, 0)]));
+        index.settle(&pod("1"));
+        assert!(!index.observe(&pod("1"), &[entry("p", Fail, 5)]));
+        assert!(index.observe(&pod("1"), &[entry("p", Pass, 5)]));
+        assert!(!index.state(&pod("1")).unwrap().is_settled);
+    }
+
+    #[test]
+    fn a_list_forgets_the_reports_of_its_scope_that_it_did_not_show() {
+        let mut index = Index::new(1 << 20);
+        let subjects = [pod("1"), pod("2"), Reference { namespace: Str::default(), ..pod("3") }];
+        for subject in &subjects {
+            index.observe(subject, &[entry("p", Fail, 0)]);
+        }
+        index.start_list(true);
+        index.observe(&pod("1"), &[entry("p", Fail, 0)]);
+        assert_eq!(index.end_list(true), [pod("2")]);
+        assert_eq!(subjects.map(|it| index.state(&it).is_some()), [true, false, true]);
+    }
+
+    #[test]
+    fn reports_of_a_deleted_policy_are_found_in_memory() {
+        let mut index = Index::new(1 << 20);
+        index.observe(&pod("1"), &[entry("kept", Fail, 0)]);
+        index.observe(&pod("2"), &[entry("deleted", Fail, 0), entry("kept", Fail, 0)]);
+        assert_eq!(index.stale(&plan(&[classic("kept", &["Pod"])]), false, |_| true), [pod("2")]);
+    }
+
+    #[test]
+    fn a_report_that_no_scan_could_write_again_is_told_apart() {
+        let mut at_admission = classic("carried", &["Pod"]);
+        at_admission.set_at(&["spec", "background"], false);
+        let (plan, mut index) =
+            (plan(&[classic("scanned", &["Pod"]), at_admission]), Index::new(1 << 20));
+        index.observe(&pod("1"), &[entry("scanned", Fail, 0)]);
+        index.observe(&pod("2"), &[entry("carried", Fail, 0), entry("scanned", Fail, 0)]);
+        assert_eq!(index.of_kinds(&plan, |_| true), [[pod("1")], [pod("2")]]);
+        assert!(index.of_kinds(&plan, |_| false).iter().all(Vec::is_empty));
+    }
+
+    #[test]
+    fn a_tenants_reports_disturb_no_other_namespace() {
+        let (mut index, plan) = (Index::new(4000), plan(&[]));
+        let tenant = |uid: &str| Reference { namespace: "tenant".into(), ..pod(uid) };
+        for number in (0..100).map(|number| number.to_string()) {
+            index.observe(&tenant(&number), &[entry(&number, Pass, 0)]);
+        }
+        index.observe(&pod("1"), &[entry("p", Fail, 0)]);
+        index.settle(&pod("1"));
+        index.observe(&tenant("1"), &[]);
+        assert!(index.forget(&tenant("1")) && index.state(&pod("1")).unwrap().is_settled);
+        let known = index.stale(&plan, false, |_| true);
+        assert!(known.contains(&pod("1")) && known.len() < 10);
+        assert_eq!(index.stale(&plan, true, |_| true).len(), 100);
+    }
+}

@@ -1,0 +1,411 @@
+//! What to scan, worked out from the policies, the settings, the served resources and the time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kanon_client::Catalog;
+use kanon_cluster::config::Config;
+use kanon_cluster::policies::exceptions_in_force;
+use kanon_engine::report::{self, Entry};
+use kanon_engine::{ApiResource, Exception, GroupVersionKind, Outcome, Policy, PolicySet};
+use kanon_value::Str;
+use rustc_hash::FxHashMap;
+
+use crate::{ReportSettings, content_digest, coverage, digest};
+
+pub struct Inputs {
+    pub settings: Arc<ReportSettings>,
+    pub set: Arc<PolicySet>,
+    pub config: Arc<Config>,
+    pub catalog: Arc<Catalog>,
+    pub now: Timestamp,
+    /// How many scan intervals have passed.
+    pub round: u64,
+}
+
+/// A group and a kind: the same objects, whatever the version.
+pub type GroupKind = (Str, Str);
+
+pub fn group_kind(kind: &GroupVersionKind) -> GroupKind {
+    (kind.group.clone(), kind.kind.clone())
+}
+
+/// One version of a kind, and the policies that are shown the objects in it.
+pub struct View {
+    pub resource: ApiResource,
+    pub policies: Vec<Arc<Policy>>,
+}
+
+/// The policies for a kind that are cluster-wide, or are of one namespace.
+pub struct Group {
+    pub views: Vec<View>,
+    /// Changes when a result could, for an object and a namespace that did not.
+    pub fingerprint: u64,
+    /// Whether a change of status alone could change a result.
+    pub reads_status: bool,
+}
+
+/// A kind to scan.
+pub struct Target {
+    /// Its version. Namespaced policies have no say in it, since a new watch lists every namespace.
+    pub watched: ApiResource,
+    /// By the namespace of the policies.
+    groups: BTreeMap<Str, Group>,
+}
+
+impl Target {
+    /// Those that apply to an object in `namespace`, the cluster-wide one first.
+    pub fn groups(&self, namespace: &str) -> impl Iterator<Item = &Group> + use<'_> {
+        let own = self.groups.get(namespace).filter(|_| !namespace.is_empty());
+        self.groups.get("").into_iter().chain(own)
+    }
+
+    pub fn views(&self, namespace: &str) -> impl Iterator<Item = &View> + use<'_> {
+        self.groups(namespace).flat_map(|group| &group.views)
+    }
+
+    /// The namespaces in which results may differ from those of `before`. An empty one stands for all.
+    pub fn changed_since(&self, before: &Self) -> BTreeSet<Str> {
+        let fingerprint = |of: &Self, namespace: &str| Some(of.groups.get(namespace)?.fingerprint);
+        let has_changed =
+            |namespace: &str| fingerprint(self, namespace) != fingerprint(before, namespace);
+        if has_changed("") {
+            return [Str::default()].into();
+        }
+        self.groups
+            .keys()
+            .chain(before.groups.keys())
+            .filter(|it| has_changed(it))
+            .cloned()
+            .collect()
+    }
+}
+
+impl View {
+    pub fn reads_managed_fields(&self) -> bool {
+        self.policies.iter().any(|policy| policy.traits().needs_managed_fields)
+    }
+}
+
+/// What an entry says about where it came from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Claim {
+    source: Str,
+    policy: Str,
+    rule: Str,
+    process: Str,
+    exceptions: Str,
+}
+
+impl Claim {
+    /// About the bytes that it takes.
+    pub fn weight(&self) -> usize {
+        let Self { source, policy, rule, process, exceptions } = self;
+        let texts = [source, policy, rule, process, exceptions];
+        size_of::<Self>()
+            + texts.iter().filter(|it| it.is_heap_allocated()).map(|it| it.len()).sum::<usize>()
+    }
+
+    pub fn of(entry: &Entry) -> Self {
+        let property = |key: &str| entry.properties.get(key).cloned().unwrap_or_default();
+        let Entry { source, policy, rule, .. } = entry;
+        let (process, exceptions) = (property("process"), property("exceptions"));
+        Self {
+            source: source.clone(),
+            policy: policy.clone(),
+            rule: rule.clone(),
+            process,
+            exceptions,
+        }
+    }
+}
+
+/// Who keeps an entry of a report true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Scanned,
+    Carried,
+    /// Nobody: its policy, rule or exception is gone, or no longer applies to the kind.
+    Stale,
+}
+
+pub struct Plan {
+    pub inputs: Inputs,
+    pub targets: BTreeMap<GroupKind, Arc<Target>>,
+    /// By an entry's `source` and `policy`.
+    reported: FxHashMap<(Str, Str), Arc<Policy>>,
+}
+
+impl Plan {
+    pub fn new(inputs: Inputs) -> Self {
+        let reported = || inputs.set.policies().filter(|policy| coverage::is_reported(policy));
+        let mut versions = BTreeMap::<GroupKind, Vec<&ApiResource>>::new();
+        for served in inputs
+            .catalog
+            .all()
+            .iter()
+            .filter(|served| served.supports("list") && served.supports("watch"))
+        {
+            if served.resource.subresource.is_empty()
+                && coverage::can_have_report(&served.resource.kind)
+            {
+                versions
+                    .entry(group_kind(&served.resource.kind))
+                    .or_default()
+                    .push(&served.resource);
+            }
+        }
+        // Without scans, objects are still evaluated as they are written, in admission's place.
+        let runs = |policy: &Policy| {
+            inputs.settings.background_scan
+                || policy.traits().admission && !policy.kind().is_native()
+        };
+        let mut scanned = BTreeMap::<&Str, Vec<_>>::new();
+        for policy in reported().filter(|policy| runs(policy)) {
+            let described = (policy, inputs.describe(policy));
+            scanned.entry(&policy.name().namespace).or_default().push(described);
+        }
+        // Settings, like bindings, are plain data with no hash of their own.
+        let settings = digest(&if inputs.settings.skip_resource_filters {
+            format!("{:?}", inputs.config.engine)
+        } else {
+            format!("{:?}", inputs.config)
+        });
+        let target = |(kind, versions): (GroupKind, Vec<_>)| {
+            let group = |(namespace, policies): (&&Str, &Vec<_>)| {
+                Some((Str::clone(namespace), inputs.group(&versions, policies, settings)?))
+            };
+            let groups: BTreeMap<Str, Group> = scanned.iter().filter_map(group).collect();
+            let chosen = groups.get("").and_then(|it| it.views.first()).map(|it| &it.resource);
+            let watched = chosen.or(versions.first().copied())?.clone();
+            (!groups.is_empty()).then(|| (kind, Arc::new(Target { watched, groups })))
+        };
+        let key = |policy: &Policy| {
+            (report::source(policy.kind()).into(), policy.name().to_string().into())
+        };
+        Self {
+            targets: versions.into_iter().filter_map(target).collect(),
+            reported: reported().map(|policy| (key(policy), policy.clone())).collect(),
+            inputs,
+        }
+    }
+
+    /// When the next exception expires.
+    pub fn valid_until(&self) -> Option<Timestamp> {
+        self.inputs
+            .set
+            .exceptions()
+            .iter()
+            .filter_map(|it| it.expires_at())
+            .filter(|end| *end > self.inputs.now)
+            .min()
+    }
+
+    pub fn standing(&self, claim: &Claim, kind: &GroupVersionKind) -> Standing {
+        let Some(policy) = self.reported.get(&(claim.source.clone(), claim.policy.clone())) else {
+            return Standing::Stale;
+        };
+        let is_scanned = |view: &View| {
+            view.policies.iter().any(|other| Arc::ptr_eq(other, policy))
+                && coverage::scan_reaches(policy, Some(&claim.rule), &view.resource)
+        };
+        let target = self.targets.get(&group_kind(kind));
+        if target.is_some_and(|it| it.views(&policy.name().namespace).any(is_scanned)) {
+            return Standing::Scanned;
+        }
+        let is_in_force =
+            |name: &str| self.inputs.exceptions(policy).iter().any(|it| it.name().name == name);
+        // A kind that discovery has yet to show keeps its entries.
+        let served = self.inputs.catalog.of_kind(kind);
+        let holds = (claim.process.is_empty() || claim.process == report::process(policy))
+            && claim.exceptions.split_terminator(',').all(is_in_force)
+            && served.is_none_or(|it| {
+                coverage::could_carry(&self.inputs.settings, policy, &claim.rule, &it.resource)
+            });
+        if holds { Standing::Carried } else { Standing::Stale }
+    }
+
+    /// Whether `--allowedResults` lists the entry's result. An unscored failure counts as a failure.
+    pub fn allows(&self, entry: &Entry) -> bool {
+        let outcome = if entry.result == Outcome::Warn && !entry.scored {
+            Outcome::Fail
+        } else {
+            entry.result
+        };
+        self.inputs.settings.allowed_results.iter().any(|allowed| allowed == outcome.as_str())
+    }
+}
+
+/// What a scan needs to know of a policy together with its exceptions and bindings.
+#[derive(Clone, Copy, Hash)]
+struct Description {
+    digest: u64,
+    reads_status: bool,
+}
+
+impl Inputs {
+    fn exceptions(&self, policy: &Arc<Policy>) -> Vec<&Exception> {
+        exceptions_in_force(&self.set, policy, &self.config.engine.exceptions, self.now)
+    }
+
+    fn describe(&self, policy: &Arc<Policy>) -> Description {
+        let exceptions = self.exceptions(policy).into_iter().map(Exception::document);
+        let documents: Vec<_> = [policy.document()].into_iter().chain(exceptions).collect();
+        let contents: Vec<_> =
+            documents.iter().map(|it| (it.at(&["metadata", "name"]), content_digest(it))).collect();
+        let bindings: Vec<_> =
+            self.set.bindings_of(policy).iter().map(|binding| format!("{binding:?}")).collect();
+        Description {
+            digest: digest(&(policy.name(), contents, bindings)),
+            reads_status: documents
+                .iter()
+                .any(|document| document.at(&["spec"]).to_string().contains("status")),
+        }
+    }
+
+    /// Each policy sees a kind in the most preferred of the `versions` that it matches.
+    fn group(
+        &self,
+        versions: &[&ApiResource],
+        scanned: &[(&Arc<Policy>, Description)],
+        settings: u64,
+    ) -> Option<Group> {
+        let mut views: Vec<View> = versions
+            .iter()
+            .map(|it| View { resource: (*it).clone(), policies: Vec::new() })
+            .collect();
+        let mut descriptions = Vec::new();
+        for (policy, description) in scanned {
+            if let Some(view) =
+                views.iter_mut().find(|view| coverage::scan_reaches(policy, None, &view.resource))
+            {
+                view.policies.push(Arc::clone(policy));
+                descriptions.push(*description);
+            }
+        }
+        views.retain(|view| !view.policies.is_empty());
+        let versions: Vec<_> = views.iter().map(|view| &view.resource).collect();
+        let fingerprint = digest(&(&descriptions, versions, settings, self.round));
+        let reads_status = descriptions.iter().any(|description| description.reads_status);
+        (!views.is_empty()).then_some(Group { views, fingerprint, reads_status })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kanon_value::value;
+
+    use super::*;
+    use crate::fixtures::{classic, entry, exception, plan, plan_with, resource, validating};
+
+    fn fingerprint(plan: &Plan, kind: &str) -> u64 {
+        plan.targets[&group_kind(&resource(kind).kind)].groups[""].fingerprint
+    }
+
+    #[test]
+    fn a_wildcard_leaves_out_events_and_reports() {
+        let kinds: Vec<Str> =
+            plan(&[classic("p", &["*"])]).targets.into_keys().map(|(_, kind)| kind).collect();
+        assert_eq!(kinds, ["ConfigMap", "Pod", "Deployment", "HorizontalPodAutoscaler"]);
+    }
+
+    #[test]
+    fn each_policy_sees_a_version_that_it_matches() {
+        let old = classic("old", &["autoscaling/v1/HorizontalPodAutoscaler"]);
+        let plan = plan(&[old, classic("any", &["HorizontalPodAutoscaler"])]);
+        let views = plan.targets.values().flat_map(|target| target.views(""));
+        let seen: Vec<_> = views
+            .map(|it| (it.resource.kind.version.as_str(), it.policies[0].name().to_string()))
+            .collect();
+        assert_eq!(seen, [("v2", "any".to_owned()), ("v1", "old".to_owned())]);
+    }
+
+    #[test]
+    fn a_policy_changes_the_fingerprints_of_its_kinds_alone() {
+        let before = plan(&[classic("maps", &["ConfigMap"]), validating("pods", "true")]);
+        let after = plan(&[classic("maps", &["ConfigMap"]), validating("pods", "false")]);
+        assert_eq!(fingerprint(&before, "ConfigMap"), fingerprint(&after, "ConfigMap"));
+        assert_ne!(fingerprint(&before, "Pod"), fingerprint(&after, "Pod"));
+    }
+
+    #[test]
+    fn an_expiry_ends_the_plan_and_changes_the_fingerprint() {
+        let at = |second| {
+            plan_with(
+                crate::fixtures::settings(),
+                &[validating("p", "false"), exception("p", 100)],
+                second,
+            )
+        };
+        assert_eq!(
+            [at(99).valid_until(), at(100).valid_until()],
+            [Timestamp::from_second(100).ok(), None]
+        );
+        assert_eq!(fingerprint(&at(0), "Pod"), fingerprint(&at(99), "Pod"));
+        assert_ne!(fingerprint(&at(99), "Pod"), fingerprint(&at(100), "Pod"));
+    }
+
+    #[test]
+    fn an_entry_stands_while_its_rule_applies_to_the_kind() {
+        let mut at_admission = classic("admission", &["Pod"]);
+        at_admission.set_at(&["spec", "background"], false);
+        let mut unreported = classic("unreported", &["Pod"]);
+        unreported.set_at(&["metadata", "labels"], value!({"reports.kyverno.io/disabled": ""}));
+        let plan = plan(&[
+            classic("scan", &["Pod"]),
+            at_admission,
+            unreported,
+            classic("maps", &["ConfigMap"]),
+        ]);
+        let standing = |entry: &Entry| plan.standing(&Claim::of(entry), &resource("Pod").kind);
+        let found = ["scan", "admission", "unreported", "maps", "gone"]
+            .map(|name| standing(&entry(name, Outcome::Fail, 0)));
+        assert_eq!(
+            found,
+            [
+                Standing::Scanned,
+                Standing::Carried,
+                Standing::Stale,
+                Standing::Stale,
+                Standing::Stale
+            ]
+        );
+        for (property, value) in [("exceptions", "deleted"), ("process", "background scan")] {
+            let mut outdated = entry("admission", Outcome::Skip, 0);
+            outdated.properties.insert(property.into(), value.into());
+            assert_eq!(standing(&outdated), Standing::Stale, "{property}");
+        }
+    }
+
+    #[test]
+    fn a_skip_falls_with_a_classic_exception_that_no_namespace_honours() {
+        let mut policy = classic("p", &["Pod"]);
+        policy.set_at(&["spec", "background"], false);
+        let exception = value!({"apiVersion": "kyverno.io/v2", "kind": "PolicyException", "metadata": {"name": "e", "namespace": "a"}, "spec": {
+            "exceptions": [{"policyName": "p", "ruleNames": ["r"]}],
+            "match": {"any": [{"resources": {"kinds": ["Pod"]}}]},
+        }});
+        let mut skip = entry("p", Outcome::Skip, 0);
+        skip.properties.insert("exceptions".into(), "e".into());
+        let mut plan = plan(&[policy, exception]);
+        assert_eq!(plan.standing(&Claim::of(&skip), &resource("Pod").kind), Standing::Carried);
+        Arc::make_mut(&mut plan.inputs.config).engine.exceptions =
+            kanon_engine::ExceptionScope::Unset;
+        assert_eq!(plan.standing(&Claim::of(&skip), &resource("Pod").kind), Standing::Stale);
+    }
+
+    #[test]
+    fn a_namespaced_policy_touches_its_own_namespace_alone() {
+        let cluster = classic("p", &["autoscaling/v1/HorizontalPodAutoscaler"]);
+        let mut tenant = classic("p", &["autoscaling/v2/HorizontalPodAutoscaler"]);
+        tenant.set_at(&["kind"], "Policy");
+        tenant.set_at(&["metadata", "namespace"], "a");
+        let [before, after] = [plan(std::slice::from_ref(&cluster)), plan(&[cluster, tenant])]
+            .map(|plan| plan.targets.into_values().next().unwrap());
+        assert_eq!(after.changed_since(&before), ["a".into()].into());
+        assert_eq!(before.changed_since(&after), ["a".into()].into());
+        assert_eq!(after.watched, before.watched);
+        assert_eq!(["a", "b"].map(|namespace| after.views(namespace).count()), [2, 1]);
+    }
+}

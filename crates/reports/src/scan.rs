@@ -1,0 +1,153 @@
+//! Evaluates one stored object.
+
+use std::time::Instant;
+
+use kanon_cluster::events::MAX_NOTE;
+use kanon_engine::report::Entry;
+use kanon_engine::{Cause, Environment, Evaluation, Origin, Outcome, PolicyResult, Request, Stage};
+use kanon_telemetry::shortened;
+use kanon_telemetry::{Redactor, metrics};
+use kanon_value::Value;
+
+use crate::plan::{Plan, View};
+use crate::{coverage, entries};
+
+/// The results of a view's policies for `object`, each policy seeing it as it is stored.
+pub fn evaluate(
+    plan: &Plan,
+    view: &View,
+    object: &Value,
+    namespace: &Value,
+    environment: &dyn Environment,
+) -> Vec<PolicyResult> {
+    let (inputs, started) = (&plan.inputs, Instant::now());
+    let created = Request::create(Origin::Scan, object.clone(), &view.resource.plural);
+    let stored = Request { namespace_object: namespace.clone(), ..created };
+    if !inputs.settings.skip_resource_filters
+        && inputs.config.filters(&stored.kind, "", &stored.namespace, &stored.name)
+    {
+        return Vec::new();
+    }
+    let evaluation = || Evaluation::new(&inputs.set, &stored, environment, &inputs.config.engine);
+    // Validation changes nothing, so those policies share one evaluation, and its work.
+    let mut validation = evaluation();
+    let mut results = Vec::new();
+    for policy in &view.policies {
+        let is_classic = policy.kind().has_rules();
+        let runs = |stage: &&Stage| {
+            policy.has_stage(**stage)
+                && (!is_classic || coverage::is_enabled(&inputs.settings, **stage))
+        };
+        for &stage in coverage::scan_stages(policy).iter().filter(runs) {
+            let mut result = match stage {
+                Stage::Validate => validation.run_policy(stage, policy),
+                _ => evaluation().run_policy(stage, policy),
+            };
+            if stage == Stage::Validate && is_classic && policy.has_stage(Stage::VerifyImages) {
+                result.rules.retain(|it| {
+                    coverage::rule_named(policy, &it.rule).and_then(coverage::stage_of)
+                        == Some(stage)
+                });
+            }
+            if !result.rules.is_empty() {
+                results.push(result);
+            }
+        }
+    }
+    metrics::evaluation(&stored, &results, started.elapsed());
+    results
+}
+
+pub fn entries(results: &[PolicyResult], object: &Value, now: jiff::Timestamp) -> Vec<Entry> {
+    let redactor = &Redactor::of([object]);
+    let all = results.iter().flat_map(|it| {
+        it.rules.iter().map(move |rule| entries::entry(&it.policy, rule, redactor, now))
+    });
+    entries::consolidated(all.collect())
+}
+
+/// Makes errors of the `results` for an object's outline, which only show the rules that match it.
+pub fn make_errors(results: &mut [PolicyResult], cause: &str) {
+    for rule in results.iter_mut().flat_map(|result| &mut result.rules) {
+        if rule.exceptions.is_empty() {
+            (rule.outcome, rule.cause) = (Outcome::Error, Cause::Worded(cause.into()));
+            rule.properties.clear();
+        }
+    }
+}
+
+/// Leaves of `results` what their events need. The rest may hold on to much of the object.
+pub fn reduce_to_events(results: &mut [PolicyResult], object: &Value) {
+    let redactor = Redactor::of([object]);
+    for result in results {
+        result.patched = None;
+        for rule in &mut result.rules {
+            let is_quoted = !matches!(rule.outcome, Outcome::Pass | Outcome::Skip);
+            let message = if is_quoted { rule.message() } else { String::new() };
+            rule.cause = Cause::Worded(shortened(redactor.redact(message.into()), MAX_NOTE));
+            (rule.properties, rule.effects) = Default::default();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kanon_engine::{Isolated, Outcome};
+    use kanon_value::value;
+
+    use super::super::plan::group_kind;
+    use super::*;
+    use crate::fixtures::{classic, plan, resource, validating};
+
+    fn scan(documents: &[Value]) -> Vec<Entry> {
+        let plan = plan(documents);
+        let pod = value!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": "a"}, "spec": {}});
+        let view = plan.targets[&group_kind(&resource("Pod").kind)].views("a").next().unwrap();
+        entries(
+            &evaluate(&plan, view, &pod, &Value::Null, &Isolated::default()),
+            &pod,
+            plan.inputs.now,
+        )
+    }
+
+    #[test]
+    fn no_policy_sees_the_mutation_of_another() {
+        let mut mutating = validating("adds-team", "true");
+        mutating.set_at(&["kind"], "MutatingPolicy");
+        mutating.remove_at(&["spec", "validations"]);
+        let patch = "[JSONPatch{op: 'add', path: '/metadata/labels', value: {'team': 'a'}}]";
+        mutating.set_at(
+            &["spec", "mutations"],
+            value!([{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}]),
+        );
+        let entries = scan(&[mutating, validating("wants-labels", "has(object.metadata.labels)")]);
+        let found: Vec<_> = entries.iter().map(|it| (it.source.as_str(), it.result)).collect();
+        assert_eq!(
+            found,
+            [("KyvernoMutatingPolicy", Outcome::Fail), ("KyvernoValidatingPolicy", Outcome::Fail)]
+        );
+        assert_eq!(entries[0].message, "mutation is not applied");
+    }
+
+    #[test]
+    fn an_entry_takes_its_labels_and_message_from_the_policy() {
+        let mut policy = classic("p", &["Pod"]);
+        let annotations = [("scored", "false"), ("severity", "high"), ("category", "Teams")];
+        for (key, text) in annotations {
+            policy
+                .set_at(&["metadata", "annotations", &format!("policies.kyverno.io/{key}")], text);
+        }
+        let mut rule = policy.list_at(&["spec", "rules"])[0].clone();
+        rule.set_at(
+            &["reportProperties"],
+            value!({"failMessage": "{{request.object.metadata.name}} has no team"}),
+        );
+        policy.set_at(&["spec", "rules"], vec![rule]);
+        let expected = value!([{
+            "source": "kyverno", "policy": "p", "rule": "r", "category": "Teams", "severity": "high", "result": "warn",
+            "message": "p has no team", "timestamp": {"seconds": 0, "nanos": 0},
+            "properties": {"failMessage": "p has no team", "process": "background scan"},
+        }]);
+        assert_eq!(value!(scan(&[policy])), expected);
+    }
+}

@@ -1,0 +1,187 @@
+//! Reads and writes the reports.
+
+use std::sync::Arc;
+
+use kanon_client::metadata::is_managed;
+use kanon_client::{ApiError, Collection, Unparsed};
+use kanon_cluster::state::Cluster;
+use kanon_engine::GroupVersionKind;
+use kanon_engine::report::{Entry, Format, Reference, Report};
+use kanon_runtime::share::{Permit, Shares};
+use kanon_value::{Str, Value, value};
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use crate::entries::{self, Update};
+use crate::index::Index;
+use crate::plan::Plan;
+use crate::{is_closed, parse_report, report_metadata};
+
+/// More than the `apiVersion`, kind and name of any stored object take together.
+const MAX_SCOPE_BYTES: usize = 1024;
+/// Entries are held in about this many forms while a report is written.
+const COPIES: usize = 4;
+const ATTEMPTS: usize = 3;
+
+pub struct Store {
+    cluster: Arc<Cluster>,
+    format: Format,
+    is_enabled: bool,
+    pub index: Mutex<Index>,
+    /// One for each namespace and UID.
+    locks: Shares<(Str, Str)>,
+}
+
+/// The resource that `report` is about, if it is named as kanon names its reports.
+pub fn subject_of(report: &Value) -> Option<Reference> {
+    let scope = Reference::deserialize(report.at(&["scope"])).ok()?;
+    let namespace = report.str_at(&["metadata", "namespace"]).into();
+    let subject = Reference { namespace, resource_version: Default::default(), ..scope };
+    let size = subject.api_version.len() + subject.kind.len() + subject.name.len();
+    (subject.uid == report.str_at(&["metadata", "name"]) && size <= MAX_SCOPE_BYTES)
+        .then_some(subject)
+}
+
+impl Store {
+    pub fn new(cluster: Arc<Cluster>, settings: &super::ReportSettings) -> Self {
+        let format =
+            if settings.openreports_enabled { Format::OpenReports } else { Format::WgPolicy };
+        Self {
+            format,
+            is_enabled: settings.policy_reports,
+            index: Mutex::new(Index::new(cluster.settings.memory.queues)),
+            locks: Shares::new(usize::MAX, 1),
+            cluster,
+        }
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.is_enabled
+    }
+
+    pub fn collection(&self, namespaced: bool) -> Collection {
+        Collection::new(
+            self.format.api_version(),
+            &kanon_cluster::policies::plural(self.format.kind(namespaced)),
+        )
+    }
+
+    fn collection_of(&self, subject: &Reference) -> Collection {
+        self.collection(!subject.namespace.is_empty()).in_namespace(&subject.namespace)
+    }
+
+    /// Held from reading a resource's state until its report is written. Waiters go in order.
+    pub async fn lock(&self, subject: &Reference) -> Permit {
+        self.locks.take((subject.namespace.clone(), subject.uid.clone()), 1).await
+    }
+
+    pub fn has_report(&self, subject: &Reference) -> bool {
+        self.index.lock().state(subject).is_some()
+    }
+
+    /// Brings `subject`'s report up to date with at most one write, and gives the entries that it had.
+    pub async fn apply(
+        &self,
+        plan: &Plan,
+        subject: &Reference,
+        update: &Update,
+    ) -> Result<Vec<Entry>, ApiError> {
+        if !self.is_enabled() {
+            return Ok(Vec::new());
+        }
+        let mut may_exist = self.has_report(subject);
+        for _ in 1..ATTEMPTS {
+            match self.try_apply(plan, subject, update, may_exist).await {
+                Err(error) if error.is_race() => may_exist = true,
+                other => return other,
+            }
+        }
+        self.try_apply(plan, subject, update, may_exist).await
+    }
+
+    async fn try_apply(
+        &self,
+        plan: &Plan,
+        subject: &Reference,
+        update: &Update,
+        may_exist: bool,
+    ) -> Result<Vec<Entry>, ApiError> {
+        let (client, reports) = (&self.cluster.client, &self.collection_of(subject));
+        let found =
+            if may_exist { client.find_unparsed(reports, &subject.uid).await? } else { None };
+        let weight = found.as_ref().map_or(0, Unparsed::weight)
+            + update
+                .scanned
+                .iter()
+                .chain([&update.carried])
+                .map(|it| entries::size(it))
+                .sum::<usize>();
+        let _room = self.cluster.objects.take(subject.namespace.clone(), COPIES * weight).await;
+        let report = found.as_ref().map(parse_report).transpose()?;
+        if report.as_ref().is_some_and(|report| !is_managed(report)) {
+            tracing::warn!(%reports, name = %subject.uid, "leaving a report that something else manages");
+            self.index.lock().forget(subject);
+            return Ok(Vec::new());
+        }
+        let stored = report
+            .as_ref()
+            .map(|report| entries::read(report.list_at(&["results"])))
+            .unwrap_or_default();
+        let wanted = update.applied_to(
+            &stored,
+            plan,
+            &GroupVersionKind::new(&subject.api_version, &subject.kind),
+        );
+        let document =
+            |metadata| value!(Report::new(self.format, metadata, Some(subject), &wanted));
+        if wanted.is_empty() {
+            if let Some(report) = &found {
+                self.delete(subject, report).await?;
+            }
+            self.index.lock().forget(subject);
+            return Ok(stored);
+        }
+        let written = match &report {
+            Some(_) if wanted == stored => Ok(()),
+            Some(report) => {
+                client.replace(reports, &document(report.at(&["metadata"]).clone())).await.map(drop)
+            }
+            None => client.create(reports, &document(report_metadata(subject))).await.map(drop),
+        };
+        match written {
+            Ok(()) => {
+                let mut index = self.index.lock();
+                index.observe(subject, &wanted);
+                index.settle(subject);
+            }
+            Err(ApiError::Forbidden(_) | ApiError::NotFound(_))
+                if is_closed(&self.cluster, &subject.namespace) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(stored)
+    }
+
+    /// Deletes the report on a resource that is gone. Kubernetes does so too, unless it was told to orphan it.
+    pub async fn remove(&self, subject: &Reference) -> Result<(), ApiError> {
+        if self.has_report(subject) {
+            if let Some(report) = self
+                .cluster
+                .client
+                .find_unparsed(&self.collection_of(subject), &subject.uid)
+                .await?
+            {
+                self.delete(subject, &report).await?;
+            }
+            self.index.lock().forget(subject);
+        }
+        Ok(())
+    }
+
+    async fn delete(&self, subject: &Reference, report: &Unparsed) -> Result<(), ApiError> {
+        self.cluster
+            .client
+            .delete(&self.collection_of(subject), &subject.uid, &report.identity.uid, None)
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,406 @@
+//! Follows the objects of one kind, remembering a few hashes of each and never the object.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, stream};
+use kanon_client::{ApiError, Collection, Identity, Unparsed, WatchEvent};
+use kanon_engine::report::{Entry, Reference};
+use kanon_engine::{ApiResource, Environment, PolicyResult, RuleResult};
+use kanon_runtime::share::Permit;
+use kanon_value::{Str, Value};
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use crate::controller::{Failure, Shared};
+use crate::entries::{self, Update};
+use crate::plan::{GroupKind, Plan, Target, View, group_kind};
+use crate::{content_digest, digest, scan};
+
+/// How long one object's evaluation may take.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a list of all namespaces waits for one of them, before it leaves that to a list of its own.
+const SHARED_TURN: Duration = Duration::from_secs(5);
+/// How long the list of one namespace waits, before it lets other lists go first.
+const OWN_TURN: Duration = Duration::from_secs(60);
+/// An object that waits for its check counts for at least this many bytes.
+const SMALLEST_OBJECT: usize = 8 << 10;
+
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    /// The newest `resourceVersion` checked, since a list may show an object after the watch showed a later one.
+    version: u64,
+    /// A hash of all but the object that the last check went by; 0 before the first.
+    context: u64,
+    /// A hash of all that the last evaluation read.
+    inputs: Option<u64>,
+    /// A hash of what it found.
+    results: Option<u64>,
+    /// Whether the watch has shown a write to it.
+    written: bool,
+    /// Whether the watch's list in progress has yet to show the object.
+    unlisted: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    Shown,
+    /// Its report is not as it was left.
+    Repair,
+}
+
+/// An object that waits for its check, and the room that it takes meanwhile.
+pub type Waiting = (Unparsed, Permit);
+
+/// How long a list may still wait for the namespace that it has come to.
+struct Turn {
+    length: Duration,
+    namespace: Str,
+    /// `None` once the namespace was left to another list.
+    left: Option<Duration>,
+}
+
+impl Turn {
+    fn new(length: Duration) -> Self {
+        Self { length, namespace: Str::default(), left: Some(length) }
+    }
+}
+
+/// What a check found, if it evaluated.
+struct Found {
+    inputs: u64,
+    evaluated: Option<(Vec<PolicyResult>, Vec<Entry>)>,
+}
+
+pub struct Watcher {
+    shared: Arc<Shared>,
+    kind: GroupKind,
+    pub resource: ApiResource,
+    /// By UID.
+    seen: Mutex<FxHashMap<Str, Seen>>,
+    has_listed: AtomicBool,
+    waiting: mpsc::UnboundedSender<Waiting>,
+}
+
+fn version_of(object: &Identity) -> u64 {
+    object.resource_version.parse().unwrap_or(u64::MAX)
+}
+
+impl Watcher {
+    /// Also gives what [`Self::watch`] takes.
+    pub fn new(
+        shared: Arc<Shared>,
+        resource: ApiResource,
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Waiting>) {
+        let ((waiting, objects), kind) = (mpsc::unbounded_channel(), group_kind(&resource.kind));
+        let (seen, has_listed) = Default::default();
+        (Arc::new(Self { shared, kind, resource, seen, has_listed, waiting }), objects)
+    }
+
+    pub fn collection(&self) -> Collection {
+        Collection::of(&self.resource)
+    }
+
+    /// Whether the watch has read a whole list, so that this process may read the kind.
+    pub fn has_listed(&self) -> bool {
+        self.has_listed.load(Ordering::Relaxed)
+    }
+
+    pub fn knows(&self, uid: &str) -> bool {
+        self.seen.lock().contains_key(uid)
+    }
+
+    /// Scans every object, and then each as it changes.
+    pub async fn watch(self: Arc<Self>, mut waiting: mpsc::UnboundedReceiver<Waiting>) {
+        let waiting = stream::poll_fn(|context| waiting.poll_recv(context));
+        let checks = waiting.for_each_concurrent(None, |it| self.clone().check_or_retry(it));
+        tokio::join!(self.follow(), checks);
+    }
+
+    /// Never waits for long, so that a namespace whose objects are slow holds up no other.
+    async fn follow(&self) {
+        let mut events = self.shared.cluster.client.watch_unparsed(self.collection());
+        let (mut turn, mut listing) = (Turn::new(SHARED_TURN), None);
+        while let Some(event) = events.next().await {
+            match event {
+                WatchEvent::ListStarted => {
+                    drop(listing.take());
+                    listing = self.shared.first_lists.acquire().await.ok();
+                    turn = Turn::new(SHARED_TURN);
+                    // Versions go back when etcd is restored, which also ends the watch.
+                    self.seen
+                        .lock()
+                        .values_mut()
+                        .for_each(|it| (it.unlisted, it.version) = (true, 0));
+                }
+                WatchEvent::Listed(object) => {
+                    self.seen.lock().entry(object.identity.uid.clone()).or_default().unlisted =
+                        false;
+                    self.offer(object, &mut turn).await;
+                }
+                WatchEvent::ListEnded => {
+                    listing = None;
+                    let mut seen = self.seen.lock();
+                    seen.retain(|_, object| !object.unlisted);
+                    if !self.has_listed.swap(true, Ordering::Relaxed) {
+                        tracing::info!(resource = %self.collection(), count = seen.len(), "watching");
+                    }
+                }
+                WatchEvent::Changed(object) => {
+                    self.seen.lock().entry(object.identity.uid.clone()).or_default().written = true;
+                    self.offer(object, &mut Turn::new(Duration::ZERO)).await;
+                }
+                WatchEvent::Deleted(object) => _ = self.seen.lock().remove(&object.identity.uid),
+                WatchEvent::Failed(_) => listing = None,
+                WatchEvent::Resumed => {}
+            }
+        }
+    }
+
+    /// Scans the objects again, in `namespace` or if that is empty in all.
+    pub async fn rescan(&self, namespace: &str) -> Result<(), ApiError> {
+        let (started, mut count) = (Instant::now(), 0u64);
+        let mut turn = Turn::new(if namespace.is_empty() { SHARED_TURN } else { OWN_TURN });
+        let objects = self.shared.cluster.client.pager(self.collection().in_namespace(namespace));
+        let mut objects = objects.outlasting_compaction();
+        while let Some(object) = objects.next_unparsed().await? {
+            count += 1;
+            self.offer(object, &mut turn).await;
+            if turn.left.is_none() && !namespace.is_empty() {
+                return Ok(());
+            }
+        }
+        if namespace.is_empty() {
+            tracing::info!(resource = %self.collection(), count, milliseconds = started.elapsed().as_millis() as u64, "scanned");
+        }
+        Ok(())
+    }
+
+    /// Has `object` checked. If its namespace has no room within its `turn`, that is listed again later.
+    async fn offer(&self, object: Unparsed, turn: &mut Turn) {
+        let namespace = object.identity.namespace.clone();
+        if namespace != turn.namespace {
+            (turn.namespace, turn.left) = (namespace.clone(), Some(turn.length));
+        }
+        let Some(left) = turn.left.filter(|_| self.needs_check(&object.identity)) else { return };
+        let (began, size) = (Instant::now(), object.size().max(SMALLEST_OBJECT));
+        let room = match self.shared.waiting.try_take(namespace.clone(), size) {
+            None if !left.is_zero() => {
+                timeout(left, self.shared.waiting.take(namespace.clone(), size)).await.ok()
+            }
+            room => room,
+        };
+        turn.left = room.as_ref().map(|_| left.saturating_sub(began.elapsed()));
+        match room {
+            // The receiver goes only with the watch.
+            Some(room) => _ = self.waiting.send((object, room)),
+            None => self.shared.rescan_soon(self.kind.clone(), namespace),
+        }
+    }
+
+    fn subject(&self, object: &Identity) -> Reference {
+        let Identity { namespace, name, uid, .. } = object.clone();
+        let (api_version, kind) =
+            (self.resource.kind.api_version().into(), self.resource.kind.kind.clone());
+        Reference { api_version, kind, namespace, name, uid, ..Reference::default() }
+    }
+
+    fn target(&self, plan: &Plan) -> Option<Arc<Target>> {
+        plan.targets.get(&self.kind).filter(|it| it.watched == self.resource).cloned()
+    }
+
+    /// A hash of the policies for the objects in `name`, and of that `namespace`.
+    fn context(target: &Target, name: &str, namespace: &Value) -> u64 {
+        let fingerprints: Vec<_> = target.groups(name).map(|group| group.fingerprint).collect();
+        digest(&(fingerprints, content_digest(namespace)))
+    }
+
+    /// What can be told without parsing the object.
+    fn needs_check(&self, object: &Identity) -> bool {
+        let Some(target) = self.target(&self.shared.plan()) else { return false };
+        if target.groups(&object.namespace).next().is_none() {
+            return self.shared.store.has_report(&self.subject(object));
+        }
+        let namespace = self.shared.cluster.namespaces.get("", &object.namespace);
+        let context = Self::context(&target, &object.namespace, &namespace.unwrap_or_default());
+        let version = object.resource_version.parse();
+        let is_checked = |seen: &Seen| Ok(seen.version) == version && seen.context == context;
+        !self.seen.lock().get(&object.uid).is_some_and(is_checked)
+    }
+
+    async fn check_or_retry(self: Arc<Self>, (object, _room): Waiting) {
+        let subject = self.subject(&object.identity);
+        if let Err(error) = self.check(object, Occasion::Shown).await {
+            tracing::debug!(%error, kind = %subject.kind, namespace = %subject.namespace, name = %subject.name, "will scan again");
+            self.shared.repair_soon(subject);
+        }
+    }
+
+    /// Evaluates `object` unless that would find the same as last time, and updates its report if it differs.
+    pub async fn check(&self, object: Unparsed, occasion: Occasion) -> Result<(), Failure> {
+        let Shared { cluster, store, checks, .. } = &*self.shared;
+        let (subject, version) = (self.subject(&object.identity), version_of(&object.identity));
+        let resource_version = object.identity.resource_version.clone();
+        let _worker = checks.take(subject.namespace.clone(), 1).await;
+        let _turn = store.lock(&subject).await;
+        let plan = self.shared.plan();
+        let Some(target) = self.target(&plan) else { return Ok(()) };
+        // An object that the watch does not know is deleted, or is about to be shown by it.
+        let Some(seen) =
+            self.seen.lock().get(&subject.uid).copied().filter(|seen| seen.version <= version)
+        else {
+            return Ok(());
+        };
+        let is_repair = occasion == Occasion::Repair;
+        if !(plan.inputs.settings.background_scan
+            || seen.written
+            || is_repair
+            || store.has_report(&subject))
+        {
+            return Ok(());
+        }
+        let namespace = cluster.namespace(&subject.namespace).await?;
+        let context = Self::context(&target, &subject.namespace, &namespace);
+        self.remember(&subject.uid, Seen { version, context: 0, inputs: None, ..seen });
+        let known = seen.inputs.filter(|_| !is_repair);
+        let found = self.evaluate(&plan, &target, object, namespace, known).await?;
+        let mut results = seen.results;
+        if let Some((evaluated, entries)) = found.evaluated {
+            results = entries::digest(&entries);
+            let is_repeat = results == seen.results && seen.inputs.is_some();
+            if let Some(before) = self.report(&plan, &subject, entries.clone(), is_repeat).await? {
+                let resource = Reference { resource_version, ..subject.clone() };
+                self.announce(&resource, &evaluated, &entries, &before);
+            }
+        }
+        let inputs = Some(found.inputs);
+        self.remember(&subject.uid, Seen { version, context, inputs, results, ..seen });
+        Ok(())
+    }
+
+    fn remember(&self, uid: &str, state: Seen) {
+        if let Some(seen) = self.seen.lock().get_mut(uid) {
+            *seen = Seen { unlisted: seen.unlisted, written: seen.written, ..state };
+        }
+    }
+
+    /// Holds the parsed object, and evaluates it unless its inputs are the `known` ones.
+    async fn evaluate(
+        &self,
+        plan: &Arc<Plan>,
+        target: &Arc<Target>,
+        stored: Unparsed,
+        namespace: Value,
+        known: Option<u64>,
+    ) -> Result<Found, Failure> {
+        let (cluster, Identity { namespace: home, name, .. }) =
+            (&self.shared.cluster, stored.identity.clone());
+        let others: FxHashSet<_> =
+            target.views(&home).map(|it| &it.resource).filter(|it| **it != self.resource).collect();
+        let room = cluster.objects.take(home.clone(), stored.weight() * (1 + others.len())).await;
+        let managed_fields = target.views(&home).any(View::reads_managed_fields);
+        let mut unreadable = None;
+        let mut parse = |object: Unparsed, resource: &ApiResource| {
+            let object = object.with_managed_fields(managed_fields);
+            object.parse().unwrap_or_else(|error| {
+                tracing::warn!(resource = %self.collection(), %error, "cannot scan an object");
+                unreadable = Some(error.to_string());
+                let mut outline = object.outline();
+                outline.set_at(&["apiVersion"], resource.kind.api_version());
+                outline.set_at(&["kind"], resource.kind.kind.clone());
+                outline
+            })
+        };
+        let object = parse(stored, &self.resource);
+        let reads_status = target.groups(&home).any(|group| group.reads_status);
+        let status = reads_status.then(|| object.at(&["status"]));
+        let inputs =
+            digest(&(Self::context(target, &home, &namespace), content_digest(&object), status));
+        if known == Some(inputs) {
+            return Ok(Found { inputs, evaluated: None });
+        }
+        let mut versions = FxHashMap::default();
+        for resource in others {
+            let objects = Collection::of(resource).in_namespace(&home);
+            let found = cluster.client.find_unparsed(&objects, &name).await?;
+            let gone = || ApiError::NotFound(format!("{name} is gone"));
+            versions.insert(resource.clone(), parse(found.ok_or_else(gone)?, resource));
+        }
+        let (plan, target) = (plan.clone(), target.clone());
+        let evaluator = self.shared.evaluators.take(home.clone(), 1).await;
+        let evaluation = cluster.evaluate(home.clone(), PATIENCE, move |environment| {
+            let _held = (room, evaluator);
+            let of_view = |view: &View| {
+                let version = versions.get(&view.resource).unwrap_or(&object);
+                scan::evaluate(&plan, view, version, &namespace, environment)
+            };
+            let mut results: Vec<_> = target.views(&home).flat_map(of_view).collect();
+            if let Some(cause) = &unreadable {
+                scan::make_errors(&mut results, cause);
+            }
+            let entries = scan::entries(&results, &object, environment.now());
+            scan::reduce_to_events(&mut results, &object);
+            (results, entries)
+        });
+        Ok(Found { inputs, evaluated: Some(evaluation.await?) })
+    }
+
+    /// Gives the entries that the report had, or `None` if it is known to need nothing.
+    async fn report(
+        &self,
+        plan: &Plan,
+        subject: &Reference,
+        mut scanned: Vec<Entry>,
+        is_repeat: bool,
+    ) -> Result<Option<Vec<Entry>>, Failure> {
+        let store = &self.shared.store;
+        scanned.retain(|entry| plan.allows(entry));
+        {
+            let mut index = store.index.lock();
+            let is_right = match index.state(subject) {
+                Some(report)
+                    if report.digest.is_some() && report.digest == entries::digest(&scanned) =>
+                {
+                    true
+                }
+                // It has carried entries too.
+                Some(report) => {
+                    is_repeat && report.is_settled && !index.may_be_stale(subject, plan)
+                }
+                None => scanned.is_empty() || (is_repeat && !store.is_enabled()),
+            };
+            if is_right {
+                index.settle(subject);
+                return Ok(None);
+            }
+        }
+        let update = Update { scanned: Some(scanned), carried: Vec::new() };
+        Ok(Some(store.apply(plan, subject, &update).await?))
+    }
+
+    /// Emits events for the entries that the report did not have before.
+    fn announce(
+        &self,
+        resource: &Reference,
+        results: &[PolicyResult],
+        entries: &[Entry],
+        before: &[Entry],
+    ) {
+        let before: FxHashSet<_> = before.iter().map(entries::essence).collect();
+        let news = entries.iter().filter(|new| !before.contains(&entries::essence(new)));
+        let news: FxHashSet<_> = news.map(entries::slot).collect();
+        for result in results {
+            let (policy, is_classic) =
+                (Str::from(result.policy.name().to_string()), result.policy.kind().has_rules());
+            let source = Str::from(kanon_engine::report::source(result.policy.kind()));
+            let is_news = |rule: &RuleResult| {
+                let rule = if is_classic { rule.rule.clone() } else { Str::default() };
+                news.contains(&(policy.clone(), rule, source.clone()))
+            };
+            self.shared.events.scanned(resource, result, &is_news);
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! One metric and its series. The ConfigMap changes labels and buckets while the process runs, and
+//! OTLP reads the values back; Prometheus' client library allows neither.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+
+use kanon_value::Str;
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
+
+use super::config::{Config, DEFAULT_BUCKETS};
+use crate::shortened;
+
+/// Label values come from requests, so each metric has at most this many series, and one more for the rest.
+pub const MAX_SERIES: usize = 10_000;
+
+/// Longer than any name that Kubernetes stores.
+const MAX_VALUE_BYTES: usize = 256;
+const OVERFLOW_LABEL: &str = "otel_metric_overflow";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Counter,
+    Gauge,
+    Histogram,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Point {
+    /// A counter's or gauge's value, or how many observations a histogram has.
+    pub count: u64,
+    pub sum: f64,
+    /// Observations per bucket, not cumulative. The last has no upper bound.
+    pub buckets: Vec<u64>,
+}
+
+impl Point {
+    fn absorb(&mut self, other: &Self) {
+        self.count += other.count;
+        self.sum += other.sum;
+        self.buckets.resize(self.buckets.len().max(other.buckets.len()), 0);
+        self.buckets.iter_mut().zip(&other.buckets).for_each(|(total, part)| *total += part);
+    }
+}
+
+struct State {
+    enabled: bool,
+    /// One bit for each label that is left out.
+    hidden: u32,
+    bounds: Cow<'static, [f64]>,
+    /// By the hash of the label values.
+    series: FxHashMap<u64, (Box<[Str]>, Point)>,
+    /// How many of them each namespace has caused.
+    caused: FxHashMap<Str, usize>,
+    overflow: Point,
+}
+
+impl State {
+    fn point(&mut self, labels: &[&str], values: &[&str], hidden: u32) -> &mut Point {
+        let shown = || {
+            values
+                .iter()
+                .enumerate()
+                .map(|(index, value)| if hidden >> index & 1 == 1 { "" } else { *value })
+        };
+        let mut hasher = FxHasher::default();
+        shown().for_each(|value| value.hash(&mut hasher));
+        let key = hasher.finish();
+        if !self.series.contains_key(&key) {
+            let namespace = labels.iter().zip(shown()).find_map(|(label, value)| {
+                (label.ends_with("_namespace") && !value.is_empty()).then_some(value)
+            });
+            if !self.make_room(namespace) {
+                return &mut self.overflow;
+            }
+        }
+        let bounded = |value: &str| shortened(value.into(), MAX_VALUE_BYTES);
+        &mut self
+            .series
+            .entry(key)
+            .or_insert_with(|| (shown().map(bounded).collect(), Point::default()))
+            .1
+    }
+
+    /// A namespace gets a new series only while it has fewer than are free, so some always are.
+    fn make_room(&mut self, namespace: Option<&str>) -> bool {
+        let free = MAX_SERIES.saturating_sub(self.series.len());
+        let Some(namespace) = namespace.filter(|_| free > 0) else { return free > 0 };
+        let caused = self.caused.entry(shortened(namespace.into(), MAX_VALUE_BYTES)).or_default();
+        let has_room = *caused < free;
+        *caused += usize::from(has_room);
+        has_room
+    }
+
+    fn clear(&mut self) {
+        (self.series, self.caused, self.overflow) = Default::default();
+    }
+}
+
+pub type Labels = Vec<(&'static str, Str)>;
+
+/// A metric's series at one moment.
+pub struct Reading {
+    pub bounds: Vec<f64>,
+    pub series: BTreeMap<Labels, Point>,
+}
+
+pub struct Family {
+    pub kind: Kind,
+    /// As Prometheus shows it.
+    pub name: &'static str,
+    pub help: &'static str,
+    labels: &'static [&'static str],
+    state: Mutex<State>,
+}
+
+impl Family {
+    /// It records nothing until it is configured.
+    pub const fn new(
+        kind: Kind,
+        name: &'static str,
+        help: &'static str,
+        labels: &'static [&'static str],
+    ) -> Self {
+        let state = State {
+            enabled: false,
+            hidden: 0,
+            bounds: Cow::Borrowed(DEFAULT_BUCKETS),
+            series: FxHashMap::with_hasher(FxBuildHasher),
+            caused: FxHashMap::with_hasher(FxBuildHasher),
+            overflow: Point { count: 0, sum: 0.0, buckets: Vec::new() },
+        };
+        Self { kind, name, help, labels, state: Mutex::new(state) }
+    }
+
+    /// The name in OTLP, where a counter has no suffix.
+    pub fn instrument(&self) -> &'static str {
+        let has_suffix = self.kind == Kind::Counter && self.name != "kyverno_breaker_total";
+        self.name.strip_suffix("_total").filter(|_| has_suffix).unwrap_or(self.name)
+    }
+
+    pub fn configure(&self, config: &Config) {
+        let exposure =
+            [self.name, self.instrument()].into_iter().find_map(|name| config.exposure.get(name));
+        let exposure = exposure.cloned().unwrap_or_default();
+        let is_hidden = |label: &str| {
+            exposure.disabled_label_dimensions.iter().flatten().any(|name| name == label)
+        };
+        let bounds = config.buckets_for(&exposure);
+        let mut state = self.state.lock();
+        state.enabled = exposure.enabled != Some(false);
+        state.hidden =
+            self.labels.iter().rev().fold(0, |bits, label| bits << 1 | u32::from(is_hidden(label)));
+        if self.kind == Kind::Histogram && *state.bounds != *bounds {
+            state.clear();
+            state.bounds = bounds.into();
+        }
+    }
+
+    /// `values` are in the order of the labels. An empty one leaves its label out.
+    pub fn increment(&self, values: &[&str]) {
+        let state = &mut *self.state.lock();
+        if state.enabled {
+            state.point(self.labels, values, state.hidden).count += 1;
+        }
+    }
+
+    pub fn observe(&self, values: &[&str], seconds: f64) {
+        let state = &mut *self.state.lock();
+        if state.enabled {
+            let (bucket, buckets) =
+                (state.bounds.partition_point(|bound| *bound < seconds), state.bounds.len() + 1);
+            let point = state.point(self.labels, values, state.hidden);
+            point.count += 1;
+            point.sum += seconds;
+            point.buckets.resize(buckets, 0);
+            if let Some(count) = point.buckets.get_mut(bucket) {
+                *count += 1;
+            }
+        }
+    }
+
+    /// Replaces a gauge's series with those that `fill` sets. They keep every label, because they
+    /// are not set again when the ConfigMap changes.
+    pub fn replace(&self, fill: impl FnOnce(&mut dyn FnMut(&[&str], u64))) {
+        let mut state = self.state.lock();
+        state.clear();
+        fill(&mut |values, count| state.point(self.labels, values, 0).count += count);
+    }
+
+    pub fn reset(&self) {
+        if self.kind != Kind::Gauge {
+            self.state.lock().clear();
+        }
+    }
+
+    pub fn read(&self) -> Reading {
+        // Requests wait for this lock, so sorting happens outside it.
+        let state = self.state.lock();
+        let (hidden, bounds, overflow) =
+            (state.hidden, state.bounds.to_vec(), state.overflow.clone());
+        let Some(copied) =
+            state.enabled.then(|| state.series.values().cloned().collect::<Vec<_>>())
+        else {
+            return Reading { bounds, series: BTreeMap::new() };
+        };
+        drop(state);
+        let mut series = BTreeMap::<Labels, Point>::new();
+        for (values, point) in copied {
+            let pairs = self.labels.iter().copied().zip(values).enumerate();
+            let shown =
+                pairs.filter(|(index, (_, value))| hidden >> index & 1 == 0 && !value.is_empty());
+            series.entry(shown.map(|(_, pair)| pair).collect()).or_default().absorb(&point);
+        }
+        if overflow.count > 0 {
+            series.insert(vec![(OVERFLOW_LABEL, "true".into())], overflow);
+        }
+        Reading { bounds, series }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kanon_value::value;
+
+    use super::*;
+
+    fn counter() -> Family {
+        let family = Family::new(Kind::Counter, "requests_total", "", &["kind", "namespace"]);
+        family.configure(&Config::default());
+        family
+    }
+
+    #[test]
+    fn series_beyond_the_limit_are_counted_together() {
+        let family = counter();
+        (0..MAX_SERIES + 5).for_each(|number| family.increment(&["Pod", &number.to_string()]));
+        family.increment(&["Pod", "0"]);
+        let series = family.read().series;
+        assert_eq!(series.len(), MAX_SERIES + 1);
+        assert_eq!(series[&vec![(OVERFLOW_LABEL, "true".into())]].count, 5);
+        assert_eq!(series[&vec![("kind", "Pod".into()), ("namespace", "0".into())]].count, 2);
+    }
+
+    #[test]
+    fn hiding_a_label_merges_its_series_and_loses_no_count() {
+        for name in ["requests", "requests_total"] {
+            let family = counter();
+            family.increment(&["Pod", "a"]);
+            let exposure = format!(r#"{{"{name}":{{"disabledLabelDimensions":["namespace"]}}}}"#);
+            family.configure(&Config::parse(&value!({"metricsExposure": exposure})));
+            family.increment(&["Pod", "b"]);
+            let counts: Vec<_> = family
+                .read()
+                .series
+                .into_iter()
+                .map(|(labels, point)| (labels, point.count))
+                .collect();
+            assert_eq!(counts, [(vec![("kind", "Pod".into())], 2)]);
+        }
+    }
+
+    #[test]
+    fn a_disabled_metric_shows_nothing() {
+        let family = counter();
+        family.increment(&["Pod", "a"]);
+        family.configure(&Config::parse(
+            &value!({"metricsExposure": r#"{"requests":{"enabled":false}}"#}),
+        ));
+        assert!(family.read().series.is_empty());
+    }
+
+    #[test]
+    fn one_namespace_leaves_series_for_the_others() {
+        let family = Family::new(Kind::Counter, "results_total", "", &["rule", "policy_namespace"]);
+        family.configure(&Config::default());
+        (0..MAX_SERIES).for_each(|number| family.increment(&[&number.to_string(), "a"]));
+        family.increment(&["r", "b"]);
+        let series = family.read().series;
+        assert_eq!(series[&vec![(OVERFLOW_LABEL, "true".into())]].count, MAX_SERIES as u64 / 2);
+        assert_eq!(series[&vec![("rule", "r".into()), ("policy_namespace", "b".into())]].count, 1);
+    }
+}

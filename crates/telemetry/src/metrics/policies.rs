@@ -1,0 +1,128 @@
+//! Metrics about policies and their results.
+
+use std::time::Duration;
+
+use kanon_engine::{ObjectName, Origin, Policy, PolicyKind, PolicyResult, Request, Stage};
+use kanon_value::Value;
+
+use super::{Family, catalogue, flag, is_counted, operation_label};
+
+/// Counts `results`. The engine reads no clock, so each is given an equal share of `elapsed`.
+pub fn evaluation(request: &Request, results: &[PolicyResult], elapsed: Duration) {
+    let count: usize = results.iter().map(|result| result.rules.len()).sum();
+    if count == 0 || !is_counted(&request.namespace) {
+        return;
+    }
+    let seconds = elapsed.as_secs_f64() / count as f64;
+    let cause =
+        if request.origin == Origin::Admission { "admission_request" } else { "background_scan" };
+    let (kind, namespace) = (request.object_kind.kind.as_str(), request.namespace.as_str());
+    let operation = operation_label(request.operation);
+    for PolicyResult { policy, stage, rules, .. } in results {
+        let Some((counter, histogram)) = families(policy.kind()) else { continue };
+        let record = |labels: &[&str]| {
+            counter.increment(labels);
+            histogram.observe(labels, seconds);
+        };
+        let [background, name, home, scope, mode] = policy_labels(policy);
+        for rule in rules {
+            let result = rule.outcome.as_str();
+            if policy.kind().has_rules() {
+                let (dry_run, rule, stage) =
+                    (flag(request.dry_run), rule.rule.as_str(), stage_label(*stage));
+                #[rustfmt::skip]
+                record(&[dry_run, background, name, home, scope, mode, kind, namespace, operation, cause, rule, result, stage]);
+            } else {
+                record(&[cause, background, name, home, mode, kind, namespace, operation, result]);
+            }
+        }
+    }
+}
+
+fn families(kind: PolicyKind) -> Option<(&'static Family, &'static Family)> {
+    use PolicyKind::*;
+    use catalogue::*;
+
+    Some(match kind {
+        ClusterPolicy | Policy => (&RULE_RESULTS, &RULE_TIME),
+        ValidatingPolicy | NamespacedValidatingPolicy => (&VALIDATING_RESULTS, &VALIDATING_TIME),
+        MutatingPolicy | NamespacedMutatingPolicy => (&MUTATING_RESULTS, &MUTATING_TIME),
+        GeneratingPolicy | NamespacedGeneratingPolicy => (&GENERATING_RESULTS, &GENERATING_TIME),
+        ImageValidatingPolicy | NamespacedImageValidatingPolicy => (&IMAGE_RESULTS, &IMAGE_TIME),
+        _ => return None,
+    })
+}
+
+/// The background mode, name, namespace, type and validation mode. Each is empty where the kind has none.
+fn policy_labels(policy: &Policy) -> [&str; 5] {
+    use PolicyKind::*;
+
+    let (name, home) = (policy.name().name.as_str(), policy.name().namespace.as_str());
+    let (background, spec) = (flag(policy.traits().background), policy.document().at(&["spec"]));
+    match policy.kind() {
+        ClusterPolicy => [background, name, "-", "cluster", rules_mode(spec)],
+        Policy => [background, name, home, "namespaced", rules_mode(spec)],
+        GeneratingPolicy | NamespacedGeneratingPolicy => ["", name, home, "", ""],
+        MutatingPolicy | NamespacedMutatingPolicy => [background, name, home, "", ""],
+        _ => {
+            let actions = spec.list_at(&["validationActions"]);
+            let denies =
+                actions.is_empty() || actions.iter().any(|action| action.as_str() == Some("Deny"));
+            [background, name, home, "", if denies { "Deny" } else { "Audit" }]
+        }
+    }
+}
+
+fn rules_mode(spec: &Value) -> &'static str {
+    let of_rules =
+        spec.list_at(&["rules"]).iter().map(|rule| rule.str_at(&["validate", "failureAction"]));
+    let mut actions = of_rules.chain([spec.str_at(&["validationFailureAction"])]);
+    if actions.any(|action| action.eq_ignore_ascii_case("enforce")) { "enforce" } else { "audit" }
+}
+
+fn stage_label(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Validate => "validate",
+        Stage::Mutate | Stage::MutateExisting => "mutate",
+        Stage::Generate => "generate",
+        Stage::VerifyImages => "imageVerify",
+        Stage::Delete => "-",
+    }
+}
+
+fn is_listed(policy: &Policy) -> bool {
+    policy.kind().has_rules() && is_counted(&policy.name().namespace)
+}
+
+/// `change` is `created`, `updated` or `deleted`.
+pub fn policy_changed(policy: &Policy, change: &'static str) {
+    if is_listed(policy) {
+        let [background, name, home, scope, mode] = policy_labels(policy);
+        catalogue::POLICY_CHANGES.increment(&[background, name, home, scope, mode, change]);
+    }
+}
+
+/// All the policies, each with whether it is ready.
+pub fn policy_rules(policies: &[(&Policy, bool)]) {
+    catalogue::RULES.replace(|set| {
+        for (policy, ready) in policies.iter().filter(|(policy, _)| is_listed(policy)) {
+            let [background, name, home, scope, mode] = policy_labels(policy);
+            for rule in policy.as_rules().into_iter().flat_map(|rules| rules.rules()) {
+                let stage = Stage::ALL
+                    .into_iter()
+                    .find(|stage| rule.has_stage(*stage))
+                    .map_or("-", stage_label);
+                set(&[background, name, home, scope, mode, rule.name(), stage, flag(*ready)], 1);
+            }
+        }
+    });
+}
+
+/// All the stored policies that are not fully enforced, as a kind, a name and the reason.
+pub fn policies_not_enforced(policies: &[(&str, &ObjectName, &'static str)]) {
+    catalogue::NOT_ENFORCED.replace(|set| {
+        for (kind, name, reason) in policies {
+            set(&[kind, &name.name, &name.namespace, reason], 1);
+        }
+    });
+}

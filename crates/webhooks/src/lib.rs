@@ -1,0 +1,24 @@
+//! The webhook configurations, which tell the API server when to ask kanon.
+
+mod address;
+mod configuration;
+mod fixed;
+mod heartbeat;
+mod namespaced;
+mod owner;
+mod registrar;
+mod removal;
+mod resources;
+mod rules;
+mod settings;
+mod store;
+#[cfg(test)]
+mod tests;
+mod versions;
+
+pub use address::Address;
+pub use heartbeat::beat;
+use kanon_admission::https::paths;
+pub use registrar::{Progress, register};
+pub use removal::{RemovalError, remove};
+pub use settings::Registration;

@@ -1,0 +1,5 @@
+//! Headings in `--help`.
+
+pub const CLUSTER: &str = "Cluster";
+pub const INPUT: &str = "Input";
+pub const REQUEST: &str = "Request";
