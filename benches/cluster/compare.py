@@ -4,7 +4,7 @@
     benches/cluster/compare.py target/release/kanon CORPUS --out target/compare \\
         --peer-binaries FOLDER --peer-chart CHART --peer-crds FOLDER
 
-Each engine gets new control planes from CORPUS/../tools/with-cluster. It needs root and wrk. The
+Each engine gets new control planes from tests/tools/with-cluster. It needs root and wrk. The
 --out folder gets each section's figures, the engines' logs and chart.svg. Figures that are already
 there are printed too, unless they are measured again. Exit 1 if a verdict differs or a target is missed.
 """
@@ -77,7 +77,7 @@ def measure(args: argparse.Namespace) -> bool:
     for group in groups:
         for engine in args.engines:
             if sections := [section for section in group if engine == "kanon" or section not in KANON_ONLY]:
-                command = [args.corpus.parent / "tools/with-cluster", sys.executable, *sys.argv]
+                command = [str(CHART.parents[1] / "tests/tools/with-cluster"), sys.executable, *sys.argv]
                 if subprocess.run([*command, "--engines", engine, "--sections", *sections], check=False).returncode:
                     print(f"{engine} failed; its logs are in {args.out / engine}", file=sys.stderr)
                     return False

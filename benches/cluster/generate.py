@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures `generateExisting` on a real control plane: writes, memory and time.
 
-    with-cluster benches/cluster/generate.py target/release/kanon
+    tests/tools/with-cluster benches/cluster/generate.py target/release/kanon
 
 One process runs every role. A synchronized rule gives each existing Namespace a NetworkPolicy. The
 process is then restarted, and sweeps twice more with nothing to do. Writes are counted by the API

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """One tenant does its worst while another namespace goes about its work, on the chart's default values.
 
-    with-cluster benches/cluster/hostile_tenant.py target/release/kanon
+    tests/tools/with-cluster benches/cluster/hostile_tenant.py target/release/kanon
 
 It fails if the second namespace gets a wrong answer or none, misses a generated object or a
 report, or if a role's peak memory passes its limit. It prints that namespace's latency, and how many

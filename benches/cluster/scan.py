@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures background scans on a real control plane: writes, memory and time.
 
-    with-cluster benches/cluster/scan.py target/release/kanon CORPUS/policies/pod-security
+    tests/tools/with-cluster benches/cluster/scan.py target/release/kanon CORPUS/policies/pod-security
 
 One process runs every role, with the chart's CRDs and ConfigMaps. It is measured idle, then during
 a first scan, and then, restarted, during two scans that find nothing new. Writes are counted by the

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs mixed admission load, policy churn and scans against kanon's chart for 15 minutes.
 
-    with-cluster benches/cluster/soak.py target/release/kanon CORPUS/policies
+    tests/tools/with-cluster benches/cluster/soak.py target/release/kanon CORPUS/policies
 
 Every verdict is checked. Exit 1 on a wrong verdict, a failed request, a changed report, or a
 process whose memory grows.

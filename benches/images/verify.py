@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures image verification against a registry on loopback, and fails if a target is missed.
 
-Run it as root: it starts a throw-away control plane with the corpus's `with-cluster`.
+Run it as root: it starts a throw-away control plane with tests/tools/with-cluster.
 It needs cosign, docker-registry and openssl on PATH.
 """
 
@@ -112,12 +112,11 @@ def measure(kanon: Path, runs: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kanon", type=Path, help="a release build")
-    parser.add_argument("--corpus", type=Path, default=os.environ.get("KANON_CORPUS", ROOT / "../shared/corpus"))
     parser.add_argument("--runs", type=int, default=21, help="of each cold verification")
     args = parser.parse_args()
-    os.environ.update(KANON=str(args.kanon.resolve()), KANON_CORPUS=str(args.corpus.resolve()))
+    os.environ["KANON"] = os.environ["KANON_RELEASE"] = str(args.kanon.resolve())
     if "CLUSTER_DIR" not in os.environ:
-        return subprocess.call([args.corpus / "../tools/with-cluster", sys.executable, *sys.argv])
+        return subprocess.call([ROOT / "tests/tools/with-cluster", sys.executable, *sys.argv])
     return 0 if measure(args.kanon.resolve(), args.runs) else 1
 
 

@@ -16,10 +16,10 @@ ROOT = Path(__file__).resolve().parents[2]
 KANON = Path(os.environ["KANON"]).resolve()
 # A static, optimized build: what an image holds, and what memory limits are for.
 RELEASE_BINARY = Path(os.environ["KANON_RELEASE"])
-CORPUS = Path(os.environ["KANON_CORPUS"]).resolve()
+TOOLS = ROOT / "tests/tools"
+# The public test data. A test that reads it has the mark `corpus`.
+CORPUS = Path(os.environ["KANON_CORPUS"]).resolve() if os.environ.get("KANON_CORPUS") else None
 CLUSTER_DIR = Path(os.environ["CLUSTER_DIR"])
-# Every control plane has the same address, so a shared cache would mix up their kinds.
-os.environ["KUBECACHEDIR"] = str(CLUSTER_DIR / "cache")
 # Long enough for a loaded machine; a test that passes does not wait for it.
 PATIENCE_SECONDS = 120
 KYVERNO_KINDS = 20
@@ -99,7 +99,7 @@ class Release:
 
     def __init__(self, values: Sequence[str] = ()) -> None:
         self.command = [
-            str(CORPUS.parent / "tools/run-chart"),
+            str(TOOLS / "run-chart"),
             f"--chart={ROOT}/charts/kanon",
             f"--image=kanon={KANON}",
         ]

@@ -3,7 +3,12 @@
 from collections.abc import Iterator
 
 import pytest
-from cluster import Release
+from cluster import CORPUS, Release
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("corpus") and CORPUS is None:
+        pytest.skip("needs the public test data, and KANON_CORPUS is not set")
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cluster import CLUSTER_DIR, CORPUS, RELEASE_BINARY, ROOT, Json, apply, eventually, items, refusal
+from cluster import CLUSTER_DIR, RELEASE_BINARY, ROOT, TOOLS, Json, apply, eventually, items, refusal
 from serving import cel_policy, cluster_policy, config_map, forbids_label, rule
 
 # Built for the node, which has no registry to pull from.
@@ -21,7 +21,7 @@ FORBIDDEN = ["classic", "cel", "tenant"]
 
 def with_node(*args: str) -> None:
     """Starts the node if it does not run yet."""
-    subprocess.run([CORPUS.parent / "tools/with-node", *args, "--", "true"], check=True, stdin=subprocess.DEVNULL)
+    subprocess.run([TOOLS / "with-node", *args, "--", "true"], check=True, stdin=subprocess.DEVNULL)
 
 
 def load_image() -> None:

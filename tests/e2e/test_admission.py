@@ -94,6 +94,7 @@ def enforced_library_policy():
     return policy
 
 
+@pytest.mark.corpus
 def test_a_library_policy_refuses_a_pod_and_a_deployment_with_kyvernos_message():
     message = enforced_library_policy()["spec"]["rules"][0]["validate"]["message"]
     for workload, name, path in [
@@ -114,6 +115,7 @@ def test_a_library_policy_refuses_a_pod_and_a_deployment_with_kyvernos_message()
     apply([pod("good", False), deployment("good", False)])
 
 
+@pytest.mark.corpus
 def test_a_mutation_lands():
     install(from_library("other/add-labels"))
     apply(config_map("mutated", team="a"))
@@ -123,6 +125,7 @@ def test_a_mutation_lands():
     }
 
 
+@pytest.mark.corpus
 def test_an_exception_admits_what_it_names():
     enforced_library_policy()
     spec = {
@@ -149,6 +152,7 @@ def test_an_exception_admits_what_it_names():
     eventually(lambda: refusal(pod("agent", True)))
 
 
+@pytest.mark.corpus
 def test_editing_or_deleting_a_policy_takes_effect_without_a_restart():
     policy = enforced_library_policy()
     assert refusal(pod("bad", True))

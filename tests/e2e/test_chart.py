@@ -220,7 +220,11 @@ def test_every_container_runs_the_pinned_image():
         assert (main["image"], main["imagePullPolicy"]) == (f"r.example/kanon:2@{digest}", "Always")
 
 
-@pytest.mark.parametrize("file", sorted(CORPUS.glob("kyverno/scripts/config/*/*.yaml")), ids=lambda f: f.parent.name)
+KYVERNO_VALUES = sorted(CORPUS.glob("kyverno/scripts/config/*/*.yaml")) if CORPUS else [None]
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize("file", KYVERNO_VALUES, ids=lambda file: file and file.parent.name)
 def test_kanon_accepts_the_flags_from_a_values_file_of_kyvernos(file):
     objects = render(f"--values={file}")
     for role in ROLES:
