@@ -22,7 +22,6 @@ CORPUS = Path(os.environ["KANON_CORPUS"]).resolve() if os.environ.get("KANON_COR
 CLUSTER_DIR = Path(os.environ["CLUSTER_DIR"])
 # Long enough for a loaded machine; a test that passes does not wait for it.
 PATIENCE_SECONDS = 120
-KYVERNO_KINDS = 20
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -111,8 +110,6 @@ class Release:
             self.command + hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
         )
         assert self.process.stdout and self.process.stdout.readline() == b"ready\n", "the chart did not start"
-        # kubectl may not find a new CRD's kind at once. This also renews its cache, which Helm filled before the CRDs.
-        eventually(lambda: kubectl("api-resources", "-o", "name").stdout.count("kyverno.io\n") == KYVERNO_KINDS)
         return self
 
     def __exit__(self, *_: object) -> None:
