@@ -116,8 +116,8 @@ impl Situation {
         world.global_context = GlobalEntry::load_used(&world, policies)?;
         let needs_roles = admission.as_ref().is_some_and(|it| it.config.needs_roles())
             || all().any(|item| match item {
-                Compiled::Policy(policy) => policy.traits().needs_roles,
-                Compiled::Exception(exception) => exception.needs_roles(),
+                Compiled::Policy(policy) => policy.traits().reads.roles,
+                Compiled::Exception(exception) => exception.reads().roles,
                 Compiled::Binding(_) => false,
             });
         let roles =

@@ -119,7 +119,7 @@ impl Policies {
 
     /// Where a field of one of these policies was written.
     pub fn locate(&self, policy: &Arc<Policy>, path: &FieldPath) -> Option<Location> {
-        let is_it = |compiled: &Compiled| matches!(compiled, Compiled::Policy(other) if Arc::ptr_eq(other, policy));
+        let is_it = |compiled: &Compiled| matches!(compiled, Compiled::Policy(other) if other.id() == policy.id());
         self.accepted
             .iter()
             .find(|(compiled, _)| is_it(compiled))

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use kanon_api::FieldError;
-use kanon_engine::report::{self, Entry, Format, Reference, SEVERITIES, Summary};
+use kanon_api::report::{Format, Severity, Summary};
+use kanon_engine::report::{Entry, Reference};
 use kanon_engine::{ObjectName, Outcome, Policy, Stage};
 use kanon_value::{FieldPath, Str, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 const SECONDS_PER_DAY: i64 = 24 * 60 * 60;
 
@@ -50,7 +51,7 @@ impl Results {
     /// A cluster that moved from one API group to the other has a resource's report in both, and the
     /// first counts.
     pub fn add(&mut self, report: &Value) -> Result<(), FieldError> {
-        let scope = Reference::deserialize(report.at(&["scope"])).ok();
+        let scope = Reference::parse(report.at(&["scope"]));
         let name = ObjectName::of(report);
         let uid = scope.as_ref().map(|scope| scope.uid.clone()).filter(|uid| !uid.is_empty());
         if uid.is_some_and(|uid| !self.seen.insert((name.clone(), uid))) {
@@ -62,7 +63,7 @@ impl Results {
         }
         let whole = Reference { namespace: name.namespace, ..Reference::default() };
         for (index, item) in report.list_at(&["results"]).iter().enumerate() {
-            let entry = Entry::deserialize(item)
+            let entry = Entry::parse(item)
                 .map_err(|error| FieldError::new(&path.join(index), error.to_string()))?;
             let resources = match entry.resources.as_slice() {
                 [] => std::slice::from_ref(scope.as_ref().unwrap_or(&whole)),
@@ -158,7 +159,8 @@ fn silent_policies(rows: &[Row], policies: &[&Policy]) -> Vec<SilentPolicy> {
     for policy in policies {
         let name = policy.name().to_string();
         let judges = policy.has_stage(Stage::Validate) || policy.has_stage(Stage::VerifyImages);
-        if judges && !members.contains_key(&(name.as_str(), report::source(policy.kind()))) {
+        if judges && !members.contains_key(&(name.as_str(), policy.kind().family().report_source()))
+        {
             let explanation = if policy.traits().background || policy.kind().is_native() {
                 "no results: it matches nothing that a scan sees, or no scan has run yet"
             } else {
@@ -290,7 +292,8 @@ pub struct Compliance {
 }
 
 fn severity_rank(severity: &str) -> usize {
-    SEVERITIES.iter().position(|known| *known == severity).unwrap_or(SEVERITIES.len())
+    let mut gravest_first = Severity::ALL.iter().rev();
+    gravest_first.position(|known| known.as_str() == severity).unwrap_or(Severity::ALL.len())
 }
 
 impl Compliance {

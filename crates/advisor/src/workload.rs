@@ -1,5 +1,6 @@
 //! The requests that an object meets in its life: its own, and those for the Pods that it makes.
 
+use kanon_api::PodController;
 use kanon_engine::report::Reference;
 use kanon_engine::{GroupVersionKind, Operation, PolicyResult, RuleResult, User};
 use kanon_value::{Value, value};
@@ -7,76 +8,40 @@ use kanon_value::{Value, value};
 /// The API server cuts a `generateName` to this length.
 const LONGEST_NAME_PREFIX: usize = 58;
 
-/// One of Kubernetes' controllers that makes objects from a template.
-pub struct Controller {
-    group: &'static str,
-    pub(crate) kind: &'static str,
-    /// Its service account in `kube-system`.
-    account: &'static str,
-    /// The `apiVersion` and `kind` of what it makes.
-    makes: (&'static str, &'static str),
+/// The request for the next object that `controller` makes for `owner`.
+fn offspring(controller: &PodController, owner: &Value) -> Submission {
+    let (api_version, kind) = controller.creates;
+    let mut object = match kind {
+        "Job" => owner.at(&["spec", "jobTemplate"]).clone(),
+        "Pod" => owner.at(&["spec", "template"]).clone(),
+        _ => {
+            let (spec, template) = (owner.at(&["spec"]), owner.at(&["spec", "template"]));
+            value!({
+                "metadata": {"labels": template.at(&["metadata", "labels"])},
+                "spec": {"replicas": spec.at(&["replicas"]), "selector": spec.at(&["selector"]), "template": template},
+            })
+        }
+    };
+    let Reference { name, namespace, uid, .. } = Reference::of(owner);
+    let prefix = name_prefix(&name);
+    object.set_at(&["apiVersion"], api_version);
+    object.set_at(&["kind"], kind);
+    object.set_at(&["metadata", "name"], format!("{prefix}xxxxx"));
+    object.set_at(&["metadata", "namespace"], namespace);
+    if kind == "Pod" {
+        object.set_at(&["metadata", "generateName"], prefix);
+    }
+    let reference = value!([{
+        "apiVersion": owner.at(&["apiVersion"]), "kind": controller.kind, "name": name, "uid": uid, "controller": true,
+    }]);
+    object.set_at(&["metadata", "ownerReferences"], reference);
+    let user =
+        user_named(&format!("system:serviceaccount:kube-system:{}", controller.service_account));
+    Submission { occasion: Occasion::Offspring, object, user: Some(user) }
 }
 
-const POD: (&str, &str) = ("v1", "Pod");
-
-const CONTROLLERS: [Controller; 7] = [
-    Controller::new("apps", "DaemonSet", "daemon-set-controller", POD),
-    Controller::new("apps", "Deployment", "deployment-controller", ("apps/v1", "ReplicaSet")),
-    Controller::new("apps", "ReplicaSet", "replicaset-controller", POD),
-    Controller::new("apps", "StatefulSet", "statefulset-controller", POD),
-    Controller::new("batch", "CronJob", "cronjob-controller", ("batch/v1", "Job")),
-    Controller::new("batch", "Job", "job-controller", POD),
-    Controller::new("", "ReplicationController", "replication-controller", POD),
-];
-
-impl Controller {
-    const fn new(
-        group: &'static str,
-        kind: &'static str,
-        account: &'static str,
-        makes: (&'static str, &'static str),
-    ) -> Self {
-        Self { group, kind, account, makes }
-    }
-
-    pub fn of(kind: &GroupVersionKind) -> Option<&'static Self> {
-        CONTROLLERS.iter().find(|known| known.kind == kind.kind && known.group == kind.group)
-    }
-
-    pub(crate) fn kinds() -> impl Iterator<Item = &'static str> {
-        CONTROLLERS.into_iter().map(|known| known.kind)
-    }
-
-    /// The request for the next object that this makes for `owner`.
-    fn offspring(&self, owner: &Value) -> Submission {
-        let (api_version, kind) = self.makes;
-        let mut object = match kind {
-            "Job" => owner.at(&["spec", "jobTemplate"]).clone(),
-            "Pod" => owner.at(&["spec", "template"]).clone(),
-            _ => {
-                let (spec, template) = (owner.at(&["spec"]), owner.at(&["spec", "template"]));
-                value!({
-                    "metadata": {"labels": template.at(&["metadata", "labels"])},
-                    "spec": {"replicas": spec.at(&["replicas"]), "selector": spec.at(&["selector"]), "template": template},
-                })
-            }
-        };
-        let Reference { name, namespace, uid, .. } = Reference::of(owner);
-        let prefix = name_prefix(&name);
-        object.set_at(&["apiVersion"], api_version);
-        object.set_at(&["kind"], kind);
-        object.set_at(&["metadata", "name"], format!("{prefix}xxxxx"));
-        object.set_at(&["metadata", "namespace"], namespace);
-        if kind == "Pod" {
-            object.set_at(&["metadata", "generateName"], prefix);
-        }
-        let reference = value!([{
-            "apiVersion": owner.at(&["apiVersion"]), "kind": self.kind, "name": name, "uid": uid, "controller": true,
-        }]);
-        object.set_at(&["metadata", "ownerReferences"], reference);
-        let user = user_named(&format!("system:serviceaccount:kube-system:{}", self.account));
-        Submission { occasion: Occasion::Offspring, object, user: Some(user) }
-    }
+pub fn controller_of(kind: &GroupVersionKind) -> Option<&'static PodController> {
+    PodController::of(&kind.group, &kind.kind)
 }
 
 /// What the names of the objects that a controller makes for `owner` start with.
@@ -113,7 +78,7 @@ pub fn owner_of(object: &Value) -> Option<Reference> {
 /// Whether one of Kubernetes' controllers made `object` from its owner's template.
 pub(crate) fn is_offspring(object: &Value) -> bool {
     owner_of(object).is_some_and(|owner| {
-        Controller::of(&GroupVersionKind::new(&owner.api_version, &owner.kind)).is_some()
+        controller_of(&GroupVersionKind::new(&owner.api_version, &owner.kind)).is_some()
     })
 }
 
@@ -148,7 +113,7 @@ impl Submission {
     pub fn all_for(object: &Value) -> Vec<Self> {
         let own = |occasion| Self { occasion, object: object.clone(), user: None };
         let next =
-            |owner: &Value| Some(Controller::of(&GroupVersionKind::of(owner))?.offspring(owner));
+            |owner: &Value| Some(offspring(controller_of(&GroupVersionKind::of(owner))?, owner));
         let first = next(object).filter(|_| !is_offspring(object));
         let offspring = std::iter::successors(first, |made| next(&made.object));
         [own(Occasion::Update), own(Occasion::Create)].into_iter().chain(offspring).collect()

@@ -171,6 +171,7 @@ records! {
     }
 
     /// The objects that expressions read as `params`.
+    #[derive(Hash)]
     pub struct ParamRef {
         /// One object's name. Give this or `selector`.
         pub name: Str,
@@ -219,4 +220,39 @@ records! {
         pub param_ref: Option<ParamRef>,
         pub match_resources: Option<MatchResources>,
     }
+}
+
+/// An entry of `resources`, such as `pods/exec`, as its two parts. The second may be empty.
+pub fn split_resource(entry: &str) -> (&str, &str) {
+    entry.split_once('/').unwrap_or((entry, ""))
+}
+
+/// What a resource rule selects, as the API server reads it.
+impl NamedRuleWithOperations {
+    pub fn has_group(&self, group: &str) -> bool {
+        self.api_groups.iter().any(|listed| is_or_any(listed, group))
+    }
+
+    pub fn has_version(&self, version: &str) -> bool {
+        self.api_versions.iter().any(|listed| is_or_any(listed, version))
+    }
+
+    pub fn has_operation(&self, operation: OperationType) -> bool {
+        self.operations.iter().any(|listed| *listed == operation || *listed == OperationType::All)
+    }
+
+    /// `subresource` is empty for the resource itself, which `pods/*` selects too.
+    pub fn has_resource(&self, plural: &str, subresource: &str) -> bool {
+        self.subresources_of(plural).any(|listed| is_or_any(listed, subresource))
+    }
+
+    /// The subresources that it lists for `plural`, with an empty one for the resource itself.
+    pub fn subresources_of(&self, plural: &str) -> impl Iterator<Item = &str> {
+        let entries = self.resources.iter().map(|entry| split_resource(entry));
+        entries.filter_map(move |(listed, part)| is_or_any(listed, plural).then_some(part))
+    }
+}
+
+fn is_or_any(listed: &str, name: &str) -> bool {
+    listed == name || listed == "*"
 }

@@ -58,7 +58,7 @@ impl Subresource {
     }
 }
 
-pub(crate) fn group_and_version(api_version: &str) -> (&str, &str) {
+pub fn group_and_version(api_version: &str) -> (&str, &str) {
     api_version.split_once('/').unwrap_or(("", api_version))
 }
 

@@ -14,10 +14,13 @@ pub mod crd;
 mod field_error;
 pub mod global_context;
 pub mod meta;
+mod pod_controller;
+pub mod policy_kind;
 pub mod report;
 pub mod schema;
 pub mod trust;
 pub mod update_request;
 
 pub use field_error::FieldError;
+pub use pod_controller::PodController;
 pub use typed::{Typed, closest, decode, decode_lenient, decode_spec};

@@ -37,6 +37,8 @@ pub(crate) struct Read {
 pub(crate) struct Usage {
     pub reads: BTreeSet<Read>,
     pub effects: BTreeSet<Effect>,
+    /// `None` is a name that is computed.
+    pub global_entries: BTreeSet<Option<Str>>,
 }
 
 impl Usage {
@@ -112,6 +114,12 @@ impl Program {
 
     pub fn uses(&self, effect: Effect) -> bool {
         self.0.usage.effects.contains(&effect)
+    }
+
+    /// The global context entries that it reads itself, and not through `variables`. `None` is a
+    /// name that is computed.
+    pub fn global_entries(&self) -> impl Iterator<Item = Option<&str>> {
+        self.0.usage.global_entries.iter().map(Option::as_deref)
     }
 
     /// Whether it may wait for the cluster, the network or a declared function.

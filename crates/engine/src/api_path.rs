@@ -52,7 +52,7 @@ impl ApiPath {
 
     /// What an `apiCall`'s `urlPath` is about, if each of its variables stays within its segment.
     pub fn intended(url_path: &str, budget: &Budget<'_>) -> Option<Self> {
-        let outline = Template::compile(&url_path.into(), "", budget).outline()?;
+        let outline = Template::compile(&url_path.into(), "", budget).filled_with(|_| "*")?;
         let Self { namespace, group, resource, name, subresource } = Self::parse(&outline)?;
         let [namespace, group, resource, name, subresource] =
             [namespace, group, resource, name, subresource]

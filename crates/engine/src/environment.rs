@@ -89,7 +89,7 @@ pub struct Presets {
 const CLUSTER: LookupError = LookupError::Offline("the cluster");
 
 /// The clock, the cluster and the network, for one request. Calls block, and an implementation ends
-/// each by that request's deadline. Only policies with [`crate::Traits::needs_lookups`] call more
+/// each by that request's deadline. Only policies with [`crate::Reads::lookups`] call more
 /// than `now`, `random_seed`, `discover` and the presets.
 pub trait Environment {
     fn now(&self) -> Timestamp;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use kanon_api::admission::NamedRuleWithOperations;
 use kanon_value::{Str, Value, wildcard};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -55,6 +56,13 @@ pub struct ApiResource {
 }
 
 impl ApiResource {
+    /// Whether `rule` lists this resource in this version, for whichever operations and objects.
+    pub fn is_listed_in(&self, rule: &NamedRuleWithOperations) -> bool {
+        rule.has_group(&self.kind.group)
+            && rule.has_version(&self.kind.version)
+            && rule.has_resource(&self.plural, &self.subresource)
+    }
+
     pub fn group_version_resource(&self) -> GroupVersionResource {
         let GroupVersionKind { group, version, .. } = self.kind.clone();
         GroupVersionResource { group, version, resource: self.plural.clone() }

@@ -17,7 +17,7 @@ mod kind;
 pub mod patch;
 pub mod pod_security;
 mod policy;
-mod policy_kind;
+mod reads;
 pub mod report;
 mod request;
 mod result;
@@ -33,13 +33,16 @@ pub use environment::{
 };
 pub use evaluation::{Evaluation, Rules};
 pub use kanon_api::FieldError;
+pub use kanon_api::admission::FailurePolicy;
+pub use kanon_api::policy_kind::{PolicyFamily, PolicyKind, Stage};
+pub use kanon_api::report::Outcome;
 pub use kind::{ApiResource, GroupVersionKind, GroupVersionResource, KindSelector};
 pub use policy::{
-    Compiled, Exception, FailurePolicy, Interest, ObjectName, Policy, Stage, Subject, Traits,
+    Compiled, Exception, ExceptionId, Interest, ObjectName, Policy, PolicyId, Subject, Traits,
     compile, compile_partly,
 };
-pub use policy_kind::PolicyKind;
+pub use reads::{GlobalEntries, Reads};
 pub use request::{Operation, Operations, Origin, Payload, Request, Requested, User};
-pub use result::{Actions, Cause, CloneSource, Effect, Outcome, PolicyResult, RuleResult};
+pub use result::{Actions, Cause, CloneSource, Effect, PolicyResult, RuleResult};
 pub use set::PolicySet;
 pub use settings::{ExceptionScope, Limits, Settings};

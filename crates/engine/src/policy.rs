@@ -2,12 +2,17 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::Timestamp;
+use kanon_api::builtin::group_and_version;
+use kanon_api::policy_kind::{CEL_GROUP, CLASSIC_GROUP, NATIVE_GROUP};
 use kanon_value::{FieldPath, Str, Value};
 
-use crate::policy_kind::{CEL_GROUP, CLASSIC_GROUP, NATIVE_GROUP, group_and_kind};
-use crate::{FieldError, MAX_POLICY_BYTES, Operations, PolicyKind, budget, cel_policy, classic};
+use crate::{
+    FailurePolicy, FieldError, MAX_POLICY_BYTES, Operations, PolicyFamily, PolicyKind, Reads,
+    Stage, budget, cel_policy, classic,
+};
 
 /// A namespace, empty for a cluster-scoped object, and a name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -33,34 +38,18 @@ impl fmt::Display for ObjectName {
     }
 }
 
-/// What a policy is asked to do. A request meets the stages in this order.
+/// Identifies one compiled policy within this process. Files may give two policies one name, and
+/// an edited policy keeps its name, so each compilation gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Stage {
-    Mutate,
-    /// Verifies images, and pins them to their digests.
-    VerifyImages,
-    Validate,
-    Generate,
-    MutateExisting,
-    Delete,
-}
+pub struct PolicyId(u64);
 
-impl Stage {
-    pub const ALL: [Self; 6] = [
-        Self::Mutate,
-        Self::VerifyImages,
-        Self::Validate,
-        Self::Generate,
-        Self::MutateExisting,
-        Self::Delete,
-    ];
-}
+/// Identifies one compiled exception, as a [`PolicyId`] does a policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ExceptionId(u64);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum FailurePolicy {
-    #[default]
-    Fail,
-    Ignore,
+fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 /// What a request must be about for a policy to have anything to say.
@@ -89,12 +78,8 @@ pub struct Traits {
     pub background: bool,
     pub failure_policy: FailurePolicy,
     pub timeout_seconds: Option<i32>,
-    /// Whether evaluation may block on the cluster, a registry or the network.
-    pub needs_lookups: bool,
-    /// Whether it reads a user's roles or cluster roles.
-    pub needs_roles: bool,
-    /// Whether it reads `metadata.managedFields`, or might by reading all of an object.
-    pub needs_managed_fields: bool,
+    /// Without what its exceptions read: see [`crate::PolicySet::reads_of`].
+    pub reads: Reads,
     pub interests: Vec<Interest>,
 }
 
@@ -108,6 +93,7 @@ pub(crate) enum Body {
 
 #[derive(Debug)]
 pub struct Policy {
+    id: PolicyId,
     kind: PolicyKind,
     name: ObjectName,
     document: Value,
@@ -117,6 +103,10 @@ pub struct Policy {
 }
 
 impl Policy {
+    pub fn id(&self) -> PolicyId {
+        self.id
+    }
+
     pub fn kind(&self) -> PolicyKind {
         self.kind
     }
@@ -183,13 +173,19 @@ pub(crate) enum ExceptionBody {
 /// A PolicyException of either API group.
 #[derive(Debug)]
 pub struct Exception {
+    id: ExceptionId,
     name: ObjectName,
     document: Value,
+    reads: Reads,
     pub(crate) weight: usize,
     pub(crate) body: ExceptionBody,
 }
 
 impl Exception {
+    pub fn id(&self) -> ExceptionId {
+        self.id
+    }
+
     pub fn name(&self) -> &ObjectName {
         &self.name
     }
@@ -213,17 +209,9 @@ impl Exception {
         }
     }
 
-    /// Whether it reads a user's roles or cluster roles.
-    pub fn needs_roles(&self) -> bool {
-        matches!(&self.body, ExceptionBody::Classic(exception) if exception.needs_roles())
-    }
-
-    /// Whether deciding if it applies may block.
-    pub fn needs_lookups(&self) -> bool {
-        match &self.body {
-            ExceptionBody::Classic(exception) => exception.needs_lookups(),
-            ExceptionBody::Cel(exception) => exception.needs_lookups(),
-        }
+    /// What deciding whether it applies depends on.
+    pub fn reads(&self) -> &Reads {
+        &self.reads
     }
 }
 
@@ -247,8 +235,8 @@ impl Compiled {
     }
 }
 
-/// Gives the body with its weight.
-type CompileException = fn(&Value) -> Result<(ExceptionBody, usize), Vec<FieldError>>;
+/// Gives the body, what it reads, and its weight.
+type CompileException = fn(&Value) -> Result<(ExceptionBody, Reads, usize), Vec<FieldError>>;
 
 /// What a usual binding holds. Only a cluster's administrators write them.
 const BINDING_BYTES: usize = 2 << 10;
@@ -269,23 +257,25 @@ pub fn compile(document: &Value) -> Option<Result<Compiled, Vec<FieldError>>> {
 pub fn compile_partly(document: &Value) -> Option<Result<Compiled, Vec<FieldError>>> {
     let exception = |compile: CompileException| {
         let decoded = decoded_weight(document)?;
-        let (body, weight) = compile(document)?;
-        let (name, weight) = (ObjectName::of(document), within_limit(decoded + weight)?);
+        let (body, reads, weight) = compile(document)?;
         Ok(Compiled::Exception(Arc::new(Exception {
-            name,
+            id: ExceptionId(next_id()),
+            name: ObjectName::of(document),
             document: document.clone(),
-            weight,
+            reads,
+            weight: within_limit(decoded + weight)?,
             body,
         })))
     };
-    Some(match group_and_kind(document) {
+    let (group, _) = group_and_version(document.str_at(&["apiVersion"]));
+    Some(match (group, document.str_at(&["kind"])) {
         (CLASSIC_GROUP, "PolicyException") => exception(|document| {
             classic::RuleException::compile(document)
-                .map(|(body, weight)| (ExceptionBody::Classic(body), weight))
+                .map(|(body, reads, weight)| (ExceptionBody::Classic(body), reads, weight))
         }),
         (CEL_GROUP, "PolicyException") => exception(|document| {
             cel_policy::CelException::compile(document)
-                .map(|(body, weight)| (ExceptionBody::Cel(body), weight))
+                .map(|(body, reads, weight)| (ExceptionBody::Cel(body), reads, weight))
         }),
         (NATIVE_GROUP, "ValidatingAdmissionPolicyBinding" | "MutatingAdmissionPolicyBinding") => {
             cel_policy::Binding::compile(document)
@@ -327,14 +317,18 @@ fn compile_policy(kind: PolicyKind, document: &Value) -> Result<Policy, Vec<Fiel
         unset if unset.is_empty() => "default".into(),
         namespace => namespace,
     };
-    let (body, traits, weight) = match kind {
-        PolicyKind::ClusterPolicy | PolicyKind::Policy => classic::RulePolicy::compile(document)
+    let (body, traits, weight) = match kind.family() {
+        PolicyFamily::Rules => classic::RulePolicy::compile(document)
             .map(|(policy, traits, weight)| (Body::Rules(policy), traits, weight)),
-        PolicyKind::ClusterCleanupPolicy | PolicyKind::CleanupPolicy => {
-            classic::CleanupPolicy::compile(document)
-                .map(|(policy, traits, weight)| (Body::Cleanup(policy), traits, weight))
-        }
-        _ => cel_policy::CelPolicy::compile(kind, document)
+        PolicyFamily::Cleanup => classic::CleanupPolicy::compile(document)
+            .map(|(policy, traits, weight)| (Body::Cleanup(policy), traits, weight)),
+        PolicyFamily::Validating
+        | PolicyFamily::Mutating
+        | PolicyFamily::Generating
+        | PolicyFamily::Deleting
+        | PolicyFamily::ImageValidating
+        | PolicyFamily::NativeValidating
+        | PolicyFamily::NativeMutating => cel_policy::CelPolicy::compile(kind, document)
             .map(|(policy, traits, weight)| (Body::Cel(policy), traits, weight)),
     }?;
     // The index holds an interest once for each of its namespaces.
@@ -343,5 +337,13 @@ fn compile_policy(kind: PolicyKind, document: &Value) -> Result<Policy, Vec<Fiel
     let weight = within_limit(
         size_of::<Policy>() + decoded + weight + 2 * size_of::<Interest>() * indexed.sum::<usize>(),
     )?;
-    Ok(Policy { kind, name, document: document.clone(), traits, weight, body })
+    Ok(Policy {
+        id: PolicyId(next_id()),
+        kind,
+        name,
+        document: document.clone(),
+        traits,
+        weight,
+        body,
+    })
 }

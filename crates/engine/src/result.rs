@@ -6,39 +6,12 @@ use std::sync::Arc;
 use kanon_value::{FieldPath, Str, Value, message};
 
 use crate::{
-    ApiResource, FailurePolicy, GroupVersionKind, Interruption, ObjectName, Policy, PolicyKind,
-    Stage, Stop, cel_policy, classic, images,
+    ApiResource, FailurePolicy, GroupVersionKind, Interruption, ObjectName, Outcome, Policy,
+    PolicyKind, Stage, Stop, cel_policy, classic, images,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Outcome {
-    Pass,
-    Fail,
-    Warn,
-    Error,
-    Skip,
-}
-
-impl Outcome {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Pass => "pass",
-            Self::Fail => "fail",
-            Self::Warn => "warn",
-            Self::Error => "error",
-            Self::Skip => "skip",
-        }
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.as_str())
-    }
-}
-
 /// What a failure does at admission. A classic `Enforce` is `deny`, and its `Audit` is `audit`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Actions {
     pub deny: bool,
     pub audit: bool,

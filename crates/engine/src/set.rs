@@ -6,7 +6,9 @@ use kanon_value::Str;
 use rustc_hash::FxHashMap;
 
 use crate::cel_policy::Binding;
-use crate::{Compiled, Exception, Interest, Operations, Policy, Request, Stage, Subject};
+use crate::{
+    Compiled, Exception, Interest, Operations, Policy, PolicyId, Reads, Request, Stage, Subject,
+};
 
 /// A policy with the exceptions and bindings that name it.
 #[derive(Debug)]
@@ -55,7 +57,7 @@ pub struct PolicySet {
     exceptions: Vec<Arc<Exception>>,
     cluster_wide: Index,
     by_namespace: FxHashMap<Str, Index>,
-    by_address: FxHashMap<usize, usize>,
+    by_id: FxHashMap<PolicyId, usize>,
 }
 
 /// Policies run in the order given.
@@ -84,7 +86,7 @@ impl FromIterator<Compiled> for PolicySet {
                     set.by_namespace.entry(namespace.clone()).or_default().add(number, interest);
                 }
             }
-            set.by_address.insert(Arc::as_ptr(&policy).addr(), number);
+            set.by_id.insert(policy.id(), number);
             set.entries.push(Entry {
                 exceptions: set
                     .exceptions
@@ -113,12 +115,23 @@ impl PolicySet {
         &self.exceptions
     }
 
+    pub fn contains(&self, id: PolicyId) -> bool {
+        self.by_id.contains_key(&id)
+    }
+
+    /// What `policy` and the exceptions that name it read.
+    pub fn reads_of(&self, policy: &Policy) -> Reads {
+        let mut reads = policy.traits().reads.clone();
+        self.exceptions_of(policy).iter().for_each(|exception| reads.include(exception.reads()));
+        reads
+    }
+
     /// The exceptions that name `policy`.
-    pub fn exceptions_of(&self, policy: &Arc<Policy>) -> &[Arc<Exception>] {
+    pub fn exceptions_of(&self, policy: &Policy) -> &[Arc<Exception>] {
         self.entry(policy).map_or(&[], |entry| &entry.exceptions)
     }
 
-    pub fn bindings_of(&self, policy: &Arc<Policy>) -> &[Arc<Binding>] {
+    pub fn bindings_of(&self, policy: &Policy) -> &[Arc<Binding>] {
         self.entry(policy).map_or(&[], |entry| &entry.bindings)
     }
 
@@ -139,14 +152,14 @@ impl PolicySet {
         wanted: impl Fn(&Policy) -> bool,
     ) -> bool {
         self.candidate_entries(stage, request).any(|Entry { policy, exceptions, .. }| {
-            (policy.traits().needs_lookups
-                || exceptions.iter().any(|exception| exception.needs_lookups()))
+            (policy.traits().reads.lookups
+                || exceptions.iter().any(|exception| exception.reads().lookups))
                 && wanted(policy)
         })
     }
 
-    pub(crate) fn entry(&self, policy: &Arc<Policy>) -> Option<&Entry> {
-        self.entries.get(*self.by_address.get(&Arc::as_ptr(policy).addr())?)
+    pub(crate) fn entry(&self, policy: &Policy) -> Option<&Entry> {
+        self.entries.get(*self.by_id.get(&policy.id())?)
     }
 
     pub(crate) fn candidate_entries(

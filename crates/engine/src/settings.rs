@@ -1,7 +1,7 @@
 use kanon_value::{Budget, Str};
 
 /// Which namespaces' exceptions count.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum ExceptionScope {
     /// `--enablePolicyException=false`.
     Disabled,
@@ -13,7 +13,7 @@ pub enum ExceptionScope {
 }
 
 /// What one evaluation may spend.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Limits {
     /// For each cluster-wide policy, and for the namespaced ones together.
     pub steps: u64,
@@ -28,7 +28,7 @@ impl Default for Limits {
 }
 
 /// The operator's choices that change a verdict.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Settings {
     pub exceptions: ExceptionScope,
     /// The registry of an image that names none.

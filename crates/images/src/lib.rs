@@ -40,23 +40,22 @@ impl<T, E: std::fmt::Display> OrRefuse<T> for std::result::Result<T, E> {
     }
 }
 
+/// As Go decodes it, which skips line breaks.
 fn decode_base64(text: &str, what: &str) -> Result<Vec<u8>> {
+    decode_in(&base64::alphabet::STANDARD, &text.split_ascii_whitespace().collect::<String>(), what)
+}
+
+/// The URL-safe form, which JSON Web Signatures and Keys use.
+fn decode_base64_url(text: &str, what: &str) -> Result<Vec<u8>> {
+    decode_in(&base64::alphabet::URL_SAFE, text, what)
+}
+
+fn decode_in(alphabet: &base64::alphabet::Alphabet, text: &str, what: &str) -> Result<Vec<u8>> {
     use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-    const LENIENT: GeneralPurpose = GeneralPurpose::new(
-        &base64::alphabet::STANDARD,
-        GeneralPurposeConfig::new()
-            .with_decode_padding_mode(DecodePaddingMode::Indifferent)
-            .with_decode_allow_trailing_bits(true),
-    );
-    // DSSE allows either alphabet, and PEM breaks its lines.
-    let standard = |byte| match byte {
-        b'-' => b'+',
-        b'_' => b'/',
-        other => other,
-    };
-    let compact: Vec<u8> =
-        text.bytes().filter(|byte| !byte.is_ascii_whitespace()).map(standard).collect();
-    base64::Engine::decode(&LENIENT, compact)
+    let config = GeneralPurposeConfig::new()
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent)
+        .with_decode_allow_trailing_bits(true);
+    base64::Engine::decode(&GeneralPurpose::new(alphabet, config), text)
         .map_err(|_| kanon_api::trust::Failure::Refused(format!("{what} is not base64")))
 }
 

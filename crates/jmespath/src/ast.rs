@@ -1,6 +1,6 @@
 use kanon_value::{Str, Value};
 
-use crate::{Error, Function};
+use crate::{Effect, Error, Function};
 
 /// The syntax tree. Where a node has a source and a body, the body is applied to each member.
 #[derive(Debug)]
@@ -74,6 +74,10 @@ impl Call {
     pub(crate) fn new(name: Str, arguments: Vec<Node>, offset: usize) -> Self {
         let function = crate::functions().find(|function| function.name == name);
         Self { name, arguments, offset, function }
+    }
+
+    pub(crate) fn effect(&self) -> Option<Effect> {
+        self.function?.effect
     }
 
     /// The function, if it exists and takes this many arguments.

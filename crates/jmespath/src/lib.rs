@@ -19,7 +19,7 @@ pub use ast::{Call, Comparison, Node, Slice};
 
 pub use error::{Error, ParseError};
 use evaluator::{Current, Evaluator};
-pub use functions::{Function, Type, functions};
+pub use functions::{Effect, Function, Type, functions};
 use kanon_value::{Budget, Str, Value};
 
 /// What the functions that are not pure need from outside.
@@ -125,6 +125,15 @@ impl Expression {
 
     pub fn ast(&self) -> &Node {
         &self.tree
+    }
+
+    /// Whether it calls a function that has `effect`.
+    pub fn uses(&self, effect: Effect) -> bool {
+        let mut found = false;
+        self.tree.walk(&mut |node| {
+            found |= matches!(node, Node::Call(call) if call.effect() == Some(effect));
+        });
+        found
     }
 
     /// The key paths under which lies everything that this reads from its input, sorted. An empty

@@ -5,7 +5,7 @@ use kanon_api::classic::{Operation, ResourceFilter};
 use kanon_engine::cel_policy::CelPolicy;
 use kanon_engine::classic::Rule;
 use kanon_engine::{ApiResource, GroupVersionKind, KindSelector, Policy, PolicyKind, Stage};
-use kanon_value::{Str, wildcard};
+use kanon_value::wildcard;
 
 use crate::ReportSettings;
 
@@ -105,7 +105,10 @@ pub fn could_carry(
         Some(cel) if cel.switches().has_targets => runs(Stage::MutateExisting),
         Some(cel) => {
             Stage::ALL.into_iter().any(|stage| policy.has_stage(stage) && runs(stage))
-                && resource_rules(cel).any(|rule| subresources(rule, resource).next().is_some())
+                && resource_rules(cel).any(|rule| {
+                    rule.has_group(&resource.kind.group)
+                        && rule.subresources_of(&resource.plural).next().is_some()
+                })
         }
         None => rule_named(policy, rule).is_some_and(|rule| {
             let is_kind = |selector: &KindSelector| {
@@ -138,29 +141,8 @@ fn resource_rules(policy: &CelPolicy) -> impl Iterator<Item = &NamedRuleWithOper
     policy.selections().flat_map(|selection| &selection.constraints.resource_rules)
 }
 
-fn lists(names: &[Str], wanted: &str) -> bool {
-    names.iter().any(|name| name == "*" || name == wanted)
-}
-
-/// The subresources of `resource` that `rule` names, with `""` for the resource itself.
-fn subresources<'a>(
-    rule: &'a NamedRuleWithOperations,
-    resource: &ApiResource,
-) -> impl Iterator<Item = &'a str> {
-    let in_group = lists(&rule.api_groups, &resource.kind.group);
-    let named = rule.resources.iter().map(|name| name.split_once('/').unwrap_or((name, "")));
-    named
-        .filter(move |(plural, _)| in_group && (*plural == "*" || *plural == resource.plural))
-        .map(|(_, part)| part)
-}
-
 fn selects_creation(rule: &NamedRuleWithOperations, resource: &ApiResource) -> bool {
-    lists(&rule.api_versions, &resource.kind.version)
-        && rule
-            .operations
-            .iter()
-            .any(|operation| matches!(operation, OperationType::All | OperationType::Create))
-        && subresources(rule, resource).any(|subresource| matches!(subresource, "" | "*"))
+    resource.is_listed_in(rule) && rule.has_operation(OperationType::Create)
 }
 
 #[cfg(test)]

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kanon_engine::report::{self, Entry, Time};
+use kanon_api::report::ResultTime;
+use kanon_engine::report::{self, Entry};
 use kanon_engine::{GroupVersionKind, Outcome, Policy, RuleResult};
 use kanon_telemetry::Redactor;
 use kanon_telemetry::shortened;
 use kanon_value::{Str, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::Deserialize;
 
 use crate::plan::{Claim, Plan, Standing};
 
@@ -24,9 +24,9 @@ const GRAVEST_FIRST: [Outcome; 5] =
     [Outcome::Fail, Outcome::Error, Outcome::Warn, Outcome::Pass, Outcome::Skip];
 
 pub fn entry(policy: &Policy, rule: &RuleResult, redactor: &Redactor, now: Timestamp) -> Entry {
-    let mut entry = Entry::new(policy, rule, now);
+    let mut entry = report::result(policy, rule, now);
     texts(&mut entry).for_each(|text| *text = redactor.redact(std::mem::take(text)));
-    let mut entry = entry.with_effects(&rule.effects);
+    report::add_effects(&mut entry, &rule.effects);
     shorten(&mut entry, MAX_TEXT);
     entry
 }
@@ -36,7 +36,7 @@ pub fn read(results: &[Value]) -> Vec<Entry> {
     // A report on one resource lists no others, and each would take much more memory than its JSON.
     let items = results.iter().filter(|item| item.list_at(&["resources"]).len() <= 1);
     // One more than a report may hold tells that it must be written again.
-    items.filter_map(|item| Entry::deserialize(item).ok()).take(MAX_ENTRIES + 1).collect()
+    items.filter_map(|item| Entry::parse(item).ok()).take(MAX_ENTRIES + 1).collect()
 }
 
 /// A report has one entry for each of these. A CEL policy is one rule, whatever its result is named.
@@ -114,6 +114,7 @@ fn substance(entry: &Entry) -> impl std::hash::Hash {
         resources,
         message,
         properties,
+        resource_selector: _,
     } = entry;
     (source, policy, rule, category, severity, result, scored, resources, message, properties)
 }
@@ -166,7 +167,7 @@ impl Update {
         entries.extend(carried);
         entries.retain(|entry| plan.allows(entry));
         let mut entries = fitted(entries);
-        let times: FxHashMap<_, Time> =
+        let times: FxHashMap<_, ResultTime> =
             stored.iter().map(|old| (essence(old), old.timestamp)).collect();
         for entry in &mut entries {
             entry.timestamp = times.get(&essence(entry)).copied().unwrap_or(entry.timestamp);

@@ -1,10 +1,13 @@
 //! EphemeralReports, which take carried entries to the reports leader. A resource has at most one,
 //! named after its UID and deleted with it.
 
+use kanon_api::Typed;
+use kanon_api::meta::OwnerReference;
+use kanon_api::report::{EphemeralReportSpec, Summary};
 use kanon_client::{ApiError, Collection};
 use kanon_cluster::state::Cluster;
 use kanon_engine::GroupVersionKind;
-use kanon_engine::report::{Entry, Reference, Summary};
+use kanon_engine::report::{Entry, Reference};
 use kanon_value::{Value, value};
 
 use crate::{entries, is_closed, parse_report, report_metadata};
@@ -65,16 +68,17 @@ pub async fn add(
 }
 
 fn document(subject: &Reference, metadata: Value, entries: &[Entry]) -> Value {
-    let Reference { api_version, kind, name, uid, .. } = subject;
+    let Reference { api_version, kind, name, uid, .. } = subject.clone();
+    let spec = EphemeralReportSpec {
+        owner: OwnerReference { api_version, kind, name, uid, ..OwnerReference::default() },
+        summary: Summary::of(entries),
+        results: entries.to_vec(),
+    };
     value!({
         "apiVersion": API_VERSION,
         "kind": if subject.namespace.is_empty() { "ClusterEphemeralReport" } else { "EphemeralReport" },
         "metadata": metadata,
-        "spec": {
-            "owner": {"apiVersion": api_version, "kind": kind, "name": name, "uid": uid},
-            "results": entries,
-            "summary": Summary::of(entries),
-        },
+        "spec": spec.encode(),
     })
 }
 
@@ -82,7 +86,7 @@ fn document(subject: &Reference, metadata: Value, entries: &[Entry]) -> Value {
 pub fn read(report: &Value) -> Option<(Reference, Vec<Entry>)> {
     let label = |key: &str| report.str_at(&["metadata", "labels", key]);
     let mut subject = match report.list_at(&["metadata", "ownerReferences"]).first() {
-        Some(owner) => serde::Deserialize::deserialize(owner).ok()?,
+        Some(owner) => Reference::parse(owner)?,
         None => {
             let [group, version, kind] = ["group", "version", "kind"]
                 .map(|part| label(&format!("audit.kyverno.io/resource.{part}")).into());

@@ -9,7 +9,6 @@ use kanon_cluster::policies::Snapshot;
 use kanon_engine::report::Entry;
 use kanon_engine::{ApiResource, Compiled, GroupVersionKind, Outcome, Policy, Settings};
 use kanon_value::{Value, value};
-use serde::Deserialize;
 
 use crate::ReportSettings;
 use crate::plan::{Inputs, Plan};
@@ -106,7 +105,7 @@ pub fn plan(documents: &[Value]) -> Plan {
 
 /// An entry of a classic policy's rule `r`.
 pub fn entry(policy: &str, result: Outcome, second: i64) -> Entry {
-    Entry::deserialize(&value!({
+    Entry::parse(&value!({
         "source": "kyverno", "policy": policy, "rule": "r", "result": result.as_str(), "scored": true,
         "timestamp": {"seconds": second},
     }))

@@ -84,7 +84,7 @@ impl Target {
 
 impl View {
     pub fn reads_managed_fields(&self) -> bool {
-        self.policies.iter().any(|policy| policy.traits().needs_managed_fields)
+        self.policies.iter().any(|policy| policy.traits().reads.managed_fields)
     }
 }
 
@@ -182,7 +182,7 @@ impl Plan {
             (!groups.is_empty()).then(|| (kind, Arc::new(Target { watched, groups })))
         };
         let key = |policy: &Policy| {
-            (report::source(policy.kind()).into(), policy.name().to_string().into())
+            (policy.kind().family().report_source().into(), policy.name().to_string().into())
         };
         Self {
             targets: versions.into_iter().filter_map(target).collect(),
@@ -207,7 +207,7 @@ impl Plan {
             return Standing::Stale;
         };
         let is_scanned = |view: &View| {
-            view.policies.iter().any(|other| Arc::ptr_eq(other, policy))
+            view.policies.iter().any(|other| other.id() == policy.id())
                 && coverage::scan_reaches(policy, Some(&claim.rule), &view.resource)
         };
         let target = self.targets.get(&group_kind(kind));
@@ -250,17 +250,15 @@ impl Inputs {
     }
 
     fn describe(&self, policy: &Arc<Policy>) -> Description {
-        let exceptions = self.exceptions(policy).into_iter().map(Exception::document);
-        let documents: Vec<_> = [policy.document()].into_iter().chain(exceptions).collect();
+        let exceptions = self.exceptions(policy);
+        let documents =
+            [policy.document()].into_iter().chain(exceptions.iter().map(|it| it.document()));
         let contents: Vec<_> =
-            documents.iter().map(|it| (it.at(&["metadata", "name"]), content_digest(it))).collect();
-        let bindings: Vec<_> =
-            self.set.bindings_of(policy).iter().map(|binding| format!("{binding:?}")).collect();
+            documents.map(|it| (it.at(&["metadata", "name"]), content_digest(it))).collect();
         Description {
-            digest: digest(&(policy.name(), contents, bindings)),
-            reads_status: documents
-                .iter()
-                .any(|document| document.at(&["spec"]).to_string().contains("status")),
+            digest: digest(&(policy.name(), contents, self.set.bindings_of(policy))),
+            reads_status: policy.traits().reads.status
+                || exceptions.iter().any(|it| it.reads().status),
         }
     }
 

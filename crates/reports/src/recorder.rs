@@ -284,10 +284,14 @@ impl Inner {
             return Ok(());
         }
         let Key { kind, namespace, name } = key.clone();
-        let (api_version, kind, resource_version) =
-            (kind.api_version().into(), kind.kind, Str::default());
-        let subject =
-            Reference { api_version, kind, namespace, name, uid: uid.clone(), resource_version };
+        let subject = Reference {
+            api_version: kind.api_version().into(),
+            kind: kind.kind,
+            namespace,
+            name,
+            uid: uid.clone(),
+            ..Reference::default()
+        };
         let is_from_admission = batches.iter().any(|batch| batch.write().is_some());
         let source = if is_from_admission { "admission" } else { "background-scan" };
         ephemeral::add(&self.cluster, &subject, source, entries).await?;

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use kanon_api::report::{Format, Report};
 use kanon_client::metadata::is_managed;
 use kanon_client::{ApiError, Collection, Unparsed};
 use kanon_cluster::state::Cluster;
 use kanon_engine::GroupVersionKind;
-use kanon_engine::report::{Entry, Format, Reference, Report};
+use kanon_engine::report::{Entry, Reference};
 use kanon_runtime::share::{Permit, Shares};
-use kanon_value::{Str, Value, value};
+use kanon_value::{Str, Value};
 use parking_lot::Mutex;
-use serde::Deserialize;
 
 use crate::entries::{self, Update};
 use crate::index::Index;
@@ -34,7 +34,7 @@ pub struct Store {
 
 /// The resource that `report` is about, if it is named as kanon names its reports.
 pub fn subject_of(report: &Value) -> Option<Reference> {
-    let scope = Reference::deserialize(report.at(&["scope"])).ok()?;
+    let scope = Reference::parse(report.at(&["scope"]))?;
     let namespace = report.str_at(&["metadata", "namespace"]).into();
     let subject = Reference { namespace, resource_version: Default::default(), ..scope };
     let size = subject.api_version.len() + subject.kind.len() + subject.name.len();
@@ -132,8 +132,9 @@ impl Store {
             plan,
             &GroupVersionKind::new(&subject.api_version, &subject.kind),
         );
-        let document =
-            |metadata| value!(Report::new(self.format, metadata, Some(subject), &wanted));
+        let document = |metadata| {
+            self.format.document(metadata, &Report::new(subject.clone(), wanted.clone()))
+        };
         if wanted.is_empty() {
             if let Some(report) = &found {
                 self.delete(subject, report).await?;

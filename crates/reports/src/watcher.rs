@@ -395,7 +395,7 @@ impl Watcher {
         for result in results {
             let (policy, is_classic) =
                 (Str::from(result.policy.name().to_string()), result.policy.kind().has_rules());
-            let source = Str::from(kanon_engine::report::source(result.policy.kind()));
+            let source = Str::from(result.policy.kind().family().report_source());
             let is_news = |rule: &RuleResult| {
                 let rule = if is_classic { rule.rule.clone() } else { Str::default() };
                 news.contains(&(policy.clone(), rule, source.clone()))

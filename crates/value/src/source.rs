@@ -63,10 +63,10 @@ pub struct Source {
 }
 
 impl Source {
-    /// Takes UTF-8 or UTF-16, with or without a byte order mark.
-    pub fn new(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Result<Arc<Self>, LoadError> {
+    /// Takes UTF-8, or the encoding that a byte order mark names.
+    pub fn new(name: impl Into<String>, bytes: impl AsRef<[u8]>) -> Result<Arc<Self>, LoadError> {
         let name = name.into();
-        match decode(bytes.into()) {
+        match decode(bytes.as_ref()) {
             Ok(text) => Ok(Arc::new(Self { name, text, line_starts: OnceLock::new() })),
             Err(SyntaxError { line, column, cause, .. }) => {
                 Err(LoadError { file: name, line, column, cause })
@@ -209,29 +209,16 @@ fn add_sections(whole: &str, range: Range<usize>, sections: &mut Vec<Section>) {
     }
 }
 
-fn decode(mut bytes: Vec<u8>) -> Result<String, SyntaxError> {
-    match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] | rest @ [1..=0x7f, 0, ..] => {
-            return utf16(rest, u16::from_le_bytes);
-        }
-        [0xfe, 0xff, rest @ ..] | rest @ [0, 1..=0x7f, ..] => {
-            return utf16(rest, u16::from_be_bytes);
-        }
-        [0xef, 0xbb, 0xbf, ..] => drop(bytes.drain(..3)),
-        _ => {}
+fn decode(bytes: &[u8]) -> Result<String, SyntaxError> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // Neither YAML nor JSON allows a NUL, and UTF-16 read as UTF-8 is full of them.
+    if let Some(offset) = text.find('\0') {
+        let cause = "a NUL character: save the file as UTF-8, or as UTF-16 with a byte order mark";
+        return Err(SyntaxError::at(&text, offset, cause.into()));
     }
-    String::from_utf8(bytes).map_err(|error| {
-        let text = String::from_utf8_lossy(error.as_bytes());
-        SyntaxError::at(&text, error.utf8_error().valid_up_to(), "invalid UTF-8".into())
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, SyntaxError> {
-    let (pairs, odd) = bytes.as_chunks::<2>();
-    let invalid = |text: &str| SyntaxError::at(text, text.len(), "invalid UTF-16".into());
-    let mut text = String::with_capacity(pairs.len());
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| invalid(&text))?);
+    if is_malformed {
+        let offset = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
+        return Err(SyntaxError::at(&text, offset, format!("invalid {}", encoding.name())));
     }
-    if odd.is_empty() { Ok(text) } else { Err(invalid(&text)) }
+    Ok(text.into_owned())
 }

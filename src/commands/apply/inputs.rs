@@ -40,7 +40,7 @@ impl Inputs {
         }
         let unparsed = if args.cluster { Vec::new() } else { split_resources(args, warnings)? };
         let looks_around = policies.accepted().any(|policy| {
-            policy.traits().needs_lookups
+            policy.traits().reads.lookups
                 || [Stage::Generate, Stage::MutateExisting]
                     .iter()
                     .any(|stage| policy.has_stage(*stage))

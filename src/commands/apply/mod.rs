@@ -16,7 +16,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use kanon_engine::report::Summary;
+use kanon_api::report::Summary;
 
 pub use self::args::Args;
 use self::inputs::Inputs;

@@ -1,10 +1,9 @@
 //! Gathers what was rendered for each resource, and prints it in Kyverno's order.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
+use kanon_api::report::Summary;
 use kanon_engine::PolicySet;
-use kanon_engine::report::Summary;
 
 use super::objects::OutputFiles;
 use super::render::{Format, Rendered, Renderer, RuleError};
@@ -58,7 +57,7 @@ impl<'a> Printer<'a> {
         rendered.outcomes.into_iter().for_each(|outcome| self.summary.count(outcome));
         for error in rendered.errors {
             let is_same = |first: &RuleError| {
-                Arc::ptr_eq(&first.policy, &error.policy) && first.rule.rule == error.rule.rule
+                first.policy.id() == error.policy.id() && first.rule.rule == error.rule.rule
             };
             match self.errors.iter_mut().find(|(first, _)| is_same(first)) {
                 Some((_, more)) => *more += 1,
@@ -168,7 +167,7 @@ fn explain(error: &RuleError, more: usize, policies: &Policies, offline: bool) -
     let error = Diagnostic::error(message).at(policies.locate(policy, &rule.policy_path));
     if !is_counted {
         error.into_warning().help("as in Kyverno, a generate rule passes by matching")
-    } else if offline && policy.traits().needs_lookups {
+    } else if offline && policy.traits().reads.lookups {
         error.help("what this policy looks up may need --cluster, --registry, --context-file or --values-file")
     } else {
         error

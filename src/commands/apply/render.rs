@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use kanon_engine::report::{Entry, Reference};
+use kanon_engine::report::Reference;
 use kanon_engine::{ObjectName, Outcome, Payload, Policy, PolicyKind, RuleResult, Stage};
 use kanon_value::{Document, Value};
 
@@ -179,7 +179,7 @@ impl<'a> Renderer<'a> {
                 let written = Some(ObjectName::of(policy.document()))
                     .filter(|name| !name.namespace.is_empty());
                 let name = written.unwrap_or_else(|| policy.name().clone());
-                let mut entry = Entry::new(policy, rule, self.runner.world.now);
+                let mut entry = kanon_engine::report::result(policy, rule, self.runner.world.now);
                 (entry.policy, entry.result) = (name.to_string().into(), outcome);
                 let resource_version =
                     response.object.str_at(&["metadata", "resourceVersion"]).into();

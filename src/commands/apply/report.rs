@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use kanon_engine::report::{Entry, Format, Report, Summary};
+use kanon_api::Typed;
+use kanon_api::report::{Format, Report, ReportResult, Summary};
 use kanon_engine::{ObjectName, Outcome};
-use kanon_value::{Map, Value, to_value, yaml};
+use kanon_value::{Map, Value, yaml};
 
 use crate::output::{Spool, Syntax, text};
 
@@ -17,9 +18,9 @@ pub fn document(value: &Value, syntax: Syntax) -> String {
 }
 
 /// `entry` as an item of a list.
-pub fn item(entry: &Entry, syntax: Syntax) -> io::Result<String> {
+pub fn item(entry: &ReportResult, syntax: Syntax) -> io::Result<String> {
     Ok(match syntax {
-        Syntax::Yaml => yaml::to_string(&vec![to_value(entry)?].into()),
+        Syntax::Yaml => yaml::to_string(&vec![entry.encode()].into()),
         Syntax::Json => text::lines(&serde_json::to_string(entry)?).into_owned(),
     })
 }
@@ -58,17 +59,17 @@ impl Reports {
                     ("PolicyReport", Map::from_iter([("name", name), ("namespace", namespace)]))
                 }
             };
-            let head = Report {
-                kind,
-                summary,
-                ..Report::new(Format::OpenReports, metadata.into(), None, &[])
-            };
+            let mut head = Format::OpenReports
+                .document(metadata.into(), &Report { summary, ..Report::default() });
+            head.set_at(&["kind"], kind);
             let (head, tail) = match self.syntax {
-                Syntax::Yaml => (yaml::to_string(&to_value(&head)?) + "results:\n", ""),
+                Syntax::Yaml => (yaml::to_string(&head) + "results:\n", ""),
                 Syntax::Json => {
-                    let mut open = serde_json::to_string(&head)?;
-                    open.pop();
-                    (open + r#","results":["#, "]}")
+                    // In the order in which Kyverno prints them.
+                    let members = ["kind", "apiVersion", "metadata", "source"]
+                        .map(|key| format!(r#""{key}":{}"#, head.at(&[key])));
+                    let summary = serde_json::to_string(&summary)?;
+                    (format!(r#"{{{},"summary":{summary},"results":["#, members.join(",")), "]}")
                 }
             };
             out.write_all(text::lines(&head).as_bytes())?;

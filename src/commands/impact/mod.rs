@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use kanon_advisor::impact::{Assessment, Impact, enforced};
-use kanon_advisor::workload::Controller;
+use kanon_advisor::workload::controller_of;
 use kanon_engine::{ApiResource, Origin, Policy, PolicySet};
 use kanon_value::Value;
 
@@ -125,7 +125,6 @@ fn affected(
     let needs_controllers = resources
         .iter()
         .any(|it| matches!(it.kind.kind.as_str(), "Pod" | "ReplicaSet" | "Job") && is_matched(it));
-    resources
-        .retain(|it| is_matched(it) || needs_controllers && Controller::of(&it.kind).is_some());
+    resources.retain(|it| is_matched(it) || needs_controllers && controller_of(&it.kind).is_some());
     resources
 }

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use kanon_advisor::compliance::{Compliance, ExceptionState, Group, Row, Tally};
+use kanon_api::report::Summary;
 use kanon_engine::Outcome;
-use kanon_engine::report::Summary;
 
 use crate::output::{Cell, Palette, Table, Tone, text};
 

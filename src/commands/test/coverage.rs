@@ -1,7 +1,6 @@
 //! `--coverage`.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use kanon_advisor::coverage::Coverage;
 use kanon_engine::Compiled;
@@ -17,7 +16,7 @@ pub fn of_suite(fixture: &Fixture, rows: &[Row]) -> Coverage {
         let Compiled::Policy(policy) = item else { continue };
         let confirmed = rows.iter().filter(|row| row.verdict == Verdict::Pass);
         let checked = confirmed.filter_map(|row| row.checked.as_ref());
-        let own = checked.filter(|(of, _)| Arc::ptr_eq(of, policy)).map(|(_, result)| result);
+        let own = checked.filter(|(of, _)| of.id() == policy.id()).map(|(_, result)| result);
         coverage.add(policy, document, &own.collect::<Vec<_>>());
     }
     coverage

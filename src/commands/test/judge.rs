@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::sync::Arc;
 
-use kanon_engine::report::Entry;
+use kanon_engine::report;
 use kanon_engine::{ObjectName, Operation, Outcome, Policy, PolicyKind, RuleResult, Stage};
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
@@ -242,7 +242,7 @@ impl Judge<'_> {
         resource: String,
         mismatch: Option<Mismatch>,
     ) -> Row {
-        let entry = Entry::new(response.policy, rule, self.fixture.runner.world.now);
+        let entry = report::result(response.policy, rule, self.fixture.runner.world.now);
         let want = |wanted: Outcome| format!("Want {wanted}, got {}", entry.result).into();
         let (verdict, reason, message) = match mismatch {
             Some(Mismatch { reason, message, .. }) => {

@@ -9,8 +9,8 @@ use kanon_cluster::config::Config;
 use kanon_cluster::policies::Snapshot;
 use kanon_cluster::triggers::{Backlogged, Triggers};
 use kanon_engine::{
-    Environment, Evaluation, Exception, GroupVersionResource, Operation, Outcome, Policy,
-    PolicyResult, PolicySet, Request, ResourceName, Rules, Stage, patch,
+    Environment, Evaluation, GroupVersionResource, Operation, Outcome, Policy, PolicyResult,
+    PolicySet, Request, ResourceName, Rules, Stage, patch,
 };
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
@@ -112,16 +112,11 @@ impl Gate {
         let mut any = Needs { roles: config.needs_roles(), ..Needs::default() };
         let member = |policy: &Arc<Policy>| {
             let placement = Placement::of(policy, &options)?;
-            let (traits, exceptions) = (policy.traits(), set.exceptions_of(policy));
-            let mentions = |it: &Arc<Exception>| {
-                it.document().at(&["spec"]).to_string().contains("managedFields")
-            };
+            let reads = set.reads_of(policy);
             let needs = Needs {
-                roles: traits.needs_roles
-                    || exceptions.iter().any(|exception| exception.needs_roles()),
-                managed_fields: traits.needs_managed_fields || exceptions.iter().any(mentions),
-                lookups: traits.needs_lookups
-                    || exceptions.iter().any(|exception| exception.needs_lookups()),
+                roles: reads.roles,
+                managed_fields: reads.managed_fields,
+                lookups: reads.lookups,
                 audit: false,
                 confinement: policy.kind().is_namespaced(),
             };

@@ -1,5 +1,6 @@
 //! One validate rule as the spec of a ValidatingPolicy.
 
+use kanon_api::PodController;
 use kanon_api::classic::{self as api, FailureAction};
 use kanon_api::{Typed, builtin};
 use kanon_engine::classic::Rule;
@@ -13,10 +14,6 @@ use super::conditions::{self, OnMissing};
 use super::kinds::Target;
 use super::scope::{Ledger, Scope, operation};
 use super::template;
-
-/// The controllers that a ValidatingPolicy's autogen knows.
-const CONTROLLERS: [&str; 6] =
-    ["cronjobs", "daemonsets", "deployments", "jobs", "replicasets", "statefulsets"];
 
 pub struct Draft {
     pub spec: Value,
@@ -191,10 +188,12 @@ impl Source<'_> {
             kinds.map(builtin::guess_plural).filter(|it| it != "replicationcontrollers").collect();
         plurals.sort();
         plurals.dedup();
+        let mut known = Vec::from_iter(PodController::known_to_cel().map(|it| it.plural));
+        known.sort_unstable();
         let is_possible =
-            audience.is_only_pods() && plurals.iter().all(|it| CONTROLLERS.contains(&it.as_str()));
+            audience.is_only_pods() && plurals.iter().all(|it| known.contains(&it.as_str()));
         match is_possible {
-            true if plurals == CONTROLLERS => Ok(None),
+            true if plurals == known => Ok(None),
             true => Ok(Some(plurals.into_iter().collect())),
             false if self.derived.is_empty() => Ok(None),
             false => Err(FieldError::new(

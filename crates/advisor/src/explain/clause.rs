@@ -9,7 +9,7 @@ use kanon_value::{FieldPath, Segment, Value};
 
 use super::field::{Field, Scene, is_secret, masked};
 use super::{Step, brief};
-use crate::workload::Controller;
+use crate::workload::controller_of;
 
 fn is_about_kind(clause: &Clause) -> bool {
     matches!(clause.subject, "kind" | "resource")
@@ -95,7 +95,7 @@ fn hint(scene: &Scene<'_>, clause: &Clause) -> Option<String> {
 
 /// Why a rule for Pods has no counterpart for this controller, if that is what `clauses` come to.
 pub(super) fn missing_autogen(scene: &Scene<'_>, clauses: &[Clause]) -> Option<Step> {
-    let kind = Controller::of(&GroupVersionKind::of(scene.object))?.kind;
+    let kind = controller_of(&GroupVersionKind::of(scene.object))?.kind;
     let is_pod = |name: &Value| matches!(name.as_str(), Some("Pod" | "v1/Pod" | "pods"));
     clauses.iter().find(|it| is_about_kind(it) && it.wanted.list_at(&[]).iter().any(is_pod))?;
     let own = [Subject::Kind(kind.into()), Subject::Resource(guess_plural(kind).into())];

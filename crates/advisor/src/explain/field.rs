@@ -96,9 +96,7 @@ pub(super) struct Scene<'a> {
 
 impl<'a> Scene<'a> {
     pub fn new(case: &'a Case<'a>, result: &'a PolicyResult, object: &'a Value) -> Self {
-        let spec = result.policy.document().at(&["spec"]).to_string();
-        let reads_secrets = spec.contains("/secrets") || spec.contains(r#""kind":"Secret""#);
-        let is_secret = is_secret(object) || result.policy.kind().has_rules() && reads_secrets;
+        let is_secret = is_secret(object) || result.policy.traits().reads.secrets;
         Self { case, result, object, is_secret }
     }
 

@@ -1,6 +1,6 @@
 //! Reads one policy's events, rule by rule.
 
-use kanon_engine::report::Entry;
+use kanon_engine::report;
 use kanon_engine::trace::{Clause, Event};
 use kanon_engine::{Cause, Effect, Origin, Outcome, RuleResult, classic};
 use kanon_value::Str;
@@ -94,7 +94,7 @@ fn explain(
         rule.steps.extend(last_word(scene, result));
     }
     for result in results {
-        let entry = Entry::new(scene.policy(), result, jiff::Timestamp::UNIX_EPOCH);
+        let entry = report::result(scene.policy(), result, jiff::Timestamp::UNIX_EPOCH);
         let refuses = scene.case.origin != Origin::Scan && refuses(scene.result, result);
         rule.results.push(Verdict { result: entry.result, refuses, message: entry.message });
         rule.changes.extend(result.effects.iter().filter_map(|effect| match effect {

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use kanon_api::{FieldError, Typed, cel, classic, decode_lenient};
-use kanon_engine::{Compiled, Policy, PolicyKind, checks};
+use kanon_engine::{Compiled, Policy, PolicyFamily, PolicyKind, checks};
 use kanon_value::{FieldPath, Segment, Value};
 
 use super::lints::Report;
@@ -29,7 +29,7 @@ pub(super) enum Family {
 impl Family {
     fn of(document: &Value) -> Option<Self> {
         let group = document.str_at(&["apiVersion"]).split('/').next().unwrap_or_default();
-        let is_policy_kind = |kind| PolicyKind::ALL.iter().any(|known| known.as_str() == kind);
+
         Some(match (PolicyKind::of(document), group, document.str_at(&["kind"])) {
             (Some(kind), ..) if kind.has_rules() => Self::Rules,
             (Some(_), "kyverno.io", _) => Self::Cleanup,
@@ -46,7 +46,8 @@ impl Family {
             (_, "kyverno.io" | "policies.kyverno.io", _) => Self::Unrecognised,
             // Other projects have a Policy and a ClusterPolicy too.
             (.., kind)
-                if is_policy_kind(kind) && strsim::osa_distance(group, "kyverno.io") <= 2 =>
+                if PolicyKind::named(kind).is_some()
+                    && strsim::osa_distance(group, "kyverno.io") <= 2 =>
             {
                 Self::Unrecognised
             }
@@ -155,9 +156,8 @@ impl<'a> Subject<'a> {
         spec.map(|spec| spec.items(&["matchConstraints", "resourceRules"])).unwrap_or_default()
     }
 
-    /// The kind without `Namespaced`.
-    pub fn base_kind(&self) -> &str {
-        self.document.str_at(&["kind"]).trim_start_matches("Namespaced")
+    pub fn policy_family(&self) -> Option<PolicyFamily> {
+        PolicyKind::of(&self.document).map(PolicyKind::family)
     }
 }
 
@@ -170,16 +170,16 @@ fn unknown_fields(family: Family, document: &Value) -> Vec<FieldError> {
         let decoded = decode_lenient::<T>(document.at(&["spec"]), &FieldPath::of(&["spec"]));
         decoded.map(|(_, unknown)| unknown).unwrap_or_default()
     }
-    match (family, document.str_at(&["kind"]).trim_start_matches("Namespaced")) {
-        (Family::Rules, _) => of::<classic::Spec>(document),
-        (Family::Cleanup, _) => of::<classic::CleanupSpec>(document),
-        (Family::RuleException, _) => of::<classic::ExceptionSpec>(document),
-        (Family::CelException, _) => of::<cel::ExceptionSpec>(document),
-        (Family::Cel, "ValidatingPolicy") => of::<cel::ValidatingPolicySpec>(document),
-        (Family::Cel, "MutatingPolicy") => of::<cel::MutatingPolicySpec>(document),
-        (Family::Cel, "GeneratingPolicy") => of::<cel::GeneratingPolicySpec>(document),
-        (Family::Cel, "DeletingPolicy") => of::<cel::DeletingPolicySpec>(document),
-        (Family::Cel, "ImageValidatingPolicy") => of::<cel::ImageValidatingPolicySpec>(document),
-        _ => Vec::new(),
+    match PolicyKind::of(document).map(PolicyKind::family) {
+        Some(PolicyFamily::Rules) => of::<classic::Spec>(document),
+        Some(PolicyFamily::Cleanup) => of::<classic::CleanupSpec>(document),
+        Some(PolicyFamily::Validating) => of::<cel::ValidatingPolicySpec>(document),
+        Some(PolicyFamily::Mutating) => of::<cel::MutatingPolicySpec>(document),
+        Some(PolicyFamily::Generating) => of::<cel::GeneratingPolicySpec>(document),
+        Some(PolicyFamily::Deleting) => of::<cel::DeletingPolicySpec>(document),
+        Some(PolicyFamily::ImageValidating) => of::<cel::ImageValidatingPolicySpec>(document),
+        None if family == Family::RuleException => of::<classic::ExceptionSpec>(document),
+        None if family == Family::CelException => of::<cel::ExceptionSpec>(document),
+        Some(PolicyFamily::NativeValidating | PolicyFamily::NativeMutating) | None => Vec::new(),
     }
 }

@@ -1,15 +1,18 @@
 //! The kinds, with their names and versions.
 
-use self::Service::{Deprecated, Retired, Served, Stored};
+use self::VersionState::{Deprecated, Retired, Served, Stored};
 use super::columns::{self, Column};
 use crate::global_context::{GlobalContextEntrySpec, GlobalContextEntryStatus};
 use crate::meta::Header;
+use crate::policy_kind::{
+    CEL_GROUP, CEL_SINCE_ALPHA, CLASSIC_GROUP, CLASSIC_V2, PolicyKind, Versions,
+};
 use crate::typed::{Field, Record};
 use crate::update_request::{UpdateRequestSpec, UpdateRequestStatus};
 use crate::{cel, classic, report};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Service {
+pub enum VersionState {
     /// Served, and the version in which objects are stored.
     Stored,
     Served,
@@ -19,10 +22,8 @@ pub enum Service {
     Retired,
 }
 
-type Versions = &'static [(&'static str, Service)];
-
 /// Kinds with one schema: usually a cluster-wide kind and its namespaced twin.
-pub struct Family {
+pub struct SchemaKinds {
     pub group: &'static str,
     pub categories: &'static [&'static str],
     pub document: Record,
@@ -40,15 +41,26 @@ pub struct Definition {
     pub description: &'static str,
 }
 
-impl Family {
+impl SchemaKinds {
     pub fn has_status(&self) -> bool {
         self.document.field("status").is_some()
     }
 }
 
 impl Definition {
+    const fn of_policy(kind: PolicyKind, description: &'static str) -> Self {
+        Self {
+            kind: kind.as_str(),
+            plural: kind.plural(),
+            short_names: kind.short_names(),
+            namespaced: kind.is_namespaced(),
+            versions: kind.versions(),
+            description,
+        }
+    }
+
     pub fn served_versions(&self) -> impl Iterator<Item = &'static str> + use<> {
-        self.versions.iter().filter(|(_, service)| *service != Retired).map(|(name, _)| *name)
+        self.versions.iter().filter(|(_, state)| *state != Retired).map(|(name, _)| *name)
     }
 }
 
@@ -62,66 +74,43 @@ macro_rules! document {
     };
 }
 
-const CLASSIC: &str = "kyverno.io";
-const CEL: &str = "policies.kyverno.io";
 const KYVERNO: &[&str] = &["kyverno"];
 
-const CLASSIC_V1: Versions = &[("v1", Stored), ("v2beta1", Served)];
-const CLASSIC_V2: Versions = &[("v2", Stored), ("v2beta1", Served)];
-const CEL_SINCE_ALPHA: Versions = &[("v1", Served), ("v1beta1", Stored), ("v1alpha1", Deprecated)];
-const CEL_SINCE_BETA: Versions = &[("v1", Served), ("v1beta1", Stored)];
-
-pub static FAMILIES: &[Family] = &[
-    Family {
-        group: CLASSIC,
+pub static KINDS: &[SchemaKinds] = &[
+    SchemaKinds {
+        group: CLASSIC_GROUP,
         categories: KYVERNO,
         document: document!(spec: classic::Spec | required, status: classic::PolicyStatus),
         columns: columns::RULE_POLICY,
         definitions: &[
-            Definition {
-                kind: "ClusterPolicy",
-                plural: "clusterpolicies",
-                short_names: &["cpol"],
-                namespaced: false,
-                versions: CLASSIC_V1,
-                description: "Rules that validate, mutate and generate resources, and verify images.",
-            },
-            Definition {
-                kind: "Policy",
-                plural: "policies",
-                short_names: &["pol"],
-                namespaced: true,
-                versions: CLASSIC_V1,
-                description: "The rules of a ClusterPolicy, confined to one namespace.",
-            },
+            Definition::of_policy(
+                PolicyKind::ClusterPolicy,
+                "Rules that validate, mutate and generate resources, and verify images.",
+            ),
+            Definition::of_policy(
+                PolicyKind::Policy,
+                "The rules of a ClusterPolicy, confined to one namespace.",
+            ),
         ],
     },
-    Family {
-        group: CLASSIC,
+    SchemaKinds {
+        group: CLASSIC_GROUP,
         categories: KYVERNO,
         document: document!(spec: classic::CleanupSpec | required, status: classic::CleanupStatus),
         columns: columns::CLEANUP_POLICY,
         definitions: &[
-            Definition {
-                kind: "ClusterCleanupPolicy",
-                plural: "clustercleanuppolicies",
-                short_names: &["ccleanpol"],
-                namespaced: false,
-                versions: CLASSIC_V2,
-                description: "Deletes resources on a schedule.",
-            },
-            Definition {
-                kind: "CleanupPolicy",
-                plural: "cleanuppolicies",
-                short_names: &["cleanpol"],
-                namespaced: true,
-                versions: CLASSIC_V2,
-                description: "Deletes resources on a schedule, in its own namespace.",
-            },
+            Definition::of_policy(
+                PolicyKind::ClusterCleanupPolicy,
+                "Deletes resources on a schedule.",
+            ),
+            Definition::of_policy(
+                PolicyKind::CleanupPolicy,
+                "Deletes resources on a schedule, in its own namespace.",
+            ),
         ],
     },
-    Family {
-        group: CLASSIC,
+    SchemaKinds {
+        group: CLASSIC_GROUP,
         categories: KYVERNO,
         document: document!(spec: classic::ExceptionSpec | required),
         columns: &[],
@@ -134,8 +123,8 @@ pub static FAMILIES: &[Family] = &[
             description: "Exempts resources from rules of ClusterPolicies and Policies.",
         }],
     },
-    Family {
-        group: CLASSIC,
+    SchemaKinds {
+        group: CLASSIC_GROUP,
         categories: KYVERNO,
         document: document!(spec: GlobalContextEntrySpec | required, status: GlobalContextEntryStatus),
         columns: columns::GLOBAL_CONTEXT_ENTRY,
@@ -148,8 +137,8 @@ pub static FAMILIES: &[Family] = &[
             description: "Data that is cached once and shared by policies.",
         }],
     },
-    Family {
-        group: CLASSIC,
+    SchemaKinds {
+        group: CLASSIC_GROUP,
         categories: KYVERNO,
         document: document!(spec: UpdateRequestSpec, status: UpdateRequestStatus),
         columns: columns::UPDATE_REQUEST,
@@ -162,128 +151,82 @@ pub static FAMILIES: &[Family] = &[
             description: "Internal: work that waits for the background controller.",
         }],
     },
-    Family {
-        group: CEL,
+    SchemaKinds {
+        group: CEL_GROUP,
         categories: KYVERNO,
         document: document!(spec: cel::ValidatingPolicySpec | required, status: cel::PolicyStatus),
         columns: columns::CEL_POLICY,
         definitions: &[
-            Definition {
-                kind: "ValidatingPolicy",
-                plural: "validatingpolicies",
-                short_names: &["vpol"],
-                namespaced: false,
-                versions: CEL_SINCE_ALPHA,
-                description: "Tests resources with CEL.",
-            },
-            Definition {
-                kind: "NamespacedValidatingPolicy",
-                plural: "namespacedvalidatingpolicies",
-                short_names: &["nvpol"],
-                namespaced: true,
-                versions: CEL_SINCE_BETA,
-                description: "Tests resources with CEL, in its own namespace.",
-            },
+            Definition::of_policy(PolicyKind::ValidatingPolicy, "Tests resources with CEL."),
+            Definition::of_policy(
+                PolicyKind::NamespacedValidatingPolicy,
+                "Tests resources with CEL, in its own namespace.",
+            ),
         ],
     },
-    Family {
-        group: CEL,
+    SchemaKinds {
+        group: CEL_GROUP,
         categories: KYVERNO,
         document: document!(spec: cel::MutatingPolicySpec | required, status: cel::PolicyStatus),
         columns: columns::CEL_POLICY,
         definitions: &[
-            Definition {
-                kind: "MutatingPolicy",
-                plural: "mutatingpolicies",
-                short_names: &["mpol"],
-                namespaced: false,
-                versions: CEL_SINCE_ALPHA,
-                description: "Changes resources with CEL.",
-            },
-            Definition {
-                kind: "NamespacedMutatingPolicy",
-                plural: "namespacedmutatingpolicies",
-                short_names: &["nmpol"],
-                namespaced: true,
-                versions: CEL_SINCE_BETA,
-                description: "Changes resources with CEL, in its own namespace.",
-            },
+            Definition::of_policy(PolicyKind::MutatingPolicy, "Changes resources with CEL."),
+            Definition::of_policy(
+                PolicyKind::NamespacedMutatingPolicy,
+                "Changes resources with CEL, in its own namespace.",
+            ),
         ],
     },
-    Family {
-        group: CEL,
+    SchemaKinds {
+        group: CEL_GROUP,
         categories: KYVERNO,
         document: document!(spec: cel::GeneratingPolicySpec | required, status: cel::GeneratingPolicyStatus),
         columns: columns::GENERATING_POLICY,
         definitions: &[
-            Definition {
-                kind: "GeneratingPolicy",
-                plural: "generatingpolicies",
-                short_names: &["gpol"],
-                namespaced: false,
-                versions: CEL_SINCE_ALPHA,
-                description: "Creates resources when others change.",
-            },
-            Definition {
-                kind: "NamespacedGeneratingPolicy",
-                plural: "namespacedgeneratingpolicies",
-                short_names: &["ngpol"],
-                namespaced: true,
-                versions: CEL_SINCE_BETA,
-                description: "Creates resources when others change, in its own namespace.",
-            },
+            Definition::of_policy(
+                PolicyKind::GeneratingPolicy,
+                "Creates resources when others change.",
+            ),
+            Definition::of_policy(
+                PolicyKind::NamespacedGeneratingPolicy,
+                "Creates resources when others change, in its own namespace.",
+            ),
         ],
     },
-    Family {
-        group: CEL,
+    SchemaKinds {
+        group: CEL_GROUP,
         categories: KYVERNO,
         document: document!(spec: cel::DeletingPolicySpec | required, status: cel::DeletingPolicyStatus),
         columns: columns::CEL_POLICY,
         definitions: &[
-            Definition {
-                kind: "DeletingPolicy",
-                plural: "deletingpolicies",
-                short_names: &["dpol"],
-                namespaced: false,
-                versions: CEL_SINCE_ALPHA,
-                description: "Deletes resources that CEL selects, on a schedule.",
-            },
-            Definition {
-                kind: "NamespacedDeletingPolicy",
-                plural: "namespaceddeletingpolicies",
-                short_names: &["ndpol"],
-                namespaced: true,
-                versions: CEL_SINCE_BETA,
-                description: "Deletes resources that CEL selects, on a schedule, in its own namespace.",
-            },
+            Definition::of_policy(
+                PolicyKind::DeletingPolicy,
+                "Deletes resources that CEL selects, on a schedule.",
+            ),
+            Definition::of_policy(
+                PolicyKind::NamespacedDeletingPolicy,
+                "Deletes resources that CEL selects, on a schedule, in its own namespace.",
+            ),
         ],
     },
-    Family {
-        group: CEL,
+    SchemaKinds {
+        group: CEL_GROUP,
         categories: KYVERNO,
         document: document!(spec: cel::ImageValidatingPolicySpec | required, status: cel::PolicyStatus),
         columns: columns::CEL_POLICY,
         definitions: &[
-            Definition {
-                kind: "ImageValidatingPolicy",
-                plural: "imagevalidatingpolicies",
-                short_names: &["ivpol"],
-                namespaced: false,
-                versions: CEL_SINCE_ALPHA,
-                description: "Checks image signatures and attestations with CEL.",
-            },
-            Definition {
-                kind: "NamespacedImageValidatingPolicy",
-                plural: "namespacedimagevalidatingpolicies",
-                short_names: &["nivpol"],
-                namespaced: true,
-                versions: CEL_SINCE_BETA,
-                description: "Checks image signatures and attestations with CEL, in its own namespace.",
-            },
+            Definition::of_policy(
+                PolicyKind::ImageValidatingPolicy,
+                "Checks image signatures and attestations with CEL.",
+            ),
+            Definition::of_policy(
+                PolicyKind::NamespacedImageValidatingPolicy,
+                "Checks image signatures and attestations with CEL, in its own namespace.",
+            ),
         ],
     },
-    Family {
-        group: CEL,
+    SchemaKinds {
+        group: CEL_GROUP,
         categories: &[],
         document: document!(spec: cel::ExceptionSpec | required),
         columns: &[],
@@ -296,7 +239,7 @@ pub static FAMILIES: &[Family] = &[
             description: "Exempts resources from policies of this API group.",
         }],
     },
-    Family {
+    SchemaKinds {
         group: "wgpolicyk8s.io",
         categories: &[],
         document: document!(body: report::Report | inline),
@@ -320,7 +263,7 @@ pub static FAMILIES: &[Family] = &[
             },
         ],
     },
-    Family {
+    SchemaKinds {
         group: "reports.kyverno.io",
         categories: KYVERNO,
         document: document!(spec: report::EphemeralReportSpec | required),
@@ -346,7 +289,7 @@ pub static FAMILIES: &[Family] = &[
     },
 ];
 
-pub static OPEN_REPORTS: Family = Family {
+pub static OPEN_REPORTS: SchemaKinds = SchemaKinds {
     group: "openreports.io",
     categories: &[],
     document: document!(body: report::OpenReport | inline),

@@ -6,14 +6,15 @@ mod open_api;
 
 use kanon_value::{FieldPath, Value, value};
 
-use self::definitions::{Definition, FAMILIES, Family, OPEN_REPORTS, Service};
+pub(crate) use self::definitions::VersionState;
+use self::definitions::{Definition, KINDS, OPEN_REPORTS, SchemaKinds};
 use crate::FieldError;
 use crate::builtin::{Resource, Subresource, group_and_version};
 use crate::typed::{Findings, Shape};
 
 /// The CRDs that kanon needs, sorted by name.
 pub fn crds() -> Vec<Value> {
-    render(FAMILIES)
+    render(KINDS)
 }
 
 /// The CRDs of OpenReports, which a cluster may already have from elsewhere.
@@ -26,8 +27,8 @@ pub fn open_reports_crds() -> Vec<Value> {
 pub fn validate(document: &Value) -> Result<(), Vec<FieldError>> {
     let (group, version) = group_and_version(document.str_at(&["apiVersion"]));
     let kind = document.str_at(&["kind"]);
-    let Some((family, definition)) =
-        definitions().find(|(family, own)| family.group == group && own.kind == kind)
+    let Some((kinds, definition)) =
+        definitions().find(|(kinds, own)| kinds.group == group && own.kind == kind)
     else {
         return Ok(());
     };
@@ -38,13 +39,13 @@ pub fn validate(document: &Value) -> Result<(), Vec<FieldError>> {
     }
     let mut document = document.clone();
     document.remove_at(&["status"]);
-    Findings::of(&document, &Shape::Record(&family.document), &FieldPath::root()).into_result()
+    Findings::of(&document, &Shape::Record(&kinds.document), &FieldPath::root()).into_result()
 }
 
 /// What an API server with these CRDs lists in discovery.
 pub(crate) fn resources() -> impl Iterator<Item = Resource> {
-    definitions().flat_map(|(family, definition)| {
-        let (group, kind) = (family.group, definition.kind);
+    definitions().flat_map(|(kinds, definition)| {
+        let (group, kind) = (kinds.group, definition.kind);
         definition.served_versions().map(move |version| Resource {
             group,
             version,
@@ -52,7 +53,7 @@ pub(crate) fn resources() -> impl Iterator<Item = Resource> {
             plural: definition.plural,
             namespaced: definition.namespaced,
             short_names: definition.short_names.to_vec(),
-            subresources: Vec::from_iter(family.has_status().then_some(Subresource {
+            subresources: Vec::from_iter(kinds.has_status().then_some(Subresource {
                 name: "status",
                 group,
                 version,
@@ -62,41 +63,39 @@ pub(crate) fn resources() -> impl Iterator<Item = Resource> {
     })
 }
 
-fn definitions() -> impl Iterator<Item = (&'static Family, &'static Definition)> {
-    let families = FAMILIES.iter().chain([&OPEN_REPORTS]);
-    families
-        .flat_map(|family| family.definitions.iter().map(move |definition| (family, definition)))
+fn definitions() -> impl Iterator<Item = (&'static SchemaKinds, &'static Definition)> {
+    let all = KINDS.iter().chain([&OPEN_REPORTS]);
+    all.flat_map(|kinds| kinds.definitions.iter().map(move |definition| (kinds, definition)))
 }
 
-fn render(families: &'static [Family]) -> Vec<Value> {
+fn render(all: &'static [SchemaKinds]) -> Vec<Value> {
     let mut crds = Vec::new();
-    for family in families {
-        let schema = open_api::document_schema(family);
+    for kinds in all {
+        let schema = open_api::document_schema(kinds);
         crds.extend(
-            family
+            kinds
                 .definitions
                 .iter()
-                .map(|definition| render_one(family, definition, schema.clone())),
+                .map(|definition| render_one(kinds, definition, schema.clone())),
         );
     }
     crds.sort_by(|a, b| a.str_at(&["metadata", "name"]).cmp(b.str_at(&["metadata", "name"])));
     crds
 }
 
-fn render_one(family: &Family, definition: &Definition, mut schema: Value) -> Value {
+fn render_one(kinds: &SchemaKinds, definition: &Definition, mut schema: Value) -> Value {
     let Definition { kind, plural, .. } = definition;
     let mut crd = value!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{}", family.group)},
+        "metadata": {"name": format!("{plural}.{}", kinds.group)},
         "spec": {
-            "group": family.group,
+            "group": kinds.group,
             "scope": if definition.namespaced { "Namespaced" } else { "Cluster" },
             "names": {"kind": kind, "listKind": format!("{kind}List"), "plural": plural, "singular": kind.to_lowercase()},
         },
     });
-    for (key, names) in [("shortNames", definition.short_names), ("categories", family.categories)]
-    {
+    for (key, names) in [("shortNames", definition.short_names), ("categories", kinds.categories)] {
         if !names.is_empty() {
             crd.set_at(&["spec", "names", key], Value::from_iter(names.iter().copied()));
         }
@@ -105,24 +104,24 @@ fn render_one(family: &Family, definition: &Definition, mut schema: Value) -> Va
     let versions = definition
         .versions
         .iter()
-        .map(|&(name, service)| render_version(family, name, service, &schema));
+        .map(|&(name, state)| render_version(kinds, name, state, &schema));
     crd.set_at(&["spec", "versions"], Value::from_iter(versions));
     crd
 }
 
-fn render_version(family: &Family, name: &str, service: Service, schema: &Value) -> Value {
-    let mut version = value!({"name": name, "served": service != Service::Retired, "storage": service == Service::Stored});
+fn render_version(kinds: &SchemaKinds, name: &str, state: VersionState, schema: &Value) -> Value {
+    let mut version = value!({"name": name, "served": state != VersionState::Retired, "storage": state == VersionState::Stored});
     version.set_at(&["schema", "openAPIV3Schema"], schema.clone());
-    if service == Service::Deprecated {
+    if state == VersionState::Deprecated {
         version.set_at(&["deprecated"], true);
     }
-    if family.has_status() {
+    if kinds.has_status() {
         version.set_at(&["subresources", "status"], Value::empty_map());
     }
-    if !family.columns.is_empty() {
+    if !kinds.columns.is_empty() {
         version.set_at(
             &["additionalPrinterColumns"],
-            Value::from_iter(family.columns.iter().map(|column| column.render())),
+            Value::from_iter(kinds.columns.iter().map(|column| column.render())),
         );
     }
     version

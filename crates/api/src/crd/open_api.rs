@@ -2,7 +2,7 @@
 
 use kanon_value::{Map, Value, value};
 
-use super::definitions::Family;
+use super::definitions::SchemaKinds;
 use crate::typed::{Constraint, Field, Record, Shape};
 
 const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
@@ -14,12 +14,12 @@ const AUTOGEN_COPIES: [(&[&str], &[&str]); 2] = [
     (&["configs", "additionalProperties", "properties", "spec"], &[]),
 ];
 
-pub fn document_schema(family: &Family) -> Value {
-    let mut schema = Value::from(Writer { describe: true }.record(&family.document));
+pub fn document_schema(kinds: &SchemaKinds) -> Value {
+    let mut schema = Value::from(Writer { describe: true }.record(&kinds.document));
     // The API server has its own schema for metadata, and allows a CRD no other.
     schema.set_at(&["properties", "metadata"], value!({"type": "object"}));
 
-    let spec = family
+    let spec = kinds
         .document
         .field("spec")
         .map(|spec| Writer { describe: false }.field(spec))

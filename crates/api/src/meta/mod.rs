@@ -85,10 +85,8 @@ records! {
     }
 
     /// Refers to an object, or to a part of one.
-    #[derive(Hash)]
+    #[derive(Hash, PartialOrd, Ord)]
     pub struct ObjectReference {
-        /// The object's group and version.
-        pub api_version: Str,
         /// The object's kind.
         pub kind: Str,
         /// The object's namespace.
@@ -97,6 +95,8 @@ records! {
         pub name: Str,
         /// The object's UID.
         pub uid: Str,
+        /// The object's group and version.
+        pub api_version: Str,
         /// The version of the object that is meant.
         pub resource_version: Str,
         /// The part of the object that is meant.
@@ -121,5 +121,29 @@ records! {
         pub controller: Option<bool>,
         /// Whether foreground deletion of the owner waits for the object.
         pub block_owner_deletion: Option<bool>,
+    }
+}
+
+serializable!(ObjectReference);
+
+impl ObjectReference {
+    /// Reads a reference that any tool may have written, as one to the whole object.
+    pub fn parse(reference: &kanon_value::Value) -> Option<Self> {
+        reference.as_map()?;
+        Some(Self { field_path: Str::default(), ..crate::Typed::read(reference) })
+    }
+
+    /// Names `object` at any of its versions: `resource_version` is left empty.
+    pub fn of(object: &kanon_value::Value) -> Self {
+        let metadata = |key| object.str_at(&["metadata", key]).into();
+        Self {
+            kind: object.str_at(&["kind"]).into(),
+            namespace: metadata("namespace"),
+            name: metadata("name"),
+            uid: metadata("uid"),
+            api_version: object.str_at(&["apiVersion"]).into(),
+            resource_version: Str::default(),
+            field_path: Str::default(),
+        }
     }
 }

@@ -112,3 +112,15 @@ macro_rules! enumerations {
         }
     )+};
 }
+
+/// Lets records be printed with serde, with their fields in the order of their declaration.
+macro_rules! serializable {
+    ($($name:ty),+) => {$(
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                use $crate::typed::{InOrder, Typed};
+                serde::Serialize::serialize(&InOrder(&self.encode(), &Self::SHAPE), serializer)
+            }
+        }
+    )+};
+}

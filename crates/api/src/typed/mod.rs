@@ -6,6 +6,7 @@
 #[macro_use]
 mod declare;
 mod check;
+mod in_order;
 mod primitives;
 mod shape;
 
@@ -13,6 +14,7 @@ use kanon_value::{FieldPath, Value};
 
 pub(crate) use check::Findings;
 pub use check::closest;
+pub(crate) use in_order::InOrder;
 pub(crate) use shape::{Constraint, Field, Literal, Record, Shape};
 
 use crate::FieldError;

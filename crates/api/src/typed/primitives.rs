@@ -28,6 +28,7 @@ scalars! {
     bool: Bool, |value| value.as_bool(), |flag| *flag;
     i32: Int32, |value| value.as_i64().and_then(|number| i32::try_from(number).ok()), |number| *number;
     i64: Int64, |value| value.as_i64(), |number| *number;
+    usize: Int64, |value| value.as_i64().and_then(|number| usize::try_from(number).ok()), |number| *number;
     Str: String, |value| if let Value::String(text) = value { Some(text.clone()) } else { None }, |text| text.clone();
     Timestamp: Time, |value| value.as_str().and_then(parse_time), |time| format!("{time:.0}");
 }

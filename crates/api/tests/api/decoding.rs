@@ -190,17 +190,14 @@ fn encoding_keeps_a_false_that_overrides_a_default() {
 
 #[test]
 fn a_report_has_every_count_and_no_empty_fields() {
-    let results = vec![ReportResult {
-        policy: "p".into(),
-        result: Some(Outcome::Fail),
-        ..Default::default()
-    }];
+    let results =
+        vec![ReportResult { policy: "p".into(), result: Outcome::Fail, ..Default::default() }];
     let report = Report {
         summary: Summary { fail: 1, ..Default::default() },
         results,
         ..Default::default()
     };
-    let expected = "{results: [{policy: p, result: fail}], summary: {pass: 0, fail: 1, warn: 0, error: 0, skip: 0}}";
+    let expected = "{results: [{source: '', policy: p, result: fail, timestamp: {seconds: 0, nanos: 0}}], summary: {pass: 0, fail: 1, warn: 0, error: 0, skip: 0}}";
     assert_eq!(report.encode(), yaml(expected));
 }
 

@@ -226,8 +226,14 @@ impl Checker<'_> {
         result: Type,
     ) -> Box<Typed> {
         self.usage.effects.extend(overloads.iter().filter_map(|overload| overload.function.effect));
-        let has_constant_pattern =
-            matches!(site.checked.get(1).and_then(|it| it.node.constant()), Some(Val::String(_)));
+        let first_argument = match site.checked.get(1).and_then(|it| it.node.constant()) {
+            Some(Val::String(text)) => Some(text),
+            _ => None,
+        };
+        if overloads.iter().any(|it| it.function.effect == Some(Effect::GlobalContext)) {
+            self.usage.global_entries.insert(first_argument.map(Into::into));
+        }
+        let has_constant_pattern = first_argument.is_some();
         self.check_literal_arguments(&site);
         let mut arguments: Vec<Node> = site.checked.into_iter().map(|it| it.node).collect();
         if site.name == "dyn"

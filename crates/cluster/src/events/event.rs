@@ -124,7 +124,7 @@ impl Event {
     pub(super) fn placed(mut self) -> impl Iterator<Item = (Str, Self)> {
         self.note = shortened(self.note, MAX_NOTE);
         for it in self.related.iter_mut().chain([&mut self.regarding]) {
-            let Reference { kind, namespace, name, uid, api_version, resource_version } = it;
+            let Reference { kind, namespace, name, uid, api_version, resource_version, .. } = it;
             for part in [kind, namespace, name, uid, api_version, resource_version] {
                 *part = shortened(std::mem::take(part), MAX_REFERENCE_PART);
             }

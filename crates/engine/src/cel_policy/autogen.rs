@@ -1,37 +1,21 @@
 //! Deriving policies for Pod controllers from a policy for Pods. As in Kyverno, this rewrites text.
 
-use kanon_api::Typed;
 use kanon_api::admission::{MatchResources, NamedRuleWithOperations};
 use kanon_api::cel::{AutogenConfig, AutogenTarget};
+use kanon_api::{PodController, Typed};
 use kanon_value::{Str, Value};
 
 use super::spec::Spec;
 
 /// Controllers that keep their Pod template at the same place.
-struct Family {
+struct ControllerGroup {
     name: &'static str,
-    template: &'static str,
-    /// Group, plural and kind, sorted.
-    members: &'static [(&'static str, &'static str, &'static str)],
+    template: &'static [&'static str],
 }
 
-const FAMILIES: [Family; 2] = [
-    Family {
-        name: "cronjobs",
-        template: "spec.jobTemplate.spec.template",
-        members: &[("batch", "cronjobs", "CronJob")],
-    },
-    Family {
-        name: "defaults",
-        template: "spec.template",
-        members: &[
-            ("apps", "daemonsets", "DaemonSet"),
-            ("apps", "deployments", "Deployment"),
-            ("apps", "replicasets", "ReplicaSet"),
-            ("apps", "statefulsets", "StatefulSet"),
-            ("batch", "jobs", "Job"),
-        ],
-    },
+const GROUPS: [ControllerGroup; 2] = [
+    ControllerGroup { name: "cronjobs", template: PodController::CRON_JOB_TEMPLATE },
+    ControllerGroup { name: "defaults", template: PodController::TEMPLATE },
 ];
 
 /// Each derived policy, with its name in `status.autogen.configs`.
@@ -49,20 +33,20 @@ pub(super) fn derive(spec: &Spec) -> Vec<(&'static str, AutogenConfig)> {
     };
     let chosen = settings.as_ref().and_then(|settings| settings.controllers.as_ref());
     let original = spec.encode();
-    let derive = |family: &Family| {
-        let targets = family.targets(chosen);
+    let derive = |group: &ControllerGroup| {
+        let targets = group.targets(chosen);
         if targets.is_empty() {
             return None;
         }
         let mut derived = original.clone();
         match spec {
-            Spec::Mutating(_) => family.move_mutations(&mut derived),
-            _ => family.move_references(&mut derived),
+            Spec::Mutating(_) => group.move_mutations(&mut derived),
+            _ => group.move_references(&mut derived),
         }
         derived.set_at(&["matchConstraints"], retarget(constraints, rule, &targets).encode());
-        Some((family.name, AutogenConfig { targets, spec: derived }))
+        Some((group.name, AutogenConfig { targets, spec: derived }))
     };
-    FAMILIES.iter().filter_map(derive).collect()
+    GROUPS.iter().filter_map(derive).collect()
 }
 
 /// The one rule of constraints that select Pods by nothing but their namespace.
@@ -97,16 +81,17 @@ fn retarget(
     }
 }
 
-impl Family {
+impl ControllerGroup {
     fn targets(&self, chosen: Option<&Vec<Str>>) -> Vec<AutogenTarget> {
         let is_chosen =
             |plural| chosen.is_none_or(|chosen| chosen.iter().any(|name| name == plural));
-        let members = self.members.iter().filter(|(_, plural, _)| is_chosen(plural));
-        let target = |&(group, plural, kind): &(&str, &str, &str)| AutogenTarget {
-            group: group.into(),
+        let members = PodController::known_to_cel()
+            .filter(|it| it.template == self.template && is_chosen(it.plural));
+        let target = |controller: &PodController| AutogenTarget {
+            group: controller.group.into(),
             version: "v1".into(),
-            resource: plural.into(),
-            kind: kind.into(),
+            resource: controller.plural.into(),
+            kind: controller.kind.into(),
         };
         members.map(target).collect()
     }
@@ -179,7 +164,7 @@ impl Family {
                 .filter_map(|root| piece.strip_suffix(root))
                 .any(|before| wanted(before, after))
             {
-                rewritten.extend([self.template, "."]);
+                rewritten.extend(self.template.iter().flat_map(|key| [*key, "."]));
             }
         }
         rewritten.into()
@@ -197,7 +182,7 @@ impl Family {
         let (fields, rest) = body.split_at_checked(end).filter(|(fields, _)| !fields.is_empty())?;
         let (mut opening, mut closing, mut type_name) =
             ("Object{".to_owned(), String::new(), "Object".to_owned());
-        for key in self.template.split('.') {
+        for &key in self.template {
             type_name.extend([".", key]);
             opening.extend([key, ": ", &type_name, "{"]);
             closing.push('}');

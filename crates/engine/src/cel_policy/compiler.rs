@@ -1,12 +1,14 @@
 //! What the expressions of one policy share while they compile.
 
+use std::collections::BTreeSet;
+
 use kanon_api::admission::{MatchCondition, Variable};
-use kanon_cel::{Effect, Env, Libraries, Program, Type};
+use kanon_cel::{Env, Libraries, Program, Type};
 use kanon_value::{FieldPath, Str, message};
 
 use super::expression::{Conditions, Expression};
 use super::frame::{EXCEPTIONS, NAMESPACE_OBJECT, OBJECT, OLD_OBJECT, PARAMS, REQUEST};
-use crate::{FieldError, MAX_POLICY_BYTES, budget};
+use crate::{FieldError, MAX_POLICY_BYTES, Reads, budget};
 
 /// Finding a variable goes through all of them.
 const MAX_VARIABLES: usize = 1_000;
@@ -22,40 +24,19 @@ pub(super) fn kyverno_libraries(namespaced: bool) -> Libraries {
         | if namespaced { Libraries::NAMESPACED_RESOURCE } else { Libraries::RESOURCE }
 }
 
-/// What the expressions compiled so far need from their caller.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Needs {
-    pub lookups: bool,
-    pub http: bool,
-    pub managed_fields: bool,
-    /// The bytes that they hold. Beyond [`MAX_POLICY_BYTES`] no more are compiled.
-    pub weight: usize,
-}
-
-impl Needs {
-    fn note(&mut self, program: &Program) {
-        const FIELDS: [&str; 2] = ["metadata", "managedFields"];
-        let in_request = |field| program.may_read(REQUEST, &[field, "metadata", "managedFields"]);
-        self.weight += program.weight();
-        self.lookups |= program.may_block();
-        self.http |= program.uses(Effect::Http);
-        self.managed_fields |= program.may_read(OBJECT, &FIELDS)
-            || program.may_read(OLD_OBJECT, &FIELDS)
-            || in_request("object")
-            || in_request("oldObject");
-    }
-}
-
 /// An expression that does not compile is noted in `errors`, and is an error whenever it runs. The
 /// caller chooses whether that refuses the policy, by calling [`Compiler::finish`].
 pub(crate) struct Compiler {
     pub env: Env,
     pub errors: Vec<FieldError>,
-    pub needs: Needs,
-    /// The expressions that may read or write objects.
-    pub reaching: Vec<(FieldPath, Str)>,
+    pub reads: Reads,
+    /// The bytes that the expressions hold. Beyond [`MAX_POLICY_BYTES`] no more are compiled.
+    pub weight: usize,
+    /// Those that compiled, in order.
+    pub expressions: Vec<Expression>,
+    broken_expressions: BTreeSet<FieldPath>,
     /// The variables that did not compile, each as `variables.NAME`, with the cause.
-    broken: Vec<(String, String)>,
+    broken_variables: Vec<(String, String)>,
 }
 
 impl Compiler {
@@ -63,9 +44,11 @@ impl Compiler {
         Self {
             env,
             errors: Vec::new(),
-            needs: Needs::default(),
-            reaching: Vec::new(),
-            broken: Vec::new(),
+            reads: Reads::default(),
+            weight: 0,
+            expressions: Vec::new(),
+            broken_expressions: BTreeSet::new(),
+            broken_variables: Vec::new(),
         }
     }
 
@@ -107,12 +90,12 @@ impl Compiler {
 
     /// Counts `bytes` as part of the policy, and says whether there was room.
     pub fn hold(&mut self, bytes: usize) -> bool {
-        self.needs.weight += bytes;
-        self.needs.weight <= MAX_POLICY_BYTES
+        self.weight += bytes;
+        self.weight <= MAX_POLICY_BYTES
     }
 
     pub fn finish<T>(self, compiled: T) -> Result<T, Vec<FieldError>> {
-        if self.needs.weight > MAX_POLICY_BYTES {
+        if self.weight > MAX_POLICY_BYTES {
             return Err(budget::too_large());
         }
         if self.errors.is_empty() { Ok(compiled) } else { Err(self.errors) }
@@ -126,20 +109,30 @@ impl Compiler {
         } else {
             Err(budget::too_large().iter().map(|it| it.cause.as_str()).collect())
         };
-        match &program {
-            Ok(program) => self.needs.note(program),
-            Err(cause) => self.error(&path, cause),
+        let expression = Expression { path: path.into(), source: source.clone(), program };
+        match &expression.program {
+            Ok(program) => {
+                self.weight += program.weight();
+                self.reads.note_program(program);
+                self.expressions.push(expression.clone());
+            }
+            Err(cause) => {
+                self.broken_expressions.insert(FieldPath::clone(&expression.path));
+                self.error(&expression.path, cause);
+            }
         }
-        if program.as_ref().is_ok_and(|it| it.uses(Effect::Resource) || it.uses(Effect::Generator))
-        {
-            self.reaching.push((path.clone(), source.clone()));
-        }
-        Expression { path: path.into(), source: source.clone(), program }
+        expression
+    }
+
+    /// Forgets the errors of the expressions, which then fail when they run.
+    pub fn tolerate_broken_expressions(&mut self) {
+        let broken = std::mem::take(&mut self.broken_expressions);
+        self.errors.retain(|error| !broken.contains(&error.path));
     }
 
     fn program(&self, source: &str, accepted: &[Type]) -> Result<Program, String> {
         let program = self.env.compile(source).map_err(|error| {
-            match self.broken.iter().find(|(name, _)| source.contains(name)) {
+            match self.broken_variables.iter().find(|(name, _)| source.contains(name)) {
                 Some((name, cause)) => {
                     message::abridged(format_args!("{name} does not compile: {cause}"))
                 }
@@ -164,7 +157,7 @@ impl Compiler {
         {
             match self.expression(expression, path.join(index).join("expression"), &[]).program {
                 Ok(program) => self.env.define_variable(name, program),
-                Err(cause) => self.broken.push((format!("variables.{name}"), cause)),
+                Err(cause) => self.broken_variables.push((format!("variables.{name}"), cause)),
             }
         }
     }

@@ -13,7 +13,10 @@ use super::expression::{Conditions, Scope};
 use super::frame::allowances;
 use crate::policy::ExceptionBody;
 use crate::trace::{Event, ExceptionMiss};
-use crate::{Exception, FailurePolicy, FieldError, ObjectName, Outcome, Policy, RuleResult};
+use crate::{
+    Exception, FailurePolicy, FieldError, ObjectName, Outcome, Policy, PolicyFamily, PolicyKind,
+    Reads, RuleResult,
+};
 
 #[derive(Debug)]
 pub(crate) struct CelException {
@@ -24,32 +27,35 @@ pub(crate) struct CelException {
 }
 
 impl CelException {
-    pub fn compile(document: &Value) -> Result<(Self, usize), Vec<FieldError>> {
+    pub fn compile(document: &Value) -> Result<(Self, Reads, usize), Vec<FieldError>> {
         let spec: ExceptionSpec = decode_spec(document)?;
-        let names_kind =
-            |part: &str| spec.policy_refs.iter().any(|policy| policy.kind.contains(part));
+        let kinds = || spec.policy_refs.iter().filter_map(|policy| PolicyKind::named(&policy.kind));
         let compile = |namespaced| {
             let mut compiler = Compiler::kyverno(kyverno_libraries(namespaced));
-            (
-                compiler.conditions(&spec.match_conditions, &spec_field("matchConditions")),
-                compiler.needs.weight,
-                compiler.errors,
-            )
+            (compiler.conditions(&spec.match_conditions, &spec_field("matchConditions")), compiler)
         };
-        let (conditions, weight, errors) = match compile(false) {
-            (.., errors) if !errors.is_empty() && names_kind("Namespaced") => compile(true),
+        let (conditions, mut compiler) = match compile(false) {
+            (_, compiler)
+                if !compiler.errors.is_empty() && kinds().any(PolicyKind::is_namespaced) =>
+            {
+                compile(true)
+            }
             compiled => compiled,
         };
-        // Dropping a broken exception would let a DeletingPolicy delete what it protects. It may also
-        // read that policy's variables, which are not known here.
-        if !errors.is_empty() && !names_kind("DeletingPolicy") {
-            return Err(errors);
+        if !compiler.errors.is_empty() {
+            // Dropping a broken exception would let a DeletingPolicy delete what it protects. It may
+            // also read that policy's variables, which are not known here.
+            if !kinds().any(|kind| kind.family() == PolicyFamily::Deleting) {
+                return Err(compiler.errors);
+            }
+            compiler.reads.note_object_field(&[]);
+            compiler.reads.global_entries.insert(None);
         }
         let priority = document
             .str_at(&["metadata", "labels", "polex.kyverno.io/priority"])
             .parse()
             .unwrap_or(0);
-        Ok((Self { spec, conditions, priority }, weight))
+        Ok((Self { spec, conditions, priority }, compiler.reads, compiler.weight))
     }
 
     pub fn names(&self, policy: &Policy) -> bool {
@@ -61,10 +67,6 @@ impl CelException {
 
     pub fn expires_at(&self) -> Option<Timestamp> {
         self.spec.expires_at
-    }
-
-    pub fn needs_lookups(&self) -> bool {
-        self.conditions.needs_lookups()
     }
 
     /// The conditions as `compiler` sees them, if they did not compile on their own.
@@ -137,7 +139,7 @@ fn other_misses<'a>(
     let budget = crate::budget::spare();
     let apart = Scope::within(scope.frame, &budget);
     let start = conditions.0.iter().position(|it| Some(&*it.path) == after).map_or(0, |at| at + 1);
-    let rest = conditions.0.iter().skip(start).filter(|_| !conditions.needs_lookups());
+    let rest = conditions.0.iter().skip(start).filter(|_| !conditions.may_block());
     rest.filter(|condition| matches!(apart.holds(condition), Ok(false)))
         .map(|condition| ExceptionMiss::ConditionFalse { path: FieldPath::clone(&condition.path) })
         .collect()

@@ -4,15 +4,15 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use kanon_api::admission::MatchCondition;
-use kanon_cel::{EvalError, Evaluation, Libraries, Output, Program, Step};
+use kanon_cel::{Effect, EvalError, Evaluation, Libraries, Output, Program, Step};
 use kanon_value::{Budget, FieldPath, Str, Value};
 
 use super::cause::Fault;
 use super::compiler::Compiler;
 use super::frame::{Dialect, Frame};
-use crate::FieldError;
 use crate::evaluation::Run;
 use crate::trace::{Event, SubExpression};
+use crate::{FieldError, Reads};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Expression {
@@ -24,6 +24,10 @@ pub(crate) struct Expression {
 }
 
 impl Expression {
+    pub fn uses(&self, effect: Effect) -> bool {
+        self.program.as_ref().is_ok_and(|program| program.uses(effect))
+    }
+
     pub fn reads(&self, slot: usize) -> bool {
         self.program.as_ref().is_ok_and(|program| program.reads(slot))
     }
@@ -138,15 +142,15 @@ impl<'a> Scope<'a> {
 pub(crate) struct Conditions(pub(super) Vec<Expression>);
 
 impl Conditions {
-    /// Compiles a classic policy's `webhookConfiguration.matchConditions`, and gives their weight.
+    /// Compiles a classic policy's `webhookConfiguration.matchConditions`, with what they read and weigh.
     pub fn compile(
         conditions: &[MatchCondition],
         path: &FieldPath,
-    ) -> Result<(Self, usize), Vec<FieldError>> {
+    ) -> Result<(Self, Reads, usize), Vec<FieldError>> {
         let mut compiler = Compiler::kubernetes(Libraries::BASE, false);
         let conditions = compiler.conditions(conditions, path);
-        let weight = compiler.needs.weight;
-        compiler.finish((conditions, weight))
+        let compiled = (conditions, std::mem::take(&mut compiler.reads), compiler.weight);
+        compiler.finish(compiled)
     }
 
     /// Whether the conditions from [`Conditions::compile`] hold.
@@ -157,7 +161,7 @@ impl Conditions {
             .map_err(|fault| fault.text.into())
     }
 
-    pub fn needs_lookups(&self) -> bool {
+    pub fn may_block(&self) -> bool {
         self.0.iter().any(|condition| condition.program.as_ref().is_ok_and(Program::may_block))
     }
 

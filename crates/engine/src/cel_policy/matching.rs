@@ -1,7 +1,9 @@
 //! Whether `matchConstraints` select a request, and if not, why.
 
 use kanon_api::Typed;
-use kanon_api::admission::{MatchResources, NamedRuleWithOperations as Rule, OperationType, Scope};
+use kanon_api::admission::{
+    MatchResources, NamedRuleWithOperations as Rule, OperationType, Scope, split_resource,
+};
 use kanon_value::{FieldPath, Map, Str, Value};
 
 use crate::trace::{Clause, Event};
@@ -63,16 +65,10 @@ impl<'a> Candidate<'a> {
     }
 
     fn fits(&self, rule: &Rule, facet: Facet) -> bool {
-        let listed =
-            |names: &[Str], found: &Str| names.iter().any(|name| name == found || name == "*");
         match facet {
-            Facet::Resource => rule.resources.iter().any(|entry| {
-                let (resource, subresource) = split_resource(entry);
-                (resource == self.resource.resource || resource == "*")
-                    && (subresource == self.subresource || subresource == "*")
-            }),
-            Facet::Group => listed(&rule.api_groups, &self.resource.group),
-            Facet::Version => listed(&rule.api_versions, &self.resource.version),
+            Facet::Resource => rule.has_resource(&self.resource.resource, self.subresource),
+            Facet::Group => rule.has_group(&self.resource.group),
+            Facet::Version => rule.has_version(&self.resource.version),
             Facet::Operation => {
                 self.operation.is_none_or(|operation| lists_operation(rule, operation))
             }
@@ -222,11 +218,6 @@ fn distance(unmet: &[Clause]) -> (bool, usize) {
     (unmet.iter().any(|clause| clause.subject == "resource"), unmet.len())
 }
 
-/// `pods/exec` as its two parts; the second may be empty.
-pub(super) fn split_resource(entry: &str) -> (&str, &str) {
-    entry.split_once('/').unwrap_or((entry, ""))
-}
-
 fn lists_operation(rule: &Rule, operation: Operation) -> bool {
     let named = match operation {
         Operation::Create => OperationType::Create,
@@ -234,7 +225,7 @@ fn lists_operation(rule: &Rule, operation: Operation) -> bool {
         Operation::Delete => OperationType::Delete,
         Operation::Connect => OperationType::Connect,
     };
-    rule.operations.iter().any(|listed| *listed == named || *listed == OperationType::All)
+    rule.has_operation(named)
 }
 
 /// The requests that `constraints` might select.

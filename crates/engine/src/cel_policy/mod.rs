@@ -23,6 +23,7 @@ mod mutating;
 mod mutation;
 mod native;
 mod policy;
+mod reads;
 mod rule;
 mod spec;
 mod targets;

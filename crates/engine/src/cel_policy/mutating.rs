@@ -37,7 +37,7 @@ impl Mutating {
         let early = (spec.autogen.mutating_admission_policy.enabled)
             .then(|| compiler.conditions(&spec.match_conditions, &spec_field("matchConditions")));
         compiler.variables(&spec.variables, &spec_field("variables"));
-        compiler.needs.lookups |= spec.evaluation.mutate_existing.enabled;
+        compiler.reads.lookups |= spec.evaluation.mutate_existing.enabled;
         let mut body = Self {
             conditions: early.unwrap_or_else(|| {
                 compiler.conditions(&spec.match_conditions, &spec_field("matchConditions"))

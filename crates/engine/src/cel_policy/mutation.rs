@@ -33,7 +33,7 @@ impl Mutation {
                     ("jsonPatch", &mutation.json_patch, Type::list(Type::json_patch()))
                 }
                 PatchType::ApplyConfiguration => {
-                    compiler.needs.lookups |= constraints.is_none_or(merge::may_need_definitions);
+                    compiler.reads.lookups |= constraints.is_none_or(merge::may_need_definitions);
                     (
                         "applyConfiguration",
                         &mutation.apply_configuration,
@@ -46,6 +46,7 @@ impl Mutation {
                 Some(patch) => {
                     let expression =
                         compiler.expression(&patch.expression, path.join("expression"), &[result]);
+                    expression.program.iter().for_each(|it| compiler.reads.note_patch(it));
                     compiled.push(Self { patch_type, expression });
                 }
                 None => compiler.error(&path, format!("required when patchType is {patch_type}")),

@@ -101,27 +101,14 @@ fn unmet_condition(
     }
 }
 
-/// How a policy takes its parameters.
+/// The kind of a policy's parameters, if it has any.
 #[derive(Debug)]
-struct Parameters {
-    kind: Option<ParamKind>,
-    /// Kubernetes runs a policy once for each object that a selector finds. Kyverno hands it one list
-    /// instead, and a policy that reads `params.items` was written for that.
-    as_list: bool,
-}
+struct Parameters(Option<ParamKind>);
 
 impl Parameters {
-    fn new(kind: Option<&ParamKind>, spec: &Value) -> Self {
-        Self {
-            kind: kind.cloned(),
-            as_list: kind.is_some() && spec.to_string().contains("params.items"),
-        }
-    }
-
     /// The values that `params` takes in turn.
     fn values(&self, run: Run<'_>, binding: Option<&Binding>) -> Result<Vec<Value>, Fault> {
-        let (Some(kind), Some(reference)) = (&self.kind, binding.and_then(Binding::param_ref))
-        else {
+        let (Some(kind), Some(reference)) = (&self.0, binding.and_then(Binding::param_ref)) else {
             return Ok(vec![Value::Null]);
         };
         let fault =
@@ -137,7 +124,11 @@ impl Parameters {
                 &"no params found for a binding whose parameterNotFoundAction is Deny",
             ));
         }
-        let is_list = self.as_list && reference.selector.is_some() && !found.is_empty();
+        // Kubernetes runs a policy once for each object that a selector finds. Kyverno hands it one
+        // list instead, and a policy that reads `params.items` was written for that.
+        let is_list = run.policy.traits().reads.param_list
+            && reference.selector.is_some()
+            && !found.is_empty();
         Ok(if is_list { vec![Map::from_iter([("items", found)]).into()] } else { found })
     }
 }
@@ -189,8 +180,8 @@ impl NativeValidating {
             (&spec.match_conditions, &spec_field("matchConditions")),
             (&spec.validations, &spec_field("validations")),
         );
-        let parameters = Parameters::new(spec.param_kind.as_ref(), &kanon_api::Typed::encode(spec));
-        compiler.needs.lookups |= spec.param_kind.is_some();
+        let parameters = Parameters(spec.param_kind.clone());
+        compiler.reads.lookups |= spec.param_kind.is_some();
         // The API server accepted it, perhaps with a newer library: what does not compile is a result.
         compiler.errors.clear();
         (Self { parameters, validator }, compiler)
@@ -228,7 +219,7 @@ impl NativeMutating {
         let mut compiler = Compiler::kubernetes(Libraries::MUTATION, spec.param_kind.is_some());
         compiler.variables(&spec.variables, &spec_field("variables"));
         let body = Self {
-            parameters: Parameters::new(spec.param_kind.as_ref(), &kanon_api::Typed::encode(spec)),
+            parameters: Parameters(spec.param_kind.clone()),
             conditions: compiler.conditions(&spec.match_conditions, &spec_field("matchConditions")),
             mutations: Mutation::compile_all(
                 &mut compiler,
@@ -236,8 +227,8 @@ impl NativeMutating {
                 spec.match_constraints.as_ref(),
             ),
         };
-        compiler.needs.lookups |= spec.param_kind.is_some();
-        compiler.errors.retain(|error| error.path.segments().last() != Some(&"expression".into()));
+        compiler.reads.lookups |= spec.param_kind.is_some();
+        compiler.tolerate_broken_expressions();
         (body, compiler)
     }
 

@@ -2,13 +2,17 @@
 
 use kanon_api::admission::{MatchCondition, MatchResources, OperationType};
 use kanon_api::cel::AutogenStatus;
+use kanon_cel::Effect;
 use kanon_value::{FieldPath, Map, Str, Value};
+use rustc_hash::FxHashSet;
 
 use super::authorizing::Authorizing;
 use super::autogen;
 use super::cause::SPEC;
-use super::compiler::{Compiler, Needs, spec_field};
+use super::compiler::{Compiler, spec_field};
 use super::deleting::Deleting;
+use super::expression::Expression;
+use super::frame::NAMESPACE_OBJECT;
 use super::generating::Generating;
 use super::image_validating::ImageValidating;
 use super::matching::{self, Candidate};
@@ -19,7 +23,7 @@ use super::validating::Validating;
 use crate::evaluation::{Findings, Run};
 use crate::trace::{Clause, Event};
 use crate::{
-    Actions, FieldError, MAX_POLICY_BYTES, Origin, Outcome, Payload, PolicyKind, Request,
+    Actions, FieldError, MAX_POLICY_BYTES, Origin, Outcome, Payload, PolicyKind, Reads, Request,
     RuleResult, Stage, Stop, Traits, budget,
 };
 
@@ -28,6 +32,9 @@ use crate::{
 pub struct Selection {
     pub constraints: MatchResources,
     pub conditions: Vec<MatchCondition>,
+    /// Those of `conditions` that a webhook may have. The API server compiles `namespaceObject`
+    /// there, but leaves it null.
+    pub webhook_conditions: Vec<MatchCondition>,
 }
 
 #[derive(Debug)]
@@ -46,7 +53,8 @@ enum Body {
 struct Variant {
     selection: Selection,
     body: Body,
-    reaching: Vec<(FieldPath, Str)>,
+    /// The expressions that may read or write objects.
+    lookups: Vec<(FieldPath, Str)>,
 }
 
 #[derive(Debug)]
@@ -55,7 +63,7 @@ pub struct CelPolicy {
     /// The policy as written, then what autogen derived. No two select the same request.
     variants: Vec<Variant>,
     actions: Actions,
-    calls_http: bool,
+
     /// Whether a native policy generated from this one does its work at admission.
     delegated: bool,
 }
@@ -80,7 +88,7 @@ impl From<RuleResult> for Verdict {
 }
 
 impl Variant {
-    fn compile(spec: &Spec, namespaced: bool) -> Result<(Self, Needs), Vec<FieldError>> {
+    fn compile(spec: &Spec, namespaced: bool) -> Result<(Self, Reads, usize), Vec<FieldError>> {
         fn wrap<T>(wrap: fn(T) -> Body, (body, compiler): (T, Compiler)) -> (Body, Compiler) {
             (wrap(body), compiler)
         }
@@ -118,10 +126,24 @@ impl Variant {
         compiler
             .errors
             .extend(matching::selector_errors(&constraints, &spec_field("matchConstraints")));
-        let (selection, needs) =
-            (Selection { constraints, conditions: spec.conditions().to_vec() }, compiler.needs);
-        let reaching = std::mem::take(&mut compiler.reaching);
-        compiler.finish((Self { selection, body, reaching }, needs))
+        let expressions = || compiler.expressions.iter();
+        let reading_namespace: FxHashSet<&Str> =
+            expressions().filter(|it| it.reads(NAMESPACE_OBJECT)).map(|it| &it.source).collect();
+        let conditions = spec.conditions().to_vec();
+        let mut webhook_conditions = conditions.clone();
+        webhook_conditions.retain(|it| !reading_namespace.contains(&it.expression));
+        let has_lookup = |it: &&Expression| it.uses(Effect::Resource) || it.uses(Effect::Generator);
+        let lookups = expressions()
+            .filter(has_lookup)
+            .map(|it| (FieldPath::clone(&it.path), it.source.clone()))
+            .collect();
+        let selection = Selection { constraints, conditions, webhook_conditions };
+        let compiled = (
+            Self { selection, body, lookups },
+            std::mem::take(&mut compiler.reads),
+            compiler.weight,
+        );
+        compiler.finish(compiled)
     }
 }
 
@@ -131,11 +153,13 @@ impl CelPolicy {
         document: &Value,
     ) -> Result<(Self, Traits, usize), Vec<FieldError>> {
         let spec = Spec::decode(kind, document)?;
-        let (written, needs) = Variant::compile(&spec, kind.is_namespaced())?;
-        let (mut variants, mut weight) = (vec![written], needs.weight);
+        let (written, reads, written_weight) = Variant::compile(&spec, kind.is_namespaced())?;
+        let mut traits = Traits { reads, ..spec.traits() };
+        let mut variants = vec![written];
+        let mut weight = written_weight;
         for (name, config) in autogen::derive(&spec) {
             // Each variant takes about as much as the first.
-            weight += needs.weight + config.spec.weight();
+            weight += written_weight + config.spec.weight();
             if weight > MAX_POLICY_BYTES {
                 return Err(budget::too_large());
             }
@@ -145,32 +169,26 @@ impl CelPolicy {
             };
             let compiled =
                 derived.and_then(|derived| Variant::compile(&derived, kind.is_namespaced()));
-            variants.push(
-                compiled
-                    .map_err(|errors| errors.into_iter().map(in_context).collect::<Vec<_>>())?
-                    .0,
-            );
+            let (variant, reads, _) = compiled
+                .map_err(|errors| errors.into_iter().map(in_context).collect::<Vec<_>>())?;
+            variants.push(variant);
+            traits.reads.include(&reads);
         }
-        let mut traits = spec.traits();
-        traits.needs_lookups = needs.lookups;
-        traits.needs_managed_fields = needs.managed_fields;
         // The index knows only of Kubernetes requests and their operations.
         let unconstrained = MatchResources::default();
         let is_indexed =
             spec.payload() == Payload::Kubernetes && !matches!(spec, Spec::Deleting(_));
-        for (stage, variant) in
-            spec.stages().iter().flat_map(|stage| variants.iter().map(move |one| (*stage, one)))
+        for (stage, variant) in spec
+            .stages(kind.family())
+            .iter()
+            .flat_map(|stage| variants.iter().map(move |one| (*stage, one)))
         {
             let constraints =
                 if is_indexed { &variant.selection.constraints } else { &unconstrained };
             traits.interests.extend(matching::interests(constraints, stage));
         }
         let delegated = document.at(&["status", "generated"]).as_bool() == Some(true);
-        Ok((
-            Self { actions: spec.actions(), spec, variants, calls_http: needs.http, delegated },
-            traits,
-            weight,
-        ))
+        Ok((Self { actions: spec.actions(), spec, variants, delegated }, traits, weight))
     }
 
     pub fn spec(&self) -> &Spec {
@@ -188,11 +206,7 @@ impl CelPolicy {
 
     /// The expressions, as written, that may read or write objects.
     pub(crate) fn expressions_with_lookups(&self) -> &[(FieldPath, Str)] {
-        self.variants.first().map_or(&[], |written| &written.reaching)
-    }
-
-    pub fn calls_http(&self) -> bool {
-        self.calls_http
+        self.variants.first().map_or(&[], |written| &written.lookups)
     }
 
     /// What the policy selects as written, then what each of autogen's variants selects.
@@ -215,7 +229,7 @@ impl CelPolicy {
 
     pub(crate) fn run(&self, run: Run<'_>) -> Findings {
         let mut findings = Findings::default();
-        if !self.spec.stages().contains(&run.stage) {
+        if !self.spec.stages(run.policy.kind().family()).contains(&run.stage) {
             return findings;
         }
         if !run.policy.kind().is_native() {
@@ -307,8 +321,7 @@ impl CelPolicy {
             (_, Payload::Json) if is_deleting => return self.variants.first(),
             (wanted, found) => {
                 run.tracer.record(|| {
-                    let (wanted, found) =
-                        (format!("{wanted:?}").into(), format!("{found:?}").into());
+                    let (wanted, found) = (mode_name(wanted).into(), mode_name(found).into());
                     let path = spec_field("evaluation").join("mode");
                     Event::NotMatched(vec![Clause { path, subject: "payload", wanted, found }])
                 });
@@ -336,4 +349,13 @@ impl CelPolicy {
 fn stopped(result: Option<RuleResult>, stop: Stop) -> RuleResult {
     let (rule, actions) = result.map(|result| (result.rule, result.actions)).unwrap_or_default();
     RuleResult::new(rule, Outcome::Error, crate::Cause::Stopped(stop), actions, SPEC.clone())
+}
+
+fn mode_name(payload: Payload) -> &'static str {
+    match payload {
+        Payload::Kubernetes => "Kubernetes",
+        Payload::Json => "Json",
+        Payload::Http => "Http",
+        Payload::Envoy => "Envoy",
+    }
 }

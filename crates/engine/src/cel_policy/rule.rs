@@ -9,19 +9,20 @@ use kanon_value::{FieldPath, Str, Value};
 
 use super::binding;
 use super::cause::{Fault, Reason};
-use super::compiler::{Compiler, Needs};
+use super::compiler::Compiler;
 use super::frame::Dialect;
 use super::native::{Judgement, Validator};
 use crate::evaluation::Run;
 use crate::trace::Event;
-use crate::{Actions, FieldError, LookupError, Outcome, RuleResult};
+use crate::{Actions, FieldError, LookupError, Outcome, Reads, RuleResult};
 
 #[derive(Debug)]
 pub(crate) struct RuleValidation {
     path: Arc<FieldPath>,
     parameters: Option<(ParamKind, ParamRef)>,
     validator: Validator,
-    needs: Needs,
+    pub reads: Reads,
+    pub weight: usize,
 }
 
 impl RuleValidation {
@@ -46,19 +47,9 @@ impl RuleValidation {
             (&rule.cel_preconditions, &rule_path.join("celPreconditions")),
             (&validations, &path.join("expressions")),
         );
-        Ok(Self { path: path.into(), parameters, validator, needs: compiler.needs })
-    }
-
-    pub fn weight(&self) -> usize {
-        self.needs.weight
-    }
-
-    pub fn needs_lookups(&self) -> bool {
-        self.needs.lookups || self.parameters.is_some()
-    }
-
-    pub fn needs_managed_fields(&self) -> bool {
-        self.needs.managed_fields
+        let Compiler { mut reads, weight, .. } = compiler;
+        reads.lookups |= parameters.is_some();
+        Ok(Self { path: path.into(), parameters, validator, reads, weight })
     }
 
     pub fn run(&self, run: Run<'_>, rule_name: &Str, actions: Actions) -> Option<RuleResult> {

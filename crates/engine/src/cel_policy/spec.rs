@@ -1,8 +1,8 @@
 //! The typed spec of each kind, and what the kinds have in common.
 
 use kanon_api::admission::{
-    self, MatchCondition, MatchResources, MutatingAdmissionPolicySpec,
-    ValidatingAdmissionPolicySpec, ValidationAction,
+    MatchCondition, MatchResources, MutatingAdmissionPolicySpec, ValidatingAdmissionPolicySpec,
+    ValidationAction,
 };
 use kanon_api::cel::{
     DeletingPolicySpec, EvaluationMode, GeneratingPolicySpec, ImageValidatingPolicySpec,
@@ -11,7 +11,7 @@ use kanon_api::cel::{
 use kanon_api::{Typed, decode_spec};
 use kanon_value::{FieldPath, Value};
 
-use crate::{Actions, FailurePolicy, FieldError, Payload, PolicyKind, Stage, Traits};
+use crate::{Actions, FailurePolicy, FieldError, Payload, PolicyFamily, PolicyKind, Stage, Traits};
 
 /// A namespaced kind has the spec of its cluster-wide twin.
 #[derive(Clone, Debug)]
@@ -44,26 +44,19 @@ pub struct Switches {
 
 impl Spec {
     pub(super) fn decode(kind: PolicyKind, document: &Value) -> Result<Self, Vec<FieldError>> {
-        use PolicyKind::*;
-        Ok(match kind {
-            ValidatingPolicy | NamespacedValidatingPolicy => {
-                Self::Validating(Box::new(decode_spec(document)?))
-            }
-            MutatingPolicy | NamespacedMutatingPolicy => {
-                Self::Mutating(Box::new(decode_spec(document)?))
-            }
-            GeneratingPolicy | NamespacedGeneratingPolicy => {
-                Self::Generating(Box::new(decode_spec(document)?))
-            }
-            DeletingPolicy | NamespacedDeletingPolicy => {
-                Self::Deleting(Box::new(decode_spec(document)?))
-            }
-            ImageValidatingPolicy | NamespacedImageValidatingPolicy => {
+        Ok(match kind.family() {
+            PolicyFamily::Validating => Self::Validating(Box::new(decode_spec(document)?)),
+            PolicyFamily::Mutating => Self::Mutating(Box::new(decode_spec(document)?)),
+            PolicyFamily::Generating => Self::Generating(Box::new(decode_spec(document)?)),
+            PolicyFamily::Deleting => Self::Deleting(Box::new(decode_spec(document)?)),
+            PolicyFamily::ImageValidating => {
                 Self::ImageValidating(Box::new(decode_spec(document)?))
             }
-            ValidatingAdmissionPolicy => Self::NativeValidating(Box::new(decode_spec(document)?)),
-            MutatingAdmissionPolicy => Self::NativeMutating(Box::new(decode_spec(document)?)),
-            ClusterPolicy | Policy | ClusterCleanupPolicy | CleanupPolicy => {
+            PolicyFamily::NativeValidating => {
+                Self::NativeValidating(Box::new(decode_spec(document)?))
+            }
+            PolicyFamily::NativeMutating => Self::NativeMutating(Box::new(decode_spec(document)?)),
+            PolicyFamily::Rules | PolicyFamily::Cleanup => {
                 return Err(vec![FieldError::new(
                     &FieldPath::of(&["kind"]),
                     format!("{kind} is not a CEL policy"),
@@ -120,16 +113,11 @@ impl Spec {
         }
     }
 
-    pub(super) fn stages(&self) -> &'static [Stage] {
+    /// The stages of `family` that this policy has.
+    pub(super) fn stages(&self, family: PolicyFamily) -> &'static [Stage] {
         match self {
-            Self::Validating(_) | Self::NativeValidating(_) => &[Stage::Validate],
-            Self::Mutating(spec) if spec.evaluation.mutate_existing.enabled => {
-                &[Stage::Mutate, Stage::MutateExisting]
-            }
-            Self::Mutating(_) | Self::NativeMutating(_) => &[Stage::Mutate],
-            Self::Generating(_) => &[Stage::Generate],
-            Self::Deleting(_) => &[Stage::Delete],
-            Self::ImageValidating(_) => &[Stage::VerifyImages, Stage::Validate],
+            Self::Mutating(spec) if !spec.evaluation.mutate_existing.enabled => &[Stage::Mutate],
+            _ => family.stages(),
         }
     }
 
@@ -159,7 +147,7 @@ impl Spec {
             Self::Mutating(spec) => settings!(spec),
             Self::ImageValidating(spec) => settings!(spec),
             Self::Generating(spec) => {
-                let ignore = Some(admission::FailurePolicy::Ignore);
+                let ignore = Some(FailurePolicy::Ignore);
                 (
                     spec.evaluation.admission.enabled,
                     false,
@@ -175,10 +163,7 @@ impl Spec {
         Traits {
             admission: admission && in_cluster,
             background: background && in_cluster,
-            failure_policy: match failure_policy.unwrap_or_default() {
-                admission::FailurePolicy::Fail => FailurePolicy::Fail,
-                admission::FailurePolicy::Ignore => FailurePolicy::Ignore,
-            },
+            failure_policy: failure_policy.unwrap_or_default(),
             timeout_seconds: webhook.and_then(|webhook| webhook.timeout_seconds),
             ..Traits::default()
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kanon_api::admission::split_resource;
 use kanon_api::admission::{MatchResources, NamedRuleWithOperations};
 use kanon_api::cel::MutatingPolicySpec;
 use kanon_cel::Type;
@@ -12,7 +13,7 @@ use super::cause::Fault;
 use super::compiler::{Compiler, spec_field};
 use super::expression::{Expression, Scope};
 use super::frame::{Dialect, Frame, NULL, OBJECT};
-use super::matching::{self, Candidate, split_resource};
+use super::matching::{self, Candidate};
 use crate::evaluation::Run;
 use crate::trace::Event;
 use crate::{ApiResource, KindSelector, LookupError, ObjectName, ResourceName};

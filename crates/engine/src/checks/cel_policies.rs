@@ -4,17 +4,17 @@ use kanon_value::{FieldPath, Value};
 
 use super::review::Review;
 use super::{schedule, spec};
-use crate::{FieldError, Policy, PolicyKind};
+use crate::{FieldError, Policy, PolicyFamily, PolicyKind};
 
 pub(super) fn check(kind: PolicyKind, policy: Option<&Policy>, review: &mut Review<'_>) {
     let (source, path) = (review.document.at(&["spec"]), FieldPath::of(&["spec"]));
-    let family = kind.as_str().trim_start_matches("Namespaced");
+    let family = kind.family();
     let is_for_kubernetes = matches!(source.str_at(&["evaluation", "mode"]), "" | "Kubernetes");
     // A DeletingPolicy has no mode, and the command line can run it on JSON payloads.
-    let may_be_for_json = family == "DeletingPolicy" && review.context.cluster.is_none();
+    let may_be_for_json = family == PolicyFamily::Deleting && review.context.cluster.is_none();
     if is_for_kubernetes
         && !may_be_for_json
-        && family != "ImageValidatingPolicy"
+        && family != PolicyFamily::ImageValidating
         && source.list_at(&["matchConstraints", "resourceRules"]).is_empty()
     {
         let detail = "a matchConstraints with at least one resource rule is required";
@@ -22,9 +22,9 @@ pub(super) fn check(kind: PolicyKind, policy: Option<&Policy>, review: &mut Revi
     }
     spec::check_timeout(&["spec", "webhookConfiguration", "timeoutSeconds"], review);
     let switch = |name| source.at(&["evaluation", name, "enabled"]);
-    if family == "DeletingPolicy" {
+    if family == PolicyFamily::Deleting {
         schedule::check("deletingPolicy", review);
-    } else if family == "MutatingPolicy"
+    } else if family == PolicyFamily::Mutating
         && is_for_kubernetes
         && *switch("admission") == Value::Bool(false)
         && *switch("mutateExisting") != Value::Bool(true)
@@ -34,7 +34,7 @@ pub(super) fn check(kind: PolicyKind, policy: Option<&Policy>, review: &mut Revi
     }
     if kind.is_namespaced()
         && review.context.settings.is_some_and(|settings| !settings.http_in_namespaced_policies)
-        && policy.and_then(Policy::as_cel).is_some_and(|policy| policy.calls_http())
+        && policy.is_some_and(|policy| policy.traits().reads.http)
     {
         let detail = "http.* is not allowed in namespaced policies; set --allowHTTPInNamespacedPolicies to enable";
         review.forbid(&path, detail);

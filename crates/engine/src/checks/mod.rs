@@ -44,7 +44,7 @@ use review::Review;
 pub use schedule::Schedule;
 pub use variables::{Use as VariableUse, uses as variable_uses, walk};
 
-use crate::{Compiled, FieldError, PolicyKind, Settings, compile};
+use crate::{Compiled, FieldError, PolicyFamily, PolicyKind, Settings, compile};
 
 /// What is known besides the document. The default is what the command line knows: nothing.
 #[derive(Clone, Copy, Default)]
@@ -109,12 +109,20 @@ fn run(
     review.accept(kanon_api::crd::validate(document));
     let group = document.str_at(&["apiVersion"]).split('/').next().unwrap_or_default();
     match (kind, group, document.str_at(&["kind"])) {
-        (Some(kind), ..) if kind.has_rules() => match policy.and_then(|it| it.as_rules()) {
-            Some(policy) => rules::check(policy.spec(), review),
-            None => review.with_spec(rules::check),
+        (Some(kind), ..) => match kind.family() {
+            PolicyFamily::Rules => match policy.and_then(|it| it.as_rules()) {
+                Some(policy) => rules::check(policy.spec(), review),
+                None => review.with_spec(rules::check),
+            },
+            PolicyFamily::Cleanup => review.with_spec(cleanup::check),
+            PolicyFamily::Validating
+            | PolicyFamily::Mutating
+            | PolicyFamily::Generating
+            | PolicyFamily::Deleting
+            | PolicyFamily::ImageValidating => cel_policies::check(kind, policy, review),
+            // The API server checks its own kinds.
+            PolicyFamily::NativeValidating | PolicyFamily::NativeMutating => {}
         },
-        (Some(_), "kyverno.io", _) => review.with_spec(cleanup::check),
-        (Some(kind), "policies.kyverno.io", _) => cel_policies::check(kind, policy, review),
         (_, "kyverno.io", "PolicyException") => review.with_spec(exceptions::check_classic),
         (_, "policies.kyverno.io", "PolicyException") => review.with_spec(exceptions::check_cel),
         (_, "kyverno.io", "GlobalContextEntry") => review.with_spec(global_context::check),

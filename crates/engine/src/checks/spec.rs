@@ -1,5 +1,6 @@
 //! The name, annotations and policy-wide fields of a classic policy.
 
+use kanon_api::PodController;
 use kanon_api::classic as api;
 use kanon_value::{FieldPath, Value};
 
@@ -50,8 +51,10 @@ fn check_autogen(spec: &api::Spec, review: &mut Review<'_>) {
         ),
         Some(listed) => {
             let lists = |wanted| listed.split(',').any(|kind| kind.eq_ignore_ascii_case(wanted));
-            let usual = ["CronJob", "DaemonSet", "Deployment", "Job", "StatefulSet"];
-            if spec.rules.iter().any(is_for_pods) && !usual.into_iter().all(lists) {
+            // As in Kyverno, leaving out the controllers that people seldom create is fine.
+let kinds = PodController::ALL.iter().map(|it| it.kind);
+let mut usual = kinds.filter(|kind| !matches!(*kind, "ReplicaSet" | "ReplicationController"));
+            if spec.rules.iter().any(is_for_pods) && !usual.all(lists) {
                 review.warn(
                     "Policies that match Pods apply to all Pods including those created and managed by controllers excluded from autogen. Use preconditions to exclude the Pods managed by controllers which are excluded from autogen.",
                 );

@@ -1,7 +1,7 @@
 //! Rewrites a Pod rule for the controllers that make Pods.
 
-use kanon_api::Typed;
 use kanon_api::classic as api;
+use kanon_api::{PodController, Typed};
 use kanon_value::{FieldPath, Map, Str, Value};
 
 use crate::{FieldError, KindSelector};
@@ -9,19 +9,10 @@ use crate::{FieldError, KindSelector};
 pub const CONTROLLERS_ANNOTATION: &str = "pod-policies.kyverno.io/autogen-controllers";
 
 const CRON_JOB: &str = "CronJob";
-const CONTROLLERS: [(&str, &str); 7] = [
-    (CRON_JOB, "batch/v1"),
-    ("DaemonSet", "apps/v1"),
-    ("Deployment", "apps/v1"),
-    ("Job", "batch/v1"),
-    ("ReplicaSet", "apps/v1"),
-    ("ReplicationController", "v1"),
-    ("StatefulSet", "apps/v1"),
-];
 const MAX_RULE_NAME: usize = 63;
 
 /// Controllers that keep their Pod template in one place.
-pub(super) struct Family {
+pub(super) struct ControllerGroup {
     prefix: &'static str,
     pub template: &'static [&'static str],
     pub kinds: Vec<Str>,
@@ -78,16 +69,20 @@ fn kinds_of(filters: Option<&api::MatchResources>) -> Vec<Str> {
         .collect()
 }
 
-pub(super) fn families(spec: &api::Spec, annotation: Option<&str>) -> Vec<Family> {
+pub(super) fn controller_groups(
+    spec: &api::Spec,
+    annotation: Option<&str>,
+) -> Vec<ControllerGroup> {
     // `v1/Pod` and `Pod/exec` alone do not switch autogen on.
-    let is_trigger =
-        |kind: &Str| kind == "Pod" || CONTROLLERS.iter().any(|(controller, _)| controller == kind);
+    let is_trigger = |kind: &Str| kind == "Pod" || PodController::named(kind).is_some();
     let wanted = spec.rules.iter().any(|rule| {
         [Some(&rule.r#match), rule.exclude.as_ref()].map(kinds_of).concat().iter().any(is_trigger)
     });
     let mut kinds: Vec<Str> = match annotation {
         _ if !wanted || autogen_obstacle(spec).is_some() => Vec::new(),
-        None | Some("all") => CONTROLLERS.map(|(kind, _)| Str::new_static(kind)).into(),
+        None | Some("all") => {
+            PodController::ALL.iter().map(|it| Str::new_static(it.kind)).collect()
+        }
         Some(list) => list
             .split(',')
             .map(str::trim)
@@ -98,23 +93,23 @@ pub(super) fn families(spec: &api::Spec, annotation: Option<&str>) -> Vec<Family
     kinds.sort();
     kinds.dedup();
     let (cron_jobs, others) = kinds.into_iter().partition(|kind| kind == CRON_JOB);
-    let families = [
-        Family { prefix: "autogen", template: &["spec", "template"], kinds: others },
-        Family {
+    let groups = [
+        ControllerGroup { prefix: "autogen", template: PodController::TEMPLATE, kinds: others },
+        ControllerGroup {
             prefix: "autogen-cronjob",
-            template: &["spec", "jobTemplate", "spec", "template"],
+            template: PodController::CRON_JOB_TEMPLATE,
             kinds: cron_jobs,
         },
     ];
-    families.into_iter().filter(|family| !family.kinds.is_empty()).collect()
+    groups.into_iter().filter(|group| !group.kinds.is_empty()).collect()
 }
 
-impl Family {
+impl ControllerGroup {
     pub fn name_for(&self, rule: &api::Rule) -> Str {
         format!("{}-{}", self.prefix, rule.name).chars().take(MAX_RULE_NAME).collect()
     }
 
-    /// The rule for this family's controllers, if `rule`, which is at `path`, is one that has such.
+    /// The rule for this group's controllers, if `rule`, which is at `path`, is one that has such.
     pub fn rewrite(
         &self,
         rule: &api::Rule,
@@ -156,8 +151,8 @@ impl Family {
     }
 
     fn retarget(&self, filters: &mut api::MatchResources, is_match: bool) {
-        let qualified = |kind: &Str| match CONTROLLERS.iter().find(|(known, _)| known == kind) {
-            Some((_, api_version)) => format!("{api_version}/{kind}").into(),
+        let qualified = |kind: &Str| match PodController::named(kind) {
+            Some(known) => format!("{}/{kind}", known.api_version()).into(),
             None => kind.clone(),
         };
         let kinds: Vec<Str> = self.kinds.iter().map(qualified).collect();

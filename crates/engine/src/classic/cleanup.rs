@@ -28,14 +28,16 @@ pub struct CleanupPolicy {
 impl CleanupPolicy {
     pub(crate) fn compile(document: &Value) -> Result<(Self, Traits, usize), Vec<FieldError>> {
         let spec: api::CleanupSpec = kanon_api::decode_spec(document)?;
-        let (mut compiler, path) = (Compiler::new(document), FieldPath::of(&["spec"]));
+        let mut compiler = Compiler::new();
+        let path = FieldPath::of(&["spec"]);
         let audience =
             Audience::new(&spec.r#match, spec.exclude.as_ref(), &path, [Usage::Standalone; 2]);
         let context = ContextEntries::compile(&spec.context, &path, &mut compiler);
         let conditions = compiler.conditions(spec.conditions.as_ref(), &path.join("conditions"));
+        // The conditions see the object as `target`.
+        compiler.reads.note_object_field(&[]);
         let traits = Traits {
-            needs_lookups: compiler.needs_lookups,
-            needs_managed_fields: true,
+            reads: std::mem::take(&mut compiler.reads),
             interests: audience.included.interests(Stage::Delete),
             ..Traits::default()
         };

@@ -4,30 +4,27 @@ use kanon_api::Typed;
 use kanon_value::{Budget, FieldPath, Value, message};
 
 use super::conditions::Conditions;
-use super::mentions;
+use super::reads::QueryInput;
 use super::variables::{Query, Template};
-use crate::{FieldError, budget};
+use crate::{FieldError, Reads, budget};
 
 /// Collects every error instead of stopping at the first, and notes what the policy reads.
 pub(crate) struct Compiler {
     /// Holds what the parts do. Once it has run out they are no use, and [`Self::finish`] says so.
     pub budget: Budget<'static>,
     pub errors: Vec<FieldError>,
-    pub needs_lookups: bool,
-    pub needs_managed_fields: bool,
+    /// What the parts read that were compiled since this was last taken.
+    pub reads: Reads,
     /// How many keys autogen put in front of the patterns of the rule being compiled.
     pub wrapper_depth: usize,
 }
 
 impl Compiler {
-    pub fn new(document: &Value) -> Self {
-        // The call may be in a message, or in an expression that is put together for each request.
-        let needs_lookups = mentions(document.at(&["spec"]), "is_external_url");
+    pub fn new() -> Self {
         Self {
             budget: budget::for_compiling(),
             errors: Vec::new(),
-            needs_lookups,
-            needs_managed_fields: false,
+            reads: Reads::default(),
             wrapper_depth: 0,
         }
     }
@@ -76,15 +73,25 @@ impl Compiler {
     pub fn template_at(&mut self, source: &Value, path: &FieldPath, location: &str) -> Template {
         self.hold(size_of::<Template>() + size_of_val(path.segments()));
         let template = Template::compile(source, location, &self.budget);
-        template.for_each_query(&mut path.clone(), &mut |path, query| self.inspect(query, path));
+        template
+            .for_each_query(&mut path.clone(), &mut |path, query| self.check_syntax(query, path));
+        self.note_template(&template);
+        template
+    }
+
+    /// A template whose syntax errors do not stop its rule from being enforced, such as a message.
+    pub fn lenient_template(&mut self, source: &Value) -> Template {
+        let template = Template::compile(source, "", &self.budget);
+        self.note_template(&template);
         template
     }
 
     /// A JMESPath expression without braces, such as a `foreach` list.
-    pub fn query(&mut self, source: &str, path: &FieldPath) -> Query {
+    pub fn query(&mut self, source: &str, input: QueryInput, path: &FieldPath) -> Query {
         self.hold(2 * size_of_val(path.segments()));
         let query = Query::new(source, &self.budget);
-        self.inspect(&query, path);
+        self.check_syntax(&query, path);
+        self.reads.note_query(&query, input);
         query
     }
 
@@ -92,10 +99,9 @@ impl Compiler {
         Conditions::compile(source.unwrap_or(&Value::Null), path, self)
     }
 
-    fn inspect(&mut self, query: &Query, path: &FieldPath) {
-        match query.syntax_error() {
-            Some(error) => self.error(path, error),
-            None => self.needs_managed_fields |= query.may_read_managed_fields(),
+    fn check_syntax(&mut self, query: &Query, path: &FieldPath) {
+        if let Some(error) = query.syntax_error() {
+            self.error(path, error);
         }
     }
 }

@@ -52,6 +52,7 @@ impl Condition {
         check_fields(source, &["key", "operator", "value", "message"], &path, compiler);
         let key = compiler.template(source.at(&["key"]), &path.join("key"));
         let value = compiler.template(source.at(&["value"]), &path.join("value"));
+        compiler.note_variables_in(source.at(&["message"]));
         let operator = Operator::parse(source.as_map().map(|_| source.str_at(&["operator"]))?);
         let operator =
             operator.map_err(|cause| compiler.error(&path.join("operator"), cause)).ok()?;

@@ -8,38 +8,29 @@ use kanon_value::{FieldPath, Str, Value, wildcard};
 use super::conditions::Conditions;
 use super::matching::{Candidate, Selection, Usage};
 use super::variables::Scope;
-use super::{Compiler, Fault, reads_roles};
+use super::{Compiler, Fault};
 use crate::policy::ExceptionBody;
 use crate::trace::{Event, ExceptionMiss};
-use crate::{Exception, FieldError, ObjectName, Origin, Policy};
+use crate::{Exception, FieldError, ObjectName, Origin, Policy, Reads};
 
 #[derive(Debug)]
 pub(crate) struct RuleException {
     spec: api::ExceptionSpec,
     selection: Selection,
     conditions: Conditions,
-    needs_roles: bool,
-    needs_lookups: bool,
 }
 
 impl RuleException {
-    pub fn compile(document: &Value) -> Result<(Self, usize), Vec<FieldError>> {
+    pub fn compile(document: &Value) -> Result<(Self, Reads, usize), Vec<FieldError>> {
         let spec: api::ExceptionSpec = kanon_api::decode_spec(document)?;
-        let mut compiler = Compiler::new(document);
+        let mut compiler = Compiler::new();
         let selection =
             Selection::new(&spec.r#match, &FieldPath::of(&["spec", "match"]), Usage::Standalone);
         let conditions =
             compiler.conditions(spec.conditions.as_ref(), &FieldPath::of(&["spec", "conditions"]));
-        let (needs_roles, needs_lookups) = (reads_roles(document), compiler.needs_lookups);
-        Ok((Self { spec, selection, conditions, needs_roles, needs_lookups }, compiler.finish()?))
-    }
-
-    pub fn needs_lookups(&self) -> bool {
-        self.needs_lookups
-    }
-
-    pub fn needs_roles(&self) -> bool {
-        self.needs_roles
+        compiler.note_filters([&spec.r#match]);
+        let reads = std::mem::take(&mut compiler.reads);
+        Ok((Self { spec, selection, conditions }, reads, compiler.finish()?))
     }
 
     pub fn names(&self, policy: &Policy) -> bool {

@@ -5,7 +5,7 @@ use kanon_value::{FieldPath, Value};
 
 use super::conditions::Conditions;
 use super::variables::{ContextEntries, Query, Scope};
-use super::{Cause, Compiler, Fault};
+use super::{Cause, Compiler, Fault, QueryInput};
 use crate::trace::Event;
 
 const ELEMENT_STEPS: usize = 16;
@@ -81,7 +81,12 @@ impl Loop {
         compiler: &mut Compiler,
     ) -> Self {
         let list_path = path.join("list");
-        Self { list: compiler.query(list, &list_path), list_path, gate, depth }
+        Self {
+            list: compiler.query(list, QueryInput::Variables, &list_path),
+            list_path,
+            gate,
+            depth,
+        }
     }
 
     /// The list, or `None` if it names a key that is not there.

@@ -25,7 +25,9 @@ impl Generation {
     pub fn compile(source: &api::Generation, path: &FieldPath, compiler: &mut Compiler) -> Self {
         let pattern =
             |pattern: &api::GeneratePattern, path: &FieldPath, compiler: &mut Compiler| {
-                compiler.needs_lookups |=
+                let kinds = pattern.clone_list.kinds.iter().chain([&pattern.target.kind]);
+                kinds.for_each(|kind| compiler.note_kind(kind));
+                compiler.reads.lookups |=
                     !pattern.clone.name.is_empty() || !pattern.clone_list.kinds.is_empty();
                 compiler.template(&pattern.encode(), path)
             };

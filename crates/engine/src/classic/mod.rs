@@ -15,11 +15,10 @@ mod mutate;
 mod operator;
 mod pattern;
 mod policy;
+mod reads;
 mod rule;
 mod validate;
 mod variables;
-
-use kanon_value::Value;
 
 pub(crate) use autogen::has_nested_json_patch;
 pub use autogen::{CONTROLLERS_ANNOTATION, autogen_obstacle};
@@ -32,24 +31,8 @@ pub use fault::Fault;
 use fault::FaultKind;
 pub use pattern::{Anchor, Mismatch};
 pub use policy::RulePolicy;
+pub(crate) use reads::QueryInput;
 pub use rule::Rule;
 pub(crate) use rule::RuleRun;
 pub(crate) use variables::{Memo, Query, Scope, Template, resolve_references};
 pub use variables::{has_markup, split_dotted};
-
-/// Whether any key or string in `value` holds `word`.
-fn mentions(value: &Value, word: &str) -> bool {
-    match value {
-        Value::String(text) => text.contains(word),
-        Value::List(items) => items.iter().any(|item| mentions(item, word)),
-        Value::Map(map) => {
-            map.iter().any(|(key, child)| key.contains(word) || mentions(child, word))
-        }
-        _ => false,
-    }
-}
-
-/// Errs towards yes, which only costs a look at the role bindings.
-fn reads_roles(document: &Value) -> bool {
-    ["roles", "clusterRoles"].into_iter().any(|word| mentions(document.at(&["spec"]), word))
-}

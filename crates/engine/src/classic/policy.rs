@@ -4,12 +4,12 @@ use kanon_api::Typed;
 use kanon_api::classic as api;
 use kanon_value::{FieldPath, Segment, Str, Value};
 
-use super::{Cause, Compiler, Fault, Rule, autogen, mentions, reads_roles};
+use super::{Cause, Compiler, Fault, Rule, autogen};
 use crate::cel_policy::Conditions;
 use crate::evaluation::{Findings, Memo, Run};
 use crate::stopwatch::MATCH_CONDITIONS;
 use crate::trace::Event;
-use crate::{FailurePolicy, FieldError, Outcome, RuleResult, Rules, Stage, Traits};
+use crate::{FieldError, Outcome, Reads, RuleResult, Rules, Stage, Traits};
 
 #[derive(Debug)]
 pub struct RulePolicy {
@@ -25,34 +25,33 @@ impl RulePolicy {
     /// Leaves out the rules that do not compile, unless that is all of them.
     pub(crate) fn compile(document: &Value) -> Result<(Self, Traits, usize), Vec<FieldError>> {
         let (spec, mut gaps) = decode_partly(document)?;
-        let mut compiler = Compiler::new(document);
+        let mut compiler = Compiler::new();
         let (rules, left_out) = compile_rules(&spec, document, &mut compiler, &mut gaps);
         if rules.is_empty() {
             compiler.errors.append(&mut gaps);
         }
+        let mut reads = Reads::default();
+        rules.iter().for_each(|rule| reads.include(rule.reads()));
         let webhook = spec.webhook_configuration.as_ref();
         let match_conditions =
             webhook.filter(|webhook| !webhook.match_conditions.is_empty()).and_then(|webhook| {
                 let path = FieldPath::of(&["spec", "webhookConfiguration", "matchConditions"]);
-                let (conditions, weight) =
+                let (conditions, of_conditions, weight) =
                     compiler.accept(Conditions::compile(&webhook.match_conditions, &path))?;
+                reads.include(&of_conditions);
                 compiler.hold(weight).then_some(conditions)
             });
         let failure_policy =
             webhook.and_then(|webhook| webhook.failure_policy).or(spec.failure_policy);
-        let is_ignored = failure_policy == Some(kanon_api::admission::FailurePolicy::Ignore);
+
         let traits = Traits {
             admission: spec.admission,
             background: spec.background,
-            failure_policy: if is_ignored { FailurePolicy::Ignore } else { FailurePolicy::Fail },
+            failure_policy: failure_policy.unwrap_or_default(),
             timeout_seconds: webhook
                 .and_then(|webhook| webhook.timeout_seconds)
                 .or(spec.webhook_timeout_seconds),
-            needs_lookups: compiler.needs_lookups
-                || match_conditions.as_ref().is_some_and(Conditions::needs_lookups),
-            needs_roles: reads_roles(document),
-            needs_managed_fields: compiler.needs_managed_fields
-                || mentions(document.at(&["spec"]), "managedFields"),
+            reads,
             interests: rules.iter().flat_map(Rule::interests).collect(),
         };
         let weight = compiler.finish().map_err(|errors| [gaps.clone(), errors].concat())?;
@@ -210,13 +209,15 @@ fn compile_rules(
     let overrides = spec.validation_failure_action_overrides.encode().weight();
     let sources = document.list_at(&["spec", "rules"]);
     let mut compile = |index: usize,
-                       family: Option<&autogen::Family>,
+                       group: Option<&autogen::ControllerGroup>,
                        rule: Result<api::Rule, Vec<FieldError>>| {
         let weight = sources.get(index).map_or(0, Value::weight);
-        compiler.wrapper_depth = family.map_or(0, |family| family.template.len());
+        compiler.wrapper_depth = group.map_or(0, |group| group.template.len());
+        // A rule that did not compile may have left some.
+        compiler.reads = Reads::default();
         let has_room = compiler.hold(size_of::<Rule>() + 2 * (weight + overrides));
         let (path, kinds) =
-            (FieldPath::of(&["spec", "rules"]).join(index), family.map(|it| it.kinds.clone()));
+            (FieldPath::of(&["spec", "rules"]).join(index), group.map(|it| it.kinds.clone()));
         let rule = compiler.accept(rule).filter(|_| has_room);
         let rule = rule.and_then(|rule| Rule::compile(rule, path, kinds, spec, compiler));
         let rule = rule.filter(|_| compiler.errors.is_empty());
@@ -236,18 +237,18 @@ fn compile_rules(
     }
     let annotation =
         document.at(&["metadata", "annotations", autogen::CONTROLLERS_ANNOTATION]).as_str();
-    let families = autogen::families(spec, annotation);
+    let groups = autogen::controller_groups(spec, annotation);
     for (index, source) in sound {
-        for family in &families {
+        for group in &groups {
             let path = FieldPath::of(&["spec", "rules"]).join(index);
-            let Some(rewritten) = family.rewrite(source, &path).transpose() else { continue };
-            match compile(index, Some(family), rewritten) {
+            let Some(rewritten) = group.rewrite(source, &path).transpose() else { continue };
+            match compile(index, Some(group), rewritten) {
                 Some(rule) => {
                     // Policies exported from old releases hold their generated rules in the spec.
                     rules.retain(|earlier| earlier.is_autogen() || earlier.name() != rule.name());
                     rules.push(rule);
                 }
-                None => left_out.push(family.name_for(source)),
+                None => left_out.push(group.name_for(source)),
             }
         }
     }

@@ -20,8 +20,8 @@ use crate::evaluation::{Findings, Memo, Run};
 use crate::images::{ManifestVerification, RuleVerification};
 use crate::trace::{Clause, Event, Tracer};
 use crate::{
-    Actions, GroupVersionKind, Interest, KindSelector, ObjectName, Operation, Outcome, Request,
-    RuleResult, Stage, User, budget, pod_security,
+    Actions, GroupVersionKind, Interest, KindSelector, ObjectName, Operation, Outcome, Reads,
+    Request, RuleResult, Stage, User, budget, pod_security,
 };
 
 const RULE_STEPS: usize = 32;
@@ -49,6 +49,7 @@ pub struct Rule {
     properties: Option<Template>,
     enforcement: Enforcement,
     body: Body,
+    reads: Reads,
 }
 
 /// A rule that matched, as its body sees it.
@@ -85,15 +86,18 @@ impl Body {
         if let Some(validate) = &rule.validate {
             let at = path.join("validate");
             if validate.manifests.is_some() {
-                compiler.needs_lookups = true;
+                compiler.reads.lookups = true;
+                // The signature covers all but what the API server adds.
+                compiler.reads.note_object(|field| matches!(field, ["spec" | "data"]));
                 Some(Self::Manifests(ManifestVerification::compile(rule, path, compiler)))
             } else if let Some(pod_security) = &validate.pod_security {
+                compiler.reads.spec = true;
                 Some(Self::PodSecurity(pod_security.clone()))
-            } else if validate.cel.is_some() {
+            } else if let Some(source) = &validate.cel {
+                source.param_kind.iter().for_each(|it| compiler.note_kind(&it.kind));
                 let cel = compiler.accept(RuleValidation::compile(rule, path))?;
-                compiler.hold(cel.weight());
-                compiler.needs_lookups |= cel.needs_lookups();
-                compiler.needs_managed_fields |= cel.needs_managed_fields();
+                compiler.hold(cel.weight);
+                compiler.reads.include(&cel.reads);
                 Some(Self::Cel(cel))
             } else {
                 Some(Self::Validate(Validation::compile(&rule.name, validate, &at, compiler)))
@@ -108,7 +112,8 @@ impl Body {
         } else if let Some(generate) = &rule.generate {
             Some(Self::Generate(Generation::compile(generate, &path.join("generate"), compiler)))
         } else {
-            compiler.needs_lookups = true;
+            compiler.reads.lookups = true;
+            compiler.reads.spec = true;
             Some(Self::VerifyImages(RuleVerification::compile(rule, path, compiler)))
         }
     }
@@ -142,7 +147,8 @@ impl Rule {
             return None;
         }
         let properties = (!source.report_properties.is_empty())
-            .then(|| Template::compile(&source.report_properties.encode(), "", &compiler.budget));
+            .then(|| compiler.lenient_template(&source.report_properties.encode()));
+        compiler.note_filters(source.exclude.iter().chain([&source.r#match]));
         Some(Self {
             audience: Audience::new(
                 &source.r#match,
@@ -153,6 +159,7 @@ impl Rule {
             gate: Gate::compile(&source.context, source.preconditions.as_ref(), &path, compiler),
             enforcement: Enforcement::new(&source, spec),
             body: Body::compile(&source, &path, compiler)?,
+            reads: std::mem::take(&mut compiler.reads),
             path: Arc::new(path),
             controllers,
             properties,
@@ -172,6 +179,11 @@ impl Rule {
     /// Where the rule, or the one that autogen made it from, is in the policy.
     pub fn path(&self) -> &FieldPath {
         &self.path
+    }
+
+    /// Without what the policy's `matchConditions` and exceptions read.
+    pub fn reads(&self) -> &Reads {
+        &self.reads
     }
 
     pub fn is_autogen(&self) -> bool {

@@ -84,6 +84,9 @@ impl Check {
             let is_any = fields.pattern.is_none();
             let path = parent.join(if is_any { "anyPattern" } else { "pattern" });
             let template = compiler.template(source, &path);
+            let patterns =
+                source.as_list().filter(|_| is_any).unwrap_or(std::slice::from_ref(source));
+            patterns.iter().for_each(|pattern| compiler.note_overlay(pattern));
             let fixed = template
                 .constant()
                 .map(|constant| compile_patterns(constant, is_any, &compiler.budget))
@@ -162,8 +165,7 @@ impl Validation {
         Self {
             rule: rule.clone(),
             message_source: source.message.clone(),
-            // A message that cannot be substituted must not stop its rule from being enforced.
-            message: Template::compile(&source.message.clone().into(), "", &compiler.budget),
+            message: compiler.lenient_template(&source.message.clone().into()),
             check: Check::compile(
                 &Fields { deny, pattern, any_pattern, foreach: &source.foreach },
                 path,

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use kanon_api::PodController;
 use kanon_api::classic::ImageExtractor;
 use kanon_value::{Budget, FieldPath, ImageReference, Map, Segment, Str, Value};
 
 use crate::Settings;
-use crate::classic::{Compiler, Query, Scope};
+use crate::classic::{Compiler, Query, QueryInput, Scope};
 use crate::evaluation::Run;
 
 /// What finding an image takes, and making its variable.
@@ -90,31 +91,20 @@ struct Extractor {
 pub(crate) struct Extractors(BTreeMap<Str, Vec<Extractor>>);
 
 fn built_in(kind: &str) -> &'static [Extractor] {
-    fn below(pod_spec: &[&str]) -> [Extractor; 3] {
+    fn below(template: &[&str]) -> [Extractor; 3] {
         ["initContainers", "containers", "ephemeralContainers"].map(|list| Extractor {
             group: list.into(),
-            steps: pod_spec.iter().chain(&[list, "*"]).copied().map(Str::from).collect(),
+            steps: template.iter().chain(&["spec", list, "*"]).copied().map(Str::from).collect(),
             field: "image".into(),
             key: "name".into(),
             transform: None,
         })
     }
-    static POD: LazyLock<[Extractor; 3]> = LazyLock::new(|| below(&["spec"]));
-    static CONTROLLER: LazyLock<[Extractor; 3]> =
-        LazyLock::new(|| below(&["spec", "template", "spec"]));
-    static CRON_JOB: LazyLock<[Extractor; 3]> =
-        LazyLock::new(|| below(&["spec", "jobTemplate", "spec", "template", "spec"]));
-    match kind {
-        "Pod" => &*POD,
-        "DaemonSet"
-        | "Deployment"
-        | "Job"
-        | "ReplicaSet"
-        | "ReplicationController"
-        | "StatefulSet" => &*CONTROLLER,
-        "CronJob" => &*CRON_JOB,
-        _ => &[],
-    }
+    static BY_KIND: LazyLock<Vec<(&str, [Extractor; 3])>> = LazyLock::new(|| {
+        let controllers = PodController::ALL.iter().map(|it| (it.kind, below(it.template)));
+        [("Pod", below(&[]))].into_iter().chain(controllers).collect()
+    });
+    BY_KIND.iter().find(|(known, _)| *known == kind).map_or(&[], |(_, extractors)| extractors)
 }
 
 impl Extractors {
@@ -206,13 +196,16 @@ impl Extractor {
         if field.is_empty() {
             compiler.error(&path.join("path"), "the path names no field");
         }
+        let known = steps.iter().chain([&field]).map(Str::as_str).take_while(|step| *step != "*");
+        compiler.reads.note_object_field(&known.collect::<Vec<_>>());
         Self {
             group: if source.name.is_empty() { "custom".into() } else { source.name.clone() },
             steps,
             field,
             key: source.key.clone(),
-            transform: (!source.jmes_path.is_empty())
-                .then(|| compiler.query(&source.jmes_path, &path.join("jmesPath"))),
+            transform: (!source.jmes_path.is_empty()).then(|| {
+                compiler.query(&source.jmes_path, QueryInput::Value, &path.join("jmesPath"))
+            }),
         }
     }
 }

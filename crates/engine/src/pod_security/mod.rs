@@ -4,6 +4,7 @@ mod controls;
 mod offence;
 mod report;
 
+use kanon_api::PodController;
 use kanon_api::classic::{self as api, PodSecurityLevel, PodSecurityStandard};
 use kanon_value::{Budget, Value, wildcard};
 
@@ -27,17 +28,7 @@ pub(crate) fn check(
     exempt: &[PodSecurityStandard],
     budget: &Budget<'_>,
 ) -> Result<Report, NotAWorkload> {
-    let template_path: &[&str] = match object.str_at(&["kind"]) {
-        "Pod" => &[],
-        "CronJob" => &["spec", "jobTemplate", "spec", "template"],
-        "DaemonSet"
-        | "Deployment"
-        | "Job"
-        | "ReplicaSet"
-        | "ReplicationController"
-        | "StatefulSet" => &["spec", "template"],
-        _ => return Err(NotAWorkload),
-    };
+    let template_path = PodController::template_of(object.str_at(&["kind"])).ok_or(NotAWorkload)?;
     let pod = Pod {
         template: object.at(template_path),
         version: rule.version.minor().unwrap_or(u32::MAX),

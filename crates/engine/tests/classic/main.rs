@@ -8,3 +8,4 @@ mod index;
 mod limits;
 mod lookups;
 mod properties;
+mod reads;

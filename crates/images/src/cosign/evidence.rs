@@ -94,7 +94,7 @@ impl Evidence {
 
     pub fn of_bundle(bytes: &[u8]) -> Result<Self> {
         let bundle: Bundle = serde_json::from_slice(bytes)
-            .or_else(|_| serde_json::from_value(unfolded(serde_json::from_slice(bytes)?)))
+            .and_then(|json| serde_json::from_value(unfolded(json)))
             .or_refuse("invalid bundle")?;
         let (content, signature) = match &bundle.content {
             SignatureContent::MessageSignature(signed) => (Content::Manifest, &signed.signature),
@@ -139,7 +139,8 @@ impl Evidence {
     }
 }
 
-/// Go lets base64 have line breaks. A checkpoint is the only text in a bundle that needs its own.
+/// Removes the line breaks that Go allows in base64 and Sigstore's types do not. The checkpoint is
+/// the only text in a bundle that has lines.
 fn unfolded(value: serde_json::Value) -> serde_json::Value {
     use serde_json::Value::{Array, Object, String};
     match value {

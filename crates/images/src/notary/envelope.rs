@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kanon_value::Value;
 
 use crate::pki::Certificate;
-use crate::{OrRefuse, Result, decode_base64, parse_json, refuse};
+use crate::{OrRefuse, Result, decode_base64, decode_base64_url, parse_json, refuse};
 
 const PAYLOAD_TYPE: &str = "application/vnd.cncf.notary.payload.v1+json";
 const SCHEME: &str = "io.cncf.notary.signingScheme";
@@ -63,7 +63,7 @@ impl Envelope {
 
 fn read_jws(bytes: &[u8]) -> Result<(Envelope, Signed)> {
     let jws = parse_json(bytes, "the envelope")?;
-    let part = |name| decode_base64(jws.str_at(&[name]), name);
+    let part = |name| decode_base64_url(jws.str_at(&[name]), name);
     let protected = parse_json(&part("protected")?, "the protected header")?;
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let chain = jws

@@ -43,7 +43,7 @@ impl Certificate {
         Ok(chain)
     }
 
-    /// One or more certificates in PEM, which may itself be in base64.
+    /// One or more certificates in PEM, which Kyverno also takes in base64.
     pub fn all_in(text: &str) -> Result<Vec<Self>> {
         let decoded = decode_base64(text, "").ok().and_then(|bytes| String::from_utf8(bytes).ok());
         let blocks = pem_blocks(decoded.as_deref().unwrap_or(text), "CERTIFICATE")?;

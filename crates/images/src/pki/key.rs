@@ -8,7 +8,7 @@ use x509_cert::der::{Any, Decode, Encode};
 use x509_cert::spki::{AlgorithmIdentifierOwned, ObjectIdentifier, SubjectPublicKeyInfoOwned};
 
 use super::{hash, pem, pem_blocks};
-use crate::{OrRefuse, Result, decode_base64, refuse};
+use crate::{OrRefuse, Result, decode_base64_url, refuse};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
@@ -45,7 +45,7 @@ impl PublicKey {
     }
 
     pub fn from_jwk(jwk: &Value) -> Result<Self> {
-        let field = |name| decode_base64(jwk.str_at(&[name]), "the key");
+        let field = |name| decode_base64_url(jwk.str_at(&[name]), "the key");
         let curve = match jwk.str_at(&["crv"]) {
             "P-256" => rfc5912::SECP_256_R_1,
             "P-384" => rfc5912::SECP_384_R_1,

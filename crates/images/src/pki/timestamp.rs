@@ -1,4 +1,7 @@
-//! RFC 3161 timestamps: an authority's word that some bytes existed at a time.
+//! RFC 3161 timestamps, with which an authority attests that some bytes existed at a time.
+//!
+//! `sigstore-tsa` verifies only ECDSA tokens of an authority whose own certificate is pinned. Notary
+//! trusts roots, and commercial authorities sign with RSA.
 
 use cms::cert::CertificateChoices;
 use cms::content_info::ContentInfo;
@@ -127,7 +130,7 @@ fn hash_algorithm(identifier: &AlgorithmIdentifierOwned) -> Result<HashAlgorithm
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{decode_base64, parse_json};
+    use crate::{decode_base64, decode_base64_url, parse_json};
 
     /// Its signature has expired, so verifying the layout never comes to this RSA token of DigiCert's.
     #[test]
@@ -141,9 +144,9 @@ mod tests {
         let mut documents =
             blobs.filter_map(|file| parse_json(&std::fs::read(file.ok()?.path()).ok()?, "").ok());
         let envelope = documents.find(|document| document.get("protected").is_some()).unwrap();
-        let decoded = |path: &[&str]| decode_base64(envelope.str_at(path), "").unwrap();
-        let (token, signature) =
-            (decoded(&["header", "io.cncf.notary.timestampSignature"]), decoded(&["signature"]));
+        let token = envelope.str_at(&["header", "io.cncf.notary.timestampSignature"]);
+        let token = decode_base64(token, "").unwrap();
+        let signature = decode_base64_url(envelope.str_at(&["signature"]), "").unwrap();
         let (authorities, leaves): (Vec<_>, Vec<_>) =
             embedded_certificates(&signed_data(&token).unwrap())
                 .unwrap()

@@ -166,8 +166,9 @@ async fn verify_with(uri: &str, variables: &[(&str, &str)]) -> (Verdict, Arc<Int
         json!({"cryptoKeyVersions": [{"name": "k/9"}, {"name": "k/10"}]}),
     );
     serve(&newest, "authorization", "Bearer google", json!({"pem": pem}));
+    let url_safe = |bytes| base64::Engine::encode(&base64::prelude::BASE64_URL_SAFE_NO_PAD, bytes);
     let jwk =
-        json!({"key": {"crv": "P-256", "x": base64(&point[1..33]), "y": base64(&point[33..])}});
+        json!({"key": {"crv": "P-256", "x": url_safe(&point[1..33]), "y": url_safe(&point[33..])}});
     serve(
         "https://corp.vault.azure.net/keys/k?",
         "authorization",

@@ -88,6 +88,14 @@ impl Type {
     }
 }
 
+/// What a function needs from the [`crate::Host`], besides its settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Clock,
+    Random,
+    NameResolution,
+}
+
 #[derive(Debug)]
 pub struct Function {
     pub name: &'static str,
@@ -97,6 +105,7 @@ pub struct Function {
     pub note: &'static str,
     /// Whether the JMESPath specification defines it, rather than Kyverno.
     pub is_standard: bool,
+    pub effect: Option<Effect>,
     /// Whether the last parameter repeats.
     is_variadic: bool,
     run: fn(&Arguments<'_>) -> Outcome,
@@ -110,7 +119,20 @@ impl Function {
         note: &'static str,
         run: fn(&Arguments<'_>) -> Outcome,
     ) -> Self {
-        Self { name, parameters, returns, note, is_standard: false, is_variadic: false, run }
+        Self {
+            name,
+            parameters,
+            returns,
+            note,
+            is_standard: false,
+            effect: None,
+            is_variadic: false,
+            run,
+        }
+    }
+
+    const fn with_effect(self, effect: Effect) -> Self {
+        Self { effect: Some(effect), ..self }
     }
 
     const fn standard(self) -> Self {

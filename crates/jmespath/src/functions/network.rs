@@ -3,7 +3,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use kanon_value::ImageReference;
 use url::Url;
 
-use super::{Arguments, Function, Outcome, STRING, Type};
+use super::{Arguments, Effect, Function, Outcome, STRING, Type};
 use crate::Error;
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -20,7 +20,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Type::Bool,
         "whether the URL's host is neither a loopback nor a private address",
         is_external_url,
-    ),
+    )
+    .with_effect(Effect::NameResolution),
 ];
 
 fn image_normalize(arguments: &Arguments<'_>) -> Outcome {

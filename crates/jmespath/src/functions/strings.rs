@@ -3,7 +3,7 @@ use std::sync::Arc;
 use kanon_value::re2::{self, Regex, RegexError};
 use kanon_value::{Budget, Value, wildcard};
 
-use super::{Arguments, Function, NUMBER, Outcome, STRING, STRING_OR_NUMBER, Type};
+use super::{Arguments, Effect, Function, NUMBER, Outcome, STRING, STRING_OR_NUMBER, Type};
 use crate::Error;
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -130,7 +130,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Type::String,
         "a random string that the regex matches",
         random,
-    ),
+    )
+    .with_effect(Effect::Random),
 ];
 
 /// Go maps case one character to one, so `ß` stays as it is.

@@ -2,7 +2,7 @@ use jiff::SignedDuration;
 use jiff::civil::{DateTime, date};
 use kanon_value::{duration, go};
 
-use super::{Arguments, Function, Outcome, STRING, Type, layout};
+use super::{Arguments, Effect, Function, Outcome, STRING, Type, layout};
 use crate::Error;
 
 const RFC_3339: &str = "2006-01-02T15:04:05Z07:00";
@@ -11,17 +11,15 @@ const UNIX_EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
 const YEAR_ONE: DateTime = date(1, 1, 1).at(0, 0, 0, 0);
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    Function::new("time_now", &[], Type::String, "the current time, in UTC", |it| now(it).format()),
+    Function::new("time_now", &[], Type::String, "the current time, in UTC", |it| now(it).format()).with_effect(Effect::Clock),
     Function::new("time_now_utc", &[], Type::String, "the current time, in UTC", |it| {
-        now(it).format()
-    }),
+        now(it).format() }).with_effect(Effect::Clock),
     Function::new(
         "time_since",
         &[STRING, STRING, STRING],
         Type::String,
         "the duration between two times in a Go layout; an empty layout is RFC 3339, and an empty end is now",
-        since,
-    ),
+        since, ).with_effect(Effect::Clock),
     Function::new(
         "time_parse",
         &[STRING, STRING],

@@ -1,10 +1,10 @@
 use kanon_value::{Document, FieldPath, LoadError, MAX_DEPTH, Source, Value, value, yaml};
 
-fn load(bytes: impl Into<Vec<u8>>) -> Result<Vec<Document>, LoadError> {
+fn load(bytes: impl AsRef<[u8]>) -> Result<Vec<Document>, LoadError> {
     Source::new("test.yaml", bytes)?.documents().collect()
 }
 
-fn values(bytes: impl Into<Vec<u8>>) -> Result<Value, LoadError> {
+fn values(bytes: impl AsRef<[u8]>) -> Result<Value, LoadError> {
     Ok(load(bytes)?.into_iter().map(|document| document.value).collect())
 }
 
@@ -34,7 +34,7 @@ fn files_as_people_save_them_read_alike() {
         format!("\u{feff}{clean}").into(),
         clean.replace('\n', "\r\n").into(),
         utf16(&format!("\u{feff}{clean}"), u16::to_le_bytes),
-        utf16(clean, u16::to_be_bytes),
+        utf16(&format!("\u{feff}{clean}"), u16::to_be_bytes),
         format!("---\n# Source: chart\n--- # note\n{clean}...\n---\nnull\n---").into(),
         format!("%YAML 1.1\n---\n{clean}").into(),
         "{\"a\": \"é\\nx\\n\"}{\n\t\"b\": 2}\n".into(),
@@ -44,6 +44,14 @@ fn files_as_people_save_them_read_alike() {
     for (index, bytes) in variants.into_iter().enumerate() {
         assert_eq!(values(bytes), Ok(value!([{"a": "é\nx\n"}, {"b": 2}])), "variant {index}");
     }
+}
+
+#[test]
+fn an_encoding_is_not_guessed() {
+    let unmarked = values(*b"a\0:\0 \x001\0").unwrap_err().to_string();
+    assert!(unmarked.starts_with("test.yaml:1:2: a NUL character: save the file as"), "{unmarked}");
+    let cut_short = values(*b"\xff\xfea\0\n\0b").unwrap_err();
+    assert_eq!(cut_short.to_string(), "test.yaml:2:1: invalid UTF-16LE");
 }
 
 #[test]

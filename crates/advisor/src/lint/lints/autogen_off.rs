@@ -1,11 +1,12 @@
+use kanon_api::PodController;
 use kanon_api::builtin;
+use kanon_engine::PolicyFamily;
 use kanon_engine::classic::{CONTROLLERS_ANNOTATION, RulePolicy, autogen_obstacle};
 use kanon_engine::{KindSelector, Policy};
 
 use super::{Lint, Report, Severity, Subject};
 use crate::lint::finding::suggest;
 use crate::lint::part::Part;
-use crate::workload::Controller;
 
 pub(super) static LINT: Lint = Lint {
     code: "K104",
@@ -29,8 +30,8 @@ fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
 fn check_classic(subject: &Subject<'_>, policy: &RulePolicy, report: &mut Report<'_>) {
     let annotation = subject.root().at(&["metadata", "annotations", CONTROLLERS_ANNOTATION]);
     for name in annotation.text().split(',').map(str::trim) {
-        if let Some(meant) =
-            kanon_api::closest(name, Controller::kinds()).filter(|meant| *meant != name)
+        if let Some(meant) = kanon_api::closest(name, PodController::ALL.iter().map(|it| it.kind))
+            .filter(|meant| *meant != name)
         {
             let message = format!("`{name}` is not a Pod controller, so it gets no rule");
             report.add(&annotation.path, message, suggest(Some(meant), ""));
@@ -43,7 +44,7 @@ fn check_classic(subject: &Subject<'_>, policy: &RulePolicy, report: &mut Report
     // Whoever switched it off, or wrote rules for the controllers, knows.
     if annotation.text() == "none"
         || policy.rules().iter().any(|rule| rule.is_autogen())
-        || rules.iter().flat_map(kinds_of).any(|it| Controller::kinds().any(|kind| kind == it.kind))
+        || rules.iter().flat_map(kinds_of).any(|it| PodController::named(&it.kind).is_some())
     {
         return;
     }
@@ -82,8 +83,7 @@ fn check_cel(subject: &Subject<'_>, policy: &Policy, report: &mut Report<'_>) {
     let chosen = subject.spec().items(&["autogen", "podControllers", "controllers"]);
     for entry in &chosen {
         let meant = builtin::by_name(entry.text()).map(|known| known.plural).or_else(|| {
-            let plurals = Controller::kinds().filter_map(|kind| builtin::by_kind("", kind));
-            kanon_api::closest(entry.text(), plurals.map(|known| known.plural))
+            kanon_api::closest(entry.text(), PodController::ALL.iter().map(|it| it.plural))
         });
         if let Some(meant) =
             meant.filter(|it| ![entry.text(), "replicationcontrollers"].contains(it))
@@ -98,8 +98,8 @@ fn check_cel(subject: &Subject<'_>, policy: &Policy, report: &mut Report<'_>) {
     let picks_pods =
         constraints.at(&["objectSelector"]).value.as_map().is_some_and(|it| !it.is_empty())
             || rules.iter().any(|rule| !rule.texts("resourceNames").is_empty());
-    let is_expected =
-        !chosen.is_empty() || (subject.base_kind() == "ValidatingPolicy" && !picks_pods);
+    let is_expected = !chosen.is_empty()
+        || (subject.policy_family() == Some(PolicyFamily::Validating) && !picks_pods);
     let is_plain =
         |rule: &Part<'_>| rule.texts("apiGroups") == [""] && rule.texts("apiVersions") == ["v1"];
     let excluded = constraints.at(&["excludeResourceRules"]);

@@ -1,3 +1,4 @@
+use kanon_engine::PolicyFamily;
 use kanon_value::{FieldPath, Value};
 
 use super::{Lint, Report, Severity, Subject};
@@ -27,7 +28,10 @@ fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
     }
     let rules = subject.resource_rules();
     if let Some(first) = rules.first()
-        && matches!(subject.base_kind(), "ValidatingPolicy" | "ImageValidatingPolicy")
+        && matches!(
+            subject.policy_family(),
+            Some(PolicyFamily::Validating | PolicyFamily::ImageValidating)
+        )
         && is_on(&["evaluation", "background", "enabled"])
     {
         let (operations, path) =

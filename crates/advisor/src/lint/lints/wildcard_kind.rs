@@ -1,3 +1,4 @@
+use kanon_engine::PolicyFamily;
 use kanon_engine::{FailurePolicy, KindSelector};
 
 use super::{Lint, Report, Severity, Subject};
@@ -24,7 +25,8 @@ fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
         );
     }
     // These never run in a webhook that can fail closed.
-    let is_exempt = matches!(subject.base_kind(), "GeneratingPolicy" | "DeletingPolicy");
+    let is_exempt =
+        matches!(subject.policy_family(), Some(PolicyFamily::Generating | PolicyFamily::Deleting));
     // The API server tests these itself, and lets other requests through.
     let narrowing = [
         ["matchConstraints", "namespaceSelector"],

@@ -4,6 +4,7 @@
 mod functions;
 mod references;
 
+use kanon_api::PodController;
 use kanon_api::Typed;
 use kanon_api::cel::{self as api, EvaluationMode, ImageValidatingPolicySpec};
 use kanon_api::classic::ImageRegistryCredentials;
@@ -45,7 +46,9 @@ pub(super) struct ImageValidating {
 impl ImageValidating {
     pub fn compile(spec: &ImageValidatingPolicySpec, namespaced: bool) -> (Self, Compiler) {
         let mut compiler = Compiler::kyverno(kyverno_libraries(namespaced));
-        compiler.needs.lookups = true;
+        compiler.reads.lookups = true;
+        // The images of a Pod are read without an expression.
+        compiler.reads.spec = true;
         let conditions =
             compiler.conditions(&spec.match_conditions, &spec_field("matchConditions"));
         functions::declare(&mut compiler.env);
@@ -322,17 +325,15 @@ fn outage(run: &Run<'_>, failure: Failure) -> RuleResult {
 /// The images of a Pod or a Pod controller, as written, by list.
 fn containers(run: &Run<'_>) -> Map {
     let resource = &run.request.resource;
-    let pod_spec: &[&str] = match (resource.group.as_str(), resource.resource.as_str()) {
-        ("", "pods") => &["spec"],
-        ("apps", "daemonsets" | "deployments" | "replicasets" | "statefulsets")
-        | ("batch", "jobs") => &["spec", "template", "spec"],
-        ("batch", "cronjobs") => &["spec", "jobTemplate", "spec", "template", "spec"],
-        _ => return Map::new(),
-    };
+    let is_it = |group, plural| resource.group == group && resource.resource == plural;
+    let controller = || PodController::known_to_cel().find(|it| is_it(it.group, it.plural));
+    let template =
+        if is_it("", "pods") { Some(&[][..]) } else { controller().map(|it| it.template) };
+    let Some(template) = template else { return Map::new() };
     let images = |list| {
         run.subject()
-            .at(pod_spec)
-            .list_at(&[list])
+            .at(template)
+            .list_at(&["spec", list])
             .iter()
             .filter_map(|container| container.get("image"))
             .cloned()

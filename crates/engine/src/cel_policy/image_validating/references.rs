@@ -48,7 +48,7 @@ impl References {
                 }
             };
         let matchers = listed.iter().enumerate().filter_map(compile).collect();
-        policy.hold(compiler.needs.weight);
+        policy.hold(compiler.weight);
         policy.errors.extend(compiler.errors);
         Self(matchers)
     }

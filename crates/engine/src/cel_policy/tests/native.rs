@@ -103,6 +103,25 @@ fn each_parameter_mutates_in_turn() {
 }
 
 #[test]
+fn only_an_expression_that_selects_items_gets_its_parameters_as_a_list() {
+    for validation in [
+        "{expression: 'params.data.max != \"\"', message: see params.items}",
+        "{expression: 'params != null && params.data.max != \"params.items\"'}",
+        "{expression: 'size(params.items) == 2'}",
+        "{expression: 'size(params[\"items\"]) == 2'}",
+    ] {
+        let fields = [LIMITED[0], LIMITED[1], &format!("validations: [{validation}]")];
+        let text = document("ValidatingAdmissionPolicy", &fields)
+            + &binding("b", &["validationActions: [Deny]", "paramRef: {selector: {}}"]);
+        assert_eq!(
+            limits().verdict(&text, Stage::Validate, &create(POD)),
+            "pass: ",
+            "{validation}"
+        );
+    }
+}
+
+#[test]
 fn a_classic_rule_fails_on_an_error() {
     let validation = |expression: &str| {
         format!(
@@ -132,7 +151,7 @@ fn the_authorizer_asks_the_api_server() {
         Cluster::default(),
         rule(&format!("validate: {{cel: {{expressions: [{{expression: \"{check}\"}}]}}}}")),
     );
-    assert!(policies(&text).policies().all(|policy| policy.traits().needs_lookups));
+    assert!(policies(&text).policies().all(|policy| policy.traits().reads.lookups));
     assert_eq!(
         cluster.verdict(&text, Stage::Validate, &create(POD)),
         "pass: Validation rule 'r' passed."

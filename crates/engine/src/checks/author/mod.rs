@@ -11,8 +11,8 @@ use kanon_value::{FieldPath, Str, Value, wildcard};
 
 use super::review::Review;
 use crate::classic::{CONTROLLERS_ANNOTATION, has_markup};
-use crate::policy_kind::{CEL_GROUP, CLASSIC_GROUP};
 use crate::{KindSelector, Policy};
+use kanon_api::policy_kind::{CEL_GROUP, CLASSIC_GROUP};
 
 /// Each is one SubjectAccessReview.
 const MAX_RIGHTS: usize = 200;

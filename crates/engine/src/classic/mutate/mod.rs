@@ -81,6 +81,7 @@ impl Mutation {
             return Self::ForEach(fields.foreach.iter().enumerate().map(compile).collect());
         }
         if let Some(merge) = fields.merge {
+            compiler.note_overlay(merge);
             return Self::Merge(compiler.template_at(
                 merge,
                 &path.join("patchStrategicMerge"),
@@ -97,6 +98,7 @@ impl Mutation {
             &path,
             &location("patchesJson6902"),
         );
+        compiler.note_json_patch(&template);
         match template.constant().map(|text| parse_operations(text.clone(), &compiler.budget)) {
             Some(Ok(operations)) => return Self::FixedOperations(operations),
             Some(Err(fault)) => compiler.error(&path, fault),

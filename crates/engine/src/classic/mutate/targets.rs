@@ -21,9 +21,10 @@ pub(crate) struct Targets(Vec<(Template, Gate)>);
 
 impl Targets {
     pub fn compile(targets: &[api::Target], parent: &FieldPath, compiler: &mut Compiler) -> Self {
-        compiler.needs_lookups = true;
+        compiler.reads.lookups = true;
         let compile = |(index, target): (usize, &api::Target)| {
             let path = parent.join("targets").join(index);
+            compiler.note_kind(&target.resource.kind);
             let which =
                 api::Target { context: Vec::new(), preconditions: None, ..target.clone() }.encode();
             (

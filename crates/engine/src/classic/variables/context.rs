@@ -6,7 +6,7 @@ use kanon_value::{FieldPath, Map, Str, Value, json};
 
 use super::{Query, Scope, Template};
 use crate::api_path::ApiPath;
-use crate::classic::{Compiler, Fault, FaultKind};
+use crate::classic::{Compiler, Fault, FaultKind, QueryInput};
 use crate::{HttpRequest, LookupError, Method, Stage, images};
 
 #[derive(Debug, Default)]
@@ -56,12 +56,13 @@ enum Projection {
 }
 
 impl Projection {
-    fn compile(source: &str, path: &FieldPath, compiler: &mut Compiler) -> Self {
+    fn compile(source: &str, input: QueryInput, path: &FieldPath, compiler: &mut Compiler) -> Self {
         let template = compiler.text(source, path);
-        match template.constant().and_then(Value::as_str) {
-            Some(fixed) => Self::Fixed(compiler.query(fixed, path)),
-            None => Self::Built { source: source.into(), template },
+        if let Some(fixed) = template.constant().and_then(Value::as_str) {
+            return Self::Fixed(compiler.query(fixed, input, path));
         }
+        compiler.note_computed_query(&template, input);
+        Self::Built { source: source.into(), template }
     }
 }
 
@@ -81,6 +82,7 @@ impl ContextEntry {
             ("apiCall", source, jmes_path.as_str(), default.clone().map(Template::Constant))
         } else if let Some(global) = &entry.global_reference {
             let name = compiler.text(&global.name, &at("globalReference", "name"));
+            compiler.note_global_entry(&name);
             ("globalReference", Source::Global(name), global.jmes_path.as_str(), None)
         } else if let Some(image) = &entry.image_registry {
             let reference = compiler.text(&image.reference, &at("imageRegistry", "reference"));
@@ -93,14 +95,22 @@ impl ContextEntry {
             };
             let (value, default) =
                 (template(&variable.value, "value"), template(&variable.default, "default"));
+            // An escaped variable is substituted where the entry is used.
+            for constant in value.iter().chain(&default).filter_map(Template::constant) {
+                compiler.note_variables_in(constant);
+            }
             ("variable", Source::Variable(value), variable.jmes_path.as_str(), default)
         } else {
             compiler.error(path, "a context entry needs one of configMap, apiCall, imageRegistry, globalReference or variable");
             return None;
         };
-        compiler.needs_lookups |= !matches!(source, Source::Variable(_));
+        compiler.reads.lookups |= !matches!(source, Source::Variable(_));
+        let input = match source {
+            Source::Variable(None) => QueryInput::Variables,
+            _ => QueryInput::Value,
+        };
         let projection = (!projection.is_empty())
-            .then(|| Projection::compile(projection, &at(kind, "jmesPath"), compiler));
+            .then(|| Projection::compile(projection, input, &at(kind, "jmesPath"), compiler));
         Some(Self { name: entry.name.clone(), source, projection, default })
     }
 
@@ -241,6 +251,8 @@ impl Source {
         let data: Map =
             call.data.iter().map(|item| (item.key.clone(), item.value.clone())).collect();
         let data = compiler.template(&data.into(), &path.join("data"));
+        compiler.note_url(&call.url_path);
+        call.service.iter().for_each(|service| compiler.note_url(&service.url));
         match call.service.as_ref().filter(|_| call.url_path.is_empty()) {
             Some(service) => Self::Service {
                 method,

@@ -13,5 +13,5 @@ pub(crate) use query::Query;
 pub(crate) use references::resolve as resolve_references;
 pub(crate) use scope::Scope;
 pub use scope::split_dotted;
-pub(crate) use template::Template;
 pub use template::has_markup;
+pub(crate) use template::{MAX_ROUNDS, Template};

@@ -33,18 +33,7 @@ impl Query {
         self.expression.as_ref().err().map(String::as_str)
     }
 
-    /// Whether it reads an object, or its metadata, whole.
-    pub fn may_read_managed_fields(&self) -> bool {
-        self.expression.iter().flat_map(Expression::field_paths).any(|path| {
-            let path: Vec<&str> = path.iter().map(Str::as_str).collect();
-            matches!(
-                *path.as_slice(),
-                [] | ["request"] | ["request", "object" | "oldObject"] | ["request", _, "metadata"]
-            )
-        })
-    }
-
-    fn expression(&self) -> Result<&Expression, Fault> {
+    pub fn expression(&self) -> Result<&Expression, Fault> {
         self.expression.as_ref().map_err(Fault::invalid)
     }
 

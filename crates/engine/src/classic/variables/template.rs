@@ -11,7 +11,7 @@ use crate::classic::Fault;
 use crate::trace::Event;
 
 /// A substituted value is searched for variables again, so a resource can make substitution loop.
-const MAX_ROUNDS: usize = 16;
+pub(crate) const MAX_ROUNDS: usize = 16;
 const MAX_NESTED_VARIABLES: usize = 10_000;
 const MAX_TEXT_BYTES: usize = 8 << 20;
 
@@ -226,43 +226,64 @@ impl Template {
         Builder { root: Some(source), location, here: Vec::new(), budget }.value(source)
     }
 
+    /// For a value that substitution gave, in which `$( )` means nothing.
+    pub fn compile_substituted(source: &Value, budget: &Budget<'_>) -> Self {
+        Builder { root: None, location: "", here: Vec::new(), budget }.value(source)
+    }
+
     pub fn constant(&self) -> Option<&Value> {
         if let Self::Constant(value) = self { Some(value) } else { None }
     }
 
-    /// A text, with `*` for each of its variables.
-    pub fn outline(&self) -> Option<String> {
-        fn outline(part: &Part) -> &str {
-            if let Part::Literal(text) = part { text } else { "*" }
+    /// A text with its variables filled in by `fill`, which is given what comes before each.
+    pub fn filled_with(&self, fill: impl Fn(&str) -> &'static str) -> Option<String> {
+        let Self::Text(parts) = self else { return self.constant()?.as_str().map(String::from) };
+        let mut text = String::new();
+        for part in parts {
+            text.push_str(if let Part::Literal(literal) = part { literal } else { fill(&text) });
         }
+        Some(text)
+    }
+
+    /// Whether this is a text whose variables may be inside others.
+    pub fn has_outer_variables(&self) -> bool {
+        let opens = |part: &Part| matches!(part, Part::Literal(text) if text.contains("{{"));
+        matches!(self, Self::Text(parts) if parts.iter().any(opens))
+    }
+
+    /// The expressions of a string.
+    pub fn queries(&self) -> impl Iterator<Item = &Query> {
+        let whole = if let Self::Variable(variable) = self { Some(variable) } else { None };
+        let parts = if let Self::Text(parts) = self { parts.as_slice() } else { &[] };
+        let embedded = parts.iter().filter_map(|part| match part {
+            Part::Variable(variable) => Some(variable),
+            Part::Literal(_) => None,
+        });
+        whole.into_iter().chain(embedded).map(|variable| &variable.query)
+    }
+
+    /// Visits each key and string that has variables, with the path of the field that it is in.
+    pub fn for_each_text(&self, path: &mut FieldPath, visit: &mut dyn FnMut(&FieldPath, &Self)) {
         match self {
-            Self::Text(parts) => Some(parts.iter().map(outline).collect()),
-            _ => self.constant()?.as_str().map(String::from),
+            Self::Constant(_) | Self::Unresolved(_) => {}
+            Self::Variable(_) | Self::Text(_) => visit(path, self),
+            Self::List(items) => items.iter().enumerate().for_each(|(index, item)| {
+                path.push(index);
+                item.for_each_text(path, visit);
+                path.pop();
+            }),
+            Self::Map(entries) => entries.iter().for_each(|entry| {
+                path.push(entry.source_key.clone());
+                entry.key.for_each_text(path, visit);
+                entry.value.for_each_text(path, visit);
+                path.pop();
+            }),
         }
     }
 
     /// Visits each expression with the path of the field that it is in.
     pub fn for_each_query(&self, path: &mut FieldPath, visit: &mut dyn FnMut(&FieldPath, &Query)) {
-        match self {
-            Self::Constant(_) | Self::Unresolved(_) => {}
-            Self::Variable(variable) => visit(path, &variable.query),
-            Self::Text(parts) => parts.iter().for_each(|part| {
-                if let Part::Variable(variable) = part {
-                    visit(path, &variable.query);
-                }
-            }),
-            Self::List(items) => items.iter().enumerate().for_each(|(index, item)| {
-                path.push(index);
-                item.for_each_query(path, visit);
-                path.pop();
-            }),
-            Self::Map(entries) => entries.iter().for_each(|entry| {
-                path.push(entry.source_key.clone());
-                entry.key.for_each_query(path, visit);
-                entry.value.for_each_query(path, visit);
-                path.pop();
-            }),
-        }
+        self.for_each_text(path, &mut |path, text| text.queries().for_each(|it| visit(path, it)));
     }
 
     pub fn render(&self, scope: Scope<'_>) -> Result<Value, Fault> {

@@ -53,6 +53,7 @@ impl Entry {
         }
         let deny = source.validate.take().and_then(|validate| {
             let path = path.concat(&FieldPath::of(&["validate", "deny", "conditions"]));
+            compiler.note_variables_in(&validate.message.clone().into());
             Some((compiler.conditions(validate.deny?.conditions.as_ref(), &path), validate.message))
         });
         let template = Some(compiler.template(&source.encode(), path));

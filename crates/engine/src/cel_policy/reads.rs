@@ -1,0 +1,56 @@
+//! Finds what a CEL expression reads.
+
+use kanon_cel::ast::{Expr, ExprKind, Literal};
+use kanon_cel::{Effect, Program};
+
+use super::frame::{NAMESPACE_OBJECT, OBJECT, OLD_OBJECT, PARAMS, REQUEST};
+use crate::Reads;
+
+impl Reads {
+    pub(super) fn note_program(&mut self, program: &Program) {
+        self.note_object(|path| program.may_read(OBJECT, path));
+        self.note_old_object(|path| program.may_read(OLD_OBJECT, path));
+        self.note_request(|path| program.may_read(REQUEST, path));
+        self.user |= program.uses(Effect::Authorizer);
+        self.namespace_object |= program.reads(NAMESPACE_OBJECT);
+        self.param_list |= program.reads(PARAMS) && has_node(program, selects_param_items);
+        self.lookups |= program.may_block();
+        self.http |= program.uses(Effect::Http);
+        self.clock |= program.uses(Effect::Clock);
+        self.random |= program.uses(Effect::Random);
+        program.global_entries().for_each(|name| self.global_entries.insert(name));
+    }
+
+    /// Whether a patch changes anything depends on the fields that it writes.
+    pub(super) fn note_patch(&mut self, program: &Program) {
+        self.status |= has_node(program, |node| match &node.kind {
+            ExprKind::Object { type_name, fields } if type_name == "Object" => {
+                fields.iter().any(|field| field.name == "status")
+            }
+            ExprKind::Literal(Literal::String(path)) => path.starts_with("/status"),
+            _ => false,
+        });
+    }
+}
+
+fn has_node(program: &Program, wanted: impl Fn(&Expr) -> bool) -> bool {
+    let mut found = false;
+    if let Ok(tree) = kanon_cel::parse(program.source()) {
+        tree.walk(&mut |node| found |= wanted(node));
+    }
+    found
+}
+
+fn selects_param_items(node: &Expr) -> bool {
+    let (operand, field) = match &node.kind {
+        ExprKind::Select { operand, field, .. } | ExprKind::Has { operand, field } => {
+            (operand, field)
+        }
+        ExprKind::Index { operand, index, .. } => match &index.kind {
+            ExprKind::Literal(Literal::String(field)) => (operand, field),
+            _ => return false,
+        },
+        _ => return false,
+    };
+    field == "items" && matches!(&operand.kind, ExprKind::Ident(name) if name == "params")
+}
