@@ -115,6 +115,12 @@ pub struct Client {
     is_pooled: bool,
 }
 
+impl From<kube::Client> for Client {
+    fn from(kube: kube::Client) -> Self {
+        Self { kube, throttle: None, on_call: Arc::default(), is_pooled: true }
+    }
+}
+
 impl Client {
     /// Without a path: `$KUBECONFIG`, then `~/.kube/config`, then the Pod's service account.
     pub async fn connect(
@@ -147,7 +153,7 @@ impl Client {
             HeaderValue::from_static(concat!("kanon/", env!("CARGO_PKG_VERSION"))),
         ));
         let kube = transport::connect(config).map_err(|error| ConnectError(with_causes(&error)))?;
-        Ok(Self { kube, throttle: None, on_call: Arc::default(), is_pooled: true })
+        Ok(kube.into())
     }
 
     /// A client that opens a connection for each call, for when the pooled ones may be dead.

@@ -9,8 +9,7 @@ mod error;
 mod list;
 pub mod metadata;
 mod mirror;
-#[cfg(test)]
-mod scripted;
+
 pub mod storage_version;
 #[cfg(test)]
 mod tests;

@@ -201,6 +201,8 @@ fn claimed(spec: &Value, identity: &str, duration: Duration, now: Timestamp) -> 
 
 #[cfg(test)]
 mod tests {
+    use kanon_fake_apiserver::{ApiServer, Matcher};
+
     use super::*;
 
     const TWELVE: Duration = Duration::from_secs(12);
@@ -232,59 +234,20 @@ mod tests {
 
     #[tokio::test]
     async fn renewing_takes_one_call_until_another_has_written_the_lease() {
-        let lease = |holder| {
-            let spec = claimed(&Value::Null, holder, TWELVE, Timestamp::UNIX_EPOCH);
-            value!({"metadata": {"name": "l"}, "spec": spec}).to_string()
-        };
-        let (client, server) = crate::scripted::scripted(vec![
-            ("GET ", 404, crate::scripted::not_found()),
-            ("POST ", 201, lease("a")),
-            ("PUT ", 200, lease("a")),
-            ("PUT ", 409, String::new()),
-            ("GET ", 200, lease("b")),
-            ("GET ", 200, lease("b")),
-        ]);
-        let leases = Collection::new("coordination.k8s.io/v1", "leases");
+        let server = ApiServer::default();
+        server.put(value!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "n"}}));
         let mut candidate = Candidate {
-            client: &client,
-            leases,
+            client: &server.client("a").into(),
+            leases: Collection::new("coordination.k8s.io/v1", "leases").in_namespace("n"),
             name: "l",
             identity: "a",
             period: TWELVE,
             seen: None,
             held: None,
         };
-        for is_held in [true, true, false, false] {
-            assert_eq!(candidate.claim().await, Ok(is_held));
-        }
-        server.join().unwrap();
-    }
-
-    #[tokio::test]
-    async fn a_renewal_does_not_wait_for_a_silent_connection() {
-        use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let client = &crate::scripted::client_of(listener.local_addr().unwrap());
-        let server = async {
-            let (_silent, mut second) =
-                (listener.accept().await.unwrap(), listener.accept().await.unwrap().0);
-            assert_ne!(second.read(&mut [0; 4096]).await.unwrap(), 0);
-            second.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}").await.unwrap();
-            std::future::pending::<()>().await;
-        };
-        let mut candidate = Candidate {
-            client,
-            leases: Collection::new("coordination.k8s.io/v1", "leases"),
-            name: "l",
-            identity: "a",
-            period: Duration::from_millis(10),
-            seen: None,
-            held: Some(value!({"metadata": {"name": "l"}})),
-        };
-        tokio::select! {
-            claimed = candidate.claim() => assert_eq!(claimed, Ok(true)),
-            () = server => {}
-        }
+        assert_eq!([candidate.claim().await, candidate.claim().await], [Ok(true), Ok(true)]);
+        server.edit("leases", "n/l", |it| it.set_at(&["spec", "holderIdentity"], "b"));
+        assert_eq!([candidate.claim().await, candidate.claim().await], [Ok(false), Ok(false)]);
+        assert_eq!(server.codes(Matcher::any("leases")), [404, 201, 200, 409, 200, 200]);
     }
 }

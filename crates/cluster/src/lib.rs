@@ -16,9 +16,6 @@ pub mod policy_metrics;
 pub mod policy_share;
 pub mod queue;
 pub mod registry;
-#[cfg(test)]
-#[path = "../../client/src/scripted.rs"]
-mod scripted;
 pub mod settings;
 pub mod state;
 pub mod stored;
@@ -26,5 +23,3 @@ pub mod supervision;
 pub mod triggers;
 pub mod ttl;
 pub mod witness;
-#[cfg(test)]
-use kanon_client::Client;

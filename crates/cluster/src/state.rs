@@ -1,7 +1,7 @@
 //! What every role shares.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::TryFutureExt;
 use kanon_client::{ApiError, Client, Collection, Discovery, Mirror, Quota};
@@ -11,6 +11,7 @@ use kanon_runtime::{backoff, tasks};
 use kanon_value::{Str, Value};
 use tokio::sync::watch;
 use tokio::task::JoinError;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
@@ -190,7 +191,9 @@ impl Cluster {
         evaluate: impl FnOnce(&ClusterEnvironment<'_>) -> T + Send + 'static,
     ) -> Result<T, JoinError> {
         let (cluster, namespace) = (self.clone(), namespace.into());
-        let (deadline, span) = (Instant::now() + patience, tracing::Span::current());
+        // Lookups wait on tokio's clock, which tests move.
+        let deadline = (Instant::now() + patience).into_std();
+        let span = tracing::Span::current();
         let caller = CancellationToken::new();
         let _cancels = caller.clone().drop_guard();
         tasks::blocking_isolated(move || {

@@ -266,17 +266,16 @@ fn parts(object: &Value, with_status: bool) -> Vec<u64> {
 mod tests {
     use WebhookKind::{Mutating, Validating};
     use kanon_engine::{Origin, Request};
+    use kanon_fake_apiserver::ApiServer;
     use kanon_value::value;
 
     use super::*;
-    use crate::scripted::scripted;
 
-    /// An object that was created at second 100, and last written at the second of its `version`.
-    fn stored(version: i64, spec: Value) -> Value {
+    /// A Pod that was created at second 100, and last written at `second`.
+    fn pod(second: i64, spec: Value) -> Value {
         let time = |second| Timestamp::from_second(second).unwrap();
         value!({"apiVersion": "v1", "kind": "Pod", "spec": spec, "metadata": {
-            "name": "p", "uid": "1", "resourceVersion": version.to_string(),
-            "creationTimestamp": time(100), "managedFields": [{"time": time(version)}],
+            "namespace": "a", "name": "p", "creationTimestamp": time(100), "managedFields": [{"time": time(second)}],
         }})
     }
 
@@ -292,48 +291,40 @@ mod tests {
 
     #[tokio::test]
     async fn only_the_writes_that_the_stored_versions_show_have_happened() {
-        let first = stored(100, value!({"cpu": "500m", "list": ["sidecar", "a"]}));
-        let [second, third] = [110, 120].map(|it| stored(it, value!({"n": it})));
-        let made_up = |version| stored(version, value!({"n": "made up"}));
-        let (yes, never) = (|| Fate::Happened("1".into()), || Fate::Never);
+        let server = ApiServer::default();
+        let first = server.put(pod(100, value!({"cpu": "500m", "list": ["sidecar", "a"]})));
+        let [second, third] = [110, 120].map(|it| server.put(pod(it, value!({"n": it}))));
+        let made_up = |version: &Value| {
+            let mut object = version.clone();
+            object.set_at(&["spec"], value!({"n": "made up"}));
+            object
+        };
+        let yes = || Fate::Happened(metadata::uid(&first).into());
+        let never = || Fate::Never;
         let cases = [
             (write(Validating, None, &first, 100), yes()),
             (
-                write(
-                    Mutating,
-                    None,
-                    &stored(0, value!({"list": ["a"], "cpu": 0.5, "b": false})),
-                    99,
-                ),
+                write(Mutating, None, &pod(0, value!({"list": ["a"], "cpu": 0.5, "b": false})), 99),
                 yes(),
             ),
             (write(Validating, Some(&first), &second, 110), yes()),
             (write(Validating, Some(&second), &third, 120), yes()),
             // With a real UID, but another object or another past.
-            (write(Validating, None, &made_up(100), 100), never()),
-            (write(Mutating, None, &made_up(100), 100), never()),
-            (write(Validating, Some(&second), &made_up(120), 120), never()),
-            (write(Validating, Some(&made_up(110)), &third, 120), never()),
+            (write(Validating, None, &made_up(&first), 100), never()),
+            (write(Mutating, None, &made_up(&first), 100), never()),
+            (write(Validating, Some(&second), &made_up(&third), 120), never()),
+            (write(Validating, Some(&made_up(&second)), &third, 120), never()),
             (write(Validating, Some(&first), &third, 120), never()),
             // Replayed.
             (write(Validating, None, &first, 200), Fate::NotYet),
             (write(Validating, Some(&second), &third, 200), never()),
             // Refused, or still on its way.
-            (write(Validating, Some(&third), &made_up(120), 130), Fate::NotYet),
+            (write(Validating, Some(&third), &made_up(&third), 130), Fate::NotYet),
         ];
-        let list = |items: &[&Value]| {
-            value!({"apiVersion": "v1", "kind": "PodList", "items": items}).to_string()
-        };
-        let (client, server) = scripted(vec![
-            ("name%3Dp", 200, list(&[&third])),
-            ("resourceVersion=119&resourceVersionMatch=Exact", 200, list(&[&second])),
-            ("resourceVersion=109&", 200, list(&[&first])),
-            ("resourceVersion=99&", 200, list(&[])),
-        ]);
         let (writes, expected): (Vec<_>, Vec<_>) =
             cases.iter().map(|(a, b)| (a, b.clone())).unzip();
-        let (room, pods) = (Shares::new(1, 1), Collection::new("v1", "pods"));
-        assert_eq!(fates(&client, &room, &pods, "p", &writes).await, Ok(expected));
-        server.join().unwrap();
+        let client = server.client("test").into();
+        let pods = Collection::new("v1", "pods").in_namespace("a");
+        assert_eq!(fates(&client, &Shares::new(1, 1), &pods, "p", &writes).await, Ok(expected));
     }
 }

@@ -19,10 +19,6 @@ mod index;
 mod plan;
 mod recorder;
 mod scan;
-#[cfg(test)]
-#[expect(dead_code, reason = "shared with other crates")]
-#[path = "../../client/src/scripted.rs"]
-mod scripted;
 mod settings;
 
 mod store;
@@ -33,8 +29,6 @@ use std::sync::LazyLock;
 
 pub use controller::run;
 pub use coverage::{is_reported, scan_stages};
-#[cfg(test)]
-use kanon_client::Client;
 use kanon_client::metadata::{MANAGED_BY, MANAGER, is_terminating};
 use kanon_client::{ApiError, Unparsed};
 use kanon_cluster::state::Cluster;

@@ -1,10 +1,8 @@
 //! An API server that gives a fixed list of answers.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::thread::JoinHandle;
-
-use kanon_value::value;
 
 use crate::Client;
 
@@ -14,7 +12,8 @@ type Exchange = (&'static str, u16, String);
 /// The thread fails if the calls are not those of `script`, in order.
 pub fn scripted(script: Vec<Exchange>) -> (Client, JoinHandle<()>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let client = client_of(listener.local_addr().unwrap());
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let client = Client::new(kube::Config::new(url.parse().unwrap())).unwrap();
     let server = std::thread::spawn(move || {
         for (expected, status, body) in script {
             let (mut stream, _) = listener.accept().unwrap();
@@ -30,13 +29,4 @@ pub fn scripted(script: Vec<Exchange>) -> (Client, JoinHandle<()>) {
         }
     });
     (client, server)
-}
-
-pub fn client_of(address: SocketAddr) -> Client {
-    Client::new(kube::Config::new(format!("http://{address}").parse().unwrap())).unwrap()
-}
-
-/// The body of a 404 for an object, rather than for its API.
-pub fn not_found() -> String {
-    value!({"reason": "NotFound", "details": {"name": "it"}}).to_string()
 }

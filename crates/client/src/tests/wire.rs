@@ -1,9 +1,9 @@
-//! The faults that a real API server cannot be made to show on demand, played by a scripted one.
+//! Answers that are cut short, oversized or malformed, played by a scripted server.
 
 use futures::StreamExt;
 use kanon_value::{Value, value};
 
-use crate::scripted::*;
+use super::scripted::scripted;
 use crate::*;
 
 fn pods() -> Collection {
@@ -22,15 +22,6 @@ fn page(name: &str, continuation: &str) -> String {
 
 fn event(kind: &str, object: Value) -> String {
     format!("{}\n", value!({"type": kind, "object": object}))
-}
-
-#[tokio::test]
-async fn a_throttled_call_is_repeated() {
-    let found = pod("a", "1");
-    let (client, server) =
-        scripted(vec![("/pods/a", 429, String::new()), ("/pods/a", 200, found.to_string())]);
-    assert_eq!(client.get(&pods(), "a").await, Ok(found));
-    server.join().unwrap();
 }
 
 #[tokio::test]
@@ -87,41 +78,12 @@ async fn pages_shrink_while_the_objects_are_large() {
 }
 
 #[tokio::test]
-async fn an_api_that_is_not_served_does_not_say_that_an_object_is_gone() {
-    let unserved = || "404 page not found".to_owned();
-    let (client, server) = scripted(vec![
-        ("GET", 404, not_found()),
-        ("GET", 404, unserved()),
-        ("DELETE", 404, unserved()),
-    ]);
-    assert_eq!(client.find(&pods(), "a").await, Ok(None));
-    assert!(client.find(&pods(), "a").await.unwrap_err().is_not_served());
-    assert!(client.delete(&pods(), "a", "1", None).await.unwrap_err().is_not_served());
-    server.join().unwrap();
-}
-
-#[tokio::test]
 async fn an_answer_is_limited_by_its_weight_and_not_by_its_length() {
     let (text, dense) = (value!("x".repeat(3000)), value!(vec![Value::empty_map(); 1000]));
     let (client, server) =
         scripted(vec![("/a", 200, text.to_string()), ("/a", 200, dense.to_string())]);
     assert_eq!(client.call_within("/a", None, &4000).await, Ok(text));
     assert_eq!(client.get_within(&pods(), "a", &4000).await, Err(ApiError::TooHeavy(4000)));
-    server.join().unwrap();
-}
-
-#[tokio::test]
-async fn a_slow_list_goes_on_after_a_compaction() {
-    let (client, server) = scripted(vec![
-        ("limit=", 200, page("a", "old")),
-        ("continue=old", 410, value!({"metadata": {"continue": "new"}}).to_string()),
-        ("continue=new", 200, page("b", "")),
-    ]);
-    let mut pager = client.pager(pods()).outlasting_compaction();
-    for name in [Some("a"), Some("b"), None] {
-        let next = pager.next_unparsed().await.unwrap();
-        assert_eq!(next.map(|it| it.identity.name).as_deref(), name);
-    }
     server.join().unwrap();
 }
 

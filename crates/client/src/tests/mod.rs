@@ -1,0 +1,3 @@
+mod scripted;
+mod server;
+mod wire;
