@@ -1,50 +1,28 @@
 //! Deletes the objects whose TTL has ended, in every resource that the controller may delete from.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kanon_api::meta::DeletionPropagation;
-use kanon_client::metadata::is_terminating;
+
 use kanon_client::{Access, ApiError, Collection, Identity, Mirror, Served, Unparsed};
 use kanon_cluster::failure::Failure;
 use kanon_cluster::queue::Queue;
 use kanon_cluster::state::Cluster;
-use kanon_engine::{ApiResource, Compiled, ObjectName, Policy, PolicySet};
+use kanon_cluster::ttl::TTL_LABEL;
+use kanon_engine::{ApiResource, ObjectName};
 use kanon_runtime::tasks;
 use kanon_telemetry::metrics;
-use kanon_value::{Map, Value, value};
+use kanon_value::{Map, Value};
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
-use crate::judge::{self, Decision};
-use crate::{TTL_LABEL, Ttl, WORKERS, sleep_before};
+use crate::deletion::{self, Decision};
+use crate::{WORKERS, safeguards, sleep_before, ttl};
 
-const PROPAGATION_ANNOTATION: &str = "cleanup.kyverno.io/propagation-policy";
 const VERBS: [&str; 3] = ["delete", "watch", "list"];
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
-
-/// A policy of each group that deletes everything. They bear the label's name, which no stored policy
-/// can have, so that exceptions can name the label.
-static POLICIES: LazyLock<Vec<Arc<Policy>>> = LazyLock::new(|| {
-    let (metadata, all) = (value!({"name": TTL_LABEL}), value!(["*"]));
-    let rule = value!({"apiGroups": all, "apiVersions": all, "resources": all});
-    let documents = [
-        value!({"apiVersion": "kyverno.io/v2", "kind": "ClusterCleanupPolicy", "metadata": metadata, "spec": {
-            "schedule": "* * * * *", "match": {"any": [{"resources": {"kinds": all}}]},
-        }}),
-        value!({"apiVersion": "policies.kyverno.io/v1", "kind": "DeletingPolicy", "metadata": metadata, "spec": {
-            "schedule": "* * * * *", "matchConstraints": {"resourceRules": [rule]},
-        }}),
-    ];
-    kanon_cluster::policies::Snapshot::default()
-        .updated(documents)
-        .set
-        .policies()
-        .cloned()
-        .collect()
-});
 
 type Key = (Arc<ApiResource>, ObjectName);
 
@@ -81,6 +59,7 @@ fn labelled(resource: &ApiResource) -> Collection {
     Collection::of(resource).labelled(TTL_LABEL).metadata_only()
 }
 
+/// All that is held of a labelled object.
 fn essentials(object: Value) -> Value {
     let fields = ["namespace", "name", "uid", "creationTimestamp", "deletionTimestamp"];
     let mut kept = Value::from(Map::from_iter([(
@@ -92,14 +71,6 @@ fn essentials(object: Value) -> Value {
         object.at(&["metadata", "labels", TTL_LABEL]).clone(),
     );
     kept
-}
-
-/// When `object` is to be deleted; `None` for never, and if that has begun.
-fn end_of(object: &Value) -> Option<Timestamp> {
-    let metadata = object.at(&["metadata"]);
-    let ttl: Ttl = metadata.str_at(&["labels", TTL_LABEL]).parse().ok()?;
-    let end = ttl.end(metadata.str_at(&["creationTimestamp"]).parse().ok()?);
-    end.filter(|_| !is_terminating(object))
 }
 
 impl Controller<'_> {
@@ -117,7 +88,8 @@ impl Controller<'_> {
     }
 
     async fn adjust_watches(&self) -> Result<(), ApiError> {
-        let (catalog, mut allowed) = (self.cluster.discovery.catalog(), Vec::new());
+        let catalog = self.cluster.discovery.catalog();
+        let mut allowed = Vec::new();
         let is_candidate = |it: &&Served| {
             it.preferred
                 && it.resource.subresource.is_empty()
@@ -174,8 +146,8 @@ impl Controller<'_> {
         let (resource, ObjectName { namespace, name }) = &key;
         let watched =
             self.watches.lock().get(resource).and_then(|watch| watch.objects.get(namespace, name));
-        let Some(end) = watched.as_ref().and_then(end_of) else { return Ok(()) };
-        if let Some(pause) = sleep_before(end) {
+        let Some(end) = watched.as_ref().and_then(ttl::end_of) else { return Ok(()) };
+        if let Some(pause) = sleep_before(end, Timestamp::now()) {
             self.queue.add_after(key, pause);
             return Ok(());
         }
@@ -183,7 +155,7 @@ impl Controller<'_> {
         self.queue.add_after(key.clone(), self.interval());
         let identity =
             Identity { namespace: namespace.clone(), name: name.clone(), ..Identity::default() };
-        if judge::is_filtered(&self.cluster.config(), resource, &identity) {
+        if safeguards::is_filtered(&self.cluster.config(), resource, &identity) {
             return Ok(());
         }
         // The watch may be behind, and the TTL have been extended. Listing needs no further right.
@@ -192,7 +164,7 @@ impl Controller<'_> {
             return Ok(());
         };
         let decide = |object| self.decide(resource, object);
-        let deleted = judge::delete_if(self.cluster, resource, object, decide).await;
+        let deleted = deletion::delete_if(self.cluster, resource, object, decide).await;
         if deleted != Ok(false) {
             metrics::ttl_deletion(&resource.group_version_resource(), namespace, deleted.is_ok());
         }
@@ -200,29 +172,18 @@ impl Controller<'_> {
     }
 
     async fn decide(&self, resource: &ApiResource, object: Unparsed) -> Result<Decision, Failure> {
-        let (config, snapshot) = (self.cluster.config(), self.cluster.snapshot());
-        let mut named = Vec::new();
-        for policy in POLICIES.iter() {
-            judge::check_safeguards(&config, &snapshot, policy)?;
-            named.extend(snapshot.set.exceptions().iter().filter(|it| it.names(policy)).cloned());
-        }
-        let policies = POLICIES.iter().filter(|policy| named.iter().any(|it| it.names(policy)));
-        let policies: Vec<_> = policies.cloned().collect();
-        let exceptions = named.into_iter().map(Compiled::Exception);
-        let set: PolicySet =
-            policies.iter().cloned().map(Compiled::Policy).chain(exceptions).collect();
-        let (end, propagation) = {
-            let _room =
-                self.cluster.objects.take(object.identity.namespace.clone(), object.weight()).await;
-            let outline = object.outline();
-            let annotation = outline.str_at(&["metadata", "annotations", PROPAGATION_ANNOTATION]);
-            (end_of(&outline), DeletionPropagation::parse(annotation).map(Into::into))
+        let set = Arc::new(ttl::exceptions(&self.cluster.config(), &self.cluster.snapshot())?);
+        let decision = {
+            let namespace = object.identity.namespace.clone();
+            let _memory = self.cluster.objects.take(namespace, object.weight()).await;
+            ttl::decide(&object.outline(), Timestamp::now())
         };
-        let goes = end.is_some_and(|end| sleep_before(end).is_none())
-            && judge::judge(self.cluster, set.into(), policies, resource, vec![object])
-                .await?
-                .pop()
-                .unwrap_or(Ok(false))?;
-        Ok(if goes { Decision::Delete(propagation) } else { Decision::Keep })
+        if decision == Decision::Keep {
+            return Ok(decision);
+        }
+        let policies = set.policies().cloned().collect();
+        let mut verdicts =
+            deletion::evaluate(self.cluster, set, policies, resource, vec![object]).await?;
+        Ok(if verdicts.pop().unwrap_or(Ok(false))? { decision } else { Decision::Keep })
     }
 }

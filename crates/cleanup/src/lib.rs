@@ -1,8 +1,16 @@
 //! Deletes objects: on a policy's schedule, and when their TTL label says so.
+//!
+//! [`schedule`], [`scope`], [`safeguards`] and [`ttl`] decide, without I/O. The controllers
+//! [`scheduled`] and [`expiry`] act on that, and every deletion goes through [`deletion`].
 
+mod deletion;
 mod expiry;
-mod judge;
+mod run;
+mod safeguards;
+mod schedule;
 mod scheduled;
+mod scope;
+mod ttl;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +18,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kanon_cluster::events::Events;
 use kanon_cluster::state::Cluster;
-use kanon_cluster::ttl::{TTL_LABEL, Ttl};
 
 /// One namespace gets at most half of them.
 const WORKERS: usize = 4;
@@ -24,7 +31,7 @@ pub async fn run(cluster: Arc<Cluster>, events: Events, ttl_interval: Duration) 
 }
 
 /// How long to sleep before looking at `time` again; `None` if it has come.
-fn sleep_before(time: Timestamp) -> Option<Duration> {
-    let left = Duration::try_from(Timestamp::now().duration_until(time)).ok()?;
+fn sleep_before(time: Timestamp, now: Timestamp) -> Option<Duration> {
+    let left = Duration::try_from(now.duration_until(time)).ok()?;
     Some(left.min(LONGEST_SLEEP))
 }
