@@ -10,7 +10,7 @@ use kanon_cluster::state::Cluster;
 use kanon_value::Value;
 
 /// Without the right to read Deployments the wait would not end.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Takes on the admission Deployment's setting, and gives the task that keeps doing so.
 pub async fn follow(cluster: &Cluster) -> impl Future<Output = ()> {
@@ -32,7 +32,7 @@ pub async fn follow(cluster: &Cluster) -> impl Future<Output = ()> {
     };
     let changes = mirror.as_ref().map(Mirror::changes);
     if let Some(mirror) = &mirror {
-        let _ = tokio::time::timeout(PATIENCE, mirror.synced()).await;
+        let _ = tokio::time::timeout(LIST_TIMEOUT, mirror.synced()).await;
         apply(mirror);
     }
     async move {

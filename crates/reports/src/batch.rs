@@ -6,34 +6,34 @@ use jiff::Timestamp;
 use kanon_engine::report::Entry;
 use kanon_value::Str;
 
-use crate::history::Write;
+use crate::history::ReviewedWrite;
 use crate::{digest, entries};
 
 #[derive(Debug)]
-pub enum Source {
+pub enum Producer {
     /// A review, whose write may not have happened.
-    Admission(Write),
+    Admission(ReviewedWrite),
     /// The background controller, about the stored object with this UID.
     Background(Str),
 }
 
 #[derive(Debug)]
 pub struct Batch {
-    pub source: Source,
+    pub source: Producer,
     pub at: Timestamp,
     pub entries: Vec<Entry>,
 }
 
 impl Batch {
-    pub fn write(&self) -> Option<&Write> {
-        if let Source::Admission(write) = &self.source { Some(write) } else { None }
+    pub fn write(&self) -> Option<&ReviewedWrite> {
+        if let Producer::Admission(write) = &self.source { Some(write) } else { None }
     }
 
     /// About the bytes that it takes.
     pub fn weight(&self) -> usize {
         size_of_val(&self.entries[..])
             + entries::size(&self.entries)
-            + self.write().map_or(0, Write::weight)
+            + self.write().map_or(0, ReviewedWrite::weight)
     }
 
     /// The same for what one rule says of one write to the object with `uid`, however often it is told.
@@ -79,7 +79,7 @@ mod tests {
             allowed: true,
             elapsed: Default::default(),
         };
-        let source = Source::Admission(Write::of(&review, at).unwrap());
+        let source = Producer::Admission(ReviewedWrite::of(&review, at).unwrap());
         Batch { source, at, entries: vec![entry("p", outcome, 0)] }
     }
 

@@ -11,7 +11,7 @@ use kanon_telemetry::shortened;
 use kanon_value::{Str, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::plan::{Claim, Plan, Standing};
+use crate::plan::{Plan, ResultSource, ResultState};
 
 /// A message may quote a whole object, and a report must fit in etcd.
 const MAX_TEXT: usize = 8192;
@@ -143,28 +143,31 @@ pub fn overlaid(older: Vec<Entry>, newer: impl IntoIterator<Item = Entry>) -> Ve
 
 /// What is new about one resource.
 #[derive(Default)]
-pub struct Update {
+pub struct NewResults {
     /// All that a scan finds, or `None` if the resource was not evaluated.
     pub scanned: Option<Vec<Entry>>,
-    pub carried: Vec<Entry>,
+    pub recorded: Vec<Entry>,
 }
 
-impl Update {
+impl NewResults {
     /// The entries of the report that holds `stored`. One that says what it said keeps its time.
     pub fn applied_to(&self, stored: &[Entry], plan: &Plan, kind: &GroupVersionKind) -> Vec<Entry> {
-        let having = |entries: &[Entry], standing| -> Vec<Entry> {
+        let having = |entries: &[Entry], state_of| -> Vec<Entry> {
             entries
                 .iter()
-                .filter(|entry| plan.standing(&Claim::of(entry), kind) == standing)
+                .filter(|entry| plan.state_of(&ResultSource::of(entry), kind) == state_of)
                 .cloned()
                 .collect()
         };
-        let mut entries = self.scanned.clone().unwrap_or_else(|| having(stored, Standing::Scanned));
-        let mut carried =
-            overlaid(having(stored, Standing::Carried), having(&self.carried, Standing::Carried));
+        let mut entries =
+            self.scanned.clone().unwrap_or_else(|| having(stored, ResultState::Scanned));
+        let mut recorded = overlaid(
+            having(stored, ResultState::Recorded),
+            having(&self.recorded, ResultState::Recorded),
+        );
         let scanned: FxHashSet<_> = entries.iter().map(slot).collect();
-        carried.retain(|entry| !scanned.contains(&slot(entry)));
-        entries.extend(carried);
+        recorded.retain(|entry| !scanned.contains(&slot(entry)));
+        entries.extend(recorded);
         entries.retain(|entry| plan.allows(entry));
         let mut entries = fitted(entries);
         let times: FxHashMap<_, ResultTime> =
@@ -185,26 +188,28 @@ mod tests {
     use crate::fixtures::{classic, entry, plan_with, resource, settings};
 
     /// Policies `a` and `b` are scanned, and `c` is not.
-    fn apply(settings: ReportSettings, update: &Update, stored: &[Entry]) -> Vec<Entry> {
-        let mut carried = classic("c", &["Pod"]);
-        carried.set_at(&["spec", "background"], false);
+    fn apply(settings: ReportSettings, update: &NewResults, stored: &[Entry]) -> Vec<Entry> {
+        let mut recorded = classic("c", &["Pod"]);
+        recorded.set_at(&["spec", "background"], false);
         let plan =
-            plan_with(settings, &[classic("a", &["Pod"]), classic("b", &["Pod"]), carried], 0);
+            plan_with(settings, &[classic("a", &["Pod"]), classic("b", &["Pod"]), recorded], 0);
         update.applied_to(stored, &plan, &resource("Pod").kind)
     }
 
     #[test]
     fn a_scan_replaces_its_entries_whole_and_keeps_the_carried() {
         let stored = ["a", "b", "c", "deleted"].map(|policy| entry(policy, Fail, 1));
-        let update = Update { scanned: Some(vec![entry("b", Pass, 2)]), carried: Vec::new() };
+        let update = NewResults { scanned: Some(vec![entry("b", Pass, 2)]), recorded: Vec::new() };
         assert_eq!(apply(settings(), &update, &stored), [entry("b", Pass, 2), entry("c", Fail, 1)]);
     }
 
     #[test]
     fn the_same_verdict_again_changes_nothing() {
         let stored = [entry("a", Fail, 1), entry("c", Pass, 1)];
-        let update =
-            Update { scanned: Some(vec![entry("a", Fail, 9)]), carried: vec![entry("c", Pass, 9)] };
+        let update = NewResults {
+            scanned: Some(vec![entry("a", Fail, 9)]),
+            recorded: vec![entry("c", Pass, 9)],
+        };
         assert_eq!(apply(settings(), &update, &stored), stored);
         assert_eq!(digest(&[entry("a", Fail, 1)]), digest(&[entry("a", Fail, 9)]));
         assert_ne!(digest(&[entry("a", Fail, 1)]), digest(&[entry("a", Pass, 1)]));
@@ -214,13 +219,13 @@ mod tests {
     fn a_carried_entry_replaces_neither_a_scanned_nor_a_newer_one() {
         let stored = [entry("a", Fail, 1), entry("c", Fail, 5)];
         let update =
-            Update { scanned: None, carried: vec![entry("a", Pass, 9), entry("c", Pass, 4)] };
+            NewResults { scanned: None, recorded: vec![entry("a", Pass, 9), entry("c", Pass, 4)] };
         assert_eq!(apply(settings(), &update, &stored), stored);
     }
 
     #[test]
     fn a_result_that_is_not_shown_still_ends_the_failure_before_it() {
-        let update = Update { scanned: None, carried: vec![entry("c", Pass, 2)] };
+        let update = NewResults { scanned: None, recorded: vec![entry("c", Pass, 2)] };
         assert_eq!(
             apply(
                 ReportSettings { allowed_results: vec!["fail".into()], ..settings() },

@@ -1,4 +1,4 @@
-//! EphemeralReports, which take carried entries to the reports leader. A resource has at most one,
+//! EphemeralReports, which take recorded entries to the reports leader. A resource has at most one,
 //! named after its UID and deleted with it.
 
 use kanon_api::Typed;
@@ -42,7 +42,8 @@ pub async fn add(
         Err(ApiError::AlreadyExists(_)) => match client.find_unparsed(reports, &subject.uid).await?
         {
             Some(waiting) => {
-                let _room = cluster.objects.take(subject.namespace.clone(), waiting.weight()).await;
+                let _memory =
+                    cluster.objects.take(subject.namespace.clone(), waiting.weight()).await;
                 let waiting = parse_report(&waiting)?;
                 let older = entries::read(waiting.list_at(&["spec", "results"]));
                 let entries = entries::fitted(entries::overlaid(older, entries));

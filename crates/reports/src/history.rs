@@ -33,7 +33,7 @@ enum Content {
 
 /// A write, as a review describes it.
 #[derive(Debug)]
-pub struct Write {
+pub struct ReviewedWrite {
     /// Empty while a new object has none.
     uid: Str,
     /// The version that it replaced, and the hashes of that one's body and status if the review has them.
@@ -43,14 +43,15 @@ pub struct Write {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fate {
-    /// To the object with this UID.
-    Happened(Str),
-    NotYet,
-    Never,
+pub enum WriteStatus {
+    /// In the object with this UID.
+    Stored(Str),
+    /// It may still be on its way.
+    Pending,
+    NotStored,
 }
 
-impl Write {
+impl ReviewedWrite {
     /// `None` if the request leaves no version to compare it with.
     pub fn of(review: &Reviewed, now: Timestamp) -> Option<Self> {
         let (request, object) = (&review.request, &review.object);
@@ -109,25 +110,25 @@ impl Write {
     }
 
     /// What `version`, and the `next` one if that is known, show. `None` if an earlier one must tell.
-    fn fate(&self, version: &Version, next: Option<&Version>) -> Option<Fate> {
-        let happened = || Fate::Happened(version.uid.clone());
+    fn status_in(&self, version: &Version, next: Option<&Version>) -> Option<WriteStatus> {
+        let happened = || WriteStatus::Stored(version.uid.clone());
         let is_same = self.uid == version.uid || self.uid.is_empty() && self.replaced.is_none();
         let Some((number, hashes)) = self.replaced else {
             return if !is_same || !self.is_recent(version.created) {
-                Some(Fate::NotYet)
+                Some(WriteStatus::Pending)
             } else {
                 self.gave(version).then(happened)
             };
         };
         match next {
-            _ if !is_same || version.number < number => Some(Fate::Never),
+            _ if !is_same || version.number < number => Some(WriteStatus::NotStored),
             _ if version.number > number => None,
-            None => Some(Fate::NotYet),
+            None => Some(WriteStatus::Pending),
             Some(next) => {
                 // A write that only removes fields leaves no time.
                 let is_recent = next.written == version.written || self.is_recent(next.written);
                 let is_true = hashes.is_none_or(|it| it == version.hashes) && self.gave(next);
-                Some(if is_true && is_recent { happened() } else { Fate::Never })
+                Some(if is_true && is_recent { happened() } else { WriteStatus::NotStored })
             }
         }
     }
@@ -160,15 +161,15 @@ impl Version {
     }
 }
 
-/// The fate of each of `writes` to the object called `name`. Reading takes of `room`.
-pub async fn fates(
+/// Whether each of `writes` to the object called `name` was stored. Parsing is charged to `memory`.
+pub async fn statuses(
     client: &Client,
-    room: &Shares,
+    memory: &Shares,
     objects: &Collection,
     name: &str,
-    writes: &[&Write],
-) -> Result<Vec<Fate>, ApiError> {
-    let mut fates: Vec<Option<Fate>> = vec![None; writes.len()];
+    writes: &[&ReviewedWrite],
+) -> Result<Vec<WriteStatus>, ApiError> {
+    let mut statuses: Vec<Option<WriteStatus>> = vec![None; writes.len()];
     let (mut objects, mut next) = (objects.clone().with_managed_fields(), None::<Version>);
     for _ in 0..MAX_STEPS {
         let found = match client.list_one(&objects, name).await {
@@ -178,25 +179,27 @@ pub async fn fates(
         };
         let Some(found) = found else {
             if next.is_none() {
-                fates.fill(Some(Fate::NotYet));
+                statuses.fill(Some(WriteStatus::Pending));
             }
             break;
         };
-        let Some(version) = read(&found, room).await else { break };
-        for (write, fate) in writes.iter().zip(&mut fates).filter(|(_, fate)| fate.is_none()) {
-            *fate = write.fate(&version, next.as_ref());
+        let Some(version) = read(&found, memory).await else { break };
+        for (write, status) in
+            writes.iter().zip(&mut statuses).filter(|(_, status)| status.is_none())
+        {
+            *status = write.status_in(&version, next.as_ref());
         }
-        if fates.iter().all(Option::is_some) || version.number <= 1 {
+        if statuses.iter().all(Option::is_some) || version.number <= 1 {
             break;
         }
         objects = objects.as_of(version.number - 1);
         next = Some(version);
     }
-    Ok(fates.into_iter().map(|fate| fate.unwrap_or(Fate::Never)).collect())
+    Ok(statuses.into_iter().map(|status| status.unwrap_or(WriteStatus::NotStored)).collect())
 }
 
-async fn read(object: &Unparsed, room: &Shares) -> Option<Version> {
-    let _room = room.take(object.identity.namespace.clone(), object.weight()).await;
+async fn read(object: &Unparsed, memory: &Shares) -> Option<Version> {
+    let _memory = memory.take(object.identity.namespace.clone(), object.weight()).await;
     Version::of(&object.parse().ok()?)
 }
 
@@ -279,14 +282,19 @@ mod tests {
         }})
     }
 
-    fn write(webhook: WebhookKind, old: Option<&Value>, object: &Value, second: i64) -> Write {
+    fn write(
+        webhook: WebhookKind,
+        old: Option<&Value>,
+        object: &Value,
+        second: i64,
+    ) -> ReviewedWrite {
         let mut request = Request::create(Origin::Background, object.clone(), "pods");
         if let Some(old) = old {
             (request.operation, request.old_object) = (Operation::Update, old.clone());
         }
         let (object, results, elapsed) = (object.clone(), Vec::new(), Default::default());
         let review = Reviewed { webhook, request, object, results, allowed: true, elapsed };
-        Write::of(&review, Timestamp::from_second(second).unwrap()).unwrap()
+        ReviewedWrite::of(&review, Timestamp::from_second(second).unwrap()).unwrap()
     }
 
     #[tokio::test]
@@ -299,8 +307,8 @@ mod tests {
             object.set_at(&["spec"], value!({"n": "made up"}));
             object
         };
-        let yes = || Fate::Happened(metadata::uid(&first).into());
-        let never = || Fate::Never;
+        let yes = || WriteStatus::Stored(metadata::uid(&first).into());
+        let never = || WriteStatus::NotStored;
         let cases = [
             (write(Validating, None, &first, 100), yes()),
             (
@@ -316,15 +324,15 @@ mod tests {
             (write(Validating, Some(&made_up(&second)), &third, 120), never()),
             (write(Validating, Some(&first), &third, 120), never()),
             // Replayed.
-            (write(Validating, None, &first, 200), Fate::NotYet),
+            (write(Validating, None, &first, 200), WriteStatus::Pending),
             (write(Validating, Some(&second), &third, 200), never()),
             // Refused, or still on its way.
-            (write(Validating, Some(&third), &made_up(&third), 130), Fate::NotYet),
+            (write(Validating, Some(&third), &made_up(&third), 130), WriteStatus::Pending),
         ];
         let (writes, expected): (Vec<_>, Vec<_>) =
             cases.iter().map(|(a, b)| (a, b.clone())).unzip();
         let client = server.client("test").into();
         let pods = Collection::new("v1", "pods").in_namespace("a");
-        assert_eq!(fates(&client, &Shares::new(1, 1), &pods, "p", &writes).await, Ok(expected));
+        assert_eq!(statuses(&client, &Shares::new(1, 1), &pods, "p", &writes).await, Ok(expected));
     }
 }

@@ -9,25 +9,25 @@ use kanon_value::Str;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::entries;
-use crate::plan::{Claim, Plan, Standing};
+use crate::plan::{Plan, ResultSource, ResultState};
 
 /// Where a report's entries came from. Most reports share one with many others, so the stale ones
 /// are found without reading any.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Shape {
+struct SourceSet {
     kind: GroupVersionKind,
-    /// `None` if its namespace had no room for them.
-    claims: Option<Vec<Claim>>,
+    /// `None` if its namespace had no memory for them.
+    sources: Option<Vec<ResultSource>>,
 }
 
-impl Shape {
+impl SourceSet {
     /// `None` if only the report itself can tell.
     fn is_stale(&self, plan: &Plan) -> Option<bool> {
-        Some(self.claims.as_ref()?.is_empty() || self.has(Standing::Stale, plan)?)
+        Some(self.sources.as_ref()?.is_empty() || self.has(ResultState::Stale, plan)?)
     }
 
-    fn has(&self, standing: Standing, plan: &Plan) -> Option<bool> {
-        Some(self.claims.as_ref()?.iter().any(|it| plan.standing(it, &self.kind) == standing))
+    fn has(&self, state_of: ResultState, plan: &Plan) -> Option<bool> {
+        Some(self.sources.as_ref()?.iter().any(|it| plan.state_of(it, &self.kind) == state_of))
     }
 }
 
@@ -40,7 +40,7 @@ fn key(subject: &Reference) -> Key {
 
 struct Known {
     name: Str,
-    shape: Arc<Shape>,
+    shape: Arc<SourceSet>,
     /// Of the entries as last seen or written.
     digest: Option<u64>,
     /// Of the entries that it was last found right to have.
@@ -74,15 +74,15 @@ pub struct ReportState {
 pub struct Index {
     reports: FxHashMap<Key, Known>,
     /// Each is charged to the namespace that first had it.
-    shapes: FxHashMap<Arc<Shape>, Option<Permit>>,
-    room: Shares,
+    shapes: FxHashMap<Arc<SourceSet>, Option<Permit>>,
+    memory: Shares,
 }
 
 impl Index {
-    /// The claims of all reports may take `bytes`.
+    /// The sources of all reports may take `bytes`.
     pub fn new(bytes: usize) -> Self {
         let (reports, shapes) = Default::default();
-        Self { reports, shapes, room: Shares::new(bytes, bytes / 4) }
+        Self { reports, shapes, memory: Shares::new(bytes, bytes / 4) }
     }
 
     pub fn state(&self, subject: &Reference) -> Option<ReportState> {
@@ -102,14 +102,15 @@ impl Index {
         wanted.is_some() && wanted != digest
     }
 
-    fn shape(&mut self, subject: &Reference, entries: &[Entry]) -> Arc<Shape> {
+    fn shape(&mut self, subject: &Reference, entries: &[Entry]) -> Arc<SourceSet> {
         let kind = GroupVersionKind::new(&subject.api_version, &subject.kind);
-        let mut shape = Shape { kind, claims: Some(entries.iter().map(Claim::of).collect()) };
+        let mut shape =
+            SourceSet { kind, sources: Some(entries.iter().map(ResultSource::of).collect()) };
         let mut permit = None;
         if !self.shapes.contains_key(&shape) {
-            let weight = shape.claims.iter().flatten().map(Claim::weight).sum();
-            permit = self.room.try_take(subject.namespace.clone(), weight);
-            shape.claims.take_if(|_| permit.is_none());
+            let weight = shape.sources.iter().flatten().map(ResultSource::weight).sum();
+            permit = self.memory.try_take(subject.namespace.clone(), weight);
+            shape.sources.take_if(|_| permit.is_none());
         }
         let entry = self.shapes.entry(Arc::new(shape));
         let shape = entry.key().clone();
@@ -144,15 +145,16 @@ impl Index {
     }
 
     /// The resources of the kinds that `wanted` accepts: those whose reports a scan could write
-    /// again, and those that may have an entry that `plan` carries.
+    /// again, and those that may have an entry that `plan` counts as recorded.
     pub fn of_kinds(
         &mut self,
         plan: &Plan,
         wanted: impl Fn(&GroupVersionKind) -> bool,
     ) -> [Vec<Reference>; 2] {
-        [false, true].map(|carries| {
+        [false, true].map(|records| {
             self.subjects(|shape| {
-                wanted(&shape.kind) && shape.has(Standing::Carried, plan).unwrap_or(true) == carries
+                wanted(&shape.kind)
+                    && shape.has(ResultState::Recorded, plan).unwrap_or(true) == records
             })
         })
     }
@@ -162,7 +164,7 @@ impl Index {
     }
 
     /// The resources, of the kinds that `wanted` accepts, whose reports have a stale entry or none at
-    /// all. With `in_doubt`, also those whose claims are not known.
+    /// all. With `in_doubt`, also those whose sources are not known.
     pub fn stale(
         &mut self,
         plan: &Plan,
@@ -172,7 +174,7 @@ impl Index {
         self.subjects(|shape| wanted(&shape.kind) && shape.is_stale(plan).unwrap_or(in_doubt))
     }
 
-    fn subjects(&mut self, selects: impl Fn(&Shape) -> bool) -> Vec<Reference> {
+    fn subjects(&mut self, selects: impl Fn(&SourceSet) -> bool) -> Vec<Reference> {
         self.shapes.retain(|shape, _| Arc::strong_count(shape) > 1);
         let selected: FxHashSet<_> =
             self.shapes.keys().filter(|shape| selects(shape)).map(Arc::as_ptr).collect();
@@ -234,12 +236,12 @@ mod tests {
 
     #[test]
     fn a_report_that_no_scan_could_write_again_is_told_apart() {
-        let mut at_admission = classic("carried", &["Pod"]);
+        let mut at_admission = classic("recorded", &["Pod"]);
         at_admission.set_at(&["spec", "background"], false);
         let (plan, mut index) =
             (plan(&[classic("scanned", &["Pod"]), at_admission]), Index::new(1 << 20));
         index.observe(&pod("1"), &[entry("scanned", Fail, 0)]);
-        index.observe(&pod("2"), &[entry("carried", Fail, 0), entry("scanned", Fail, 0)]);
+        index.observe(&pod("2"), &[entry("recorded", Fail, 0), entry("scanned", Fail, 0)]);
         assert_eq!(index.of_kinds(&plan, |_| true), [[pod("1")], [pod("2")]]);
         assert!(index.of_kinds(&plan, |_| false).iter().all(Vec::is_empty));
     }

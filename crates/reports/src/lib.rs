@@ -1,12 +1,13 @@
 //! Policy reports: one for each resource, named after its UID.
 //!
-//! A result is either *scanned* or *carried*. Whatever a scan can recompute, the reports leader does,
+//! A result is either *scanned* or *recorded*. Whatever a scan can recompute, the reports leader does,
 //! as the resource or anything else that the result depends on changes ([`controller`], [`scan`]).
 //! The rest, such as a mutation at admission or a generated object, is handed to a [`Recorder`],
 //! crosses to the leader in an EphemeralReport ([`ephemeral`]), and then lives in the report itself.
 //! [`coverage`] draws the line between the two.
 
 mod admission_flags;
+mod aggregation;
 mod batch;
 mod controller;
 mod coverage;
@@ -18,11 +19,14 @@ mod history;
 mod index;
 mod plan;
 mod recorder;
+mod repair;
 mod scan;
+mod scheduling;
 mod settings;
 
 mod store;
 mod watcher;
+mod write;
 
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;

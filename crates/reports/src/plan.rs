@@ -90,7 +90,7 @@ impl View {
 
 /// What an entry says about where it came from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Claim {
+pub struct ResultSource {
     source: Str,
     policy: Str,
     rule: Str,
@@ -98,7 +98,7 @@ pub struct Claim {
     exceptions: Str,
 }
 
-impl Claim {
+impl ResultSource {
     /// About the bytes that it takes.
     pub fn weight(&self) -> usize {
         let Self { source, policy, rule, process, exceptions } = self;
@@ -121,12 +121,14 @@ impl Claim {
     }
 }
 
-/// Who keeps an entry of a report true.
+/// What keeps a result in a report up to date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum ResultState {
+    /// Scans recompute it.
     Scanned,
-    Carried,
-    /// Nobody: its policy, rule or exception is gone, or no longer applies to the kind.
+    /// Admission or the background controller recorded it, and no scan can recompute it.
+    Recorded,
+    /// Nothing: its policy, rule or exception is gone, or no longer applies to the kind.
     Stale,
 }
 
@@ -202,28 +204,29 @@ impl Plan {
             .min()
     }
 
-    pub fn standing(&self, claim: &Claim, kind: &GroupVersionKind) -> Standing {
-        let Some(policy) = self.reported.get(&(claim.source.clone(), claim.policy.clone())) else {
-            return Standing::Stale;
+    pub fn state_of(&self, origin: &ResultSource, kind: &GroupVersionKind) -> ResultState {
+        let Some(policy) = self.reported.get(&(origin.source.clone(), origin.policy.clone()))
+        else {
+            return ResultState::Stale;
         };
         let is_scanned = |view: &View| {
             view.policies.iter().any(|other| other.id() == policy.id())
-                && coverage::scan_reaches(policy, Some(&claim.rule), &view.resource)
+                && coverage::scan_reaches(policy, Some(&origin.rule), &view.resource)
         };
         let target = self.targets.get(&group_kind(kind));
         if target.is_some_and(|it| it.views(&policy.name().namespace).any(is_scanned)) {
-            return Standing::Scanned;
+            return ResultState::Scanned;
         }
         let is_in_force =
             |name: &str| self.inputs.exceptions(policy).iter().any(|it| it.name().name == name);
         // A kind that discovery has yet to show keeps its entries.
         let served = self.inputs.catalog.of_kind(kind);
-        let holds = (claim.process.is_empty() || claim.process == report::process(policy))
-            && claim.exceptions.split_terminator(',').all(is_in_force)
+        let holds = (origin.process.is_empty() || origin.process == report::process(policy))
+            && origin.exceptions.split_terminator(',').all(is_in_force)
             && served.is_none_or(|it| {
-                coverage::could_carry(&self.inputs.settings, policy, &claim.rule, &it.resource)
+                coverage::could_carry(&self.inputs.settings, policy, &origin.rule, &it.resource)
             });
-        if holds { Standing::Carried } else { Standing::Stale }
+        if holds { ResultState::Recorded } else { ResultState::Stale }
     }
 
     /// Whether `--allowedResults` lists the entry's result. An unscored failure counts as a failure.
@@ -356,23 +359,24 @@ mod tests {
             unreported,
             classic("maps", &["ConfigMap"]),
         ]);
-        let standing = |entry: &Entry| plan.standing(&Claim::of(entry), &resource("Pod").kind);
+        let state_of =
+            |entry: &Entry| plan.state_of(&ResultSource::of(entry), &resource("Pod").kind);
         let found = ["scan", "admission", "unreported", "maps", "gone"]
-            .map(|name| standing(&entry(name, Outcome::Fail, 0)));
+            .map(|name| state_of(&entry(name, Outcome::Fail, 0)));
         assert_eq!(
             found,
             [
-                Standing::Scanned,
-                Standing::Carried,
-                Standing::Stale,
-                Standing::Stale,
-                Standing::Stale
+                ResultState::Scanned,
+                ResultState::Recorded,
+                ResultState::Stale,
+                ResultState::Stale,
+                ResultState::Stale
             ]
         );
         for (property, value) in [("exceptions", "deleted"), ("process", "background scan")] {
             let mut outdated = entry("admission", Outcome::Skip, 0);
             outdated.properties.insert(property.into(), value.into());
-            assert_eq!(standing(&outdated), Standing::Stale, "{property}");
+            assert_eq!(state_of(&outdated), ResultState::Stale, "{property}");
         }
     }
 
@@ -387,10 +391,16 @@ mod tests {
         let mut skip = entry("p", Outcome::Skip, 0);
         skip.properties.insert("exceptions".into(), "e".into());
         let mut plan = plan(&[policy, exception]);
-        assert_eq!(plan.standing(&Claim::of(&skip), &resource("Pod").kind), Standing::Carried);
+        assert_eq!(
+            plan.state_of(&ResultSource::of(&skip), &resource("Pod").kind),
+            ResultState::Recorded
+        );
         Arc::make_mut(&mut plan.inputs.config).engine.exceptions =
             kanon_engine::ExceptionScope::Unset;
-        assert_eq!(plan.standing(&Claim::of(&skip), &resource("Pod").kind), Standing::Stale);
+        assert_eq!(
+            plan.state_of(&ResultSource::of(&skip), &resource("Pod").kind),
+            ResultState::Stale
+        );
     }
 
     #[test]

@@ -21,8 +21,8 @@ use rustc_hash::FxHashMap;
 
 use tokio::time::Instant;
 
-use crate::batch::{Batch, Source, combined};
-use crate::history::{self, Fate, Write};
+use crate::batch::{Batch, Producer, combined};
+use crate::history::{self, ReviewedWrite, WriteStatus};
 use crate::{ReportSettings, coverage, entries, ephemeral};
 
 const WORKERS: usize = 8;
@@ -43,13 +43,13 @@ struct Key {
 }
 
 #[derive(Default)]
-struct Waiting {
+struct PendingBatches {
     batches: FxHashMap<Key, Vec<(Batch, Permit)>>,
     /// Including those being sent.
     count: usize,
 }
 
-/// The room for the batches of one source.
+/// The memory for the batches of one source.
 struct Circuit {
     /// In metrics.
     name: &'static str,
@@ -75,7 +75,7 @@ struct Inner {
     background: Circuit,
     /// The results that were sent, which a replayed review must not replace.
     sent: Mutex<Recent>,
-    waiting: Mutex<Waiting>,
+    waiting: Mutex<PendingBatches>,
     queue: Queue<Key>,
 }
 
@@ -135,7 +135,7 @@ impl Recorder {
         if !uid.is_empty() {
             self.0.offer(
                 key,
-                Batch { source: Source::Background(uid), at: Timestamp::now(), entries },
+                Batch { source: Producer::Background(uid), at: Timestamp::now(), entries },
             );
         }
     }
@@ -175,9 +175,9 @@ impl Observer for Inner {
         );
         let at = Timestamp::now();
         if !entries.is_empty()
-            && let Some(write) = Write::of(review, at)
+            && let Some(write) = ReviewedWrite::of(review, at)
         {
-            self.offer(key, Batch { source: Source::Admission(write), at, entries });
+            self.offer(key, Batch { source: Producer::Admission(write), at, entries });
         }
     }
 }
@@ -210,17 +210,17 @@ impl Inner {
             return;
         }
         let (circuit, delay) = match batch.source {
-            Source::Background(_) => (&self.background, Duration::ZERO),
-            Source::Admission(_) => (&self.admission, FIRST_LOOK),
+            Producer::Background(_) => (&self.background, Duration::ZERO),
+            Producer::Admission(_) => (&self.admission, FIRST_LOOK),
         };
         metrics::offered(circuit.name);
         let weight = batch.weight() + key.namespace.len() + key.name.len();
-        let Some(room) = circuit.take(&key.namespace, weight) else {
+        let Some(memory) = circuit.take(&key.namespace, weight) else {
             return metrics::shed(circuit.name);
         };
         let mut waiting = self.waiting.lock();
         waiting.count += 1;
-        waiting.batches.entry(key.clone()).or_default().push((batch, room));
+        waiting.batches.entry(key.clone()).or_default().push((batch, memory));
         self.queue.add_after(key, delay);
     }
 
@@ -229,8 +229,8 @@ impl Inner {
         let taken = batches.len();
         let outcome = self.send_confirmed(&key, &mut batches).await;
         let now = Timestamp::now();
-        let patience = if outcome.is_ok() { LONGEST_WRITE } else { LONGEST_WAIT };
-        batches.retain(|(batch, _)| now.duration_since(batch.at) < patience);
+        let lifetime = if outcome.is_ok() { LONGEST_WRITE } else { LONGEST_WAIT };
+        batches.retain(|(batch, _)| now.duration_since(batch.at) < lifetime);
         let mut waiting = self.waiting.lock();
         waiting.count -= taken - batches.len();
         if let Some((newest, _)) = batches.last() {
@@ -251,23 +251,24 @@ impl Inner {
         key: &Key,
         batches: &mut Vec<(Batch, Permit)>,
     ) -> Result<(), ApiError> {
-        let writes: Vec<&Write> = batches.iter().filter_map(|(batch, _)| batch.write()).collect();
-        let mut of_writes = self.fates(key, &writes).await?.into_iter();
-        let fate = |(batch, _): &(Batch, Permit)| match &batch.source {
-            Source::Admission(_) => of_writes.next().unwrap_or(Fate::Never),
-            Source::Background(uid) => Fate::Happened(uid.clone()),
+        let writes: Vec<&ReviewedWrite> =
+            batches.iter().filter_map(|(batch, _)| batch.write()).collect();
+        let mut of_writes = self.statuses(key, &writes).await?.into_iter();
+        let status = |(batch, _): &(Batch, Permit)| match &batch.source {
+            Producer::Admission(_) => of_writes.next().unwrap_or(WriteStatus::NotStored),
+            Producer::Background(uid) => WriteStatus::Stored(uid.clone()),
         };
-        let fates: Vec<Fate> = batches.iter().map(fate).collect();
+        let statuses: Vec<WriteStatus> = batches.iter().map(status).collect();
         // Any other UID is of an object that this one has replaced.
-        if let Some(last @ Fate::Happened(uid)) =
-            fates.iter().rfind(|fate| matches!(fate, Fate::Happened(_)))
+        if let Some(last @ WriteStatus::Stored(uid)) =
+            statuses.iter().rfind(|status| matches!(status, WriteStatus::Stored(_)))
         {
-            let confirmed = batches.iter().zip(&fates).filter(|(_, fate)| *fate == last);
+            let confirmed = batches.iter().zip(&statuses).filter(|(_, status)| *status == last);
             let confirmed: Vec<&Batch> = confirmed.map(|((batch, _), _)| batch).collect();
             self.deliver(key, uid, &confirmed).await?;
         }
-        let mut fates = fates.into_iter();
-        batches.retain(|_| fates.next() == Some(Fate::NotYet));
+        let mut statuses = statuses.into_iter();
+        batches.retain(|_| statuses.next() == Some(WriteStatus::Pending));
         Ok(())
     }
 
@@ -303,14 +304,20 @@ impl Inner {
     }
 
     /// Empty if the writes cannot be confirmed.
-    async fn fates(&self, key: &Key, writes: &[&Write]) -> Result<Vec<Fate>, ApiError> {
+    async fn statuses(
+        &self,
+        key: &Key,
+        writes: &[&ReviewedWrite],
+    ) -> Result<Vec<WriteStatus>, ApiError> {
         let (cluster, catalog) = (&self.cluster, self.cluster.discovery.catalog());
         let served = catalog
             .of_kind(&key.kind)
             .filter(|it| it.supports("list") && it.resource.namespaced != key.namespace.is_empty());
         let Some(served) = served.filter(|_| !writes.is_empty()) else { return Ok(Vec::new()) };
         let objects = Collection::of(&served.resource).in_namespace(&key.namespace);
-        match history::fates(&cluster.client, &cluster.objects, &objects, &key.name, writes).await {
+        match history::statuses(&cluster.client, &cluster.objects, &objects, &key.name, writes)
+            .await
+        {
             Err(ApiError::Forbidden(_)) => {
                 let resource = Collection::of(&served.resource);
                 if self.sent.lock().admit(super::digest(&resource), Instant::now()) {
@@ -319,7 +326,7 @@ impl Inner {
                 Ok(Vec::new())
             }
             Err(ApiError::NotServed(_)) => Ok(Vec::new()),
-            fates => fates,
+            statuses => statuses,
         }
     }
 }

@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use kanon_api::report::{Format, Report};
+use kanon_api::report::Format;
 use kanon_client::metadata::is_managed;
 use kanon_client::{ApiError, Collection, Unparsed};
 use kanon_cluster::state::Cluster;
-use kanon_engine::GroupVersionKind;
 use kanon_engine::report::{Entry, Reference};
 use kanon_runtime::share::{Permit, Shares};
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
 
-use crate::entries::{self, Update};
+use crate::entries::{self, NewResults};
 use crate::index::Index;
 use crate::plan::Plan;
-use crate::{is_closed, parse_report, report_metadata};
+use crate::write::{self, ReportWrite};
+use crate::{is_closed, parse_report};
 
 /// More than the `apiVersion`, kind and name of any stored object take together.
 const MAX_SCOPE_BYTES: usize = 1024;
@@ -84,7 +84,7 @@ impl Store {
         &self,
         plan: &Plan,
         subject: &Reference,
-        update: &Update,
+        update: &NewResults,
     ) -> Result<Vec<Entry>, ApiError> {
         if !self.is_enabled() {
             return Ok(Vec::new());
@@ -103,86 +103,63 @@ impl Store {
         &self,
         plan: &Plan,
         subject: &Reference,
-        update: &Update,
+        update: &NewResults,
         may_exist: bool,
     ) -> Result<Vec<Entry>, ApiError> {
-        let (client, reports) = (&self.cluster.client, &self.collection_of(subject));
+        let client = &self.cluster.client;
+        let reports = &self.collection_of(subject);
         let found =
             if may_exist { client.find_unparsed(reports, &subject.uid).await? } else { None };
         let weight = found.as_ref().map_or(0, Unparsed::weight)
             + update
                 .scanned
                 .iter()
-                .chain([&update.carried])
+                .chain([&update.recorded])
                 .map(|it| entries::size(it))
                 .sum::<usize>();
-        let _room = self.cluster.objects.take(subject.namespace.clone(), COPIES * weight).await;
+        let _memory = self.cluster.objects.take(subject.namespace.clone(), COPIES * weight).await;
         let report = found.as_ref().map(parse_report).transpose()?;
-        if report.as_ref().is_some_and(|report| !is_managed(report)) {
+        let Some(change) = write::change(plan, self.format, subject, report.as_ref(), update)
+        else {
             tracing::warn!(%reports, name = %subject.uid, "leaving a report that something else manages");
             self.index.lock().forget(subject);
             return Ok(Vec::new());
-        }
-        let stored = report
-            .as_ref()
-            .map(|report| entries::read(report.list_at(&["results"])))
-            .unwrap_or_default();
-        let wanted = update.applied_to(
-            &stored,
-            plan,
-            &GroupVersionKind::new(&subject.api_version, &subject.kind),
-        );
-        let document = |metadata| {
-            self.format.document(metadata, &Report::new(subject.clone(), wanted.clone()))
         };
-        if wanted.is_empty() {
-            if let Some(report) = &found {
-                self.delete(subject, report).await?;
+        let written = match (&change.write, &found) {
+            (Some(ReportWrite::Create(new)), _) => client.create(reports, new).await.map(drop),
+            (Some(ReportWrite::Replace(new)), _) => client.replace(reports, new).await.map(drop),
+            (Some(ReportWrite::Delete), Some(old)) => {
+                client.delete_version(reports, &old.identity, None).await.map(drop)
             }
-            self.index.lock().forget(subject);
-            return Ok(stored);
-        }
-        let written = match &report {
-            Some(_) if wanted == stored => Ok(()),
-            Some(report) => {
-                client.replace(reports, &document(report.at(&["metadata"]).clone())).await.map(drop)
-            }
-            None => client.create(reports, &document(report_metadata(subject))).await.map(drop),
+            _ => Ok(()),
         };
         match written {
+            Ok(()) if change.after.is_empty() => _ = self.index.lock().forget(subject),
             Ok(()) => {
                 let mut index = self.index.lock();
-                index.observe(subject, &wanted);
+                index.observe(subject, &change.after);
                 index.settle(subject);
             }
             Err(ApiError::Forbidden(_) | ApiError::NotFound(_))
                 if is_closed(&self.cluster, &subject.namespace) => {}
             Err(error) => return Err(error),
         }
-        Ok(stored)
+        Ok(change.before)
     }
 
     /// Deletes the report on a resource that is gone. Kubernetes does so too, unless it was told to orphan it.
     pub async fn remove(&self, subject: &Reference) -> Result<(), ApiError> {
-        if self.has_report(subject) {
-            if let Some(report) = self
-                .cluster
-                .client
-                .find_unparsed(&self.collection_of(subject), &subject.uid)
-                .await?
-            {
-                self.delete(subject, &report).await?;
-            }
-            self.index.lock().forget(subject);
+        if !self.has_report(subject) {
+            return Ok(());
         }
+        let client = &self.cluster.client;
+        let reports = &self.collection_of(subject);
+        if let Some(report) = client.find_unparsed(reports, &subject.uid).await?
+            && is_managed(&report.outline())
+        {
+            client.delete_version(reports, &report.identity, None).await?;
+        }
+        self.index.lock().forget(subject);
         Ok(())
-    }
-
-    async fn delete(&self, subject: &Reference, report: &Unparsed) -> Result<(), ApiError> {
-        self.cluster
-            .client
-            .delete(&self.collection_of(subject), &subject.uid, &report.identity.uid, None)
-            .await
-            .map(drop)
     }
 }

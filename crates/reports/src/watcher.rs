@@ -15,17 +15,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use crate::controller::{Failure, Shared};
-use crate::entries::{self, Update};
+use crate::controller::{ScanError, Shared};
+use crate::entries::{self, NewResults};
 use crate::plan::{GroupKind, Plan, Target, View, group_kind};
 use crate::{content_digest, digest, scan};
 
 /// How long one object's evaluation may take.
-const PATIENCE: Duration = Duration::from_secs(60);
+const EVALUATION_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a list of all namespaces waits for one of them, before it leaves that to a list of its own.
-const SHARED_TURN: Duration = Duration::from_secs(5);
+const CLUSTER_LIST_WAIT: Duration = Duration::from_secs(5);
 /// How long the list of one namespace waits, before it lets other lists go first.
-const OWN_TURN: Duration = Duration::from_secs(60);
+const NAMESPACE_LIST_WAIT: Duration = Duration::from_secs(60);
 /// An object that waits for its check counts for at least this many bytes.
 const SMALLEST_OBJECT: usize = 8 << 10;
 
@@ -45,32 +45,34 @@ struct Seen {
     unlisted: bool,
 }
 
+/// Why an object is checked.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Occasion {
+pub enum CheckReason {
+    /// A list or the watch showed it.
     Shown,
     /// Its report is not as it was left.
     Repair,
 }
 
-/// An object that waits for its check, and the room that it takes meanwhile.
-pub type Waiting = (Unparsed, Permit);
+/// An object that waits for its check, and the memory that it takes meanwhile.
+pub type QueuedObject = (Unparsed, Permit);
 
 /// How long a list may still wait for the namespace that it has come to.
-struct Turn {
+struct WaitBudget {
     length: Duration,
     namespace: Str,
     /// `None` once the namespace was left to another list.
     left: Option<Duration>,
 }
 
-impl Turn {
+impl WaitBudget {
     fn new(length: Duration) -> Self {
         Self { length, namespace: Str::default(), left: Some(length) }
     }
 }
 
 /// What a check found, if it evaluated.
-struct Found {
+struct CheckResult {
     inputs: u64,
     evaluated: Option<(Vec<PolicyResult>, Vec<Entry>)>,
 }
@@ -82,7 +84,7 @@ pub struct Watcher {
     /// By UID.
     seen: Mutex<FxHashMap<Str, Seen>>,
     has_listed: AtomicBool,
-    waiting: mpsc::UnboundedSender<Waiting>,
+    waiting: mpsc::UnboundedSender<QueuedObject>,
 }
 
 fn version_of(object: &Identity) -> u64 {
@@ -94,10 +96,17 @@ impl Watcher {
     pub fn new(
         shared: Arc<Shared>,
         resource: ApiResource,
-    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Waiting>) {
-        let ((waiting, objects), kind) = (mpsc::unbounded_channel(), group_kind(&resource.kind));
-        let (seen, has_listed) = Default::default();
-        (Arc::new(Self { shared, kind, resource, seen, has_listed, waiting }), objects)
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<QueuedObject>) {
+        let (waiting, objects) = mpsc::unbounded_channel();
+        let watcher = Self {
+            shared,
+            kind: group_kind(&resource.kind),
+            resource,
+            seen: Mutex::default(),
+            has_listed: AtomicBool::new(false),
+            waiting,
+        };
+        (Arc::new(watcher), objects)
     }
 
     pub fn collection(&self) -> Collection {
@@ -114,7 +123,7 @@ impl Watcher {
     }
 
     /// Scans every object, and then each as it changes.
-    pub async fn watch(self: Arc<Self>, mut waiting: mpsc::UnboundedReceiver<Waiting>) {
+    pub async fn watch(self: Arc<Self>, mut waiting: mpsc::UnboundedReceiver<QueuedObject>) {
         let waiting = stream::poll_fn(|context| waiting.poll_recv(context));
         let checks = waiting.for_each_concurrent(None, |it| self.clone().check_or_retry(it));
         tokio::join!(self.follow(), checks);
@@ -123,13 +132,13 @@ impl Watcher {
     /// Never waits for long, so that a namespace whose objects are slow holds up no other.
     async fn follow(&self) {
         let mut events = self.shared.cluster.client.watch_unparsed(self.collection());
-        let (mut turn, mut listing) = (Turn::new(SHARED_TURN), None);
+        let (mut budget, mut listing) = (WaitBudget::new(CLUSTER_LIST_WAIT), None);
         while let Some(event) = events.next().await {
             match event {
                 WatchEvent::ListStarted => {
                     drop(listing.take());
                     listing = self.shared.first_lists.acquire().await.ok();
-                    turn = Turn::new(SHARED_TURN);
+                    budget = WaitBudget::new(CLUSTER_LIST_WAIT);
                     // Versions go back when etcd is restored, which also ends the watch.
                     self.seen
                         .lock()
@@ -139,7 +148,7 @@ impl Watcher {
                 WatchEvent::Listed(object) => {
                     self.seen.lock().entry(object.identity.uid.clone()).or_default().unlisted =
                         false;
-                    self.offer(object, &mut turn).await;
+                    self.offer(object, &mut budget).await;
                 }
                 WatchEvent::ListEnded => {
                     listing = None;
@@ -151,7 +160,7 @@ impl Watcher {
                 }
                 WatchEvent::Changed(object) => {
                     self.seen.lock().entry(object.identity.uid.clone()).or_default().written = true;
-                    self.offer(object, &mut Turn::new(Duration::ZERO)).await;
+                    self.offer(object, &mut WaitBudget::new(Duration::ZERO)).await;
                 }
                 WatchEvent::Deleted(object) => _ = self.seen.lock().remove(&object.identity.uid),
                 WatchEvent::Failed(_) => listing = None,
@@ -163,13 +172,17 @@ impl Watcher {
     /// Scans the objects again, in `namespace` or if that is empty in all.
     pub async fn rescan(&self, namespace: &str) -> Result<(), ApiError> {
         let (started, mut count) = (Instant::now(), 0u64);
-        let mut turn = Turn::new(if namespace.is_empty() { SHARED_TURN } else { OWN_TURN });
+        let mut budget = WaitBudget::new(if namespace.is_empty() {
+            CLUSTER_LIST_WAIT
+        } else {
+            NAMESPACE_LIST_WAIT
+        });
         let objects = self.shared.cluster.client.pager(self.collection().in_namespace(namespace));
         let mut objects = objects.outlasting_compaction();
         while let Some(object) = objects.next_unparsed().await? {
             count += 1;
-            self.offer(object, &mut turn).await;
-            if turn.left.is_none() && !namespace.is_empty() {
+            self.offer(object, &mut budget).await;
+            if budget.left.is_none() && !namespace.is_empty() {
                 return Ok(());
             }
         }
@@ -179,24 +192,24 @@ impl Watcher {
         Ok(())
     }
 
-    /// Has `object` checked. If its namespace has no room within its `turn`, that is listed again later.
-    async fn offer(&self, object: Unparsed, turn: &mut Turn) {
+    /// Has `object` checked. If its namespace gets no memory within `budget`, that is listed again later.
+    async fn offer(&self, object: Unparsed, budget: &mut WaitBudget) {
         let namespace = object.identity.namespace.clone();
-        if namespace != turn.namespace {
-            (turn.namespace, turn.left) = (namespace.clone(), Some(turn.length));
+        if namespace != budget.namespace {
+            (budget.namespace, budget.left) = (namespace.clone(), Some(budget.length));
         }
-        let Some(left) = turn.left.filter(|_| self.needs_check(&object.identity)) else { return };
+        let Some(left) = budget.left.filter(|_| self.needs_check(&object.identity)) else { return };
         let (began, size) = (Instant::now(), object.size().max(SMALLEST_OBJECT));
-        let room = match self.shared.waiting.try_take(namespace.clone(), size) {
+        let memory = match self.shared.waiting.try_take(namespace.clone(), size) {
             None if !left.is_zero() => {
                 timeout(left, self.shared.waiting.take(namespace.clone(), size)).await.ok()
             }
-            room => room,
+            memory => memory,
         };
-        turn.left = room.as_ref().map(|_| left.saturating_sub(began.elapsed()));
-        match room {
+        budget.left = memory.as_ref().map(|_| left.saturating_sub(began.elapsed()));
+        match memory {
             // The receiver goes only with the watch.
-            Some(room) => _ = self.waiting.send((object, room)),
+            Some(memory) => _ = self.waiting.send((object, memory)),
             None => self.shared.rescan_soon(self.kind.clone(), namespace),
         }
     }
@@ -231,21 +244,21 @@ impl Watcher {
         !self.seen.lock().get(&object.uid).is_some_and(is_checked)
     }
 
-    async fn check_or_retry(self: Arc<Self>, (object, _room): Waiting) {
+    async fn check_or_retry(self: Arc<Self>, (object, _memory): QueuedObject) {
         let subject = self.subject(&object.identity);
-        if let Err(error) = self.check(object, Occasion::Shown).await {
+        if let Err(error) = self.check(object, CheckReason::Shown).await {
             tracing::debug!(%error, kind = %subject.kind, namespace = %subject.namespace, name = %subject.name, "will scan again");
             self.shared.repair_soon(subject);
         }
     }
 
     /// Evaluates `object` unless that would find the same as last time, and updates its report if it differs.
-    pub async fn check(&self, object: Unparsed, occasion: Occasion) -> Result<(), Failure> {
+    pub async fn check(&self, object: Unparsed, reason: CheckReason) -> Result<(), ScanError> {
         let Shared { cluster, store, checks, .. } = &*self.shared;
         let (subject, version) = (self.subject(&object.identity), version_of(&object.identity));
         let resource_version = object.identity.resource_version.clone();
         let _worker = checks.take(subject.namespace.clone(), 1).await;
-        let _turn = store.lock(&subject).await;
+        let _lock = store.lock(&subject).await;
         let plan = self.shared.plan();
         let Some(target) = self.target(&plan) else { return Ok(()) };
         // An object that the watch does not know is deleted, or is about to be shown by it.
@@ -254,7 +267,7 @@ impl Watcher {
         else {
             return Ok(());
         };
-        let is_repair = occasion == Occasion::Repair;
+        let is_repair = reason == CheckReason::Repair;
         if !(plan.inputs.settings.background_scan
             || seen.written
             || is_repair
@@ -295,12 +308,12 @@ impl Watcher {
         stored: Unparsed,
         namespace: Value,
         known: Option<u64>,
-    ) -> Result<Found, Failure> {
+    ) -> Result<CheckResult, ScanError> {
         let (cluster, Identity { namespace: home, name, .. }) =
             (&self.shared.cluster, stored.identity.clone());
         let others: FxHashSet<_> =
             target.views(&home).map(|it| &it.resource).filter(|it| **it != self.resource).collect();
-        let room = cluster.objects.take(home.clone(), stored.weight() * (1 + others.len())).await;
+        let memory = cluster.objects.take(home.clone(), stored.weight() * (1 + others.len())).await;
         let managed_fields = target.views(&home).any(View::reads_managed_fields);
         let mut unreadable = None;
         let mut parse = |object: Unparsed, resource: &ApiResource| {
@@ -320,7 +333,7 @@ impl Watcher {
         let inputs =
             digest(&(Self::context(target, &home, &namespace), content_digest(&object), status));
         if known == Some(inputs) {
-            return Ok(Found { inputs, evaluated: None });
+            return Ok(CheckResult { inputs, evaluated: None });
         }
         let mut versions = FxHashMap::default();
         for resource in others {
@@ -331,8 +344,8 @@ impl Watcher {
         }
         let (plan, target) = (plan.clone(), target.clone());
         let evaluator = self.shared.evaluators.take(home.clone(), 1).await;
-        let evaluation = cluster.evaluate(home.clone(), PATIENCE, move |environment| {
-            let _held = (room, evaluator);
+        let evaluation = cluster.evaluate(home.clone(), EVALUATION_TIMEOUT, move |environment| {
+            let _held = (memory, evaluator);
             let of_view = |view: &View| {
                 let version = versions.get(&view.resource).unwrap_or(&object);
                 scan::evaluate(&plan, view, version, &namespace, environment)
@@ -345,7 +358,7 @@ impl Watcher {
             scan::reduce_to_events(&mut results, &object);
             (results, entries)
         });
-        Ok(Found { inputs, evaluated: Some(evaluation.await?) })
+        Ok(CheckResult { inputs, evaluated: Some(evaluation.await?) })
     }
 
     /// Gives the entries that the report had, or `None` if it is known to need nothing.
@@ -355,7 +368,7 @@ impl Watcher {
         subject: &Reference,
         mut scanned: Vec<Entry>,
         is_repeat: bool,
-    ) -> Result<Option<Vec<Entry>>, Failure> {
+    ) -> Result<Option<Vec<Entry>>, ScanError> {
         let store = &self.shared.store;
         scanned.retain(|entry| plan.allows(entry));
         {
@@ -366,7 +379,7 @@ impl Watcher {
                 {
                     true
                 }
-                // It has carried entries too.
+                // It has recorded entries too.
                 Some(report) => {
                     is_repeat && report.is_settled && !index.may_be_stale(subject, plan)
                 }
@@ -377,7 +390,7 @@ impl Watcher {
                 return Ok(None);
             }
         }
-        let update = Update { scanned: Some(scanned), carried: Vec::new() };
+        let update = NewResults { scanned: Some(scanned), recorded: Vec::new() };
         Ok(Some(store.apply(plan, subject, &update).await?))
     }
 
