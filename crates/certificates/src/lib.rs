@@ -109,7 +109,7 @@ enum RenewalError {
 }
 
 /// Serves what the Secrets hold, and goes on with the last good certificate when they hold none.
-pub struct Keeper {
+pub struct CertificateManager {
     identity: ServerIdentity,
     client: Client,
     secrets: Collection,
@@ -118,21 +118,22 @@ pub struct Keeper {
     current: Arc<Current>,
 }
 
-impl Keeper {
+impl CertificateManager {
     pub fn start(client: &Client, identity: ServerIdentity) -> Arc<Self> {
         let secrets = Collection::new("v1", "secrets").in_namespace(&identity.namespace);
         let mirrors = [&identity.ca_secret, &identity.tls_secret]
             .map(|name| Mirror::start(client, secrets.clone().named(name)));
         let current = Arc::default();
-        let keeper = Arc::new(Self { identity, client: client.clone(), secrets, mirrors, current });
-        let (follower, mut changes) = (keeper.clone(), keeper.changes());
+        let certificates =
+            Arc::new(Self { identity, client: client.clone(), secrets, mirrors, current });
+        let (follower, mut changes) = (certificates.clone(), certificates.changes());
         tasks::spawn("certificates", async move {
             follower.load();
             while changes.recv().await.is_some() {
                 follower.load();
             }
         });
-        keeper
+        certificates
     }
 
     /// TLS 1.2 or later, with AEAD ciphers only: rustls has no others.

@@ -26,7 +26,7 @@ use kanon_cluster::state::Cluster;
 use kanon_engine::{Policy, PolicyKind};
 use kanon_telemetry::shortened;
 use kanon_value::{Str, Value};
-use objects::Unmade;
+use objects::{GenerateError, WrittenSpec};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
@@ -86,8 +86,8 @@ struct Controller {
     /// Started for the first policy that needs each, so that edits to what was generated are undone.
     watches: Mutex<BTreeMap<Collection, Mirror>>,
     wake: mpsc::UnboundedSender<Change>,
-    /// By kind and name: the last spec sent, and what the API server made of it with its defaults.
-    written: Mutex<BTreeMap<(Str, Str), (Value, Value)>>,
+    /// By kind and name.
+    written: Mutex<BTreeMap<(Str, Str), WrittenSpec>>,
 }
 
 /// The prefix of the generated names, and the kind generated.
@@ -196,23 +196,25 @@ impl Controller {
                 Ok(_) => {
                     // A kind that a resource filter names may be served later.
                     self.queue.add_after(key, RETRY_WHEN_SKIPPED);
-                    return self.show(stored, policy, None).await.map(drop);
+                    return self.write_generated_status(stored, policy, None).await.map(drop);
                 }
-                Err(Unmade::Obstacle(obstacle)) => obstacle,
-                Err(Unmade::Api(error)) => return Err(error),
+                Err(GenerateError::Skipped(obstacle)) => obstacle,
+                Err(GenerateError::Api(error)) => return Err(error),
             },
         };
         if asks_for_native(policy) {
             self.queue.add_after(key.clone(), RETRY_WHEN_SKIPPED);
         }
         let message = format!("skip generating {kind}: {obstacle}.");
-        if self.show(stored, policy, Some(&message)).await? || !self.is_registered(&key, policy) {
+        if self.write_generated_status(stored, policy, Some(&message)).await?
+            || !self.is_registered(&key, policy)
+        {
             self.queue.add_after(key, RECHECK);
             return Ok(());
         }
-        match self.withdraw(policy, parts.iter().flatten().rev()).await {
+        match self.delete_generated(policy, parts.iter().flatten().rev()).await {
             Err(ApiError::Forbidden(_)) => Ok(()),
-            withdrawn => withdrawn,
+            deleted => deleted,
         }
     }
 
@@ -224,7 +226,7 @@ impl Controller {
 
     /// Puts in the status why there is no native policy, or that there is one. It is `true` if the
     /// status said otherwise.
-    async fn show(
+    async fn write_generated_status(
         &self,
         stored: &Stored,
         policy: &Policy,

@@ -1,18 +1,19 @@
 //! The status that a policy should have. Fields that other controllers write are kept.
 
 use jiff::Timestamp;
-use kanon_api::Typed;
 use kanon_api::classic::{self as api, RuleCount};
+use kanon_api::meta::{Condition, ConditionStatus};
+use kanon_api::{Typed, cel};
 use kanon_cluster::policies::Stored;
 use kanon_engine::classic::Rule;
 use kanon_engine::{FieldError, PolicyKind};
 use kanon_telemetry::shortened;
-use kanon_value::{Value, value};
+use kanon_value::{Str, Value};
 
 /// Well under the 32 KiB that a condition may hold.
 const MAX_MESSAGE: usize = 8192;
 
-pub struct Facts<'a> {
+pub struct Observed<'a> {
     pub kind: PolicyKind,
     pub stored: &'a Stored,
     /// Whether the webhooks send the policy every request that it needs.
@@ -33,84 +34,83 @@ pub fn needs_permissions(kind: PolicyKind, document: &Value) -> bool {
         && document.at(&["spec", "evaluation", "background", "enabled"]).as_bool() != Some(false)
 }
 
-impl Facts<'_> {
+impl Observed<'_> {
     pub fn status(&self, now: Timestamp) -> Value {
-        let mut status = self.stored.document.at(&["status"]).clone();
-        if self.kind.has_rules() {
-            self.set_classic(&mut status, now)
-        } else if deletes(self.kind) {
-            self.set_deleting(&mut status, now)
-        } else {
-            self.set_cel(&mut status, now)
+        use PolicyKind::*;
+
+        let stored = self.stored.document.at(&["status"]);
+        match self.kind {
+            kind if kind.has_rules() => self.of_rules(Typed::read(stored), now).encode(),
+            ClusterCleanupPolicy | CleanupPolicy => {
+                let mut status = api::CleanupStatus::read(stored);
+                let Some(ready) = self.of_deleting(&status.conditions, now) else {
+                    return stored.clone();
+                };
+                status.conditions = vec![ready];
+                status.encode()
+            }
+            DeletingPolicy | NamespacedDeletingPolicy => {
+                let mut status = cel::DeletingPolicyStatus::read(stored);
+                let before = &status.condition_status.conditions;
+                let Some(ready) = self.of_deleting(before, now) else { return stored.clone() };
+                status.condition_status = summary(vec![ready], Str::default());
+                status.encode()
+            }
+            GeneratingPolicy | NamespacedGeneratingPolicy => {
+                let before = cel::GeneratingPolicyStatus::read(stored).condition_status;
+                cel::GeneratingPolicyStatus { condition_status: self.of_cel(before, now) }.encode()
+            }
+            kind => {
+                let before = cel::PolicyStatus::read(stored);
+                let policy = self.stored.policy().and_then(|policy| policy.as_cel());
+                let may_be_native =
+                    !matches!(kind, ImageValidatingPolicy | NamespacedImageValidatingPolicy);
+                let status = cel::PolicyStatus {
+                    condition_status: self.of_cel(before.condition_status, now),
+                    autogen: policy.map(|policy| policy.autogen()).unwrap_or_default(),
+                    generated: before.generated.or(may_be_native.then_some(false)),
+                };
+                status.encode()
+            }
         }
-        status
     }
 
-    fn set_classic(&self, status: &mut Value, now: Timestamp) {
-        let verdict = match self.compile_errors() {
+    fn of_rules(&self, before: api::PolicyStatus, now: Timestamp) -> api::PolicyStatus {
+        let state = match self.compile_errors() {
             Some(errors) => Err(format!("Not Ready: {errors}")),
             None if self.covered => Ok("Ready"),
             None => Err("Not Ready".to_owned()),
         };
-        let ready = self.condition(status.list_at(&["conditions"]), "Ready", verdict, now);
-        status.set_at(&["conditions"], vec![ready]);
-        status.remove_at(&["ready"]);
-
-        let rules = self
-            .stored
-            .policy()
-            .and_then(|policy| policy.as_rules())
-            .into_iter()
-            .flat_map(|it| it.rules());
+        let policy = self.stored.policy().and_then(|policy| policy.as_rules());
         let (generated, written): (Vec<&Rule>, Vec<&Rule>) =
-            rules.partition(|rule| rule.is_autogen());
+            policy.into_iter().flat_map(|it| it.rules()).partition(|rule| rule.is_autogen());
         let count = |is_counted: fn(&api::Rule) -> bool| {
             written.iter().filter(|rule| is_counted(rule.source())).count() as i64
         };
-        let counts = RuleCount {
-            validate: count(|rule| rule.validate.is_some()),
-            mutate: count(|rule| rule.mutate.is_some()),
-            generate: count(|rule| rule.generate.is_some()),
-            verifyimages: count(|rule| !rule.verify_images.is_empty()),
-        };
-        status.set_at(&["rulecount"], counts.encode());
-        status.set_at(&["autogen"], Value::empty_map());
-        if !generated.is_empty() {
-            status.set_at(
-                &["autogen", "rules"],
-                generated.into_iter().map(as_in_status).collect::<Value>(),
-            );
-        }
-        if status.get("validatingadmissionpolicy").is_none() {
-            status.set_at(
-                &["validatingadmissionpolicy"],
-                value!({"generated": false, "message": ""}),
-            );
+        api::PolicyStatus {
+            conditions: vec![self.condition("Ready", state, &before.conditions, now)],
+            ready: None,
+            autogen: api::AutogenStatus {
+                rules: generated.into_iter().map(as_in_status).collect(),
+            },
+            rulecount: RuleCount {
+                validate: count(|rule| rule.validate.is_some()),
+                mutate: count(|rule| rule.mutate.is_some()),
+                generate: count(|rule| rule.generate.is_some()),
+                verifyimages: count(|rule| !rule.verify_images.is_empty()),
+            },
+            validatingadmissionpolicy: before.validatingadmissionpolicy,
         }
     }
 
-    /// As in Kyverno, a policy that has always been sound has no condition.
-    fn set_deleting(&self, status: &mut Value, now: Timestamp) {
-        let is_classic =
-            matches!(self.kind, PolicyKind::ClusterCleanupPolicy | PolicyKind::CleanupPolicy);
-        let path: &[&str] =
-            if is_classic { &["conditions"] } else { &["conditionStatus", "conditions"] };
-        let verdict =
+    /// As in Kyverno, a policy that has always compiled has no condition.
+    fn of_deleting(&self, before: &[Condition], now: Timestamp) -> Option<Condition> {
+        let state =
             self.compile_errors().map_or(Ok("Ready"), |errors| Err(format!("Not Ready: {errors}")));
-        if verdict.is_ok() && status.list_at(path).is_empty() {
-            return;
-        }
-        if !is_classic {
-            status.set_at(&["conditionStatus", "ready"], verdict.is_ok());
-            status.set_at(&["conditionStatus", "message"], "");
-        }
-        let ready = self.condition(status.list_at(path), "Ready", verdict, now);
-        status.set_at(path, vec![ready]);
+        (state.is_err() || !before.is_empty()).then(|| self.condition("Ready", state, before, now))
     }
 
-    fn set_cel(&self, status: &mut Value, now: Timestamp) {
-        use PolicyKind::*;
-
+    fn of_cel(&self, before: cel::ConditionStatus, now: Timestamp) -> cel::ConditionStatus {
         let policy = self.stored.policy();
         let webhook = match self.compile_errors() {
             Some(errors) => Some(Err(format!("Policy does not compile: {errors}"))),
@@ -128,30 +128,11 @@ impl Facts<'_> {
                 missing.join("; ")
             )),
         };
-        let ready = reporting.is_ok() && webhook.as_ref().is_none_or(Result::is_ok);
-        let before = status.list_at(&["conditionStatus", "conditions"]);
-        let verdicts =
-            [("WebhookConfigured", webhook), ("RBACPermissionsGranted", Some(reporting))];
-        let conditions: Value = verdicts
-            .into_iter()
-            .filter_map(|(name, verdict)| Some(self.condition(before, name, verdict?, now)))
-            .collect();
-        status.set_at(&["conditionStatus", "conditions"], conditions);
-        status.set_at(&["conditionStatus", "ready"], ready);
-        if status.at(&["conditionStatus", "message"]).is_null() {
-            status.set_at(&["conditionStatus", "message"], "");
-        }
-        if matches!(self.kind, GeneratingPolicy | NamespacedGeneratingPolicy) {
-            return;
-        }
-        let autogen =
-            policy.and_then(|policy| policy.as_cel()).map(|policy| policy.autogen().encode());
-        status.set_at(&["autogen"], autogen.unwrap_or_else(Value::empty_map));
-        let may_be_native =
-            !matches!(self.kind, ImageValidatingPolicy | NamespacedImageValidatingPolicy);
-        if may_be_native && status.get("generated").is_none() {
-            status.set_at(&["generated"], false);
-        }
+        let states = [("WebhookConfigured", webhook), ("RBACPermissionsGranted", Some(reporting))];
+        let conditions = states.into_iter().filter_map(|(name, state)| {
+            Some(self.condition(name, state?, &before.conditions, now))
+        });
+        summary(conditions.collect(), before.message)
     }
 
     fn compile_errors(&self) -> Option<String> {
@@ -169,31 +150,23 @@ impl Facts<'_> {
     /// With `observedGeneration`, `kubectl wait` waits for the latest change to be enforced.
     fn condition(
         &self,
-        before: &[Value],
         name: &str,
-        verdict: Result<&str, String>,
+        state: Result<&str, String>,
+        before: &[Condition],
         now: Timestamp,
-    ) -> Value {
-        let (status, reason, message) = match verdict {
-            Ok(message) => ("True", "Succeeded", message.into()),
-            Err(message) => ("False", "Failed", shortened(message.into(), MAX_MESSAGE)),
-        };
-        let same = before
-            .iter()
-            .find(|old| old.str_at(&["type"]) == name && old.str_at(&["status"]) == status);
-        let since = same.map_or_else(
-            || format!("{now:.0}"),
-            |old| old.str_at(&["lastTransitionTime"]).to_owned(),
-        );
-        value!({
-            "type": name,
-            "status": status,
-            "reason": reason,
-            "message": message,
-            "lastTransitionTime": since,
-            "observedGeneration": self.stored.document.at(&["metadata", "generation"]).as_i64().unwrap_or_default(),
-        })
+    ) -> Condition {
+        let state = state.map(Str::from).map_err(|message| shortened(message.into(), MAX_MESSAGE));
+        let generation = self.stored.document.at(&["metadata", "generation"]).as_i64();
+        Condition {
+            observed_generation: generation.unwrap_or_default(),
+            ..Condition::new(name, state, before, now)
+        }
     }
+}
+
+fn summary(conditions: Vec<Condition>, message: Str) -> cel::ConditionStatus {
+    let ready = conditions.iter().all(|it| it.status == ConditionStatus::True);
+    cel::ConditionStatus { ready: Some(ready), message, conditions }
 }
 
 /// Kyverno writes `resources` even when it is empty, and people's checks of the status expect it.
@@ -210,6 +183,7 @@ fn as_in_status(rule: &Rule) -> Value {
 #[cfg(test)]
 mod tests {
     use kanon_cluster::policies::{Key, Snapshot};
+    use kanon_value::value;
 
     use super::*;
 
@@ -218,7 +192,7 @@ mod tests {
         let (kind, stored) =
             (PolicyKind::of(document).unwrap(), &snapshot.stored[&Key::of(document)]);
         let missing_permissions = missing.iter().map(ToString::to_string).collect();
-        Facts { kind, stored, covered, missing_permissions }
+        Observed { kind, stored, covered, missing_permissions }
             .status(Timestamp::from_second(second).unwrap())
     }
 

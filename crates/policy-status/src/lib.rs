@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use desired::Facts;
+use desired::Observed;
 use jiff::Timestamp;
 use kanon_client::ApiError;
 use kanon_cluster::policies::{Key, Registered, Snapshot, Stored, write_status};
@@ -134,8 +134,10 @@ impl Controller {
                 self.permissions.missing(&self.cluster, &stored.document).await;
             self.queue.add_after(key.clone(), valid_for);
         }
-        let facts = Facts { kind, stored, covered: uncovered_since.is_none(), missing_permissions };
-        let (status, current) = (facts.status(Timestamp::now()), stored.document.at(&["status"]));
+        let observed =
+            Observed { kind, stored, covered: uncovered_since.is_none(), missing_permissions };
+        let (status, current) =
+            (observed.status(Timestamp::now()), stored.document.at(&["status"]));
         if status == *current
             || written.is_some_and(|(sent, kept)| sent == status && kept == *current)
         {

@@ -197,7 +197,7 @@ mod tests {
     }
 
     #[test]
-    fn a_scan_replaces_its_entries_whole_and_keeps_the_carried() {
+    fn a_scan_replaces_its_entries_whole_and_keeps_the_recorded() {
         let stored = ["a", "b", "c", "deleted"].map(|policy| entry(policy, Fail, 1));
         let update = NewResults { scanned: Some(vec![entry("b", Pass, 2)]), recorded: Vec::new() };
         assert_eq!(apply(settings(), &update, &stored), [entry("b", Pass, 2), entry("c", Fail, 1)]);
@@ -216,7 +216,7 @@ mod tests {
     }
 
     #[test]
-    fn a_carried_entry_replaces_neither_a_scanned_nor_a_newer_one() {
+    fn a_recorded_entry_replaces_neither_a_scanned_nor_a_newer_one() {
         let stored = [entry("a", Fail, 1), entry("c", Fail, 5)];
         let update =
             NewResults { scanned: None, recorded: vec![entry("a", Pass, 9), entry("c", Pass, 4)] };

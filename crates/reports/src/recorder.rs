@@ -162,7 +162,7 @@ impl Observer for Inner {
             namespaced: !key.namespace.is_empty(),
             ..ApiResource::default()
         };
-        let is_carried = |result: &PolicyResult, rule: &RuleResult| {
+        let is_recorded = |result: &PolicyResult, rule: &RuleResult| {
             // What matched a CREATE matches a scan, which spares most requests the longer test.
             let is_like_scan = request.operation == Operation::Create
                 && coverage::scan_stages(&result.policy).contains(&result.stage);
@@ -171,7 +171,7 @@ impl Observer for Inner {
         let entries = self.entries(
             &[&request.object, &request.old_object, &review.object],
             &review.results,
-            is_carried,
+            is_recorded,
         );
         let at = Timestamp::now();
         if !entries.is_empty()

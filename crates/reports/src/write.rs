@@ -38,7 +38,8 @@ pub fn change(
     let before = stored.map(|it| entries::read(it.list_at(&["results"]))).unwrap_or_default();
     let kind = GroupVersionKind::new(&subject.api_version, &subject.kind);
     let after = update.applied_to(&before, plan, &kind);
-    let document = |metadata| format.document(metadata, &Report::new(subject.clone(), after.clone()));
+    let document =
+        |metadata| format.document(metadata, &Report::new(subject.clone(), after.clone()));
     let write = match stored {
         Some(_) if after.is_empty() => Some(ReportWrite::Delete),
         _ if after == before => None,
@@ -51,7 +52,7 @@ pub fn change(
 #[cfg(test)]
 mod tests {
     use kanon_engine::Outcome::{self, Fail, Pass};
-use kanon_value::value;
+    use kanon_value::value;
 
     use super::*;
     use crate::fixtures::{classic, entry, plan};

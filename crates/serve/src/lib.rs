@@ -86,7 +86,7 @@ pub async fn serve(
     };
 
     let (mut controllers, events) =
-        roles::start(&args, &cluster, server.as_ref().map(Server::keeper), &signalled);
+        roles::start(&args, &cluster, server.as_ref().map(Server::certificates), &signalled);
     let running = async {
         if let Some(server) = &server {
             let triggers = args

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kanon_certificates::Keeper;
+use kanon_certificates::CertificateManager;
 use kanon_client::Collection;
 use kanon_cluster::events::Events;
 use kanon_cluster::settings::Role;
@@ -19,7 +19,7 @@ use crate::Args;
 struct Leader {
     args: Arc<Args>,
     cluster: Arc<Cluster>,
-    keeper: Option<Arc<Keeper>>,
+    certificates: Option<Arc<CertificateManager>>,
     events: Events,
     recorder: kanon_reports::Recorder,
 }
@@ -29,7 +29,7 @@ struct Leader {
 pub fn start(
     args: &Arc<Args>,
     cluster: &Arc<Cluster>,
-    keeper: Option<Arc<Keeper>>,
+    certificates: Option<Arc<CertificateManager>>,
     signalled: &CancellationToken,
 ) -> (TaskGroup, Events) {
     let mut tasks = TaskGroup::default();
@@ -38,7 +38,8 @@ pub fn start(
     let events = Events::start(cluster, args.events(), &mut tasks);
     let recorder = kanon_reports::Recorder::start(cluster, args.reports().into(), &mut tasks);
     global_context::start(cluster, events.clone(), args.max_global_context_entries);
-    let leader = Leader { args: args.clone(), cluster: cluster.clone(), keeper, events, recorder };
+    let leader =
+        Leader { args: args.clone(), cluster: cluster.clone(), certificates, events, recorder };
     for role in [Role::Admission, Role::Reports, Role::Background, Role::Cleanup] {
         if cluster.settings.has(role) {
             let (leader, signalled) = (leader.clone(), signalled.clone());
@@ -136,13 +137,13 @@ impl Leader {
     }
 
     async fn keep_webhooks(&self, role: Role, progress: &kanon_webhooks::Progress) {
-        let (args, Some(keeper)) = (&self.args, &self.keeper) else { return };
+        let (args, Some(certificates)) = (&self.args, &self.certificates) else { return };
         // Where the two roles share a server, its certificates are admission's to renew.
         let renews = !args.disable_cert_manager_controller
             && (role == Role::Admission || !args.has(Role::Admission));
         let renewal = async {
             if renews {
-                keeper.renew(progress.bundle.subscribe()).await;
+                certificates.renew(progress.bundle.subscribe()).await;
             }
         };
         let registration = args.registration(role);
@@ -152,7 +153,7 @@ impl Leader {
                 &self.cluster,
                 &registration,
                 role,
-                keeper.bundles(),
+                certificates.bundles(),
                 progress
             )
         );

@@ -8,7 +8,7 @@ use std::time::Duration;
 use kanon_admission::Service;
 use kanon_admission::https::paths::RegisteredPaths;
 use kanon_admission::https::{self, Handler};
-use kanon_certificates::Keeper;
+use kanon_certificates::CertificateManager;
 use kanon_client::Client;
 use kanon_runtime::listen;
 use kanon_runtime::tasks::TaskGroup;
@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::Args;
 
 pub struct Server {
-    keeper: Arc<Keeper>,
+    certificates: Arc<CertificateManager>,
     handler: Arc<Handler>,
     stop: CancellationToken,
     tasks: TaskGroup,
@@ -30,23 +30,23 @@ impl Server {
         let Some((host, port)) = args.listen_address() else { return Ok(None) };
         let listener = listen::bind(host, port).await?;
         tracing::info!(address = %listener.local_addr()?, "listening for the API server");
-        let keeper = Keeper::start(client, args.webhook_identity());
+        let certificates = CertificateManager::start(client, args.webhook_identity());
         let authentication = args.client_authentication()?;
         let verifier = authentication.as_ref().map(|it| it.verifier.clone());
-        let tls = keeper.acceptor(verifier).map_err(io::Error::other)?;
+        let tls = certificates.acceptor(verifier).map_err(io::Error::other)?;
         let settings = args.cluster();
         let paths = RegisteredPaths::start(client, &settings);
         let timeout = args.admission().default_timeout;
         let handler =
-            Arc::new(Handler::new(&settings, timeout, keeper.clone(), paths, authentication));
+            Arc::new(Handler::new(&settings, timeout, certificates.clone(), paths, authentication));
         let stop = CancellationToken::new();
         let mut tasks = TaskGroup::default();
         tasks.spawn("webhook server", https::serve(listener, tls, handler.clone(), stop.clone()));
-        Ok(Some(Self { keeper, handler, stop, tasks }))
+        Ok(Some(Self { certificates, handler, stop, tasks }))
     }
 
-    pub fn keeper(&self) -> Arc<Keeper> {
-        self.keeper.clone()
+    pub fn certificates(&self) -> Arc<CertificateManager> {
+        self.certificates.clone()
     }
 
     pub fn open(&self, service: Arc<Service>) {

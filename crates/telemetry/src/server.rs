@@ -15,7 +15,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use kanon_certificates::{Keeper, ServerIdentity};
+use kanon_certificates::{CertificateManager, ServerIdentity};
 use kanon_client::Client;
 use kanon_runtime::{listen, tasks};
 use tokio::net::{TcpListener, TcpStream};
@@ -39,10 +39,13 @@ pub async fn serve(client: &Client, host: &str, port: u16, tls: Option<ServerIde
         sleep(RETRY_PAUSE).await;
     };
     let Some(identity) = tls else { return accept(listener, None).await };
-    let keeper = Keeper::start(client, identity);
-    match keeper.acceptor(None) {
+    let certificates = CertificateManager::start(client, identity);
+    match certificates.acceptor(None) {
         // Every replica may renew: of two writes to a Secret, the second is refused and not repeated.
-        Ok(tls) => drop(tokio::join!(accept(listener, Some(tls)), keeper.renew(keeper.bundles()))),
+        Ok(tls) => drop(tokio::join!(
+            accept(listener, Some(tls)),
+            certificates.renew(certificates.bundles())
+        )),
         Err(error) => tracing::error!(%error, "cannot serve metrics over TLS"),
     }
 }

@@ -12,9 +12,9 @@ use kanon_value::{Value, value};
 use crate::Registration;
 use crate::rules::{self, Rule};
 
-/// What the API server needs to get an answer.
+/// The parts of every webhook's `clientConfig` that change while kanon runs.
 #[derive(Clone, Copy)]
-pub struct Access<'a> {
+pub struct ClientConfig<'a> {
     pub ca_bundle: &'a str,
     /// What each path starts with.
     pub secret: &'a str,
@@ -67,15 +67,20 @@ impl Webhook {
         BUNDLE_AND_FIELDS + 2 * self.name.len() + self.path.len() + parts.to_string().len()
     }
 
-    fn encode(&self, kind: WebhookKind, registration: &Registration, access: Access<'_>) -> Value {
-        let path = format!("{}{}", access.secret, self.path);
+    fn encode(
+        &self,
+        kind: WebhookKind,
+        registration: &Registration,
+        client_config: ClientConfig<'_>,
+    ) -> Value {
+        let path = format!("{}{}", client_config.secret, self.path);
         let mut client = match &registration.address {
             Some(address) => value!({"url": format!("https://{address}{path}")}),
             None => value!({"service": {
                 "namespace": registration.namespace, "name": registration.service_name, "port": registration.service_port, "path": path,
             }}),
         };
-        client.set_at(&["caBundle"], access.ca_bundle);
+        client.set_at(&["caBundle"], client_config.ca_bundle);
         let [namespaces, objects] = &self.selectors;
         let mut webhook = value!({
             "name": self.name,
@@ -117,7 +122,7 @@ impl Configuration {
         &self,
         registration: &Registration,
         settings: &WebhookSettings,
-        access: Access<'_>,
+        client_config: ClientConfig<'_>,
     ) -> Value {
         let mut object = value!({"metadata": {"name": self.name(), "labels": settings.labels}});
         object.set_at(&["metadata", "labels", WEBHOOK_MANAGED_BY], "kyverno");
@@ -125,8 +130,10 @@ impl Configuration {
             object.set_at(&["metadata", "annotations"], settings.annotations.clone());
         }
         if !self.webhooks.is_empty() {
-            let webhooks =
-                self.webhooks.iter().map(|webhook| webhook.encode(self.kind, registration, access));
+            let webhooks = self
+                .webhooks
+                .iter()
+                .map(|webhook| webhook.encode(self.kind, registration, client_config));
             object.set_at(&["webhooks"], Value::from_iter(webhooks));
         }
         object

@@ -2,10 +2,12 @@
 
 mod address;
 mod configuration;
+mod controller;
 mod fixed;
 mod heartbeat;
 mod namespaced;
 mod owner;
+mod refusals;
 mod registrar;
 mod removal;
 mod resources;
@@ -17,8 +19,8 @@ mod tests;
 mod versions;
 
 pub use address::Address;
+pub use controller::{Progress, register};
 pub use heartbeat::beat;
 use kanon_admission::https::paths;
-pub use registrar::{Progress, register};
 pub use removal::{RemovalError, remove};
 pub use settings::Registration;

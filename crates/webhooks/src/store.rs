@@ -6,7 +6,7 @@ use kanon_client::{ApiError, Change, Client, Mirror, WEBHOOK_MANAGED_BY, Webhook
 use kanon_value::Value;
 use tokio::sync::mpsc;
 
-use crate::configuration::Access;
+use crate::configuration::ClientConfig;
 use crate::paths;
 
 /// The last write of one configuration.
@@ -87,16 +87,16 @@ impl Store {
     }
 
     /// Keeps a stored configuration callable, whatever else is wrong with it.
-    pub async fn write_access(
+    pub async fn write_client_config(
         &self,
         kind: WebhookKind,
         name: &str,
-        access: Access<'_>,
+        client_config: ClientConfig<'_>,
     ) -> Result<(), ApiError> {
         let Some(stored) = self.client.find(&kind.configurations(), name).await? else {
             return Ok(());
         };
-        match with_access(stored.clone(), access) {
+        match with_client_config(stored.clone(), client_config) {
             same if same == stored => Ok(()),
             changed => self.client.replace(&kind.configurations(), &changed).await.map(drop),
         }
@@ -152,12 +152,12 @@ fn only_exempts_more(written: &Value, stored: &Value) -> bool {
     written.len() == stored.len() && written.iter().zip(stored).all(is_extension)
 }
 
-pub fn with_access(mut configuration: Value, access: Access<'_>) -> Value {
+pub fn with_client_config(mut configuration: Value, client_config: ClientConfig<'_>) -> Value {
     for webhook in
         configuration.get_mut("webhooks").and_then(Value::as_list_mut).into_iter().flatten()
     {
-        webhook.set_at(&["clientConfig", "caBundle"], access.ca_bundle);
-        paths::set_secret(webhook, access.secret);
+        webhook.set_at(&["clientConfig", "caBundle"], client_config.ca_bundle);
+        paths::set_secret(webhook, client_config.secret);
     }
     configuration
 }

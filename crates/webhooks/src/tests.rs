@@ -8,7 +8,7 @@ use kanon_engine::{ApiResource, GroupVersionKind, Settings};
 use kanon_value::{Value, value};
 
 use crate::Registration;
-use crate::configuration::Access;
+use crate::configuration::ClientConfig;
 use crate::resources::{Listed, Planner};
 
 fn catalog() -> Catalog {
@@ -84,7 +84,7 @@ fn plan(
         );
     }
     configuration
-        .encode(&registration, &config.webhooks, Access { ca_bundle: "Q0E=", secret: "" })
+        .encode(&registration, &config.webhooks, ClientConfig { ca_bundle: "Q0E=", secret: "" })
         .list_at(&["webhooks"])
         .to_vec()
 }

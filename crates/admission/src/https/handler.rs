@@ -9,7 +9,7 @@ use http::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use kanon_certificates::Keeper;
+use kanon_certificates::CertificateManager;
 use kanon_cluster::settings::{ClusterSettings, Role};
 use tracing::Instrument;
 
@@ -28,7 +28,7 @@ pub struct Handler {
     admission: bool,
     cleanup: bool,
     default_timeout: Duration,
-    keeper: Arc<Keeper>,
+    certificates: Arc<CertificateManager>,
     paths: Arc<RegisteredPaths>,
     pub(super) authentication: Option<ClientAuthentication>,
     service: OnceLock<Arc<Service>>,
@@ -41,7 +41,7 @@ impl Handler {
     pub fn new(
         settings: &ClusterSettings,
         default_timeout: Duration,
-        keeper: Arc<Keeper>,
+        certificates: Arc<CertificateManager>,
         paths: Arc<RegisteredPaths>,
         authentication: Option<ClientAuthentication>,
     ) -> Self {
@@ -49,7 +49,7 @@ impl Handler {
             admission: settings.has(Role::Admission),
             cleanup: settings.has(Role::Cleanup),
             default_timeout,
-            keeper,
+            certificates,
             paths,
             authentication,
             service: OnceLock::new(),
@@ -101,7 +101,7 @@ impl Handler {
     fn readiness(&self) -> Result<Vec<u8>, Refusal> {
         let cause = match self.service().map(|_| self.draining.load(Ordering::Relaxed))? {
             true => "shutting down",
-            false if !self.keeper.has_valid_certificate() => "the certificate has expired",
+            false if !self.certificates.has_valid_certificate() => "the certificate has expired",
             false => return Ok(Vec::new()),
         };
         Err((StatusCode::SERVICE_UNAVAILABLE, cause.into()))

@@ -9,6 +9,7 @@ records! {
     /// The policy's state.
     pub struct PolicyStatus {
         pub condition_status: ConditionStatus,
+        #[field(write_empty)]
         pub autogen: AutogenStatus,
         /// Whether a native admission policy was made from this one, and enforces it.
         pub generated: Option<bool>,

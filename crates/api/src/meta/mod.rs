@@ -147,3 +147,20 @@ impl ObjectReference {
         }
     }
 }
+
+impl Condition {
+    /// The condition `name`, true with the message in `Ok` or false with that in `Err`. It keeps its
+    /// transition time from `before` unless its status has changed.
+    pub fn new(name: &str, state: Result<Str, Str>, before: &[Self], now: Timestamp) -> Self {
+        let status = state.is_ok().into();
+        let same = before.iter().find(|old| old.r#type == name && old.status == status);
+        Self {
+            r#type: name.into(),
+            status,
+            reason: if state.is_ok() { "Succeeded" } else { "Failed" }.into(),
+            message: state.unwrap_or_else(|message| message),
+            last_transition_time: same.map_or(now, |old| old.last_transition_time),
+            observed_generation: 0,
+        }
+    }
+}

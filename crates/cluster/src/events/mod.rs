@@ -45,9 +45,9 @@ pub struct EventSettings {
 pub struct Events {
     cluster: Arc<Cluster>,
     settings: Arc<EventSettings>,
-    /// Each event with its namespace, and its place in the queue.
+    /// Each event with its namespace, and its slot in the queue.
     queue: mpsc::UnboundedSender<(Str, Event, Permit)>,
-    places: Arc<Shares>,
+    slots: Arc<Shares>,
     recent: Arc<Mutex<Recent>>,
 }
 
@@ -56,12 +56,12 @@ impl Events {
     pub fn start(cluster: &Arc<Cluster>, settings: EventSettings, tasks: &mut TaskGroup) -> Self {
         let (queue, mut queued) = mpsc::unbounded_channel();
         let length = settings.max_queued;
-        let places = Arc::new(Shares::new(length, length / 2));
+        let slots = Arc::new(Shares::new(length, length / 2));
         let events = Self {
             cluster: cluster.clone(),
             settings: settings.into(),
             queue,
-            places,
+            slots,
             recent: Arc::default(),
         };
         cluster.observers.add(Arc::new(events.clone()));
@@ -75,7 +75,7 @@ impl Events {
                 }
                 queued.poll_recv(context)
             });
-            let write = |(namespace, event, _place)| write(&cluster, namespace, event);
+            let write = |(namespace, event, _slot)| write(&cluster, namespace, event);
             events.for_each_concurrent(WRITERS, write).await;
         });
         events
@@ -90,11 +90,11 @@ impl Events {
         }
         let cause = event.cause();
         for (namespace, event) in event.placed() {
-            let Some(place) = self.places.try_take(cause.clone(), 1) else {
+            let Some(slot) = self.slots.try_take(cause.clone(), 1) else {
                 return metrics::event_dropped();
             };
             if self.recent.lock().admit(event.identity(), Instant::now())
-                && self.queue.send((namespace, event, place)).is_err()
+                && self.queue.send((namespace, event, slot)).is_err()
             {
                 metrics::event_dropped();
             }

@@ -14,12 +14,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 /// The memory that the entries of one process have left.
 #[derive(Clone)]
-pub struct Room {
+pub struct MemoryBudget {
     total: usize,
     free: Arc<Semaphore>,
 }
 
-impl Room {
+impl MemoryBudget {
     pub fn new(total: usize) -> Self {
         Self { total, free: Arc::new(Semaphore::new(total)) }
     }
@@ -46,7 +46,7 @@ struct Held {
     object: Result<Value, String>,
     /// Whether the list in progress has yet to show it.
     unlisted: bool,
-    _room: OwnedSemaphorePermit,
+    _memory: OwnedSemaphorePermit,
 }
 
 /// The objects of a watched resource. A new list updates them in place, since two may not fit.
@@ -58,11 +58,11 @@ impl Objects {
         &mut self,
         name: ObjectName,
         object: Result<Value, String>,
-        room: &Room,
+        budget: &MemoryBudget,
     ) -> Result<(), TooLarge> {
         self.remove(&name);
-        let _room = room.take(object.as_ref().map_or_else(String::len, Value::weight))?;
-        self.0.insert(name, Held { object, unlisted: false, _room });
+        let _memory = budget.take(object.as_ref().map_or_else(String::len, Value::weight))?;
+        self.0.insert(name, Held { object, unlisted: false, _memory });
         Ok(())
     }
 
@@ -81,7 +81,7 @@ impl Objects {
 
 pub enum Data {
     Objects(Objects),
-    Answer { answer: Value, _room: OwnedSemaphorePermit },
+    Answer { answer: Value, _memory: OwnedSemaphorePermit },
     Absent,
 }
 
@@ -125,11 +125,11 @@ impl Entry {
         *self.state.lock() = State { data, views: BTreeMap::new() };
     }
 
-    /// Puts an answer in place of the last, whose room it may use. Readers see one or the other.
-    pub fn set_answer(&self, answer: Value, room: &Room) -> Result<(), TooLarge> {
+    /// Puts an answer in place of the last, whose memory it may use. Readers see one or the other.
+    pub fn set_answer(&self, answer: Value, budget: &MemoryBudget) -> Result<(), TooLarge> {
         let mut state = self.state.lock();
         *state = State { data: Data::Absent, views: BTreeMap::new() };
-        state.data = Data::Answer { _room: room.take(answer.weight())?, answer };
+        state.data = Data::Answer { _memory: budget.take(answer.weight())?, answer };
         Ok(())
     }
 
@@ -209,10 +209,10 @@ mod tests {
         objects: &mut Objects,
         name: &str,
         bytes: usize,
-        room: &Room,
+        budget: &MemoryBudget,
     ) -> Result<(), TooLarge> {
         let object = value!({"metadata": {"name": name}, "data": "x".repeat(bytes)});
-        objects.insert(ObjectName::of(&object), Ok(object), room)
+        objects.insert(ObjectName::of(&object), Ok(object), budget)
     }
 
     #[test]
@@ -220,29 +220,30 @@ mod tests {
         let entry = Entry::new(
             value!({"spec": {"projections": [{"name": "names", "jmesPath": "[].metadata.name"}]}}),
         );
-        let (get, room) =
-            (|projection| entry.get(projection, &Settings::default()), &Room::new(9000));
+        let (get, budget) =
+            (|projection| entry.get(projection, &Settings::default()), &MemoryBudget::new(9000));
         entry.set(Data::Objects(Objects::default()));
         entry.set_health(Ok(()));
-        entry.edit(|objects| insert(objects, "b", 0, room));
+        entry.edit(|objects| insert(objects, "b", 0, budget));
         assert_eq!(get("names"), Ok(value!(["b"])));
-        entry.edit(|objects| insert(objects, "a", 0, room));
+        entry.edit(|objects| insert(objects, "a", 0, budget));
         assert_eq!(get("names"), Ok(value!(["a", "b"])));
         assert_eq!(get("other"), Err(r#"projection "other" not found"#.into()));
         entry.set_health(Err("down".into()));
         assert_eq!(get("names"), Err("down".into()));
         entry.set_health(Ok(()));
-        entry.edit(|objects| objects.insert(ObjectName::default(), Err("too deep".into()), room));
+        entry.edit(|objects| objects.insert(ObjectName::default(), Err("too deep".into()), budget));
         assert_eq!(get("names"), Err("too deep".into()));
     }
 
     #[test]
     fn entries_share_their_room_and_each_object_counts_once() {
-        let (room, [mut first, mut second]) = (&Room::new(9000), <[Objects; 2]>::default());
-        assert_eq!([(); 2].map(|()| insert(&mut first, "a", 5000, room)), [Ok(()), Ok(())]);
-        assert_eq!(insert(&mut second, "b", 5000, room), Err(TooLarge(9000)));
+        let (budget, [mut first, mut second]) =
+            (&MemoryBudget::new(9000), <[Objects; 2]>::default());
+        assert_eq!([(); 2].map(|()| insert(&mut first, "a", 5000, budget)), [Ok(()), Ok(())]);
+        assert_eq!(insert(&mut second, "b", 5000, budget), Err(TooLarge(9000)));
         first.start_list();
         first.end_list();
-        assert_eq!(insert(&mut second, "b", 5000, room), Ok(()));
+        assert_eq!(insert(&mut second, "b", 5000, budget), Ok(()));
     }
 }

@@ -12,7 +12,7 @@ use kanon_runtime::backoff;
 use kanon_value::{Map, Value};
 use tokio::time::{Instant, timeout_at};
 
-use super::entry::{Data, Entry, Objects, Room, TooLarge};
+use super::entry::{Data, Entry, MemoryBudget, Objects, TooLarge};
 use crate::failure::Failure;
 use crate::state::Cluster;
 
@@ -23,19 +23,19 @@ const MOST_ATTEMPTS: u32 = 10;
 /// How long the objects may still be read after their watch was cut, as by an API server's restart.
 const LONGEST_INTERRUPTION: Duration = Duration::from_secs(30);
 
-pub async fn run(cluster: Arc<Cluster>, entry: Arc<Entry>, room: Room) {
+pub async fn run(cluster: Arc<Cluster>, entry: Arc<Entry>, budget: MemoryBudget) {
     match (&entry.spec.kubernetes_resource, &entry.spec.api_call) {
         (Some(resource), _) => loop {
             let collection = collection(resource);
             let events = cluster.client.watch_unparsed(collection.clone());
             if let Err(error) =
-                follow(&entry, &room, &collection, events, LONGEST_INTERRUPTION).await
+                follow(&entry, &budget, &collection, events, LONGEST_INTERRUPTION).await
             {
                 fail(&entry, error.to_string());
             }
             tokio::time::sleep(RETRY_INTERVAL).await;
         },
-        (None, Some(call)) => poll(&cluster, &entry, &room, call).await,
+        (None, Some(call)) => poll(&cluster, &entry, &budget, call).await,
         (None, None) => fail(&entry, "it has neither kubernetesResource nor apiCall".into()),
     }
 }
@@ -54,7 +54,7 @@ fn collection(wanted: &KubernetesResource) -> Collection {
 
 async fn follow(
     entry: &Entry,
-    room: &Room,
+    budget: &MemoryBudget,
     collection: &Collection,
     mut events: impl Stream<Item = WatchEvent<Unparsed>> + Unpin,
     grace: Duration,
@@ -76,7 +76,7 @@ async fn follow(
             Some(WatchEvent::ListStarted) => _ = entry.edit(Objects::start_list),
             Some(WatchEvent::Listed(object) | WatchEvent::Changed(object)) => {
                 let parsed = object.parse().map_err(|error| error.to_string());
-                let fits = entry.edit(|it| it.insert(object.name(), parsed, room));
+                let fits = entry.edit(|it| it.insert(object.name(), parsed, budget));
                 fits.transpose()?;
             }
             Some(WatchEvent::Deleted(object)) => _ = entry.edit(|it| it.remove(&object.name())),
@@ -97,20 +97,21 @@ async fn follow(
     }
 }
 
-async fn poll(cluster: &Cluster, entry: &Entry, room: &Room, wanted: &ExternalApiCall) {
+async fn poll(cluster: &Cluster, entry: &Entry, budget: &MemoryBudget, wanted: &ExternalApiCall) {
     let nanoseconds = kanon_value::duration::parse(&wanted.refresh_interval).unwrap_or_default();
     let interval =
         Duration::from_nanos(nanoseconds.try_into().unwrap_or_default()).max(SHORTEST_INTERVAL);
     let attempts = u32::try_from(wanted.retry_limit).unwrap_or(MOST_ATTEMPTS).min(MOST_ATTEMPTS);
     loop {
-        let mut answer = call(cluster, &wanted.call, room.total()).await;
+        let mut answer = call(cluster, &wanted.call, budget.total()).await;
         for failures in 1..attempts {
             if answer.is_err() {
                 tokio::time::sleep(backoff::pause(failures, SHORTEST_INTERVAL)).await;
-                answer = call(cluster, &wanted.call, room.total()).await;
+                answer = call(cluster, &wanted.call, budget.total()).await;
             }
         }
-        match answer.and_then(|it| entry.set_answer(it, room).map_err(|error| error.to_string())) {
+        match answer.and_then(|it| entry.set_answer(it, budget).map_err(|error| error.to_string()))
+        {
             Ok(()) => entry.set_health(Ok(())),
             Err(cause) => fail(entry, cause),
         }
@@ -178,7 +179,7 @@ mod tests {
         ] {
             let (entry, pods) = (Entry::new(Value::Null), Collection::default());
             let events = stream::iter([WatchEvent::ListEnded].into_iter().chain(later));
-            follow(&entry, &Room::new(1), &pods, events, grace).await.unwrap();
+            follow(&entry, &MemoryBudget::new(1), &pods, events, grace).await.unwrap();
             assert_eq!(entry.get("", &Settings::default()).is_ok(), is_readable);
             assert_eq!(entry.has_data(), is_readable);
         }

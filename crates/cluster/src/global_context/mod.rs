@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use entry::{Entry, Room};
+use entry::{Entry, MemoryBudget};
 use kanon_client::{Collection, Mirror};
 use kanon_engine::LookupError;
 use kanon_runtime::tasks;
@@ -41,7 +41,7 @@ struct Store {
     events: Events,
     runtime: Handle,
     documents: Mirror,
-    room: Room,
+    budget: MemoryBudget,
     /// Zero is no limit.
     max_entries: usize,
     loaded: Mutex<BTreeMap<Str, Loaded>>,
@@ -55,7 +55,7 @@ fn collection() -> Collection {
 pub fn start(cluster: &Arc<Cluster>, events: Events, max_entries: usize) {
     let store = Arc::new(Store {
         documents: Mirror::start_trimmed(&cluster.client, collection(), definition),
-        room: Room::new(cluster.settings.memory.global_context()),
+        budget: MemoryBudget::new(cluster.settings.memory.global_context()),
         cluster: cluster.clone(),
         events,
         max_entries,
@@ -113,7 +113,7 @@ impl Store {
             _ => {}
         }
         let (entry, _runtime) = (Arc::new(Entry::new(document)), self.runtime.enter());
-        let feed = feed::run(self.cluster.clone(), entry.clone(), self.room.clone());
+        let feed = feed::run(self.cluster.clone(), entry.clone(), self.budget.clone());
         let mut tasks = vec![tasks::spawn("global context entry", feed)];
         if self.cluster.settings.has(Role::Admission) {
             let status = status::run(self.cluster.clone(), self.events.clone(), entry.clone());

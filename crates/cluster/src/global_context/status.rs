@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kanon_api::Typed;
+use kanon_api::global_context::GlobalContextEntryStatus;
+use kanon_api::meta::Condition;
 use kanon_client::ApiError;
 use kanon_engine::report::Reference;
 use kanon_runtime::backoff;
 use kanon_telemetry::shortened;
-use kanon_value::{Value, value};
+use kanon_value::Value;
 
 use super::entry::Entry;
 use crate::events::{Action, Event, Events, Reason, Source};
@@ -66,20 +69,14 @@ async fn write(
 }
 
 fn status(before: &Value, health: &Result<Timestamp, String>, now: Timestamp) -> Value {
-    let mut status = before.clone();
-    let (holds, reason, message) = match health {
-        Ok(refreshed) => {
-            status.set_at(&["lastRefreshTime"], format!("{refreshed:.0}"));
-            ("True", "Succeeded", "Ready".into())
-        }
-        Err(cause) => ("False", "Failed", shortened(cause.into(), MAX_MESSAGE)),
+    let mut status = GlobalContextEntryStatus::read(before);
+    status.last_refresh_time = health.as_ref().ok().copied().or(status.last_refresh_time);
+    let state = match health {
+        Ok(_) => Ok("Ready".into()),
+        Err(cause) => Err(shortened(cause.into(), MAX_MESSAGE)),
     };
-    let same = before.list_at(&["conditions"]).iter().find(|old| old.str_at(&["status"]) == holds);
-    let since = same
-        .map_or_else(|| format!("{now:.0}"), |old| old.str_at(&["lastTransitionTime"]).to_owned());
-    let ready = value!({"type": "Ready", "status": holds, "reason": reason, "message": message, "lastTransitionTime": since});
-    status.set_at(&["conditions"], vec![ready]);
-    status
+    status.conditions = vec![Condition::new("Ready", state, &status.conditions, now)];
+    status.encode()
 }
 
 #[cfg(test)]

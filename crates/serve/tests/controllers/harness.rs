@@ -4,6 +4,7 @@ use std::time::Duration;
 use kanon_cluster::outbound::HttpClient;
 use kanon_cluster::state::Cluster;
 use kanon_fake_apiserver::ApiServer;
+use kanon_runtime::tasks;
 use kanon_serve::Args;
 use kanon_value::{Value, value};
 use tokio::task::JoinHandle;
@@ -40,7 +41,7 @@ pub fn start(server: &ApiServer, flags: &[&str]) -> Replica {
 pub fn start_as(name: &'static str, server: &ApiServer, flags: &[&str]) -> Replica {
     let stop = CancellationToken::new();
     let serving = kanon_serve::serve(args(name, flags), server.client(name).into(), stop.clone());
-    Replica { stop, task: tokio::spawn(async { serving.await.unwrap() }) }
+    Replica { stop, task: tasks::spawn_isolated(async { serving.await.unwrap() }) }
 }
 
 /// For a test that starts one part of a role by itself.

@@ -8,9 +8,9 @@ use kanon_engine::{Evaluation, Isolated, Origin, PolicyResult, Request, Stage};
 use kanon_fake_apiserver::ApiServer;
 use kanon_fake_apiserver::Verb::{Create, Update};
 use kanon_reports::Recorder;
+use kanon_runtime::tasks::TaskGroup;
 use kanon_telemetry::Reviewed;
 use kanon_value::{Value, value};
-use tokio::task::JoinSet;
 
 use crate::harness::{self, config_map, settle, team_policy};
 
@@ -22,7 +22,7 @@ struct Fixture {
     cluster: Arc<Cluster>,
     recorder: Recorder,
     object: Value,
-    _tasks: JoinSet<()>,
+    _tasks: TaskGroup,
 }
 
 impl Fixture {
@@ -40,7 +40,7 @@ impl Fixture {
         let object = server.put(object);
         let args = harness::args("kanon", &["--roles=admission"]);
         let cluster = harness::cluster(&server, &args).await;
-        let mut tasks = JoinSet::new();
+        let mut tasks = TaskGroup::default();
         let recorder = Recorder::start(&cluster, args.reports().into(), &mut tasks);
         Self { server, cluster, recorder, object, _tasks: tasks }
     }
@@ -69,7 +69,7 @@ impl Fixture {
             allowed: true,
             elapsed: Default::default(),
         });
-        self.cluster.observers.each(|observer| observer.reviewed(&review));
+        self.cluster.observers.reviewed(&review);
     }
 
     async fn until_results_of(&self, policies: &[&str]) {
