@@ -121,9 +121,8 @@ impl Controller {
             // `follow` has yet to see this version, and will queue it.
             _ => return Ok(()),
         };
-        if let Some(left) =
-            uncovered_since.and_then(|since| REGISTRATION_GRACE.checked_sub(since.elapsed()))
-        {
+        let left = uncovered_since.map(|since| REGISTRATION_GRACE.saturating_sub(since.elapsed()));
+        if let Some(left) = left.filter(|left| !left.is_zero()) {
             self.queue.add_after(key, left);
             return Ok(());
         }

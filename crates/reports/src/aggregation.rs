@@ -1,10 +1,13 @@
 //! Moves the results of EphemeralReports into the reports.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
 use kanon_client::{ApiError, Unparsed, WatchEvent, metadata};
 use kanon_engine::GroupVersionKind;
+use kanon_engine::report::{Entry, Reference};
 use kanon_value::Str;
 use tokio::time::{Instant, sleep};
 
@@ -17,6 +20,10 @@ use crate::{ephemeral, parse_report};
 /// How many of a namespace's EphemeralReports are taken in before other work gets its turn.
 const REPORTS_PER_JOB: usize = 100;
 const CONCURRENT_REPORTS: usize = 4;
+/// How far this process may be behind admission in watching and compiling a policy.
+const TIME_TO_SEE_A_POLICY: Duration = Duration::from_secs(1);
+/// An older result is not of a policy that is still on its way.
+const RECENT_SECONDS: i64 = 10;
 
 impl Controller {
     pub async fn follow_ephemerals(&self, namespaced: bool) {
@@ -68,18 +75,7 @@ impl Controller {
             ephemeral::read(&report)
         };
         if let Some((subject, recorded)) = content {
-            // Its policy may be one that the plan is about to take in.
-            let kind = GroupVersionKind::new(&subject.api_version, &subject.kind);
-            let is_early = |plan: &Plan| {
-                !Arc::ptr_eq(&plan.inputs.set, &cluster.snapshot().set)
-                    && recorded.iter().any(|it| {
-                        plan.state_of(&ResultSource::of(it), &kind) != ResultState::Recorded
-                    })
-            };
-            let settled = Instant::now() + LONGEST_WAIT_FOR_QUIET + QUIET;
-            while is_early(&self.shared.plan()) && Instant::now() < settled {
-                sleep(QUIET / 4).await;
-            }
+            self.wait_for_policies(&subject, &recorded).await;
             let _lock = store.lock(&subject).await;
             store
                 .apply(&self.shared.plan(), &subject, &NewResults { scanned: None, recorded })
@@ -89,6 +85,28 @@ impl Controller {
         match cluster.client.delete_version(&collection, &report.identity, None).await {
             Err(ApiError::Conflict(_)) => Ok(false),
             outcome => outcome,
+        }
+    }
+
+    /// Admission may have seen a new policy first, and its results would be dropped as stale.
+    async fn wait_for_policies(&self, subject: &Reference, results: &[Entry]) {
+        let kind = GroupVersionKind::new(&subject.api_version, &subject.kind);
+        let state = |plan: &Plan, result: &Entry| plan.state_of(&ResultSource::of(result), &kind);
+        let recently = Timestamp::now().as_second() - RECENT_SECONDS;
+        let may_be_new = |result: &Entry| {
+            result.timestamp.seconds >= recently
+                && state(&self.shared.plan(), result) == ResultState::Stale
+        };
+        if results.iter().any(may_be_new) {
+            sleep(TIME_TO_SEE_A_POLICY).await;
+        }
+        let is_plan_behind = |plan: &Plan| {
+            !Arc::ptr_eq(&plan.inputs.set, &self.shared.cluster.snapshot().set)
+                && results.iter().any(|it| state(plan, it) != ResultState::Recorded)
+        };
+        let limit = Instant::now() + LONGEST_WAIT_FOR_QUIET + QUIET;
+        while is_plan_behind(&self.shared.plan()) && Instant::now() < limit {
+            sleep(QUIET / 4).await;
         }
     }
 }

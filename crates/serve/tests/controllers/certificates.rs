@@ -1,7 +1,7 @@
 //! The Secrets of the webhook server's CA and certificate.
 
-use kanon_fake_apiserver::ApiServer;
 use kanon_fake_apiserver::Verb::{Create, Update};
+use kanon_fake_apiserver::{ApiServer, Matcher};
 use kanon_value::{Value, value};
 
 use crate::harness::{self, disown, settle, team_policy};
@@ -9,6 +9,7 @@ use crate::webhooks::{UPDATE, webhooks};
 
 const CA: &str = "kyverno/kyverno-svc.kyverno.svc.kyverno-tls-ca";
 const PAIR: &str = "kyverno/kyverno-svc.kyverno.svc.kyverno-tls-pair";
+const CREATE_CA: Matcher = Create.of("secrets").named("kyverno-svc.kyverno.svc.kyverno-tls-ca");
 
 fn start() -> ApiServer {
     let server = harness::server();
@@ -39,11 +40,12 @@ fn empty(secret: &mut Value) {
 #[tokio::test(start_paused = true)]
 async fn the_secrets_are_created_once_through_throttling_and_an_outage() {
     let server = start();
-    server.fail(Create.of("secrets"), 10, 429);
-    server.fail(Create.of("secrets"), 2, 500);
+    server.fail(CREATE_CA, 10, 429);
+    server.fail(CREATE_CA, 2, 500);
     settle().await;
     assert!(trusts_ca(&server));
-    assert_eq!(harness::writes_to(&server, &["secrets"]), ["Create secrets"; 2]);
+    assert_eq!(server.codes(CREATE_CA)[10..], [500, 500, 201]);
+    assert_eq!(server.codes(Update.of("secrets")), [0; 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -51,9 +53,9 @@ async fn a_ca_that_another_replica_stored_first_is_used() {
     let theirs = issued().await.get("secrets", CA);
     let expected = theirs.at(&["data", "tls.crt"]).clone();
     let server = start();
-    server.before(Create.of("secrets"), 1, move |it| _ = it.put(theirs.clone()));
+    server.before(CREATE_CA, 1, move |it| _ = it.put(theirs.clone()));
     server.until("the webhooks trust the CA", trusts_ca).await;
-    assert_eq!(server.codes(Create.of("secrets")), [409, 201]);
+    assert_eq!(server.codes(CREATE_CA), [409]);
     assert_eq!(certificate(&server, CA), expected);
 }
 

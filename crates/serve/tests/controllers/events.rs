@@ -1,4 +1,5 @@
-//! Events, here the two of a violation that a scan finds: on the resource, and on the policy.
+//! Events, here the three of a violation that a scan finds: one on the resource, and one on the
+//! policy in each of `default` and `kube-system`.
 
 use kanon_fake_apiserver::Verb::Create;
 use kanon_fake_apiserver::{ApiServer, Matcher};
@@ -10,7 +11,6 @@ const CREATE: Matcher = Create.of("events");
 
 fn start() -> ApiServer {
     let server = harness::server();
-    server.put(value!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default"}}));
     server.put(team_policy("ConfigMap"));
     server.put(config_map("a/map", value!({})));
     harness::start(&server, &["--roles=reports"]);
@@ -27,7 +27,7 @@ async fn an_event_outlasts_throttling_and_a_short_outage() {
     let server = start();
     server.fail(CREATE, 4, 429);
     server.fail(CREATE, 2, 500);
-    server.until("both are written", |it| regarded(it) == ["map", "team"]).await;
+    server.until("all are written", |it| regarded(it) == ["map", "team", "team"]).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -35,8 +35,8 @@ async fn an_event_whose_answer_was_lost_is_stored_once() {
     let server = start();
     server.lose_answer(CREATE);
     settle().await;
-    assert_eq!(regarded(&server), ["map", "team"]);
-    assert_eq!(server.codes(CREATE), [504, 201, 409]);
+    assert_eq!(regarded(&server), ["map", "team", "team"]);
+    assert_eq!(server.codes(CREATE), [504, 201, 201, 409]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -45,6 +45,6 @@ async fn an_event_is_dropped_after_a_refusal_or_three_failures() {
         let server = start();
         server.fail(CREATE, usize::MAX, code);
         settle().await;
-        assert_eq!(server.codes(CREATE), vec![code; 2 * attempts]);
+        assert_eq!(server.codes(CREATE), vec![code; 3 * attempts]);
     }
 }

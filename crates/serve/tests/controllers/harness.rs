@@ -16,6 +16,9 @@ pub const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 /// A cluster with kanon's namespace and settings.
 pub fn server() -> ApiServer {
     let server = ApiServer::default();
+    for name in ["default", "kube-system"] {
+        server.put(value!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
+    }
     server.put(config_map("kyverno/kyverno", value!({})));
     server
 }

@@ -5,7 +5,7 @@ use kanon_fake_apiserver::Verb::{Create, Delete, Update};
 use kanon_value::value;
 
 use crate::harness::{self, LONG_AGO, disown, label, settle};
-use crate::webhooks::{UPDATE, covers};
+use crate::webhooks::{FOR_RESOURCES, UPDATE, VALIDATING, covers};
 
 const POLICIES: &str = "validatingadmissionpolicies";
 const BINDINGS: &str = "validatingadmissionpolicybindings";
@@ -36,7 +36,12 @@ async fn hand_over(server: &ApiServer) {
     for (resource, name) in [(POLICIES, "vpol-p"), (BINDINGS, "vpol-p-binding")] {
         server.edit(resource, name, |it| it.set_at(&["metadata", "creationTimestamp"], LONG_AGO));
     }
-    server.until("it has taken over", |it| is_generated(it) && !covers(it, "secrets")).await;
+    let is_registered = |it: &ApiServer| it.find(VALIDATING, FOR_RESOURCES).is_some();
+    server
+        .until("it has taken over", |it| {
+            is_generated(it) && is_registered(it) && !covers(it, "secrets")
+        })
+        .await;
 }
 
 async fn generated() -> ApiServer {

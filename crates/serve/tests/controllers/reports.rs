@@ -1,5 +1,7 @@
 //! Policy reports, and the EphemeralReports that feed them.
 
+use std::time::Duration;
+
 use kanon_api::builtin::Resource;
 use kanon_fake_apiserver::Verb::{Create, Delete, Update};
 use kanon_fake_apiserver::{ApiServer, Matcher};
@@ -15,6 +17,7 @@ const DELETE: Matcher = Delete.of(REPORTS);
 fn start() -> ApiServer {
     let server = harness::server();
     server.put(team_policy("ConfigMap"));
+    server.put(admission_policy());
     server.put(config_map("a/map", value!({})));
     harness::start(&server, &["--roles=reports"]);
     server
@@ -52,14 +55,14 @@ fn admission_policy() -> Value {
     policy
 }
 
-fn ephemeral_report(server: &ApiServer, policy: &str, result: &str, second: i64) -> Value {
+fn ephemeral_report(server: &ApiServer, result: &str, second: i64) -> Value {
     let uid = server.get("configmaps", "a/map").at(&["metadata", "uid"]).clone();
     let owner = value!({"apiVersion": "v1", "kind": "ConfigMap", "name": "map", "uid": uid});
     value!({
         "apiVersion": "reports.kyverno.io/v1", "kind": "EphemeralReport",
         "metadata": {"namespace": "a", "name": uid, "ownerReferences": [owner]},
         "spec": {"owner": owner, "results": [
-            {"source": "kyverno", "policy": policy, "rule": "label", "result": result, "timestamp": {"seconds": second, "nanos": 0}},
+            {"source": "kyverno", "policy": "admission", "rule": "label", "result": result, "timestamp": {"seconds": second, "nanos": 0}},
         ]},
     })
 }
@@ -187,8 +190,7 @@ async fn a_report_goes_when_its_kind_is_no_longer_served() {
 async fn an_ephemeral_report_is_deleted_only_after_its_results_are_stored() {
     let server = scanned().await;
     server.fail(Update.of(REPORTS), 3, 500);
-    server.put(admission_policy());
-    server.put(ephemeral_report(&server, "admission", "fail", 1));
+    server.put(ephemeral_report(&server, "fail", 1));
     server.until("it is deleted", |it| it.list(EPHEMERAL).is_empty()).await;
     assert_eq!(
         harness::writes_to(&server, &["reports"]),
@@ -200,11 +202,22 @@ async fn an_ephemeral_report_is_deleted_only_after_its_results_are_stored() {
 #[tokio::test(start_paused = true)]
 async fn a_result_added_to_an_ephemeral_report_just_before_its_deletion_is_not_lost() {
     let server = scanned().await;
-    server.before(Delete.of(EPHEMERAL), 1, |it| {
-        _ = it.put(ephemeral_report(it, "admission", "pass", 2))
-    });
-    server.put(admission_policy());
-    server.put(ephemeral_report(&server, "admission", "fail", 1));
+    server.before(Delete.of(EPHEMERAL), 1, |it| _ = it.put(ephemeral_report(it, "pass", 2)));
+    server.put(ephemeral_report(&server, "fail", 1));
     until_results(&server, &["admission pass", "team fail"]).await;
     server.until("it is deleted", |it| it.list(EPHEMERAL).is_empty()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_result_waits_for_a_policy_that_admission_saw_first() {
+    let server = scanned().await;
+    server.delete("clusterpolicies", "admission");
+    settle().await;
+    server.pause_watches("clusterpolicies");
+    server.put(admission_policy());
+    // In the future, so that it is recent however slowly this test runs.
+    server.put(ephemeral_report(&server, "fail", 1 << 34));
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    server.resume_watches();
+    until_results(&server, &["admission fail", "team fail"]).await;
 }
