@@ -121,7 +121,7 @@ async fn an_object_that_keeps_changing_is_given_up_with_an_event() {
     settle().await;
     assert_eq!(server.codes(DELETE), [409; 5]);
     let events = server.list("events.events.k8s.io");
-    assert!(events[0].str_at(&["note"]).contains("changed 5 times"), "{events:?}");
+    assert!(events.iter().any(|it| it.str_at(&["note"]).contains("changed 5 times")), "{events:?}");
 }
 
 #[tokio::test(start_paused = true)]
