@@ -81,6 +81,11 @@ impl ApiServer {
         })
     }
 
+    /// A UID that a new object keeps when it is put, so that admission can be shown it first.
+    pub fn new_uid(&self) -> String {
+        self.state.lock().store.reserve_uid()
+    }
+
     pub fn edit(&self, resource: &str, name: &str, edit: impl FnOnce(&mut Value)) -> Value {
         let mut object = self.get(resource, name);
         edit(&mut object);

@@ -1,6 +1,6 @@
 //! The objects and their history, as etcd keeps them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use kanon_api::builtin::Resource;
@@ -41,6 +41,8 @@ pub struct Store {
     /// Every change after the revision `compacted`.
     history: Vec<Change>,
     compacted: u64,
+    /// The UIDs that were given out for objects which are not stored yet.
+    reserved: BTreeSet<String>,
     /// What each field manager last applied.
     pub applied: BTreeMap<(Key, String), Value>,
 }
@@ -121,9 +123,17 @@ impl Store {
         Some(self.commit(key.clone(), Some(object)))
     }
 
-    fn initialize(&self, resource: &Resource, key: &Key, object: &mut Value) {
-        let uid = format!("00000000-0000-4000-8000-{:012}", self.revision() + 1);
-        object.set_at(&["metadata", "uid"], uid);
+    pub fn reserve_uid(&mut self) -> String {
+        let uid = format!("{:08}-0000-4000-9000-{:012}", self.reserved.len(), self.revision());
+        self.reserved.insert(uid.clone());
+        uid
+    }
+
+    fn initialize(&mut self, resource: &Resource, key: &Key, object: &mut Value) {
+        if !self.reserved.remove(object.str_at(&["metadata", "uid"])) {
+            let uid = format!("00000000-0000-4000-8000-{:012}", self.revision() + 1);
+            object.set_at(&["metadata", "uid"], uid);
+        }
         if object.at(CREATED).is_null() {
             object.set_at(CREATED, now());
         }
