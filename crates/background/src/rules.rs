@@ -4,54 +4,49 @@ use std::sync::Arc;
 
 use kanon_api::admission::OperationType;
 use kanon_api::classic as api;
+use kanon_api::meta::ResourceSpec;
 use kanon_api::update_request::RequestType;
 use kanon_client::Catalog;
 use kanon_cluster::policies::{Key, Snapshot, Stored};
 use kanon_cluster::stored::{listable, matched_resources, of_kinds, resource_rules};
 use kanon_engine::{
     ApiResource, KindSelector, ObjectName, Operation, Outcome, Policy, PolicyKind, PolicyResult,
-    Request, RuleResult, Stage, classic,
+    Reads, Request, RuleResult, Stage, classic,
 };
-use kanon_value::Value;
-
-const ABOUT_THE_USER: [&str; 4] =
-    ["userInfo", "serviceAccountName", "request.roles", "request.clusterRoles"];
-const DIFFERENT_EACH_TIME: [&str; 6] =
-    ["random(", "time_now", "time_since", "time.now", "request.uid", "oldObject"];
+use kanon_value::{Str, Value};
 
 /// One stage of one policy, as UpdateRequests name it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct PolicyId {
-    pub work: RequestType,
+pub struct PolicyRef {
+    pub request_type: RequestType,
     pub name: ObjectName,
 }
 
-impl PolicyId {
+impl PolicyRef {
     pub fn of(policy: &Policy, stage: Stage) -> Self {
-        let work = match (policy.kind().has_rules(), stage) {
+        let request_type = match (policy.kind().has_rules(), stage) {
             (true, Stage::Generate) => RequestType::Generate,
             (true, _) => RequestType::Mutate,
             (false, Stage::Generate) => RequestType::CelGenerate,
             (false, _) => RequestType::CelMutate,
         };
-        Self { work, name: policy.name().clone() }
+        Self { request_type, name: policy.name().clone() }
     }
 
     pub fn stage(&self) -> Stage {
-        match self.work {
+        match self.request_type {
             RequestType::Generate | RequestType::CelGenerate => Stage::Generate,
             RequestType::Mutate | RequestType::CelMutate => Stage::MutateExisting,
         }
     }
 
     pub fn is_classic(&self) -> bool {
-        matches!(self.work, RequestType::Generate | RequestType::Mutate)
+        matches!(self.request_type, RequestType::Generate | RequestType::Mutate)
     }
 
     pub fn kind(&self) -> PolicyKind {
         use PolicyKind::*;
-
-        let (cluster_wide, namespaced) = match self.work {
+        let (cluster_wide, namespaced) = match self.request_type {
             RequestType::Generate | RequestType::Mutate => (ClusterPolicy, Policy),
             RequestType::CelGenerate => (GeneratingPolicy, NamespacedGeneratingPolicy),
             RequestType::CelMutate => (MutatingPolicy, NamespacedMutatingPolicy),
@@ -71,6 +66,24 @@ impl PolicyId {
     }
 }
 
+/// One policy's work for one trigger: the unit of locking and of the resync queue.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Task {
+    pub policy: PolicyRef,
+    /// Empty for what is not stored, such as an exec into a Pod.
+    pub trigger_uid: Str,
+    /// Whose quota it counts against: the policy's namespace, or else the trigger's.
+    pub namespace: Str,
+}
+
+impl Task {
+    pub fn new(policy: &PolicyRef, trigger: &ResourceSpec) -> Self {
+        let home = &policy.name.namespace;
+        let namespace = if home.is_empty() { &trigger.namespace } else { home }.clone();
+        Self { policy: policy.clone(), trigger_uid: trigger.uid.clone(), namespace }
+    }
+}
+
 /// A classic rule, or a whole CEL policy.
 #[derive(Clone, Copy)]
 pub struct Rule<'a> {
@@ -82,13 +95,20 @@ pub struct Rule<'a> {
     /// Whether triggers that are older than the policy count.
     pub existing: bool,
     pub orphan: bool,
-    /// Whether it asks for DELETE by name. Otherwise a deletion only ends what it began.
-    pub fires_on_delete: bool,
+    /// Whether it asks for DELETE by name. Otherwise a deletion only removes its downstreams.
+    pub triggers_on_delete: bool,
     pub skips_background: bool,
     pub server_side_apply: bool,
 }
 
 impl<'a> Rule<'a> {
+    /// The rules of `stage` that have one of `names`.
+    pub fn named(policy: &'a Policy, stage: Stage, names: &[Str]) -> Vec<Self> {
+        let mut rules = Self::all(policy, stage);
+        rules.retain(|rule| names.iter().any(|name| name == rule.name));
+        rules
+    }
+
     /// The rules of `stage`. As in Kyverno, those that autogen made never write.
     pub fn all(policy: &'a Policy, stage: Stage) -> Vec<Self> {
         match policy.as_rules() {
@@ -117,7 +137,7 @@ impl<'a> Rule<'a> {
             synchronize: generate.is_some_and(|generate| generate.synchronize),
             existing,
             orphan: generate.is_some_and(|generate| generate.orphan_downstream_on_policy_delete),
-            fires_on_delete: operations.any(|operation| *operation == api::Operation::Delete),
+            triggers_on_delete: operations.any(|operation| *operation == api::Operation::Delete),
             skips_background: source.skip_background_requests,
             server_side_apply: spec.use_server_side_apply,
         }
@@ -125,7 +145,7 @@ impl<'a> Rule<'a> {
 
     fn of_cel(policy: &'a Policy) -> Option<Self> {
         let switches = policy.as_cel()?.switches();
-        let fires_on_delete = lists(policy, OperationType::Delete)
+        let triggers_on_delete = lists(policy, OperationType::Delete)
             || (switches.mutate_existing && lists(policy, OperationType::All));
         Some(Self {
             policy,
@@ -134,7 +154,7 @@ impl<'a> Rule<'a> {
             synchronize: switches.synchronize,
             existing: switches.generate_existing || switches.mutate_existing,
             orphan: switches.orphan_downstream,
-            fires_on_delete,
+            triggers_on_delete,
             skips_background: switches.skip_background_requests,
             server_side_apply: switches.server_side_apply,
         })
@@ -152,8 +172,23 @@ impl<'a> Rule<'a> {
         }
     }
 
+    /// Whether the rule may generate or mutate because of `request`.
+    pub fn may_trigger(&self, request: &Request) -> bool {
+        request.operation != Operation::Delete || self.triggers_on_delete
+    }
+
+    /// Whether `request` could cost a trigger its downstreams.
+    pub fn may_unmatch(&self, request: &Request) -> bool {
+        self.synchronize
+            && match request.operation {
+                Operation::Update => true,
+                Operation::Delete => !self.triggers_on_delete,
+                Operation::Create | Operation::Connect => false,
+            }
+    }
+
     /// The request that would have applied this rule to the old object of an UPDATE or a DELETE.
-    pub fn before(&self, request: &Request) -> Request {
+    pub fn for_old_object(&self, request: &Request) -> Request {
         let as_update = Request {
             operation: Operation::Update,
             object: request.old_object.clone(),
@@ -174,19 +209,19 @@ impl<'a> Rule<'a> {
     }
 
     /// What a generate rule, which has at most one result, came to.
-    pub fn verdict<'r>(&self, result: &'r PolicyResult) -> Verdict<'r> {
+    pub fn applicability<'r>(&self, result: &'r PolicyResult) -> Applicability<'r> {
         match result.rules.iter().find(|result| self.gave(result)) {
             Some(result) if !result.exceptions.is_empty() && result.effects.is_empty() => {
-                Verdict::Excepted
+                Applicability::Excepted
             }
-            Some(result) if result.outcome != Outcome::Skip => Verdict::Applies(result),
-            _ => Verdict::DoesNotApply,
+            Some(result) if result.outcome != Outcome::Skip => Applicability::Applies(result),
+            _ => Applicability::DoesNotApply,
         }
     }
 
     /// The kinds that a classic rule generates, each with whether they outlive it, as the copies of
     /// a `clone` do. A CEL policy's are known only once it has run.
-    pub fn target_kinds(&self) -> Vec<(KindSelector, bool)> {
+    pub fn downstream_kinds(&self) -> Vec<(KindSelector, bool)> {
         let Some(generate) = self.classic.and_then(|rule| rule.source().generate.as_ref()) else {
             return Vec::new();
         };
@@ -212,7 +247,8 @@ impl<'a> Rule<'a> {
     }
 }
 
-pub enum Verdict<'a> {
+#[derive(Clone, Copy)]
+pub enum Applicability<'a> {
     /// It passed, or failed with an error.
     Applies(&'a RuleResult),
     Excepted,
@@ -224,32 +260,20 @@ pub fn lists(policy: &Policy, operation: OperationType) -> bool {
     resource_rules(policy).any(|rule| rule.operations.contains(&operation))
 }
 
-/// Whether any of `words` is in the policy's spec.
-pub fn mentions(policy: &Policy, words: &[&str]) -> bool {
-    fn holds(value: &Value, words: &[&str]) -> bool {
-        match value {
-            Value::String(text) => words.iter().any(|word| text.contains(word)),
-            Value::List(items) => items.iter().any(|item| holds(item, words)),
-            Value::Map(map) => map.values().any(|child| holds(child, words)),
-            _ => false,
-        }
-    }
-    holds(policy.document().at(&["spec"]), words)
-}
-
-pub fn reads_user(policy: &Policy) -> bool {
-    mentions(policy, &ABOUT_THE_USER)
-}
-
-/// Whether the stored trigger alone gives what the request once gave.
+/// Whether the stored trigger alone gives the result that its request gave.
 pub fn is_repeatable(policy: &Policy) -> bool {
-    !reads_user(policy)
-        && !mentions(policy, &DIFFERENT_EACH_TIME)
-        && (policy.kind().has_rules() || !mentions(policy, &["request.operation"]))
+    let Reads { user, request_uid, old_object, clock, random, operation, .. } =
+        policy.traits().reads;
+    // A classic policy reads the operation mostly to tell a resync from a request.
+    let reads_operation = operation && !policy.kind().has_rules();
+    !(user || request_uid || old_object || clock || random || reads_operation)
 }
 
 #[cfg(test)]
-pub(crate) mod tests {
+pub mod tests {
+    use std::sync::LazyLock;
+
+    use kanon_engine::{Cause, Effect};
     use kanon_value::value;
 
     use super::*;
@@ -271,11 +295,41 @@ pub(crate) mod tests {
         }]}})
     }
 
+    /// A synchronized GeneratingPolicy `p` that gives each Namespace a ConfigMap.
+    pub fn generating_with_cel() -> Value {
+        value!({"apiVersion": "policies.kyverno.io/v1beta1", "kind": "GeneratingPolicy", "metadata": {"name": "p"}, "spec": {
+            "evaluation": {"synchronize": {"enabled": true}},
+            "matchConstraints": {"resourceRules": [
+                {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["namespaces"]},
+            ]},
+            "generate": [{"expression": "generator.Apply(object.metadata.name, [{'apiVersion': dyn('v1'), 'kind': dyn('ConfigMap'), 'metadata': dyn({'name': 'c'})}])"}],
+        }})
+    }
+
+    /// A classic rule and a GeneratingPolicy that synchronize, and the same two that do not.
+    pub fn variants() -> [Rule<'static>; 4] {
+        static POLICIES: LazyLock<[Arc<Policy>; 2]> =
+            LazyLock::new(|| [compiled(&generating("a")), compiled(&generating_with_cel())]);
+        let [classic, cel] = POLICIES.each_ref().map(|it| Rule::all(it, Stage::Generate)[0]);
+        [classic, cel, Rule { synchronize: false, ..classic }, Rule { synchronize: false, ..cel }]
+    }
+
+    pub fn result(outcome: Outcome, effects: Vec<Effect>) -> RuleResult {
+        let cause = Cause::Worded("why".into());
+        let result =
+            RuleResult::new("r".into(), outcome, cause, Default::default(), Arc::default());
+        RuleResult { effects, ..result }
+    }
+
     #[test]
     fn only_a_policy_that_reads_nothing_but_its_trigger_is_repeatable() {
         let repeatable = |data| is_repeatable(&compiled(&generating(data)));
         assert!(repeatable("{{request.object.metadata.name}}"));
-        assert!(!repeatable("{{random('[a-z]{8}')}}"));
+        assert!(repeatable("random(numbers) and userInfo are only words here"));
+        assert!(!repeatable("{{ to_lower(random ('[a-z]{8}')) }}"));
+        assert!(!repeatable("{{ time_now_utc() }}"));
+        assert!(!repeatable("{{request.uid}}"));
+        assert!(!repeatable("{{request.oldObject.metadata.name || ''}}"));
         assert!(!repeatable("{{request.userInfo.username}}"));
     }
 

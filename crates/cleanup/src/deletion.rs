@@ -7,9 +7,9 @@ use kanon_client::{ApiError, Collection, Propagation, Unparsed, metadata};
 
 use kanon_cluster::failure::Failure;
 
+use kanon_cluster::recording::RecordingEnvironment;
 use kanon_cluster::state::Cluster;
 use kanon_cluster::stored::stored_request;
-use kanon_cluster::witness::Witness;
 use kanon_engine::{ApiResource, Effect, Evaluation, Outcome, Policy, PolicySet, Request, Stage};
 use kanon_telemetry::Redactor;
 
@@ -44,11 +44,11 @@ pub async fn evaluate(
     let protects_managed = cluster.settings.protect_managed_resources;
     let verdicts = cluster.evaluate(namespace, EVALUATION_TIMEOUT, move |environment| {
         let _memory = memory;
-        let witness = Witness::new(environment);
+        let recording = RecordingEnvironment::new(environment);
         let says_delete = |request: &Request, policy| -> Result<bool, Failure> {
-            let result = Evaluation::new(&set, request, &witness, &config.engine)
+            let result = Evaluation::new(&set, request, &recording, &config.engine)
                 .run_policy(Stage::Delete, policy);
-            let lookups = witness.take_notes();
+            let lookups = recording.take_log();
             let interruption = environment.take_interruption();
             let problem = match result.rules.first() {
                 Some(rule) if rule.outcome == Outcome::Error => Some(rule.message()),

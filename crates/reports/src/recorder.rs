@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use kanon_client::{ApiError, Collection};
-use kanon_cluster::events::Recent;
 use kanon_cluster::observer::Observer;
 use kanon_cluster::queue::Queue;
+use kanon_cluster::recent::Recent;
 use kanon_cluster::state::Cluster;
 use kanon_engine::report::{Entry, Reference};
 use kanon_engine::{ApiResource, GroupVersionKind, Operation, PolicyResult, RuleResult};

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use args::Args;
 use kanon_admission::Service;
-use kanon_background::Handover;
+use kanon_background::Submitter;
 use kanon_client::{Client, ConnectError};
 use kanon_cluster::outbound::{GuardError, HttpClient};
 use kanon_cluster::settings::Role;
@@ -91,7 +91,7 @@ pub async fn serve(
         if let Some(server) = &server {
             let triggers = args
                 .has(Role::Admission)
-                .then(|| Box::new(Handover::start(&cluster, events)) as Box<dyn Triggers>);
+                .then(|| Box::new(Submitter::start(&cluster, events)) as Box<dyn Triggers>);
             server.open(Service::start(cluster.clone(), args.admission(), triggers).await);
         }
         tracing::info!(roles = ?args.roles, policies = cluster.snapshot().set.policies().len(), "started");

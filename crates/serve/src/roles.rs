@@ -114,7 +114,7 @@ impl Leader {
             }
             Role::Background => {
                 let recorder = self.recorder.clone();
-                let report: kanon_background::Reporter =
+                let report: kanon_background::Recorder =
                     Box::new(move |subject, results| recorder.record(subject, results));
                 kanon_background::run(
                     cluster.clone(),

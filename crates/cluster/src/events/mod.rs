@@ -1,7 +1,7 @@
 //! Kubernetes events: chosen by the settings, de-duplicated, and written from a bounded queue.
 
 mod event;
-mod recent;
+
 mod results;
 
 use std::sync::Arc;
@@ -20,13 +20,14 @@ use kanon_runtime::tasks::TaskGroup;
 use kanon_telemetry::{Redactor, Reviewed, metrics};
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
-pub use recent::Recent;
+
 use results::Finding;
 use tokio::sync::mpsc;
 
 use tokio::time::Instant;
 
 use crate::observer::Observer;
+use crate::recent::Recent;
 use crate::state::Cluster;
 
 const WRITERS: usize = 3;

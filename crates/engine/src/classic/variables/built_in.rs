@@ -7,7 +7,7 @@ use kanon_value::{Map, Value};
 use crate::classic::Fault;
 use crate::evaluation::Run;
 use crate::images::Extractors;
-use crate::{Origin, User};
+use crate::{Origin, Stage, User};
 
 pub(crate) const NAMES: [&str; 4] =
     ["request", "images", "serviceAccountName", "serviceAccountNamespace"];
@@ -80,6 +80,13 @@ fn request(run: &Run<'_>) -> Value {
         fields.insert("operation", request.operation.as_str());
         fields
     };
+    // A resync has no admission request, which policies tell by `request.operation || 'BACKGROUND'`.
+    if request.origin == Origin::Background
+        && request.uid.is_empty()
+        && matches!(run.stage, Stage::Generate | Stage::MutateExisting)
+    {
+        fields.insert("operation", "");
+    }
     if has_user(run) {
         fields.insert("userInfo", request.user.user_info());
         for (key, names) in
