@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod background;
 mod certificates;
 mod cleanup;
 mod events;
