@@ -216,6 +216,12 @@ impl From<Diagnostic> for Failure {
     }
 }
 
+impl From<kanon_offline::Error> for Failure {
+    fn from(error: kanon_offline::Error) -> Self {
+        Self::new(error)
+    }
+}
+
 /// Only for writes to the output: an error in reading names its file.
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {

@@ -1,14 +1,11 @@
 //! The `kanon` command line.
 
-mod advice;
 mod commands;
 mod diagnostic;
 mod headings;
 mod load;
 mod output;
 mod parallel;
-mod runner;
-mod world;
 
 use std::process::ExitCode;
 

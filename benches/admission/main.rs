@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{env, fs};
 
-use kanon_admission::{Gate, Options};
+use kanon_engine::admission::AdmissionChain;
 use kanon_engine::{Compiled, Isolated, compile};
 use kanon_value::{Value, json, value, yaml};
 
@@ -81,12 +81,21 @@ fn main() -> Result<ExitCode> {
         .map_or_else(|| PathBuf::from("../shared/corpus"), PathBuf::from);
     let policies = pod_security(&corpus.join("policies"))?;
     let others = (0..1000).map(for_another_kind).collect::<Result<Vec<_>>>()?;
-    let gate = |policies: Vec<Compiled>| {
-        Gate::new(Arc::new(policies.into_iter().collect()), Arc::default(), Options::default())
+    let chain = |policies: Vec<Compiled>| {
+        let set = Arc::new(policies.into_iter().collect());
+        Arc::new(kanon_admission::chain(set, &Default::default(), Default::default()))
     };
-    let (small, large) = (gate(policies.clone()), gate([others, policies.clone()].concat()));
-    let admit = |gate: &Gate, body: &[u8]| {
-        gate.review("/validate/fail", black_box(body), &Isolated::default())
+    let small = chain(policies.clone());
+    let large = chain([others, policies.clone()].concat());
+    let admit = |chain: &Arc<AdmissionChain>, body: &'static [u8]| {
+        let environment = Isolated::default();
+        kanon_admission::answer_review(
+            chain,
+            "/validate/fail",
+            black_box(body),
+            &Value::Null,
+            &environment,
+        )
     };
 
     println!("{} policies; microseconds, best of {ROUNDS} rounds", policies.len());
@@ -96,17 +105,18 @@ fn main() -> Result<ExitCode> {
     );
     let mut met = true;
     for (name, is_compliant) in [("admitted", true), ("refused", false)] {
-        let body = review::of_pod(is_compliant).to_string().into_bytes();
-        for gate in [&small, &large] {
-            let response = json::parse(&admit(gate, &body)?)?;
+        // The server shares a body that it has read, and does not copy it.
+        let body: &'static [u8] = review::of_pod(is_compliant).to_string().into_bytes().leak();
+        for chain in [&small, &large] {
+            let response = json::parse(&admit(chain, body)?)?;
             if response.at(&["response", "allowed"]).as_bool() != Some(is_compliant) {
                 return Err(format!("the Pod should be {name}: {response}").into());
             }
         }
         let [parse, few, many] = measure([
-            &|| drop(black_box(serde_json::from_slice::<serde_json::Value>(black_box(&body)))),
-            &|| drop(black_box(admit(&small, &body))),
-            &|| drop(black_box(admit(&large, &body))),
+            &|| drop(black_box(serde_json::from_slice::<serde_json::Value>(black_box(body)))),
+            &|| drop(black_box(admit(&small, body))),
+            &|| drop(black_box(admit(&large, body))),
         ]);
         println!(
             "{name:<10}{:>7}{parse:>12.1}{few:>11.1}{:>7.2}{many:>17.1}{:>8.2}",

@@ -1,27 +1,32 @@
-//! A List of policies, exceptions and resources, through checks, lints, conversion, every stage
-//! and explanation. Tracing changes no result, a patch rebuilds what the engine made, and a
+//! A List of policies, exceptions and resources, through checks, lints, conversion, admission,
+//! a scan and explanation. Tracing changes no result, a patch rebuilds what the engine made, and a
 //! namespaced policy stays in its namespace.
 #![no_main]
 
-use std::cell::RefCell;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use kanon_advisor::{convert, explain, lint::Linter};
+use kanon_engine::admission::{AdmissionChain, AdmitOptions, Part, kyverno_cli};
+use kanon_engine::scan::ScanOptions;
 use kanon_engine::trace::Trace;
 use kanon_engine::{
-    ApiResource, Effect, Environment, Evaluation, GroupVersionKind, LookupError, ObjectName,
-    Operation, Origin, PolicyResult, PolicySet, Request, ResourceName, ResourceQuery, Settings,
-    Stage, checks, compile, patch, report,
+    ApiResource, Catalog, Effect, Environment, GroupVersionKind, LookupError, ObjectName, Operation,
+    Origin, Policy, PolicyResult, PolicySet, Request, ResourceName, ResourceQuery, Settings, admit,
+    checks, compile, patch, report, scan,
 };
 use kanon_fuzz::tree;
-use kanon_value::{Document, Source, Str, Value};
+use kanon_value::{Document, Source, Value};
 
 const NOW: Timestamp = Timestamp::constant(1_700_000_000, 0);
+
+static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
 
 /// Serves the built-in kinds and the List's resources.
 struct Cluster<'a> {
     objects: &'a [Document],
-    namespaces_read: RefCell<Vec<Str>>,
+    /// The one that asks.
+policy: Option<&'a Policy>,
 }
 
 impl Environment for Cluster<'_> {
@@ -33,18 +38,12 @@ impl Environment for Cluster<'_> {
         1
     }
 
+    fn for_policy<'a>(&'a self, policy: &'a Policy) -> Option<Box<dyn Environment + 'a>> {
+        Some(Box::new(Cluster { objects: self.objects, policy: Some(policy) }))
+    }
+
     fn discover(&self, name: ResourceName<'_>) -> Result<Vec<ApiResource>, LookupError> {
-        let served = kanon_api::builtin::resources().iter().map(|it| ApiResource {
-            kind: GroupVersionKind::new(&it.api_version(), it.kind),
-            plural: it.plural.into(),
-            subresource: Str::default(),
-            namespaced: it.namespaced,
-        });
-        let selects = |it: &ApiResource| match name {
-            ResourceName::Kind(kind) => kind.matches(&it.kind, ""),
-            ResourceName::Plural { plural, .. } => it.plural == plural,
-        };
-        Ok(served.filter(selects).collect())
+        Ok(CATALOG.select(name).into_iter().map(|served| served.resource.clone()).collect())
     }
 
     fn get(&self, resource: &ApiResource, namespace: &str, _: &str) -> Result<Value, LookupError> {
@@ -53,7 +52,7 @@ impl Environment for Cluster<'_> {
     }
 
     fn list(&self, query: ResourceQuery<'_>) -> Result<Vec<Value>, LookupError> {
-        self.namespaces_read.borrow_mut().push(query.namespace.into());
+        assert_confined(self.policy.unwrap(), query.namespace);
         let is_wanted = |object: &Value| {
             GroupVersionKind::of(object) == query.resource.kind
                 && ["", &ObjectName::of(object).namespace].contains(&query.namespace)
@@ -95,18 +94,23 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for policy in set.policies().filter(|_| bytes.len() % 4 == 1) {
         let _ = convert::convert(policy, set.exceptions_of(policy), &[]);
     }
-    let cluster = Cluster { objects: &objects, namespaces_read: RefCell::default() };
+    let steps = kyverno_cli::steps(&set);
+    let chain = AdmissionChain::new(Arc::new(set), Settings::default(), Default::default(), Default::default());
+    let cluster = Cluster { objects: &objects, policy: None };
     for resource in objects.iter().filter(|it| it.value.as_map().is_some()).take(3) {
-        let (request, trace) = (request_for(&resource.value), Trace::default());
-        let results = evaluate(&set, &request, &cluster, Some(&trace));
-        assert_eq!(summary(&results), summary(&evaluate(&set, &request, &cluster, None)));
-        let (origin, events) = (request.origin, &trace.take());
+        let request = request_for(&resource.value);
+        let part = match request.origin {
+            Origin::Manifest => Part::KyvernoCli(&steps),
+            _ => Part::WholeRequest,
+        };
+        let trace = Trace::default();
+        let results = evaluate(&chain, part, &request, &cluster, Some(&trace));
+        assert_eq!(summary(&results), summary(&evaluate(&chain, part, &request, &cluster, None)));
         explain::explain(&explain::Case {
             resource,
-            origin,
+            has_namespaces: true,
             documents: &documents,
-            results: &results,
-            events,
+            results: &results, events: &trace.take(),
         });
     }
 });
@@ -119,47 +123,32 @@ fn request_for(object: &Value) -> Request {
         0 => request(Origin::Scan),
         1 => request(Origin::Admission).with_operation(Operation::Update),
         2 => request(Origin::Admission).with_operation(Operation::Delete),
-        _ => request(Origin::Admission),
-    }
+        3 => request(Origin::Manifest),
+_ => request(Origin::Admission), }
 }
 
-fn evaluate(
-    set: &PolicySet,
-    request: &Request,
-    cluster: &Cluster<'_>,
-    trace: Option<&Trace>,
-) -> Vec<PolicyResult> {
-    let (settings, mut results) = (Settings::default(), Vec::new());
-    let mut evaluation = Evaluation::new(set, request, cluster, &settings);
-    if let Some(trace) = trace {
-        evaluation = evaluation.traced(trace);
+fn assert_confined(policy: &Policy, namespace: &str) {
+    assert!(!policy.kind().is_namespaced() || policy.name().namespace == namespace, "{namespace}");
+}
+
+fn evaluate(chain: &AdmissionChain, part: Part<'_>, request: &Request, cluster: &Cluster<'_>, trace: Option<&Trace>) -> Vec<PolicyResult> {
+    if request.origin == Origin::Scan {
+        let options = ScanOptions { trace, ..ScanOptions::default() };
+        return scan(chain.set(), request, cluster, chain.settings(), options);
     }
-    for stage in Stage::ALL {
-        for policy in set.policies().filter(|policy| policy.has_stage(stage)) {
-            let result = evaluation.run_policy(stage, policy);
-            let mut reached = cluster.namespaces_read.take();
-            reached.extend(result.rules.iter().flat_map(|rule| &rule.effects).filter_map(
-                |effect| match effect {
-                    Effect::Generate { object, .. }
-                    | Effect::MutateTarget { original: object, .. } => {
-                        Some(ObjectName::of(object).namespace)
-                    }
-                    Effect::Delete => None,
-                },
-            ));
-            let home = &policy.name().namespace;
-            assert!(
-                !policy.kind().is_namespaced() || reached.iter().all(|it| it == home),
-                "{reached:?}"
-            );
-            results.push(result);
+    let decision = admit(chain, request, cluster, AdmitOptions { part, trace, ..Default::default() });
+    for result in &decision.results {
+        for effect in result.rules.iter().flat_map(|rule| &rule.effects) {
+            if let Effect::Generate { object, .. } | Effect::MutateTarget { original: object, .. } = effect {
+                assert_confined(&result.policy, &ObjectName::of(object).namespace);
+            }
         }
     }
-    let (before, after) = (&request.object, evaluation.object());
+    let (before, after) = (&request.object, &decision.object);
     if before.as_map().is_some() {
         assert_eq!(patch::apply(before, &patch::diff(before, after)).as_ref(), Ok(after));
     }
-    results
+    decision.results
 }
 
 fn summary(results: &[PolicyResult]) -> Vec<String> {

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kanon_admission::{Gate, Options};
 use kanon_cluster::config::Config;
 use kanon_cluster::ttl::{TTL_LABEL, Ttl};
 use kanon_engine::{Isolated, PolicySet, Settings, compile, patch};
@@ -40,9 +39,10 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
         ttl.end(jiff::Timestamp::MAX);
     }
     let config = Config::read(review.at(&["config"]), Settings::default());
-    let gate = Gate::new(POLICIES.clone(), Arc::new(config), Options::default());
+    let chain = Arc::new(kanon_admission::chain(POLICIES.clone(), &config, Default::default()));
     for path in ["/mutate", "/validate", "/vpol", "/mpol", review.str_at(&["path"])] {
-        let Ok(answer) = gate.review(path, body, &Isolated::default()) else { continue };
+        let answer = kanon_admission::answer_review(&chain, path, body.to_vec(), &Value::Null, &Isolated::default());
+let Ok(answer) = answer else { continue };
         let answer: Value = serde_json::from_slice(&answer).unwrap();
         let response = answer.at(&["response"]);
         assert_eq!(response.at(&["uid"]), review.at(&["request", "uid"]));

@@ -8,11 +8,13 @@ use kanon_advisor::exception::{Obstacle, Terms, draft, obstacles};
 use kanon_advisor::explain::rendered;
 use kanon_advisor::workload::{Answer, label};
 use kanon_engine::report::Reference;
-use kanon_engine::{ExceptionScope, ObjectName, Origin, checks};
+use kanon_engine::{ExceptionScope, ObjectName, checks};
+use kanon_offline::simulation::{Item, Simulation, overlay};
+use kanon_offline::world::Emulation;
 use kanon_value::{Value, value, yaml};
 
-use crate::advice::{self, ClusterFlag, Item, Situation, Sources};
 use crate::diagnostic::{Diagnostic, Failure, Result};
+use crate::load::{self, ClusterFlag, Sources};
 use crate::output::{self, Syntax, text};
 
 /// Writes the narrowest PolicyException that lets a refused resource in
@@ -25,7 +27,7 @@ pub struct Args {
     #[command(flatten)]
     cluster: ClusterFlag,
     /// How long the exception lasts
-    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = advice::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = load::duration)]
     expires_in: SignedDuration,
     /// Also waive the failures that are only audited
     #[arg(long)]
@@ -36,14 +38,18 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let situation =
-        Situation::load(&args.sources, args.cluster.is_given(), Origin::Admission, &[])?;
+    let loaded = args.sources.load(args.cluster.is_given(), Emulation::Cluster, &[])?;
     let named = args.cluster.object();
-    let subjects = situation.subjects(named, &args.sources.cluster_options)?;
-    let expires_at = Timestamp::from_second(situation.world.now.as_second())
+    let subjects = loaded.subjects(named, &args.sources.cluster_options)?;
+    let expires_at = Timestamp::from_second(loaded.simulation.world.now.as_second())
         .and_then(|now| now.checked_add(args.expires_in))
         .map_err(|error| Failure::new(format!("--expires-in: {error}")))?;
-    let writer = Writer { items: situation.items(), situation, expires_at, audited: args.audited };
+    let writer = Writer {
+        items: loaded.items(),
+        simulation: loaded.simulation,
+        expires_at,
+        audited: args.audited,
+    };
     let written = Failure::gather(subjects.iter().map(|subject| writer.write(&subject.value)))?;
     let (exceptions, proofs): (Vec<_>, Vec<_>) = written.into_iter().flatten().unzip();
     let exceptions = exceptions.concat();
@@ -70,7 +76,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 struct Writer {
-    situation: Situation,
+    simulation: Simulation,
     items: Vec<Item>,
     expires_at: Timestamp,
     audited: bool,
@@ -78,14 +84,14 @@ struct Writer {
 
 impl Writer {
     fn answers(&self, object: &Value, exceptions: &[Item]) -> Result<Vec<Answer>> {
-        let runner = self.situation.runner(&advice::overlay(&self.items, exceptions));
-        self.situation.answers(&runner, object)
+        let runner = self.simulation.runner(&overlay(&self.items, exceptions));
+        Ok(self.simulation.answers(&runner, object)?)
     }
 
     /// The exceptions for `object` and a sentence on what was checked, or `None` if it needs none.
     fn write(&self, object: &Value) -> Result<Option<(Vec<Value>, String)>> {
         let resource = Reference::of(object);
-        let namespace = match &self.situation.settings.exceptions {
+        let namespace = match &self.simulation.settings.exceptions {
             ExceptionScope::Namespace(honoured) => honoured.clone(),
             _ if resource.namespace.is_empty() => "default".into(),
             _ => resource.namespace.clone(),
@@ -123,7 +129,7 @@ impl Writer {
 
     fn still_refused(&self, Obstacle { submission, result, rule }: &Obstacle<'_>) -> Diagnostic {
         let (resource, policy) = (label(&Reference::of(&submission.object)), &result.policy);
-        let help = match &self.situation.settings.exceptions {
+        let help = match &self.simulation.settings.exceptions {
             _ if policy.kind().is_native() => {
                 "Kubernetes' own policies take no exceptions: narrow the binding"
             }

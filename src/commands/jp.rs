@@ -3,12 +3,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use kanon_jmespath::Expression;
+use kanon_offline::world::SystemHost;
 use kanon_value::go;
 
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::Place;
 use crate::output::{self, text};
-use crate::world::SystemHost;
 
 /// Tries JMESPath expressions, with the functions that policies have
 #[derive(clap::Args)]

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use kanon_client::storage_version;
 
 use crate::diagnostic::{Failure, Result};
+use crate::load::Kubeconfig;
 use crate::output::{self, text};
-use crate::world::Kubeconfig;
 
 /// Rewrites the objects of CRDs in their storage version, so that older versions can be dropped
 #[derive(clap::Args)]

@@ -6,12 +6,12 @@ use std::process::ExitCode;
 use kanon_api::trust::Image;
 use kanon_cluster::registry::{Artifact, Layer, Session};
 use kanon_engine::ObjectName;
+use kanon_offline::world::Network;
 use kanon_value::{Value, yaml};
 
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::{Place, Policies};
 use crate::output::{self, text};
-use crate::world::Network;
 
 const CONFIG_TYPE: &str = "application/vnd.cncf.kyverno.config.v1+json";
 const LAYER_TYPE: &str = "application/vnd.cncf.kyverno.policy.layer.v1+yaml";

@@ -7,8 +7,10 @@ mod payloads;
 mod place;
 mod policies;
 pub mod resources;
+mod sources;
 mod user_info;
-mod values;
+pub mod values;
+mod world;
 
 pub use context::{ClusterResources, Context};
 pub use fields::{Fields, Written, old_schema_notice};
@@ -16,5 +18,8 @@ pub use git::{Checkout, GitOptions, is_url};
 pub use payloads::PayloadOptions;
 pub use place::{Depth, Place, Unparsed};
 pub use policies::Policies;
+pub use sources::{
+    ClusterFlag, ClusterOptions, Sources, duration, installed_policies, load_policies,
+};
 pub use user_info::user_info;
-pub use values::{Values, is_rule_or_its_autogen, take_operation};
+pub use world::{Kubeconfig, WorldOptions};

@@ -1,12 +1,12 @@
 //! Kubernetes resources and other payloads to evaluate.
 
 use kanon_api::{FieldError, builtin};
+use kanon_engine::Catalog;
 use kanon_engine::GroupVersionKind;
 use kanon_value::{Document, FieldPath, Value};
 
 use super::{Depth, Place, Unparsed};
 use crate::diagnostic::{Diagnostic, Failure, Result};
-use crate::world::Catalog;
 
 /// Maps that charts often leave null, as in a bare `annotations:`.
 const MAP_FIELDS: [&str; 6] =

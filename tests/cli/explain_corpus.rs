@@ -83,19 +83,25 @@ fn compare(file: &Path) -> Option<(usize, Vec<String>)> {
     let Ok(explanations) = json::parse(explained.stdout.as_bytes()) else {
         return Some((0, vec![explained.stderr]));
     };
-    let (mut found, mut problems) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut problems = Vec::new();
+    let mut generating = Vec::new();
+    let mut has_targets = false;
     for explanation in explanations.list_at(&[]) {
         for policy in explanation.list_at(&["policies"]) {
             let (name, resource) = (policy.str_at(&["name"]), explanation.at(&["resource"]));
+            match (policy.str_at(&["kind"]), policy.str_at(&["stage"])) {
+                ("ClusterPolicy" | "Policy", "generate") => {
+                    generating.extend(name.rsplit('/').next())
+                }
+                ("MutatingPolicy", "mutateExisting") => has_targets = true,
+                _ => {}
+            }
             if policy.list_at(&["rules"]).is_empty() {
                 problems.push(format!("nothing is said of {name} on {resource}"));
             }
             for rule in policy.list_at(&["rules"]) {
-                let mut results = rule.list_at(&["results"]);
-                // After `apply`'s pass for a generate rule comes the error that it excuses.
-                if policy.str_at(&["stage"]) == "generate" {
-                    results = results.get(..1).unwrap_or_default();
-                }
+                let results = rule.list_at(&["results"]);
                 found.extend(results.iter().map(|result| verdict(name, resource, result)));
                 if results.iter().all(|it| it.str_at(&["result"]) != "pass") && !has_cause(rule) {
                     problems.push(format!("no cause in {name} on {resource}: {rule}"));
@@ -103,8 +109,20 @@ fn compare(file: &Path) -> Option<(usize, Vec<String>)> {
             }
         }
     }
-    expected.sort();
-    found.sort();
+    // As Kyverno's command line does, `apply` passes a generate rule that matches, whatever it then
+    // lacks, and also runs a MutatingPolicy on the resource that only triggers it.
+    for verdicts in [&mut expected, &mut found] {
+        for verdict in verdicts
+            .iter_mut()
+            .filter(|it| generating.iter().any(|name| it.split(' ').next() == Some(*name)))
+        {
+            *verdict = verdict.replace(" error", " pass");
+        }
+        verdicts.sort();
+        if has_targets {
+            verdicts.dedup();
+        }
+    }
     if expected != found {
         problems.push(format!("apply says {expected:?}, explain {found:?}"));
     }

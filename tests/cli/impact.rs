@@ -92,3 +92,18 @@ fn generated_and_deleted_resources_are_listed() {
         ["bad Pod deleted", "bad Pod generates", "good Pod generates"]
     );
 }
+
+#[test]
+fn a_mutation_that_fails_halfway_hides_no_refusal() {
+    let breaks = "  - {name: breaks, match: {any: [{resources: {kinds: [Pod]}}]},\n     \
+                  mutate: {patchStrategicMerge: {metadata: {labels: {b: '{{request.object.missing}}'}}}}}\n";
+    let adds = ADD_TEAM.replace("spec:\n", "spec:\n  failurePolicy: Ignore\n");
+    let enforced = REQUIRE_TEAM.replace("Audit", "Enforce");
+    let sandbox = Sandbox::new(&format!("{adds}{breaks}---\n{enforced}"));
+    let found = findings(&sandbox, "policy.yaml -r pods.yaml");
+    assert!(found.contains(&"bad Pod refusedOnCreate".into()), "{found:?}");
+    sandbox.run("explain policy.yaml -r pods.yaml").prints("Pod default/bad on CREATE: refused");
+    sandbox.run("exception policy.yaml -r pods.yaml").exits(0).prints("policyName: require-team");
+    // Kyverno's command line keeps the label.
+    sandbox.apply("").prints("fail: 0");
+}

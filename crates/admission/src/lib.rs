@@ -1,15 +1,15 @@
 //! Answers AdmissionReviews.
 //!
-//! A [`Gate`] decides, with no cluster or runtime. The service around it supplies what only a cluster
-//! knows, and chooses the thread.
+//! The engine decides. `resource_webhook` takes a review to it and its decision back, and the
+//! [`Service`] supplies what only a cluster knows, and chooses the thread.
 
 mod checked;
 mod cost;
-mod gate;
+
 pub mod https;
-mod messages;
-pub mod placement;
+
 mod pool;
+mod resource_webhook;
 mod review;
 mod roles;
 pub mod route;
@@ -17,9 +17,9 @@ mod service;
 mod settings;
 
 use cost::LARGE_BODY_BYTES;
-pub use gate::{Gate, Options};
+pub use resource_webhook::{Failure, answer_review, chain};
 pub use review::ReviewError;
-pub use roles::Index as RoleIndex;
+
+use service::Received;
 pub use service::Service;
-use service::{Failure, Received};
 pub use settings::{AdmissionSettings, Advice};

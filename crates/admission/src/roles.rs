@@ -1,13 +1,12 @@
-//! Which Roles and ClusterRoles a user is bound to.
+//! Watches the role bindings.
 
 use std::sync::{Arc, OnceLock};
 
 use kanon_client::{Client, Collection, Mirror, Quota};
-use kanon_engine::User;
+use kanon_engine::RoleIndex;
 use kanon_runtime::share::Shares;
 use kanon_runtime::tasks;
-use kanon_value::{Str, Value, value};
-use rustc_hash::{FxHashMap, FxHashSet};
+use kanon_value::{Value, value};
 use tokio::sync::{mpsc, watch};
 
 /// Room for some ten thousand subjects.
@@ -16,7 +15,7 @@ const BYTES_FOR_A_NAMESPACE: usize = 4 << 20;
 /// Watches the bindings only once something needs them: a large cluster has many.
 pub struct Bindings {
     client: Client,
-    index: OnceLock<watch::Receiver<Option<Arc<Index>>>>,
+    index: OnceLock<watch::Receiver<Option<Arc<RoleIndex>>>>,
 }
 
 impl Bindings {
@@ -24,7 +23,7 @@ impl Bindings {
         Self { client, index: OnceLock::new() }
     }
 
-    pub fn start(&self) -> watch::Receiver<Option<Arc<Index>>> {
+    pub fn start(&self) -> watch::Receiver<Option<Arc<RoleIndex>>> {
         let start = || {
             let (sender, receiver) = watch::channel(None);
             tasks::spawn("role bindings", follow(self.client.clone(), sender));
@@ -34,12 +33,12 @@ impl Bindings {
     }
 
     /// Waits for the bindings to be listed.
-    pub async fn index(&self) -> Option<Arc<Index>> {
+    pub async fn index(&self) -> Option<Arc<RoleIndex>> {
         self.start().wait_for(Option::is_some).await.ok()?.clone()
     }
 }
 
-async fn follow(client: Client, index: watch::Sender<Option<Arc<Index>>>) {
+async fn follow(client: Client, index: watch::Sender<Option<Arc<RoleIndex>>>) {
     let (sender, mut changes) = mpsc::unbounded_channel();
     let quota = Arc::new(Quota {
         bytes: Shares::new(usize::MAX, BYTES_FOR_A_NAMESPACE),
@@ -57,7 +56,8 @@ async fn follow(client: Client, index: watch::Sender<Option<Arc<Index>>>) {
     loop {
         while changes.try_recv().is_ok() {}
         let bindings = Vec::from_iter(mirrors.iter().flat_map(Mirror::all));
-        index.send_replace(Some(Arc::new(tasks::blocking(|| Index::from_iter(bindings)).await)));
+        index
+            .send_replace(Some(Arc::new(tasks::blocking(|| RoleIndex::from_iter(bindings)).await)));
         changes.recv().await;
     }
 }
@@ -79,96 +79,23 @@ fn essentials(binding: Value) -> Value {
     kept
 }
 
-#[derive(Clone, Debug)]
-enum Grant {
-    /// As `namespace:name`.
-    Role(Str),
-    /// In every namespace, if `namespace` is empty.
-    ClusterRole { name: Str, namespace: Str },
-}
-
-#[derive(Debug, Default)]
-pub struct Index {
-    users: FxHashMap<Str, Vec<Grant>>,
-    groups: FxHashMap<Str, Vec<Grant>>,
-    /// The namespaces that have more bindings than are held.
-    incomplete: FxHashSet<Str>,
-}
-
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the namespace's RoleBindings take more than {BYTES_FOR_A_NAMESPACE} bytes")]
 pub struct TooManyBindings;
 
-impl FromIterator<Value> for Index {
-    fn from_iter<I: IntoIterator<Item = Value>>(bindings: I) -> Self {
-        let mut index = Self::default();
-        for binding in bindings {
-            let (namespace, role) =
-                (binding.str_at(&["metadata", "namespace"]), binding.str_at(&["roleRef", "name"]));
-            if binding.get("roleRef").is_none() {
-                index.incomplete.insert(namespace.into());
-            }
-            let grant = match binding.str_at(&["roleRef", "kind"]) {
-                "Role" => Grant::Role(format!("{namespace}:{role}").into()),
-                _ => Grant::ClusterRole { name: role.into(), namespace: namespace.into() },
-            };
-            for subject in binding.list_at(&["subjects"]) {
-                let name = subject.str_at(&["name"]);
-                let holder = match subject.str_at(&["kind"]) {
-                    "Group" => index.groups.entry(name.into()),
-                    "ServiceAccount" => {
-                        let home = Some(subject.str_at(&["namespace"]))
-                            .filter(|it| !it.is_empty())
-                            .unwrap_or(namespace);
-                        index.users.entry(format!("system:serviceaccount:{home}:{name}").into())
-                    }
-                    _ => index.users.entry(name.into()),
-                };
-                holder.or_default().push(grant.clone());
-            }
-        }
-        index
-    }
-}
-
-impl Index {
-    /// Fails if a user may have roles in `namespace` that are not known.
-    pub(crate) fn covers(&self, namespace: &str) -> Result<(), TooManyBindings> {
-        if self.incomplete.contains(namespace) { Err(TooManyBindings) } else { Ok(()) }
-    }
-
-    /// Sets the roles of a `user` who asks about something in `request_namespace`.
-    pub fn fill(&self, user: &mut User, request_namespace: &str) {
-        let of_groups = user.groups.iter().filter_map(|group| self.groups.get(group));
-        for grant in self.users.get(&user.username).into_iter().chain(of_groups).flatten() {
-            match grant {
-                Grant::Role(role) => user.roles.push(role.clone()),
-                Grant::ClusterRole { name, namespace }
-                    if namespace.is_empty() || namespace == request_namespace =>
-                {
-                    user.cluster_roles.push(name.clone());
-                }
-                Grant::ClusterRole { .. } => {}
-            }
-        }
-        for names in [&mut user.roles, &mut user.cluster_roles] {
-            names.sort_unstable();
-            names.dedup();
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use kanon_engine::User;
+
     use super::*;
 
     #[test]
     fn a_binding_that_is_not_held_fails_only_its_own_namespace() {
         let binding =
             essentials(value!({"metadata": {"namespace": "a"}, "roleRef": {"name": "r"}}));
-        assert_eq!(Index::from_iter([binding.clone()]).covers("a"), Ok(()));
-        let index = Index::from_iter(stand_in(binding));
-        assert_eq!(["a", "b"].map(|it| index.covers(it)), [Err(TooManyBindings), Ok(())]);
+        assert!(RoleIndex::from_iter([binding.clone()]).covers("a"));
+        let index = RoleIndex::from_iter(stand_in(binding));
+        assert_eq!(["a", "b"].map(|it| index.covers(it)), [false, true]);
     }
 
     #[test]
@@ -179,7 +106,7 @@ mod tests {
             )
         };
         let account = value!({"kind": "ServiceAccount", "name": "ci"});
-        let index = Index::from_iter([
+        let index = RoleIndex::from_iter([
             binding("a", "Role", "deployer", account.clone()),
             binding("a", "ClusterRole", "admin", account.clone()),
             binding("b", "Role", "other", account),

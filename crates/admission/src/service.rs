@@ -1,32 +1,37 @@
-//! The gate in a cluster: gathers what a request needs, picks the thread, and tells the observers.
+//! The webhooks in a cluster: gathers what a request needs, picks the thread, and tells the observers.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use kanon_cluster::config::Config;
 use kanon_cluster::environment::ClusterEnvironment;
 use kanon_cluster::policy_share;
 use kanon_cluster::settings::Role;
 use kanon_cluster::state::Cluster;
-use kanon_cluster::triggers::Triggers;
-use kanon_engine::{Interruption, PolicyResult, Request};
+use kanon_cluster::triggers::{Backlogged, Triggers};
+use kanon_engine::admission::route::ResourceRoute;
+use kanon_engine::admission::{AdmissionChain, AdmitOptions, Decision, Needs, merge_audited};
+use kanon_engine::{GroupVersionKind, Interruption, Policy, PolicyResult, Request};
 use kanon_runtime::share::{Permit, Shares};
 use kanon_runtime::tasks;
 use kanon_telemetry::{Reviewed, metrics};
 use kanon_value::{Str, Value, json};
+use rustc_hash::FxBuildHasher;
 use tracing::Instrument;
 
 use crate::cost::{LARGE_BODY_BYTES, SlowNamespaces};
-use crate::gate::{Decision, Needs};
 use crate::pool::{Backlog, Dependency, Job, Pool};
-use crate::review::{self, Answer};
-use crate::roles::Bindings;
-use crate::route::{ResourceRoute, Route};
-use crate::{AdmissionSettings, Gate, ReviewError, checked};
+use crate::resource_webhook::{self, Answered, Failure, Host, Parsed, PendingAudit, decide};
+use crate::review::Answer;
+use crate::roles::{Bindings, TooManyBindings};
+use crate::route::Route;
+use crate::{AdmissionSettings, checked};
 
-const AUDIT_PATIENCE: Duration = Duration::from_secs(30);
+const AUDIT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Keeps the audits to a part of the backlog, so that they leave room for requests.
 const AUDITS: Dependency = Dependency::MAX;
 
@@ -37,22 +42,9 @@ pub struct Received {
     pub namespace: Str,
 }
 
-/// Why a review got no answer. The API server then applies the webhook's failure policy.
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    #[error(transparent)]
-    Malformed(#[from] ReviewError),
-    #[error("the review would take more than {0} bytes once parsed")]
-    TooHeavy(usize),
-    #[error("too many {0} are in progress")]
-    Overloaded(&'static str),
-    #[error("cannot evaluate the request: {0}")]
-    Unavailable(String),
-}
-
 pub struct Service {
     cluster: Arc<Cluster>,
-    gate: ArcSwap<Gate>,
+    chain: ArcSwap<AdmissionChain>,
     bindings: Bindings,
     backlog: Backlog,
     lookups: Pool,
@@ -69,46 +61,6 @@ pub struct Service {
     triggers: Option<Box<dyn Triggers>>,
 }
 
-/// A review that has been parsed.
-struct Parsed {
-    request: Request,
-    body: Bytes,
-    /// A large review's part of the memory for objects.
-    room: Option<Arc<Permit>>,
-}
-
-impl Parsed {
-    /// What it counts for in the backlog. A large review has been counted already.
-    fn weight(&self) -> usize {
-        if self.room.is_some() { 0 } else { json::weight(&self.body) }
-    }
-}
-
-/// What is left to do for a request once it is answered.
-struct Answered {
-    request: Request,
-    decision: Decision,
-    asked: Option<Asked>,
-}
-
-/// By which gate and route policies were asked.
-struct Asked {
-    gate: Arc<Gate>,
-    route: ResourceRoute,
-    /// The request's weight, if some audits wait.
-    audit: Option<usize>,
-}
-
-impl Answered {
-    fn without_policies(request: Request, answer: Answer) -> Self {
-        Self {
-            decision: Decision { answer, object: request.object.clone(), results: Vec::new() },
-            request,
-            asked: None,
-        }
-    }
-}
-
 impl Service {
     /// Returns once everything that the current policies need is in memory.
     pub async fn start(
@@ -119,10 +71,11 @@ impl Service {
         let (mut snapshots, mut configs) = (cluster.snapshots(), cluster.configs());
 
         let audits = settings.max_audit_workers.saturating_add(settings.max_audit_capacity);
+        let mut config = cluster.config();
         let service = Arc::new(Self {
-            gate: ArcSwap::from_pointee(Gate::new(
+            chain: ArcSwap::from_pointee(resource_webhook::chain(
                 cluster.snapshot().set.clone(),
-                cluster.config(),
+                &config,
                 settings.options.clone(),
             )),
             bindings: Bindings::new(cluster.lookups.client().clone()),
@@ -146,7 +99,7 @@ impl Service {
         tasks::spawn("admission policies", async move {
             while tokio::select! { it = snapshots.changed() => it.is_ok(), it = configs.changed() => it.is_ok() }
             {
-                follower.replace_gate();
+                follower.replace_chain(&mut config);
             }
         });
         if service.watches_roles() {
@@ -155,10 +108,13 @@ impl Service {
         service
     }
 
-    fn replace_gate(&self) {
-        let (set, config) = (self.cluster.snapshot().set.clone(), self.cluster.config());
-        if !self.gate.load().is_for(&set, &config) {
-            self.gate.store(Arc::new(Gate::new(set, config, self.settings.options.clone())));
+    /// `config` is the one that the chain was made with.
+    fn replace_chain(&self, config: &mut Arc<Config>) {
+        let set = self.cluster.snapshot().set.clone();
+        let old_config = std::mem::replace(config, self.cluster.config());
+        if !(Arc::ptr_eq(self.chain.load().set(), &set) && Arc::ptr_eq(&old_config, config)) {
+            let chain = resource_webhook::chain(set, config, self.settings.options.clone());
+            self.chain.store(Arc::new(chain));
             if self.watches_roles() {
                 self.bindings.start();
             }
@@ -166,7 +122,7 @@ impl Service {
     }
 
     fn watches_roles(&self) -> bool {
-        self.cluster.settings.has(Role::Admission) && self.gate.load().ever_needs_roles()
+        self.cluster.settings.has(Role::Admission) && self.chain.load().ever_needs_roles()
     }
 
     /// Answers a review. Its evaluation ends at the `deadline`.
@@ -177,32 +133,20 @@ impl Service {
         deadline: Instant,
     ) -> Result<Vec<u8>, Failure> {
         let began = Instant::now();
-        let parsed = match (self.parse(received, deadline).await, &route) {
-            // Under `failurePolicy: Ignore` an error would let it past every policy and every scan.
-            (
-                Err(Failure::Malformed(ref error @ review::ReviewError::TooDeep { ref uid })),
-                Route::Resource(_),
-            ) => {
-                return Ok(Answer::refuse(error.to_string()).to_review(uid));
-            }
-            (parsed, _) => parsed?,
-        };
-        let (webhook, path, room) = (route.kind(), route.label(), parsed.room.clone());
-        let answered = match route {
-            Route::Resource(route) => self.judge(route, parsed, deadline).await?,
-            Route::Check(_) if parsed.request.subresource.is_empty() => {
-                self.check(parsed, deadline).await?
-            }
-            Route::Ttl => {
-                let answer = checked::ttl_label(&parsed.request.object);
-                Answered::without_policies(parsed.request, answer)
-            }
-            Route::Check(_) | Route::Accept(_) => {
-                Answered::without_policies(parsed.request, Answer::default())
+        let webhook = route.kind();
+        let path = route.label();
+        let call = Call { service: self, namespace: received.namespace, deadline };
+        let (response, answered) = match route {
+            Route::Resource(route) => resource_webhook::answer(&call, route, received.body).await?,
+            route => {
+                let answered =
+                    self.check(&route, call.parse(received.body).await?, deadline).await?;
+                (answered.response(), Some(answered))
             }
         };
-        let Answered { request, decision: Decision { answer, object, results }, asked } = answered;
-        let response = answer.to_review(&request.uid);
+        let Some(Answered { request, answer, object, results, audit, room }) = answered else {
+            return Ok(response);
+        };
         self.log(path, &request, &answer);
         let reviewed = Reviewed {
             webhook,
@@ -213,7 +157,7 @@ impl Service {
             elapsed: began.elapsed(),
         };
         // This thread runs the new task next, once it has written the response.
-        tasks::spawn_isolated(self.clone().follow_up(reviewed, asked, room).in_current_span());
+        tasks::spawn_isolated(self.clone().follow_up(reviewed, audit, room).in_current_span());
         Ok(response)
     }
 
@@ -253,45 +197,27 @@ impl Service {
         Failure::Overloaded(name)
     }
 
-    async fn parse(&self, received: Received, deadline: Instant) -> Result<Parsed, Failure> {
-        const NAME: &str = "large reviews";
-        let Received { body, namespace } = received;
-        if body.len() <= LARGE_BODY_BYTES {
-            return Ok(Parsed { request: review::read(&body)?, body, room: None });
-        }
-        let (objects, weight) = (&self.cluster.objects, json::weight(&body));
-        if weight > objects.largest() {
-            return Err(Failure::TooHeavy(objects.largest()));
-        }
-        kanon_telemetry::metrics::offered(NAME);
-        let room =
-            tokio::time::timeout_at(deadline.into(), objects.take(namespace.clone(), weight));
-        let room = Some(Arc::new(room.await.map_err(|_| self.shed(NAME))?));
-        let job = Job { namespace, dependency: None, deadline };
-        let read = self.run(&self.slow, job, 0, move |_| {
-            review::read(&body).map(|request| Parsed { request, body, room })
-        });
-        Ok(read.await??)
-    }
-
-    async fn restore_managed_fields(
+    /// Answers a webhook that is about kanon's own resources.
+    async fn check(
         &self,
-        mut parsed: Parsed,
-        job: Job,
-    ) -> Result<Parsed, Failure> {
-        let is_large = parsed.room.is_some();
-        let restore = move || {
-            review::restore_managed_fields(&mut parsed.request, &parsed.body).map(|()| parsed)
-        };
-        Ok(if is_large { self.run(&self.slow, job, 0, |_| restore()).await? } else { restore() }?)
-    }
-
-    async fn check(&self, parsed: Parsed, deadline: Instant) -> Result<Answered, Failure> {
-        let (cluster, weight) = (self.cluster.clone(), parsed.weight());
-        let request = parsed.request;
+        route: &Route,
+        parsed: Parsed,
+        deadline: Instant,
+    ) -> Result<Answered, Failure> {
+        let weight = parsed.weight();
+        let Parsed { request, body, room } = parsed;
+        drop(body);
+        if !(matches!(route, Route::Check(_)) && request.subresource.is_empty()) {
+            let answer = if *route == Route::Ttl {
+                checked::ttl_label(&request.object)
+            } else {
+                Answer::default()
+            };
+            return Ok(Answered::without_policies(request, answer, room));
+        }
+        let cluster = self.cluster.clone();
         let advice = self.settings.advice;
         let job = Job { namespace: request.namespace.clone(), dependency: None, deadline };
-        drop(parsed.body);
         let check = self.run(&self.checks, job, weight, move |environment| {
             let answer = match policy_share::excess(
                 policy_share::Tenancy::of(&cluster.settings),
@@ -301,136 +227,22 @@ impl Service {
                 Some(excess) => Answer::refuse(excess.to_string()),
                 None => checked::document(advice, &cluster, &request, environment),
             };
-            Answered::without_policies(request, answer)
+            Answered::without_policies(request, answer, room)
         });
         check.await
-    }
-
-    async fn judge(
-        &self,
-        route: ResourceRoute,
-        mut parsed: Parsed,
-        deadline: Instant,
-    ) -> Result<Answered, Failure> {
-        let gate = self.gate.load_full();
-        let request = &mut parsed.request;
-        if !request.subresource.is_empty() {
-            self.find_parent_kind(request, deadline).await?;
-        }
-        let needs = gate.needs(&route, request);
-        if needs.roles {
-            let index = before(deadline, "list the role bindings", async {
-                self.bindings.index().await.ok_or("stopped")
-            });
-            let index = index.await?;
-            index.covers(&request.namespace).map_err(|it| Failure::Unavailable(it.to_string()))?;
-            index.fill(&mut request.user, &request.namespace);
-        }
-        if let Some(answer) = gate.screen(&route, request) {
-            return Ok(Answered::without_policies(parsed.request, answer));
-        }
-        if !request.is_for_namespace() {
-            request.namespace_object =
-                before(deadline, "read the namespace", self.cluster.namespace(&request.namespace))
-                    .await?;
-        }
-        if needs.managed_fields {
-            let job = Job { namespace: request.namespace.clone(), dependency: None, deadline };
-            parsed = self.restore_managed_fields(parsed, job).await?;
-        }
-        let audit = needs.audit.then(|| json::weight(&parsed.body));
-        let (request, mut decision) = self.decide(&gate, &route, parsed, needs, deadline).await?;
-        if let Some(triggers) = self.triggers.as_deref().filter(|_| decision.answer.is_allowed())
-            && let Err(full) = gate.hand_over(triggers, &route, &request, deadline).await
-        {
-            decision.answer = Answer::refuse(full.to_string());
-        }
-        Ok(Answered { request, decision, asked: Some(Asked { gate, route, audit }) })
-    }
-
-    /// Decides on this thread if that is quick, and otherwise on one of the namespace's share.
-    async fn decide(
-        &self,
-        gate: &Arc<Gate>,
-        route: &ResourceRoute,
-        parsed: Parsed,
-        needs: Needs,
-        deadline: Instant,
-    ) -> Result<(Request, Decision), Failure> {
-        let namespace = parsed.request.namespace.clone();
-        let is_ordinary = !needs.lookups && !needs.confinement && parsed.room.is_none();
-        if is_ordinary && !self.slow_namespaces.contains(&namespace) {
-            let (environment, began) = (self.cluster.lookups.without_blocking(), Instant::now());
-            let decision = gate.decide(route, &parsed.request, &environment, None);
-            self.slow_namespaces.record(&namespace, began.elapsed());
-            if environment.take_interruption().is_none() {
-                return Ok((parsed.request, decision));
-            }
-        }
-        let (pool, dependency) =
-            match needs.lookups.then(|| gate.dependency(route, &parsed.request)) {
-                None => (&self.slow, None),
-                Some(None) => (&self.namespaced_lookups, None),
-                Some(dependency) => (&self.lookups, dependency),
-            };
-        let (weight, request) = (parsed.weight(), parsed.request);
-        // A request that hangs must not keep other large bodies from being read.
-        drop(parsed.body);
-        let (cluster, mut gate, route) = (self.cluster.clone(), gate.clone(), route.clone());
-        let job = Job { namespace: namespace.clone(), dependency, deadline };
-        let decided = self.run(pool, job, weight, move |environment| {
-            let began = Instant::now();
-            loop {
-                let decision = gate.decide(&route, &request, environment, Some(deadline));
-                if environment.take_interruption() != Some(Interruption::PolicyGone) {
-                    return (request, decision, began.elapsed());
-                }
-                // A policy that was deleted must not refuse the request by having been stopped.
-                gate = Arc::new(gate.without_deleted(&cluster.snapshot()));
-            }
-        });
-        let (request, decision, elapsed) = decided.await?;
-        if is_ordinary {
-            self.slow_namespaces.record(&namespace, elapsed);
-        }
-        Ok((request, decision))
-    }
-
-    /// Classic policies name a subresource by its parent's kind, which the review does not give.
-    async fn find_parent_kind(
-        &self,
-        request: &mut Request,
-        deadline: Instant,
-    ) -> Result<(), Failure> {
-        let mut catalog = self.cluster.discovery.catalog();
-        if catalog.kind_of(&request.resource).is_none() {
-            catalog =
-                before(deadline, "list the served resources", self.cluster.discovery.refresh())
-                    .await?;
-        }
-        let unknown = || {
-            Failure::Unavailable(format!(
-                "the server has no resource {:?}",
-                request.resource.resource
-            ))
-        };
-        request.kind = catalog.kind_of(&request.resource).ok_or_else(unknown)?.clone();
-        Ok(())
     }
 
     async fn follow_up(
         self: Arc<Self>,
         mut reviewed: Reviewed,
-        asked: Option<Asked>,
+        audit: Option<PendingAudit>,
         mut room: Option<Arc<Permit>>,
     ) {
-        if let Some(Asked { gate, route, audit: Some(weight) }) =
-            asked.filter(|_| reviewed.allowed && !reviewed.request.dry_run)
-        {
+        if let Some(audit) = audit.filter(|_| reviewed.allowed && !reviewed.request.dry_run) {
             // The backlog counts it from here on, so that a slow audit delays no large review.
             room.take();
-            match self.audit(gate, route, &reviewed, weight).await {
-                Ok(results) => merge(&mut reviewed.results, results),
+            match self.audit(audit, &reviewed).await {
+                Ok(results) => merge_audited(&mut reviewed.results, results),
                 Err(error) => {
                     tracing::warn!(%error, "a request was not audited; the next scan covers it")
                 }
@@ -443,27 +255,28 @@ impl Service {
 
     async fn audit(
         &self,
-        gate: Arc<Gate>,
-        route: ResourceRoute,
+        PendingAudit { chain, route, weight }: PendingAudit,
         reviewed: &Reviewed,
-        weight: usize,
     ) -> Result<Vec<PolicyResult>, Failure> {
-        let (request, object) = (reviewed.request.clone(), reviewed.object.clone());
-        let (namespace, deadline) = (request.namespace.clone(), Instant::now() + AUDIT_PATIENCE);
-        let mut job = Job { namespace, dependency: Some(AUDITS), deadline };
+        let request = reviewed.request.clone();
+        let object = reviewed.object.clone();
+        let deadline = Instant::now() + AUDIT_TIMEOUT;
+        let mut job =
+            Job { namespace: request.namespace.clone(), dependency: Some(AUDITS), deadline };
         kanon_telemetry::metrics::offered(self.audits.name);
         let counted = self.waiting_audits.try_take(job.namespace.clone(), 1);
         let waiting = counted.zip(self.backlog.enter(&job, weight));
         let _waiting = waiting.ok_or_else(|| self.shed(self.audits.name))?;
         job.dependency = None;
         self.on_thread(&self.audits, job, move |environment| {
-            gate.audit(&route, &request, &object, environment)
+            chain.audit(&route, &request, &object, environment, AdmitOptions::default())
         })
         .await
     }
 
     fn log(&self, path: &str, request: &Request, answer: &Answer) {
-        let (settings, allowed) = (&self.settings, answer.is_allowed());
+        let settings = &self.settings;
+        let allowed = answer.is_allowed();
         let Request { uid, kind, namespace, name, operation, .. } = request;
         tracing::debug!(path, %uid, kind = %kind.kind, %namespace, %name, %operation, allowed, "answered");
         // A message or a patch may quote the object, so nothing but its identity is safe to log.
@@ -483,6 +296,158 @@ impl Service {
     }
 }
 
+/// One call of a webhook.
+struct Call<'a> {
+    service: &'a Service,
+    /// Whose share a large body uses before it is parsed.
+    namespace: Str,
+    deadline: Instant,
+}
+
+impl Call<'_> {
+    fn job(&self, namespace: &Str, dependency: Option<Dependency>) -> Job {
+        Job { namespace: namespace.clone(), dependency, deadline: self.deadline }
+    }
+}
+
+impl Host for Call<'_> {
+    fn chain(&self) -> Arc<AdmissionChain> {
+        self.service.chain.load_full()
+    }
+
+    async fn parse(&self, body: Bytes) -> Result<Parsed, Failure> {
+        const NAME: &str = "large reviews";
+        if body.len() <= LARGE_BODY_BYTES {
+            return Ok(Parsed::new(body, None)?);
+        }
+        let Self { service, namespace, deadline } = self;
+        let objects = &service.cluster.objects;
+        let weight = json::weight(&body);
+        if weight > objects.largest() {
+            return Err(Failure::TooHeavy(objects.largest()));
+        }
+        metrics::offered(NAME);
+        let room =
+            tokio::time::timeout_at((*deadline).into(), objects.take(namespace.clone(), weight));
+        let room = Some(Arc::new(room.await.map_err(|_| service.shed(NAME))?));
+        Ok(service
+            .run(&service.slow, self.job(namespace, None), 0, |_| Parsed::new(body, room))
+            .await??)
+    }
+
+    async fn parent_kind(&self, request: &Request) -> Result<GroupVersionKind, Failure> {
+        let discovery = &self.service.cluster.discovery;
+        let mut catalog = discovery.catalog();
+        if catalog.kind_of(&request.resource).is_none() {
+            catalog =
+                before(self.deadline, "list the served resources", discovery.refresh()).await?;
+        }
+        let plural = &request.resource.resource;
+        let unknown = || Failure::Unavailable(format!("the server has no resource {plural:?}"));
+        catalog.kind_of(&request.resource).cloned().ok_or_else(unknown)
+    }
+
+    async fn add_roles(&self, request: &mut Request) -> Result<(), Failure> {
+        let index = async { self.service.bindings.index().await.ok_or("stopped") };
+        let index = before(self.deadline, "list the role bindings", index).await?;
+        if !index.covers(&request.namespace) {
+            return Err(Failure::Unavailable(TooManyBindings.to_string()));
+        }
+        index.fill(&mut request.user, &request.namespace);
+        Ok(())
+    }
+
+    async fn namespace(&self, name: &str) -> Result<Value, Failure> {
+        before(self.deadline, "read the namespace", self.service.cluster.namespace(name)).await
+    }
+
+    async fn restore_managed_fields(&self, parsed: Parsed) -> Result<Parsed, Failure> {
+        if parsed.room.is_none() {
+            return Ok(parsed.with_managed_fields()?);
+        }
+        let job = self.job(&parsed.request.namespace, None);
+        Ok(self.service.run(&self.service.slow, job, 0, |_| parsed.with_managed_fields()).await??)
+    }
+
+    /// On this thread if that is quick, and otherwise on one of the namespace's share.
+    async fn decide(
+        &self,
+        chain: &Arc<AdmissionChain>,
+        route: &ResourceRoute,
+        parsed: Parsed,
+        needs: Needs,
+    ) -> Result<(Request, Decision), Failure> {
+        let Self { service, deadline, .. } = *self;
+        let namespace = parsed.request.namespace.clone();
+        let is_ordinary = !needs.lookups && !needs.confinement && parsed.room.is_none();
+        if is_ordinary && !service.slow_namespaces.contains(&namespace) {
+            let environment = service.cluster.lookups.without_blocking();
+            let began = Instant::now();
+            let decision = decide(chain, route, &parsed.request, &environment, None);
+            service.slow_namespaces.record(&namespace, began.elapsed());
+            if environment.take_interruption().is_none() {
+                return Ok((parsed.request, decision));
+            }
+        }
+        let (pool, dependency) =
+            match needs.lookups.then(|| dependency(chain, route, &parsed.request)) {
+                None => (&service.slow, None),
+                Some(None) => (&service.namespaced_lookups, None),
+                Some(dependency) => (&service.lookups, dependency),
+            };
+        let weight = parsed.weight();
+        let request = parsed.request;
+        // A request that hangs must not keep other large bodies from being read.
+        drop(parsed.body);
+        let cluster = service.cluster.clone();
+        let mut chain = chain.clone();
+        let route = route.clone();
+        let decided =
+            service.run(pool, self.job(&namespace, dependency), weight, move |environment| {
+                let began = Instant::now();
+                let is_late = || Instant::now() >= deadline;
+                loop {
+                    let decision = decide(&chain, &route, &request, environment, Some(&is_late));
+                    if environment.take_interruption() != Some(Interruption::PolicyGone) {
+                        return (request, decision, began.elapsed());
+                    }
+                    // A policy that was deleted must not refuse the request by having been stopped.
+                    let snapshot = cluster.snapshot();
+                    chain = Arc::new(chain.without(|policy| snapshot.get(policy).is_none()));
+                }
+            });
+        let (request, decision, elapsed) = decided.await?;
+        if is_ordinary {
+            service.slow_namespaces.record(&namespace, elapsed);
+        }
+        Ok((request, decision))
+    }
+
+    async fn hand_over(
+        &self,
+        chain: &AdmissionChain,
+        route: &ResourceRoute,
+        request: &Request,
+    ) -> Result<(), Backlogged> {
+        let Some(triggers) = &self.service.triggers else { return Ok(()) };
+        let is_member = |policy: &Policy| chain.runs(policy, route, request);
+        triggers.offer(chain.set(), route.hook.triggers(), request, &is_member, self.deadline).await
+    }
+}
+
+/// Stands for the policies whose lookups the answer waits for. It is `None` if a namespaced policy is
+/// among them: those have one share between them, however many their authors write.
+fn dependency(
+    chain: &AdmissionChain,
+    route: &ResourceRoute,
+    request: &Request,
+) -> Option<Dependency> {
+    chain.awaited(route, request).try_fold(0, |others: Dependency, policy| {
+        (!policy.kind().is_namespaced())
+            .then(|| others.rotate_left(7) ^ FxBuildHasher.hash_one(policy.id()))
+    })
+}
+
 async fn before<T, E: std::fmt::Display>(
     deadline: Instant,
     purpose: &str,
@@ -493,18 +458,5 @@ async fn before<T, E: std::fmt::Display>(
             result.map_err(|error| Failure::Unavailable(format!("cannot {purpose}: {error}")))
         }
         Err(_) => Err(Failure::Unavailable(format!("cannot {purpose} in time"))),
-    }
-}
-
-/// Keeps to one result for each policy and stage.
-fn merge(results: &mut Vec<PolicyResult>, audited: Vec<PolicyResult>) {
-    for later in audited {
-        match results
-            .iter_mut()
-            .find(|known| Arc::ptr_eq(&known.policy, &later.policy) && known.stage == later.stage)
-        {
-            Some(known) => known.rules.extend(later.rules),
-            None => results.push(later),
-        }
     }
 }

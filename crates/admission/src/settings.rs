@@ -1,9 +1,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use kanon_engine::admission::Options;
 use kanon_value::Value;
-
-use crate::Options;
 
 /// Warnings about a policy or exception, as of a time. Each starts with its field and a colon.
 pub type Advice = fn(&Value, Timestamp) -> Vec<String>;

@@ -7,7 +7,7 @@ use kanon_engine::report::Reference;
 use kanon_engine::{Cause, Outcome, Policy, PolicyResult, RuleResult, Stage, classic};
 use kanon_value::{Map, Str, Value, value};
 
-use crate::workload::{Answer, Occasion, Submission, name_prefix, refuses};
+use crate::workload::{Answer, RequestKind, Submission, name_prefix};
 
 const LONGEST_NAME: usize = 253;
 
@@ -39,7 +39,7 @@ pub fn obstacles<'a>(answers: &'a [Answer], terms: &Terms) -> Vec<Obstacle<'a>> 
         })
     });
     all.filter(|Obstacle { result, rule, .. }| {
-        refuses(result, rule)
+        rule.refuses
             || terms.audited && rule.outcome == Outcome::Fail && result.stage <= Stage::Validate
     })
     .collect()
@@ -104,9 +104,9 @@ struct Selection {
 }
 
 impl Selection {
-    fn of(resource: &Reference, Submission { occasion, object, .. }: &Submission) -> Self {
+    fn of(resource: &Reference, Submission { request_kind, object, .. }: &Submission) -> Self {
         let labels = object.at(&["metadata", "labels"]).as_map().cloned().unwrap_or_default();
-        let is_made = *occasion == Occasion::Offspring;
+        let is_made = *request_kind == RequestKind::CreateByController;
         Self {
             kind: object.str_at(&["kind"]).into(),
             namespace: resource.namespace.clone(),

@@ -7,7 +7,7 @@ use kanon_engine::{Effect, Outcome, Policy, PolicyKind, PolicyResult, Stage, pat
 use kanon_value::{Str, Value, value};
 use serde::Serialize;
 
-use crate::workload::{Answer, Occasion, is_offspring, label, owner_of};
+use crate::workload::{Answer, RequestKind, is_made_by_controller, label, owner_of};
 
 /// Owner references may form a cycle.
 const LONGEST_OWNER_CHAIN: usize = 16;
@@ -110,7 +110,7 @@ fn describe_patch(operations: &[Value]) -> String {
 
 /// What one set of policies does to `object`, given its answers to the object's submissions.
 fn findings(object: &Value, answers: &[Answer]) -> Vec<Finding> {
-    let is_update = |answer: &&Answer| answer.submission.occasion == Occasion::Update;
+    let is_update = |answer: &&Answer| answer.submission.request_kind == RequestKind::Update;
     let tolerated = answers.iter().filter(is_update).all(|it| it.refusals().next().is_none());
     let finding = |consequence, result: &PolicyResult, rule: &str, detail, written| Finding {
         resource: Reference::of(object),
@@ -128,26 +128,32 @@ fn findings(object: &Value, answers: &[Answer]) -> Vec<Finding> {
     for answer in
         answers.iter().filter(is_update).chain(answers.iter().rev().filter(|it| !is_update(it)))
     {
-        let (occasion, mut own) = (answer.submission.occasion, Vec::new());
-        let (refused, changed) = match occasion {
-            Occasion::Update => (Consequence::RefusedOnUpdate, Some(Consequence::ChangedOnUpdate)),
-            Occasion::Offspring => (Consequence::NewPodsRefused, Some(Consequence::NewPodsChanged)),
-            Occasion::Create => (Consequence::RefusedOnCreate, None),
+        let (request_kind, mut own) = (answer.submission.request_kind, Vec::new());
+        let (refused, changed) = match request_kind {
+            RequestKind::Update => {
+                (Consequence::RefusedOnUpdate, Some(Consequence::ChangedOnUpdate))
+            }
+            RequestKind::CreateByController => {
+                (Consequence::NewPodsRefused, Some(Consequence::NewPodsChanged))
+            }
+            RequestKind::Create => (Consequence::RefusedOnCreate, None),
         };
-        if occasion != Occasion::Create || !is_offspring(object) {
+        if request_kind != RequestKind::Create || !is_made_by_controller(object) {
             own.extend(answer.refusals().map(|(result, rule)| {
                 finding(refused, result, &rule.rule, rule.message(), Value::Null)
             }));
         }
         let mut before = &answer.submission.object;
-        for result in &answer.results {
+        for result in &answer.decision.results {
             let Some((after, changed)) = result.patched.as_ref().zip(changed) else { continue };
             let operations = patch::diff(std::mem::replace(&mut before, after), after);
             own.push(finding(changed, result, "", describe_patch(&operations), operations.into()));
         }
-        for (result, rule) in answer.rules().filter(|_| occasion != Occasion::Offspring) {
-            let counts = match occasion {
-                Occasion::Update => result.stage != Stage::Delete,
+        for (result, rule) in
+            answer.rules().filter(|_| request_kind != RequestKind::CreateByController)
+        {
+            let counts = match request_kind {
+                RequestKind::Update => result.stage != Stage::Delete,
                 _ => {
                     result.stage == Stage::Delete
                         || generates_for_existing(&result.policy, &rule.rule)
@@ -159,7 +165,7 @@ fn findings(object: &Value, answers: &[Answer]) -> Vec<Finding> {
             let mut add = |consequence, detail, written| {
                 own.push(finding(consequence, result, &rule.rule, detail, written));
             };
-            if rule.outcome == Outcome::Error && !crate::workload::refuses(result, rule) {
+            if rule.outcome == Outcome::Error && !rule.refuses {
                 add(Consequence::Error, rule.message(), Value::Null);
             }
             for effect in &rule.effects {

@@ -1,6 +1,7 @@
 //! The requests that an object meets in its life: its own, and those for the Pods that it makes.
 
 use kanon_api::PodController;
+use kanon_engine::admission::Decision;
 use kanon_engine::report::Reference;
 use kanon_engine::{GroupVersionKind, Operation, PolicyResult, RuleResult, User};
 use kanon_value::{Value, value};
@@ -9,7 +10,7 @@ use kanon_value::{Value, value};
 const LONGEST_NAME_PREFIX: usize = 58;
 
 /// The request for the next object that `controller` makes for `owner`.
-fn offspring(controller: &PodController, owner: &Value) -> Submission {
+fn next_creation(controller: &PodController, owner: &Value) -> Submission {
     let (api_version, kind) = controller.creates;
     let mut object = match kind {
         "Job" => owner.at(&["spec", "jobTemplate"]).clone(),
@@ -37,7 +38,7 @@ fn offspring(controller: &PodController, owner: &Value) -> Submission {
     object.set_at(&["metadata", "ownerReferences"], reference);
     let user =
         user_named(&format!("system:serviceaccount:kube-system:{}", controller.service_account));
-    Submission { occasion: Occasion::Offspring, object, user: Some(user) }
+    Submission { request_kind: RequestKind::CreateByController, object, user: Some(user) }
 }
 
 pub fn controller_of(kind: &GroupVersionKind) -> Option<&'static PodController> {
@@ -76,7 +77,7 @@ pub fn owner_of(object: &Value) -> Option<Reference> {
 }
 
 /// Whether one of Kubernetes' controllers made `object` from its owner's template.
-pub(crate) fn is_offspring(object: &Value) -> bool {
+pub(crate) fn is_made_by_controller(object: &Value) -> bool {
     owner_of(object).is_some_and(|owner| {
         controller_of(&GroupVersionKind::new(&owner.api_version, &owner.kind)).is_some()
     })
@@ -91,18 +92,18 @@ pub fn label(resource: &Reference) -> String {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occasion {
+pub enum RequestKind {
     /// An update that leaves the object as it is.
     Update,
     Create,
     /// A controller creates something for the object.
-    Offspring,
+    CreateByController,
 }
 
 /// A request to put to admission.
 #[derive(Clone, Debug)]
 pub struct Submission {
-    pub occasion: Occasion,
+    pub request_kind: RequestKind,
     pub object: Value,
     /// `None` for whoever is asking.
     pub user: Option<User>,
@@ -111,39 +112,38 @@ pub struct Submission {
 impl Submission {
     /// An update and a creation of `object`, then the creations that lead from it to a Pod.
     pub fn all_for(object: &Value) -> Vec<Self> {
-        let own = |occasion| Self { occasion, object: object.clone(), user: None };
-        let next =
-            |owner: &Value| Some(offspring(controller_of(&GroupVersionKind::of(owner))?, owner));
-        let first = next(object).filter(|_| !is_offspring(object));
-        let offspring = std::iter::successors(first, |made| next(&made.object));
-        [own(Occasion::Update), own(Occasion::Create)].into_iter().chain(offspring).collect()
+        let own = |request_kind| Self { request_kind, object: object.clone(), user: None };
+        let next = |owner: &Value| {
+            Some(next_creation(controller_of(&GroupVersionKind::of(owner))?, owner))
+        };
+        let first = next(object).filter(|_| !is_made_by_controller(object));
+        let made = std::iter::successors(first, |made| next(&made.object));
+        [own(RequestKind::Update), own(RequestKind::Create)].into_iter().chain(made).collect()
     }
 
     pub fn operation(&self) -> Operation {
-        if self.occasion == Occasion::Update { Operation::Update } else { Operation::Create }
+        if self.request_kind == RequestKind::Update { Operation::Update } else { Operation::Create }
     }
 }
 
-/// What the policies said to a submission, in the order in which they ran.
+/// What admission decides for a submission.
 #[derive(Debug)]
 pub struct Answer {
     pub submission: Submission,
-    pub results: Vec<PolicyResult>,
+    pub decision: Decision,
 }
 
 impl Answer {
     pub fn rules(&self) -> impl Iterator<Item = (&PolicyResult, &RuleResult)> {
-        self.results.iter().flat_map(|result| result.rules.iter().map(move |rule| (result, rule)))
+        self.decision
+            .results
+            .iter()
+            .flat_map(|result| result.rules.iter().map(move |rule| (result, rule)))
     }
 
     pub fn refusals(&self) -> impl Iterator<Item = (&PolicyResult, &RuleResult)> {
-        self.rules().filter(|(result, rule)| refuses(result, rule))
+        self.rules().filter(|(_, rule)| rule.refuses)
     }
-}
-
-/// The stages after validation run once the request is admitted.
-pub(crate) fn refuses(result: &PolicyResult, rule: &RuleResult) -> bool {
-    result.stage <= kanon_engine::Stage::Validate && result.blocks(rule)
 }
 
 #[cfg(test)]

@@ -43,7 +43,7 @@ fn may_name(spec: &Value, policy: &Policy) -> bool {
 
 /// Whether `resourceFilters` puts the object beyond deletion.
 pub fn is_filtered(config: &Config, resource: &ApiResource, object: &Identity) -> bool {
-    config.filters(&resource.kind, "", &object.namespace, &object.name)
+    config.exclusions.filters(&resource.kind, "", &object.namespace, &object.name)
 }
 
 #[cfg(test)]

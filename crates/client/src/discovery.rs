@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
 use http::{Method, StatusCode};
-use kanon_engine::{ApiResource, GroupVersionKind, GroupVersionResource, ResourceName};
+use kanon_engine::{ApiResource, Catalog, GroupVersionKind, Served};
 use kanon_value::{Str, Value};
-use rustc_hash::FxHashMap;
 use tokio::sync::{Mutex, watch};
 
 use crate::client::{Call, parse};
@@ -18,91 +17,6 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
     application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
 /// Before Kubernetes 1.27 a poll takes one call for each group version.
 const POLL_WITHOUT_AGGREGATION: Duration = Duration::from_secs(60);
-
-/// A resource or subresource, in one version.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Served {
-    pub resource: ApiResource,
-    /// Whether no version that the server prefers has this resource.
-    pub preferred: bool,
-    verbs: u8,
-}
-
-const VERBS: [&str; 7] = ["get", "list", "watch", "create", "update", "patch", "delete"];
-
-impl Served {
-    pub fn new<'a>(resource: ApiResource, verbs: impl IntoIterator<Item = &'a str>) -> Self {
-        Self {
-            resource,
-            preferred: false,
-            verbs: verbs.into_iter().fold(0, |bits, verb| bits | verb_bit(verb)),
-        }
-    }
-
-    pub fn supports(&self, verb: &str) -> bool {
-        self.verbs & verb_bit(verb) != 0
-    }
-}
-
-fn verb_bit(verb: &str) -> u8 {
-    VERBS.iter().position(|known| *known == verb).map_or(0, |position| 1 << position)
-}
-
-/// Everything that was served at one moment, in the server's order of preference.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Catalog {
-    served: Vec<Served>,
-    kinds: FxHashMap<GroupVersionResource, GroupVersionKind>,
-}
-
-impl FromIterator<Served> for Catalog {
-    fn from_iter<I: IntoIterator<Item = Served>>(served: I) -> Self {
-        let (mut catalog, mut first_versions) = (Self::default(), FxHashMap::default());
-        for mut entry in served {
-            let ApiResource { kind, plural, .. } = &entry.resource;
-            let first = first_versions
-                .entry((kind.group.clone(), plural.clone()))
-                .or_insert(kind.version.clone());
-            entry.preferred = *first == kind.version;
-            catalog.kinds.insert(entry.resource.group_version_resource(), kind.clone());
-            catalog.served.push(entry);
-        }
-        catalog
-    }
-}
-
-impl Catalog {
-    pub fn all(&self) -> &[Served] {
-        &self.served
-    }
-
-    /// What `name` selects, preferred versions first. A plural may end in `/subresource`.
-    pub fn select(&self, name: ResourceName<'_>) -> Vec<&Served> {
-        let selects = |resource: &ApiResource| match name {
-            ResourceName::Kind(selector) => selector.matches(&resource.kind, &resource.subresource),
-            ResourceName::Plural { api_version, plural } => {
-                plural.split_once('/').unwrap_or((plural, ""))
-                    == (&resource.plural, &resource.subresource)
-                    && resource.kind.api_version() == api_version
-            }
-        };
-        let mut selected: Vec<&Served> =
-            self.served.iter().filter(|served| selects(&served.resource)).collect();
-        selected.sort_by_key(|served| !served.preferred);
-        selected
-    }
-
-    /// The resource whose objects have exactly this kind.
-    pub fn of_kind(&self, kind: &GroupVersionKind) -> Option<&Served> {
-        self.served
-            .iter()
-            .find(|served| served.resource.kind == *kind && served.resource.subresource.is_empty())
-    }
-
-    pub fn kind_of(&self, resource: &GroupVersionResource) -> Option<&GroupVersionKind> {
-        self.kinds.get(resource)
-    }
-}
 
 /// What one of `/api` and `/apis` last answered.
 #[derive(Default)]
@@ -276,7 +190,7 @@ fn read_resource_list(list: &Value) -> impl Iterator<Item = Served> {
 
 #[cfg(test)]
 mod tests {
-    use kanon_engine::KindSelector;
+    use kanon_engine::{KindSelector, ResourceName};
     use kanon_value::value;
 
     use super::*;

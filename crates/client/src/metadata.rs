@@ -2,16 +2,10 @@
 
 use kanon_value::Value;
 
-/// The label, and its value, on what kanon or Kyverno wrote.
-pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
-pub const MANAGER: &str = "kyverno";
+pub use kanon_engine::labels::{MANAGED_BY, MANAGER, is_managed};
 
 pub fn managed_selector() -> String {
     format!("{MANAGED_BY}={MANAGER}")
-}
-
-pub fn is_managed(object: &Value) -> bool {
-    object.str_at(&["metadata", "labels", MANAGED_BY]) == MANAGER
 }
 
 pub fn is_terminating(object: &Value) -> bool {

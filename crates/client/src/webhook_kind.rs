@@ -1,3 +1,5 @@
+use kanon_engine::admission::route::Hook;
+
 use crate::Collection;
 
 /// The label on the webhook configurations that kanon or Kyverno wrote.
@@ -10,6 +12,10 @@ pub enum WebhookKind {
 }
 
 impl WebhookKind {
+    pub fn of(hook: &Hook) -> Self {
+        if hook.is_mutating { Self::Mutating } else { Self::Validating }
+    }
+
     pub fn configurations(self) -> Collection {
         let plural = match self {
             Self::Mutating => "mutatingwebhookconfigurations",

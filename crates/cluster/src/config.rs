@@ -1,10 +1,11 @@
 //! The settings in the main ConfigMap, which apply without a restart.
 
-use kanon_api::meta::{LabelSelector, LabelSelectorRequirement, SelectorOperator};
-use kanon_engine::{GroupVersionKind, KindSelector, Settings, User};
+use kanon_api::meta::{LabelSelector, SelectorOperator};
+use kanon_engine::Settings;
+use kanon_engine::admission::Exclusions;
+use kanon_engine::admission::placement::namespace_selector;
 use kanon_flags::go_bool;
-use kanon_value::{FieldPath, Map, Str, Value, wildcard};
-use rustc_hash::FxHashMap;
+use kanon_value::{FieldPath, Map, Str, Value};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
@@ -18,9 +19,7 @@ pub struct Config {
     pub success_event_actions: Vec<Str>,
     pub update_request_threshold: usize,
     pub webhooks: WebhookSettings,
-    filters: Filters,
-    excluded: Subjects,
-    included: Subjects,
+    pub exclusions: Exclusions,
 }
 
 /// What is added to the webhook configurations.
@@ -42,12 +41,6 @@ impl WebhookSettings {
             [others, LabelSelector::default()]
         })
     }
-}
-
-pub fn namespace_selector(operator: SelectorOperator, values: Vec<Str>) -> LabelSelector {
-    let key = "kubernetes.io/metadata.name".into();
-    let match_expressions = vec![LabelSelectorRequirement { key, operator, values }];
-    LabelSelector { match_expressions, ..LabelSelector::default() }
 }
 
 impl Config {
@@ -87,50 +80,13 @@ impl Config {
                 })
                 .unwrap_or_default(),
             },
-            filters: Filters::parse(data.str_at(&["resourceFilters"])),
-            excluded: Subjects::read(data, |entry| (!entry.starts_with('!')).then_some(entry)),
-            included: Subjects::read(data, |entry| entry.strip_prefix('!').map(str::trim)),
+            exclusions: Exclusions::read(data, |entry| {
+                tracing::error!(
+                    entry,
+                    "ignoring a resource filter that is not [kind,namespace,name]"
+                )
+            }),
         }
-    }
-
-    /// Whether `resourceFilters` hides this object from policies.
-    pub fn filters(
-        &self,
-        kind: &GroupVersionKind,
-        subresource: &str,
-        namespace: &str,
-        name: &str,
-    ) -> bool {
-        let is_namespace = kind.is_namespace();
-        let named = self.filters.by_kind.get(&kind.kind).into_iter().flatten();
-        named.chain(&self.filters.any_kind).any(|filter| {
-            let selects = wildcard::matches(&filter.namespace, namespace)
-                && wildcard::matches(&filter.name, name);
-            (selects || is_namespace && wildcard::matches(&filter.namespace, name))
-                && filter.kind.matches(kind, subresource)
-                && filter.groups.is_none_or(|groups| groups.contains(&kind.group.as_str()))
-        })
-    }
-
-    pub fn resource_filters(&self) -> impl Iterator<Item = &Filter> {
-        self.filters.by_kind.values().flatten().chain(&self.filters.any_kind)
-    }
-
-    /// Those who are exempt, and those who are not after all.
-    pub fn subjects(&self) -> [&Subjects; 2] {
-        [&self.excluded, &self.included]
-    }
-
-    /// Whether `user`'s requests are exempt from policies.
-    pub fn excludes(&self, user: &User) -> bool {
-        self.excluded.contains(user) && !self.included.contains(user)
-    }
-
-    /// Whether [`Self::excludes`] reads the user's roles.
-    pub fn needs_roles(&self) -> bool {
-        [&self.excluded, &self.included]
-            .iter()
-            .any(|list| !list.roles.is_empty() || !list.cluster_roles.is_empty())
     }
 }
 
@@ -181,101 +137,6 @@ fn comma_list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|entry| !entry.is_empty())
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Filter {
-    pub kind: KindSelector,
-    /// What narrows a `kind` that names no group.
-    pub groups: Option<&'static [&'static str]>,
-    pub namespace: Str,
-    pub name: Str,
-}
-
-/// The groups of the kinds that kanon's chart, and Kyverno's, filter without naming one. A custom
-/// resource of the same name is not what they mean.
-fn own_groups(kind: &str) -> Option<&'static [&'static str]> {
-    Some(match kind {
-        "Binding" | "ConfigMap" | "Node" | "Pod" | "Secret" | "Service" | "ServiceAccount" => &[""],
-        "Event" => &["", "events.k8s.io"],
-        "APIService" => &["apiregistration.k8s.io"],
-        "Deployment" | "ReplicaSet" => &["apps"],
-        "TokenReview" => &["authentication.k8s.io"],
-        "SubjectAccessReview" | "SelfSubjectAccessReview" => &["authorization.k8s.io"],
-        "Job" => &["batch"],
-        "NetworkPolicy" => &["networking.k8s.io"],
-        "PodDisruptionBudget" => &["policy"],
-        "ClusterRole" | "ClusterRoleBinding" | "Role" | "RoleBinding" => {
-            &["rbac.authorization.k8s.io"]
-        }
-        "EphemeralReport" | "ClusterEphemeralReport" => &["reports.kyverno.io"],
-        _ => return None,
-    })
-}
-
-/// The chart sets over a hundred, and every request meets them.
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Filters {
-    by_kind: FxHashMap<Str, Vec<Filter>>,
-    any_kind: Vec<Filter>,
-}
-
-impl Filters {
-    /// Reads `[kind,namespace,name]` entries, ignoring what is between them.
-    fn parse(text: &str) -> Self {
-        let mut filters = Self::default();
-        for (entry, _) in text.split('[').skip(1).filter_map(|rest| rest.split_once(']')) {
-            let mut parts = entry.split(',').map(str::trim);
-            let [kind, namespace, name] = [(); 3].map(|()| parts.next().unwrap_or_default());
-            if kind.is_empty() || parts.next().is_some() {
-                tracing::error!(
-                    entry,
-                    "ignoring a resource filter that is not [kind,namespace,name]"
-                );
-                continue;
-            }
-            let kind = KindSelector::parse(kind);
-            let filter = Filter {
-                groups: own_groups(&kind.kind).filter(|_| kind.group == "*"),
-                kind,
-                namespace: namespace.into(),
-                name: name.into(),
-            };
-            if filter.kind.kind.contains(['*', '?']) {
-                filters.any_kind.push(filter);
-            } else {
-                filters.by_kind.entry(filter.kind.kind.clone()).or_default().push(filter);
-            }
-        }
-        filters
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Subjects {
-    pub usernames: Vec<Str>,
-    pub groups: Vec<Str>,
-    roles: Vec<Str>,
-    cluster_roles: Vec<Str>,
-}
-
-impl Subjects {
-    fn read(data: &Value, select: fn(&str) -> Option<&str>) -> Self {
-        let keys = ["excludeUsernames", "excludeGroups", "excludeRoles", "excludeClusterRoles"];
-        let [usernames, groups, roles, cluster_roles] = keys
-            .map(|key| comma_list(data.str_at(&[key])).filter_map(select).map(Str::from).collect());
-        Self { usernames, groups, roles, cluster_roles }
-    }
-
-    fn contains(&self, user: &User) -> bool {
-        let any = |patterns: &[Str], names: &[Str]| {
-            patterns.iter().any(|pattern| names.iter().any(|name| wildcard::matches(pattern, name)))
-        };
-        any(&self.usernames, std::slice::from_ref(&user.username))
-            || any(&self.groups, &user.groups)
-            || any(&self.roles, &user.roles)
-            || any(&self.cluster_roles, &user.cluster_roles)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use kanon_value::value;
@@ -284,39 +145,6 @@ mod tests {
 
     fn read(data: Value) -> Config {
         Config::read(&data, Settings::default())
-    }
-
-    #[test]
-    fn filters_select_by_kind_namespace_and_name() {
-        let config = read(
-            value!({"resourceFilters": "[*/*,kube-system,*] [Pod/binding,*,*]\n[Secret,a,tls-*][a,b,c,d]"}),
-        );
-        let filtered = |kind, subresource, namespace, name| {
-            config.filters(&GroupVersionKind::new("v1", kind), subresource, namespace, name)
-        };
-        assert!(
-            filtered("Pod", "", "kube-system", "x") && filtered("Pod", "exec", "kube-system", "x")
-        );
-        assert!(
-            filtered("Namespace", "", "", "kube-system") && !filtered("Namespace", "", "", "a")
-        );
-        assert!(filtered("Pod", "binding", "a", "x") && !filtered("Pod", "", "a", "x"));
-        assert!(filtered("Secret", "", "a", "tls-1") && !filtered("Secret", "", "a", "token"));
-    }
-
-    #[test]
-    fn an_exclamation_mark_brings_a_user_back() {
-        let config = read(value!({"excludeGroups": "system:*", "excludeUsernames": "! scheduler"}));
-        let user = |name: &str| User {
-            username: name.into(),
-            groups: vec!["system:nodes".into()],
-            ..User::default()
-        };
-        assert!(config.excludes(&user("node")));
-        assert!(!config.excludes(&user("scheduler")) && !config.excludes(&User::default()));
-        assert!(
-            !config.needs_roles() && read(value!({"excludeClusterRoles": "admin"})).needs_roles()
-        );
     }
 
     #[test]
@@ -332,22 +160,5 @@ mod tests {
         assert_eq!(config.update_request_threshold, 1000);
         assert_eq!(config.webhooks.selectors, Some(Default::default()));
         assert!(config.webhooks.labels.is_empty());
-    }
-
-    #[test]
-    fn a_filter_on_a_built_in_kind_does_not_hide_its_namesakes() {
-        let filters = "[Node,*,*][Event,*,*][Widget,*,*][a.example/*/Binding,*,*]";
-        let config = read(value!({"resourceFilters": filters}));
-        for (api_version, kind, is_filtered) in [
-            ("v1", "Node", true),
-            ("a.example/v1", "Node", false),
-            ("events.k8s.io/v1", "Event", true),
-            ("a.example/v1", "Event", false),
-            ("a.example/v1", "Widget", true),
-            ("a.example/v1", "Binding", true),
-        ] {
-            let kind = GroupVersionKind::new(api_version, kind);
-            assert_eq!(config.filters(&kind, "", "a", "x"), is_filtered, "{kind:?}");
-        }
     }
 }

@@ -96,6 +96,11 @@ pub trait Environment {
 
     fn random_seed(&self) -> u64;
 
+    /// What `policy` is to see, if not all policies see the same.
+    fn for_policy<'a>(&'a self, _policy: &'a Policy) -> Option<Box<dyn Environment + 'a>> {
+        None
+    }
+
     /// Asked every few thousand steps of `policy`, and before the evaluation holds markedly more
     /// than it did: `bytes` in all. It may block until there is room for that.
     fn proceed(&self, _policy: &Policy, _bytes: usize) -> Result<(), Interruption> {

@@ -1,5 +1,4 @@
-//! One request's way through a policy set: the function that the command line, the webhooks and the
-//! controllers all call.
+//! Runs the policies of one stage on one request.
 
 use std::sync::Arc;
 
@@ -7,14 +6,14 @@ use kanon_value::{Budget, Value};
 
 use crate::access::Access;
 use crate::budget::{Accounts, Allowance};
-use crate::cel_policy::Binding;
+use crate::cel_policy::{Binding, Conditions};
 use crate::policy::{Body, ExceptionBody};
 use crate::set::Entry;
 use crate::stopwatch::Stopwatch;
 use crate::trace::{Event, ExceptionMiss, Trace, Tracer};
 use crate::{
-    Environment, Exception, ExceptionScope, Policy, PolicyResult, PolicySet, Request, RuleResult,
-    Settings, Stage, cel_policy, classic, images,
+    Environment, Exception, ExceptionScope, Outcome, Policy, PolicyResult, PolicySet, Request,
+    RuleResult, Settings, Stage, cel_policy, classic, images,
 };
 
 /// Which classic rules run in the `Validate` and `VerifyImages` stages, by their action for the
@@ -29,6 +28,8 @@ pub enum Rules {
 
 pub struct Evaluation<'a> {
     rules: Rules,
+    /// Whether [`Self::run`] gives the policies without a result too.
+    lists_unmatched: bool,
     set: &'a PolicySet,
     request: &'a Request,
     environment: &'a dyn Environment,
@@ -125,19 +126,19 @@ impl<'a> Evaluation<'a> {
         environment: &'a dyn Environment,
         settings: &'a Settings,
     ) -> Self {
-        let (rules, tracer, memo, images, accounts) = Default::default();
         Self {
-            rules,
+            rules: Rules::default(),
+            lists_unmatched: false,
             set,
             request,
             environment,
             settings,
-            tracer,
+            tracer: Tracer::default(),
             stopwatch: None,
             object: request.object.clone(),
-            memo,
-            images,
-            accounts,
+            memo: Memo::default(),
+            images: images::Verified::default(),
+            accounts: Accounts::default(),
         }
     }
 
@@ -148,9 +149,14 @@ impl<'a> Evaluation<'a> {
         Self { tracer: Tracer(Some(trace)), ..self }
     }
 
+    /// With a trace, each policy that ran is among the results, so that it can be explained.
     #[must_use]
-    pub fn timed(self, stopwatch: &'a dyn Stopwatch) -> Self {
-        Self { stopwatch: Some(stopwatch), ..self }
+    pub(crate) fn observed(
+        self,
+        trace: Option<&'a Trace>,
+        stopwatch: Option<&'a dyn Stopwatch>,
+    ) -> Self {
+        Self { tracer: Tracer(trace), lists_unmatched: trace.is_some(), stopwatch, ..self }
     }
 
     /// Applies to the stages that run from now on.
@@ -178,12 +184,23 @@ impl<'a> Evaluation<'a> {
         let mut results = Vec::with_capacity(entries.len());
         for entry in entries.into_iter().filter(|entry| wanted(&entry.policy)) {
             let Findings { rules, patched } = self.run_entry(stage, entry);
-            if !rules.is_empty() || patched.is_some() {
+            if !rules.is_empty() || patched.is_some() || self.lists_unmatched {
                 results.push(PolicyResult { policy: entry.policy.clone(), stage, rules, patched });
             }
         }
-        self.images.settle(&mut results);
+        self.settle(&mut results);
         results
+    }
+
+    /// An image that one policy requires may have been verified by a later one.
+    pub(crate) fn settle(&self, results: &mut [PolicyResult]) {
+        self.images.settle(results);
+    }
+
+    /// Whether one of `conditions` is false, when they run as a part of `policy`.
+    pub(crate) fn is_false(&self, conditions: &Conditions, policy: &Arc<Policy>) -> bool {
+        let hold = |entry| self.with_run(Stage::Validate, entry, |run| conditions.hold(run));
+        self.set.entry(policy).map(hold) == Some(Ok(false))
     }
 
     /// Runs `stage` of one of the set's policies. A policy of another set has no results.
@@ -195,13 +212,15 @@ impl<'a> Evaluation<'a> {
 
     fn run_entry(&mut self, stage: Stage, entry: &Entry) -> Findings {
         self.tracer.record(|| Event::PolicyStarted { policy: entry.policy.clone(), stage });
-        let mut findings = self.accounts.with_allowance(
-            &entry.policy,
-            self.environment,
-            self.settings.limits,
-            |allowance| self.run_within(stage, entry, allowance),
-        );
-        findings.patched.take_if(|patched| *patched == self.object);
+        let mut findings = self.with_run(stage, entry, |run| run.evaluate());
+        let has_failed = |rule: &RuleResult| matches!(rule.outcome, Outcome::Error | Outcome::Fail);
+        // A policy whose mutation fails halfway changes nothing.
+        findings.patched.take_if(|patched| {
+            *patched == self.object
+                || stage == Stage::Mutate
+                    && !self.settings.keeps_failed_mutations
+                    && findings.rules.iter().any(has_failed)
+        });
         if let Some(patched) = &findings.patched {
             self.object = patched.clone();
             self.memo = Memo::default();
@@ -209,47 +228,54 @@ impl<'a> Evaluation<'a> {
         findings
     }
 
-    fn run_within(&self, stage: Stage, entry: &Entry, allowance: &Allowance<'_>) -> Findings {
+    fn with_run<T>(&self, stage: Stage, entry: &Entry, work: impl FnOnce(Run<'_>) -> T) -> T {
         let Entry { policy, exceptions, bindings } = entry;
-        let run = Run {
-            policy,
-            stage,
-            rules: if matches!(stage, Stage::Validate | Stage::VerifyImages) {
-                self.rules
-            } else {
-                Rules::All
-            },
-            request: self.request,
-            object: &self.object,
-            environment: self.environment,
-            access: Access::new(self.environment, policy, self.settings, &allowance.budget),
-            allowance,
-            budget: &allowance.budget,
-            settings: self.settings,
-            tracer: self.tracer,
-            stopwatch: self.stopwatch,
-            exceptions,
-            bindings,
-            memo: &self.memo,
-            images: &self.images,
+        let own = self.environment.for_policy(policy);
+        let environment: &dyn Environment = match &own {
+            Some(own) => own.as_ref(),
+            None => self.environment,
         };
-        if !run.is_in_policy_namespace() {
-            return Findings::default();
-        }
-        self.stopwatch.inspect(|stopwatch| stopwatch.start());
-        let findings = match &policy.body {
-            Body::Rules(rules) => rules.run(run),
-            Body::Cleanup(cleanup) => cleanup.run(run),
-            Body::Cel(cel) => cel.run(run),
-        };
-        if !matches!(policy.body, Body::Rules(_)) {
-            run.lap("", &findings.rules);
-        }
-        findings
+        let is_restricted = matches!(stage, Stage::Validate | Stage::VerifyImages);
+        self.accounts.with_allowance(policy, environment, self.settings.limits, |allowance| {
+            work(Run {
+                policy,
+                stage,
+                rules: if is_restricted { self.rules } else { Rules::All },
+                request: self.request,
+                object: &self.object,
+                environment,
+                access: Access::new(environment, policy, self.settings, &allowance.budget),
+                allowance,
+                budget: &allowance.budget,
+                settings: self.settings,
+                tracer: self.tracer,
+                stopwatch: self.stopwatch,
+                exceptions,
+                bindings,
+                memo: &self.memo,
+                images: &self.images,
+            })
+        })
     }
 }
 
 impl Run<'_> {
+    fn evaluate(self) -> Findings {
+        if !self.is_in_policy_namespace() {
+            return Findings::default();
+        }
+        self.stopwatch.inspect(|stopwatch| stopwatch.start());
+        let findings = match &self.policy.body {
+            Body::Rules(rules) => rules.run(self),
+            Body::Cleanup(cleanup) => cleanup.run(self),
+            Body::Cel(cel) => cel.run(self),
+        };
+        if !matches!(self.policy.body, Body::Rules(_)) {
+            self.lap("", &findings.rules);
+        }
+        findings
+    }
+
     /// A namespaced policy sees only the objects in its namespace, which the Namespace itself is not.
     fn is_in_policy_namespace(&self) -> bool {
         let Some(home) =

@@ -1,19 +1,24 @@
 //! Compiles policies and exceptions, and decides.
 //!
-//! [`compile`] turns each document into a [`Compiled`] item, a [`PolicySet`] indexes them, and an
-//! [`Evaluation`] runs one [`Request`] through the set, one [`Stage`] at a time. Nothing here does
-//! I/O or reads a clock: the caller supplies both as an [`Environment`].
+//! [`compile`] turns each document into a [`Compiled`] item, and a [`PolicySet`] indexes them.
+//! [`admit`] decides a [`Request`] by the set, and [`scan()`] judges a stored object. Both are built on
+//! [`Evaluation`], which runs one [`Stage`] at a time. Nothing here does I/O or reads a clock: the
+//! caller supplies both as an [`Environment`].
 
 mod access;
+pub mod admission;
 mod api_path;
 mod budget;
+mod catalog;
 pub mod cel_policy;
 pub mod checks;
 pub mod classic;
 mod environment;
 mod evaluation;
+pub mod global_context;
 pub mod images;
 mod kind;
+pub mod labels;
 pub mod patch;
 pub mod pod_security;
 mod policy;
@@ -21,12 +26,16 @@ mod reads;
 pub mod report;
 mod request;
 mod result;
+mod roles;
+pub mod scan;
 mod set;
 mod settings;
 pub mod stopwatch;
 pub mod trace;
 
+pub use admission::admit;
 pub use budget::{MAX_POLICY_BYTES, Stop};
+pub use catalog::{Catalog, Served};
 pub use environment::{
     Environment, HttpRequest, HttpResponse, Interruption, Isolated, LookupError, Method, Presets,
     ResourceName, ResourceQuery,
@@ -44,5 +53,7 @@ pub use policy::{
 pub use reads::{GlobalEntries, Reads};
 pub use request::{Operation, Operations, Origin, Payload, Request, Requested, User};
 pub use result::{Actions, Cause, CloneSource, Effect, PolicyResult, RuleResult};
+pub use roles::RoleIndex;
+pub use scan::scan;
 pub use set::PolicySet;
 pub use settings::{ExceptionScope, Limits, Settings};

@@ -68,7 +68,7 @@ impl FromIterator<Operation> for Operations {
     }
 }
 
-/// Who is asking.
+/// Where a request comes from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Origin {
     /// The API server, about a write.
@@ -77,8 +77,9 @@ pub enum Origin {
     Scan,
     /// A controller that generates, mutates existing objects or deletes.
     Background,
+    /// Nobody: the object is a manifest, and as in Kyverno's command line, the request has little else.
     #[default]
-    CommandLine,
+    Manifest,
 }
 
 /// What `object` holds. A CEL policy's `evaluation.mode` chooses which of these it sees.

@@ -7,7 +7,7 @@ use kanon_value::{FieldPath, Str, Value, message};
 
 use crate::{
     ApiResource, FailurePolicy, GroupVersionKind, Interruption, ObjectName, Outcome, Policy,
-    PolicyKind, Stage, Stop, cel_policy, classic, images,
+    PolicyFamily, Stage, Stop, cel_policy, classic, images,
 };
 
 /// What a failure does at admission. A classic `Enforce` is `deny`, and its `Audit` is `audit`.
@@ -106,6 +106,11 @@ pub struct RuleResult {
     /// For the report: `reportProperties`, audit annotations, the binding, Pod security controls.
     pub properties: Vec<(Str, Str)>,
     pub effects: Vec<Effect>,
+    /// The stage of the classic `mutate` or `generate` body that gave this. It is `None` for a rule
+    /// that got no further than its context or its preconditions.
+    pub body: Option<Stage>,
+    /// Whether the request is refused because of this. Only [`crate::admit`] sets it.
+    pub refuses: bool,
 }
 
 impl RuleResult {
@@ -116,8 +121,44 @@ impl RuleResult {
         actions: Actions,
         policy_path: Arc<FieldPath>,
     ) -> Self {
-        let (exceptions, properties, effects) = Default::default();
-        Self { rule, outcome, cause, actions, policy_path, exceptions, properties, effects }
+        Self {
+            rule,
+            outcome,
+            cause,
+            actions,
+            policy_path,
+            exceptions: Vec::new(),
+            properties: Vec::new(),
+            effects: Vec::new(),
+            body: None,
+            refuses: false,
+        }
+    }
+
+    /// Whether this result of a policy of `family` refuses a request. `is_late` says that the deadline
+    /// of the lookups has passed.
+    pub fn blocks(
+        &self,
+        family: PolicyFamily,
+        stage: Stage,
+        failure_policy: FailurePolicy,
+        is_late: bool,
+    ) -> bool {
+        // The stages after validation run once the request is admitted.
+        if !self.actions.deny || stage > Stage::Validate {
+            return false;
+        }
+        match self.outcome {
+            Outcome::Fail => true,
+            Outcome::Error if failure_policy == FailurePolicy::Fail => true,
+            // The failure policy of these kinds covers only a webhook or registry that does not answer.
+            Outcome::Error => {
+                let is_validating =
+                    matches!(family, PolicyFamily::Validating | PolicyFamily::ImageValidating);
+                is_validating && !(is_late || self.is_outage() || self.interruption().is_some())
+            }
+            Outcome::Pass | Outcome::Warn | Outcome::Skip => false,
+        }
     }
 
     pub fn property(&self, key: &str) -> Option<&str> {
@@ -181,24 +222,11 @@ impl PolicyResult {
         self.rules.iter().find_map(RuleResult::stop)
     }
 
-    /// Whether admission refuses the request because of `rule`, one of this policy's results.
-    pub fn blocks(&self, rule: &RuleResult) -> bool {
-        match rule.outcome {
-            Outcome::Fail => rule.actions.deny,
-            // The failure policy of these kinds covers only a webhook or registry that does not answer.
-            Outcome::Error => {
-                let is_validating = matches!(
-                    self.policy.kind(),
-                    PolicyKind::ValidatingPolicy
-                        | PolicyKind::NamespacedValidatingPolicy
-                        | PolicyKind::ImageValidatingPolicy
-                        | PolicyKind::NamespacedImageValidatingPolicy
-                );
-                rule.actions.deny
-                    && ((is_validating && !rule.is_outage() && rule.interruption().is_none())
-                        || self.policy.traits().failure_policy == FailurePolicy::Fail)
-            }
-            Outcome::Pass | Outcome::Warn | Outcome::Skip => false,
-        }
+    pub fn refuses(&self) -> bool {
+        self.rules.iter().any(|rule| rule.refuses)
+    }
+
+    pub fn is_of(&self, policy: &Policy, stage: Stage) -> bool {
+        self.stage == stage && self.policy.id() == policy.id()
     }
 }

@@ -41,6 +41,18 @@ pub struct Settings {
     /// The most that one rule's context entries may hold, in bytes of JSON; 0 is no limit.
     pub max_context_size: usize,
     pub limits: Limits,
+    /// Whether a policy whose mutation fails halfway keeps what its other rules changed.
+    pub keeps_failed_mutations: bool,
+    /// Whether a preset variable stands in for a context entry of its name even where the request
+    /// lacks what that entry's path needs.
+    pub presets_replace_lookups: bool,
+}
+
+impl Settings {
+    /// What Kyverno's command line does, and a cluster does not.
+    pub fn kyverno_cli() -> Self {
+        Self { keeps_failed_mutations: true, presets_replace_lookups: true, ..Self::default() }
+    }
 }
 
 impl Default for Settings {
@@ -53,6 +65,8 @@ impl Default for Settings {
             deferred_loading: true,
             max_context_size: 2 << 20,
             limits: Limits::default(),
+            keeps_failed_mutations: false,
+            presets_replace_lookups: false,
         }
     }
 }

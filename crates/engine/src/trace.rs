@@ -61,6 +61,8 @@ pub enum Event {
         policy: Arc<Policy>,
         stage: Stage,
     },
+    /// The policies that start from here on mutate for the second time, until validation begins.
+    Reinvocation,
     /// A CEL policy is one rule with an empty name; a native one has a rule per binding.
     RuleStarted {
         rule: Str,

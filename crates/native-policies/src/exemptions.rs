@@ -4,7 +4,8 @@ use kanon_api::Typed;
 use kanon_api::admission::{MatchCondition, MatchResources};
 use kanon_api::meta::LabelSelector;
 use kanon_client::Catalog;
-use kanon_cluster::config::{Config, Filter, Subjects};
+use kanon_cluster::config::Config;
+use kanon_engine::admission::{ResourceFilter, Users};
 use kanon_engine::{KindSelector, ResourceName};
 use kanon_value::{Str, Value, wildcard};
 
@@ -23,7 +24,7 @@ pub fn add(
     is_classic: bool,
     catalog: &Catalog,
 ) -> Result<(), String> {
-    if config.needs_roles() {
+    if config.exclusions.needs_roles() {
         return Err(
             "the ConfigMap exempts users by their roles, which a native policy cannot see".into()
         );
@@ -44,7 +45,7 @@ pub fn add(
     {
         push(format!("match-condition-{index}"), condition.str_at(&["expression"]).into());
     }
-    let [excluded, included] = config.subjects().map(users);
+    let [excluded, included] = config.exclusions.users().map(users);
     match (excluded, included) {
         (None, _) => {}
         (Some(excluded), None) => push("excluded-users".into(), format!("!({excluded})")),
@@ -53,8 +54,11 @@ pub fn add(
         }
     }
     let constraints = MatchResources::read(native.policy.at(&["matchConstraints"]));
-    let mut filters: Vec<_> =
-        config.resource_filters().filter_map(|it| filtered(it, &constraints, catalog)).collect();
+    let mut filters: Vec<_> = config
+        .exclusions
+        .resource_filters()
+        .filter_map(|it| filtered(it, &constraints, catalog))
+        .collect();
     filters.sort();
     filters.dedup();
     if !filters.is_empty() {
@@ -89,7 +93,7 @@ fn all(tests: impl IntoIterator<Item = Option<String>>) -> String {
     if tests.is_empty() { "true".into() } else { tests.join(" && ") }
 }
 
-fn users(subjects: &Subjects) -> Option<String> {
+fn users(subjects: &Users) -> Option<String> {
     let of_name = |name: &Str| all([matches("request.userInfo.?username.orValue('')", name)]);
     let of_group = |group: &Str| {
         format!("request.userInfo.?groups.orValue([]).exists(it, {})", all([matches("it", group)]))
@@ -104,7 +108,11 @@ fn users(subjects: &Subjects) -> Option<String> {
 }
 
 /// The requests that `filter` hides, unless `constraints` select none of them anyway.
-fn filtered(filter: &Filter, constraints: &MatchResources, catalog: &Catalog) -> Option<String> {
+fn filtered(
+    filter: &ResourceFilter,
+    constraints: &MatchResources,
+    catalog: &Catalog,
+) -> Option<String> {
     let is_selected = |group: &str, plural: &str| {
         constraints.resource_rules.iter().any(|rule| {
             let mut resources = rule.resources.iter().filter_map(|it| it.split('/').next());

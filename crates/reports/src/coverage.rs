@@ -4,20 +4,11 @@ use kanon_api::admission::{NamedRuleWithOperations, OperationType};
 use kanon_api::classic::{Operation, ResourceFilter};
 use kanon_engine::cel_policy::CelPolicy;
 use kanon_engine::classic::Rule;
-use kanon_engine::{ApiResource, GroupVersionKind, KindSelector, Policy, PolicyKind, Stage};
+use kanon_engine::scan::{self, rule_named, stage_of};
+use kanon_engine::{ApiResource, GroupVersionKind, KindSelector, Policy, Stage};
 use kanon_value::wildcard;
 
 use crate::ReportSettings;
-
-/// Native policies are reported on request, and the others unless they opt out.
-pub fn is_reported(policy: &Policy) -> bool {
-    let label = |key| policy.document().at(&["metadata", "labels", key]).as_str();
-    if policy.kind().is_native() {
-        label("reports.kyverno.io/enabled") == Some("true")
-    } else {
-        !policy.has_stage(Stage::Delete) && label("reports.kyverno.io/disabled").is_none()
-    }
-}
 
 /// Events cannot own a report, and a report on a report would have no end.
 pub fn can_have_report(kind: &GroupVersionKind) -> bool {
@@ -40,36 +31,10 @@ pub fn is_enabled(settings: &ReportSettings, stage: Stage) -> bool {
     settings.enable_reporting.iter().any(|enabled| enabled == name)
 }
 
-/// The stage that gives a rule's verdict. An image rule has a second look while validating.
-pub fn stage_of(rule: &Rule) -> Option<Stage> {
-    Stage::ALL.into_iter().find(|stage| rule.has_stage(*stage))
-}
-
-pub fn rule_named<'a>(policy: &'a Policy, name: &str) -> Option<&'a Rule> {
-    policy.as_rules()?.rules().iter().find(|rule| rule.name() == name)
-}
-
-/// The stages that a scan runs for `policy`.
-pub fn scan_stages(policy: &Policy) -> &'static [Stage] {
-    use PolicyKind::*;
-
-    let has_targets = policy.as_cel().is_some_and(|cel| cel.switches().has_targets);
-    match policy.kind() {
-        ValidatingAdmissionPolicy => &[Stage::Validate],
-        MutatingAdmissionPolicy => &[Stage::Mutate],
-        _ if !policy.traits().background => &[],
-        ClusterPolicy | Policy => &[Stage::Validate, Stage::VerifyImages],
-        ValidatingPolicy | NamespacedValidatingPolicy => &[Stage::Validate],
-        ImageValidatingPolicy | NamespacedImageValidatingPolicy => &[Stage::Validate],
-        MutatingPolicy | NamespacedMutatingPolicy if !has_targets => &[Stage::Mutate],
-        _ => &[],
-    }
-}
-
 /// Whether a scan, which presents an object as a CREATE, could get a result from the classic rule
 /// named `rule`, or if that is `None`, from any part of the policy.
 pub fn scan_reaches(policy: &Policy, rule: Option<&str>, resource: &ApiResource) -> bool {
-    let stages = scan_stages(policy);
+    let stages = scan::stages(policy);
     if stages.is_empty() || policy.kind().is_namespaced() && !resource.namespaced {
         return false;
     }

@@ -32,7 +32,6 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
 
 pub use controller::run;
-pub use coverage::{is_reported, scan_stages};
 use kanon_client::metadata::{MANAGED_BY, MANAGER, is_terminating};
 use kanon_client::{ApiError, Unparsed};
 use kanon_cluster::state::Cluster;

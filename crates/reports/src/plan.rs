@@ -141,7 +141,8 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(inputs: Inputs) -> Self {
-        let reported = || inputs.set.policies().filter(|policy| coverage::is_reported(policy));
+        let reported =
+            || inputs.set.policies().filter(|policy| kanon_engine::scan::is_reported(policy));
         let mut versions = BTreeMap::<GroupKind, Vec<&ApiResource>>::new();
         for served in inputs
             .catalog

@@ -18,7 +18,6 @@ use kanon_telemetry::{Redactor, Reviewed, metrics};
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-
 use tokio::time::Instant;
 
 use crate::batch::{Batch, Producer, combined};
@@ -165,7 +164,7 @@ impl Observer for Inner {
         let is_recorded = |result: &PolicyResult, rule: &RuleResult| {
             // What matched a CREATE matches a scan, which spares most requests the longer test.
             let is_like_scan = request.operation == Operation::Create
-                && coverage::scan_stages(&result.policy).contains(&result.stage);
+                && kanon_engine::scan::stages(&result.policy).contains(&result.stage);
             !is_like_scan && !coverage::scan_reaches(&result.policy, Some(&rule.rule), &resource)
         };
         let entries = self.entries(
@@ -193,7 +192,7 @@ impl Inner {
         for result in results {
             let is_reported = || {
                 coverage::is_enabled(&self.settings, result.stage)
-                    && coverage::is_reported(&result.policy)
+                    && kanon_engine::scan::is_reported(&result.policy)
             };
             for rule in result.rules.iter().filter(|rule| wanted(result, rule) && is_reported()) {
                 let redactor =

@@ -4,12 +4,13 @@ use std::time::Instant;
 
 use kanon_cluster::events::MAX_NOTE;
 use kanon_engine::report::Entry;
-use kanon_engine::{Cause, Environment, Evaluation, Origin, Outcome, PolicyResult, Request, Stage};
+use kanon_engine::scan::ScanOptions;
+use kanon_engine::{Cause, Environment, Origin, Outcome, PolicyResult, Request, Stage};
 use kanon_telemetry::shortened;
 use kanon_telemetry::{Redactor, metrics};
 use kanon_value::Value;
 
-use crate::plan::{Plan, View};
+use crate::plan::{Inputs, Plan, View};
 use crate::{coverage, entries};
 
 /// The results of a view's policies for `object`, each policy seeing it as it is stored.
@@ -20,40 +21,19 @@ pub fn evaluate(
     namespace: &Value,
     environment: &dyn Environment,
 ) -> Vec<PolicyResult> {
-    let (inputs, started) = (&plan.inputs, Instant::now());
+    let Inputs { set, config, settings, .. } = &plan.inputs;
+    let started = Instant::now();
     let created = Request::create(Origin::Scan, object.clone(), &view.resource.plural);
     let stored = Request { namespace_object: namespace.clone(), ..created };
-    if !inputs.settings.skip_resource_filters
-        && inputs.config.filters(&stored.kind, "", &stored.namespace, &stored.name)
-    {
-        return Vec::new();
-    }
-    let evaluation = || Evaluation::new(&inputs.set, &stored, environment, &inputs.config.engine);
-    // Validation changes nothing, so those policies share one evaluation, and its work.
-    let mut validation = evaluation();
-    let mut results = Vec::new();
-    for policy in &view.policies {
-        let is_classic = policy.kind().has_rules();
-        let runs = |stage: &&Stage| {
-            policy.has_stage(**stage)
-                && (!is_classic || coverage::is_enabled(&inputs.settings, **stage))
-        };
-        for &stage in coverage::scan_stages(policy).iter().filter(runs) {
-            let mut result = match stage {
-                Stage::Validate => validation.run_policy(stage, policy),
-                _ => evaluation().run_policy(stage, policy),
-            };
-            if stage == Stage::Validate && is_classic && policy.has_stage(Stage::VerifyImages) {
-                result.rules.retain(|it| {
-                    coverage::rule_named(policy, &it.rule).and_then(coverage::stage_of)
-                        == Some(stage)
-                });
-            }
-            if !result.rules.is_empty() {
-                results.push(result);
-            }
-        }
-    }
+    let options = ScanOptions {
+        policies: Some(&view.policies),
+        exclusions: (!settings.skip_resource_filters).then_some(&config.exclusions),
+        disabled_stages: &Vec::from_iter(
+            Stage::ALL.into_iter().filter(|stage| !coverage::is_enabled(settings, *stage)),
+        ),
+        trace: None,
+    };
+    let results = kanon_engine::scan(set, &stored, environment, &config.engine, options);
     metrics::evaluation(&stored, &results, started.elapsed());
     results
 }

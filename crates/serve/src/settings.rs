@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
+use kanon_admission::AdmissionSettings;
 use kanon_admission::https::ClientAuthentication;
-use kanon_admission::{AdmissionSettings, Options};
 use kanon_api::trust::{Credentials, SecretName, TrustRoot, TufRoot};
 use kanon_background::BackgroundSettings;
 use kanon_certificates::ServerIdentity;
@@ -16,6 +16,7 @@ use kanon_cluster::outbound::{Guard, GuardError, HttpOptions};
 use kanon_cluster::registry::RegistrySettings;
 use kanon_cluster::settings::{ClusterSettings, RateLimit, Role, Users};
 use kanon_engine::Limits;
+use kanon_engine::admission::Options;
 use kanon_native_policies::NativePolicySettings;
 use kanon_reports::ReportSettings;
 use kanon_telemetry::{Endpoint, LogSettings, MetricsExport, MetricsSettings, TelemetrySettings};

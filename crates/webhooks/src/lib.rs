@@ -23,4 +23,5 @@ pub use controller::{Progress, register};
 pub use heartbeat::beat;
 use kanon_admission::https::paths;
 pub use removal::{RemovalError, remove};
+pub use resources::resource_configuration;
 pub use settings::Registration;

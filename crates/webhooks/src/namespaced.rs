@@ -2,7 +2,7 @@
 //! configuration, which etcd stores only up to 1.5 MiB.
 
 use kanon_api::meta::SelectorOperator;
-use kanon_cluster::config::namespace_selector;
+use kanon_engine::admission::placement::namespace_selector;
 use kanon_value::Str;
 use rustc_hash::FxHashMap;
 

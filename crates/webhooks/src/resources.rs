@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use kanon_admission::placement::{self, Placement, fingerprint};
-use kanon_admission::route::{Family, HOOKS, Hook, Members, ResourceRoute, lower_case};
 use kanon_api::Typed;
 use kanon_api::admission::MatchPolicy;
 use kanon_api::meta::{LabelSelector, LabelSelectorRequirement, SelectorOperator};
 use kanon_client::{Catalog, WebhookKind};
 use kanon_cluster::config::WebhookSettings;
+use kanon_engine::admission::placement::{self, Placement, fingerprint};
+use kanon_engine::admission::route::{HOOKS, Hook, Members, ResourceRoute, lower_case};
 use kanon_engine::cel_policy::{CelPolicy, Spec};
-use kanon_engine::{FailurePolicy, Policy, Stage};
+use kanon_engine::{FailurePolicy, Policy, PolicyFamily, PolicySet};
 use kanon_value::{Str, Value, value};
 
 use crate::Registration;
-use crate::configuration::{Configuration, Webhook};
+use crate::configuration::{ClientConfig, Configuration, Webhook};
 use crate::namespaced::{self, Wanted};
 use crate::rules::{self, EVERY_OPERATION, Rule, WRITES};
 use crate::versions::{self, Versioned};
@@ -47,6 +47,21 @@ struct Owned<'a> {
     /// The cluster-wide policies' webhooks, if these policies are a namespace's.
     beside: Option<&'a [Webhook]>,
     versioned: &'a [Versioned],
+}
+
+/// The configuration that sends resources to `set`, as it is stored but for its CA and its paths' secret.
+pub fn resource_configuration(
+    kind: WebhookKind,
+    registration: &Registration,
+    settings: &WebhookSettings,
+    catalog: &Catalog,
+    set: &PolicySet,
+) -> Value {
+    let listed =
+        set.policies().map(|policy| Listed { policy: policy.clone(), with_conditions: true });
+    let configuration =
+        Planner { registration, settings, catalog }.configuration(kind, &Vec::from_iter(listed));
+    configuration.encode(registration, settings, ClientConfig { ca_bundle: "", secret: "" })
 }
 
 impl Planner<'_> {
@@ -92,7 +107,7 @@ impl Planner<'_> {
         let mut webhooks = Vec::new();
         for (hook, members) in by_hook(kind, owned.policies) {
             webhooks.extend(match hook.family {
-                Family::Classic => self.classic(hook, members, owned),
+                PolicyFamily::Rules => self.classic(hook, members, owned),
                 _ => self.cel(hook, members, owned),
             });
         }
@@ -106,12 +121,12 @@ impl Planner<'_> {
 
     /// For each type of a namespace's policies, one webhook for everything in that namespace.
     fn coarse(&self, kind: WebhookKind, policies: &[Placed<'_>]) -> Vec<Webhook> {
-        let stage_operations = |hook: &Hook| match hook.kind {
-            WebhookKind::Mutating if hook.family != Family::Mutating => WRITES,
+        let stage_operations = |hook: &Hook| match WebhookKind::of(hook) {
+            WebhookKind::Mutating if hook.family != PolicyFamily::Mutating => WRITES,
             _ => EVERY_OPERATION,
         };
         let for_hook = |(hook, mut members): (&'static Hook, Vec<&Placed<'_>>)| {
-            let is_classic = hook.family == Family::Classic;
+            let is_classic = hook.family == PolicyFamily::Rules;
             members
                 .retain(|(it, _)| !is_classic || !self.classic_rules(&it.policy, hook).is_empty());
             let strictest = members.iter().map(|(_, placement)| placement.failure_policy).min()?;
@@ -135,15 +150,13 @@ impl Planner<'_> {
         rules: Vec<Rule>,
     ) -> Webhook {
         let hook = route.hook;
-        let is_classic = hook.family == Family::Classic;
+        let is_classic = hook.family == PolicyFamily::Rules;
         // Without the ConfigMap's word on it, a dead kanon must not keep its own Pods from starting.
         // The policy's mutating webhook fails for it, and a replica of an older release lacks this path.
-        let only_triggers = hook.family == Family::Mutating && hook.kind == WebhookKind::Validating;
+        let only_triggers = hook.family == PolicyFamily::Mutating && !hook.is_mutating;
         Webhook {
             failure_policy: if only_triggers { FailurePolicy::Ignore } else { failure_policy },
-            side_effects: !is_classic
-                || hook.kind == WebhookKind::Mutating
-                || self.registration.admission_reports,
+            side_effects: !is_classic || hook.is_mutating || self.registration.admission_reports,
             reinvoked: is_classic,
             selectors: self.settings.global_selectors(&self.registration.namespace),
             conditions: if is_classic {
@@ -163,7 +176,9 @@ impl Planner<'_> {
     /// The webhooks of `--autoUpdateWebhooks=false`.
     pub fn for_everything(&self, kind: WebhookKind) -> Vec<Webhook> {
         let operations = if kind == WebhookKind::Mutating { WRITES } else { EVERY_OPERATION };
-        let hooks = HOOKS.iter().filter(|hook| hook.kind == kind && hook.family == Family::Classic);
+        let hooks = HOOKS
+            .iter()
+            .filter(|hook| WebhookKind::of(hook) == kind && hook.family == PolicyFamily::Rules);
         let both = |hook| {
             [FailurePolicy::Fail, FailurePolicy::Ignore].map(|failure_policy| {
                 let rules = vec![Rule::new(&["*"], &["*"], &["*/*"], operations)];
@@ -179,7 +194,7 @@ impl Planner<'_> {
     }
 
     fn classic_rules(&self, policy: &Policy, hook: &Hook) -> Vec<Rule> {
-        rules::of_classic([policy], hook.kind, self.catalog, &[])
+        rules::of_classic([policy], WebhookKind::of(hook), self.catalog, &[])
     }
 
     /// A shared webhook runs the Policies of the request's namespace too. So a namespace's own is only
@@ -214,8 +229,12 @@ impl Planner<'_> {
             let path = ResourceRoute { hook, members: Members::Shared(failure_policy) }.to_string();
             let cluster_wide = owned.beside.into_iter().flatten().find(|it| it.path == path);
             let covered = cluster_wide.map_or(&[][..], |it| &it.rules);
-            let rules =
-                rules::of_classic(policies.iter().copied(), hook.kind, self.catalog, covered);
+            let rules = rules::of_classic(
+                policies.iter().copied(),
+                WebhookKind::of(hook),
+                self.catalog,
+                covered,
+            );
             let together = [covered, &rules].concat();
             webhooks.push(build(
                 Members::Shared(failure_policy),
@@ -343,29 +362,18 @@ fn by_hook<'a>(
     policies: &'a [Placed<'a>],
 ) -> impl Iterator<Item = (&'static Hook, Vec<&'a Placed<'a>>)> {
     let members = move |hook| {
-        let is_member = |(it, placement): &&Placed<'_>| {
-            placement.belongs_to(&it.policy, hook) && has_work(&it.policy, hook)
-        };
+        let is_member = |(it, placement): &&Placed<'_>| placement.belongs_to(&it.policy, hook);
         (hook, Vec::from_iter(policies.iter().filter(is_member)))
     };
-    HOOKS.iter().filter(move |hook| hook.kind == kind).map(members).filter(|(_, it)| !it.is_empty())
+    HOOKS
+        .iter()
+        .filter(move |hook| WebhookKind::of(hook) == kind)
+        .map(members)
+        .filter(|(_, it)| !it.is_empty())
 }
 
 fn conversion_suffix(policy: &Policy) -> String {
     format!("{}-converted", own_suffix(policy))
-}
-
-/// An ImageValidatingPolicy mutates only to pin digests, and a MutatingPolicy validates nothing.
-fn has_work(policy: &Policy, hook: &Hook) -> bool {
-    match policy.as_cel().map(CelPolicy::spec) {
-        Some(Spec::ImageValidating(spec)) if hook.kind == WebhookKind::Mutating => {
-            spec.validation_configurations.mutate_digest
-        }
-        Some(Spec::Mutating(_)) if hook.kind == WebhookKind::Validating => {
-            policy.has_stage(Stage::MutateExisting)
-        }
-        _ => true,
-    }
 }
 
 fn own_suffix(policy: &Policy) -> String {

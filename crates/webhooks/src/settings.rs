@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use kanon_admission::Options;
+use kanon_engine::admission::Options;
 
 use crate::Address;
 

@@ -1,9 +1,9 @@
-use kanon_admission::route::ResourceRoute;
-use kanon_admission::{Options, placement::Placement};
 use kanon_client::WebhookKind::{self, Mutating, Validating};
 use kanon_client::{Catalog, Served};
 use kanon_cluster::config::Config;
 use kanon_cluster::policies::Snapshot;
+use kanon_engine::admission::route::ResourceRoute;
+use kanon_engine::admission::{Options, placement::Placement};
 use kanon_engine::{ApiResource, GroupVersionKind, Settings};
 use kanon_value::{Value, value};
 

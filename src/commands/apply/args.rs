@@ -6,8 +6,8 @@ use kanon_value::duration;
 
 use crate::headings::{CLUSTER, INPUT};
 use crate::load::PayloadOptions;
+use crate::load::{Kubeconfig, WorldOptions};
 use crate::output::{Syntax, ci};
-use crate::world::{Kubeconfig, WorldOptions};
 
 const OUTPUT: &str = "Output";
 const GIT: &str = "Git";

@@ -2,10 +2,10 @@
 
 use kanon_advisor::exception::object_name;
 use kanon_engine::{GroupVersionKind, ObjectName, RuleResult, Stage};
+use kanon_offline::runner::Response;
 use kanon_value::{Value, duration, json, value};
 
 use super::Args;
-use crate::runner::Response;
 
 /// An exception from `rule` for the response's resource, if the policy's kind takes exceptions.
 pub fn for_failure(args: &Args, response: &Response<'_>, rule: &RuleResult) -> Option<Value> {

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use kanon_engine::{ApiResource, Payload, PolicySet, Stage};
+use kanon_offline::runner::{Runner, could_match};
+use kanon_offline::world::{GlobalEntry, RemoteCluster, World};
 use kanon_value::{Document, Value};
 
 use super::Args;
@@ -12,8 +14,6 @@ use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::{Depth, Place, Policies, Unparsed, resources};
 use crate::output::Progress;
 use crate::parallel;
-use crate::runner::{Runner, could_match};
-use crate::world::{Cluster, GlobalEntry, World};
 
 const RESOURCES_PER_BATCH: usize = 256;
 
@@ -145,7 +145,7 @@ fn split_resources(args: &Args, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Un
 /// Hands `consume` the objects that a policy of `set` could match, a page at a time.
 fn read_cluster(
     args: &Args,
-    cluster: &Cluster,
+    cluster: &RemoteCluster,
     set: &PolicySet,
     consume: &mut dyn FnMut(&[Value]) -> Result<()>,
 ) -> Result<()> {

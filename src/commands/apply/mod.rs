@@ -17,6 +17,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use kanon_api::report::Summary;
+use kanon_offline::runner::Runner;
 
 pub use self::args::Args;
 use self::inputs::Inputs;
@@ -25,7 +26,6 @@ use self::render::Renderer;
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::{Checkout, GitOptions, Place, Policies};
 use crate::output::{self, Palette, text};
-use crate::runner::Runner;
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     if args.remove_color {

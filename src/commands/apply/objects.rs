@@ -7,12 +7,12 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use kanon_engine::Stage;
+use kanon_offline::runner::Response;
 use kanon_value::{Value, yaml};
 
 use super::Args;
 use crate::diagnostic::{Failure, Result};
 use crate::output::text;
-use crate::runner::Response;
 
 /// The stages whose outcome is a resource.
 pub const STAGES: [Stage; 3] = [Stage::Mutate, Stage::Generate, Stage::MutateExisting];
@@ -56,7 +56,7 @@ impl Objects {
                 objects.add(args, label, response, &Value::empty_map());
             } else {
                 let answers = response.policy.kind().has_rules() || !response.rules.is_empty();
-                for _ in 0..usize::from(answers) + response.silent_forms {
+                for _ in 0..usize::from(answers) + response.unmatched_answers {
                     objects.add(args, label, response, &response.object);
                     objects.text.push_str("\n\nMutation:\nMutation has been applied successfully.");
                 }

@@ -1,12 +1,12 @@
 //! Results for CI systems, which show each at the line that it is about.
 
 use kanon_engine::{Outcome, RuleResult};
+use kanon_offline::runner::Response;
 use kanon_value::Document;
 
 use crate::diagnostic::Location;
 use crate::load::Policies;
 use crate::output::ci::Record;
-use crate::runner::Response;
 
 /// Points at the resource's field and then at the policy's. A cluster's resource has no `document`.
 pub fn of_rule(

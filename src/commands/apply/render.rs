@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kanon_engine::report::Reference;
 use kanon_engine::{ObjectName, Outcome, Payload, Policy, PolicyKind, RuleResult, Stage};
+use kanon_offline::runner::{RequestOptions, Response, Runner};
 use kanon_value::{Document, Value};
 
 use super::objects::{self, Objects};
@@ -13,7 +14,6 @@ use crate::diagnostic::Result;
 use crate::load::Policies;
 use crate::output::ci::Record;
 use crate::output::{Cell, Tone, text};
-use crate::runner::{Response, Runner};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -91,7 +91,7 @@ impl<'a> Renderer<'a> {
         payload: Payload,
         document: Option<&Document>,
     ) -> Result<Rendered> {
-        let responses = self.runner.run(object, payload, None)?;
+        let responses = self.runner.apply(object, payload, RequestOptions::default())?;
         let label = match payload {
             Payload::Kubernetes => {
                 let ObjectName { namespace, name } = ObjectName::of(object);

@@ -8,15 +8,16 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use kanon_engine::Origin;
 use kanon_engine::report::Reference;
+use kanon_engine::{Origin, Payload};
+use kanon_offline::runner::RequestOptions;
+use kanon_offline::world::Emulation;
 use serde::Serialize;
 
 use self::ledger::{Cost, Ledger, Round, RuleName, nanoseconds};
-use crate::advice::{ClusterFlag, Situation, Sources};
 use crate::diagnostic::{Failure, Result};
+use crate::load::{ClusterFlag, Sources};
 use crate::output::{self, Cell, Palette, Progress, Table, TextOrJson, Tone, text};
-use crate::runner::Question;
 
 /// Times each rule on your resources, and lists the costliest first
 #[derive(clap::Args)]
@@ -53,23 +54,30 @@ struct Ranking {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let origin = if args.cluster.is_given() { Origin::Admission } else { Origin::CommandLine };
-    let situation = Situation::load(&args.sources, args.cluster.is_given(), origin, &[])?;
+    let loaded = args.sources.load(args.cluster.is_given(), Emulation::ApiCalls, &[])?;
     let named = args.cluster.object();
-    let subjects = situation.subjects(named, &args.sources.cluster_options)?;
-    let runner = situation.runner(&situation.items());
+    let subjects = loaded.subjects(named, &args.sources.cluster_options)?;
+    let runner = loaded.simulation.runner(&loaded.items());
     if runner.set.policies().len() == 0 {
         return Err(Failure::new("found no policy"));
     }
     // One thread, so that rules do not compete with each other for a core or its caches.
     let (mut ledger, mut progress) = (Ledger::default(), Progress::new("resources", None));
     for object in subjects.iter().map(|subject| &subject.value) {
-        let user = situation.user_for(object, None);
+        let user = loaded.simulation.user_for(object, None);
         let rounds: Vec<Round> = (0..args.rounds).map(|_| Round::default()).collect();
         for round in &rounds {
-            let question =
-                Question { user: Some(&user), stopwatch: Some(round), ..Question::default() };
-            runner.ask(object, question)?;
+            let options = RequestOptions {
+                user: Some(&user),
+                stopwatch: Some(round),
+                ..RequestOptions::default()
+            };
+            // Without a cluster every policy is timed, also one that is not for admission.
+            if args.cluster.is_given() {
+                runner.admit(&runner.prepare(object, Origin::Admission, options)?, options);
+            } else {
+                runner.apply(object, Payload::Kubernetes, options)?;
+            }
         }
         ledger.add(&Reference::of(object), rounds);
         progress.advance();

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use kanon_advisor::convert::Conversion;
 use kanon_engine::{ObjectName, Operation, Payload, Policy, PolicySet};
+use kanon_offline::runner::Runner;
+use kanon_offline::world::{Network, World};
 use kanon_value::Value;
 
 use super::{Args, Checked};
 use crate::commands::test::{Fixture, Suite, find_suites};
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::{Place, resources};
-use crate::runner::Runner;
-use crate::world::{Network, World};
 
 /// Resources that share a user, values and namespaces.
 struct Group {

@@ -8,10 +8,10 @@ use kanon_advisor::explain::{
 };
 use kanon_advisor::workload::label;
 use kanon_engine::Outcome;
+use kanon_offline::simulation::Explanation;
 use kanon_value::Value;
 use unicode_width::UnicodeWidthStr;
 
-use super::Explanation;
 use crate::output::{Palette, Tone, text};
 
 /// In characters: of a source line before and from the marked part, and of an expression.

@@ -9,16 +9,18 @@ use std::sync::Arc;
 
 use kanon_advisor::impact::{Assessment, Impact, enforced};
 use kanon_advisor::workload::controller_of;
-use kanon_engine::{ApiResource, Origin, Policy, PolicySet};
+use kanon_engine::{ApiResource, Policy, PolicySet};
+use kanon_offline::runner::could_match;
+use kanon_offline::simulation::{Item, overlay};
+use kanon_offline::world::Emulation;
 use kanon_value::Value;
 
 use self::print::print;
-use crate::advice::{self, Item, Situation, Sources};
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::headings::CLUSTER;
+use crate::load::{self, Sources};
 use crate::output::{self, Palette, Progress, TextOrJson};
 use crate::parallel;
-use crate::runner::could_match;
 
 /// Says what would be refused, changed, generated or deleted if policies were enforced
 ///
@@ -45,23 +47,24 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let baseline = advice::load_policies(&args.baseline, &[])?;
-    let situation = Situation::load(&args.sources, args.cluster, Origin::Admission, &baseline)?;
+    let baseline = load::load_policies(&args.baseline, &[])?;
+    let loaded = args.sources.load(args.cluster, Emulation::Cluster, &baseline)?;
+    let simulation = &loaded.simulation;
     let given =
-        situation.given.iter().map(|it| if args.as_written { Ok(it.clone()) } else { enforce(it) });
+        loaded.given.iter().map(|it| if args.as_written { Ok(it.clone()) } else { enforce(it) });
     let given = Failure::gather(given)?;
     let (base, kept) = match baseline.as_slice() {
-        [] => (situation.installed.as_slice(), situation.installed.as_slice()),
+        [] => (loaded.installed.as_slice(), loaded.installed.as_slice()),
         baseline => (baseline, &[] as &[Item]),
     };
-    let before = situation.runner(&advice::overlay(base, &[]));
-    let after = situation.runner(&advice::overlay(kept, &given));
+    let before = simulation.runner(&overlay(base, &[]));
+    let after = simulation.runner(&overlay(kept, &given));
     let assess = |object: &Value| {
-        let answers = |runner| situation.answers(runner, object);
+        let answers = |runner| simulation.answers(runner, object);
         Ok(Assessment::new(object, &answers(&before)?, &answers(&after)?))
     };
     let (mut assessments, mut progress) = (Vec::new(), Progress::new("resources", None));
-    let mut consume = |objects: Vec<Value>| {
+    let mut consume = |objects: Vec<Value>| -> Result<()> {
         for assessment in parallel::map(&objects, assess) {
             let assessment: Result<Assessment> = assessment;
             assessments.push(assessment?);
@@ -70,14 +73,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Ok(())
     };
     let namespace = args.sources.cluster_options.namespace.as_deref();
-    if let Some(cluster) = &situation.world.cluster {
+    if let Some(cluster) = &simulation.world.cluster {
         let mut resources = affected(cluster.listable(), &before.set, &after.set);
         resources.retain(|resource| resource.namespaced || namespace.is_none());
         for resource in &resources {
             cluster.each_page(resource, namespace.unwrap_or_default(), &mut consume)?;
         }
     } else {
-        let subjects = situation.subjects(None, &args.sources.cluster_options)?;
+        let subjects = loaded.subjects(None, &args.sources.cluster_options)?;
         let objects = subjects.into_iter().map(|document| document.value);
         let is_in_scope =
             |it: &Value| namespace.is_none_or(|name| it.str_at(&["metadata", "namespace"]) == name);

@@ -14,9 +14,9 @@ use kanon_value::Document;
 
 use crate::diagnostic::{Failure, Result};
 use crate::headings::CLUSTER;
+use crate::load::Kubeconfig;
 use crate::output::{self, Palette};
 use crate::parallel;
-use crate::world::Kubeconfig;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {

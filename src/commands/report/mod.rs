@@ -11,14 +11,14 @@ use jiff::{SignedDuration, Timestamp};
 use kanon_advisor::compliance::{Compliance, Inventory, Results, is_report};
 use kanon_cluster::ttl::{TTL_LABEL, Ttl};
 use kanon_engine::{ApiResource, Compiled, Exception, ObjectName};
+use kanon_offline::simulation::Item;
+use kanon_offline::world::RemoteCluster;
 
-use crate::advice::{self, ClusterOptions, Item, installation};
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::headings::CLUSTER;
-use crate::load::{Depth, Place, Unparsed, resources};
+use crate::load::{self, ClusterOptions, Depth, Place, Unparsed, resources};
 use crate::output::{self, Palette};
 use crate::parallel;
-use crate::world::Cluster;
 
 const DOCUMENTS_PER_BATCH: usize = 256;
 
@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", value_parser = percentage)]
     fail_under: Option<f64>,
     /// An exception that ends within this time is expiring
-    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = advice::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = load::duration)]
     expiring_within: SignedDuration,
     /// The time by which exceptions are judged, such as 2030-01-31T12:00:00Z
     #[arg(long, value_name = "TIME")]
@@ -87,7 +87,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     for (item, _) in &items {
         match item {
-            Compiled::Policy(it) if is_in_scope(it.name()) && kanon_reports::is_reported(it) => {
+            Compiled::Policy(it)
+                if is_in_scope(it.name()) && kanon_engine::scan::is_reported(it) =>
+            {
                 inventory.policies.push(it);
             }
             Compiled::Exception(it) if is_in_scope(it.name()) => {
@@ -125,7 +127,7 @@ fn end_of(exception: &Exception, now: Timestamp) -> Option<Timestamp> {
     exception.expires_at().into_iter().chain(ttl.and_then(|ttl| ttl.end(created))).min()
 }
 
-fn read_cluster(cluster: &Cluster, namespace: &str) -> Result<(Results, Vec<Item>)> {
+fn read_cluster(cluster: &RemoteCluster, namespace: &str) -> Result<(Results, Vec<Item>)> {
     let holds_reports = |resource: &ApiResource| {
         matches!(resource.kind.group.as_str(), "wgpolicyk8s.io" | "openreports.io")
             && (resource.namespaced || namespace.is_empty())
@@ -146,7 +148,7 @@ fn read_cluster(cluster: &Cluster, namespace: &str) -> Result<(Results, Vec<Item
             })
         })?;
     }
-    Ok((results, installation::policies(cluster)?))
+    Ok((results, load::installed_policies(cluster)?))
 }
 
 fn read_files(paths: &[PathBuf]) -> Result<(Results, Vec<Item>)> {

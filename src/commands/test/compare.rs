@@ -1,5 +1,6 @@
 //! Compares a mutated or generated object with the one that a test expects.
 
+use kanon_engine::Catalog;
 use kanon_engine::{GroupVersionKind, ObjectName};
 use kanon_value::{Map, Str, Value, yaml};
 use rustc_hash::FxHashMap;
@@ -8,7 +9,6 @@ use similar::TextDiff;
 use super::suite::Suite;
 use crate::diagnostic::Result;
 use crate::load::{Written, resources};
-use crate::world::Catalog;
 
 type Identity = (GroupVersionKind, ObjectName);
 

@@ -1,14 +1,14 @@
 //! Loads the files that a suite names.
 
 use kanon_engine::{GroupVersionKind, ObjectName, Payload};
+use kanon_offline::runner::Runner;
+use kanon_offline::world::{Emulation, Network, Values, World};
 use kanon_value::{Document, FieldPath, Value};
 
 use super::suite::Suite;
 use crate::diagnostic::{Diagnostic, Failure, Location, Result};
-use crate::load::{self, ClusterResources, Context, Policies, Values, Written, resources};
+use crate::load::{self, ClusterResources, Context, Policies, Written, resources, values};
 use crate::output::text;
-use crate::runner::Runner;
-use crate::world::{Emulation, Network, World};
 
 /// Something that a row can be about.
 pub struct Subject {
@@ -122,7 +122,7 @@ fn load_world(suite: &Suite, registry: bool, warnings: &mut Vec<Diagnostic>) -> 
     world.surroundings.extend(context.resources);
     world.values = match (&suite.values, &suite.values_file) {
         (Some(inline), _) => inline.clone(),
-        (None, Some(path)) => suite.open(path, |place| Values::load(place, warnings))?,
+        (None, Some(path)) => suite.open(path, |place| values::load(place, warnings))?,
         (None, None) => Values::default(),
     };
     if let Some(path) = &suite.user_info {

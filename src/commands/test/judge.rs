@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use kanon_engine::report;
 use kanon_engine::{ObjectName, Operation, Outcome, Policy, PolicyKind, RuleResult, Stage};
+use kanon_offline::runner::{self, RequestOptions, Response};
+use kanon_offline::world::is_rule_or_its_autogen;
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
@@ -15,8 +17,7 @@ use super::subjects::{patch_of, select};
 use super::suite::{Expectation, Suite};
 use super::vacuous::Vacuous;
 use crate::diagnostic::{Diagnostic, Failure, Result};
-use crate::load::{Written, is_rule_or_its_autogen};
-use crate::runner::{self, Response};
+use crate::load::Written;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -74,8 +75,10 @@ pub fn rows(
     let mut rows = Vec::new();
     for expectation in suite.expectations.iter().filter(|expectation| expectation.selected) {
         let operation = expectation.operation;
-        let evaluate =
-            |trigger: &Subject| fixture.runner.run(&trigger.object, trigger.payload, operation);
+        let evaluate = |trigger: &Subject| {
+            let options = RequestOptions { operation, ..RequestOptions::default() };
+            Ok(fixture.runner.apply(&trigger.object, trigger.payload, options)?)
+        };
         let run: &Run<'_> = match runs.entry(operation) {
             Occupied(done) => done.into_mut(),
             Vacant(slot) => slot.insert(Failure::gather(fixture.triggers.iter().map(evaluate))?),
@@ -123,7 +126,7 @@ fn excludes(response: &Response<'_>) -> bool {
         _ if !response.rules.is_empty() => true,
         (PolicyKind::ClusterPolicy | PolicyKind::Policy, stage) => stage != Stage::Generate,
         (PolicyKind::ValidatingAdmissionPolicy, _) => true,
-        _ => response.silent_forms > 0,
+        _ => response.unmatched_answers > 0,
     }
 }
 

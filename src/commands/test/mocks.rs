@@ -1,12 +1,12 @@
 //! The answers that a test file gives in place of services and the global context.
 
 use kanon_engine::Method;
+use kanon_offline::world::{GlobalEntry, HttpMocks, SystemHost};
 use kanon_value::{Str, Value};
 
 use super::suite::Suite;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::load::{Fields, Place, Written, is_url};
-use crate::world::{GlobalEntry, HttpMocks, project};
 
 pub fn read_http(file: &mut Fields<'_>) -> HttpMocks {
     let mut mocks = HttpMocks::default();
@@ -95,9 +95,12 @@ pub fn read_global_context(file: &mut Fields<'_>) -> Vec<GlobalContextMock> {
 impl GlobalContextMock {
     pub fn resolve(&self, suite: &Suite) -> Result<(Str, GlobalEntry)> {
         let select = |expression: &Option<Written>, data: &Value| match expression {
-            Some(Written { text, path }) => {
-                project(text, data).map_err(|cause| Diagnostic::error(cause).at(suite.locate(path)))
-            }
+            Some(Written { text, path }) => kanon_jmespath::Expression::parse(text)
+                .map_err(|error| error.to_string())
+                .and_then(|it| {
+                    it.search(data, &SystemHost::default()).map_err(|error| error.to_string())
+                })
+                .map_err(|cause| Diagnostic::error(cause).at(suite.locate(path))),
             None => Ok(data.clone()),
         };
         let mut data = self.data.clone();

@@ -1,6 +1,7 @@
 //! Which resources, targets and payloads an expectation is about.
 
 use kanon_engine::{GroupVersionKind, ObjectName, RuleResult};
+use kanon_offline::runner::Response;
 use kanon_value::Value;
 
 use super::fixture::{Fixture, Subject};
@@ -8,7 +9,6 @@ use super::selector::Selector;
 use super::suite::Expectation;
 use super::vacuous::Vacuous;
 use crate::load::Written;
-use crate::runner::Response;
 
 fn is_same(subject: &Subject, object: &Value) -> bool {
     subject.name == ObjectName::of(object) && subject.kind == GroupVersionKind::of(object)

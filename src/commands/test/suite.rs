@@ -1,12 +1,12 @@
 //! A Test document, in today's schema or an older one.
 
 use kanon_engine::{GroupVersionKind, ObjectName, Operation, Outcome};
+use kanon_offline::world::{HttpMocks, Values};
 use kanon_value::{Document, FieldPath, Str};
 
 use super::mocks::{self, GlobalContextMock};
 use crate::diagnostic::{Diagnostic, Failure, Location, Result};
-use crate::load::{Fields, Place, Values, Written, old_schema_notice};
-use crate::world::HttpMocks;
+use crate::load::{Fields, Place, Written, old_schema_notice, values};
 
 const OUTCOMES: [Outcome; 5] =
     [Outcome::Pass, Outcome::Fail, Outcome::Skip, Outcome::Warn, Outcome::Error];
@@ -91,7 +91,7 @@ impl Suite {
             http_payloads: distinct(file.all_written("httpPayloads")),
             envoy_payloads: distinct(file.all_written("envoyPayloads")),
             values_file: file.written("variables"),
-            values: file.record("values", Values::read),
+            values: file.record("values", values::read),
             user_info: file.written("userinfo"),
             context: file.written("context"),
             http_mocks: mocks::read_http(file),

@@ -1,12 +1,13 @@
 //! Warns of expectations that pass without having checked anything.
 
 use kanon_engine::{Outcome, PolicySet, RuleResult};
+use kanon_offline::world::is_rule_or_its_autogen;
 use kanon_value::FieldPath;
 
 use super::fixture::Subject;
 use super::suite::{Expectation, Suite};
 use crate::diagnostic::Diagnostic;
-use crate::load::{Written, is_rule_or_its_autogen};
+use crate::load::Written;
 
 /// What went unchecked in one expectation.
 pub struct Vacuous<'a> {

@@ -4,7 +4,7 @@ use kanon_api::builtin::guess_plural;
 use kanon_api::meta::LabelSelector;
 use kanon_engine::classic::{CONTROLLERS_ANNOTATION, autogen_obstacle};
 use kanon_engine::trace::Clause;
-use kanon_engine::{GroupVersionKind, Origin, Subject};
+use kanon_engine::{GroupVersionKind, Subject};
 use kanon_value::{FieldPath, Segment, Value};
 
 use super::field::{Field, Scene, is_secret, masked};
@@ -83,7 +83,7 @@ fn hint(scene: &Scene<'_>, clause: &Clause) -> Option<String> {
                 format!("the Pod template has these labels, but a selector reads the {kind}'s own")
             })
         }
-        "namespace labels" if scene.case.origin == Origin::CommandLine => {
+        "namespace labels" if !scene.case.has_namespaces => {
             let mut labels = clause.found.as_map().into_iter().flatten();
             labels
                 .all(|(key, _)| key == "kubernetes.io/metadata.name")

@@ -8,10 +8,8 @@ mod field;
 mod rule;
 mod steps;
 
-use std::sync::Arc;
-
 use kanon_engine::trace::Event;
-use kanon_engine::{Origin, Outcome, Policy, PolicyResult, Stage};
+use kanon_engine::{Outcome, PolicyResult, Stage};
 use kanon_value::{Document, Str, Value};
 use serde::Serialize;
 
@@ -25,7 +23,8 @@ const LONGEST_VALUE: usize = 100;
 /// One evaluation of one resource.
 pub struct Case<'a> {
     pub resource: &'a Document,
-    pub origin: Origin,
+    /// Whether Namespaces were known other than from a values file.
+    pub has_namespaces: bool,
     /// Those of the policies, exceptions and bindings.
     pub documents: &'a [Document],
     /// One for each policy and stage that ran, with or without rules.
@@ -123,14 +122,21 @@ pub fn brief(value: &Value) -> String {
 }
 
 pub fn explain(case: &Case<'_>) -> Vec<PolicyExplanation> {
-    let runs: Vec<&[Event]> =
-        case.events.chunk_by(|_, next| !matches!(next, Event::PolicyStarted { .. })).collect();
+    // Each policy's events, and whether they come after the API server began to reinvoke webhooks.
+    let rounds = case.events.split(|event| matches!(event, Event::Reinvocation)).enumerate();
+    let runs = Vec::from_iter(rounds.flat_map(|(round, events)| {
+        let runs = events.chunk_by(|_, next| !matches!(next, Event::PolicyStarted { .. }));
+        runs.map(move |run| (round > 0, run))
+    }));
     let mut object = &case.resource.value;
     let mut explanations = Vec::new();
-    for result in case.results {
-        let own = runs.iter().filter_map(|run| match run {
+    for (position, result) in case.results.iter().enumerate() {
+        let mut earlier = case.results.iter().take(position);
+        let is_reinvoked = earlier.any(|it| it.is_of(&result.policy, result.stage));
+        let own = runs.iter().filter_map(|(is_later, run)| match run {
             [Event::PolicyStarted { policy, stage }, events @ ..]
-                if answers_for(result, policy, *stage) =>
+                if result.is_of(policy, *stage)
+                    && (*is_later == is_reinvoked || !stage.is_mutating()) =>
             {
                 Some(events)
             }
@@ -146,13 +152,6 @@ pub fn explain(case: &Case<'_>) -> Vec<PolicyExplanation> {
         });
     }
     explanations
-}
-
-/// A classic policy's rules for existing objects answer together with its other mutate rules.
-fn answers_for(result: &PolicyResult, policy: &Arc<Policy>, stage: Stage) -> bool {
-    let folded = policy.kind().has_rules() && stage == Stage::MutateExisting;
-    Arc::ptr_eq(policy, &result.policy)
-        && result.stage == if folded { Stage::Mutate } else { stage }
 }
 
 fn stage_name(stage: Stage) -> &'static str {

@@ -2,13 +2,12 @@
 
 use kanon_engine::report;
 use kanon_engine::trace::{Clause, Event};
-use kanon_engine::{Cause, Effect, Origin, Outcome, RuleResult, classic};
+use kanon_engine::{Cause, Effect, Outcome, RuleResult, classic};
 use kanon_value::Str;
 
 use super::field::{Field, Role, Scene};
 use super::steps::{Steps, has_key};
 use super::{Change, RuleExplanation, Step, Verdict, clause, exception};
-use crate::workload::refuses;
 
 pub(super) fn explain_all<'e>(
     scene: &Scene<'_>,
@@ -95,7 +94,7 @@ fn explain(
     }
     for result in results {
         let entry = report::result(scene.policy(), result, jiff::Timestamp::UNIX_EPOCH);
-        let refuses = scene.case.origin != Origin::Scan && refuses(scene.result, result);
+        let refuses = result.refuses;
         rule.results.push(Verdict { result: entry.result, refuses, message: entry.message });
         rule.changes.extend(result.effects.iter().filter_map(|effect| match effect {
             Effect::Generate { object, .. } => Some(Change::new(None, object)),

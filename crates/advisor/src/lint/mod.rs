@@ -1,8 +1,8 @@
 //! Finds what is wrong with a policy or an exception without running it: what a cluster would
 //! refuse, and what it would accept although it does not do what its author meant.
 
-mod catalog;
 mod finding;
+mod kinds;
 mod lints;
 mod operations;
 mod part;
@@ -12,11 +12,11 @@ mod subject;
 mod tests;
 
 use jiff::Timestamp;
-use kanon_engine::{ApiResource, PolicyKind};
+use kanon_engine::{ApiResource, Catalog, PolicyKind};
 use kanon_value::Value;
 
-use self::catalog::Catalog;
 pub use self::finding::{Finding, Severity};
+use self::kinds::Kinds;
 pub use self::lints::{LINTS, Lint};
 use self::subject::Subject;
 
@@ -29,19 +29,19 @@ const MAX_ADMISSION_WARNINGS: usize = 10;
 /// What is known besides the document that is checked.
 pub struct Linter {
     now: Timestamp,
-    catalog: Catalog,
+    known_kinds: Kinds,
     policies: Vec<Value>,
 }
 
 impl Linter {
     /// Knows Kubernetes' own kinds, and no policy.
     pub fn new(now: Timestamp) -> Self {
-        Self { now, catalog: Catalog::built_in(), policies: Vec::new() }
+        Self { now, known_kinds: Kinds::new(Catalog::built_in(), false), policies: Vec::new() }
     }
 
     /// Takes these as all the kinds there are. Call it before [`learn`](Self::learn).
     pub fn serve_only(&mut self, resources: impl IntoIterator<Item = ApiResource>) {
-        self.catalog = Catalog::served(resources);
+        self.known_kinds = Kinds::new(resources.into_iter().collect(), true);
     }
 
     /// Remembers a CustomResourceDefinition, or a policy that exceptions may name. Of two policies
@@ -50,7 +50,7 @@ impl Linter {
         if PolicyKind::of(document).is_some() {
             self.policies.push(document.clone());
         } else if document.str_at(&["kind"]) == "CustomResourceDefinition" {
-            self.catalog.add_crd(document);
+            self.known_kinds.add_crd(document);
         }
     }
 

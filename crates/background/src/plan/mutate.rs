@@ -45,7 +45,7 @@ pub fn plan(
     let collection = Collection::of(resource).in_namespace(&namespace);
     let step = (rule.name.into(), format!("{collection}/{name}/{}", resource.subresource).into());
     let is_filtered = !rule.is_classic()
-        && config.filters(&resource.kind, &resource.subresource, &namespace, &name);
+        && config.exclusions.filters(&resource.kind, &resource.subresource, &namespace, &name);
     if is_filtered || progress.contains(&step) {
         return Ok(Mutation::Skip);
     }

@@ -83,7 +83,8 @@ pub async fn read(job: &Job<'_>) -> Result<Option<Request>, Failure> {
         None => job.context.name_of_uid(collection.clone(), uid).await?,
         name => name,
     };
-    let Some(name) = name.filter(|it| !cluster.config().filters(&resource.kind, "", namespace, it))
+    let Some(name) =
+        name.filter(|it| !cluster.config().exclusions.filters(&resource.kind, "", namespace, it))
     else {
         return Ok(None);
     };

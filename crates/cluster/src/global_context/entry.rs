@@ -6,8 +6,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kanon_api::Typed;
 use kanon_api::global_context::GlobalContextEntrySpec;
-use kanon_engine::{ObjectName, Settings};
-use kanon_jmespath::{Expression, Host};
+use kanon_engine::{ObjectName, Settings, global_context};
+use kanon_jmespath::Host;
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
@@ -155,25 +155,15 @@ impl Entry {
         if let Some(view) = views.get(projection) {
             return Ok(view.clone());
         }
-        let mut view = match data {
+        let all = match data {
             Data::Objects(objects) => {
                 objects.0.values().map(|held| held.object.clone()).collect::<Result<Value, _>>()?
             }
             Data::Answer { answer, .. } => answer.clone(),
             Data::Absent => return Err(absent()),
         };
-        if !projection.is_empty() {
-            let found = self.spec.projections.iter().find(|it| it.name == projection);
-            let source =
-                &found.ok_or_else(|| format!("projection {projection:?} not found"))?.jmes_path;
-            let failed =
-                |cause: String| format!("failed to apply projection {projection:?}: {cause}");
-            let expression =
-                Expression::parse(source).map_err(|error| failed(error.to_string()))?;
-            view = expression
-                .search(&view, &Surroundings(settings))
-                .map_err(|error| failed(error.to_string()))?;
-        }
+        let view = global_context::project(&self.spec, projection, &all, &Surroundings(settings))
+            .map_err(|error| error.to_string())?;
         views.insert(projection.into(), view.clone());
         Ok(view)
     }

@@ -4,12 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
-use kanon_api::classic::{ApiCall, Method};
-use kanon_api::global_context::{ExternalApiCall, KubernetesResource};
 use kanon_client::{ApiError, Collection, Unparsed, WatchEvent};
-use kanon_engine::{GroupVersionKind, HttpRequest};
+use kanon_engine::global_context::{Call, Source, read_response};
 use kanon_runtime::backoff;
-use kanon_value::{Map, Value};
+use kanon_value::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::entry::{Data, Entry, MemoryBudget, Objects, TooLarge};
@@ -24,9 +22,9 @@ const MOST_ATTEMPTS: u32 = 10;
 const LONGEST_INTERRUPTION: Duration = Duration::from_secs(30);
 
 pub async fn run(cluster: Arc<Cluster>, entry: Arc<Entry>, budget: MemoryBudget) {
-    match (&entry.spec.kubernetes_resource, &entry.spec.api_call) {
-        (Some(resource), _) => loop {
-            let collection = collection(resource);
+    match Source::of(&entry.spec) {
+        Ok(Source::Resource { api_version, plural, namespace }) => loop {
+            let collection = Collection::new(&api_version, &plural).in_namespace(&namespace);
             let events = cluster.client.watch_unparsed(collection.clone());
             if let Err(error) =
                 follow(&entry, &budget, &collection, events, LONGEST_INTERRUPTION).await
@@ -35,21 +33,14 @@ pub async fn run(cluster: Arc<Cluster>, entry: Arc<Entry>, budget: MemoryBudget)
             }
             tokio::time::sleep(RETRY_INTERVAL).await;
         },
-        (None, Some(call)) => poll(&cluster, &entry, &budget, call).await,
-        (None, None) => fail(&entry, "it has neither kubernetesResource nor apiCall".into()),
+        Ok(Source::Call(call)) => poll(&cluster, &entry, &budget, &call).await,
+        Err(error) => fail(&entry, error.to_string()),
     }
 }
 
 fn fail(entry: &Entry, cause: String) {
     entry.set_health(Err(cause));
     entry.set(Data::Absent);
-}
-
-fn collection(wanted: &KubernetesResource) -> Collection {
-    let (group, version) = (wanted.group.clone(), wanted.version.clone());
-    let api_version =
-        GroupVersionKind { group, version, ..GroupVersionKind::default() }.api_version();
-    Collection::new(&api_version, &wanted.resource).in_namespace(&wanted.namespace)
 }
 
 async fn follow(
@@ -97,17 +88,18 @@ async fn follow(
     }
 }
 
-async fn poll(cluster: &Cluster, entry: &Entry, budget: &MemoryBudget, wanted: &ExternalApiCall) {
+async fn poll(cluster: &Cluster, entry: &Entry, budget: &MemoryBudget, source: &Call) {
+    let Some(wanted) = &entry.spec.api_call else { return };
     let nanoseconds = kanon_value::duration::parse(&wanted.refresh_interval).unwrap_or_default();
     let interval =
         Duration::from_nanos(nanoseconds.try_into().unwrap_or_default()).max(SHORTEST_INTERVAL);
     let attempts = u32::try_from(wanted.retry_limit).unwrap_or(MOST_ATTEMPTS).min(MOST_ATTEMPTS);
     loop {
-        let mut answer = call(cluster, &wanted.call, budget.total()).await;
+        let mut answer = call(cluster, source, budget.total()).await;
         for failures in 1..attempts {
             if answer.is_err() {
                 tokio::time::sleep(backoff::pause(failures, SHORTEST_INTERVAL)).await;
-                answer = call(cluster, &wanted.call, budget.total()).await;
+                answer = call(cluster, source, budget.total()).await;
             }
         }
         match answer.and_then(|it| entry.set_answer(it, budget).map_err(|error| error.to_string()))
@@ -120,44 +112,26 @@ async fn poll(cluster: &Cluster, entry: &Entry, budget: &MemoryBudget, wanted: &
     }
 }
 
-async fn call(cluster: &Cluster, call: &ApiCall, max_weight: usize) -> Result<Value, String> {
-    let data: Map = call.data.iter().map(|item| (item.key.clone(), item.value.clone())).collect();
-    let body = (call.method == Method::Post).then(|| Value::from(data));
-    let Some(service) = call.service.as_ref().filter(|_| call.url_path.is_empty()) else {
-        let path = format!("/{}", call.url_path.trim_start_matches('/'));
-        return cluster.client.call_within(&path, body.as_ref(), &max_weight).await.map_err(
-            |error| {
+async fn call(cluster: &Cluster, call: &Call, max_weight: usize) -> Result<Value, String> {
+    match call {
+        Call::ApiServer { path, body } => {
+            cluster.client.call_within(path, body.as_ref(), &max_weight).await.map_err(|error| {
                 tracing::warn!(%error, path, "cannot load a GlobalContextEntry");
                 let cause = match error {
                     // Kyverno's words, which users' tests compare. The log has the server's.
                     ApiError::Forbidden(_) => "permission denied: unknown".to_owned(),
                     other => other.to_string(),
                 };
-                format!(
-                    "failed to {} resource with raw url: {}: {cause}",
-                    call.method, call.url_path
-                )
-            },
-        );
-    };
-    let request = HttpRequest {
-        method: if body.is_some() { kanon_engine::Method::Post } else { kanon_engine::Method::Get },
-        url: service.url.to_string(),
-        headers: service.headers.iter().map(|it| (it.key.clone(), it.value.clone())).collect(),
-        body,
-        ca_bundle: Some(service.ca_bundle.clone()).filter(|bundle| !bundle.is_empty()),
-    };
-    let response = cluster
-        .lookups
-        .http()
-        .send_within(&request, &max_weight)
-        .await
-        .map_err(|error| error.to_string())?;
-    if !(200..300).contains(&response.status) {
-        return Err(format!("HTTP {}", response.status));
+                let method = if body.is_some() { "POST" } else { "GET" };
+                format!("failed to {method} resource with raw url: {path}: {cause}")
+            })
+        }
+        Call::Service(request) => {
+            let response = cluster.lookups.http().send_within(request, &max_weight).await;
+            read_response(&response.map_err(|error| error.to_string())?)
+                .map_err(|error| error.to_string())
+        }
     }
-    kanon_value::json::parse(&response.body)
-        .map_err(|error| format!("the response is not JSON: {error}"))
 }
 
 #[cfg(test)]

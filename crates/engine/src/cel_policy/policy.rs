@@ -314,10 +314,6 @@ impl CelPolicy {
         match (self.payload(), request.payload) {
             (Payload::Kubernetes, Payload::Kubernetes) => {}
             (wanted, found) if wanted == found => return self.variants.first(),
-            // A manifest is JSON too.
-            (Payload::Json, Payload::Kubernetes) if request.origin == Origin::CommandLine => {
-                return self.variants.first();
-            }
             (_, Payload::Json) if is_deleting => return self.variants.first(),
             (wanted, found) => {
                 run.tracer.record(|| {

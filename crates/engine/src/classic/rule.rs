@@ -388,6 +388,7 @@ impl Rule {
                 let (outcome, cause, patched) = mutation.run(run.object, true, rule.scope);
                 results.push(RuleResult {
                     policy_path: self.path.join("mutate").into(),
+                    body: Some(Stage::Mutate),
                     ..rule.classic(outcome, cause)
                 });
                 return patched;
@@ -402,6 +403,7 @@ impl Rule {
                 results.push(RuleResult {
                     effects,
                     policy_path: self.path.join("generate").into(),
+                    body: Some(Stage::Generate),
                     ..result
                 });
             }

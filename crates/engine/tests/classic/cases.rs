@@ -54,7 +54,10 @@ fn check(case: &Value) -> Result<(), String> {
             return Err(format!("{key}: {found}"));
         }
     }
-    let denied = results.iter().any(|result| result.rules.iter().any(|rule| result.blocks(rule)));
+    let denied = results.iter().any(|PolicyResult { policy, stage, rules, .. }| {
+        let failure_policy = policy.traits().failure_policy;
+        rules.iter().any(|rule| rule.blocks(policy.kind().family(), *stage, failure_policy, false))
+    });
     if case.get("denied").is_some_and(|wanted| wanted.as_bool() != Some(denied)) {
         return Err(format!("denied: {denied}"));
     }

@@ -22,7 +22,7 @@ pub(super) static LINT: Lint = Lint {
 fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
     let linter = subject.linter;
     // Exceptions are often kept apart from their policies.
-    if linter.policies.is_empty() && !linter.catalog.is_complete {
+    if linter.policies.is_empty() && !linter.known_kinds.is_complete {
         return;
     }
     if let Some(spec) = subject.spec_of(Family::RuleException) {

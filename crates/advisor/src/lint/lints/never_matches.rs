@@ -2,7 +2,7 @@ use kanon_engine::KindSelector;
 use kanon_value::wildcard;
 
 use super::{Lint, Report, Severity, Subject};
-use crate::lint::catalog::Catalog;
+use crate::lint::kinds::Kinds;
 use crate::lint::operations;
 use crate::lint::part::Part;
 
@@ -19,11 +19,11 @@ pub(super) static LINT: Lint = Lint {
 const STREAMS: [&str; 4] = ["attach", "exec", "portforward", "proxy"];
 
 fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
-    let catalog = &subject.linter.catalog;
+    let known_kinds = &subject.linter.known_kinds;
     for rule in subject.rules() {
         check_operations(&rule, report);
         check_all(&rule.at(&["match"]), report);
-        rule.at(&["match"]).filters().iter().for_each(|it| check_filter(it, catalog, report));
+        rule.at(&["match"]).filters().iter().for_each(|it| check_filter(it, known_kinds, report));
     }
     for rule in subject.resource_rules() {
         check_resource_rule(&rule, subject, report);
@@ -62,11 +62,11 @@ fn check_all(block: &Part<'_>, report: &mut Report<'_>) {
     }
 }
 
-fn check_filter(filter: &Part<'_>, catalog: &Catalog, report: &mut Report<'_>) {
+fn check_filter(filter: &Part<'_>, known_kinds: &Kinds, report: &mut Report<'_>) {
     let subresources: Vec<_> =
         filter.texts("kinds").into_iter().map(|it| KindSelector::parse(it).subresource).collect();
     check_streams(filter, subresources.iter().map(|it| it.as_str()), report);
-    let Some(kinds) = catalog.exactly(&filter.items(&["kinds"])) else { return };
+    let Some(kinds) = known_kinds.exactly(&filter.items(&["kinds"])) else { return };
     let (selector, namespaces) = (filter.at(&["namespaceSelector"]), filter.texts("namespaces"));
     if selector.is_set() && kinds.iter().all(|known| known.kind.kind == "Namespace") {
         let message = "a `namespaceSelector` never matches a Namespace";
@@ -103,7 +103,8 @@ fn check_resource_rule(rule: &Part<'_>, subject: &Subject<'_>, report: &mut Repo
     let resources = rule.texts("resources");
     let subresources = resources.iter().map(|entry| entry.split_once('/').unwrap_or_default().1);
     check_streams(rule, subresources, report);
-    let Some(kinds) = subject.linter.catalog.exactly_of_rules(std::slice::from_ref(rule)) else {
+    let Some(kinds) = subject.linter.known_kinds.exactly_of_rules(std::slice::from_ref(rule))
+    else {
         return;
     };
     let scope = rule.at(&["scope"]);

@@ -1,9 +1,10 @@
+use kanon_engine::ApiResource;
 use kanon_engine::KindSelector;
 use kanon_value::wildcard;
 
 use super::{Lint, Report, Severity, Subject};
-use crate::lint::catalog::{Catalog, Known};
 use crate::lint::finding::suggest;
+use crate::lint::kinds::Kinds;
 use crate::lint::part::Part;
 use crate::lint::subject::Family;
 
@@ -19,22 +20,24 @@ pub(super) static LINT: Lint = Lint {
 const NOT_SERVED: &str = "`kubectl api-resources` lists what the cluster serves";
 
 fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
-    let catalog = &subject.linter.catalog;
+    let known_kinds = &subject.linter.known_kinds;
     let owners = match subject.family {
         Family::Cleanup | Family::RuleException => vec![subject.spec()],
         _ => subject.rules(),
     };
     for block in owners.iter().flat_map(|owner| [owner.at(&["match"]), owner.at(&["exclude"])]) {
-        block.kinds().iter().for_each(|kind| check_kind(kind, catalog, report));
+        block.kinds().iter().for_each(|kind| check_kind(kind, known_kinds, report));
     }
     for rule in subject.resource_rules() {
-        rule.items(&["resources"]).iter().for_each(|it| check_resource(&rule, it, catalog, report));
+        rule.items(&["resources"])
+            .iter()
+            .for_each(|it| check_resource(&rule, it, known_kinds, report));
     }
 }
 
-fn check_kind(entry: &Part<'_>, catalog: &Catalog, report: &mut Report<'_>) {
+fn check_kind(entry: &Part<'_>, known_kinds: &Kinds, report: &mut Report<'_>) {
     let selector = KindSelector::parse(entry.text());
-    if wildcard::contains_wildcard(&selector.kind) || !catalog.select(&selector).is_empty() {
+    if wildcard::contains_wildcard(&selector.kind) || !known_kinds.select(&selector).is_empty() {
         return;
     }
     // `apps/Deployment` reads as the subresource Deployment of a kind called apps.
@@ -43,8 +46,8 @@ fn check_kind(entry: &Part<'_>, catalog: &Catalog, report: &mut Report<'_>) {
         true => (selector.kind.as_str(), &selector.subresource),
         false => (selector.group.as_str(), &selector.kind),
     };
-    let meant = meant(catalog, name, &[group]);
-    if meant.is_some() || is_misread || catalog.is_complete {
+    let meant = meant(known_kinds, name, &[group]);
+    if meant.is_some() || is_misread || known_kinds.is_complete {
         let full = meant.map(|known| match known.kind.kind == *name {
             true => format!("{}/{name}", known.kind.api_version()),
             false => known.kind.kind.to_string(),
@@ -56,20 +59,20 @@ fn check_kind(entry: &Part<'_>, catalog: &Catalog, report: &mut Report<'_>) {
     }
 }
 
-fn check_resource(rule: &Part<'_>, entry: &Part<'_>, catalog: &Catalog, report: &mut Report<'_>) {
+fn check_resource(rule: &Part<'_>, entry: &Part<'_>, known_kinds: &Kinds, report: &mut Report<'_>) {
     let name = entry.text().split('/').next().unwrap_or_default();
-    if name == "*" || !catalog.select_plural(rule, name).is_empty() {
+    if name == "*" || !known_kinds.select_plural(rule, name).is_empty() {
         return;
     }
     let groups = rule.texts("apiGroups");
-    let (help, is_sure) = match meant(catalog, name, &groups) {
+    let (help, is_sure) = match meant(known_kinds, name, &groups) {
         Some(known) if known.plural == name => {
             let (group, version) = (&known.kind.group, &known.kind.version);
             let help = format!("they need `apiGroups: [{group:?}]` and `apiVersions: [{version}]`");
             (help, groups.iter().all(|own| own != group && *own != "*"))
         }
         Some(known) => (suggest(Some(&known.plural), ""), !groups.contains(&"*")),
-        None if catalog.is_complete => (NOT_SERVED.into(), true),
+        None if known_kinds.is_complete => (NOT_SERVED.into(), true),
         None => return,
     };
     let message = format!("this rule's API groups and versions have no resource `{name}`");
@@ -78,15 +81,16 @@ fn check_resource(rule: &Part<'_>, entry: &Part<'_>, catalog: &Catalog, report: 
 
 /// The known kind that `name` is a slip for. Without a cluster, a kind that is merely like a known
 /// one, or that is in a group of someone else's, is taken to be a custom one.
-fn meant<'c>(catalog: &'c Catalog, name: &str, groups: &[&str]) -> Option<&'c Known> {
+fn meant<'c>(known_kinds: &'c Kinds, name: &str, groups: &[&str]) -> Option<&'c ApiResource> {
     let is_known = |group: &&str| {
-        !group.contains('.') || catalog.known.iter().any(|known| known.kind.group == **group)
+        !group.contains('.')
+            || known_kinds.catalog.resources().any(|known| known.kind.group == **group)
     };
-    if !catalog.is_complete && !groups.iter().all(is_known) {
+    if !known_kinds.is_complete && !groups.iter().all(is_known) {
         return None;
     }
     let name = name.to_lowercase();
-    let distances = catalog.known.iter().flat_map(|known| {
+    let distances = known_kinds.catalog.resources().flat_map(|known| {
         let spellings = [known.kind.kind.to_lowercase(), known.plural.to_string()];
         let alike = spellings.into_iter().filter(|own| own.len().abs_diff(name.len()) <= 1);
         alike.map(|own| strsim::osa_distance(&name, &own)).min().map(|distance| (distance, known))

@@ -5,15 +5,16 @@ use kanon_value::FieldPath;
 
 use super::jmespath::{self, Scope};
 use super::{Flaws, Shape, cel, overlay};
-use crate::lint::catalog::Catalog;
+use crate::lint::kinds::Kinds;
 use crate::lint::part::Part;
 
-pub(super) fn rule(rule: &Part<'_>, catalog: &Catalog, flaws: &mut Flaws) {
+pub(super) fn rule(rule: &Part<'_>, known_kinds: &Kinds, flaws: &mut Flaws) {
     let (defined, targets) = (defined_names(rule), rule.items(&["mutate", "targets"]));
-    let target = targets.iter().map(|it| named_by(it, catalog)).reduce(|all, next| all.or(&next));
+    let target =
+        targets.iter().map(|it| named_by(it, known_kinds)).reduce(|all, next| all.or(&next));
     let scope =
-        Scope { object: matched_by(rule, catalog), target, element: None, defined: &defined };
-    let mut walker = Walker { catalog, flaws };
+        Scope { object: matched_by(rule, known_kinds), target, element: None, defined: &defined };
+    let mut walker = Walker { known_kinds, flaws };
     for (key, part) in rule.entries() {
         match key.as_str() {
             "validate" | "mutate" | "generate" => walker.body(&part, &scope, &scope.object),
@@ -25,24 +26,24 @@ pub(super) fn rule(rule: &Part<'_>, catalog: &Catalog, flaws: &mut Flaws) {
     }
 }
 
-pub(super) fn cleanup(spec: &Part<'_>, catalog: &Catalog, flaws: &mut Flaws) {
-    let (defined, target) = (defined_names(spec), Some(matched_by(spec, catalog)));
+pub(super) fn cleanup(spec: &Part<'_>, known_kinds: &Kinds, flaws: &mut Flaws) {
+    let (defined, target) = (defined_names(spec), Some(matched_by(spec, known_kinds)));
     let scope = Scope { target, defined: &defined, ..Scope::default() };
-    let mut walker = Walker { catalog, flaws };
+    let mut walker = Walker { known_kinds, flaws };
     walker.context(&spec.at(&["context"]), &scope);
     walker.variables(&spec.at(&["conditions"]), &scope);
 }
 
-fn matched_by(rule: &Part<'_>, catalog: &Catalog) -> Shape {
-    Shape::of(catalog.exactly(&rule.at(&["match"]).kinds()))
+fn matched_by(rule: &Part<'_>, known_kinds: &Kinds) -> Shape {
+    Shape::of(known_kinds, known_kinds.exactly(&rule.at(&["match"]).kinds()))
 }
 
 /// The shape of what a target's `apiVersion` and `kind` name.
-fn named_by(target: &Part<'_>, catalog: &Catalog) -> Shape {
+fn named_by(target: &Part<'_>, known_kinds: &Kinds) -> Shape {
     let field = |key| target.value.str_at(&[key]);
     let selector = KindSelector::in_api_version(field("apiVersion"), field("kind"));
     let is_plain = selector.subresource.is_empty() && !selector.kind.contains(['*', '?']);
-    Shape::of(is_plain.then(|| catalog.select(&selector)))
+    Shape::of(known_kinds, is_plain.then(|| known_kinds.select(&selector)))
 }
 
 /// The first word of every context entry's name, wherever in the rule it is.
@@ -56,7 +57,7 @@ fn defined_names<'a>(rule: &Part<'a>) -> Vec<&'a str> {
 }
 
 struct Walker<'a> {
-    catalog: &'a Catalog,
+    known_kinds: &'a Kinds,
     flaws: &'a mut Flaws,
 }
 
@@ -68,7 +69,7 @@ impl Walker<'_> {
         overlay::check(&body.at(&["patchStrategicMerge"]), patched, self.flaws);
         overlay::check_json_patch(&body.at(&["patchesJson6902"]), patched, self.flaws);
         if body.at(&["data"]).is_set() {
-            overlay::check(&body.at(&["data"]), &named_by(body, self.catalog), self.flaws);
+            overlay::check(&body.at(&["data"]), &named_by(body, self.known_kinds), self.flaws);
         }
         // The message of a rule that loops is filled in for the element that failed.
         let loops = body.at(&["foreach"]).is_set();

@@ -70,18 +70,18 @@ impl Flaws {
 }
 
 pub(super) fn flaws(subject: &Subject<'_>) -> Vec<Flaw> {
-    let (mut flaws, catalog) = (Flaws::default(), &subject.linter.catalog);
+    let (mut flaws, known_kinds) = (Flaws::default(), &subject.linter.known_kinds);
     match subject.family {
         Family::Rules => {
-            subject.rules().iter().for_each(|it| classic::rule(it, catalog, &mut flaws))
+            subject.rules().iter().for_each(|it| classic::rule(it, known_kinds, &mut flaws))
         }
-        Family::Cleanup => classic::cleanup(&subject.spec(), catalog, &mut flaws),
+        Family::Cleanup => classic::cleanup(&subject.spec(), known_kinds, &mut flaws),
         Family::Cel => {
             // With targets, `object` is the trigger in some expressions and the target in others.
             let has_targets = subject.spec().at(&["targetMatchConstraints"]).is_set();
             let kinds =
-                catalog.exactly_of_rules(&subject.resource_rules()).filter(|_| !has_targets);
-            cel::check(&subject.spec(), &Shape::of(kinds), &mut flaws);
+                known_kinds.exactly_of_rules(&subject.resource_rules()).filter(|_| !has_targets);
+            cel::check(&subject.spec(), &Shape::of(known_kinds, kinds), &mut flaws);
         }
         _ => {}
     }

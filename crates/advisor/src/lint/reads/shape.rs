@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 
 use kanon_api::closest;
 use kanon_api::schema::{Schema, Type};
+use kanon_engine::ApiResource;
 use kanon_value::Str;
 
-use crate::lint::catalog::Known;
+use crate::lint::kinds::Kinds;
 
 /// A value that could be more things than this could be anything.
 const MAX_ALTERNATIVES: usize = 64;
@@ -44,7 +45,7 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    pub fn of(kinds: Option<Vec<&Known>>) -> Self {
+    pub fn of(known_kinds: &Kinds, kinds: Option<Vec<&ApiResource>>) -> Self {
         let kinds = kinds.unwrap_or_default();
         let mut names: Vec<&str> = kinds.iter().map(|known| known.kind.kind.as_str()).collect();
         names.dedup();
@@ -52,7 +53,9 @@ impl Shape {
             [only] => (*only).to_owned(),
             several => format!("({})", several.join("|")),
         };
-        let schemas = kinds.iter().map(|it| Some(Alternative { schema: it.schema()?, lists: 0 }));
+        let schemas = kinds
+            .iter()
+            .map(|it| Some(Alternative { schema: known_kinds.schema(&it.kind)?, lists: 0 }));
         Self::new(schemas.collect::<Option<_>>().unwrap_or_default(), label)
     }
 

@@ -10,7 +10,6 @@ use kanon_value::{Map, Str, Value};
 
 use super::context::ContextEntry;
 use super::{BuiltIns, ContextEntries, built_in};
-use crate::Origin;
 use crate::classic::{Fault, FaultKind};
 use crate::evaluation::Run;
 use crate::trace::Event;
@@ -200,7 +199,7 @@ impl<'a> Scope<'a> {
             // A values file stands in for a lookup even where the request lacks what its path needs.
             Err(fault)
                 if fault.kind == FaultKind::MissingKey
-                    && self.run.request.origin == Origin::CommandLine
+                    && self.run.settings.presets_replace_lookups
                     && !entry.replaces() =>
             {
                 self.variable(&entry.name)?.ok_or(fault).map(Some)

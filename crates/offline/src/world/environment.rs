@@ -1,45 +1,59 @@
 //! The world as the engine's [`Environment`].
 
-use std::cell::Cell;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
 use kanon_engine::images::ImageService;
 use kanon_engine::{
-    ApiResource, Environment, HttpRequest, HttpResponse, LookupError, Method, Policy, PolicyKind,
-    Presets, ResourceName, ResourceQuery, Stage,
+    ApiResource, Environment, GroupVersionKind, HttpRequest, HttpResponse, LookupError, Method,
+    Policy, PolicyKind, Presets, ResourceName, ResourceQuery, Stage,
 };
 use kanon_value::{Map, Value};
 use rustc_hash::FxHashSet;
 
 use super::api_path::ApiPath;
-use super::{Emulation, Store, World, host};
+use super::{Emulation, Store, Variables, World, host};
 
 const NO_CLUSTER: LookupError = LookupError::Offline("the cluster");
 
-/// What policies see of the world while one resource is evaluated.
-pub struct View<'a> {
-    world: &'a World,
-    variables: &'a Map,
-    policy: Cell<Option<&'a Policy>>,
+pub(super) struct WorldEnvironment<'a> {
+    pub world: &'a World,
+    pub variables: &'a Variables,
+    /// The one that asks, since not all see the same objects.
+    pub policy: Option<&'a Policy>,
 }
 
-impl<'a> View<'a> {
-    pub fn new(world: &'a World, variables: &'a Map) -> Self {
-        Self { world, variables, policy: Cell::new(None) }
-    }
-
-    /// Says which policy runs next, since not all see the same objects.
-    pub fn turn_to(&self, policy: &'a Policy) {
-        self.policy.set(Some(policy));
+impl<'a> WorldEnvironment<'a> {
+    /// What `name` selects in the catalog, and among the kinds of which the files have an object.
+    fn known_resources(&self, name: ResourceName<'_>) -> Vec<ApiResource> {
+        let catalog = &self.world.catalog;
+        // Files hold no subresources, so a selector of one finds the objects themselves.
+        let selects = |resource: &ApiResource| match name {
+            ResourceName::Kind(selector) => selector.matches_kind(&resource.kind),
+            plural => plural.selects(resource),
+        };
+        let mut selected: Vec<_> = catalog.resources().filter(|it| selects(it)).cloned().collect();
+        for sample in self.stores().flat_map(Store::samples) {
+            let kind = GroupVersionKind::of(sample);
+            let seen = ApiResource {
+                plural: catalog.plural(&kind),
+                kind,
+                subresource: Default::default(),
+                namespaced: !sample.str_at(&["metadata", "namespace"]).is_empty(),
+            };
+            if selects(&seen) && selected.iter().all(|resource| resource.kind != seen.kind) {
+                selected.push(seen);
+            }
+        }
+        selected
     }
 
     fn policy_name(&self) -> &str {
-        self.policy.get().map_or("", |policy| &policy.name().name)
+        self.policy.map_or("", |policy| &policy.name().name)
     }
 
     fn is_classic(&self) -> bool {
-        self.policy.get().is_none_or(|policy| policy.as_cel().is_none())
+        self.policy.is_none_or(|policy| policy.as_cel().is_none())
     }
 
     /// The first store that has an object wins.
@@ -102,20 +116,25 @@ impl<'a> View<'a> {
     }
 }
 
-impl Environment for View<'_> {
+impl Environment for WorldEnvironment<'_> {
     fn now(&self) -> Timestamp {
         self.world.now
     }
 
     fn random_seed(&self) -> u64 {
-        host::random_seed()
+        self.world.random_seed.unwrap_or_else(host::random_seed)
+    }
+
+    fn for_policy<'a>(&'a self, policy: &'a Policy) -> Option<Box<dyn Environment + 'a>> {
+        let Self { world, variables, .. } = *self;
+        Some(Box::new(WorldEnvironment { world, variables, policy: Some(policy) }))
     }
 
     fn discover(&self, name: ResourceName<'_>) -> Result<Vec<ApiResource>, LookupError> {
         match &self.world.cluster {
             Some(cluster) => cluster.environment().discover(name),
             None => {
-                let known = self.world.catalog.select(name, self.stores().flat_map(Store::samples));
+                let known = self.known_resources(name);
                 if known.is_empty() { Err(NO_CLUSTER) } else { Ok(known) }
             }
         }
@@ -158,7 +177,7 @@ impl Environment for View<'_> {
             (None, Some(objects)) => Ok(objects),
             (None, None)
                 if self.is_classic()
-                    || self.policy.get().is_some_and(|policy| policy.kind().is_native()) =>
+                    || self.policy.is_some_and(|policy| policy.kind().is_native()) =>
             {
                 Ok(Vec::new())
             }
@@ -221,7 +240,7 @@ impl Environment for View<'_> {
     }
 
     fn images(&self) -> Result<&dyn ImageService, LookupError> {
-        let verifies = self.policy.get().is_some_and(|policy| {
+        let verifies = self.policy.is_some_and(|policy| {
             policy.has_stage(Stage::VerifyImages)
                 || matches!(
                     policy.kind(),
@@ -231,8 +250,8 @@ impl Environment for View<'_> {
         Ok(self.world.network.registries(verifies, self.world.cluster.as_ref()))
     }
 
-    fn policy_presets(&self, _policy: &Policy) -> Option<&Map> {
-        Some(self.variables).filter(|variables| !variables.is_empty())
+    fn policy_presets(&self, policy: &Policy) -> Option<&Map> {
+        Some(self.variables.of(&policy.name().name)).filter(|variables| !variables.is_empty())
     }
 
     fn rule_presets(&self, policy: &Policy, rule: &str) -> Option<&Presets> {

@@ -5,27 +5,36 @@ use std::sync::Arc;
 use kanon_api::admission::MatchResources;
 use kanon_api::meta::LabelSelector;
 use kanon_engine::{
-    Actions, Cause, Effect, GroupVersionKind, Outcome, Payload, Policy, Request, RuleResult, Stage,
+    Actions, Cause, Effect, GroupVersionKind, Outcome, Payload, Policy, PolicyKind, Request,
+    RuleResult, Stage, labels,
 };
 use kanon_value::{FieldPath, Value};
 
-use super::response::broke_down_in;
-use super::{Response, VALIDATING};
+use super::Response;
+use super::response::is_error_in;
 use crate::world::World;
 
 pub fn complete(response: &mut Response<'_>, request: &Request, world: &World) {
-    let Response { policy, stage, rules, object, excused, silent_forms } = response;
+    let Response { policy, stage, rules, object, excused, unmatched_answers } = response;
     let kind = policy.kind();
     match stage {
-        Stage::Mutate if !kind.is_native() => *silent_forms = count_silent_forms(policy, request),
-        Stage::Validate if rules.is_empty() && VALIDATING.contains(&kind) => {
-            *silent_forms = count_silent_forms(policy, request)
+        Stage::Mutate if !kind.is_native() => {
+            *unmatched_answers = count_unmatched_answers(policy, request)
+        }
+        Stage::Validate
+            if rules.is_empty()
+                && matches!(
+                    kind,
+                    PolicyKind::ValidatingPolicy | PolicyKind::NamespacedValidatingPolicy
+                ) =>
+        {
+            *unmatched_answers = count_unmatched_answers(policy, request)
         }
         Stage::Generate if kind.has_rules() => {
             for rule in rules {
                 label_generated(policy, rule, object);
                 // The rule passes by matching. What it then needs, such as its source, is often not at hand.
-                if broke_down_in(rule, "generate") {
+                if is_error_in(rule, Stage::Generate) {
                     excused.push(rule.clone());
                     (rule.outcome, rule.cause) = (Outcome::Pass, Cause::Worded("".into()));
                 }
@@ -58,8 +67,9 @@ pub fn complete(response: &mut Response<'_>, request: &Request, world: &World) {
     }
 }
 
-/// A form that selects by one plain resource rule gets no answer.
-fn count_silent_forms(policy: &Policy, request: &Request) -> usize {
+/// Kyverno passes over a variant that does not match only if it has one resource rule, and no other
+/// constraint.
+fn count_unmatched_answers(policy: &Policy, request: &Request) -> usize {
     let Some(policy) = policy.as_cel().filter(|_| request.payload == Payload::Kubernetes) else {
         return 0;
     };
@@ -72,8 +82,8 @@ fn count_silent_forms(policy: &Policy, request: &Request) -> usize {
             && matches!(constraints.resource_rules.as_slice(), [rule] if rule.resource_names.is_empty())
     };
     let matched = policy.selection_of(request);
-    let forms = policy.selections().enumerate();
-    forms.filter(|(index, form)| Some(*index) != matched && !is_plain(&form.constraints)).count()
+    let variants = policy.selections().enumerate();
+    variants.filter(|(index, it)| Some(*index) != matched && !is_plain(&it.constraints)).count()
 }
 
 fn worded(policy: &Policy, outcome: Outcome, message: &str) -> RuleResult {
@@ -90,22 +100,19 @@ fn worded(policy: &Policy, outcome: Outcome, message: &str) -> RuleResult {
 /// Adds the labels by which the background controller knows what a classic rule generated.
 fn label_generated(policy: &Policy, rule: &mut RuleResult, trigger: &Value) {
     let kind = GroupVersionKind::of(trigger);
-    let labels = [
-        ("app.kubernetes.io/managed-by", "kyverno"),
-        ("generate.kyverno.io/policy-name", &policy.name().name),
-        ("generate.kyverno.io/policy-namespace", &policy.name().namespace),
-        ("generate.kyverno.io/rule-name", &rule.rule),
-        ("generate.kyverno.io/trigger-group", &kind.group),
-        ("generate.kyverno.io/trigger-kind", &kind.kind),
-        ("generate.kyverno.io/trigger-namespace", trigger.str_at(&["metadata", "namespace"])),
-        ("generate.kyverno.io/trigger-uid", trigger.str_at(&["metadata", "uid"])),
-        ("generate.kyverno.io/trigger-version", &kind.version),
-    ];
+    let namespace = trigger.str_at(&["metadata", "namespace"]);
     for effect in &mut rule.effects {
         if let Effect::Generate { object, .. } = effect {
-            labels
-                .iter()
-                .for_each(|(key, value)| object.set_at(&["metadata", "labels", key], *value));
+            let mut own = object.at(&["metadata", "labels"]).as_map().cloned().unwrap_or_default();
+            labels::add_policy(&mut own, policy.name(), Some(&rule.rule));
+            labels::add_object(
+                &mut own,
+                "trigger",
+                &kind,
+                namespace,
+                trigger.str_at(&["metadata", "uid"]),
+            );
+            object.set_at(&["metadata", "labels"], own);
         }
     }
 }

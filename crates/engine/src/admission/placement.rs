@@ -1,21 +1,21 @@
 //! Which webhook runs a policy. The registration and the server both go by this, so they agree.
 
-use aws_lc_rs::digest::{SHA256, digest};
 use kanon_api::Typed;
 use kanon_api::admission::{MatchPolicy, ReinvocationPolicy, ValidationAction};
 use kanon_api::classic::FailureAction;
-use kanon_api::meta::{LabelSelector, SelectorOperator};
-use kanon_cluster::config::namespace_selector;
-use kanon_engine::cel_policy::{CelPolicy, Spec};
-use kanon_engine::classic::RulePolicy;
-use kanon_engine::{FailurePolicy, Policy, PolicyKind};
+use kanon_api::meta::{LabelSelector, LabelSelectorRequirement, SelectorOperator};
+use kanon_value::Str;
+use sha2::{Digest, Sha256};
 
-use crate::Options;
-use crate::route::{Family, Hook, Members, ResourceRoute};
+use super::Options;
+use super::route::{Hook, Members, ResourceRoute};
+use crate::cel_policy::{CelPolicy, Spec};
+use crate::classic::RulePolicy;
+use crate::{FailurePolicy, Policy, PolicyFamily, PolicyKind, Stage};
 
 #[derive(Clone, Debug)]
 pub struct Placement {
-    pub family: Family,
+    pub family: PolicyFamily,
     /// After `--forceFailurePolicyIgnore`.
     pub failure_policy: FailurePolicy,
     /// Whether it has a webhook to itself.
@@ -30,6 +30,10 @@ pub struct Placement {
     pub warns: bool,
     /// Whether it leaves the background controller's own writes alone.
     pub skips_background_requests: bool,
+    /// Whether its family's mutating webhook has work for it.
+    mutates: bool,
+    /// Whether the validating one has.
+    validates: bool,
 }
 
 impl Placement {
@@ -72,7 +76,7 @@ impl Placement {
         let has_conditions =
             spec.webhook_configuration.as_ref().is_some_and(|it| !it.match_conditions.is_empty());
         Self {
-            family: Family::Classic,
+            family: PolicyFamily::Rules,
             failure_policy,
             fine_grained: has_conditions && !options.fixed_webhooks,
             group: 0,
@@ -80,41 +84,66 @@ impl Placement {
             enforces: actions.contains(&FailureAction::Enforce),
             warns: spec.emit_warning,
             skips_background_requests: false,
+            mutates: true,
+            validates: true,
         }
     }
 
     fn of_cel(policy: &Policy, cel: &CelPolicy, failure_policy: FailurePolicy) -> Option<Self> {
-        let (family, actions) = match cel.spec() {
-            Spec::Validating(spec) => (Family::Validating, spec.validation_actions.as_slice()),
-            Spec::ImageValidating(spec) => {
-                (Family::ImageValidating, spec.validation_actions.as_slice())
-            }
-            Spec::Mutating(_) => (Family::Mutating, [].as_slice()),
-            Spec::Generating(_) => (Family::Generating, [].as_slice()),
+        let family = policy.kind().family();
+        let actions = match cel.spec() {
+            Spec::Validating(spec) => spec.validation_actions.as_slice(),
+            Spec::ImageValidating(spec) => spec.validation_actions.as_slice(),
+            Spec::Mutating(_) | Spec::Generating(_) => &[],
             Spec::Deleting(_) | Spec::NativeValidating(_) | Spec::NativeMutating(_) => return None,
         };
         let written = cel.selections().next()?;
         let [namespaces, objects] = selectors(policy).map(|selector| selector.encode());
         let reinvoked = matches!(cel.spec(), Spec::Mutating(it) if it.reinvocation_policy == Some(ReinvocationPolicy::IfNeeded));
         let again = if reinvoked { "IfNeeded" } else { "" };
+        // An ImageValidatingPolicy mutates only to pin digests, and a MutatingPolicy validates nothing.
+        let mutates = !matches!(cel.spec(), Spec::ImageValidating(it) if !it.validation_configurations.mutate_digest);
+        let validates = family != PolicyFamily::Mutating || policy.has_stage(Stage::MutateExisting);
+        let on_failure = failure_policy.as_str();
         Some(Self {
             family,
+            mutates,
+            validates,
             reinvoked,
             failure_policy,
             fine_grained: !written.conditions.is_empty()
                 || written.constraints.match_policy == Some(MatchPolicy::Exact)
                 || policy.traits().timeout_seconds.is_some(),
-            group: fingerprint(&format!("{failure_policy:?}{namespaces}{objects}{again}")),
+            group: fingerprint(&format!("{on_failure}{namespaces}{objects}{again}")),
             enforces: actions.is_empty() || actions.contains(&ValidationAction::Deny),
             warns: actions.contains(&ValidationAction::Warn),
-            skips_background_requests: family == Family::Mutating
+            skips_background_requests: family == PolicyFamily::Mutating
                 && cel.switches().skip_background_requests,
         })
     }
 
     pub fn belongs_to(&self, policy: &Policy, hook: &Hook) -> bool {
         self.family == hook.family
+            && (if hook.is_mutating { self.mutates } else { self.validates })
             && hook.namespaced.is_none_or(|namespaced| namespaced == policy.kind().is_namespaced())
+    }
+
+    /// What selects the policy, and those that share its webhook.
+    pub(super) fn members(&self, policy: &Policy) -> Members {
+        match (self.family, self.fine_grained) {
+            (PolicyFamily::Rules, true) => Members::One(self.failure_policy, policy.name().clone()),
+            (PolicyFamily::Rules, false) => Members::Shared(self.failure_policy),
+            (_, true) => Members::Named(policy.name().name.clone()),
+            (_, false) => Members::Group(self.group),
+        }
+    }
+
+    /// Sorts as the names of one hook's webhooks do, which is the order in which they are called.
+    pub(super) fn name_suffix(&self, policy: &Policy) -> (FailurePolicy, Option<String>, u64) {
+        match self.fine_grained {
+            true => (self.failure_policy, Some(policy.name().to_string().replace('/', "-")), 0),
+            false => (self.failure_policy, None, self.group),
+        }
     }
 
     pub fn is_run_by(&self, policy: &Policy, route: &ResourceRoute) -> bool {
@@ -144,10 +173,13 @@ pub fn selectors(policy: &Policy) -> [LabelSelector; 2] {
         .map(Option::unwrap_or_default)
 }
 
+pub fn namespace_selector(operator: SelectorOperator, values: Vec<Str>) -> LabelSelector {
+    let key = "kubernetes.io/metadata.name".into();
+    let match_expressions = vec![LabelSelectorRequirement { key, operator, values }];
+    LabelSelector { match_expressions, ..LabelSelector::default() }
+}
+
 /// The same in every process and every release, since it is written to the cluster.
 pub fn fingerprint(text: &str) -> u64 {
-    digest(&SHA256, text.as_bytes())
-        .as_ref()
-        .first_chunk()
-        .map_or(0, |bytes| u64::from_be_bytes(*bytes))
+    Sha256::digest(text).as_slice().first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
 }

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::{Cluster, Emulation, Network, World};
+use kanon_offline::world::{Emulation, Network, RemoteCluster, World};
+
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::headings::CLUSTER;
-use crate::load::{self, Context, Place, Values, resources};
+use crate::load::{self, Context, Place, resources, values};
 
 const VARIABLES: &str = "Variables and context";
 
@@ -20,8 +21,8 @@ pub struct Kubeconfig {
 }
 
 impl Kubeconfig {
-    pub fn connect(&self) -> Result<Cluster> {
-        Cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref())
+    pub fn connect(&self) -> Result<RemoteCluster> {
+        Ok(RemoteCluster::connect(self.kubeconfig.as_deref(), self.context.as_deref())?)
     }
 }
 
@@ -64,9 +65,9 @@ impl WorldOptions {
         let mut world = World::new(Network::new(self.registry, context.images));
         world.emulation = Emulation::ApiCalls;
         if let Some(path) = &self.values_file {
-            world.values = Values::load(&Place::new(path), warnings)?;
+            world.values = values::load(&Place::new(path), warnings)?;
         }
-        world.values.assign(&self.set)?;
+        values::assign(&mut world.values, &self.set)?;
         if let Some(path) = &self.userinfo {
             world.user = load::user_info(&Place::new(path), warnings)?;
         }

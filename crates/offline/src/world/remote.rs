@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use kanon_api::builtin;
 use kanon_client::{Collection, Pager};
 use kanon_cluster::environment::Connection;
 use kanon_cluster::outbound::{DEFAULT_BLOCKLIST, Guard, HttpClient, HttpOptions};
@@ -14,7 +15,7 @@ use kanon_engine::{
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
-use crate::diagnostic::{Failure, Result};
+use crate::{Error, Result};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(60);
 const PAGE_SIZE: usize = 500;
@@ -38,8 +39,8 @@ pub struct Network {
 impl Network {
     /// `known_images` are described without asking. Others are only if `registry` is set.
     pub fn new(registry: bool, known_images: Vec<Value>) -> Self {
-        let (online, offline) = Default::default();
-        Self { http: http_client().map(Arc::new), registry, known_images, online, offline }
+        let http = http_client().map(Arc::new);
+        Self { http, registry, known_images, online: OnceLock::new(), offline: OnceLock::new() }
     }
 
     pub(super) fn call(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {
@@ -48,7 +49,7 @@ impl Network {
     }
 
     /// As in Kyverno, a policy that `verifies` images needs no `--registry`. Secrets come from `cluster`.
-    pub fn registries(&self, verifies: bool, cluster: Option<&Cluster>) -> &Session {
+    pub fn registries(&self, verifies: bool, cluster: Option<&RemoteCluster>) -> &Session {
         let online = self.registry || verifies;
         (if online { &self.online } else { &self.offline }).get_or_init(|| {
             let session = Registries::for_command_line(online, self.http.clone()).session();
@@ -60,16 +61,17 @@ impl Network {
     }
 }
 
-pub struct Cluster {
+pub struct RemoteCluster {
     connection: Connection,
     namespaces: Mutex<FxHashMap<Str, Value>>,
 }
 
-impl Cluster {
-    pub(super) fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self> {
+impl RemoteCluster {
+    pub fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self> {
         let connection =
-            Connection::open(kubeconfig, context, http_client().map_err(Failure::new)?);
-        Ok(Self { connection: connection.map_err(Failure::new)?, namespaces: Mutex::default() })
+            Connection::open(kubeconfig, context, http_client().map_err(Error::Connect)?);
+        let connection = connection.map_err(|cause| Error::Connect(cause.to_string()))?;
+        Ok(Self { connection, namespaces: Mutex::default() })
     }
 
     pub fn connection(&self) -> &Connection {
@@ -107,15 +109,48 @@ impl Cluster {
     pub fn find(&self, collection: &Collection, name: &str) -> Result<Option<Value>> {
         let found =
             self.connection.block_on(self.connection.lookups.client().find(collection, name));
-        let plural = collection.plural();
-        found.map_err(|cause| Failure::new(format!("cannot read {plural} {name:?}: {cause}")))
+        let plural = collection.plural().into();
+        found.map_err(|cause| Error::Read { plural, name: name.into(), cause })
+    }
+
+    pub(super) fn find_in(
+        &self,
+        resource: &ApiResource,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Value>> {
+        let namespace = if resource.namespaced { namespace } else { "" };
+        self.find(&Collection::of(resource).in_namespace(namespace), name)
+    }
+
+    /// An object whose kind is `written` in any way that kubectl takes.
+    pub fn fetch(&self, written: &str, namespace: Option<&str>, name: &str) -> Result<Value> {
+        let (word, group) = match builtin::by_name(written) {
+            Some(known) => (known.plural, Some(known.group)),
+            None => {
+                written.split_once('.').map_or((written, None), |(word, group)| (word, Some(group)))
+            }
+        };
+        let resource = self.listable().into_iter().find(|resource| {
+            [&resource.plural, &resource.kind.kind].iter().any(|it| it.eq_ignore_ascii_case(word))
+                && group.is_none_or(|group| group == resource.kind.group)
+        });
+        let resource = resource.ok_or_else(|| Error::NoSuchKind(written.into()))?;
+        let namespace = namespace.unwrap_or(self.connection.lookups.client().default_namespace());
+        self.find_in(&resource, namespace, name)?.ok_or_else(|| Error::NoSuchObject {
+            kind: resource.kind.kind.clone(),
+            name: name.into(),
+            namespace: resource.namespaced.then(|| namespace.into()),
+        })
     }
 
     /// Every object of `collection` at once.
     pub fn all(&self, collection: &Collection) -> Result<Vec<Value>> {
         let listed = self.connection.block_on(self.connection.lookups.client().list(collection));
-        listed
-            .map_err(|cause| Failure::new(format!("cannot list {}: {cause}", collection.plural())))
+        listed.map_err(|cause| Error::List {
+            plural: collection.plural().into(),
+            cause: cause.into(),
+        })
     }
 
     /// The objects of `resource` in `namespace`, or in all if that is empty.
@@ -129,12 +164,12 @@ impl Cluster {
     }
 
     /// Hands `consume` every object of `resource`, a page at a time.
-    pub fn each_page(
+    pub fn each_page<E: From<Error>>(
         &self,
         resource: &ApiResource,
         namespace: &str,
-        consume: &mut dyn FnMut(Vec<Value>) -> Result<()>,
-    ) -> Result<()> {
+        consume: &mut dyn FnMut(Vec<Value>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut listing =
             self.list(resource, if resource.namespaced { namespace } else { "" }, PAGE_SIZE);
         loop {
@@ -142,7 +177,7 @@ impl Cluster {
                 Ok(page) if page.is_empty() => return Ok(()),
                 Ok(page) => consume(page)?,
                 Err(cause) => {
-                    return Err(Failure::new(format!("cannot list {}: {cause}", resource.plural)));
+                    return Err(Error::List { plural: resource.plural.clone(), cause }.into());
                 }
             }
         }
@@ -159,7 +194,7 @@ impl Cluster {
 }
 
 pub struct Listing<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a RemoteCluster,
     pager: Pager,
     page_size: usize,
 }

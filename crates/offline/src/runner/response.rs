@@ -14,14 +14,19 @@ pub struct Response<'a> {
     pub object: Value,
     /// The errors of the generate rules that pass in `rules`, although they generated too little.
     pub excused: Vec<RuleResult>,
-    /// How many forms of a CEL policy, autogen's included, Kyverno answers for although they do not match.
-    pub silent_forms: usize,
+    /// Kyverno prints the resource once for each variant of a CEL policy, autogen's included. This
+    /// counts those that it prints although they do not match.
+    pub unmatched_answers: usize,
 }
 
-impl Response<'_> {
-    /// Whether a classic rule broke down while changing the resource, which leaves no result.
+impl<'a> Response<'a> {
+    pub(super) fn new(policy: &'a Arc<Policy>, stage: Stage, object: Value) -> Self {
+        Self { policy, stage, rules: Vec::new(), object, excused: Vec::new(), unmatched_answers: 0 }
+    }
+
+    /// Whether a classic rule had an error while changing the resource, which is then not printed.
     pub fn mutation_failed(&self) -> bool {
-        self.rules.iter().any(|rule| broke_down_in(rule, "mutate"))
+        self.rules.iter().any(|rule| is_error_in(rule, Stage::Mutate))
     }
 
     pub fn generated(&self) -> impl Iterator<Item = &Value> {
@@ -40,8 +45,8 @@ impl Response<'_> {
 }
 
 /// Whether `rule` is an error in that `body` of a classic rule, and not in its context or preconditions.
-pub(super) fn broke_down_in(rule: &RuleResult, body: &str) -> bool {
-    rule.outcome == Outcome::Error && rule.policy_path.segments().get(3) == Some(&body.into())
+pub(super) fn is_error_in(rule: &RuleResult, body: Stage) -> bool {
+    rule.outcome == Outcome::Error && rule.body == Some(body)
 }
 
 pub fn generated(rule: &RuleResult) -> impl Iterator<Item = &Value> {

@@ -6,17 +6,21 @@ use kanon_value::{json, value};
 
 use super::*;
 
-fn gate_with(policies: impl IntoIterator<Item = Value>, settings: Value, options: Options) -> Gate {
+fn chain_with(
+    policies: impl IntoIterator<Item = Value>,
+    settings: Value,
+    options: Options,
+) -> Arc<AdmissionChain> {
     let snapshot = Snapshot::default().updated(policies);
     snapshot
         .stored
         .values()
         .for_each(|stored| assert!(stored.compiled.is_ok(), "{:?}", stored.compiled));
-    Gate::new(snapshot.set, Arc::new(Config::read(&settings, Settings::default())), options)
+    Arc::new(super::chain(snapshot.set, &Config::read(&settings, Settings::default()), options))
 }
 
-fn gate(policies: impl IntoIterator<Item = Value>) -> Gate {
-    gate_with(policies, Value::Null, Options::default())
+fn chain_of(policies: impl IntoIterator<Item = Value>) -> Arc<AdmissionChain> {
+    chain_with(policies, Value::Null, Options::default())
 }
 
 fn classic(name: &str, mut spec: Value, rules: impl IntoIterator<Item = Value>) -> Value {
@@ -67,13 +71,14 @@ fn review() -> Value {
     }})
 }
 
-fn send(gate: &Gate, path: &str, review: &Value) -> Value {
-    let answer = gate.review(path, review.to_string().as_bytes(), &Isolated::default()).unwrap();
+fn send(chain: &Arc<AdmissionChain>, path: &str, review: &Value) -> Value {
+    let answer =
+        answer_review(chain, path, review.to_string(), &Value::Null, &Isolated::default()).unwrap();
     json::parse(&answer).unwrap().at(&["response"]).clone()
 }
 
-fn ask(gate: &Gate, path: &str) -> Value {
-    send(gate, path, &review())
+fn ask(chain: &Arc<AdmissionChain>, path: &str) -> Value {
+    send(chain, path, &review())
 }
 
 fn allowed() -> Value {
@@ -91,28 +96,28 @@ fn patch_of(response: &Value) -> Value {
 
 #[test]
 fn a_refusal_lists_the_enforced_rules_only() {
-    let gate = gate([classic(
+    let chain = chain_of([classic(
         "p",
         value!({}),
         [needs_team("hard", "Enforce"), needs_team("soft", "Audit")],
     )]);
     assert_eq!(
-        refusal(&ask(&gate, "/validate/fail")),
+        refusal(&ask(&chain, "/validate/fail")),
         "\n\nresource ConfigMap/a/c was blocked due to the following policies \n\np:\n  \
          hard: 'validation error: needs a team. rule hard failed at path /metadata/labels/team/'\n"
     );
-    assert_eq!(ask(&gate, "/validate/ignore"), allowed());
+    assert_eq!(ask(&chain, "/validate/ignore"), allowed());
 }
 
 #[test]
 fn an_audit_warns_only_when_the_policy_asks() {
-    let gate = gate([
+    let chain = chain_of([
         classic("loud", value!({"emitWarning": true}), [needs_team("r", "Audit")]),
         classic("quiet", value!({}), [needs_team("r", "Audit")]),
     ]);
     let warning = "policy loud.r: validation error: needs a team. rule r failed at path /metadata/labels/team/";
     assert_eq!(
-        ask(&gate, "/validate/fail"),
+        ask(&chain, "/validate/fail"),
         value!({"uid": "1", "allowed": true, "warnings": [warning]})
     );
 }
@@ -121,14 +126,14 @@ fn an_audit_warns_only_when_the_policy_asks() {
 fn an_error_refuses_only_under_failure_policy_fail() {
     let policy =
         |failure| classic("p", value!({"failurePolicy": failure}), [looks_up("r", "Enforce")]);
-    assert!(refusal(&ask(&gate([policy("Fail")]), "/validate/fail")).contains("\np:\n  r: "));
-    let forced = gate_with(
+    assert!(refusal(&ask(&chain_of([policy("Fail")]), "/validate/fail")).contains("\np:\n  r: "));
+    let forced = chain_with(
         [policy("Fail")],
         Value::Null,
         Options { ignore_failures: true, ..Options::default() },
     );
-    for gate in [gate([policy("Ignore")]), forced] {
-        let response = ask(&gate, "/validate/ignore");
+    for chain in [chain_of([policy("Ignore")]), forced] {
+        let response = ask(&chain, "/validate/ignore");
         assert_eq!(
             (response.at(&["allowed"]), response.list_at(&["warnings"]).len()),
             (&Value::Bool(true), 1)
@@ -145,16 +150,25 @@ fn a_rule_that_only_audits_looks_up_after_the_answer() {
         Vec::from_iter(results.into_iter().flat_map(|it| it.rules).map(|it| it.rule))
     };
 
-    let audit_only = gate([classic("p", value!({}), [looks_up("slow", "Audit")])]);
+    let audit_only = chain_of([classic("p", value!({}), [looks_up("slow", "Audit")])]);
     assert_eq!(audit_only.needs(&route, &request), Needs { audit: true, ..Needs::default() });
-    let mixed = gate([classic(
+    let mixed = chain_of([classic(
         "p",
         value!({}),
         [looks_up("slow", "Audit"), needs_team("fast", "Enforce")],
     )]);
-    assert_eq!(names(mixed.decide(&route, &request, &Isolated::default(), None).results), ["fast"]);
     assert_eq!(
-        names(mixed.audit(&route, &request, &request.object, &Isolated::default())),
+        names(decide(&mixed, &route, &request, &Isolated::default(), None).results),
+        ["fast"]
+    );
+    assert_eq!(
+        names(mixed.audit(
+            &route,
+            &request,
+            &request.object,
+            &Isolated::default(),
+            AdmitOptions::default()
+        )),
         ["slow"]
     );
 }
@@ -162,9 +176,9 @@ fn a_rule_that_only_audits_looks_up_after_the_answer() {
 #[test]
 fn a_policy_with_match_conditions_runs_on_its_own_path_only() {
     let spec = value!({"webhookConfiguration": {"matchConditions": [{"name": "c", "expression": "true"}]}});
-    let gate = gate([classic("p", spec, [needs_team("r", "Enforce")])]);
-    assert_eq!(ask(&gate, "/validate/fail"), allowed());
-    assert!(refusal(&ask(&gate, "/validate/fail/finegrained/p")).contains("needs a team"));
+    let chain = chain_of([classic("p", spec, [needs_team("r", "Enforce")])]);
+    assert_eq!(ask(&chain, "/validate/fail"), allowed());
+    assert!(refusal(&ask(&chain, "/validate/fail/finegrained/p")).contains("needs a team"));
 }
 
 #[test]
@@ -174,12 +188,12 @@ fn a_mutation_that_fails_halfway_changes_nothing() {
         let broken = [labels("first", "1"), labels("second", "{{ request.object.missing }}")];
         [classic("broken", spec.clone(), broken), classic("sound", spec, [labels("third", "3")])]
     };
-    let response = ask(&gate(policies("Ignore")), "/mutate/ignore");
+    let response = ask(&chain_of(policies("Ignore")), "/mutate/ignore");
     assert_eq!(
         patch_of(&response),
         value!([{"op": "add", "path": "/metadata/labels/third", "value": "3"}])
     );
-    let response = ask(&gate(policies("Fail")), "/mutate/fail");
+    let response = ask(&chain_of(policies("Fail")), "/mutate/fail");
     assert!(refusal(&response).starts_with(
         "mutation policy broken error: failed to apply policy broken rules [second: "
     ));
@@ -187,23 +201,26 @@ fn a_mutation_that_fails_halfway_changes_nothing() {
 
 #[test]
 fn cel_policies_run_by_name() {
-    let gate = gate([
+    let chain = chain_of([
         validating("a", "Deny", "false"),
         validating("b", "Deny", "false"),
         validating("c", "Warn", "false"),
     ]);
-    let response = ask(&gate, "/vpol/a/b/c");
+    let response = ask(&chain, "/vpol/a/b/c");
     assert_eq!(refusal(&response), "Policy a failed: no; Policy b failed: no");
     assert_eq!(response.at(&["warnings"]), &value!(["Policy c failed: no"]));
-    assert_eq!(refusal(&ask(&gate, "/vpol/b")), "Policy b failed: no");
-    assert_eq!([ask(&gate, "/nvpol/a"), ask(&gate, "/validate/fail")], [allowed(), allowed()]);
+    assert_eq!(refusal(&ask(&chain, "/vpol/b")), "Policy b failed: no");
+    assert_eq!([ask(&chain, "/nvpol/a"), ask(&chain, "/validate/fail")], [allowed(), allowed()]);
 }
 
 #[test]
 fn a_policy_that_reads_managed_fields_sees_them() {
-    let gate =
-        gate([validating("a", "Deny", "object.metadata.managedFields[0].manager == 'kubectl'")]);
-    assert_eq!(ask(&gate, "/vpol/a"), allowed());
+    let chain = chain_of([validating(
+        "a",
+        "Deny",
+        "object.metadata.managedFields[0].manager == 'kubectl'",
+    )]);
+    assert_eq!(ask(&chain, "/vpol/a"), allowed());
 }
 
 #[test]
@@ -211,42 +228,55 @@ fn filtered_resources_and_excluded_users_meet_no_policy() {
     for settings in
         [value!({"resourceFilters": "[ConfigMap,a,*]"}), value!({"excludeUsernames": "a*"})]
     {
-        let gate = gate_with(
+        let chain = chain_with(
             [classic("p", value!({}), [needs_team("r", "Enforce")])],
             settings,
             Options::default(),
         );
-        assert_eq!(ask(&gate, "/validate/fail"), allowed());
+        assert_eq!(ask(&chain, "/validate/fail"), allowed());
     }
 }
 
 #[test]
 fn only_the_controllers_change_a_managed_resource() {
-    let gate =
-        gate_with([], Value::Null, Options { managers: Some("sa:".into()), ..Options::default() });
+    let chain =
+        chain_with([], Value::Null, Options { managers: Some("sa:".into()), ..Options::default() });
     let mut review = review();
     review.set_at(
         &["request", "oldObject", "metadata", "labels", "app.kubernetes.io/managed-by"],
         "kyverno",
     );
     assert_eq!(
-        refusal(&send(&gate, "/validate/fail", &review)),
+        refusal(&send(&chain, "/validate/fail", &review)),
         "A kyverno managed resource can only be modified by kyverno"
     );
     review.set_at(&["request", "userInfo", "username"], "sa:background");
-    assert_eq!(send(&gate, "/validate/fail", &review), allowed());
+    assert_eq!(send(&chain, "/validate/fail", &review), allowed());
 }
 
 #[test]
 fn a_malformed_review_is_an_error_and_never_an_answer() {
-    let outcome =
-        |body: &str| gate([]).review("/validate/fail", body.as_bytes(), &Isolated::default());
+    let outcome = |body: &str| {
+        answer_review(
+            &chain_of([]),
+            "/validate/fail",
+            body.to_owned(),
+            &Value::Null,
+            &Isolated::default(),
+        )
+    };
     for body in ["", "{", "[]", "{}", r#"{"request": 1}"#, &"[".repeat(100_000)] {
         assert!(outcome(body).is_err(), "{body:.20}");
     }
     for field in ["uid", "operation", "kind", "resource", "object", "oldObject"] {
         let mut review = review();
         review.set_at(&["request", field], 7);
-        assert!(matches!(outcome(&review.to_string()), Err(ReviewError::Field { .. })), "{field}");
+        assert!(
+            matches!(
+                outcome(&review.to_string()),
+                Err(Failure::Malformed(ReviewError::Field { .. }))
+            ),
+            "{field}"
+        );
     }
 }

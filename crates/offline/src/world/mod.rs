@@ -1,31 +1,30 @@
 //! Everything outside the resource under evaluation: files that stand in for a cluster, or a real one.
 
 mod api_path;
-mod catalog;
+mod environment;
 mod global_context;
 mod host;
 mod mocks;
-mod options;
 mod remote;
 mod store;
-mod view;
+mod values;
 
 use jiff::Timestamp;
-use kanon_engine::{ApiResource, GroupVersionKind, User};
+use kanon_engine::{ApiResource, Catalog, Environment, GroupVersionKind, ObjectName, User};
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
-pub use catalog::Catalog;
-pub use global_context::{GlobalEntry, project};
-pub use host::SystemHost;
-pub use mocks::HttpMocks;
-pub use options::{Kubeconfig, WorldOptions};
-pub use remote::{Cluster, Network};
-pub use store::Store;
-pub use view::View;
-
-use crate::diagnostic::Result;
-use crate::load::Values;
+use self::environment::WorldEnvironment;
+pub use self::global_context::GlobalEntry;
+pub use self::host::SystemHost;
+pub use self::mocks::HttpMocks;
+pub use self::remote::{Listing, Network, RemoteCluster};
+pub use self::store::Store;
+pub(crate) use self::values::take_operation;
+pub use self::values::{
+    OPERATION, PolicyValues, Subresource, Values, Variables, is_rule_or_its_autogen,
+};
+use crate::Result;
 
 /// How far the files stand in for an API server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,6 +40,8 @@ pub enum Emulation {
 
 pub struct World {
     pub now: Timestamp,
+    /// Without one, each evaluation gets another.
+    pub random_seed: Option<u64>,
     pub values: Values,
     pub user: User,
     pub catalog: Catalog,
@@ -57,16 +58,17 @@ pub struct World {
     pub global_context: FxHashMap<Str, GlobalEntry>,
     pub network: Network,
     /// Answers in place of the stores, if there is one.
-    pub cluster: Option<Cluster>,
+    pub cluster: Option<RemoteCluster>,
 }
 
 impl World {
     pub fn new(network: Network) -> Self {
         Self {
             now: Timestamp::now(),
+            random_seed: None,
             values: Values::default(),
             user: User::default(),
-            catalog: Catalog::default(),
+            catalog: Catalog::built_in(),
             emulation: Emulation::default(),
             resources: Store::default(),
             surroundings: Store::default(),
@@ -79,8 +81,25 @@ impl World {
         }
     }
 
+    /// What policies see of this world while one resource is evaluated.
+    pub fn environment<'a>(&'a self, variables: &'a Variables) -> impl Environment + 'a {
+        WorldEnvironment { world: self, variables, policy: None }
+    }
+
+    /// The cluster's version of `object`, if there is one.
+    pub(crate) fn stored(&self, object: &Value) -> Result<Option<Value>> {
+        let resource = self.resource_of(&GroupVersionKind::of(object));
+        let Some((cluster, resource)) = self.cluster.as_ref().zip(resource) else {
+            return Ok(None);
+        };
+        let ObjectName { namespace, name } = ObjectName::of(object);
+        cluster.find_in(&resource, &namespace, &name)
+    }
+
     pub fn add_crds(&mut self, crds: Vec<Value>) {
-        crds.iter().for_each(|crd| self.catalog.add_crd(crd));
+        for crd in &crds {
+            self.catalog.add_crd(crd);
+        }
         self.surroundings.extend(crds);
     }
 
@@ -89,12 +108,12 @@ impl World {
         self.cluster
             .as_ref()
             .and_then(|cluster| cluster.resource_of(kind))
-            .or_else(|| self.catalog.find(kind))
+            .or_else(|| self.catalog.find(kind).cloned())
     }
 
     /// The Namespace called `name`, or null if nothing describes it.
     pub fn namespace(&self, name: &str) -> Result<Value> {
-        Ok(match (self.values.namespace(name), &self.cluster) {
+        Ok(match (self.values.namespaces.get(name), &self.cluster) {
             _ if name.is_empty() => Value::Null,
             (Some(namespace), _) => namespace.clone(),
             (None, Some(cluster)) => cluster.namespace(name)?,

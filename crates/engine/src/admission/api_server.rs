@@ -1,0 +1,237 @@
+//! A whole request, as the API server takes it through the webhooks that kanon registers.
+
+use std::collections::BTreeMap;
+
+use super::route::{HOOKS, Hook, Members, ResourceRoute};
+use super::{AdmissionChain, AdmitOptions, Decision, Exclusion, merge_audited, messages};
+use crate::trace::{Event, Tracer};
+use crate::{Environment, Outcome, Policy, PolicyFamily, PolicyResult, Request, Stage};
+
+struct Webhook {
+    route: ResourceRoute,
+    /// Whether its `reinvocationPolicy` is `IfNeeded`.
+    is_reinvocable: bool,
+    /// Whether it was called, and the object has not changed since.
+    has_seen_object: bool,
+    /// Whether it is to be called in the second round.
+    is_due: bool,
+}
+
+struct ApiServer<'a> {
+    chain: &'a AdmissionChain,
+    environment: &'a dyn Environment,
+    options: AdmitOptions<'a>,
+    /// With the mutations so far.
+    request: Request,
+    decision: Decision,
+}
+
+pub(super) fn admit(
+    chain: &AdmissionChain,
+    request: &Request,
+    environment: &dyn Environment,
+    options: AdmitOptions<'_>,
+) -> Decision {
+    let decision = Decision::default();
+    let mut server = ApiServer { chain, environment, options, request: request.clone(), decision };
+    server.run_native_policies(Stage::Mutate);
+    server.call_mutating_webhooks();
+    let mutations = server.decision.results.len();
+    server.run_native_policies(Stage::Validate);
+    let called = server.call_validating_webhooks();
+    server.run_background_work(&called);
+    // These do not depend on each other, and a cluster runs them in no particular order.
+    if let Some(rest) = server.decision.results.get_mut(mutations..) {
+        rest.sort_by_key(|result| (result.stage, result.policy.kind()));
+    }
+    Decision { object: server.request.object, ..server.decision }
+}
+
+impl ApiServer<'_> {
+    /// The webhooks that have a policy for this request, in the order of their names.
+    fn webhooks(&self, is_wanted: fn(&Hook) -> bool) -> Vec<Webhook> {
+        let set = &self.chain.set;
+        let mut by_name = BTreeMap::new();
+        for hook in HOOKS.iter().filter(|hook| is_wanted(hook)) {
+            for &stage in hook.stages().iter().chain(hook.triggers()) {
+                // A trace also says why the policies for other kinds do not match.
+                let policies: Vec<_> = match self.options.trace {
+                    Some(_) => set.policies().filter(|policy| policy.has_stage(stage)).collect(),
+                    None => set.candidates(stage, &self.request).collect(),
+                };
+                for policy in policies {
+                    let placement = self.chain.placement(policy);
+                    let Some(placement) = placement.filter(|it| it.belongs_to(policy, hook)) else {
+                        continue;
+                    };
+                    let name = (hook.name, placement.name_suffix(policy), hook.path);
+                    by_name.entry(name).or_insert_with(|| Webhook {
+                        route: ResourceRoute { hook, members: placement.members(policy) },
+                        is_reinvocable: placement.reinvoked,
+                        has_seen_object: false,
+                        is_due: false,
+                    });
+                }
+            }
+        }
+        by_name.into_values().collect()
+    }
+
+    /// `None` if the request does not reach the webhook's policies, and is not refused either.
+    fn call(&self, route: &ResourceRoute) -> Option<Decision> {
+        let Self { chain, environment, options, request, .. } = self;
+        let has_conditions = route.hook.family == PolicyFamily::Rules
+            && !matches!(&route.members, Members::One(_, name) if name.namespace.is_empty());
+        if chain.unmet_selectors(request).next().is_some()
+            || has_conditions && !chain.unmet_conditions(request, *environment).is_empty()
+        {
+            return None;
+        }
+        match chain.screen(route, request) {
+            Some(screened) => Some(screened).filter(|it| !it.is_allowed()),
+            None => Some(chain.decide(route, request, *environment, *options)),
+        }
+    }
+
+    /// Calls a webhook, and adds what it audits after its answer.
+    fn call_and_audit(&self, route: &ResourceRoute) -> Option<Decision> {
+        let mut decision = self.call(route)?;
+        if self.chain.needs.lookups {
+            let Self { chain, environment, options, request, .. } = self;
+            let mut audited = chain.audit(route, request, &decision.object, *environment, *options);
+            audited.iter_mut().for_each(|result| result.patched = None);
+            merge_audited(&mut decision.results, audited);
+        }
+        Some(decision)
+    }
+
+    /// Takes on one answer. Its messages count only if the API server `has_asked` for it, which it
+    /// does not after a refusal.
+    fn adopt(&mut self, answer: Decision, has_asked: bool) {
+        let Decision { refusal, warnings, results, .. } = &mut self.decision;
+        if has_asked {
+            *refusal = refusal.take().or(answer.refusal);
+            for warning in answer.warnings {
+                if !warnings.contains(&warning) {
+                    warnings.push(warning);
+                }
+            }
+        }
+        results.extend(answer.results);
+        self.request.object = answer.object;
+    }
+
+    fn run_native_policies(&mut self, stage: Stage) {
+        let mut evaluation = self.chain.evaluation(&self.request, self.environment, self.options);
+        let mut results = evaluation.run(stage, |policy| policy.kind().is_native());
+        let object = evaluation.object().clone();
+        drop(evaluation);
+        self.chain.mark_refusals(&mut results, self.options);
+        let (refusal, warnings) = messages::of_native_policies(&results);
+        self.adopt(Decision { refusal, warnings, object, results }, self.decision.is_allowed());
+    }
+
+    /// One after the other. Those that ask for it are called a second time if a later one changed
+    /// the object.
+    fn call_mutating_webhooks(&mut self) {
+        let mut webhooks = self.webhooks(|hook| hook.is_mutating);
+        for index in 0..webhooks.len() {
+            let answer = webhooks.get(index).and_then(|it| self.call_and_audit(&it.route));
+            if let Some(answer) = answer {
+                self.note_call(&mut webhooks, index, &answer);
+                self.adopt(answer, self.decision.is_allowed());
+            }
+        }
+        if !self.decision.is_allowed() || !webhooks.iter().any(|webhook| webhook.is_due) {
+            return;
+        }
+        Tracer(self.options.trace).record(|| Event::Reinvocation);
+        for index in 0..webhooks.len() {
+            let due = webhooks.get(index).filter(|webhook| webhook.is_due);
+            if let Some(mut answer) = due.and_then(|webhook| self.call(&webhook.route)) {
+                self.note_call(&mut webhooks, index, &answer);
+                // The others would repeat the first round.
+                answer.results.retain(|result| result.patched.is_some() || result.refuses());
+                self.adopt(answer, self.decision.is_allowed());
+            }
+        }
+    }
+
+    fn note_call(&self, webhooks: &mut [Webhook], called: usize, answer: &Decision) {
+        if answer.object != self.request.object {
+            for webhook in webhooks.iter_mut() {
+                webhook.is_due |= std::mem::take(&mut webhook.has_seen_object);
+            }
+        }
+        if let Some(webhook) = webhooks.get_mut(called).filter(|webhook| webhook.is_reinvocable) {
+            // A CEL policy's selectors and match conditions are its webhook's too.
+            let applied = |result: &PolicyResult| {
+                result
+                    .rules
+                    .iter()
+                    .any(|it| it.outcome != Outcome::Skip || !it.exceptions.is_empty())
+            };
+            webhook.has_seen_object = webhook.route.hook.family == PolicyFamily::Rules
+                || answer.results.iter().any(applied);
+        }
+    }
+
+    /// All at once, so each one's warnings count. Gives those that the request reached.
+    fn call_validating_webhooks(&mut self) -> Vec<ResourceRoute> {
+        let has_asked = self.decision.is_allowed();
+        let mut called = Vec::new();
+        for Webhook { route, .. } in self.webhooks(|hook| !hook.is_mutating) {
+            if let Some(answer) = self.call_and_audit(&route) {
+                self.adopt(answer, has_asked);
+                called.push(route);
+            }
+        }
+        called
+    }
+
+    /// What the controllers do once the object is stored: the work that the `called` webhooks hand
+    /// over, and that of the policies which have no webhook.
+    fn run_background_work(&mut self, called: &[ResourceRoute]) {
+        let Self { chain, environment, options, request, decision } = self;
+        let mut evaluation = chain.evaluation(request, *environment, *options);
+        for stage in [Stage::Generate, Stage::MutateExisting, Stage::Delete] {
+            let is_wanted = |policy: &Policy| match chain.placement(policy) {
+                Some(_) => called.iter().any(|route| {
+                    route.hook.triggers().contains(&stage) && chain.runs(policy, route, request)
+                }),
+                None => stage == Stage::Delete || !chain.exclusions.cover(request),
+            };
+            decision.results.append(&mut evaluation.run(stage, is_wanted));
+        }
+    }
+}
+
+impl AdmissionChain {
+    /// Every setting that keeps `request` from some webhook's policies.
+    pub fn exclusions_of(
+        &self,
+        request: &Request,
+        environment: &dyn Environment,
+    ) -> Vec<Exclusion> {
+        let mut found = self.exclusions.reasons(request);
+        found.extend(self.unmet_selectors(request));
+        found.extend(self.unmet_conditions(request, environment));
+        found
+    }
+
+    fn unmet_selectors(&self, request: &Request) -> impl Iterator<Item = Exclusion> + use<> {
+        self.webhook_match.unmet_selectors(request)
+    }
+
+    /// A condition that ends in an error keeps nothing out. The conditions are on the classic
+    /// policies' webhooks, so they run with the rights and the budget of one of those.
+    fn unmet_conditions(&self, request: &Request, environment: &dyn Environment) -> Vec<Exclusion> {
+        let conditions = &self.webhook_match.conditions;
+        let classic = self.set.policies().filter(|policy| policy.kind().has_rules());
+        let policy = (!conditions.is_empty()).then(|| classic.min_by_key(|policy| policy.kind()));
+        let Some(policy) = policy.flatten() else { return Vec::new() };
+        let evaluation = self.evaluation(request, environment, AdmitOptions::default());
+        let unmet = conditions.iter().filter(|(_, it)| evaluation.is_false(it, policy));
+        unmet.map(|(name, _)| Exclusion::MatchCondition(name.clone())).collect()
+    }
+}

@@ -1,0 +1,92 @@
+//! Decides a request: which policies see it and in what order, what refuses it, what warns, and
+//! what work follows.
+//!
+//! The API server calls a webhook once for each route, so the server asks for one [`Part`] at a time.
+//! The commands that predict admission ask for the whole request, which is made of the same calls.
+
+mod api_server;
+mod chain;
+mod exclusions;
+pub mod kyverno_cli;
+mod messages;
+pub mod placement;
+pub mod route;
+
+use kanon_value::Value;
+
+pub use self::chain::{AdmissionChain, Needs, Options};
+pub use self::exclusions::{Exclusion, Exclusions, ResourceFilter, Users, WebhookMatch};
+use self::route::ResourceRoute;
+use crate::stopwatch::Stopwatch;
+use crate::trace::Trace;
+use crate::{Environment, PolicyResult, Request};
+
+/// How much of a request's way through admission is decided.
+#[derive(Clone, Copy, Default)]
+pub enum Part<'a> {
+    /// Native policies and every webhook, in the API server's order, and then the work that follows.
+    #[default]
+    WholeRequest,
+    /// One call of one webhook. The rules that only audit and need a lookup are left to
+    /// [`AdmissionChain::audit`], and the work that follows to the background controller.
+    Webhook(&'a ResourceRoute),
+    /// These steps, in place of the API server's order: see [`kyverno_cli`].
+    KyvernoCli(&'a [kyverno_cli::Step]),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct AdmitOptions<'a> {
+    pub part: Part<'a>,
+    /// With a trace, the policies that have no result are among the results too.
+    pub trace: Option<&'a Trace>,
+    pub stopwatch: Option<&'a dyn Stopwatch>,
+    /// Whether the deadline of the environment's lookups has passed.
+    pub is_late: Option<&'a dyn Fn() -> bool>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Decision {
+    /// The message with which the request is refused.
+    pub refusal: Option<String>,
+    pub warnings: Vec<String>,
+    /// The request's object after the mutations.
+    pub object: Value,
+    /// For a whole request these go on after a refusal, to say all that stands in its way.
+    pub results: Vec<PolicyResult>,
+}
+
+impl Decision {
+    /// Admits the request as it is.
+    pub fn allow(request: &Request) -> Self {
+        Self { object: request.object.clone(), ..Self::default() }
+    }
+
+    pub fn is_allowed(&self) -> bool {
+        self.refusal.is_none()
+    }
+}
+
+pub fn admit(
+    chain: &AdmissionChain,
+    request: &Request,
+    environment: &dyn Environment,
+    options: AdmitOptions<'_>,
+) -> Decision {
+    match options.part {
+        Part::WholeRequest => api_server::admit(chain, request, environment, options),
+        Part::Webhook(route) => chain
+            .screen(route, request)
+            .unwrap_or_else(|| chain.decide(route, request, environment, options)),
+        Part::KyvernoCli(steps) => kyverno_cli::admit(chain, steps, request, environment, options),
+    }
+}
+
+/// Adds what [`AdmissionChain::audit`] found, keeping to one result for each policy and stage.
+pub fn merge_audited(results: &mut Vec<PolicyResult>, audited: Vec<PolicyResult>) {
+    for later in audited {
+        match results.iter_mut().find(|known| known.is_of(&later.policy, later.stage)) {
+            Some(known) => known.rules.extend(later.rules),
+            None => results.push(later),
+        }
+    }
+}

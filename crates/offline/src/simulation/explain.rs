@@ -1,0 +1,212 @@
+//! What each rule does with one resource or payload, and why.
+
+use kanon_advisor::explain::{Case, PolicyExplanation, explain};
+use kanon_engine::admission::{Decision, Exclusion};
+use kanon_engine::report::Reference;
+use kanon_engine::trace::Trace;
+use kanon_engine::{Operation, Origin, Payload, Policy, PolicyResult, User};
+use kanon_value::{Document, Str, wildcard};
+use serde::Serialize;
+
+use super::{Simulation, redact};
+use crate::Result;
+use crate::runner::{RequestOptions, Runner};
+use crate::world::Emulation;
+
+#[derive(Clone, Copy, Default)]
+pub struct ExplainOptions<'a> {
+    pub payload: Payload,
+    /// Without one, the values file's counts, and then CREATE.
+    pub operation: Option<Operation>,
+    /// Whether a scan looks at the resource, in place of admission.
+    pub background: bool,
+    /// A wildcard pattern for the names of the policies to show. All of them run.
+    pub policy: Option<&'a str>,
+}
+
+impl ExplainOptions<'_> {
+    pub fn shows(&self, policy: &Policy) -> bool {
+        self.policy.is_none_or(|pattern| wildcard::matches(pattern, &policy.name().name))
+    }
+
+    fn why_not_run(&self, policy: &Policy) -> &'static str {
+        let traits = policy.traits();
+        match self.payload {
+            _ if policy.as_cel().map(|cel| cel.payload()).unwrap_or_default() == self.payload => {
+                match self.background {
+                    true if !traits.background => "it is not for background scans",
+                    true => "a scan runs none of its rules",
+                    false if !traits.admission => "it is not for admission",
+                    false => "it has no rule for this request",
+                }
+            }
+            Payload::Kubernetes => "its evaluation.mode is not Kubernetes",
+            Payload::Json => "its evaluation.mode is not JSON",
+            Payload::Http => "its evaluation.mode is not HTTP",
+            Payload::Envoy => "its evaluation.mode is not Envoy",
+        }
+    }
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    /// For a payload, its mode as the kind and its file as the name.
+    pub resource: Reference,
+    /// Empty for a payload.
+    pub operation: &'static str,
+    pub user: Str,
+    pub background: bool,
+    pub refused: bool,
+    /// The admission controller's settings that keep the request from its policies.
+    pub hidden_by: Vec<String>,
+    /// Those that keep it from the classic policies only.
+    pub hidden_from_classic_by: Vec<String>,
+    pub policies: Vec<PolicyExplanation>,
+    pub not_run: Vec<NotRun>,
+    /// What admission decides for a resource. Its messages may quote a Secret.
+    #[serde(skip)]
+    pub decision: Decision,
+}
+
+#[derive(Serialize)]
+pub struct NotRun {
+    pub kind: &'static str,
+    pub name: String,
+    pub reason: &'static str,
+}
+
+impl Simulation {
+    /// `documents` are those of the runner's policies, exceptions and bindings.
+    pub fn explain(
+        &self,
+        runner: &Runner,
+        documents: &[Document],
+        resource: &Document,
+        options: ExplainOptions<'_>,
+    ) -> Result<Explanation> {
+        let trace = Trace::default();
+        let (mut explanation, mut results) = match options.payload {
+            Payload::Kubernetes if options.background => scan(runner, resource, &trace)?,
+            Payload::Kubernetes => self.admit(runner, resource, options.operation, &trace)?,
+            Payload::Json => apply(runner, resource, options.payload, "JSON", &trace)?,
+            Payload::Http => apply(runner, resource, options.payload, "HTTP", &trace)?,
+            Payload::Envoy => apply(runner, resource, options.payload, "Envoy", &trace)?,
+        };
+        redact(&resource.value, &mut results);
+        let case = Case {
+            resource,
+            has_namespaces: self.world.cluster.is_some()
+                || self.world.emulation == Emulation::Cluster,
+            documents,
+            results: &results,
+            events: &trace.take(),
+        };
+        let explained = explain(&case).into_iter().zip(&results);
+        let shown = explained.filter(|(_, result)| options.shows(&result.policy));
+        explanation.policies = shown.map(|(policy, _)| policy).collect();
+        let has_run = |policy: &Policy| results.iter().any(|it| it.is_of(policy, it.stage));
+        let idle = runner.set.policies().filter(|policy| options.shows(policy) && !has_run(policy));
+        explanation.not_run.extend(idle.map(|policy| NotRun {
+            kind: policy.kind().as_str(),
+            name: policy.name().to_string(),
+            reason: options.why_not_run(policy),
+        }));
+        Ok(explanation)
+    }
+
+    /// If a setting hides the request, the results are what the policies would say without it.
+    fn admit(
+        &self,
+        runner: &Runner,
+        resource: &Document,
+        operation: Option<Operation>,
+        trace: &Trace,
+    ) -> Result<(Explanation, Vec<PolicyResult>)> {
+        let object = &resource.value;
+        let user = self.user_for(object, None);
+        let options = RequestOptions { operation, user: Some(&user), ..RequestOptions::default() };
+        let mut prepared = runner.prepare(object, Origin::Admission, options)?;
+        if prepared.request.operation == Operation::Update
+            && let Some(stored) = self.world.stored(object)?
+        {
+            let options = RequestOptions { stored: Some(&stored), ..options };
+            prepared = runner.prepare(object, Origin::Admission, options)?;
+        }
+        let exclusions = runner.exclusions_of(&prepared);
+        let traced = RequestOptions { trace: Some(trace), ..options };
+        let mut decision =
+            runner.admit(&prepared, if exclusions.is_empty() { traced } else { options });
+        let results = match exclusions.is_empty() {
+            true => std::mem::take(&mut decision.results),
+            false => runner.without_exclusions().admit(&prepared, traced).results,
+        };
+        let describe = |are_conditions: bool| {
+            let is_meant =
+                |it: &&Exclusion| matches!(it, Exclusion::MatchCondition(_)) == are_conditions;
+            let describe = |it| Some(self.controller.as_ref()?.describe(it, &user));
+            exclusions.iter().filter(is_meant).filter_map(describe).collect()
+        };
+        let explanation = Explanation {
+            resource: Reference::of(object),
+            operation: prepared.request.operation.as_str(),
+            user: user.username.clone(),
+            refused: !decision.is_allowed(),
+            hidden_by: describe(false),
+            hidden_from_classic_by: describe(true),
+            decision,
+            ..Explanation::default()
+        };
+        Ok((explanation, results))
+    }
+}
+
+fn scan(
+    runner: &Runner,
+    resource: &Document,
+    trace: &Trace,
+) -> Result<(Explanation, Vec<PolicyResult>)> {
+    let nobody = User::default();
+    let options = RequestOptions {
+        operation: Some(Operation::Create),
+        user: Some(&nobody),
+        ..Default::default()
+    };
+    let explanation = Explanation {
+        resource: Reference::of(&resource.value),
+        operation: Operation::Create.as_str(),
+        background: true,
+        ..Explanation::default()
+    };
+    Ok((explanation, runner.scan(&runner.prepare(&resource.value, Origin::Scan, options)?, trace)))
+}
+
+/// No cluster sees a payload, so it goes the way of `kanon apply`.
+fn apply(
+    runner: &Runner,
+    document: &Document,
+    payload: Payload,
+    mode: &str,
+    trace: &Trace,
+) -> Result<(Explanation, Vec<PolicyResult>)> {
+    let options = RequestOptions { trace: Some(trace), ..RequestOptions::default() };
+    let results: Vec<PolicyResult> = (runner.apply(&document.value, payload, options)?.into_iter())
+        .map(|it| PolicyResult {
+            policy: it.policy.clone(),
+            stage: it.stage,
+            rules: it.rules,
+            patched: None,
+        })
+        .collect();
+    let explanation = Explanation {
+        resource: Reference {
+            kind: format!("{mode} payload").into(),
+            name: document.source().name().into(),
+            ..Reference::default()
+        },
+        user: runner.world.user.username.clone(),
+        refused: results.iter().any(PolicyResult::refuses),
+        ..Explanation::default()
+    };
+    Ok((explanation, results))
+}

@@ -1,0 +1,145 @@
+//! What a cluster has installed: policies, role bindings and an admission controller.
+
+use std::sync::Arc;
+
+use kanon_advisor::explain::rendered;
+use kanon_api::Typed;
+use kanon_api::admission::MatchCondition;
+use kanon_client::Collection;
+use kanon_cluster::config::Config;
+use kanon_cluster::exception_flags::exception_scope;
+use kanon_engine::admission::{Exclusion, WebhookMatch};
+use kanon_engine::{
+    ApiResource, Compiled, FieldError, GroupVersionKind, ObjectName, PolicyKind, RoleIndex,
+    Settings, User,
+};
+use kanon_value::{Document, Value};
+
+use super::Item;
+use crate::Result;
+use crate::world::RemoteCluster;
+
+const ADMISSION_LABEL: &str = "app.kubernetes.io/component=admission-controller";
+
+#[derive(Default)]
+pub struct InstalledPolicies {
+    /// The policies, exceptions and bindings that take effect.
+    pub items: Vec<Item>,
+    /// Those that do not compile.
+    pub broken: Vec<(Document, Vec<FieldError>)>,
+}
+
+impl InstalledPolicies {
+    pub fn read(cluster: &RemoteCluster) -> Result<Self> {
+        let mut installed = Self::default();
+        for resource in cluster.listable().iter().filter(|resource| holds_policies(resource)) {
+            for mut object in cluster.all(&Collection::of(resource))? {
+                // A native policy that was generated from another is judged as that other.
+                let owners = object.list_at(&["metadata", "ownerReferences"]);
+                if owners.iter().any(|it| PolicyKind::of(it).is_some()) && is_native(&object) {
+                    continue;
+                }
+                object.remove_at(&["status"]);
+                match kanon_engine::compile(&object).zip(rendered(&object, "in the cluster")) {
+                    Some((Ok(compiled), document)) => installed.items.push((compiled, document)),
+                    Some((Err(errors), document)) => installed.broken.push((document, errors)),
+                    None => {}
+                }
+            }
+        }
+        let all: Vec<Compiled> = installed.items.iter().map(|(item, _)| item.clone()).collect();
+        installed.items.retain(|(item, _)| match item {
+            Compiled::Policy(policy) if policy.kind().is_native() => {
+                all.iter().any(|it| matches!(it, Compiled::Binding(it) if it.binds(policy)))
+            }
+            _ => true,
+        });
+        Ok(installed)
+    }
+}
+
+fn holds_policies(resource: &ApiResource) -> bool {
+    let GroupVersionKind { group, kind, .. } = &resource.kind;
+    let policy_kind = kind.strip_suffix("Binding").unwrap_or(kind);
+    PolicyKind::ALL.iter().any(|known| {
+        known.group() == group && (known.as_str() == policy_kind || kind == "PolicyException")
+    })
+}
+
+fn is_native(object: &Value) -> bool {
+    GroupVersionKind::of(object).group == PolicyKind::ValidatingAdmissionPolicy.group()
+}
+
+pub(super) fn roles(cluster: &RemoteCluster) -> Result<RoleIndex> {
+    let all = |plural| cluster.all(&Collection::new("rbac.authorization.k8s.io/v1", plural));
+    Ok(all("rolebindings")?.into_iter().chain(all("clusterrolebindings")?).collect())
+}
+
+/// The admission controller's configuration.
+pub struct AdmissionController {
+    pub(super) config: Config,
+    pub(super) webhook_match: Arc<WebhookMatch>,
+    config_map: ObjectName,
+    /// Says of each match condition that does not compile that it is ignored, and why.
+    pub warnings: Vec<String>,
+}
+
+impl AdmissionController {
+    /// `None` if neither kanon nor Kyverno is installed.
+    pub fn read(cluster: &RemoteCluster) -> Result<Option<Self>> {
+        let deployments = Collection::new("apps/v1", "deployments").labelled(ADMISSION_LABEL);
+        let deployments = cluster.all(&deployments)?;
+        let found = deployments.iter().find_map(|deployment| {
+            let container =
+                deployment.list_at(&["spec", "template", "spec", "containers"]).first()?;
+            let variables = container.list_at(&["env"]);
+            let name = variables.iter().find(|it| it.str_at(&["name"]) == "INIT_CONFIG")?;
+            let namespace = ObjectName::of(deployment).namespace;
+            Some((container, ObjectName { namespace, name: name.str_at(&["value"]).into() }))
+        });
+        let Some((container, config_map)) = found else { return Ok(None) };
+        let maps = Collection::new("v1", "configmaps").in_namespace(&config_map.namespace);
+        let stored = cluster.find(&maps, &config_map.name)?.unwrap_or_default();
+        let exceptions = exception_scope(container).unwrap_or_default();
+        let settings = Settings { exceptions, ..Settings::default() };
+        Ok(Some(Self::new(config_map, Config::read(stored.at(&["data"]), settings))))
+    }
+
+    /// One that runs in the namespace of its ConfigMap.
+    pub fn new(config_map: ObjectName, config: Config) -> Self {
+        let selectors = config.webhooks.global_selectors(&config_map.namespace);
+        let mut webhook_match = WebhookMatch::new(selectors);
+        let mut warnings = Vec::new();
+        for condition in config.webhooks.match_conditions.iter().map(MatchCondition::read) {
+            let subject = condition_of(&condition.name, &config_map);
+            let errors = webhook_match.add_condition(&condition).err().into_iter().flatten();
+            warnings.extend(errors.map(|error| format!("{subject} is ignored: {}", error.cause)));
+        }
+        Self { config, webhook_match: Arc::new(webhook_match), config_map, warnings }
+    }
+
+    /// Which of its settings keeps a request of `user` from policies.
+    pub(super) fn describe(&self, exclusion: &Exclusion, user: &User) -> String {
+        let of = format!("of the ConfigMap {}", self.config_map);
+        match exclusion {
+            Exclusion::ResourceFilter(entry) => format!("[{entry}] is in resourceFilters {of}"),
+            Exclusion::User => format!("the user {} is excluded by a setting {of}", user.username),
+            Exclusion::NamespaceSelector(_) if self.config.webhooks.selectors.is_none() => {
+                "the webhooks leave out the admission controller's namespace".into()
+            }
+            Exclusion::NamespaceSelector(selector) => {
+                format!("the webhooks' namespaceSelector leaves it out: {}", selector.encode())
+            }
+            Exclusion::ObjectSelector(selector) => {
+                format!("the webhooks' objectSelector leaves it out: {}", selector.encode())
+            }
+            Exclusion::MatchCondition(name) => {
+                format!("{} is false", condition_of(name, &self.config_map))
+            }
+        }
+    }
+}
+
+fn condition_of(name: &str, config_map: &ObjectName) -> String {
+    format!("the match condition {name} of the ConfigMap {config_map}")
+}
