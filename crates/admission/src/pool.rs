@@ -24,8 +24,8 @@ pub struct Job {
     pub deadline: Instant,
 }
 
-/// A job's part of a [`Division`].
-pub struct Part {
+/// A job's share of a [`Division`].
+pub struct Reservation {
     _of_dependency: Option<[Permit; 2]>,
     _of_namespace: Permit,
 }
@@ -60,7 +60,7 @@ impl Pool {
 
     /// The right to a thread; `None` if none came free before the deadline. It is the thread that
     /// must hold it: the client may hang up first.
-    pub async fn turn(&self, Job { namespace, dependency, deadline }: &Job) -> Option<Part> {
+    pub async fn turn(&self, Job { namespace, dependency, deadline }: &Job) -> Option<Reservation> {
         let Division { by_both, by_dependency, by_namespace } = &self.threads;
         let turn = async {
             let _of_dependency = match *dependency {
@@ -70,7 +70,10 @@ impl Pool {
                 ]),
                 None => None,
             };
-            Part { _of_dependency, _of_namespace: by_namespace.take(namespace.clone(), 1).await }
+            Reservation {
+                _of_dependency,
+                _of_namespace: by_namespace.take(namespace.clone(), 1).await,
+            }
         };
         tokio::time::timeout_at((*deadline).into(), turn).await.ok()
     }
@@ -92,7 +95,11 @@ impl Backlog {
     }
 
     /// Room for a request of `weight` bytes, or `None` at once.
-    pub fn enter(&self, Job { namespace, dependency, .. }: &Job, weight: usize) -> Option<Part> {
+    pub fn enter(
+        &self,
+        Job { namespace, dependency, .. }: &Job,
+        weight: usize,
+    ) -> Option<Reservation> {
         let (Division { by_both, by_dependency, by_namespace }, weight) =
             (&self.bytes, weight.max(LIGHTEST));
         let _of_dependency = match *dependency {
@@ -105,7 +112,7 @@ impl Backlog {
         let _of_namespace = by_namespace
             .try_take_whole(namespace.clone(), weight)
             .or_else(|| self.reserve.try_take_whole(namespace.clone(), weight))?;
-        Some(Part { _of_dependency, _of_namespace })
+        Some(Reservation { _of_dependency, _of_namespace })
     }
 }
 
@@ -122,7 +129,7 @@ mod tests {
         Job { namespace: namespace.into(), dependency, deadline }
     }
 
-    fn all_turns(pool: &Pool, job: &Job) -> Vec<Part> {
+    fn all_turns(pool: &Pool, job: &Job) -> Vec<Reservation> {
         std::iter::from_fn(|| pool.turn(job).now_or_never()?).collect()
     }
 

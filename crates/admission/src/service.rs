@@ -25,7 +25,9 @@ use tracing::Instrument;
 
 use crate::cost::{LARGE_BODY_BYTES, SlowNamespaces};
 use crate::pool::{Backlog, Dependency, Job, Pool};
-use crate::resource_webhook::{self, Answered, Failure, Host, Parsed, PendingAudit, decide};
+use crate::resource_webhook::{
+    self, Answered, Failure, Parsed, PendingAudit, ReviewContext, decide,
+};
 use crate::review::Answer;
 use crate::roles::{Bindings, TooManyBindings};
 use crate::route::Route;
@@ -135,7 +137,7 @@ impl Service {
         let began = Instant::now();
         let webhook = route.kind();
         let path = route.label();
-        let call = Call { service: self, namespace: received.namespace, deadline };
+        let call = WebhookCall { service: self, namespace: received.namespace, deadline };
         let (response, answered) = match route {
             Route::Resource(route) => resource_webhook::answer(&call, route, received.body).await?,
             route => {
@@ -184,8 +186,8 @@ impl Service {
         work: impl FnOnce(&ClusterEnvironment<'_>) -> T + Send + 'static,
     ) -> Result<T, Failure> {
         let turn = pool.turn(&job).await.ok_or_else(|| self.shed(pool.name))?;
-        let patience = job.deadline.saturating_duration_since(Instant::now());
-        let evaluation = self.cluster.evaluate(job.namespace, patience, move |environment| {
+        let timeout = job.deadline.saturating_duration_since(Instant::now());
+        let evaluation = self.cluster.evaluate(job.namespace, timeout, move |environment| {
             let _turn = turn;
             work(environment)
         });
@@ -297,20 +299,20 @@ impl Service {
 }
 
 /// One call of a webhook.
-struct Call<'a> {
+struct WebhookCall<'a> {
     service: &'a Service,
     /// Whose share a large body uses before it is parsed.
     namespace: Str,
     deadline: Instant,
 }
 
-impl Call<'_> {
+impl WebhookCall<'_> {
     fn job(&self, namespace: &Str, dependency: Option<Dependency>) -> Job {
         Job { namespace: namespace.clone(), dependency, deadline: self.deadline }
     }
 }
 
-impl Host for Call<'_> {
+impl ReviewContext for WebhookCall<'_> {
     fn chain(&self) -> Arc<AdmissionChain> {
         self.service.chain.load_full()
     }

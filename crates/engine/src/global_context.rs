@@ -9,7 +9,7 @@ use crate::{GroupVersionKind, HttpRequest, HttpResponse, Method};
 
 /// Where an entry's data comes from.
 #[derive(Clone, Debug)]
-pub enum Source {
+pub enum DataSource {
     /// Every object of a resource, in one namespace or if that is empty in all.
     Resource {
         api_version: String,
@@ -43,7 +43,7 @@ pub enum EntryError {
     Projection { name: Str, cause: String },
 }
 
-impl Source {
+impl DataSource {
     pub fn of(spec: &GlobalContextEntrySpec) -> Result<Self, EntryError> {
         if let Some(wanted) = &spec.kubernetes_resource {
             let kind = GroupVersionKind {

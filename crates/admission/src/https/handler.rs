@@ -20,7 +20,7 @@ use super::paths::{RegisteredPaths, without_secret};
 use crate::route::Route;
 use crate::{Failure, Service};
 
-const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Refusal = (StatusCode, String);
 
@@ -131,7 +131,7 @@ impl Handler {
         caller: &Caller,
     ) -> Result<Vec<u8>, Refusal> {
         let (head, body) = request.into_parts();
-        let deadline = Instant::now() + patience(head.uri.query(), self.default_timeout);
+        let deadline = Instant::now() + evaluation_timeout(head.uri.query(), self.default_timeout);
         let route = self.route(head.uri.path(), caller).await?;
         caller.note_review();
         if head.method != Method::POST {
@@ -172,13 +172,13 @@ impl Handler {
 
 /// How long a review may take, so that the answer arrives while the API server still waits. It says
 /// how long that is in the query, rounded up to a second.
-fn patience(query: Option<&str>, default_timeout: Duration) -> Duration {
+fn evaluation_timeout(query: Option<&str>, default_timeout: Duration) -> Duration {
     let given = query
         .into_iter()
         .flat_map(|query| query.split('&'))
         .find_map(|pair| pair.strip_prefix("timeout="));
     let given = given.and_then(|text| u64::try_from(kanon_value::duration::parse(text).ok()?).ok());
-    let timeout = given.map_or(default_timeout, Duration::from_nanos).min(LONGEST_PATIENCE);
+    let timeout = given.map_or(default_timeout, Duration::from_nanos).min(LONGEST_TIMEOUT);
     timeout - (timeout / 5).min(Duration::from_secs(1))
 }
 
@@ -188,7 +188,7 @@ mod tests {
 
     #[test]
     fn lookups_end_before_the_api_server_gives_up() {
-        let millis = |query| patience(query, Duration::from_secs(10)).as_millis();
+        let millis = |query| evaluation_timeout(query, Duration::from_secs(10)).as_millis();
         assert_eq!([millis(Some("timeout=1s")), millis(Some("a=b&timeout=20s"))], [800, 19_000]);
         assert_eq!(
             [millis(None), millis(Some("timeout=-1s")), millis(Some("timeout=1h"))],

@@ -84,7 +84,7 @@ impl Answered {
 }
 
 /// What a request needs of the cluster, and the threads on which its work is done.
-pub(crate) trait Host {
+pub(crate) trait ReviewContext {
     fn chain(&self) -> Arc<AdmissionChain>;
 
     async fn parse(&self, body: Bytes) -> Result<Parsed, Failure>;
@@ -133,26 +133,26 @@ pub(crate) fn decide(
 
 /// The response, and unless the request could not be read, what it answers.
 pub(crate) async fn answer(
-    host: &impl Host,
+    context: &impl ReviewContext,
     route: ResourceRoute,
     body: Bytes,
 ) -> Result<(Vec<u8>, Option<Answered>), Failure> {
-    let mut parsed = match host.parse(body).await {
+    let mut parsed = match context.parse(body).await {
         // Under `failurePolicy: Ignore` an error would let it past every policy and every scan.
         Err(Failure::Malformed(ref error @ ReviewError::TooDeep { ref uid })) => {
             return Ok((Answer::refuse(error.to_string()).to_review(uid), None));
         }
         parsed => parsed?,
     };
-    let chain = host.chain();
+    let chain = context.chain();
     let room = parsed.room.clone();
     let request = &mut parsed.request;
     if !request.subresource.is_empty() {
-        request.kind = host.parent_kind(request).await?;
+        request.kind = context.parent_kind(request).await?;
     }
     let needs = chain.needs(&route, request);
     if needs.roles {
-        host.add_roles(request).await?;
+        context.add_roles(request).await?;
     }
     // A request that no policy may see must not wait for its Namespace or for a thread.
     if let Some(Decision { refusal, .. }) = chain.screen(&route, request) {
@@ -161,13 +161,13 @@ pub(crate) async fn answer(
         return Ok((answered.response(), Some(answered)));
     }
     if !request.is_for_namespace() {
-        request.namespace_object = host.namespace(&request.namespace).await?;
+        request.namespace_object = context.namespace(&request.namespace).await?;
     }
     if needs.managed_fields {
-        parsed = host.restore_managed_fields(parsed).await?;
+        parsed = context.restore_managed_fields(parsed).await?;
     }
     let weight = needs.audit.then(|| json::weight(&parsed.body));
-    let (request, decision) = host.decide(&chain, &route, parsed, needs).await?;
+    let (request, decision) = context.decide(&chain, &route, parsed, needs).await?;
     let Decision { refusal, warnings, object, results } = decision;
     let mut answer = Answer { refusal, warnings, patch: Vec::new() };
     if answer.is_allowed() && route.hook.is_mutating && !request.object.is_null() {
@@ -175,7 +175,7 @@ pub(crate) async fn answer(
     }
     if answer.is_allowed()
         && !route.hook.triggers().is_empty()
-        && let Err(full) = host.hand_over(&chain, &route, &request).await
+        && let Err(full) = context.hand_over(&chain, &route, &request).await
     {
         answer = Answer::refuse(full.to_string());
     }
@@ -195,8 +195,8 @@ pub fn answer_review(
     environment: &dyn Environment,
 ) -> Result<Vec<u8>, Failure> {
     let route = ResourceRoute::parse(path).ok_or(ReviewError::UnknownPath)?;
-    let host = WithoutCluster { chain, namespace, environment };
-    let answered = answer(&host, route, body.into()).now_or_never();
+    let context = WithoutCluster { chain, namespace, environment };
+    let answered = answer(&context, route, body.into()).now_or_never();
     Ok(answered.ok_or_else(|| Failure::Unavailable("there is nothing to wait for".into()))??.0)
 }
 
@@ -207,7 +207,7 @@ struct WithoutCluster<'a> {
     environment: &'a dyn Environment,
 }
 
-impl Host for WithoutCluster<'_> {
+impl ReviewContext for WithoutCluster<'_> {
     fn chain(&self) -> Arc<AdmissionChain> {
         self.chain.clone()
     }

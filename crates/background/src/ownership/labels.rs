@@ -2,19 +2,18 @@
 
 use kanon_api::meta::ResourceSpec;
 use kanon_api::update_request::RequestType;
-use kanon_client::metadata::{self, MANAGED_BY, MANAGER};
+use kanon_client::metadata::{self, MANAGED_BY};
 use kanon_cluster::policies::Snapshot;
+use kanon_engine::labels::{
+    GENERATE_PREFIX, POLICY_NAME, POLICY_NAMESPACE, RULE_NAME, add_object, add_policy,
+};
 use kanon_engine::{CloneSource, GroupVersionKind, ObjectName, Stage};
-use kanon_value::{Map, Str, Value};
+use kanon_value::{Str, Value};
 
 use super::signature;
 use crate::rules::{PolicyRef, Rule, Task};
 
-pub const POLICY_NAME: &str = "generate.kyverno.io/policy-name";
 pub const CLONE_SOURCE: &str = "generate.kyverno.io/clone-source";
-const PREFIX: &str = "generate.kyverno.io/";
-const POLICY_NAMESPACE: &str = "generate.kyverno.io/policy-namespace";
-const RULE_NAME: &str = "generate.kyverno.io/rule-name";
 
 /// Selects what the policies named `policy` generated, or without a name every generated object.
 pub fn generated(policy: Option<&str>) -> String {
@@ -54,7 +53,8 @@ impl Owner {
             Some("") | None => in_namespace(""),
             Some(_) => return None,
         };
-        let field = |name: &str| Str::from(labels.str_at(&[&format!("{PREFIX}trigger-{name}")]));
+        let field =
+            |name: &str| Str::from(labels.str_at(&[&format!("{GENERATE_PREFIX}trigger-{name}")]));
         let kind = GroupVersionKind {
             group: field("group"),
             version: field("version"),
@@ -85,23 +85,21 @@ impl Owner {
     pub fn label(&self, mut object: Value, source: Option<&CloneSource>) -> Value {
         quote_tags(&mut object);
         let mut labels = object.at(&["metadata", "labels"]).as_map().cloned().unwrap_or_default();
-        labels.retain(|key, _| !key.starts_with(PREFIX));
-        labels.insert(MANAGED_BY, MANAGER);
-        labels.insert(POLICY_NAME, self.policy.name.name.clone());
-        labels.insert(POLICY_NAMESPACE, self.policy.name.namespace.clone());
+        labels.retain(|key, _| !key.starts_with(GENERATE_PREFIX));
+        let rule = self.policy.is_classic().then_some(self.rule.as_str());
+        add_policy(&mut labels, &self.policy.name, rule);
         let trigger = &self.trigger;
         let kind = GroupVersionKind::new(&trigger.api_version, &trigger.kind);
-        describe(&mut labels, "trigger", &kind, &trigger.namespace, &trigger.uid);
+        add_object(&mut labels, "trigger", &kind, &trigger.namespace, &trigger.uid);
         if let Some(source) = source {
-            describe(&mut labels, "source", &source.kind, &source.name.namespace, &source.uid);
+            add_object(&mut labels, "source", &source.kind, &source.name.namespace, &source.uid);
         }
         if self.policy.is_classic() {
-            labels.insert(RULE_NAME, self.rule.clone());
             if source.is_some() {
                 labels.insert(CLONE_SOURCE, "");
             }
         } else if is_label_value(&trigger.name) {
-            labels.insert(format!("{PREFIX}trigger-name"), trigger.name.clone());
+            labels.insert(format!("{GENERATE_PREFIX}trigger-name"), trigger.name.clone());
         }
         object.set_at(&["metadata", "labels"], labels);
         object
@@ -117,19 +115,6 @@ fn quote_tags(object: &mut Value) {
                 object.set_at(&["metadata", field, &key], tag.to_string());
             }
         }
-    }
-}
-
-fn describe(labels: &mut Map, role: &str, kind: &GroupVersionKind, namespace: &str, uid: &str) {
-    let fields = [
-        ("group", kind.group.as_str()),
-        ("version", &kind.version),
-        ("kind", &kind.kind),
-        ("namespace", namespace),
-        ("uid", uid),
-    ];
-    for (field, text) in fields {
-        labels.insert(format!("{PREFIX}{role}-{field}"), text);
     }
 }
 
@@ -150,7 +135,9 @@ pub fn source_of(object: &Value) -> Option<(&str, &str)> {
 /// The labels that say whose `object` is. Any object may be labelled as the source of a clone.
 pub fn of_owner(object: &Value) -> Value {
     let mut labels = object.at(&["metadata", "labels"]).as_map().cloned().unwrap_or_default();
-    labels.retain(|key, _| key == MANAGED_BY || (key.starts_with(PREFIX) && key != CLONE_SOURCE));
+    labels.retain(|key, _| {
+        key == MANAGED_BY || (key.starts_with(GENERATE_PREFIX) && key != CLONE_SOURCE)
+    });
     labels.into()
 }
 

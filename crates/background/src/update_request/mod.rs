@@ -16,7 +16,7 @@ use kanon_value::{Str, Value, value};
 
 use self::backlog::Usage;
 use self::evidence::{Evidence, FirstRead, UnreadableEvidence, WriteKind, version};
-use crate::ownership::labels::{self, is_label_value};
+use crate::ownership::labels::is_label_value;
 use crate::rules::{PolicyRef, Task};
 
 const MUTATE_POLICY_LABEL: &str = "mutate.updaterequest.kyverno.io/policy-name";
@@ -32,7 +32,7 @@ pub enum Action {
     Admitted(Box<Request>, Option<Box<Evidence>>),
     /// Bring the downstreams of the stored trigger up to date.
     Reconcile,
-    /// The same, if the downstream with this [`labels::proof`] is deleted or relabelled.
+    /// The same, if the downstream with this [`crate::ownership::labels::proof`] is deleted or relabelled.
     Restore(Value),
     /// The rules are gone: delete what they generated of these kinds. Kyverno also lists the objects.
     DeleteDownstream(Vec<GroupVersionKind>, Vec<ResourceSpec>),
@@ -141,7 +141,8 @@ impl WorkItem {
         let mut document = value!({"apiVersion": "kyverno.io/v2", "kind": "UpdateRequest", "metadata": {"name": self.name()}});
         let is_generate =
             matches!(self.policy.request_type, RequestType::Generate | RequestType::CelGenerate);
-        let label = if is_generate { labels::POLICY_NAME } else { MUTATE_POLICY_LABEL };
+        let label =
+            if is_generate { kanon_engine::labels::POLICY_NAME } else { MUTATE_POLICY_LABEL };
         if is_label_value(&self.policy.name.name) {
             document.set_at(&["metadata", "labels", label], self.policy.name.name.clone());
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use kanon_client::{ApiError, Collection, Unparsed, WatchEvent};
-use kanon_engine::global_context::{Call, Source, read_response};
+use kanon_engine::global_context::{Call, DataSource, read_response};
 use kanon_runtime::backoff;
 use kanon_value::Value;
 use tokio::time::{Instant, timeout_at};
@@ -22,8 +22,8 @@ const MOST_ATTEMPTS: u32 = 10;
 const LONGEST_INTERRUPTION: Duration = Duration::from_secs(30);
 
 pub async fn run(cluster: Arc<Cluster>, entry: Arc<Entry>, budget: MemoryBudget) {
-    match Source::of(&entry.spec) {
-        Ok(Source::Resource { api_version, plural, namespace }) => loop {
+    match DataSource::of(&entry.spec) {
+        Ok(DataSource::Resource { api_version, plural, namespace }) => loop {
             let collection = Collection::new(&api_version, &plural).in_namespace(&namespace);
             let events = cluster.client.watch_unparsed(collection.clone());
             if let Err(error) =
@@ -33,7 +33,7 @@ pub async fn run(cluster: Arc<Cluster>, entry: Arc<Entry>, budget: MemoryBudget)
             }
             tokio::time::sleep(RETRY_INTERVAL).await;
         },
-        Ok(Source::Call(call)) => poll(&cluster, &entry, &budget, &call).await,
+        Ok(DataSource::Call(call)) => poll(&cluster, &entry, &budget, &call).await,
         Err(error) => fail(&entry, error.to_string()),
     }
 }

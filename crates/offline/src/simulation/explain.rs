@@ -210,3 +210,44 @@ fn apply(
     };
     Ok((explanation, results))
 }
+
+#[cfg(test)]
+mod tests {
+    use kanon_advisor::explain::rendered;
+    use kanon_cluster::config::Config;
+    use kanon_engine::ObjectName;
+    use kanon_value::value;
+
+    use super::*;
+    use crate::simulation::AdmissionController;
+    use crate::world::{Network, World};
+
+    #[test]
+    fn a_false_match_condition_hides_a_request_and_the_rules_still_speak() {
+        let policy = value!({"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": "p"}, "spec": {"rules": [{
+            "name": "r", "match": {"any": [{"resources": {"kinds": ["Node"]}}]},
+            "validate": {"failureAction": "Enforce", "deny": {}},
+        }]}});
+        let items =
+            [(kanon_engine::compile(&policy).unwrap().unwrap(), rendered(&policy, "").unwrap())];
+        let conditions =
+            value!([{"name": "c", "expression": "request.name != 'hidden'"}]).to_string();
+        let config = Config::read(&value!({"matchConditions": conditions}), Default::default());
+        let config_map = ObjectName { namespace: "a".into(), name: "b".into() };
+        let controller = AdmissionController::new(config_map, config);
+        let world = World::new(Network::new(false, Vec::new()));
+        let simulation = Simulation::new(world, Some(controller), items.iter()).unwrap();
+        let explain = |name: &str| {
+            let node = value!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}});
+            let node = rendered(&node, "").unwrap();
+            simulation.explain(&simulation.runner(&items), &[], &node, Default::default()).unwrap()
+        };
+        assert!(explain("other").refused);
+        let hidden = explain("hidden");
+        assert!(!hidden.refused && hidden.policies[0].rules[0].results[0].refuses);
+        assert_eq!(
+            hidden.hidden_from_classic_by,
+            ["the match condition c of the ConfigMap a/b is false"]
+        );
+    }
+}

@@ -1,7 +1,7 @@
 //! GlobalContextEntries, each loaded once.
 
 use kanon_api::global_context::GlobalContextEntrySpec;
-use kanon_engine::global_context::{self, Call, EntryError, Source};
+use kanon_engine::global_context::{self, Call, DataSource, EntryError};
 use kanon_engine::{
     Environment, GroupVersionKind, KindSelector, LookupError, Method, Policy, ResourceName,
     ResourceQuery,
@@ -59,16 +59,16 @@ impl GlobalEntry {
             kanon_api::decode_spec(definition).map_err(|errors| {
                 errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
             })?;
-        let data = match Source::of(&spec)? {
-            Source::Resource { api_version, plural, namespace } => {
+        let data = match DataSource::of(&spec)? {
+            DataSource::Resource { api_version, plural, namespace } => {
                 let name = ResourceName::Plural { api_version: &api_version, plural: &plural };
                 list(environment, name, &namespace)?.into()
             }
-            Source::Call(Call::ApiServer { path, body }) => {
+            DataSource::Call(Call::ApiServer { path, body }) => {
                 let method = if body.is_some() { Method::Post } else { Method::Get };
                 environment.call_api(method, &path, body.as_ref())?
             }
-            Source::Call(Call::Service(request)) => {
+            DataSource::Call(Call::Service(request)) => {
                 global_context::read_response(&environment.call_service(&request)?)?
             }
         };
@@ -98,5 +98,27 @@ fn list(
         }
         Ok([]) | Err(LookupError::Offline(_)) => Ok(Vec::new()),
         Err(error) => Err(error.clone()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kanon_value::value;
+
+    use super::*;
+    use crate::world::Network;
+
+    #[test]
+    fn an_entry_may_post_to_a_service() {
+        let url = "https://inventory.example/teams";
+        let mut world = World::new(Network::new(false, Vec::new()));
+        world.http_mocks.add(Some(Method::Post), url.into(), 200, value!({"teams": ["a", "b"]}));
+        let definition = value!({"spec": {
+            "apiCall": {"method": "POST", "service": {"url": url}},
+            "projections": [{"name": "first", "jmesPath": "teams[0]"}],
+        }});
+        let entry =
+            GlobalEntry::load(&definition, &world.environment(&Variables::default())).unwrap();
+        assert_eq!(entry.get("first"), Ok("a".into()));
     }
 }
