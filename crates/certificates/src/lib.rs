@@ -1,5 +1,6 @@
 //! A server's certificate and its CA, kept in two Secrets as Kyverno and cert-manager keep them.
 
+mod controller;
 mod material;
 mod renewal;
 
@@ -8,22 +9,15 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use jiff::Timestamp;
-use kanon_client::{ApiError, Change, Client, Collection, Mirror};
-use kanon_runtime::{backoff, tasks};
-use kanon_value::{Value, value};
+use kanon_client::{Change, Client, Collection, Mirror};
+use kanon_runtime::tasks;
+use kanon_value::Value;
 use material::{Certificate, Material};
-use renewal::Step;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
-
-const MANAGED_BY: &str = "cert.kyverno.io/managed-by";
-const CHECK_INTERVAL: Duration = Duration::from_secs(60);
-/// For every API server to see a changed webhook configuration.
-const PROPAGATION: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum KeyAlgorithm {
@@ -100,14 +94,6 @@ impl ResolvesServerCert for Current {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-enum RenewalError {
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    #[error("cannot make a certificate: {0}")]
-    Making(#[from] rcgen::Error),
-}
-
 /// Serves what the Secrets hold, and goes on with the last good certificate when they hold none.
 pub struct CertificateManager {
     identity: ServerIdentity,
@@ -126,7 +112,8 @@ impl CertificateManager {
         let current = Arc::default();
         let certificates =
             Arc::new(Self { identity, client: client.clone(), secrets, mirrors, current });
-        let (follower, mut changes) = (certificates.clone(), certificates.changes());
+        let follower = certificates.clone();
+        let mut changes = certificates.changes();
         tasks::spawn("certificates", async move {
             follower.load();
             while changes.recv().await.is_some() {
@@ -173,122 +160,11 @@ impl CertificateManager {
     fn load(&self) {
         let ServerIdentity { namespace, ca_secret, tls_secret, .. } = &self.identity;
         let [authority, server] = &self.mirrors;
-        let (authority, server) =
-            (authority.get(namespace, ca_secret), server.get(namespace, tls_secret));
+        let authority = authority.get(namespace, ca_secret);
+        let server = server.get(namespace, tls_secret);
         if !self.current.load(authority.as_ref(), server.as_ref()) {
             tracing::error!(secret = tls_secret, "the Secret holds no certificate with its key");
         }
-    }
-
-    /// Creates, repairs and renews the Secrets, for ever: a job for the leader. A certificate from a
-    /// new CA is not served until `trusted` shows that clients were given that CA.
-    pub async fn renew(&self, mut trusted: watch::Receiver<Bundle>) {
-        let (mut changes, mut failures) = (self.changes(), 0u32);
-        loop {
-            while changes.try_recv().is_ok() {}
-            match self.take_step(&mut trusted).await {
-                Ok(true) => sleep(Duration::from_millis(100)).await,
-                Ok(false) => {
-                    failures = 0;
-                    let _ = timeout(CHECK_INTERVAL, changes.recv()).await;
-                }
-                Err(error) => {
-                    failures = failures.saturating_add(1);
-                    tracing::warn!(%error, "cannot renew the certificates; will retry");
-                    sleep(backoff::pause(failures, Duration::from_secs(10))).await;
-                }
-            }
-        }
-    }
-
-    /// Whether it wrote anything.
-    async fn take_step(&self, trusted: &mut watch::Receiver<Bundle>) -> Result<bool, RenewalError> {
-        let ServerIdentity { ca_secret, tls_secret, hosts, algorithm, renew_before, .. } =
-            self.identity.clone();
-        let find = |name| self.client.find(&self.secrets, name);
-        let (ca_stored, tls_stored) = tokio::try_join!(find(&ca_secret), find(&tls_secret))?;
-        let [mut authority, server] =
-            [&ca_stored, &tls_stored].map(|it| it.as_ref().map(Material::read).unwrap_or_default());
-        let is_ours = |secret: &Option<Value>| {
-            secret
-                .as_ref()
-                .is_none_or(|it| it.str_at(&["metadata", "labels", MANAGED_BY]) == "kyverno")
-        };
-        let now = Timestamp::now();
-        let step = renewal::next_step(&authority, &server, &hosts, renew_before, now);
-        let may_write = |step: &Step| {
-            is_ours(&tls_stored) && (*step == Step::NewServerCertificate || is_ours(&ca_stored))
-        };
-        let Some(step) = step.filter(may_write) else {
-            if server
-                .certificates
-                .first()
-                .is_none_or(|it| it.expires.duration_since(now).as_hours() < 24)
-            {
-                tracing::error!(
-                    secret = tls_secret,
-                    "the certificate needs renewing, but the Secrets lack the label {MANAGED_BY}"
-                );
-            }
-            return Ok(false);
-        };
-        tracing::info!(?step, secret = tls_secret, "renewing certificates");
-        match step {
-            Step::NewAuthority => {
-                let mut new =
-                    tasks::blocking(move || Material::new_authority(algorithm, now)).await?;
-                // If the Secret was deleted, the servers still use the CA that it held.
-                let old = if authority.certificates.is_empty() {
-                    self.current.bundle.borrow().0.clone()
-                } else {
-                    authority.certificates
-                };
-                new.certificates
-                    .splice(0..0, old.into_iter().filter(|certificate| now < certificate.expires));
-                self.write(&ca_secret, ca_stored, &new).await
-            }
-            Step::NewServerCertificate => {
-                if authority.certificates.len() > 1 && self.has_valid_certificate() {
-                    let given = trusted.wait_for(|bundle| {
-                        authority.certificates.iter().all(|it| bundle.0.contains(it))
-                    });
-                    if timeout(CHECK_INTERVAL, given).await.is_err() {
-                        tracing::error!(
-                            "the certificate cannot be renewed before the webhook configurations have the new CA"
-                        );
-                        return Ok(false);
-                    }
-                    sleep(PROPAGATION).await;
-                }
-                let new = tasks::blocking(move || authority.issue(&hosts, algorithm, now)).await?;
-                self.write(&tls_secret, tls_stored, &new).await
-            }
-            Step::DropOldAuthorities => {
-                authority.certificates =
-                    authority.own().map(|(current, _)| current.clone()).into_iter().collect();
-                self.write(&ca_secret, ca_stored, &authority).await
-            }
-        }
-    }
-
-    async fn write(
-        &self,
-        name: &str,
-        stored: Option<Value>,
-        material: &Material,
-    ) -> Result<bool, RenewalError> {
-        match stored {
-            Some(mut secret) => {
-                secret.set_at(&["data"], material.to_data());
-                self.client.replace(&self.secrets, &secret).await?
-            }
-            None => {
-                let metadata = value!({"name": name, "labels": {MANAGED_BY: "kyverno"}});
-                let secret = value!({"metadata": metadata, "type": "kubernetes.io/tls", "data": material.to_data()});
-                self.client.create(&self.secrets, &secret).await?
-            }
-        };
-        Ok(true)
     }
 }
 
@@ -302,11 +178,14 @@ fn serving(Material { certificates, key }: Material) -> Option<Serving> {
 
 #[cfg(test)]
 mod tests {
+    use kanon_value::value;
+
     use super::*;
 
     #[test]
     fn the_issuer_of_the_served_certificate_stays_trusted_when_its_ca_is_replaced() {
-        let (algorithm, now) = (KeyAlgorithm::Ecdsa, Timestamp::now());
+        let algorithm = KeyAlgorithm::Ecdsa;
+        let now = Timestamp::now();
         let [old, new] = [(); 2].map(|()| Material::new_authority(algorithm, now).unwrap());
         let mut server =
             value!({"data": old.issue(&["kanon".into()], algorithm, now).unwrap().to_data()});
@@ -318,7 +197,8 @@ mod tests {
 
     #[test]
     fn there_is_no_bundle_to_register_before_a_certificate_is_served() {
-        let (algorithm, now) = (KeyAlgorithm::Ecdsa, Timestamp::now());
+        let algorithm = KeyAlgorithm::Ecdsa;
+        let now = Timestamp::now();
         let authority = Material::new_authority(algorithm, now).unwrap();
         let server = authority.issue(&["kanon".into()], algorithm, now).unwrap();
         let [authority, server, empty] =

@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kanon_client::{ApiError, Collection, Propagation, Unparsed, metadata};
-
 use kanon_cluster::failure::Failure;
-
 use kanon_cluster::recording::RecordingEnvironment;
 use kanon_cluster::state::Cluster;
 use kanon_cluster::stored::stored_request;

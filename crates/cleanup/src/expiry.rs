@@ -133,7 +133,8 @@ impl Controller<'_> {
             .all()
             .iter()
             .for_each(|object| self.queue.add((resource.clone(), ObjectName::of(object))));
-        let (queue, resource) = (self.queue.clone(), resource.clone());
+        let queue = self.queue.clone();
+        let resource = resource.clone();
         let forwarder = tasks::spawn("TTL labels", async move {
             while let Some(change) = changes.recv().await {
                 queue.add((resource.clone(), change.name));

@@ -109,7 +109,8 @@ impl Candidate<'_> {
 
     /// Takes or renews the lease, unless another holds it.
     async fn claim(&mut self) -> Result<bool, ApiError> {
-        let (leases, name) = (&self.leases.clone(), self.name);
+        let leases = &self.leases.clone();
+        let name = self.name;
         if let Some(held) = self.held.take() {
             match self.renew(&self.as_own(held)).await {
                 Err(ApiError::Conflict(_) | ApiError::NotFound(_)) => {}

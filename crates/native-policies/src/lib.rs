@@ -135,7 +135,8 @@ fn inputs(snapshot: &Snapshot) -> BTreeMap<Key, Vec<Value>> {
 
 impl Controller {
     async fn follow(&self, mut woken: mpsc::UnboundedReceiver<Change>) {
-        let (mut snapshots, mut known) = (self.cluster.snapshots(), BTreeMap::new());
+        let mut snapshots = self.cluster.snapshots();
+        let mut known = BTreeMap::new();
         let mut configs = self.cluster.configs();
         loop {
             let inputs = inputs(&snapshots.borrow_and_update());
@@ -167,7 +168,8 @@ impl Controller {
     }
 
     async fn reconcile(&self, key: Key) -> Result<(), ApiError> {
-        let (snapshot, now) = (self.cluster.snapshot(), Timestamp::now());
+        let snapshot = self.cluster.snapshot();
+        let now = Timestamp::now();
         let Some((stored, policy)) =
             snapshot.stored.get(&key).and_then(|it| Some((it, it.policy()?)))
         else {

@@ -189,8 +189,8 @@ mod tests {
 
     fn status(document: &Value, covered: bool, missing: &[&str], second: i64) -> Value {
         let snapshot = Snapshot::default().updated([document.clone()]);
-        let (kind, stored) =
-            (PolicyKind::of(document).unwrap(), &snapshot.stored[&Key::of(document)]);
+        let kind = PolicyKind::of(document).unwrap();
+        let stored = &snapshot.stored[&Key::of(document)];
         let missing_permissions = missing.iter().map(ToString::to_string).collect();
         Observed { kind, stored, covered, missing_permissions }
             .status(Timestamp::from_second(second).unwrap())
@@ -296,7 +296,8 @@ mod tests {
             value!({"apiVersion": "policies.kyverno.io/v1beta1", "kind": "DeletingPolicy", "metadata": {"name": "p"},
             "spec": {"schedule": "* * * * *", "conditions": [{"name": "c", "expression": expression}]}})
         };
-        let (mut sound, broken) = (deleting("true"), status(&deleting("1 +"), true, &[], 0));
+        let mut sound = deleting("true");
+        let broken = status(&deleting("1 +"), true, &[], 0);
         assert!(status(&sound, true, &[], 0).is_null());
         assert_eq!(broken.at(&["conditionStatus", "ready"]).as_bool(), Some(false));
         sound.set_at(&["status"], broken);

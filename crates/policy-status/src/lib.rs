@@ -70,10 +70,11 @@ struct Controller {
 
 impl Controller {
     async fn follow(&self) {
-        let (mut snapshots, mut registered) = (self.cluster.snapshots(), self.registered.clone());
+        let mut snapshots = self.cluster.snapshots();
+        let mut registered = self.registered.clone();
         loop {
-            let (snapshot, covered) =
-                (snapshots.borrow_and_update().clone(), registered.borrow_and_update().clone());
+            let snapshot = snapshots.borrow_and_update().clone();
+            let covered = registered.borrow_and_update().clone();
             self.note_changes(&snapshot, covered.as_deref());
             drop((snapshot, covered));
             tokio::select! {

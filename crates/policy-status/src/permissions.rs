@@ -35,7 +35,8 @@ impl Permissions {
     /// What a scan for `policy` lacks, and when to ask again. A role often arrives just after its
     /// policy, so a fresh refusal is asked about soon, and an old one rarely.
     pub async fn missing(&self, cluster: &Cluster, policy: &Value) -> (Vec<String>, Duration) {
-        let (mut missing, mut recheck) = (Vec::new(), RECHECK_WHEN_GRANTED);
+        let mut missing = Vec::new();
+        let mut recheck = RECHECK_WHEN_GRANTED;
         if cluster.settings.users.reports.is_none() {
             return (missing, recheck);
         }

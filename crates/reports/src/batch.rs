@@ -68,8 +68,8 @@ mod tests {
     use crate::fixtures::entry;
 
     fn batch(operation: Operation, outcome: Outcome) -> Batch {
-        let (old_object, at) =
-            (value!({"metadata": {"resourceVersion": "5"}}), Timestamp::UNIX_EPOCH);
+        let old_object = value!({"metadata": {"resourceVersion": "5"}});
+        let at = Timestamp::UNIX_EPOCH;
         let created = Request::create(Origin::Background, Value::Null, "pods");
         let review = Reviewed {
             webhook: WebhookKind::Mutating,

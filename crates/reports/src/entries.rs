@@ -74,7 +74,8 @@ pub fn fitted(mut entries: Vec<Entry>) -> Vec<Entry> {
     }
     if !is_fitting {
         entries.sort_by_cached_key(|it| (it.policy.contains('/'), mildness(it), slot(it)));
-        let (all, mut left) = (entries.len(), MAX_BYTES);
+        let all = entries.len();
+        let mut left = MAX_BYTES;
         entries.retain(|entry| {
             left.checked_sub(size(std::slice::from_ref(entry))).map(|rest| left = rest).is_some()
         });

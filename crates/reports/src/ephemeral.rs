@@ -33,7 +33,8 @@ pub async fn add(
     source: &str,
     entries: Vec<Entry>,
 ) -> Result<(), ApiError> {
-    let (client, reports) = (&cluster.client, &collection_in(&subject.namespace));
+    let client = &cluster.client;
+    let reports = &collection_in(&subject.namespace);
     let mut metadata = report_metadata(subject);
     metadata.set_at(&["labels", UID_LABEL], subject.uid.clone());
     metadata.set_at(&["labels", "audit.kyverno.io/source"], source);
@@ -127,7 +128,8 @@ mod tests {
 
     #[test]
     fn what_is_written_is_read_back() {
-        let (subject, entries) = (deployment(), vec![entry("p", Outcome::Fail, 5)]);
+        let subject = deployment();
+        let entries = vec![entry("p", Outcome::Fail, 5)];
         assert_eq!(
             read(&document(&subject, report_metadata(&subject), &entries)),
             Some((subject, entries))

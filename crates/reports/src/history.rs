@@ -54,8 +54,10 @@ pub enum WriteStatus {
 impl ReviewedWrite {
     /// `None` if the request leaves no version to compare it with.
     pub fn of(review: &Reviewed, now: Timestamp) -> Option<Self> {
-        let (request, object) = (&review.request, &review.object);
-        let (old, is_scale) = (&request.old_object, request.subresource == "scale");
+        let request = &review.request;
+        let object = &review.object;
+        let old = &request.old_object;
+        let is_scale = request.subresource == "scale";
         let is_mutating = review.webhook == WebhookKind::Mutating;
         let (uid, replaced) = match request.operation {
             Operation::Create if !request.subresource.is_empty() => return None,
@@ -170,7 +172,8 @@ pub async fn statuses(
     writes: &[&ReviewedWrite],
 ) -> Result<Vec<WriteStatus>, ApiError> {
     let mut statuses: Vec<Option<WriteStatus>> = vec![None; writes.len()];
-    let (mut objects, mut next) = (objects.clone().with_managed_fields(), None::<Version>);
+    let mut objects = objects.clone().with_managed_fields();
+    let mut next = None::<Version>;
     for _ in 0..MAX_STEPS {
         let found = match client.list_one(&objects, name).await {
             // The history ends here, or the server keeps none.
@@ -292,7 +295,9 @@ mod tests {
         if let Some(old) = old {
             (request.operation, request.old_object) = (Operation::Update, old.clone());
         }
-        let (object, results, elapsed) = (object.clone(), Vec::new(), Default::default());
+        let object = object.clone();
+        let results = Vec::new();
+        let elapsed = Default::default();
         let review = Reviewed { webhook, request, object, results, allowed: true, elapsed };
         ReviewedWrite::of(&review, Timestamp::from_second(second).unwrap()).unwrap()
     }

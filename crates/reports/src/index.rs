@@ -40,7 +40,7 @@ fn key(subject: &Reference) -> Key {
 
 struct Known {
     name: Str,
-    shape: Arc<SourceSet>,
+    set: Arc<SourceSet>,
     /// Of the entries as last seen or written.
     digest: Option<u64>,
     /// Of the entries that it was last found right to have.
@@ -51,8 +51,8 @@ struct Known {
 
 impl Known {
     fn subject(&self, (namespace, uid): Key) -> Reference {
-        let (kind, api_version) =
-            (self.shape.kind.kind.clone(), self.shape.kind.api_version().into());
+        let kind = self.set.kind.kind.clone();
+        let api_version = self.set.kind.api_version().into();
         Reference {
             kind,
             api_version,
@@ -74,15 +74,18 @@ pub struct ReportState {
 pub struct Index {
     reports: FxHashMap<Key, Known>,
     /// Each is charged to the namespace that first had it.
-    shapes: FxHashMap<Arc<SourceSet>, Option<Permit>>,
+    source_sets: FxHashMap<Arc<SourceSet>, Option<Permit>>,
     memory: Shares,
 }
 
 impl Index {
     /// The sources of all reports may take `bytes`.
     pub fn new(bytes: usize) -> Self {
-        let (reports, shapes) = Default::default();
-        Self { reports, shapes, memory: Shares::new(bytes, bytes / 4) }
+        Self {
+            reports: FxHashMap::default(),
+            source_sets: FxHashMap::default(),
+            memory: Shares::new(bytes, bytes / 4),
+        }
     }
 
     pub fn state(&self, subject: &Reference) -> Option<ReportState> {
@@ -95,27 +98,28 @@ impl Index {
 
     /// Notes a report that the API server showed. It is `true` if that differs from what was wanted.
     pub fn observe(&mut self, subject: &Reference, entries: &[Entry]) -> bool {
-        let (shape, digest) = (self.shape(subject, entries), entries::digest(entries));
+        let set = self.intern(subject, entries);
+        let digest = entries::digest(entries);
         let wanted = self.reports.get(&key(subject)).and_then(|known| known.wanted);
-        let known = Known { name: subject.name.clone(), shape, digest, wanted, unlisted: false };
+        let known = Known { name: subject.name.clone(), set, digest, wanted, unlisted: false };
         self.reports.insert(key(subject), known);
         wanted.is_some() && wanted != digest
     }
 
-    fn shape(&mut self, subject: &Reference, entries: &[Entry]) -> Arc<SourceSet> {
+    fn intern(&mut self, subject: &Reference, entries: &[Entry]) -> Arc<SourceSet> {
         let kind = GroupVersionKind::new(&subject.api_version, &subject.kind);
-        let mut shape =
+        let mut set =
             SourceSet { kind, sources: Some(entries.iter().map(ResultSource::of).collect()) };
         let mut permit = None;
-        if !self.shapes.contains_key(&shape) {
-            let weight = shape.sources.iter().flatten().map(ResultSource::weight).sum();
+        if !self.source_sets.contains_key(&set) {
+            let weight = set.sources.iter().flatten().map(ResultSource::weight).sum();
             permit = self.memory.try_take(subject.namespace.clone(), weight);
-            shape.sources.take_if(|_| permit.is_none());
+            set.sources.take_if(|_| permit.is_none());
         }
-        let entry = self.shapes.entry(Arc::new(shape));
-        let shape = entry.key().clone();
+        let entry = self.source_sets.entry(Arc::new(set));
+        let set = entry.key().clone();
         entry.or_insert(permit);
-        shape
+        set
     }
 
     /// Notes that the report is right as it was last observed.
@@ -152,15 +156,14 @@ impl Index {
         wanted: impl Fn(&GroupVersionKind) -> bool,
     ) -> [Vec<Reference>; 2] {
         [false, true].map(|records| {
-            self.subjects(|shape| {
-                wanted(&shape.kind)
-                    && shape.has(ResultState::Recorded, plan).unwrap_or(true) == records
+            self.subjects(|set| {
+                wanted(&set.kind) && set.has(ResultState::Recorded, plan).unwrap_or(true) == records
             })
         })
     }
 
     pub fn may_be_stale(&self, subject: &Reference, plan: &Plan) -> bool {
-        self.reports.get(&key(subject)).is_some_and(|it| it.shape.is_stale(plan).unwrap_or(true))
+        self.reports.get(&key(subject)).is_some_and(|it| it.set.is_stale(plan).unwrap_or(true))
     }
 
     /// The resources, of the kinds that `wanted` accepts, whose reports have a stale entry or none at
@@ -171,15 +174,15 @@ impl Index {
         in_doubt: bool,
         wanted: impl Fn(&GroupVersionKind) -> bool,
     ) -> Vec<Reference> {
-        self.subjects(|shape| wanted(&shape.kind) && shape.is_stale(plan).unwrap_or(in_doubt))
+        self.subjects(|set| wanted(&set.kind) && set.is_stale(plan).unwrap_or(in_doubt))
     }
 
     fn subjects(&mut self, selects: impl Fn(&SourceSet) -> bool) -> Vec<Reference> {
-        self.shapes.retain(|shape, _| Arc::strong_count(shape) > 1);
+        self.source_sets.retain(|set, _| Arc::strong_count(set) > 1);
         let selected: FxHashSet<_> =
-            self.shapes.keys().filter(|shape| selects(shape)).map(Arc::as_ptr).collect();
+            self.source_sets.keys().filter(|set| selects(set)).map(Arc::as_ptr).collect();
         let reports =
-            self.reports.iter().filter(|(_, known)| selected.contains(&Arc::as_ptr(&known.shape)));
+            self.reports.iter().filter(|(_, known)| selected.contains(&Arc::as_ptr(&known.set)));
         reports.map(|(key, known)| known.subject(key.clone())).collect()
     }
 }
@@ -192,7 +195,8 @@ mod tests {
     use crate::fixtures::{classic, entry, plan};
 
     fn pod(uid: &str) -> Reference {
-        let (kind, api_version) = ("Pod".into(), "v1".into());
+        let kind = "Pod".into();
+        let api_version = "v1".into();
         Reference {
             kind,
             api_version,
@@ -238,8 +242,8 @@ mod tests {
     fn a_report_that_no_scan_could_write_again_is_told_apart() {
         let mut at_admission = classic("recorded", &["Pod"]);
         at_admission.set_at(&["spec", "background"], false);
-        let (plan, mut index) =
-            (plan(&[classic("scanned", &["Pod"]), at_admission]), Index::new(1 << 20));
+        let plan = plan(&[classic("scanned", &["Pod"]), at_admission]);
+        let mut index = Index::new(1 << 20);
         index.observe(&pod("1"), &[entry("scanned", Fail, 0)]);
         index.observe(&pod("2"), &[entry("recorded", Fail, 0), entry("scanned", Fail, 0)]);
         assert_eq!(index.of_kinds(&plan, |_| true), [[pod("1")], [pod("2")]]);
@@ -248,7 +252,8 @@ mod tests {
 
     #[test]
     fn a_tenants_reports_disturb_no_other_namespace() {
-        let (mut index, plan) = (Index::new(4000), plan(&[]));
+        let mut index = Index::new(4000);
+        let plan = plan(&[]);
         let tenant = |uid: &str| Reference { namespace: "tenant".into(), ..pod(uid) };
         for number in (0..100).map(|number| number.to_string()) {
             index.observe(&tenant(&number), &[entry(&number, Pass, 0)]);

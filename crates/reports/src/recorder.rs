@@ -154,7 +154,8 @@ impl Observer for Inner {
         let is_namespace = request.is_for_namespace();
         let namespace = if is_namespace { Str::default() } else { request.namespace.clone() };
         let key = Key { kind: request.kind.clone(), namespace, name };
-        let (kind, plural) = (request.kind.clone(), request.resource.resource.clone());
+        let kind = request.kind.clone();
+        let plural = request.resource.resource.clone();
         let resource = ApiResource {
             kind,
             plural,
@@ -188,7 +189,8 @@ impl Inner {
         results: &[PolicyResult],
         wanted: impl Fn(&PolicyResult, &RuleResult) -> bool,
     ) -> Vec<Entry> {
-        let (mut redactor, mut found) = (None, Vec::new());
+        let mut redactor = None;
+        let mut found = Vec::new();
         for result in results {
             let is_reported = || {
                 coverage::is_enabled(&self.settings, result.stage)
@@ -295,7 +297,8 @@ impl Inner {
         let is_from_admission = batches.iter().any(|batch| batch.write().is_some());
         let source = if is_from_admission { "admission" } else { "background-scan" };
         ephemeral::add(&self.cluster, &subject, source, entries).await?;
-        let (mut sent, now) = (self.sent.lock(), Instant::now());
+        let mut sent = self.sent.lock();
+        let now = Instant::now();
         all()
             .filter_map(|(it, entry)| it.identity(uid, entry))
             .for_each(|it| _ = sent.admit(it, now));
@@ -308,7 +311,8 @@ impl Inner {
         key: &Key,
         writes: &[&ReviewedWrite],
     ) -> Result<Vec<WriteStatus>, ApiError> {
-        let (cluster, catalog) = (&self.cluster, self.cluster.discovery.catalog());
+        let cluster = &self.cluster;
+        let catalog = self.cluster.discovery.catalog();
         let served = catalog
             .of_kind(&key.kind)
             .filter(|it| it.supports("list") && it.resource.namespaced != key.namespace.is_empty());

@@ -1,13 +1,13 @@
 //! Keeps the plan current, and starts the watches and scans that it calls for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kanon_client::{ApiError, Catalog};
 use kanon_cluster::state::Cluster;
-use kanon_engine::{GroupVersionKind, Policy, PolicySet};
+use kanon_engine::{ApiResource, GroupVersionKind, Policy, PolicySet};
 use kanon_runtime::tasks::{self, TaskGroup};
 use kanon_value::Str;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -36,6 +36,40 @@ pub fn inputs(cluster: &Cluster, settings: &Arc<ReportSettings>, round: u64) -> 
         catalog: cluster.discovery.catalog(),
         now: Timestamp::now(),
         round,
+    }
+}
+
+/// What a new plan changes about the watches and scans.
+#[derive(Debug, Default)]
+struct ScanChanges {
+    stop: Vec<GroupKind>,
+    start: Vec<(GroupKind, ApiResource)>,
+    /// Each kind in a namespace, or with an empty one in all.
+    rescan: Vec<(GroupKind, Str)>,
+    /// The kinds of which a new watch or a rescan evaluates every object.
+    scanned_whole: Vec<GroupKind>,
+}
+
+impl ScanChanges {
+    fn new(watched: &BTreeMap<GroupKind, ApiResource>, before: &Plan, plan: &Plan) -> Self {
+        let stays = |kind: &GroupKind| {
+            watched.get(kind) == plan.targets.get(kind).map(|target| &target.watched)
+        };
+        let stop = watched.keys().filter(|kind| !stays(kind)).cloned().collect();
+        let mut changes = Self { stop, ..Self::default() };
+        for (kind, target) in &plan.targets {
+            if !stays(kind) {
+                changes.start.push((kind.clone(), target.watched.clone()));
+                // A watch that only namespaced policies need skips the other namespaces.
+                changes.scanned_whole.extend(target.groups("").next().map(|_| kind.clone()));
+            } else if let Some(old) = before.targets.get(kind) {
+                for namespace in target.changed_since(old) {
+                    changes.scanned_whole.extend(namespace.is_empty().then(|| kind.clone()));
+                    changes.rescan.push((kind.clone(), namespace));
+                }
+            }
+        }
+        changes
     }
 }
 
@@ -98,33 +132,20 @@ impl Controller {
     fn adopt(&self, plan: &Arc<Plan>, tasks: &mut TaskGroup) {
         let before = std::mem::replace(&mut *self.shared.plan.write(), plan.clone());
         let mut watchers = self.watchers.lock();
-        watchers.retain(|kind, (watcher, task)| {
-            let is_wanted = plan.targets.get(kind).is_some_and(|it| it.watched == watcher.resource);
-            if !is_wanted {
-                task.abort();
-            }
-            is_wanted
-        });
-        let mut scanning = Vec::new();
-        for (kind, target) in &plan.targets {
-            if !watchers.contains_key(kind) {
-                let (watcher, waiting) = Watcher::new(self.shared.clone(), target.watched.clone());
-                watchers.insert(
-                    kind.clone(),
-                    (watcher.clone(), tasks.spawn("resources to scan", watcher.watch(waiting))),
-                );
-                // One that only namespaced policies need skips the other namespaces.
-                scanning.extend(target.groups("").next().map(|_| kind));
-            } else if let Some(old) = before.targets.get(kind) {
-                for namespace in target.changed_since(old) {
-                    scanning.extend(namespace.is_empty().then_some(kind));
-                    self.shared.lists.add((kind.clone(), namespace));
-                }
-            }
+        let watched = watchers.iter().map(|(kind, (it, _))| (kind.clone(), it.resource.clone()));
+        let changes = ScanChanges::new(&watched.collect(), &before, plan);
+        for kind in &changes.stop {
+            watchers.remove(kind).into_iter().for_each(|(_, task)| task.abort());
         }
+        for (kind, resource) in changes.start {
+            let (watcher, waiting) = Watcher::new(self.shared.clone(), resource);
+            let task = tasks.spawn("resources to scan", watcher.clone().watch(waiting));
+            watchers.insert(kind, (watcher, task));
+        }
+        changes.rescan.into_iter().for_each(|list| self.shared.lists.add(list));
         self.remove_unserved(&before, &plan.inputs.catalog);
         // A scan drops stale entries in the write that it makes anyway.
-        self.sweep(plan, true, |kind| !scanning.contains(&&group_kind(kind)));
+        self.sweep(plan, true, |kind| !changes.scanned_whole.contains(&group_kind(kind)));
     }
 
     /// Kubernetes cannot collect a report whose owner's kind went before its collector had heard of it.
@@ -174,5 +195,25 @@ impl Controller {
             Err(ApiError::Forbidden(_) | ApiError::NotServed(_)) if !watcher.has_listed() => Ok(()),
             other => other,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{classic, plan, resource};
+
+    #[test]
+    fn a_new_plan_starts_stops_and_rescans_only_the_kinds_that_it_changes() {
+        let kind = |name| group_kind(&resource(name).kind);
+        let unchanged = || classic("same", &["ConfigMap"]);
+        let before = plan(&[unchanged(), classic("p", &["Deployment", "HorizontalPodAutoscaler"])]);
+        let after = plan(&[unchanged(), classic("p", &["Deployment", "Pod"])]);
+        let watched = before.targets.iter().map(|(kind, it)| (kind.clone(), it.watched.clone()));
+        let changes = ScanChanges::new(&watched.collect(), &before, &after);
+        assert_eq!(changes.stop, [kind("HorizontalPodAutoscaler")]);
+        assert_eq!(changes.start, [(kind("Pod"), resource("Pod"))]);
+        assert_eq!(changes.rescan, [(kind("Deployment"), Str::default())]);
+        assert_eq!(changes.scanned_whole, [kind("Pod"), kind("Deployment")]);
     }
 }

@@ -132,7 +132,8 @@ impl Watcher {
     /// Never waits for long, so that a namespace whose objects are slow holds up no other.
     async fn follow(&self) {
         let mut events = self.shared.cluster.client.watch_unparsed(self.collection());
-        let (mut budget, mut listing) = (WaitBudget::new(CLUSTER_LIST_WAIT), None);
+        let mut budget = WaitBudget::new(CLUSTER_LIST_WAIT);
+        let mut listing = None;
         while let Some(event) = events.next().await {
             match event {
                 WatchEvent::ListStarted => {
@@ -171,7 +172,8 @@ impl Watcher {
 
     /// Scans the objects again, in `namespace` or if that is empty in all.
     pub async fn rescan(&self, namespace: &str) -> Result<(), ApiError> {
-        let (started, mut count) = (Instant::now(), 0u64);
+        let started = Instant::now();
+        let mut count = 0u64;
         let mut budget = WaitBudget::new(if namespace.is_empty() {
             CLUSTER_LIST_WAIT
         } else {
@@ -199,7 +201,8 @@ impl Watcher {
             (budget.namespace, budget.left) = (namespace.clone(), Some(budget.length));
         }
         let Some(left) = budget.left.filter(|_| self.needs_check(&object.identity)) else { return };
-        let (began, size) = (Instant::now(), object.size().max(SMALLEST_OBJECT));
+        let began = Instant::now();
+        let size = object.size().max(SMALLEST_OBJECT);
         let memory = match self.shared.waiting.try_take(namespace.clone(), size) {
             None if !left.is_zero() => {
                 timeout(left, self.shared.waiting.take(namespace.clone(), size)).await.ok()
@@ -216,8 +219,8 @@ impl Watcher {
 
     fn subject(&self, object: &Identity) -> Reference {
         let Identity { namespace, name, uid, .. } = object.clone();
-        let (api_version, kind) =
-            (self.resource.kind.api_version().into(), self.resource.kind.kind.clone());
+        let api_version = self.resource.kind.api_version().into();
+        let kind = self.resource.kind.kind.clone();
         Reference { api_version, kind, namespace, name, uid, ..Reference::default() }
     }
 
@@ -255,7 +258,8 @@ impl Watcher {
     /// Evaluates `object` unless that would find the same as last time, and updates its report if it differs.
     pub async fn check(&self, object: Unparsed, reason: CheckReason) -> Result<(), ScanError> {
         let Shared { cluster, store, checks, .. } = &*self.shared;
-        let (subject, version) = (self.subject(&object.identity), version_of(&object.identity));
+        let subject = self.subject(&object.identity);
+        let version = version_of(&object.identity);
         let resource_version = object.identity.resource_version.clone();
         let _worker = checks.take(subject.namespace.clone(), 1).await;
         let _lock = store.lock(&subject).await;
@@ -342,7 +346,8 @@ impl Watcher {
             let gone = || ApiError::NotFound(format!("{name} is gone"));
             versions.insert(resource.clone(), parse(found.ok_or_else(gone)?, resource));
         }
-        let (plan, target) = (plan.clone(), target.clone());
+        let plan = plan.clone();
+        let target = target.clone();
         let evaluator = self.shared.evaluators.take(home.clone(), 1).await;
         let evaluation = cluster.evaluate(home.clone(), EVALUATION_TIMEOUT, move |environment| {
             let _held = (memory, evaluator);
@@ -406,8 +411,8 @@ impl Watcher {
         let news = entries.iter().filter(|new| !before.contains(&entries::essence(new)));
         let news: FxHashSet<_> = news.map(entries::slot).collect();
         for result in results {
-            let (policy, is_classic) =
-                (Str::from(result.policy.name().to_string()), result.policy.kind().has_rules());
+            let policy = Str::from(result.policy.name().to_string());
+            let is_classic = result.policy.kind().has_rules();
             let source = Str::from(result.policy.kind().family().report_source());
             let is_news = |rule: &RuleResult| {
                 let rule = if is_classic { rule.rule.clone() } else { Str::default() };

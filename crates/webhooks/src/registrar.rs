@@ -63,7 +63,8 @@ impl Registrar<'_> {
         let owners = owner::references(cluster, self.registration.owner_role.as_deref()).await;
         let mut attempt = Attempt { result: Ok(()), are_callable: true };
         for (configuration, is_for_resources) in configurations {
-            let (kind, name) = (configuration.kind, configuration.name());
+            let kind = configuration.kind;
+            let name = configuration.name();
             let result = match &owners {
                 _ if is_removed => self.store.delete(kind, &name).await,
                 Err(error) => Err(error.clone()),

@@ -27,8 +27,8 @@ pub async fn remove(
     if let Some(selector) = stop_deployments.filter(|selector| !selector.trim().is_empty()) {
         let deployments = Collection::new("apps/v1", "deployments").in_namespace(namespace);
         for deployment in client.list(&deployments.clone().labelled(selector)).await? {
-            let (name, none) =
-                (deployment.str_at(&["metadata", "name"]), value!({"spec": {"replicas": 0}}));
+            let name = deployment.str_at(&["metadata", "name"]);
+            let none = value!({"spec": {"replicas": 0}});
             client
                 .patch(&deployments.clone().subresource("scale"), name, Patch::Merge(&none))
                 .await?;

@@ -37,8 +37,8 @@ impl Store {
         let mirror = |kind: WebhookKind| {
             Mirror::start(client, kind.configurations().labelled(WEBHOOK_MANAGED_BY))
         };
-        let (validating, mutating) =
-            (mirror(WebhookKind::Validating), mutates.then(|| mirror(WebhookKind::Mutating)));
+        let validating = mirror(WebhookKind::Validating);
+        let mutating = mutates.then(|| mirror(WebhookKind::Mutating));
         for mirror in mutating.iter().chain([&validating]) {
             mirror.synced().await;
             mirror.send_changes_to(changes.clone());
@@ -118,8 +118,8 @@ fn amended(stored: &Value, wanted: &Value, last: Option<&Written>) -> Value {
     for field in ["labels", "annotations"] {
         let entries =
             |it: &Value| it.at(&["metadata", field]).as_map().cloned().unwrap_or_default();
-        let (before, now) =
-            (last.map(|it| entries(&it.wanted)).unwrap_or_default(), entries(wanted));
+        let before = last.map(|it| entries(&it.wanted)).unwrap_or_default();
+        let now = entries(wanted);
         for key in before.keys().filter(|key| !now.contains_key(key)) {
             amended.remove_at(&["metadata", field, key]);
         }

@@ -53,7 +53,8 @@ pub fn conversions(
     own: &[Rule],
     shared: &[Rule],
 ) -> Option<(Vec<Rule>, Value)> {
-    let (mut rules, mut exact) = (Vec::new(), Vec::new());
+    let mut rules = Vec::new();
+    let mut exact = Vec::new();
     for versioned @ Versioned { group, resource, .. } in contested {
         let versions = versioned.named_in(own);
         if versions.len() < versioned.named_in(shared).len() {

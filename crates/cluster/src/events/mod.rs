@@ -117,7 +117,8 @@ impl Events {
 
     /// Emits the events of the exceptions that kept background work off `object`.
     pub fn exempted(&self, source: Source, object: &Value, result: &PolicyResult) {
-        let (resource, redactor) = (&Reference::of(object), &Redactor::default());
+        let resource = &Reference::of(object);
+        let redactor = &Redactor::default();
         Finding { events: self, source, resource, redactor, refused: false }
             .emit(result, &|rule| rule.outcome == Outcome::Skip);
     }

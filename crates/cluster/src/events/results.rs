@@ -37,8 +37,8 @@ impl Finding<'_> {
     }
 
     fn violation(&self, result: &PolicyResult, rule: &RuleResult) {
-        let (reason, action) =
-            (Reason::PolicyViolation, if self.refused { Action::Blocked } else { Action::Passed });
+        let reason = Reason::PolicyViolation;
+        let action = if self.refused { Action::Blocked } else { Action::Passed };
         if !self.events.wants(reason, action) {
             return;
         }
@@ -66,12 +66,13 @@ impl Finding<'_> {
     }
 
     fn exemption(&self, result: &PolicyResult, rule: &RuleResult) {
-        let (reason, action) = (Reason::PolicySkipped, Action::Passed);
+        let reason = Reason::PolicySkipped;
+        let action = Action::Passed;
         if !self.events.wants(reason, action) {
             return;
         }
-        let (policy, resource) =
-            (&result.policy, format!("{}/{}", self.resource.kind, name_of(self.resource)));
+        let policy = &result.policy;
+        let resource = format!("{}/{}", self.resource.kind, name_of(self.resource));
         let snapshot = self.events.cluster.snapshot();
         let applied = snapshot
             .set
