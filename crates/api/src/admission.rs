@@ -5,6 +5,9 @@ use kanon_value::Str;
 
 use crate::meta::LabelSelector;
 
+/// The fields that hold CEL, wherever they are in a policy.
+pub const EXPRESSION_FIELDS: [&str; 3] = ["expression", "messageExpression", "valueExpression"];
+
 enumerations! {
     /// What happens to a request when a policy cannot be evaluated.
     pub enum FailurePolicy {

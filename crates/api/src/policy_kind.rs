@@ -5,7 +5,7 @@ use std::fmt;
 use kanon_value::Value;
 
 use crate::builtin::group_and_version;
-use crate::crd::VersionState::{self, Deprecated, Served, Stored};
+use crate::crd::VersionState::{self, Deprecated, Retired, Served, Stored};
 
 pub const CLASSIC_GROUP: &str = "kyverno.io";
 pub const CEL_GROUP: &str = "policies.kyverno.io";
@@ -344,6 +344,11 @@ impl PolicyKind {
 
     pub const fn group(self) -> &'static str {
         self.family().group()
+    }
+
+    /// The versions that its CRD serves, the preferred one first.
+    pub fn served_versions(self) -> impl Iterator<Item = &'static str> {
+        self.versions().iter().filter(|(_, state)| *state != Retired).map(|(version, _)| *version)
     }
 
     /// The `apiVersion` in which its CRD stores it, and kanon watches it. A native kind has no CRD.

@@ -206,6 +206,24 @@ impl Expr {
         }
     }
 
+    /// The operand and the field, if this selects or tests a field whose name is written out.
+    pub fn selection(&self) -> Option<(&Expr, &str)> {
+        match &self.kind {
+            ExprKind::Select { operand, field, .. } | ExprKind::Has { operand, field } => {
+                Some((operand, field))
+            }
+            ExprKind::Index { operand, index, .. } => match &index.kind {
+                ExprKind::Literal(Literal::String(field)) => Some((operand, field)),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    pub fn is_name(&self, wanted: &str) -> bool {
+        matches!(&self.kind, ExprKind::Ident(name) if name == wanted)
+    }
+
     /// `a.b.c`, if this is a name followed only by plain field selections.
     pub fn dotted_name(&self) -> Option<String> {
         match &self.kind {

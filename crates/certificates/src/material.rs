@@ -96,8 +96,8 @@ pub fn encode(certificates: &[Certificate]) -> String {
 }
 
 fn to_pem(label: &str, der: &[u8]) -> String {
-    let lines: Vec<String> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", lines.join("\n"))
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    pem::encode_config(&pem::Pem::new(label, der), config)
 }
 
 impl Material {

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use kanon_client::metadata::without_last_applied;
 use kanon_client::{ApiError, Catalog, Change, Client, Collection, Mirror, Quota};
 use kanon_engine::{
-    Compiled, Exception, ExceptionScope, FieldError, KindSelector, ObjectName, Policy, PolicySet,
-    ResourceName,
+    Compiled, Exception, ExceptionScope, FieldError, KindSelector, ObjectName, Policy, PolicyKind,
+    PolicySet, ResourceName, Stage,
 };
 use kanon_runtime::tasks;
 use kanon_value::{FieldPath, Str, Value};
@@ -198,68 +198,42 @@ pub fn plural(kind: &str) -> String {
 
 /// What this process's roles need, and their default rights allow them, to watch.
 fn collections(settings: &ClusterSettings, catalog: &Catalog) -> Vec<Collection> {
-    const CEL: &str = "policies.kyverno.io/v1beta1";
-    let any = |roles: &[Role]| roles.iter().any(|role| settings.has(*role));
-    let (judges, cleans) = (any(&[Role::Admission, Role::Reports]), any(&[Role::Cleanup]));
-    let writes = judges || any(&[Role::Background]);
-    let own: [(bool, &str, &[&str]); 7] = [
-        (writes, "kyverno.io/v1", &["ClusterPolicy", "Policy"]),
+    let checks = settings.has(Role::Admission) || settings.has(Role::Reports);
+    let checks_or_writes = checks || settings.has(Role::Background);
+    let is_run = |stage: &Stage| match stage {
+        Stage::Mutate | Stage::VerifyImages | Stage::Validate => checks,
+        Stage::Generate | Stage::MutateExisting => checks_or_writes,
+        Stage::Delete => settings.has(Role::Cleanup),
+    };
+    let own = PolicyKind::ALL.iter().filter(|kind| kind.family().stages().iter().any(is_run));
+    let own =
+        own.filter_map(|kind| Some(Collection::new(&kind.stored_api_version()?, kind.plural())));
+
+    let exceptions = [
         (
-            writes || settings.engine.exceptions != kanon_engine::ExceptionScope::Disabled,
             "kyverno.io/v2",
-            &["PolicyException"],
+            checks_or_writes || settings.engine.exceptions != ExceptionScope::Disabled,
         ),
-        (cleans, "kyverno.io/v2", &["ClusterCleanupPolicy", "CleanupPolicy"]),
-        (true, CEL, &["PolicyException"]),
-        (
-            judges,
-            CEL,
-            &[
-                "ValidatingPolicy",
-                "NamespacedValidatingPolicy",
-                "ImageValidatingPolicy",
-                "NamespacedImageValidatingPolicy",
-            ],
-        ),
-        (
-            writes,
-            CEL,
-            &[
-                "MutatingPolicy",
-                "NamespacedMutatingPolicy",
-                "GeneratingPolicy",
-                "NamespacedGeneratingPolicy",
-            ],
-        ),
-        (cleans, CEL, &["DeletingPolicy", "NamespacedDeletingPolicy"]),
+        ("policies.kyverno.io/v1beta1", true),
     ];
-    let own = own.into_iter().filter(|(wanted, ..)| *wanted);
-    let own = own.flat_map(|(_, version, kinds)| {
-        kinds.iter().map(move |kind| Collection::new(version, &plural(kind)))
-    });
+    let exceptions = exceptions.into_iter().filter(|(_, wanted)| *wanted);
+    let exceptions = exceptions.map(|(version, _)| Collection::new(version, "policyexceptions"));
+
     let native = [
-        (
-            settings.validating_admission_policy_reports,
-            ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"],
-        ),
-        (
-            settings.mutating_admission_policy_reports,
-            ["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"],
-        ),
+        (PolicyKind::ValidatingAdmissionPolicy, settings.validating_admission_policy_reports),
+        (PolicyKind::MutatingAdmissionPolicy, settings.mutating_admission_policy_reports),
     ];
-    let native = native.into_iter().filter(|(wanted, _)| *wanted && settings.has(Role::Reports));
-    let native = native.flat_map(|(_, kinds)| kinds).filter_map(|kind| {
-        let selector = KindSelector::in_api_version("admissionregistration.k8s.io/*", kind);
+    let native = native.into_iter().filter(|(_, wanted)| *wanted && settings.has(Role::Reports));
+    let native = native.flat_map(|(kind, _)| [kind.to_string(), format!("{kind}Binding")]);
+    let native = native.filter_map(|kind| {
+        let selector = KindSelector::in_api_version("admissionregistration.k8s.io/*", &kind);
         catalog
             .select(ResourceName::Kind(&selector))
             .first()
             .map(|served| Collection::of(&served.resource))
     });
-    own.chain(native).collect()
+    own.chain(exceptions).chain(native).collect()
 }
-
-/// The last snapshot that the webhook configurations were found to cover; `None` before the first.
-pub type Registered = watch::Receiver<Option<Arc<Snapshot>>>;
 
 /// The watches that snapshots are compiled from.
 pub struct Sources {

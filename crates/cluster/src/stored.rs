@@ -3,7 +3,7 @@
 use kanon_api::admission::NamedRuleWithOperations;
 use kanon_client::{Catalog, Served};
 use kanon_engine::{ApiResource, KindSelector, Origin, Policy, Request, ResourceName};
-use kanon_value::{Str, Value};
+use kanon_value::Value;
 
 pub fn resource_rules(policy: &Policy) -> impl Iterator<Item = &NamedRuleWithOperations> {
     let constraints = policy.as_cel().and_then(|cel| cel.spec().constraints());
@@ -15,13 +15,13 @@ pub fn matched_resources(policy: &Policy, catalog: &Catalog) -> Vec<ApiResource>
     if let Some(cleanup) = policy.as_cleanup() {
         return listable(policy, of_kinds(cleanup.kinds(), catalog));
     }
-    let has = |names: &[Str], name: &str| names.iter().any(|it| it == name || it == "*");
+    // `pods/*` selects a request for a Pod, but as in Kyverno, only `pods` has Pods listed and deleted.
     let is_named = |served: &&Served| {
         let ApiResource { kind, plural, .. } = &served.resource;
         resource_rules(policy).any(|rule| {
-            has(&rule.api_groups, &kind.group)
-                && has(&rule.api_versions, &kind.version)
-                && has(&rule.resources, plural)
+            rule.has_group(&kind.group)
+                && rule.has_version(&kind.version)
+                && rule.subresources_of(plural).any(str::is_empty)
         })
     };
     listable(policy, catalog.all().iter().filter(is_named).collect())

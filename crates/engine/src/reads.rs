@@ -76,7 +76,7 @@ reads! {
     operation,
     /// `request.uid`, which no two requests share.
     request_uid,
-    /// Any part of the old object.
+    /// An expression reads any part of the old object.
     old_object,
     /// The object's `spec`.
     spec,

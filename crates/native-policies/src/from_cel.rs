@@ -2,8 +2,9 @@
 
 use kanon_api::Typed;
 use kanon_api::admission::{
-    MatchCondition, MutatingAdmissionPolicySpec, ValidatingAdmissionPolicyBindingSpec,
-    ValidatingAdmissionPolicySpec, ValidationAction, Variable,
+    EXPRESSION_FIELDS, MatchCondition, MutatingAdmissionPolicySpec,
+    ValidatingAdmissionPolicyBindingSpec, ValidatingAdmissionPolicySpec, ValidationAction,
+    Variable,
 };
 use kanon_api::cel::ExceptionSpec;
 use kanon_engine::cel_policy::Spec;
@@ -120,19 +121,17 @@ fn with_allowances(mut spec: Value, exceptions: &[ExceptionSpec]) -> Value {
                 }
             })
             .collect();
-        let (field, mut variables) =
-            (format!("exceptions.{name}"), spec.list_at(&["variables"]).to_vec());
-        if lists.is_empty() && !spec.to_string().contains(&field) {
+        let written = spec.list_at(&["variables"]).to_vec();
+        if !redirect_to_variable(&mut spec, name) && lists.is_empty() {
             continue;
         }
+        let mut variables = spec.list_at(&["variables"]).to_vec();
         // A variable can read only those before it.
-        let first_reader =
-            variables.iter().position(|it| it.str_at(&["expression"]).contains(&field));
+        let first_reader = variables.iter().zip(&written).position(|(new, old)| new != old);
         let expression = if lists.is_empty() { "[]".to_owned() } else { lists.join(" + ") };
         let variable = Variable { name: name.into(), expression: expression.into() };
         variables.insert(first_reader.unwrap_or(variables.len()), variable.encode());
         spec.set_at(&["variables"], variables);
-        replace_text(&mut spec, &field, &format!("variables.{name}"));
     }
     spec
 }
@@ -144,12 +143,32 @@ pub fn quoted(text: &str) -> String {
     )
 }
 
-fn replace_text(value: &mut Value, from: &str, to: &str) {
-    if let Some(text) = value.as_str() {
-        *value = text.replace(from, to).into();
-    } else if let Some(items) = value.as_list_mut() {
-        items.iter_mut().for_each(|item| replace_text(item, from, to));
-    } else if let Some(map) = value.as_map_mut() {
-        map.values_mut().for_each(|child| replace_text(child, from, to));
+/// Rewrites `exceptions.NAME` as `variables.NAME` in the expressions in `part`, and says whether
+/// there was one.
+fn redirect_to_variable(part: &mut Value, name: &str) -> bool {
+    let mut has_changed = false;
+    for key in EXPRESSION_FIELDS {
+        let mut source = part.str_at(&[key]).to_owned();
+        let Ok(tree) = kanon_cel::parse(&source) else { continue };
+        let mut spans = Vec::new();
+        tree.walk(&mut |node| {
+            if let Some((operand, field)) = node.selection()
+                && field == name
+                && operand.is_name("exceptions")
+            {
+                spans.push(operand.span.clone());
+            }
+        });
+        for span in spans.into_iter().rev() {
+            source.replace_range(span, "variables");
+            part.set_at(&[key], source.as_str());
+            has_changed = true;
+        }
     }
+    let mut visit = |child| has_changed |= redirect_to_variable(child, name);
+    match part {
+        Value::List(_) => part.as_list_mut().into_iter().flatten().for_each(&mut visit),
+        _ => part.as_map_mut().into_iter().flat_map(|map| map.values_mut()).for_each(&mut visit),
+    }
+    has_changed
 }

@@ -102,7 +102,7 @@ fn of_cel(exceptions: &[Value], scope: &ExceptionScope) -> Value {
     let rule = value!({"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["deployments"]});
     let spec = value!({
         "matchConstraints": {"resourceRules": [rule]},
-        "validations": [{"expression": "object.metadata.name in exceptions.allowedValues"}],
+        "validations": [{"expression": "object.metadata.name in exceptions.allowedValues", "message": "not in exceptions.allowedImages"}],
     });
     let exceptions = exceptions.iter().enumerate().map(|(index, spec)| {
         let mut spec = spec.clone();

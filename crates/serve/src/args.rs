@@ -341,7 +341,7 @@ pub struct Args {
     /// The path or URL of its root.json
     #[arg(long, default_value = "", help_heading = "Images")]
     pub tuf_root: String,
-    /// Its root.json itself
+    /// Its root.json, in base64
     #[arg(long, default_value = "", help_heading = "Images")]
     pub tuf_root_raw: String,
 

@@ -3,8 +3,6 @@
 use std::io;
 use std::time::Duration;
 
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
 use kanon_admission::AdmissionSettings;
 use kanon_admission::https::ClientAuthentication;
 use kanon_api::trust::{Credentials, SecretName, TrustRoot, TufRoot};
@@ -78,9 +76,6 @@ impl Args {
         let secrets = self.image_pull_secrets.iter().filter(|name| !name.is_empty());
         let root = match (self.tuf_root.as_str(), self.tuf_root_raw.as_str()) {
             ("", "") => TufRoot::PublicSigstore,
-            ("", raw) if raw.trim_start().starts_with('{') => {
-                TufRoot::Base64(BASE64_STANDARD.encode(raw).into())
-            }
             ("", encoded) => TufRoot::Base64(encoded.into()),
             (location, _) => TufRoot::Location(location.into()),
         };

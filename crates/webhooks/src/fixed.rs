@@ -2,24 +2,29 @@
 
 use kanon_admission::route;
 use kanon_api::meta::{LabelSelector, LabelSelectorRequirement, SelectorOperator};
+use kanon_api::policy_kind::CEL_GROUP;
 use kanon_client::WebhookKind::{Mutating, Validating};
 use kanon_cluster::config::WebhookSettings;
-use kanon_cluster::policies::plural;
-use kanon_engine::{FailurePolicy, PolicyKind};
+use kanon_engine::{FailurePolicy, PolicyFamily, PolicyKind};
 
 use crate::Registration;
 use crate::configuration::{Configuration, Webhook};
 use crate::rules::{Rule, WRITES};
 
+/// The rule for writes of policies of these kinds, which have one group and the same versions.
+fn writes_of(kinds: &[PolicyKind]) -> Rule {
+    let groups = Vec::from_iter(kinds.iter().map(|kind| kind.group()));
+    let versions = Vec::from_iter(kinds.iter().flat_map(|kind| kind.served_versions()));
+    let plurals = Vec::from_iter(kinds.iter().map(|kind| kind.plural()));
+    Rule::new(&groups, &versions, &plurals, WRITES)
+}
+
 pub fn of_admission(registration: &Registration, settings: &WebhookSettings) -> Vec<Configuration> {
-    const CEL: &str = "policies.kyverno.io";
-    let classic =
-        Rule::new(&["kyverno.io"], &["v1", "v2beta1"], &["clusterpolicies", "policies"], WRITES);
-    let cel = PolicyKind::ALL.iter().filter(|kind| kind.group() == CEL).map(|kind| {
-        let versions: &[&str] =
-            if kind.is_namespaced() { &["v1", "v1beta1"] } else { &["v1", "v1alpha1", "v1beta1"] };
-        Rule::new(&[CEL], versions, &[&plural(kind.as_str())], WRITES)
-    });
+    let classic = writes_of(PolicyFamily::Rules.kinds());
+    let cel = PolicyKind::ALL
+        .iter()
+        .filter(|kind| kind.group() == CEL_GROUP)
+        .map(|kind| writes_of(&[*kind]));
     let policies = Webhook::new(
         "validate-policy.kyverno.svc",
         route::POLICY,
@@ -59,7 +64,12 @@ pub fn of_admission(registration: &Registration, settings: &WebhookSettings) -> 
         (
             "cel-exception-validating",
             Validating,
-            checks(route::CEL_EXCEPTION, CEL, &["v1", "v1alpha1", "v1beta1"], "policyexceptions"),
+            checks(
+                route::CEL_EXCEPTION,
+                CEL_GROUP,
+                &["v1", "v1alpha1", "v1beta1"],
+                "policyexceptions",
+            ),
         ),
         (
             "global-context-validating",
@@ -79,12 +89,7 @@ pub fn of_admission(registration: &Registration, settings: &WebhookSettings) -> 
 }
 
 pub fn of_cleanup(registration: &Registration, settings: &WebhookSettings) -> Vec<Configuration> {
-    let policies = Rule::new(
-        &["kyverno.io"],
-        &["v2", "v2beta1"],
-        &["cleanuppolicies", "clustercleanuppolicies"],
-        WRITES,
-    );
+    let policies = writes_of(PolicyFamily::Cleanup.kinds());
     let labelled = LabelSelectorRequirement {
         key: kanon_cluster::ttl::TTL_LABEL.into(),
         operator: SelectorOperator::Exists,

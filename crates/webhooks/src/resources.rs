@@ -391,10 +391,7 @@ fn cel_rules(policy: &Policy) -> Vec<Rule> {
 fn cel_conditions(cel: &CelPolicy) -> Vec<Value> {
     let mut conditions = Vec::new();
     for (position, selection) in cel.selections().enumerate() {
-        // The API server compiles `namespaceObject` in a webhook's condition, but leaves it null.
-        for condition in
-            selection.conditions.iter().filter(|it| !it.expression.contains("namespaceObject"))
-        {
+        for condition in &selection.webhook_conditions {
             let (mut name, mut expression) =
                 (condition.name.to_string(), condition.expression.to_string());
             if cel.switches().synchronize {

@@ -1,6 +1,7 @@
 //! One validate rule as the spec of a ValidatingPolicy.
 
 use kanon_api::PodController;
+use kanon_api::admission::EXPRESSION_FIELDS;
 use kanon_api::classic::{self as api, FailureAction};
 use kanon_api::{Typed, builtin};
 use kanon_engine::classic::Rule;
@@ -166,7 +167,7 @@ impl Source<'_> {
         }
         set_list(&mut spec, "matchConditions", conditions);
 
-        let reads_ephemeral = spec.to_string().contains("ephemeralContainers");
+        let reads_ephemeral = selects_field(&spec, "ephemeralContainers");
         let ephemeral_spec =
             audience.ephemeral_constraints().filter(|_| reads_ephemeral).map(|constraints| {
                 let mut spec = spec.clone();
@@ -306,4 +307,18 @@ impl Source<'_> {
         );
         Ok(())
     }
+}
+
+/// Whether an expression in `spec` selects a field called `name`, of any value.
+fn selects_field(spec: &Value, name: &str) -> bool {
+    let mut found = false;
+    kanon_engine::checks::walk(spec, &mut FieldPath::root(), &mut |_, part| {
+        let sources = EXPRESSION_FIELDS.into_iter().filter_map(|key| part.get(key)?.as_str());
+        for tree in sources.filter_map(|source| kanon_cel::parse(source).ok()) {
+            tree.walk(&mut |node| {
+                found |= node.selection().is_some_and(|(_, field)| field == name)
+            });
+        }
+    });
+    found
 }

@@ -42,15 +42,5 @@ fn has_node(program: &Program, wanted: impl Fn(&Expr) -> bool) -> bool {
 }
 
 fn selects_param_items(node: &Expr) -> bool {
-    let (operand, field) = match &node.kind {
-        ExprKind::Select { operand, field, .. } | ExprKind::Has { operand, field } => {
-            (operand, field)
-        }
-        ExprKind::Index { operand, index, .. } => match &index.kind {
-            ExprKind::Literal(Literal::String(field)) => (operand, field),
-            _ => return false,
-        },
-        _ => return false,
-    };
-    field == "items" && matches!(&operand.kind, ExprKind::Ident(name) if name == "params")
+    node.selection().is_some_and(|(operand, field)| field == "items" && operand.is_name("params"))
 }

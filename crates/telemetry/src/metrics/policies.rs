@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kanon_engine::{ObjectName, Origin, Policy, PolicyKind, PolicyResult, Request, Stage};
+use kanon_engine::{ObjectName, Origin, Policy, PolicyFamily, PolicyResult, Request, Stage};
 use kanon_value::Value;
 
 use super::{Family, catalogue, flag, is_counted, operation_label};
@@ -19,7 +19,7 @@ pub fn evaluation(request: &Request, results: &[PolicyResult], elapsed: Duration
     let (kind, namespace) = (request.object_kind.kind.as_str(), request.namespace.as_str());
     let operation = operation_label(request.operation);
     for PolicyResult { policy, stage, rules, .. } in results {
-        let Some((counter, histogram)) = families(policy.kind()) else { continue };
+        let Some((counter, histogram)) = result_metrics(policy.kind().family()) else { continue };
         let record = |labels: &[&str]| {
             counter.increment(labels);
             histogram.observe(labels, seconds);
@@ -39,32 +39,35 @@ pub fn evaluation(request: &Request, results: &[PolicyResult], elapsed: Duration
     }
 }
 
-fn families(kind: PolicyKind) -> Option<(&'static Family, &'static Family)> {
-    use PolicyKind::*;
+/// The counter and the histogram of a family's results.
+fn result_metrics(family: PolicyFamily) -> Option<(&'static Family, &'static Family)> {
+    use PolicyFamily::*;
     use catalogue::*;
 
-    Some(match kind {
-        ClusterPolicy | Policy => (&RULE_RESULTS, &RULE_TIME),
-        ValidatingPolicy | NamespacedValidatingPolicy => (&VALIDATING_RESULTS, &VALIDATING_TIME),
-        MutatingPolicy | NamespacedMutatingPolicy => (&MUTATING_RESULTS, &MUTATING_TIME),
-        GeneratingPolicy | NamespacedGeneratingPolicy => (&GENERATING_RESULTS, &GENERATING_TIME),
-        ImageValidatingPolicy | NamespacedImageValidatingPolicy => (&IMAGE_RESULTS, &IMAGE_TIME),
-        _ => return None,
+    Some(match family {
+        Rules => (&RULE_RESULTS, &RULE_TIME),
+        Validating => (&VALIDATING_RESULTS, &VALIDATING_TIME),
+        Mutating => (&MUTATING_RESULTS, &MUTATING_TIME),
+        Generating => (&GENERATING_RESULTS, &GENERATING_TIME),
+        ImageValidating => (&IMAGE_RESULTS, &IMAGE_TIME),
+        Cleanup | Deleting | NativeValidating | NativeMutating => return None,
     })
 }
 
 /// The background mode, name, namespace, type and validation mode. Each is empty where the kind has none.
 fn policy_labels(policy: &Policy) -> [&str; 5] {
-    use PolicyKind::*;
+    use PolicyFamily::*;
 
-    let (name, home) = (policy.name().name.as_str(), policy.name().namespace.as_str());
-    let (background, spec) = (flag(policy.traits().background), policy.document().at(&["spec"]));
-    match policy.kind() {
-        ClusterPolicy => [background, name, "-", "cluster", rules_mode(spec)],
-        Policy => [background, name, home, "namespaced", rules_mode(spec)],
-        GeneratingPolicy | NamespacedGeneratingPolicy => ["", name, home, "", ""],
-        MutatingPolicy | NamespacedMutatingPolicy => [background, name, home, "", ""],
-        _ => {
+    let name = policy.name().name.as_str();
+    let home = policy.name().namespace.as_str();
+    let background = flag(policy.traits().background);
+    let spec = policy.document().at(&["spec"]);
+    match policy.kind().family() {
+        Rules if home.is_empty() => [background, name, "-", "cluster", rules_mode(spec)],
+        Rules => [background, name, home, "namespaced", rules_mode(spec)],
+        Generating => ["", name, home, "", ""],
+        Mutating | NativeMutating | Cleanup | Deleting => [background, name, home, "", ""],
+        Validating | ImageValidating | NativeValidating => {
             let actions = spec.list_at(&["validationActions"]);
             let denies =
                 actions.is_empty() || actions.iter().any(|action| action.as_str() == Some("Deny"));

@@ -1,5 +1,6 @@
 //! Follows CEL expressions from `object`, which the compiler takes to be of any type.
 
+use kanon_api::admission::EXPRESSION_FIELDS;
 use kanon_api::schema::Type;
 use kanon_cel::ast::{Comprehension, Expr, ExprKind, Literal, Macro, Operator};
 use kanon_engine::checks;
@@ -11,7 +12,7 @@ use crate::lint::part::Part;
 /// Whether the field at `path` holds CEL.
 pub(in crate::lint) fn is_expression(path: &FieldPath) -> bool {
     matches!(path.segments().last(), Some(Segment::Key(key))
-        if matches!(key.as_str(), "expression" | "messageExpression" | "valueExpression"))
+        if EXPRESSION_FIELDS.contains(&key.as_str()))
 }
 
 /// Checks the `variables` of `part` in order, and then every other expression in it.
