@@ -1,4 +1,4 @@
-//! Sums up policy reports, and says what they are silent about.
+//! Sums up policy reports, and lists the policies that have no results.
 
 use std::collections::BTreeMap;
 

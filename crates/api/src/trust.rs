@@ -5,13 +5,13 @@
 
 use kanon_value::{Str, Value};
 
-/// Why a question has no good answer.
+/// Why a verification or a registry lookup failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
-    /// A verdict: the thing is absent, closed to us, or not signed as required.
+    /// A definite no: the image or signature is absent, forbidden, or not signed as required.
     #[error("{0}")]
     Refused(String),
-    /// No verdict: a server is slow, down, overloaded or lying.
+    /// No answer: a server is slow, down, overloaded or sends bad data.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -37,7 +37,7 @@ impl Failure {
         }
     }
 
-    /// The failure of several attempts of which one would have done. It is a verdict only if each is.
+    /// Combines the failures of alternatives. It is a refusal only if all of them are.
     pub fn join(failures: &[Self]) -> Self {
         let mut causes: Vec<String> = failures.iter().map(Self::to_string).collect();
         causes.dedup();
@@ -283,13 +283,13 @@ pub struct Attestor {
     pub annotations: Vec<(Str, Str)>,
 }
 
-/// How far earlier answers may be reused. A failure to answer never is.
+/// Which cached answers may be reused. An outage is never cached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Reuse {
     Nothing,
     #[default]
     Passes,
-    /// For a first try: a result that other attestors carry then costs no request.
+    /// For a first try, so that no request is made if the other attestors suffice.
     PassesAndRefusals,
 }
 

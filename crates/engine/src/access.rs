@@ -145,7 +145,8 @@ impl<'a> Access<'a> {
         self.look_up(Value::weight, || self.environment.config_map(namespace, name))
     }
 
-    /// The author of a namespaced policy was asked about the `intended` path, if that was known.
+    /// `intended` is the path for which a namespaced policy's author needed the rights, if that was
+    /// known.
     pub fn check_api_path(
         &self,
         path: &str,

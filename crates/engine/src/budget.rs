@@ -79,7 +79,7 @@ impl Accounts {
             is_namespaced,
             interruption: &interruption,
         };
-        // For all that goes through the policy once, such as its selectors.
+        // For work that grows only with the size of the policy, such as matching its selectors.
         allowance.budget.owe(16 + policy.weight() / 1024);
         let done = work(&allowance);
         if is_namespaced {
@@ -100,7 +100,7 @@ pub(crate) struct Allowance<'a> {
 }
 
 impl Allowance<'_> {
-    /// Whether what was worked out so far can be believed.
+    /// Fails if the budget has run out, in which case the results so far are incomplete.
     pub fn check(&self) -> Result<(), Stop> {
         self.budget.check().map_err(|exhausted| self.stop(exhausted))
     }

@@ -25,34 +25,38 @@ impl Keep {
     }
 }
 
-struct Entry<V> {
+struct CachedValue<V> {
     value: V,
     keep: Keep,
     loaded: Instant,
     used: u64,
 }
 
-impl<V> Entry<V> {
+impl<V> CachedValue<V> {
     fn is_fresh(&self) -> bool {
         self.loaded.elapsed() < self.keep.lifetime
     }
 }
 
-struct State<K, V> {
-    entries: HashMap<K, Entry<V>>,
+struct CacheState<K, V> {
+    entries: HashMap<K, CachedValue<V>>,
     loading: HashMap<K, Weak<OnceCell<V>>>,
     uses: u64,
 }
 
 pub struct Cache<K, V> {
-    state: Mutex<State<K, V>>,
+    state: Mutex<CacheState<K, V>>,
     capacity: usize,
 }
 
 impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {
     pub fn new(capacity: usize) -> Self {
         Self {
-            state: Mutex::new(State { entries: HashMap::new(), loading: HashMap::new(), uses: 0 }),
+            state: Mutex::new(CacheState {
+                entries: HashMap::new(),
+                loading: HashMap::new(),
+                uses: 0,
+            }),
             capacity,
         }
     }
@@ -102,7 +106,7 @@ impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {
     }
 }
 
-impl<K: Clone + Eq + Hash, V: Clone> State<K, V> {
+impl<K: Clone + Eq + Hash, V: Clone> CacheState<K, V> {
     fn get(&mut self, key: &K) -> Option<V> {
         let entry = self.entries.get_mut(key).filter(|entry| entry.is_fresh())?;
         self.uses += 1;
@@ -128,7 +132,7 @@ impl<K: Clone + Eq + Hash, V: Clone> State<K, V> {
         self.uses += 1;
         self.entries.insert(
             key.clone(),
-            Entry { value: value.clone(), keep, loaded: Instant::now(), used: self.uses },
+            CachedValue { value: value.clone(), keep, loaded: Instant::now(), used: self.uses },
         );
         while self.entries.len() > capacity
             || self.entries.values().map(|entry| entry.keep.bytes).sum::<usize>() > MAX_BYTES

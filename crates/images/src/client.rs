@@ -13,7 +13,7 @@ use kanon_value::{Str, Value};
 use crate::cache::{Cache, Keep};
 use crate::cloud::Clouds;
 use crate::notary::{self, Notary};
-use crate::registry::{Artifact, Connections, Layer, Location, Repository, Target};
+use crate::registry::{Artifact, Connections, Layer, Location, Repository, TagOrDigest};
 use crate::trust_root::Root;
 use crate::{Network, Result, SecretData, Secrets, Transport, cosign, refuse};
 
@@ -66,7 +66,7 @@ impl Default for Options {
 
 /// A successful verification.
 #[derive(Default)]
-pub(crate) struct Proof {
+pub(crate) struct Verification {
     pub statements: Vec<Value>,
     /// The length of their text.
     pub bytes: usize,
@@ -80,7 +80,7 @@ pub struct Client {
     pub(crate) clouds: Clouds,
     pub(crate) secrets: Cache<SecretName, Result<Arc<SecretData>>>,
     pub(crate) roots: Cache<TrustRoot, Result<Arc<Root>>>,
-    pub(crate) searches: Cache<cosign::Search, cosign::Found>,
+    pub(crate) searches: Cache<cosign::SignatureLocation, cosign::FoundSignatures>,
     kms_keys: Cache<Str, Result<Str>>,
     tags: Cache<Image, Result<Str>>,
     descriptions: Cache<Image, Result<ImageData>>,
@@ -174,12 +174,12 @@ impl Client {
         Repository { client: self, location }
     }
 
-    fn keep(&self, proof: &Result<Proof>) -> Keep {
+    fn keep(&self, proof: &Result<Verification>) -> Keep {
         let lifetime = self.options.cache_lifetime;
         match proof {
             Err(Failure::Unavailable(_)) => Keep::NOT,
             Err(Failure::Refused(_)) => Keep::small(lifetime),
-            Ok(Proof { bytes, until, .. }) => {
+            Ok(Verification { bytes, until, .. }) => {
                 let left = until.map(|until| {
                     until.duration_since(Timestamp::now()).try_into().unwrap_or_default()
                 });
@@ -217,8 +217,8 @@ impl Client {
         Ok(Cow::Owned(Attestor { scheme: Scheme::Cosign(trust), ..attestor.clone() }))
     }
 
-    async fn prove(&self, Check { image, attestor, attestation }: &Check) -> Result<Proof> {
-        let (mut location, Target::Digest(subject)) = Location::of(image)? else {
+    async fn prove(&self, Check { image, attestor, attestation }: &Check) -> Result<Verification> {
+        let (mut location, TagOrDigest::Digest(subject)) = Location::of(image)? else {
             refuse!("the image has no digest")
         };
         if !attestor.repository.is_empty() {

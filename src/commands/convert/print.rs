@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use kanon_advisor::convert::{Comparison, Remark, Verdict};
+use kanon_advisor::convert::{Comparison, Remark, SideResult};
 use kanon_engine::Outcome;
 use kanon_value::{Document, Value, value, yaml};
 
@@ -80,7 +80,7 @@ pub fn json(entries: &[Entry<'_>], policies: &Policies) -> Result<()> {
         };
         remarks.iter().map(encode).collect()
     };
-    let verdict = |it: &Verdict| value!({"result": it.outcome.as_str(), "message": it.message});
+    let verdict = |it: &SideResult| value!({"result": it.outcome.as_str(), "message": it.message});
     let encode_verdicts = |Checked { resource, operation, comparison }: &Checked| {
         value!({
             "resource": resource,

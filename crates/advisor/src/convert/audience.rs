@@ -7,7 +7,7 @@ use kanon_value::{FieldPath, Value, wildcard};
 
 use super::cel::{Cel, FALSE, all};
 use super::filters::{Selection, Usage};
-use super::kinds::{Resource, Target, resource_rules};
+use super::kinds::{MatchedRequests, Resource, resource_rules};
 use super::scope::Scope;
 
 pub struct Audience<'a> {
@@ -42,7 +42,7 @@ impl<'a> Audience<'a> {
                 wanted
                     .extend(resources.into_iter().map(|resource| (resource, filter.operations())));
             }
-            // Under `all`, one filter that names kinds bounds the rest.
+            // Under `all`, the kinds of any one filter include everything that can match.
             if included.needs_all && !wanted.is_empty() {
                 break;
             }
@@ -89,11 +89,15 @@ impl<'a> Audience<'a> {
         Ok(())
     }
 
-    pub fn target(&self, has_autogen: bool) -> Target {
+    pub fn target(&self, has_autogen: bool) -> MatchedRequests {
         let is_wanted =
             |it: &Operation| self.wanted.iter().any(|(_, operations)| operations.contains(it));
         let resources = self.wanted.iter().map(|(resource, _)| resource.clone()).collect();
-        Target::new(resources, Operation::ALL.into_iter().filter(is_wanted).collect(), has_autogen)
+        MatchedRequests::new(
+            resources,
+            Operation::ALL.into_iter().filter(is_wanted).collect(),
+            has_autogen,
+        )
     }
 
     /// Whether the constraints are ones that a ValidatingPolicy's autogen starts from.

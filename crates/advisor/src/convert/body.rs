@@ -9,7 +9,7 @@ use super::cel::{Cel, TRUE, all, any};
 use super::conditions::{self, OnMissing};
 use super::pattern::{self, Fit};
 use super::scope::Scope;
-use super::term::{Origin, Term};
+use super::term::{Term, TermOrigin};
 use super::{Unsupported, query};
 
 const MAX_NESTED_LOOPS: usize = 8;
@@ -114,7 +114,7 @@ impl<'a> Body<'a> {
         let subject = if each.element_scope.unwrap_or(is_map) { Some(&item) } else { outer };
         let (fit, items) = (body.translate(subject, &scope)?, list.list_or_empty());
         let applies = match all([wanted.clone(), fit.applies]) {
-            Cel::Bool(true) if matches!(list.origin, Origin::NeverEmpty) => TRUE,
+            Cel::Bool(true) if matches!(list.origin, TermOrigin::NeverEmpty) => TRUE,
             applies => items.exists(&variable, applies),
         };
         Ok(Fit { holds: items.every(&variable, any([!wanted, fit.holds])), applies })

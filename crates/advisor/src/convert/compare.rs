@@ -5,9 +5,9 @@ use kanon_value::{Str, value};
 
 use super::Conversion;
 
-/// What one side said. A rule that gives no result counts as skipped.
+/// The result of the classic rule or of its conversion. A rule that gives no result counts as skipped.
 #[derive(Clone, Debug)]
-pub struct Verdict {
+pub struct SideResult {
     pub outcome: Outcome,
     pub message: String,
 }
@@ -16,11 +16,11 @@ pub struct Verdict {
 #[derive(Clone, Debug)]
 pub struct Comparison {
     pub rule: Str,
-    pub classic: Verdict,
-    pub converted: Verdict,
+    pub classic: SideResult,
+    pub converted: SideResult,
 }
 
-impl Verdict {
+impl SideResult {
     fn of(result: Option<&RuleResult>) -> Self {
         Self {
             outcome: result.map_or(Outcome::Skip, |result| result.outcome),
@@ -63,8 +63,8 @@ impl Conversion {
                     .map(|result| &result.rule)
                     .or(after.and(pairing.rules.first()))?
                     .clone(),
-                classic: Verdict::of(before),
-                converted: Verdict::of(after),
+                classic: SideResult::of(before),
+                converted: SideResult::of(after),
             })
         };
         self.pairings.iter().filter_map(compare).collect()

@@ -8,7 +8,7 @@ use super::cel::{self, Cel, FALSE, Relation, TRUE, all, any, choice, raw};
 use super::functions::has_type;
 use super::scalar::{self, TextPattern};
 use super::scope::Scope;
-use super::term::{Origin, Term};
+use super::term::{Term, TermOrigin};
 use super::{MAX_DEPTH, Unsupported, template};
 
 type Test = Result<Cel, Unsupported>;
@@ -130,7 +130,7 @@ impl Condition<'_> {
 
     fn equal(&self, key: &Term, value: &Term) -> Test {
         let same = key.value.compare(Relation::Equal, value.value.clone());
-        let is_blank = |term: &Term| matches!(term.origin, Origin::BlankIfEmpty);
+        let is_blank = |term: &Term| matches!(term.origin, TermOrigin::BlankIfEmpty);
         Ok(match (value.as_literal(), key.kind()) {
             (Some(Value::String(text)), _) if is_blank(key) => {
                 all([Cel::Bool(wildcard::matches(text, "")), key.value.is_empty()])
@@ -182,7 +182,8 @@ impl Condition<'_> {
             return Err("this operator needs a list or a string as its value".into());
         }
         let is_plain_list = |term: &Term| {
-            term.kind() == Type::List && matches!(term.origin, Origin::Other | Origin::Keys(_))
+            term.kind() == Type::List
+                && matches!(term.origin, TermOrigin::Other | TermOrigin::Keys(_))
         };
         // Two lists overlap whichever is the key, and the written one reads best as the set.
         if !how.needs_all
@@ -194,7 +195,7 @@ impl Condition<'_> {
         }
         let mut guard = key.not_null.clone();
         let test = match (&key.origin, key.kind()) {
-            (Origin::Literal(Value::List(items)), _) => {
+            (TermOrigin::Literal(Value::List(items)), _) => {
                 let tests = items.iter().map(|item| one(&Term::literal(item)));
                 let tests = tests.collect::<Result<Vec<_>, _>>()?;
                 if how.needs_all { all(tests) } else { any(tests) }
@@ -202,7 +203,7 @@ impl Condition<'_> {
             (_, Type::Map | Type::Object) => {
                 return Err("a map is not converted as the key of this operator".into());
             }
-            (Origin::BlankIfEmpty, _) => {
+            (TermOrigin::BlankIfEmpty, _) => {
                 match (one(&Term::literal(&"".into()))?, each(&key.value)?) {
                     (blank, items) if blank == Cel::Bool(how.needs_all) => items,
                     (blank, items) => choice(!key.value.is_empty(), items, blank),
@@ -260,7 +261,8 @@ impl Condition<'_> {
         };
         match (set.kind(), written.as_deref()) {
             (Type::List, Some(pattern))
-                if matches!(set.origin, Origin::BlankIfEmpty) && wildcard::matches(pattern, "") =>
+                if matches!(set.origin, TermOrigin::BlankIfEmpty)
+                    && wildcard::matches(pattern, "") =>
             {
                 Err("a set that defaults to '' is not converted with this key".into())
             }

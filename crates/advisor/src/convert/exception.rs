@@ -8,16 +8,16 @@ use kanon_value::{FieldPath, Value, wildcard};
 use super::cel::{FALSE, TRUE, all, any, raw};
 use super::conditions::{self, OnMissing};
 use super::filters::{Selection, Usage};
-use super::kinds::{Resource, Target, request_kind};
-use super::rule::{Source, match_conditions};
-use super::scope::{Ledger, Scope};
+use super::kinds::{MatchedRequests, Resource, request_kind};
+use super::rule::{SourceRule, match_conditions};
+use super::scope::{Collected, Scope};
 
 /// `None` if the exception covers nothing that the rule checks.
 pub fn conditions(
     exception: &ExceptionSpec,
-    source: &Source<'_>,
-    target: &Target,
-    ledger: &Ledger,
+    source: &SourceRule<'_>,
+    target: &MatchedRequests,
+    collected: &Collected,
 ) -> Result<Option<Vec<Value>>, FieldError> {
     let is_listed = |rule: &Rule| {
         let entries = exception
@@ -34,15 +34,15 @@ pub fn conditions(
     let path = |key| FieldPath::of(&["spec", key]);
     if exception.background == Some(false) && source.policy.traits().background {
         let note = "the converted exception also applies in background scans";
-        ledger.notes.borrow_mut().push(FieldError::new(&path("background"), note));
+        collected.notes.borrow_mut().push(FieldError::new(&path("background"), note));
     }
     // Autogen rewrites no exception, so this one sees the controllers as they are.
     let controllers = source.derived.iter().flat_map(|rule| rule.kinds());
     let controllers =
         controllers.flat_map(|kind| Resource::named(&kind.to_string(), &[]).unwrap_or_default());
     let resources = target.resources.iter().cloned().chain(controllers).collect();
-    let target = Target::new(resources, target.operations.clone(), false);
-    let scope = Scope::for_conditions(&target, ledger);
+    let target = MatchedRequests::new(resources, target.operations.clone(), false);
+    let scope = Scope::for_conditions(&target, collected);
 
     let mut selected = target.settle_kind(
         Selection::new(&exception.r#match, &path("match"), Usage::Exception).test(&scope)?,

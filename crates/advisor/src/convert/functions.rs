@@ -5,7 +5,7 @@ use kanon_api::schema::Type;
 use super::Unsupported;
 use super::cel::{self, Cel, Relation, TRUE, choice, raw};
 use super::scope::Scope;
-use super::term::{Origin, Shape, Term};
+use super::term::{Shape, Term, TermOrigin};
 
 /// Stands for the substitution of a variable into a string.
 pub const AS_TEXT: &str = "substituted_as_text";
@@ -29,7 +29,7 @@ pub fn call(name: &str, arguments: &[Term], scope: &Scope<'_>) -> Result<Term, U
     }
     Ok(match (name, arguments) {
         ("length", [subject]) => Term::of(cel::call("size", subject.members()), Type::Integer),
-        (_, [first, ..]) if matches!(first.origin, Origin::BlankIfEmpty) => {
+        (_, [first, ..]) if matches!(first.origin, TermOrigin::BlankIfEmpty) => {
             return Err(format!("`{name}` of a list that defaults to '' is not converted").into());
         }
         ("contains", [subject, wanted]) => {
@@ -43,7 +43,7 @@ pub fn call(name: &str, arguments: &[Term], scope: &Scope<'_>) -> Result<Term, U
             Term::of(found, Type::Boolean)
         }
         ("keys", [map]) => Term {
-            origin: Origin::Keys(map.value.clone()),
+            origin: TermOrigin::Keys(map.value.clone()),
             ..over_keys(map, "keys", Shape::TEXT, &|key| key)
         },
         ("values", [map]) => over_keys(map, "values", map.shape.values(), &|key| {

@@ -137,7 +137,7 @@ pub fn request_kind() -> Cel {
 
 /// What is known of the requests that an expression will see.
 #[derive(Clone, Debug)]
-pub struct Target {
+pub struct MatchedRequests {
     pub resources: Vec<Resource>,
     pub operations: Vec<Operation>,
     /// Whether autogen will rewrite the expressions for Pod controllers.
@@ -146,7 +146,7 @@ pub struct Target {
     pub shape: Shape,
 }
 
-impl Target {
+impl MatchedRequests {
     pub fn new(resources: Vec<Resource>, operations: Vec<Operation>, has_autogen: bool) -> Self {
         let schemas: Option<Vec<_>> = resources.iter().map(|it| it.schema.clone()).collect();
         let is_namespaced = resources.iter().all(|resource| resource.is_namespaced);

@@ -21,13 +21,13 @@ mod term;
 
 use std::sync::Arc;
 
-pub use compare::{Comparison, Verdict};
+pub use compare::{Comparison, SideResult};
 use kanon_api::classic::{ApplyRules, ExceptionSpec};
 use kanon_engine::classic::{CONTROLLERS_ANNOTATION, Rule};
 use kanon_engine::{Compiled, Exception, FieldError, Policy, PolicySet, checks};
 use kanon_value::{FieldPath, Str, Value, value};
-use rule::{Draft, Source};
-use scope::Ledger;
+use rule::{Draft, SourceRule};
+use scope::Collected;
 
 const API_VERSION: &str = "policies.kyverno.io/v1";
 const MAX_DEPTH: usize = 32;
@@ -139,7 +139,7 @@ pub fn convert(
     let (mut pairings, mut obstacles) = (Vec::new(), Vec::new());
     for rule in written {
         let derived = derived.iter().copied().filter(|it| it.path() == rule.path()).collect();
-        match writer.rule(&Source { policy, spec: classic.spec(), rule, derived }, crds) {
+        match writer.rule(&SourceRule { policy, spec: classic.spec(), rule, derived }, crds) {
             Ok(pairing) => pairings.push(pairing),
             Err(obstacle) => obstacles.push(obstacle),
         }
@@ -167,7 +167,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn rule(&mut self, source: &Source<'_>, crds: &[Value]) -> Result<Pairing, Remark> {
+    fn rule(&mut self, source: &SourceRule<'_>, crds: &[Value]) -> Result<Pairing, Remark> {
         let (policy, original) = (source.policy, source.policy.document());
         let draft = source.draft(crds).map_err(|error| Remark::new(original, error))?;
         self.notes.extend(draft.notes.iter().map(|note| Remark::new(original, note.clone())));
@@ -199,21 +199,21 @@ impl Writer<'_> {
     fn exception(
         &mut self,
         original: &Value,
-        source: &Source<'_>,
+        source: &SourceRule<'_>,
         draft: &Draft,
         policy_name: &str,
         references: &[Value],
     ) -> Result<(), Remark> {
-        let (path, ledger) = (FieldPath::of(&["spec"]), Ledger::default());
+        let (path, collected) = (FieldPath::of(&["spec"]), Collected::default());
         let remark = |error| Remark::new(original, error);
         let spec: ExceptionSpec = kanon_api::decode_spec(original)
             .map_err(|_| remark(FieldError::new(&path, "this is not a classic exception")))?;
         let Some(conditions) =
-            exception::conditions(&spec, source, &draft.target, &ledger).map_err(remark)?
+            exception::conditions(&spec, source, &draft.target, &collected).map_err(remark)?
         else {
             return Ok(());
         };
-        self.notes.extend(ledger.notes.into_inner().into_iter().map(remark));
+        self.notes.extend(collected.notes.into_inner().into_iter().map(remark));
         let name = original.str_at(&["metadata", "name"]);
         let is_only = self.has_one_rule && spec.exceptions.len() == 1;
         let name = if is_only { name.to_owned() } else { format!("{name}-{policy_name}") };

@@ -8,7 +8,7 @@ use kanon_value::{FieldPath, Map, Value, wildcard};
 use super::cel::{self, Cel, FALSE, Relation, TRUE, all, any, raw};
 use super::scalar::TextPattern;
 use super::scope::Scope;
-use super::term::{Origin, Term};
+use super::term::{Term, TermOrigin};
 use super::{MAX_DEPTH, Unsupported, within_limit};
 
 /// A classic check passes, fails or is skipped.
@@ -126,8 +126,11 @@ impl<'a> Part<'a> {
     fn items(&self, pattern: &Value, path: FieldPath, list: &Term) -> Fitted {
         let (scope, variable, item) = self.scope.each(list);
         let fit = Part::inner(self, pattern, path, &scope).over(&item)?;
-        let is_empty =
-            if matches!(list.origin, Origin::NeverEmpty) { FALSE } else { list.value.is_empty() };
+        let is_empty = if matches!(list.origin, TermOrigin::NeverEmpty) {
+            FALSE
+        } else {
+            list.value.is_empty()
+        };
         let applies = match fit.applies {
             Cel::Bool(true) => TRUE,
             applies => any([is_empty, list.value.exists(&variable, applies)]),

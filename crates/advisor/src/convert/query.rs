@@ -6,7 +6,7 @@ use kanon_value::Value;
 
 use super::cel::{self, Cel, FALSE, Relation, TRUE, all, any, choice, raw};
 use super::scope::Scope;
-use super::term::{Origin, Shape, Term};
+use super::term::{Shape, Term, TermOrigin};
 use super::{MAX_DEPTH, Unsupported, functions, within_limit};
 
 type Translated = Result<Term, Unsupported>;
@@ -95,7 +95,7 @@ impl Reader<'_> {
                     items.iter().map(|item| self.read(item)).collect::<Result<Vec<_>, _>>()?;
                 let values: Vec<_> = parts.iter().map(|part| part.value.to_string()).collect();
                 let list = Term::of(raw(format!("[{}]", values.join(", "))), Type::List);
-                Ok(Term { origin: Origin::Parts(parts), ..list })
+                Ok(Term { origin: TermOrigin::Parts(parts), ..list })
             }
             Node::Call(call) => {
                 // A nested variable is substituted first, so it reads the variables.
@@ -167,14 +167,14 @@ fn plural(name: &str) -> String {
 }
 
 fn flatten(list: Term) -> Translated {
-    if let Origin::Parts(parts) = &list.origin {
+    if let TermOrigin::Parts(parts) = &list.origin {
         let is_list = |part: &&Term| matches!(part.kind(), Type::List | Type::Any);
         let first = parts.first().filter(|_| parts.iter().all(|part| is_list(&part)));
         let first = first.ok_or("only lists are converted inside `[a, b][]`")?;
-        let has_items = parts.iter().any(|part| matches!(part.origin, Origin::NeverEmpty));
+        let has_items = parts.iter().any(|part| matches!(part.origin, TermOrigin::NeverEmpty));
         return Ok(Term {
             name: first.name.clone(),
-            origin: if has_items { Origin::NeverEmpty } else { Origin::Other },
+            origin: if has_items { TermOrigin::NeverEmpty } else { TermOrigin::Other },
             ..Term::new(
                 Cel::Sum(parts.iter().map(Term::list_or_empty).collect()),
                 first.shape.clone(),
@@ -190,7 +190,7 @@ fn flatten(list: Term) -> Translated {
         value: list.value.method("flatten", ""),
         or_empty: Some(list.list_or_empty().method("flatten", "")),
         optional: None,
-        origin: Origin::Other,
+        origin: TermOrigin::Other,
         shape,
         ..list
     })
@@ -211,11 +211,11 @@ fn truthy(term: &Term) -> Result<Cel, Unsupported> {
 fn or(left: &Term, right: &Term) -> Translated {
     let defaulted = |value, shape| Term { name: left.name.clone(), ..Term::new(value, shape) };
     let blank =
-        |value| Term { origin: Origin::BlankIfEmpty, ..defaulted(value, left.shape.clone()) };
+        |value| Term { origin: TermOrigin::BlankIfEmpty, ..defaulted(value, left.shape.clone()) };
     let is_blank = right.as_literal().and_then(Value::as_str) == Some("");
     let is_empty = [raw("[]"), raw("{}"), FALSE].contains(&right.value);
     Ok(match (left.kind(), right.kind()) {
-        _ if matches!(left.origin, Origin::NeverEmpty) => left.clone(),
+        _ if matches!(left.origin, TermOrigin::NeverEmpty) => left.clone(),
         (Type::List, _) if is_blank => blank(left.list_or_empty()),
         (Type::Map | Type::Object, _) if is_blank => blank(left.or_value(raw("{}"))),
         (Type::List | Type::Any, Type::List) if is_empty => {

@@ -12,20 +12,20 @@ use super::audience::Audience;
 use super::body::Body;
 use super::cel::{Cel, FALSE, all};
 use super::conditions::{self, OnMissing};
-use super::kinds::Target;
-use super::scope::{Ledger, Scope, operation};
+use super::kinds::MatchedRequests;
+use super::scope::{Collected, Scope, operation};
 use super::template;
 
 pub struct Draft {
     pub spec: Value,
     /// The same checks for the `ephemeralcontainers` subresource, which autogen allows no rule for.
     pub ephemeral_spec: Option<Value>,
-    pub target: Target,
+    pub target: MatchedRequests,
     pub notes: Vec<FieldError>,
 }
 
 /// A rule as written, with the rules that autogen made from it.
-pub struct Source<'a> {
+pub struct SourceRule<'a> {
     pub policy: &'a Policy,
     pub spec: &'a api::Spec,
     pub rule: &'a Rule,
@@ -53,7 +53,7 @@ fn one_line(message: &str) -> String {
     message.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-impl Source<'_> {
+impl SourceRule<'_> {
     fn path(&self, keys: &[&str]) -> FieldPath {
         self.rule.path().concat(&FieldPath::of(keys))
     }
@@ -103,9 +103,9 @@ impl Source<'_> {
             (Body::of(validation, path.join("validate")), !self.derived.is_empty());
         let mut audience = Audience::new(rule, path, crds)?;
         let gate = {
-            let (target, ledger) = (audience.target(has_autogen), Ledger::default());
+            let (target, collected) = (audience.target(has_autogen), Collected::default());
             let scope =
-                Scope::for_conditions(&target, &ledger).with_context(&rule.context, path)?;
+                Scope::for_conditions(&target, &collected).with_context(&rule.context, path)?;
             all([self.preconditions(&scope)?, !audience.excluded(&scope)?])
         };
         let ignores_deletes = validation.cel.is_none() && body.ignores_deletes();
@@ -114,8 +114,8 @@ impl Source<'_> {
                 && gate.clone().given(&operation(), &[it.as_str()]) != FALSE
         })?;
 
-        let (target, ledger) = (audience.target(has_autogen), Ledger::default());
-        let outer = Scope::for_conditions(&target, &ledger).with_context(&rule.context, path)?;
+        let (target, collected) = (audience.target(has_autogen), Collected::default());
+        let outer = Scope::for_conditions(&target, &collected).with_context(&rule.context, path)?;
         let webhook = self.spec.webhook_configuration.iter().flat_map(|it| &it.match_conditions);
         let mut conditions: Vec<Value> = webhook.map(Typed::encode).collect();
         conditions.extend(match_conditions("match", audience.included(&outer)?));
@@ -150,13 +150,13 @@ impl Source<'_> {
                 conditions.extend(match_conditions("has-something-to-check", applies));
             }
             let inner =
-                Scope::for_validations(&target, &ledger).with_context(&rule.context, path)?;
+                Scope::for_validations(&target, &collected).with_context(&rule.context, path)?;
             // Among the parts that must all hold, a false one refuses as an error does.
             let parts = body.translate(None, &inner)?.holds.conjuncts();
             let holds = all(parts.into_iter().map(Cel::in_order));
             let check = self.with_message(&holds, &validation.message, &inner);
             set_list(&mut spec, "validations", vec![check]);
-            let variables = ledger.variables.take().into_iter();
+            let variables = collected.variables.take().into_iter();
             set_list(
                 &mut spec,
                 "variables",
@@ -179,7 +179,7 @@ impl Source<'_> {
         if let Some(controllers) = self.controllers(&audience)? {
             spec.set_at(&["autogen", "podControllers", "controllers"], controllers);
         }
-        Ok(Draft { spec, ephemeral_spec, target, notes: ledger.notes.into_inner() })
+        Ok(Draft { spec, ephemeral_spec, target, notes: collected.notes.into_inner() })
     }
 
     /// The list of controllers, unless the default is right.
@@ -204,7 +204,12 @@ impl Source<'_> {
         }
     }
 
-    fn settings(&self, validation: &api::Validation, target: &Target, scope: &Scope<'_>) -> Value {
+    fn settings(
+        &self,
+        validation: &api::Validation,
+        target: &MatchedRequests,
+        scope: &Scope<'_>,
+    ) -> Value {
         let (traits, rule) = (self.policy.traits(), self.rule.source());
         let action = validation.failure_action.unwrap_or(self.spec.validation_failure_action);
         let is_enforced = action == FailureAction::Enforce;
@@ -268,7 +273,7 @@ impl Source<'_> {
         &self,
         cel: &api::Cel,
         message: &str,
-        target: &Target,
+        target: &MatchedRequests,
         spec: &mut Value,
     ) -> Result<(), FieldError> {
         let path = self.path(&["validate", "cel"]);

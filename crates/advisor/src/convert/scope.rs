@@ -8,17 +8,17 @@ use kanon_engine::{FieldError, Operation};
 use kanon_value::{FieldPath, Str};
 
 use super::cel::{self, Cel, TRUE, any, choice, raw};
-use super::kinds::Target;
-use super::term::{Origin, Shape, Term, is_identifier};
+use super::kinds::MatchedRequests;
+use super::term::{Shape, Term, TermOrigin, is_identifier};
 use super::{Unsupported, query, template};
 
 /// Words that cannot name a loop's variable.
 const TAKEN: &str = "as break const continue else for function if import let loop package namespace \
     return var void while request variables exceptions resource image http type list map string int";
 
-/// What the expressions of one policy leave behind while they are written.
+/// The variables and notes that are collected while one policy's expressions are written.
 #[derive(Default)]
-pub struct Ledger {
+pub struct Collected {
     pub variables: RefCell<Vec<(&'static str, Cel)>>,
     pub notes: RefCell<Vec<FieldError>>,
     /// Whether what [`Scope::watch`] is translating is an error for some resources.
@@ -27,18 +27,18 @@ pub struct Ledger {
 
 #[derive(Clone)]
 pub struct Scope<'a> {
-    pub target: &'a Target,
-    ledger: &'a Ledger,
+    pub target: &'a MatchedRequests,
+    collected: &'a Collected,
     /// Match conditions cannot read `variables`.
     has_variables: bool,
     /// In `{{ }}`, `request.object` is the old object on DELETE.
     follows_deletes: bool,
-    bindings: Vec<Binding>,
+    bindings: Vec<BoundName>,
     loop_variables: Vec<String>,
 }
 
 #[derive(Clone)]
-struct Binding {
+struct BoundName {
     name: Str,
     term: Term,
     may_fail: bool,
@@ -53,11 +53,11 @@ pub fn operation_in(operations: impl IntoIterator<Item = Operation>) -> Cel {
 }
 
 impl<'a> Scope<'a> {
-    pub fn for_conditions(target: &'a Target, ledger: &'a Ledger) -> Self {
+    pub fn for_conditions(target: &'a MatchedRequests, collected: &'a Collected) -> Self {
         let (bindings, loop_variables) = Default::default();
         Self {
             target,
-            ledger,
+            collected,
             has_variables: false,
             follows_deletes: true,
             bindings,
@@ -65,8 +65,8 @@ impl<'a> Scope<'a> {
         }
     }
 
-    pub fn for_validations(target: &'a Target, ledger: &'a Ledger) -> Self {
-        Self { has_variables: true, ..Self::for_conditions(target, ledger) }
+    pub fn for_validations(target: &'a MatchedRequests, collected: &'a Collected) -> Self {
+        Self { has_variables: true, ..Self::for_conditions(target, collected) }
     }
 
     /// For a `list` or a `jmesPath`, which are not in `{{ }}`.
@@ -75,26 +75,26 @@ impl<'a> Scope<'a> {
     }
 
     pub fn note(&self, path: &FieldPath, message: &str) {
-        let (note, mut notes) = (FieldError::new(path, message), self.ledger.notes.borrow_mut());
+        let (note, mut notes) = (FieldError::new(path, message), self.collected.notes.borrow_mut());
         if !notes.contains(&note) {
             notes.push(note);
         }
     }
 
     pub fn with(mut self, name: &str, term: Term) -> Self {
-        self.bindings.push(Binding { name: name.into(), term, may_fail: false });
+        self.bindings.push(BoundName { name: name.into(), term, may_fail: false });
         self
     }
 
     /// Says that what is being translated is an error for some resources.
     pub fn may_fail(&self) {
-        self.ledger.may_fail.set(true);
+        self.collected.may_fail.set(true);
     }
 
     /// What `translate` gives, and whether it called [`Self::may_fail`].
     pub fn watch<T>(&self, translate: impl FnOnce() -> T) -> (T, bool) {
-        self.ledger.may_fail.set(false);
-        (translate(), self.ledger.may_fail.get())
+        self.collected.may_fail.set(false);
+        (translate(), self.collected.may_fail.get())
     }
 
     /// A variable for the items of `list`, and the scope in which it is taken.
@@ -127,7 +127,7 @@ impl<'a> Scope<'a> {
         entries.iter().enumerate().try_fold(self.clone(), |mut scope, (index, entry)| {
             let (term, may_fail) = scope.watch(|| scope.entry(entry));
             let term = term.map_err(|why| why.at(&parent.join("context").join(index)))?;
-            scope.bindings.push(Binding { name: entry.name.clone(), term, may_fail });
+            scope.bindings.push(BoundName { name: entry.name.clone(), term, may_fail });
             Ok(scope)
         })
     }
@@ -174,7 +174,7 @@ impl<'a> Scope<'a> {
             ["request", "oldObject", key, rest @ ..] => (self.old_field(key), rest),
             ["request", "operation"] => {
                 return Ok(Term {
-                    origin: Origin::NeverEmpty,
+                    origin: TermOrigin::NeverEmpty,
                     ..Term::new(operation(), Shape::TEXT)
                 });
             }
@@ -209,7 +209,7 @@ impl<'a> Scope<'a> {
         if !self.has_variables || !matches!(value, Cel::Choice(_)) {
             return value;
         }
-        let mut variables = self.ledger.variables.borrow_mut();
+        let mut variables = self.collected.variables.borrow_mut();
         if variables.iter().all(|(known, _)| *known != name) {
             variables.push((name, value));
         }

@@ -79,12 +79,12 @@ pub struct Term {
     pub shape: Shape,
     /// What the resource calls it, to name a loop's variable after.
     pub name: String,
-    pub origin: Origin,
+    pub origin: TermOrigin,
 }
 
 /// What a term was made from, where that changes how it is used.
 #[derive(Clone, Debug)]
-pub enum Origin {
+pub enum TermOrigin {
     Other,
     Literal(Value),
     /// `[a, b]`.
@@ -113,7 +113,7 @@ impl Term {
             or_empty: None,
             shape,
             name: String::new(),
-            origin: Origin::Other,
+            origin: TermOrigin::Other,
         }
     }
 
@@ -123,11 +123,12 @@ impl Term {
 
     pub fn literal(value: &Value) -> Self {
         let term = Self::new(cel::literal(value), Shape::of(value));
-        Self { origin: Origin::Literal(value.clone()), ..term }.only_if(Cel::Bool(!value.is_null()))
+        Self { origin: TermOrigin::Literal(value.clone()), ..term }
+            .only_if(Cel::Bool(!value.is_null()))
     }
 
     pub fn as_literal(&self) -> Option<&Value> {
-        if let Origin::Literal(value) = &self.origin { Some(value) } else { None }
+        if let TermOrigin::Literal(value) = &self.origin { Some(value) } else { None }
     }
 
     pub fn kind(&self) -> Type {
@@ -181,7 +182,7 @@ impl Term {
     pub fn member(&self, key: &str) -> Self {
         let field = self.field(key);
         if key == "containers" && self.present == TRUE && field.kind() == Type::List {
-            Self { origin: Origin::NeverEmpty, ..field.found() }
+            Self { origin: TermOrigin::NeverEmpty, ..field.found() }
         } else {
             field
         }
@@ -209,7 +210,7 @@ impl Term {
 
     /// What to search or loop over: a map stands for its keys.
     pub fn members(&self) -> &Cel {
-        if let Origin::Keys(map) = &self.origin { map } else { &self.value }
+        if let TermOrigin::Keys(map) = &self.origin { map } else { &self.value }
     }
 
     pub fn text(&self) -> Cel {

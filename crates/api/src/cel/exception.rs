@@ -9,7 +9,7 @@ use crate::typed::Literal::Text;
 
 enumerations! {
     /// How an exempt resource is reported.
-    pub enum ReportResult {
+    pub enum ExemptResult {
         Skip = "skip",
         Pass = "pass",
     }
@@ -32,7 +32,7 @@ records! {
         pub allowed_values: Vec<Str>,
         /// How an exempt resource is reported.
         #[field(default(Text("skip")))]
-        pub report_result: ReportResult,
+        pub report_result: ExemptResult,
         /// Notes about the exception, such as a ticket or an approver.
         pub properties: BTreeMap<Str, Str>,
         /// The `evaluation.mode` of the policies. The default is Kubernetes.

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use kanon_value::Str;
 
-use super::{Evaluation, ImageValidatingAutogen, WebhookConfiguration};
+use super::{EvaluationSettings, ImageValidatingAutogen, WebhookConfiguration};
 use crate::admission::{
     AuditAnnotation, FailurePolicy, MatchCondition, MatchResources, Validation, ValidationAction,
     Variable,
@@ -41,7 +41,7 @@ records! {
         pub audit_annotations: Vec<AuditAnnotation>,
         /// Fail (the default) refuses a request if the policy cannot be evaluated. Ignore admits it.
         pub failure_policy: Option<FailurePolicy>,
-        pub evaluation: Evaluation,
+        pub evaluation: EvaluationSettings,
         pub autogen: ImageValidatingAutogen,
         pub webhook_configuration: WebhookConfiguration,
     }

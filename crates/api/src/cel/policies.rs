@@ -1,8 +1,8 @@
 use kanon_value::Str;
 
 use super::{
-    Evaluation, GeneratingEvaluation, MutatingAutogen, MutatingEvaluation, ValidatingAutogen,
-    WebhookConfiguration,
+    EvaluationSettings, GeneratingEvaluation, MutatingAutogen, MutatingEvaluation,
+    ValidatingAutogen, WebhookConfiguration,
 };
 use crate::admission::{
     AuditAnnotation, FailurePolicy, MatchCondition, MatchResources, Mutation, ReinvocationPolicy,
@@ -39,7 +39,7 @@ records! {
         pub audit_annotations: Vec<AuditAnnotation>,
         /// Fail (the default) refuses a request if the policy cannot be evaluated. Ignore admits it.
         pub failure_policy: Option<FailurePolicy>,
-        pub evaluation: Evaluation,
+        pub evaluation: EvaluationSettings,
         pub autogen: ValidatingAutogen,
         pub webhook_configuration: WebhookConfiguration,
     }

@@ -29,7 +29,7 @@ records! {
     }
 
     /// When the policy runs, and on what.
-    pub struct Evaluation {
+    pub struct EvaluationSettings {
         /// Kubernetes (the default), or JSON, HTTP or Envoy for other payloads.
         pub mode: EvaluationMode,
         /// Runs the policy on admission requests.

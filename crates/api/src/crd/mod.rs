@@ -10,7 +10,7 @@ pub(crate) use self::definitions::VersionState;
 use self::definitions::{Definition, KINDS, OPEN_REPORTS, SchemaKinds};
 use crate::FieldError;
 use crate::builtin::{Resource, Subresource, group_and_version};
-use crate::typed::{Findings, Shape};
+use crate::typed::{Shape, ShapeErrors};
 
 /// The CRDs that kanon needs, sorted by name.
 pub fn crds() -> Vec<Value> {
@@ -39,7 +39,7 @@ pub fn validate(document: &Value) -> Result<(), Vec<FieldError>> {
     }
     let mut document = document.clone();
     document.remove_at(&["status"]);
-    Findings::of(&document, &Shape::Record(&kinds.document), &FieldPath::root()).into_result()
+    ShapeErrors::of(&document, &Shape::Record(&kinds.document), &FieldPath::root()).into_result()
 }
 
 /// What an API server with these CRDs lists in discovery.

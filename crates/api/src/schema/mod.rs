@@ -4,7 +4,7 @@ mod table;
 
 use kanon_value::{Str, Value};
 
-use self::table::Entry;
+use self::table::FieldType;
 use crate::builtin;
 
 const OBJECT_META: &str = "meta.v1.ObjectMeta";
@@ -49,7 +49,7 @@ pub struct Schema(Source);
 
 #[derive(Clone, Debug)]
 enum Source {
-    Builtin(Entry),
+    Builtin(FieldType),
     OpenApi {
         schema: Value,
         /// A resource has `apiVersion`, `kind` and `metadata`, whatever its schema says.
@@ -61,12 +61,12 @@ impl Schema {
     /// The schema of one of Kubernetes' own kinds. For a version that it no longer serves, such as a
     /// `batch/v1beta1` CronJob, this is the preferred version's.
     pub fn of(api_version: &str, kind: &str) -> Option<Self> {
-        let entry = Entry::named(&format!("{api_version}:{kind}")).or_else(|| {
+        let entry = FieldType::named(&format!("{api_version}:{kind}")).or_else(|| {
             let (group, _) = api_version.split_once('/')?;
             let preferred = builtin::resources()
                 .iter()
                 .find(|other| other.kind == kind && other.group == group)?;
-            Entry::named(&format!("{}:{kind}", preferred.api_version()))
+            FieldType::named(&format!("{}:{kind}", preferred.api_version()))
         });
         entry.map(Self::builtin)
     }
@@ -85,7 +85,7 @@ impl Schema {
         Self(Source::OpenApi { schema: schema.clone(), is_resource: true })
     }
 
-    fn builtin(entry: Entry) -> Self {
+    fn builtin(entry: FieldType) -> Self {
         Self(Source::Builtin(entry))
     }
 
@@ -127,10 +127,10 @@ impl Schema {
                 entry.named.and_then(|named| named.field(name)).map(Self::builtin)
             }
             Source::OpenApi { is_resource: true, .. } if name == "metadata" => {
-                Entry::named(OBJECT_META).map(Self::builtin)
+                FieldType::named(OBJECT_META).map(Self::builtin)
             }
             Source::OpenApi { is_resource: true, .. } if matches!(name, "apiVersion" | "kind") => {
-                Some(Self::builtin(Entry::parse("string")))
+                Some(Self::builtin(FieldType::parse("string")))
             }
             Source::OpenApi { schema, .. } => {
                 schema.at(&["properties"]).get(name).map(Self::nested)

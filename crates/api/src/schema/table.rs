@@ -17,7 +17,7 @@ static TYPES: LazyLock<Vec<NamedType>> = LazyLock::new(|| {
 pub struct NamedType {
     name: &'static str,
     body: &'static str,
-    fields: OnceLock<Vec<(&'static str, Entry)>>,
+    fields: OnceLock<Vec<(&'static str, FieldType)>>,
 }
 
 impl NamedType {
@@ -26,14 +26,14 @@ impl NamedType {
     }
 
     /// Sorted by name.
-    pub fn fields(&self) -> &[(&'static str, Entry)] {
+    pub fn fields(&self) -> &[(&'static str, FieldType)] {
         self.fields.get_or_init(|| {
             let fields = self.body.split(' ').filter_map(|word| word.split_once('='));
-            fields.map(|(name, text)| (name, Entry::parse(text))).collect()
+            fields.map(|(name, text)| (name, FieldType::parse(text))).collect()
         })
     }
 
-    pub fn field(&self, name: &str) -> Option<Entry> {
+    pub fn field(&self, name: &str) -> Option<FieldType> {
         let fields = self.fields();
         fields
             .get(fields.binary_search_by_key(&name, |(name, _)| name).ok()?)
@@ -43,13 +43,13 @@ impl NamedType {
 
 /// A type as one field uses it.
 #[derive(Clone, Copy, Debug)]
-pub struct Entry {
+pub struct FieldType {
     pub type_name: &'static str,
     pub named: Option<&'static NamedType>,
     options: &'static str,
 }
 
-impl Entry {
+impl FieldType {
     pub fn named(name: &str) -> Option<Self> {
         let named = TYPES.get(TYPES.binary_search_by_key(&name, |named| named.name).ok()?)?;
         Some(Self { type_name: named.name, named: Some(named), options: "" })
@@ -86,7 +86,7 @@ impl Entry {
 
 #[cfg(test)]
 mod tests {
-    use super::{Entry, TYPES};
+    use super::{FieldType, TYPES};
 
     #[test]
     fn the_table_is_sorted_and_every_type_that_it_mentions_is_in_it() {
@@ -98,7 +98,7 @@ mod tests {
                 let plain =
                     ["string", "integer", "number", "boolean", "scalar", "any"].contains(&inner);
                 assert!(
-                    plain || Entry::named(inner).is_some(),
+                    plain || FieldType::named(inner).is_some(),
                     "{}.{field} is a {inner}",
                     named.name
                 );

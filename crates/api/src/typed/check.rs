@@ -32,13 +32,13 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 }
 
 /// Everything that is wrong with a value.
-pub(crate) struct Findings {
+pub(crate) struct ShapeErrors {
     pub invalid: Vec<FieldError>,
     pub unknown: Vec<FieldError>,
     path: FieldPath,
 }
 
-impl Findings {
+impl ShapeErrors {
     pub fn of(value: &Value, shape: &Shape, at: &FieldPath) -> Self {
         let mut findings = Self { invalid: Vec::new(), unknown: Vec::new(), path: at.clone() };
         match (value, shape) {

@@ -12,7 +12,7 @@ mod shape;
 
 use kanon_value::{FieldPath, Value};
 
-pub(crate) use check::Findings;
+pub(crate) use check::ShapeErrors;
 pub use check::closest;
 pub(crate) use in_order::InOrder;
 pub(crate) use shape::{Constraint, Field, Literal, Record, Shape};
@@ -39,7 +39,7 @@ pub trait Typed: Sized {
 /// Reads `value`, which is at `at` in its document, with the CRD's defaults and constraints. A null
 /// field is an absent one, and an unknown field is an error.
 pub fn decode<T: Typed>(value: &Value, at: &FieldPath) -> Result<T, Vec<FieldError>> {
-    Findings::of(value, &T::SHAPE, at).into_result().map(|()| T::read(value))
+    ShapeErrors::of(value, &T::SHAPE, at).into_result().map(|()| T::read(value))
 }
 
 /// Like [`decode`], but unknown fields are returned beside the value.
@@ -47,7 +47,7 @@ pub fn decode_lenient<T: Typed>(
     value: &Value,
     at: &FieldPath,
 ) -> Result<(T, Vec<FieldError>), Vec<FieldError>> {
-    let findings = Findings::of(value, &T::SHAPE, at);
+    let findings = ShapeErrors::of(value, &T::SHAPE, at);
     if findings.invalid.is_empty() {
         Ok((T::read(value), findings.unknown))
     } else {

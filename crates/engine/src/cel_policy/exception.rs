@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kanon_api::cel::{ExceptionSpec, ReportResult};
+use kanon_api::cel::{ExceptionSpec, ExemptResult};
 use kanon_api::decode_spec;
 use kanon_value::{FieldPath, Value};
 
@@ -166,7 +166,7 @@ pub(super) fn exemption(
     if is_exempt {
         let first_highest = applying.iter().rev().max_by_key(|(_, body)| body.priority);
         let passed =
-            first_highest.is_some_and(|(_, body)| body.spec.report_result == ReportResult::Pass);
+            first_highest.is_some_and(|(_, body)| body.spec.report_result == ExemptResult::Pass);
         return Ok(Some(exempt(
             passed,
             applying.into_iter().map(|(name, _)| name.clone()).collect(),

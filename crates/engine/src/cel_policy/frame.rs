@@ -21,7 +21,7 @@ pub(super) static NULL: Value = Value::Null;
 static EMPTY: LazyLock<Value> = LazyLock::new(Value::empty_map);
 static NO_ALLOWANCES: LazyLock<Value> = LazyLock::new(|| allowances(Vec::new(), Vec::new()));
 
-/// Who a native policy is told made a request that nobody made.
+/// The user that a native policy sees in a scan.
 const SCAN_USER: &str = "system:kyverno:background-scan";
 
 /// Whose conventions an expression runs under.
@@ -30,7 +30,7 @@ pub(crate) enum Dialect {
     /// An object that the request lacks is an empty map, not null.
     Kyverno,
     Native,
-    /// As `Native`, but a request by nobody has no user.
+    /// As `Native`, but a scan has no user.
     ClassicRule,
 }
 

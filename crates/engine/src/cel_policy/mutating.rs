@@ -14,7 +14,7 @@ use super::frame::{Dialect, Frame, NAMESPACE_OBJECT, NULL, OBJECT, OLD_OBJECT, R
 use super::merge::Atomics;
 use super::mutation::Mutation;
 use super::policy::Verdict;
-use super::targets::{Target, Targets};
+use super::targets::{StoredTarget, Targets};
 use super::validating::Annotations;
 use crate::evaluation::Run;
 use crate::trace::Event;
@@ -57,7 +57,8 @@ impl Mutating {
             },
             annotations: Annotations::compile(&mut compiler, &spec.audit_annotations),
         };
-        // What the match conditions exclude is no target either. A stored object has no old version.
+        // An object that fails the match conditions is not a target. A stored object has no old
+        // version.
         if !body.targets.are_named {
             let inherited =
                 body.conditions.0.iter().filter(|condition| !condition.reads(OLD_OBJECT));
@@ -108,7 +109,7 @@ impl Mutating {
     fn mutate_target(
         &self,
         run: Run<'_>,
-        Target { resource, object }: Target,
+        StoredTarget { resource, object }: StoredTarget,
     ) -> Option<RuleResult> {
         let own_request = run.subject().is_null().then(|| {
             let request = Request::create(Origin::Background, object.clone(), &resource.plural);

@@ -32,7 +32,7 @@ pub(super) struct Validator {
     validations: Vec<Validation>,
 }
 
-pub(super) enum Judgement {
+pub(super) enum ValidatorResult {
     Admitted,
     ConditionsNotMet(Arc<FieldPath>),
     Denied(Reason, Arc<FieldPath>),
@@ -55,11 +55,11 @@ impl Validator {
         run: Run<'_>,
         dialect: Dialect,
         params: &Value,
-    ) -> Result<Judgement, Fault> {
+    ) -> Result<ValidatorResult, Fault> {
         if let Some(unmet) =
             unmet_condition(&self.conditions, Frame::new(run, dialect).with(PARAMS, params))?
         {
-            return Ok(Judgement::ConditionsNotMet(unmet));
+            return Ok(ValidatorResult::ConditionsNotMet(unmet));
         }
         let frame = Frame::new(run, dialect).with(PARAMS, params);
         let scope = Scope::new(&frame);
@@ -77,10 +77,10 @@ impl Validator {
                         text if text == message => Reason::Stated(message.clone()),
                         text => Reason::Stated(text.into()),
                     };
-                return Ok(Judgement::Denied(reason, check.path.clone()));
+                return Ok(ValidatorResult::Denied(reason, check.path.clone()));
             }
         }
-        Ok(Judgement::Admitted)
+        Ok(ValidatorResult::Admitted)
     }
 }
 
@@ -192,11 +192,11 @@ impl NativeValidating {
             let (mut skipped, mut admitted) = (None, false);
             for params in self.parameters.values(run, binding)? {
                 match self.validator.judge(run, Dialect::Native, &params)? {
-                    Judgement::Denied(reason, path) => {
+                    ValidatorResult::Denied(reason, path) => {
                         return Ok(reason.result(Outcome::Fail, "", &path));
                     }
-                    Judgement::ConditionsNotMet(path) => skipped = Some(path),
-                    Judgement::Admitted => admitted = true,
+                    ValidatorResult::ConditionsNotMet(path) => skipped = Some(path),
+                    ValidatorResult::Admitted => admitted = true,
                 }
             }
             Ok(match skipped.filter(|_| !admitted) {

@@ -341,7 +341,7 @@ impl CelPolicy {
     }
 }
 
-/// What takes the place of `result`, which cannot be believed.
+/// The error that replaces `result` when the evaluation was stopped.
 fn stopped(result: Option<RuleResult>, stop: Stop) -> RuleResult {
     let (rule, actions) = result.map(|result| (result.rule, result.actions)).unwrap_or_default();
     RuleResult::new(rule, Outcome::Error, crate::Cause::Stopped(stop), actions, SPEC.clone())

@@ -11,7 +11,7 @@ use super::binding;
 use super::cause::{Fault, Reason};
 use super::compiler::Compiler;
 use super::frame::Dialect;
-use super::native::{Judgement, Validator};
+use super::native::{Validator, ValidatorResult};
 use crate::evaluation::Run;
 use crate::trace::Event;
 use crate::{Actions, FieldError, LookupError, Outcome, Reads, RuleResult};
@@ -87,9 +87,9 @@ impl RuleValidation {
         let mut skipped = None;
         for params in parameters.iter().take_while(|_| run.budget.check().is_ok()) {
             match self.validator.judge(run, Dialect::ClassicRule, params) {
-                Ok(Judgement::Admitted) => {}
-                Ok(Judgement::ConditionsNotMet(path)) => skipped = Some(path),
-                Ok(Judgement::Denied(reason, path)) => {
+                Ok(ValidatorResult::Admitted) => {}
+                Ok(ValidatorResult::ConditionsNotMet(path)) => skipped = Some(path),
+                Ok(ValidatorResult::Denied(reason, path)) => {
                     return reason.result(Outcome::Fail, rule, &path);
                 }
                 Err(fault) => return fault.result(Outcome::Fail, rule),

@@ -18,7 +18,7 @@ use crate::evaluation::Run;
 use crate::trace::Event;
 use crate::{ApiResource, KindSelector, LookupError, ObjectName, ResourceName};
 
-pub(super) struct Target {
+pub(super) struct StoredTarget {
     pub resource: ApiResource,
     pub object: Value,
 }
@@ -59,8 +59,8 @@ impl Targets {
         }
     }
 
-    /// Every target, or an error: never a part of them.
-    pub fn find(&self, run: Run<'_>) -> Result<Vec<Target>, Fault> {
+    /// All the targets, or an error if any could not be looked up.
+    pub fn find(&self, run: Run<'_>) -> Result<Vec<StoredTarget>, Fault> {
         let targets = match &self.expression {
             Some(expression) => self.evaluate(run, expression)?,
             None => self
@@ -73,7 +73,7 @@ impl Targets {
         Ok(targets)
     }
 
-    fn evaluate(&self, run: Run<'_>, expression: &Expression) -> Result<Vec<Target>, Fault> {
+    fn evaluate(&self, run: Run<'_>, expression: &Expression) -> Result<Vec<StoredTarget>, Fault> {
         if run.subject().is_null() && expression.reads(OBJECT) {
             return Ok(Vec::new());
         }
@@ -97,13 +97,13 @@ impl Targets {
                 self.constraints.resource_rules.iter().flat_map(|rule| &rule.resources);
             let named = entries.find(|entry| split_resource(entry).0 == resource.plural);
             resource.subresource = named.map_or("", |entry| split_resource(entry).1).into();
-            Ok(Target { resource, object: object.clone() })
+            Ok(StoredTarget { resource, object: object.clone() })
         };
         let targets: Result<_, LookupError> = objects.iter().map(target).collect();
         targets.map_err(|error| Fault::new(&expression.path, error))
     }
 
-    fn list(&self, run: Run<'_>) -> Result<Vec<Target>, LookupError> {
+    fn list(&self, run: Run<'_>) -> Result<Vec<StoredTarget>, LookupError> {
         let mut resources = Vec::new();
         for rule in &self.constraints.resource_rules {
             resources.extend(served(run, rule)?);
@@ -137,7 +137,7 @@ impl Targets {
                     resource.subresource.clone(),
                 );
                 if candidate.is_selected(&self.constraints) && seen.insert((key, name)) {
-                    targets.push(Target { resource: resource.clone(), object });
+                    targets.push(StoredTarget { resource: resource.clone(), object });
                 }
             }
         }

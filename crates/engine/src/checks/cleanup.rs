@@ -3,7 +3,7 @@
 use kanon_api::classic as api;
 use kanon_value::{FieldPath, Str};
 
-use super::permissions::Need;
+use super::permissions::RequiredRights;
 use super::review::{Review, each};
 use super::{Controller, empty_match, filters, schedule, spec};
 
@@ -35,8 +35,11 @@ pub(super) fn check(policy: &api::CleanupSpec, review: &mut Review<'_>) {
 fn check_rights(kind: &str, names: &[Str], path: &FieldPath, review: &mut Review<'_>) {
     let namespace = review.home.unwrap_or_default();
     let mut names = names.iter().map(Str::as_str).chain(names.is_empty().then_some(""));
-    let need = Need { namespace, ..Need::new(Controller::Cleanup, &["delete", "list"], kind) };
-    if let Some(lack) = names.find_map(|name| Need { name, ..need }.lack(path, review)) {
+    let need = RequiredRights {
+        namespace,
+        ..RequiredRights::new(Controller::Cleanup, &["delete", "list"], kind)
+    };
+    if let Some(lack) = names.find_map(|name| RequiredRights { name, ..need }.lack(path, review)) {
         let (verb, remedy) = (lack.verbs.first().unwrap_or(&"delete"), lack.remedy());
         review.refuse(
             path,

@@ -75,7 +75,7 @@ fn source_problem(entry: &api::ContextEntry) -> Option<String> {
     }
 }
 
-/// The engine enforces this after substitution. Here its author hears of it at once.
+/// The engine enforces this after substitution. This check tells the policy's author earlier.
 fn check_confined(entry: &api::ContextEntry, path: &FieldPath, review: &mut Review<'_>) {
     if let (Some(home), Some(api::ConfigMapReference { namespace, .. })) =
         (review.home, &entry.config_map)

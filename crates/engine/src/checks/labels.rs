@@ -1,4 +1,4 @@
-//! Labels and annotations are strings, so a pattern or patch that says `true` or `1` is a slip.
+//! Labels and annotations are strings, so a pattern or patch that says `true` or `1` is a mistake.
 
 use kanon_value::{FieldPath, Value};
 

@@ -9,7 +9,7 @@ use crate::{ApiResource, KindSelector};
 
 /// What a controller must be able to do.
 #[derive(Clone, Copy)]
-pub(super) struct Need<'a> {
+pub(super) struct RequiredRights<'a> {
     pub controller: Controller,
     pub verbs: &'a [&'a str],
     pub api_version: &'a str,
@@ -18,15 +18,15 @@ pub(super) struct Need<'a> {
     pub name: &'a str,
 }
 
-/// The part of a [`Need`] that is not granted.
-pub(super) struct Lack<'a> {
-    need: Need<'a>,
+/// The part of a [`RequiredRights`] that is not granted.
+pub(super) struct MissingRights<'a> {
+    need: RequiredRights<'a>,
     user: String,
     resource: ApiResource,
     pub verbs: Vec<&'a str>,
 }
 
-impl<'a> Need<'a> {
+impl<'a> RequiredRights<'a> {
     pub fn new(controller: Controller, verbs: &'a [&'a str], kind: &'a str) -> Self {
         Self { controller, verbs, api_version: "", kind, namespace: "", name: "" }
     }
@@ -36,7 +36,7 @@ impl<'a> Need<'a> {
     }
 
     /// Asks the cluster, if there is one and the kind is known before a request.
-    pub fn lack(self, path: &FieldPath, review: &mut Review<'_>) -> Option<Lack<'a>> {
+    pub fn lack(self, path: &FieldPath, review: &mut Review<'_>) -> Option<MissingRights<'a>> {
         let cluster = review.context.cluster?;
         let user = cluster.user(self.controller).filter(|_| !self.kind_in_full().contains("{{"))?;
         let resources =
@@ -75,11 +75,11 @@ impl<'a> Need<'a> {
                 }
             }
         }
-        (!verbs.is_empty()).then_some(Lack { need: self, user, resource, verbs })
+        (!verbs.is_empty()).then_some(MissingRights { need: self, user, resource, verbs })
     }
 }
 
-impl Lack<'_> {
+impl MissingRights<'_> {
     fn summary(&self) -> String {
         let (user, verbs, kind) = (&self.user, self.verbs.join(","), self.need.kind_in_full());
         let place = match self.need.namespace {
@@ -115,7 +115,7 @@ pub(super) fn check(rule: &Rule<'_>, review: &mut Review<'_>) {
     for kind in rule.matched_kinds().filter(|kind| !wildcard::contains_wildcard(kind)) {
         // A subresource cannot be listed, and so is never scanned.
         if KindSelector::parse(kind).subresource.is_empty() {
-            let need = Need::new(Controller::Reports, &["get", "list", "watch"], kind);
+            let need = RequiredRights::new(Controller::Reports, &["get", "list", "watch"], kind);
             need.lack(&rule.path, review).into_iter().for_each(|lack| review.warn(lack.summary()));
         }
     }
@@ -125,11 +125,11 @@ fn check_targets(rule: &Rule<'_>, review: &mut Review<'_>) {
     let targets = rule.mutation().map_or(&[][..], |mutation| &mutation.targets);
     for (target, path) in each(targets, &rule.path.join("mutate"), "targets") {
         let target = &target.resource;
-        let need = Need {
+        let need = RequiredRights {
             api_version: &target.api_version,
             namespace: review.home.unwrap_or(&target.namespace),
             name: &target.name,
-            ..Need::new(Controller::Background, &["get", "update"], &target.kind)
+            ..RequiredRights::new(Controller::Background, &["get", "update"], &target.kind)
         };
         if let Some(lack) = need.lack(&path, review) {
             let (user, summary, remedy) = (&lack.user, lack.summary(), lack.remedy());
@@ -156,10 +156,10 @@ fn check_generated(rule: &Rule<'_>, review: &mut Review<'_>) {
         };
         for kind in kinds.iter().filter(|kind| !kind.is_empty()) {
             for (controller, verbs) in needs {
-                let need = Need {
+                let need = RequiredRights {
                     api_version,
                     namespace: &target.namespace,
-                    ..Need::new(*controller, verbs, kind)
+                    ..RequiredRights::new(*controller, verbs, kind)
                 };
                 if let Some(lack) = need.lack(&path, review) {
                     review.refuse(&path, format!("{}. {}", lack.summary(), lack.remedy()));

@@ -8,7 +8,7 @@ use kanon_value::{FieldPath, Value};
 use super::{Context, Findings};
 use crate::{ApiResource, FieldError, KindSelector, LookupError, PolicyKind};
 
-/// A generated policy with one mistake in each of its rules is refused just as well by these.
+/// A generated policy may repeat one mistake in every rule, so the errors are capped.
 const MAX_FINDINGS: usize = 100;
 
 pub(super) struct Review<'a> {

@@ -1,4 +1,4 @@
-//! A `validate` block, and each `foreach` in it, says exactly one thing.
+//! A `validate` block, and each `foreach` in it, has exactly one type of check.
 
 use kanon_api::classic as api;
 use kanon_value::{FieldPath, Value};

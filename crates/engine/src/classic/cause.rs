@@ -50,7 +50,7 @@ pub enum Cause {
     InElement(Box<Cause>),
     PodSecurity {
         rule: Str,
-        report: Box<pod_security::Report>,
+        report: Box<pod_security::PodSecurityReport>,
     },
     PreconditionsNotMet {
         message: String,

@@ -26,7 +26,7 @@ pub(crate) struct Conditions {
     is_plain_list: bool,
 }
 
-pub(crate) struct Verdict {
+pub(crate) struct ConditionsResult {
     pub holds: bool,
     /// The messages of the conditions that decided, not yet substituted.
     pub message: String,
@@ -112,7 +112,7 @@ impl Conditions {
         Self { any: group("any"), all: group("all").unwrap_or_default(), is_plain_list: false }
     }
 
-    pub fn evaluate(&self, scope: Scope<'_>) -> Result<Verdict, Fault> {
+    pub fn evaluate(&self, scope: Scope<'_>) -> Result<ConditionsResult, Fault> {
         let (mut of_true, mut of_false) = (String::new(), String::new());
         let mut holds = |condition: &Condition| {
             let holds = condition.holds(scope)?;
@@ -125,7 +125,7 @@ impl Conditions {
         };
         let any = self.any.as_deref().map_or(Ok(true), |any| some_gives(true, any, &mut holds))?;
         let holds = !some_gives(false, &self.all, &mut holds)? && any;
-        Ok(Verdict { holds, message: if holds { of_true } else { of_false } })
+        Ok(ConditionsResult { holds, message: if holds { of_true } else { of_false } })
     }
 
     /// As exceptions and cleanup policies read them: `all` first, and an empty `any` holds.

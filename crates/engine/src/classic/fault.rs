@@ -9,9 +9,11 @@ use crate::LookupError;
 pub(crate) enum FaultKind {
     /// An expression read a key that is not there, which some steps treat as "nothing to do".
     MissingKey,
-    /// The cluster or a service did not answer. Only a `default` covers this.
+    /// The cluster or a service did not answer. Only a context entry's `default` can replace this
+    /// error.
     Unavailable,
-    /// Nothing covers this. It is for what the author of a resource can bring about, such as a limit.
+    /// No default replaces this error. It is for what a resource's author can cause, such as reaching a
+    /// limit.
     Fatal,
     Invalid,
 }
@@ -37,7 +39,7 @@ impl Fault {
         self.message.len()
     }
 
-    /// Whether this lies in the policy or the resource, so that a `foreach` may pass over it.
+    /// Whether the policy or the resource caused this, so that a `foreach` may skip the element.
     pub(crate) fn is_ordinary(&self) -> bool {
         matches!(self.kind, FaultKind::MissingKey | FaultKind::Invalid)
     }

@@ -78,7 +78,7 @@ impl Generation {
     }
 }
 
-/// The effects stay held, and all that it took to work them out does not.
+/// The effects stay counted in the budget, and the intermediate values do not.
 fn desired(pattern: &Template, scope: Scope<'_>) -> Result<Vec<Effect>, Fault> {
     let working = scope.run.budget.scope();
     let effects = work_out(pattern, scope)?;

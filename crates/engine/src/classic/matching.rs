@@ -15,7 +15,7 @@ use crate::{Interest, KindSelector, Operation, Operations, Request, Stage, Subje
 /// The index holds each of a filter's kinds once for each of its namespaces.
 const MAX_INDEXED_NAMESPACES: usize = 32;
 
-/// The three uses of a filter differ in a few corners.
+/// Where a filter is used, which changes how a few of its fields are read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Usage {
     /// With no user, as in a scan, clauses about the user are left out.
@@ -26,7 +26,7 @@ pub(crate) enum Usage {
 }
 
 #[derive(Debug)]
-enum Test {
+enum FilterField {
     Operations(Operations),
     Kinds(Vec<KindSelector>),
     Names(Vec<Str>),
@@ -124,7 +124,7 @@ fn is_subject(subject: &RbacSubject, user: &User, budget: &Budget<'_>) -> bool {
     }
 }
 
-impl Test {
+impl FilterField {
     fn is_about_user(&self) -> bool {
         matches!(self, Self::Roles(_) | Self::ClusterRoles(_) | Self::Subjects(_))
     }
@@ -199,7 +199,7 @@ impl Test {
 struct Filter {
     path: FieldPath,
     source: Value,
-    tests: Vec<(&'static [&'static str], Test)>,
+    tests: Vec<(&'static [&'static str], FilterField)>,
 }
 
 impl Filter {
@@ -212,37 +212,43 @@ impl Filter {
             .filter_map(|operation| operation.as_str().parse::<Operation>().ok());
         let annotations: Vec<_> = wanted.annotations.clone().into_iter().collect();
         let kinds = |kinds: Vec<Str>| {
-            Test::Kinds(kinds.iter().map(|kind| KindSelector::parse(kind)).collect())
+            FilterField::Kinds(kinds.iter().map(|kind| KindSelector::parse(kind)).collect())
         };
         let tests: [(&[&str], _); 11] = [
             (&["resources", "kinds"], listed(&wanted.kinds).map(kinds)),
             (
                 &["resources", "operations"],
-                (!wanted.operations.is_empty()).then(|| Test::Operations(operations.collect())),
+                (!wanted.operations.is_empty())
+                    .then(|| FilterField::Operations(operations.collect())),
             ),
             (
                 &["resources", "name"],
-                (!wanted.name.is_empty()).then(|| Test::Names(vec![wanted.name.clone()])),
+                (!wanted.name.is_empty()).then(|| FilterField::Names(vec![wanted.name.clone()])),
             ),
-            (&["resources", "names"], listed(&wanted.names).map(Test::Names)),
-            (&["resources", "namespaces"], listed(&wanted.namespaces).map(Test::Namespaces)),
+            (&["resources", "names"], listed(&wanted.names).map(FilterField::Names)),
+            (&["resources", "namespaces"], listed(&wanted.namespaces).map(FilterField::Namespaces)),
             (
                 &["resources", "annotations"],
-                (!annotations.is_empty()).then_some(Test::Annotations(annotations)),
+                (!annotations.is_empty()).then_some(FilterField::Annotations(annotations)),
             ),
             (
                 &["resources", "selector"],
-                wanted.selector.as_ref().map(Selector::new).map(Test::Labels),
+                wanted.selector.as_ref().map(Selector::new).map(FilterField::Labels),
             ),
             (
                 &["resources", "namespaceSelector"],
-                wanted.namespace_selector.as_ref().map(Selector::new).map(Test::NamespaceLabels),
+                wanted
+                    .namespace_selector
+                    .as_ref()
+                    .map(Selector::new)
+                    .map(FilterField::NamespaceLabels),
             ),
-            (&["roles"], listed(&filter.roles).map(Test::Roles)),
-            (&["clusterRoles"], listed(&filter.cluster_roles).map(Test::ClusterRoles)),
+            (&["roles"], listed(&filter.roles).map(FilterField::Roles)),
+            (&["clusterRoles"], listed(&filter.cluster_roles).map(FilterField::ClusterRoles)),
             (
                 &["subjects"],
-                (!filter.subjects.is_empty()).then(|| Test::Subjects(filter.subjects.clone())),
+                (!filter.subjects.is_empty())
+                    .then(|| FilterField::Subjects(filter.subjects.clone())),
             ),
         ];
         let tests = tests.into_iter().filter_map(|(field, test)| Some((field, test?))).collect();
@@ -253,7 +259,7 @@ impl Filter {
         &self,
         candidate: Candidate<'_>,
         usage: Usage,
-    ) -> impl Iterator<Item = &(&'static [&'static str], Test)> {
+    ) -> impl Iterator<Item = &(&'static [&'static str], FilterField)> {
         self.tests.iter().filter(move |(_, test)| {
             !(test.is_about_user()
                 && usage == Usage::RuleMatch
@@ -275,20 +281,24 @@ impl Filter {
 
     fn kinds(&self) -> Option<&[KindSelector]> {
         self.tests.iter().find_map(|(_, test)| {
-            if let Test::Kinds(kinds) = test { Some(kinds.as_slice()) } else { None }
+            if let FilterField::Kinds(kinds) = test { Some(kinds.as_slice()) } else { None }
         })
     }
 
     fn operations(&self) -> Operations {
-        let listed = |(_, test): &(_, Test)| {
-            if let Test::Operations(operations) = test { Some(*operations) } else { None }
+        let listed = |(_, test): &(_, FilterField)| {
+            if let FilterField::Operations(operations) = test { Some(*operations) } else { None }
         };
         self.tests.iter().find_map(listed).unwrap_or(Operations::ALL)
     }
 
     fn plain_namespaces(&self) -> Option<Arc<[Str]>> {
         let listed = self.tests.iter().find_map(|(_, test)| {
-            if let Test::Namespaces(namespaces) = test { Some(namespaces.as_slice()) } else { None }
+            if let FilterField::Namespaces(namespaces) = test {
+                Some(namespaces.as_slice())
+            } else {
+                None
+            }
         })?;
         let is_plain = !listed.iter().any(|name| wildcard::contains_wildcard(name));
         (is_plain && listed.len() <= MAX_INDEXED_NAMESPACES).then(|| listed.into())
@@ -366,7 +376,7 @@ impl Selection {
     }
 
     pub fn interests(&self, stage: Stage) -> Vec<Interest> {
-        // Under `all`, one filter that names kinds bounds the rest.
+        // Under `all`, the kinds of any one filter include everything that can match.
         let bounding =
             self.filters.iter().find(|filter| self.needs_all && filter.kinds().is_some());
         let mut interests = Vec::new();
@@ -420,7 +430,7 @@ impl Audience {
             && !self.excluded.as_ref().is_some_and(|excluded| excluded.selects(candidate))
     }
 
-    /// Why a candidate is not contained.
+    /// Why a candidate does not match, or is excluded.
     pub fn explain(&self, candidate: Candidate<'_>) -> Event {
         match self.excluded.as_ref().filter(|_| self.included.selects(candidate)) {
             Some(excluded) => Event::Excluded(excluded.explain(candidate)),

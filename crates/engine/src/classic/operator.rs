@@ -95,7 +95,7 @@ fn text<'v>(value: &'v Value, budget: &Budget<'_>) -> Cow<'v, str> {
     }
 }
 
-/// Spares most strings the parsers for amounts.
+/// A quick test, so that most strings are not parsed as quantities or durations.
 fn as_amount(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| {
         text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first))

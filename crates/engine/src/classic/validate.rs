@@ -26,11 +26,11 @@ pub(super) struct Validation {
 #[derive(Debug)]
 struct Check {
     path: Arc<FieldPath>,
-    test: Test,
+    test: CheckKind,
 }
 
 #[derive(Debug)]
-enum Test {
+enum CheckKind {
     Deny(Conditions),
     Patterns(Patterns),
     ForEach(Vec<ForEach>),
@@ -61,7 +61,7 @@ pub(super) struct Finding<'a> {
 }
 
 /// The fields that a `validate` and its `foreach` entries share.
-struct Fields<'a> {
+struct CheckFields<'a> {
     deny: Option<&'a api::Deny>,
     pattern: Option<&'a Value>,
     any_pattern: Option<&'a Value>,
@@ -70,7 +70,7 @@ struct Fields<'a> {
 
 impl Check {
     fn compile(
-        fields: &Fields<'_>,
+        fields: &CheckFields<'_>,
         parent: &FieldPath,
         depth: usize,
         compiler: &mut Compiler,
@@ -79,7 +79,7 @@ impl Check {
             let path = parent.join("deny");
             let conditions =
                 compiler.conditions(deny.conditions.as_ref(), &path.join("conditions"));
-            (path, Test::Deny(conditions))
+            (path, CheckKind::Deny(conditions))
         } else if let Some(source) = fields.pattern.or(fields.any_pattern) {
             let is_any = fields.pattern.is_none();
             let path = parent.join(if is_any { "anyPattern" } else { "pattern" });
@@ -96,15 +96,15 @@ impl Check {
                 None
             });
             let wrapper_depth = if depth == 0 { compiler.wrapper_depth } else { 0 };
-            (path, Test::Patterns(Patterns { is_any, template, fixed, wrapper_depth }))
+            (path, CheckKind::Patterns(Patterns { is_any, template, fixed, wrapper_depth }))
         } else if fields.foreach.is_empty() {
-            (parent.clone(), Test::Nothing)
+            (parent.clone(), CheckKind::Nothing)
         } else {
             let path = parent.join("foreach");
             let compile =
                 |(index, entry)| ForEach::compile(entry, &path.join(index), depth, compiler);
             let loops = fields.foreach.iter().enumerate().map(compile).collect();
-            (path, Test::ForEach(loops))
+            (path, CheckKind::ForEach(loops))
         };
         Self { path: Arc::new(path), test }
     }
@@ -144,7 +144,7 @@ impl ForEach {
             head: Loop::compile(&source.list, gate, depth, path, compiler),
             element_scope: source.element_scope,
             check: Check::compile(
-                &Fields { deny, pattern, any_pattern, foreach: &nested },
+                &CheckFields { deny, pattern, any_pattern, foreach: &nested },
                 path,
                 depth + 1,
                 compiler,
@@ -167,7 +167,7 @@ impl Validation {
             message_source: source.message.clone(),
             message: compiler.lenient_template(&source.message.clone().into()),
             check: Check::compile(
-                &Fields { deny, pattern, any_pattern, foreach: &source.foreach },
+                &CheckFields { deny, pattern, any_pattern, foreach: &source.foreach },
                 path,
                 0,
                 compiler,
@@ -188,7 +188,7 @@ impl Validation {
     ) -> Option<Finding<'a>> {
         let run = scope.run;
         match &check.test {
-            Test::Deny(conditions) => match conditions.evaluate(scope) {
+            CheckKind::Deny(conditions) => match conditions.evaluate(scope) {
                 Ok(verdict) if verdict.holds => {
                     let message = self.deny_message(&verdict.message, scope);
                     check.finding(Outcome::Fail, Cause::Denied { rule: self.rule.clone(), message })
@@ -196,7 +196,7 @@ impl Validation {
                 Ok(_) => check.finding(Outcome::Pass, Cause::Passed { rule: self.rule.clone() }),
                 Err(fault) => check.error(fault.during("failed to check deny conditions")),
             },
-            Test::Patterns(patterns) => {
+            CheckKind::Patterns(patterns) => {
                 let rendered = || {
                     compile_patterns(&patterns.template.render(scope)?, patterns.is_any, run.budget)
                         .map(Cow::Owned)
@@ -215,8 +215,8 @@ impl Validation {
                 }
                 self.run_patterns(check, patterns, &compiled, element.unwrap_or(run.object), scope)
             }
-            Test::ForEach(loops) => self.run_loops(check, loops, element, scope),
-            Test::Nothing => {
+            CheckKind::ForEach(loops) => self.run_loops(check, loops, element, scope),
+            CheckKind::Nothing => {
                 run.tracer.record(|| Event::NoResult("the rule has nothing to check"));
                 None
             }

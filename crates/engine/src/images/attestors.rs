@@ -30,19 +30,20 @@ enum Member {
     Invalid(Failure),
 }
 
-/// What the members of one set said.
-pub struct Tally {
+/// The results of the attestors in one set.
+pub struct AttestorResults {
     pub required: usize,
     pub passes: Vec<String>,
     failures: Vec<Failure>,
 }
 
-impl Tally {
+impl AttestorResults {
     pub fn is_met(&self) -> bool {
         self.passes.len() >= self.required
     }
 
-    /// Why the set is not met. That is a verdict unless the members that gave none could have met it.
+    /// Why the set is not met. It is an outage if the attestors that could not be checked might have
+    /// met it.
     pub fn failure(&self, separator: &str) -> Failure {
         let cause = match self.failures.as_slice() {
             [] => format!(
@@ -61,17 +62,19 @@ impl Tally {
     }
 }
 
-/// A member's word: a description of its pass, or why it fails.
-pub type Word = Result<String, Failure>;
+/// A description of how an attestor passed, or why it failed.
+pub type AttestorResult = Result<String, Failure>;
 
 impl Set {
-    /// Asks members, by path and index, until enough have passed. `conclude` speaks for a nested set.
+    /// Asks members, by path and index, until enough have passed. `conclude` gives the result of a
+    /// nested set.
     pub fn tally(
         &self,
-        ask: &mut dyn FnMut(&str, usize) -> Word,
-        conclude: fn(&Tally) -> Word,
-    ) -> Tally {
-        let mut tally = Tally { required: self.required, passes: Vec::new(), failures: Vec::new() };
+        ask: &mut dyn FnMut(&str, usize) -> AttestorResult,
+        conclude: fn(&AttestorResults) -> AttestorResult,
+    ) -> AttestorResults {
+        let mut tally =
+            AttestorResults { required: self.required, passes: Vec::new(), failures: Vec::new() };
         for member in &self.members {
             let word = match member {
                 _ if tally.is_met() => break,
@@ -210,7 +213,7 @@ impl<'a> Planner<'a> {
             }
         };
         let mut trust = Cosign::new(signer);
-        // Both fields default to sha256, so the one that says otherwise was meant.
+        // Both fields default to sha256, so the one with another value wins.
         let of_key =
             entry.keys.as_ref().map(|keys| keys.signature_algorithm.parse()).transpose()?;
         trust.hash = of_key

@@ -17,7 +17,7 @@ const IMAGE_STEPS: usize = 128;
 
 /// One image, and where it is.
 #[derive(Clone, Debug)]
-pub(crate) struct Found {
+pub(crate) struct FoundImage {
     group: Str,
     key: Str,
     pub path: FieldPath,
@@ -27,7 +27,7 @@ pub(crate) struct Found {
     pub pull_secrets: Vec<Str>,
 }
 
-impl Found {
+impl FoundImage {
     fn repository(&self) -> Str {
         if self.shows_registry { self.image.repository() } else { self.image.path.clone() }
     }
@@ -152,7 +152,7 @@ impl Extractors {
     }
 
     /// Images that share a name are all found. Only an extractor with `jmesPath` needs `scope`.
-    pub fn find(&self, run: &Run<'_>, scope: Option<Scope<'_>>) -> Result<Vec<Found>, String> {
+    pub fn find(&self, run: &Run<'_>, scope: Option<Scope<'_>>) -> Result<Vec<FoundImage>, String> {
         self.search(run.object, run.settings, scope, run.budget)
     }
 
@@ -162,9 +162,9 @@ impl Extractors {
         settings: &Settings,
         scope: Option<Scope<'_>>,
         budget: &Budget<'_>,
-    ) -> Result<Vec<Found>, String> {
+    ) -> Result<Vec<FoundImage>, String> {
         let kind = object.str_at(&["kind"]);
-        let mut search = Search {
+        let mut search = ImageSearch {
             settings,
             budget,
             scope,
@@ -210,17 +210,17 @@ impl Extractor {
     }
 }
 
-struct Search<'a> {
+struct ImageSearch<'a> {
     budget: &'a Budget<'a>,
     settings: &'a Settings,
     scope: Option<Scope<'a>>,
     path: FieldPath,
     /// Those of the maps on the way down.
     pull_secrets: Vec<Str>,
-    found: Vec<Found>,
+    found: Vec<FoundImage>,
 }
 
-impl Search<'_> {
+impl ImageSearch<'_> {
     fn walk(&mut self, extractor: &Extractor, steps: &[Str], value: &Value) -> Result<(), String> {
         let steps_here = 4 + value.list_at(&["imagePullSecrets"]).len();
         self.budget.spend(steps_here).map_err(|exhausted| exhausted.to_string())?;
@@ -283,7 +283,7 @@ impl Search<'_> {
             format!("invalid image '{text}' (bad image: {}, {settings}: {error})", error.image)
         })?;
         let (group, pull_secrets) = (extractor.group.clone(), self.pull_secrets.clone());
-        self.found.push(Found {
+        self.found.push(FoundImage {
             group,
             key,
             path,

@@ -128,9 +128,9 @@ impl Verified {
     }
 }
 
-/// The images that `rule` passed when the stored object was admitted, as a map to `"pass"`. An
-/// annotation is anyone's to write, so it counts only for an update that can start nothing and move
-/// nothing into a policy's reach, such as the removal of a finalizer.
+/// The images that `rule` passed when the stored object was admitted, as a map to `"pass"`. Anyone can
+/// write the annotation, so it counts only for an update that starts no container and changes no
+/// policy's match, such as the removal of a finalizer.
 pub(super) fn stored_outcomes(run: &Run<'_>, rule: &str) -> Value {
     fn content(object: &Value) -> impl Iterator<Item = &(Str, Value)> {
         object

@@ -11,7 +11,7 @@ use kanon_value::{Budget, Value, wildcard};
 use self::controls::{CONTROLS, Control};
 use self::offence::{Offence, Pod, Problem};
 use self::report::Broken;
-pub use self::report::Report;
+pub use self::report::PodSecurityReport;
 
 /// With the name of its field.
 const OFFENCE_BYTES: usize = size_of::<Offence>() + 64;
@@ -27,7 +27,7 @@ pub(crate) fn check(
     object: &Value,
     exempt: &[PodSecurityStandard],
     budget: &Budget<'_>,
-) -> Result<Report, NotAWorkload> {
+) -> Result<PodSecurityReport, NotAWorkload> {
     let template_path = PodController::template_of(object.str_at(&["kind"])).ok_or(NotAWorkload)?;
     let pod = Pod {
         template: object.at(template_path),
@@ -38,7 +38,7 @@ pub(crate) fn check(
         Some(PodSecurityLevel::Baseline) => control.is_baseline,
         Some(PodSecurityLevel::Restricted) | None => true,
     };
-    let mut report = Report {
+    let mut report = PodSecurityReport {
         level: rule.level,
         version: rule.version,
         template_path,

@@ -8,7 +8,7 @@ use super::offence::{Container, Offence, Problem};
 
 /// The controls that a Pod breaks.
 #[derive(Clone, Debug)]
-pub struct Report {
+pub struct PodSecurityReport {
     pub(super) level: Option<PodSecurityLevel>,
     pub(super) version: PodSecurityVersion,
     pub(super) template_path: &'static [&'static str],
@@ -24,7 +24,7 @@ pub(super) struct Broken {
     pub before_exclusions: Option<Vec<Offence>>,
 }
 
-impl Report {
+impl PodSecurityReport {
     /// Each broken control's name, with the images, as written, that no exclusion covers.
     pub fn uncovered(&self) -> impl Iterator<Item = (&'static str, Vec<Str>)> {
         self.broken.iter().map(|Broken { control, offences, .. }| {

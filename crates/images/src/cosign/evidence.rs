@@ -4,7 +4,7 @@ use bytes::Bytes;
 use kanon_value::Value;
 use sigstore_verify::types::{Bundle, SignatureContent, VerificationMaterialContent};
 
-use super::rekor::Entry;
+use super::rekor::LogEntry;
 use crate::pki::{Certificate, pem_blocks};
 use crate::registry::Descriptor;
 use crate::{OrRefuse, Result, decode_base64, parse_json, refuse};
@@ -22,7 +22,7 @@ pub enum Content {
 
 pub enum LogProof {
     Absent,
-    Entry(Entry),
+    Entry(LogEntry),
     Bundle(Box<Bundle>),
 }
 
@@ -87,7 +87,7 @@ impl Evidence {
             log: if log_entry.is_empty() {
                 LogProof::Absent
             } else {
-                LogProof::Entry(Entry::of_annotation(log_entry)?)
+                LogProof::Entry(LogEntry::of_annotation(log_entry)?)
             },
         })
     }

@@ -14,8 +14,8 @@ use kanon_value::{Str, Value};
 use self::evidence::Content;
 pub use self::evidence::Evidence;
 pub use self::verifier::Verifier;
-use crate::client::{Proof, check_annotations, summarise};
-use crate::registry::{Digest, Location, MAX_ITEMS, Repository, Target};
+use crate::client::{Verification, check_annotations, summarise};
+use crate::registry::{Digest, Location, MAX_ITEMS, Repository, TagOrDigest};
 use crate::{Result, parse_json, refuse};
 
 const BUNDLE_TYPE: &str = "application/vnd.dev.sigstore.bundle";
@@ -23,9 +23,10 @@ const SIGNATURE_TYPE: &str = "application/vnd.dev.cosign.artifact.sig.v1+json";
 /// The predicate of the bundles that `cosign sign` makes.
 const SIGN_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
 
-/// One place to look. Attestors that look there at the same time share what they find.
+/// Where signatures may be stored. Attestors that read one location at the same time share the
+/// download.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Search {
+pub struct SignatureLocation {
     location: Location,
     subject: Digest,
     /// `None` for the referrers.
@@ -34,7 +35,7 @@ pub struct Search {
 }
 
 /// Each is a signature, or why it cannot be read.
-pub type Found = Result<Arc<Vec<Result<Evidence>>>>;
+pub type FoundSignatures = Result<Arc<Vec<Result<Evidence>>>>;
 
 pub struct Question<'a> {
     pub repository: Repository<'a>,
@@ -46,7 +47,7 @@ pub struct Question<'a> {
 }
 
 impl Question<'_> {
-    pub async fn answer(&self) -> Result<Proof> {
+    pub async fn answer(&self) -> Result<Verification> {
         let verifier = Verifier::new(self.repository.client, self.trust).await?;
         let tag = Some(self.subject.tag(
             &self.trust.tag_prefix,
@@ -85,25 +86,25 @@ impl Question<'_> {
         verifier: &Verifier<'_>,
         found: &[Result<Evidence>],
         failures: &mut Vec<Failure>,
-    ) -> Option<Result<Proof>> {
-        let mut proof = Proof::default();
+    ) -> Option<Result<Verification>> {
+        let mut proof = Verification::default();
         for evidence in found {
             let checked = async {
                 let evidence = evidence.as_ref().map_err(Clone::clone)?;
-                let Some(claim) = self.claim(evidence)? else { return Ok(None) };
+                let Some(signed_content) = self.signed_content(evidence)? else { return Ok(None) };
                 let until = verifier.verify(evidence, self.subject).await?;
-                check_annotations(&claim.annotations, self.annotations)?;
-                Ok::<_, Failure>(Some((claim, until)))
+                check_annotations(&signed_content.annotations, self.annotations)?;
+                Ok::<_, Failure>(Some((signed_content, until)))
             };
             match checked.await {
                 Ok(None) => {}
                 Ok(Some((_, until))) if self.predicate_type.is_none() => {
-                    return Some(Ok(Proof { until, ..proof }));
+                    return Some(Ok(Verification { until, ..proof }));
                 }
-                Ok(Some((claim, until))) => {
+                Ok(Some((signed_content, until))) => {
                     proof.until = proof.until.into_iter().chain(until).min();
-                    proof.bytes += claim.bytes;
-                    proof.statements.push(claim.statement);
+                    proof.bytes += signed_content.bytes;
+                    proof.statements.push(signed_content.statement);
                 }
                 Err(failure) if failure.is_unavailable() && self.predicate_type.is_some() => {
                     return Some(Err(failure));
@@ -115,13 +116,13 @@ impl Question<'_> {
     }
 
     /// What `evidence` says about the image, or `None` if it is not the kind of thing asked for.
-    fn claim(&self, evidence: &Evidence) -> Result<Option<Claim>> {
+    fn signed_content(&self, evidence: &Evidence) -> Result<Option<SignedContent>> {
         if self.trust.layout == Layout::BundlesOnly && !evidence.is_bundle() {
             return Ok(None);
         }
         match (&evidence.content, self.predicate_type) {
             (Content::Message(_) | Content::Manifest, Some(_)) => Ok(None),
-            (Content::Manifest, None) => Ok(Some(Claim::default())),
+            (Content::Manifest, None) => Ok(Some(SignedContent::default())),
             (Content::Message(payload), None) => {
                 let payload = parse_json(payload, "the signed payload")?;
                 // Go reads JSON keys in any case, and early versions of cosign capitalised them.
@@ -138,7 +139,7 @@ impl Question<'_> {
                     .or(payload.get("Optional"))
                     .cloned()
                     .unwrap_or_default();
-                Ok(Some(Claim { annotations, ..Claim::default() }))
+                Ok(Some(SignedContent { annotations, ..SignedContent::default() }))
             }
             (Content::Envelope { .. }, None) if !evidence.is_bundle() => Ok(None),
             (Content::Envelope { payload_type, payload, .. }, _) => {
@@ -160,7 +161,7 @@ impl Question<'_> {
                 else {
                     refuse!("no matching subject digest found");
                 };
-                Ok(Some(Claim {
+                Ok(Some(SignedContent {
                     annotations: subject.at(&["annotations"]).clone(),
                     bytes: payload.len(),
                     statement,
@@ -173,9 +174,9 @@ impl Question<'_> {
         self.predicate_type.or((self.trust.layout == Layout::TagsFirst).then_some(SIGN_PREDICATE))
     }
 
-    async fn search(&self, tag: Option<Str>) -> Found {
+    async fn search(&self, tag: Option<Str>) -> FoundSignatures {
         let (location, subject) = (self.repository.location.clone(), self.subject.clone());
-        let search = Search {
+        let search = SignatureLocation {
             location,
             subject,
             tag,
@@ -187,16 +188,16 @@ impl Question<'_> {
 }
 
 #[derive(Default)]
-struct Claim {
+struct SignedContent {
     statement: Value,
     annotations: Value,
     bytes: usize,
 }
 
-impl Search {
+impl SignatureLocation {
     async fn fetch(&self, repository: Repository<'_>) -> Result<Vec<Result<Evidence>>> {
         let manifests = match &self.tag {
-            Some(tag) => Vec::from_iter(repository.manifest(&Target::Tag(tag.clone())).await?),
+            Some(tag) => Vec::from_iter(repository.manifest(&TagOrDigest::Tag(tag.clone())).await?),
             None => {
                 let wanted = |kind: &str| kind.starts_with(BUNDLE_TYPE) || kind == SIGNATURE_TYPE;
                 repository

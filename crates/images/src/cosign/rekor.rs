@@ -1,4 +1,4 @@
-//! Rekor's word that it logged a signature, in the form that cosign used before bundles.
+//! Rekor's signed statement that it logged a signature, in the form that cosign used before bundles.
 
 use jiff::Timestamp;
 use kanon_api::trust::HashAlgorithm;
@@ -12,20 +12,20 @@ use crate::{OrRefuse, Result, decode_base64, encode_base64, parse_json, refuse};
 
 /// A log entry and its signed entry timestamp.
 #[derive(Clone)]
-pub struct Entry {
+pub struct LogEntry {
     /// Holds `body`, `integratedTime`, `logID` and `logIndex`.
     fields: Value,
     signature: Vec<u8>,
 }
 
 /// A signature that has been checked against its key.
-pub struct Logged<'a> {
+pub struct VerifiedSignature<'a> {
     pub evidence: &'a Evidence,
     pub signature: &'a [u8],
     pub key: &'a PublicKey,
 }
 
-impl Entry {
+impl LogEntry {
     pub fn of_annotation(json: &[u8]) -> Result<Self> {
         let bundle = parse_json(json, "the log entry")?;
         Self::new(bundle.at(&["Payload"]), bundle.str_at(&["SignedEntryTimestamp"]))
@@ -41,7 +41,7 @@ impl Entry {
     }
 
     /// The time at which the log took in `logged`.
-    pub fn verify(&self, logged: &Logged<'_>, root: &Root) -> Result<Timestamp> {
+    pub fn verify(&self, logged: &VerifiedSignature<'_>, root: &Root) -> Result<Timestamp> {
         let time = self
             .fields
             .at(&["integratedTime"])
@@ -69,7 +69,7 @@ impl Entry {
     }
 }
 
-impl Logged<'_> {
+impl VerifiedSignature<'_> {
     fn is_described_by(&self, body: &Value) -> bool {
         let spec = body.at(&["spec"]);
         let is_signature =
@@ -114,7 +114,7 @@ impl Logged<'_> {
     }
 
     /// Asks the log at `url` for the entries of a signature that carries none.
-    pub async fn look_up(&self, transport: &dyn Transport, url: &str) -> Result<Vec<Entry>> {
+    pub async fn look_up(&self, transport: &dyn Transport, url: &str) -> Result<Vec<LogEntry>> {
         let signer = encode_base64(
             self.evidence
                 .certificates
@@ -155,12 +155,16 @@ impl Logged<'_> {
         let by_uuid = found.as_list().unwrap_or_default().iter().filter_map(Value::as_map);
         let entries = by_uuid.flat_map(|entries| entries.values());
         entries
-            .map(|entry| Entry::new(entry, entry.str_at(&["verification", "signedEntryTimestamp"])))
+            .map(|entry| {
+                LogEntry::new(entry, entry.str_at(&["verification", "signedEntryTimestamp"]))
+            })
             .collect()
     }
 }
 
-fn is_hash(claim: &Value, bytes: &[u8]) -> bool {
-    let algorithm = claim.str_at(&["algorithm"]).parse();
-    algorithm.is_ok_and(|algorithm| hex::encode(hash(algorithm, bytes)) == claim.str_at(&["value"]))
+fn is_hash(signed_content: &Value, bytes: &[u8]) -> bool {
+    let algorithm = signed_content.str_at(&["algorithm"]).parse();
+    algorithm.is_ok_and(|algorithm| {
+        hex::encode(hash(algorithm, bytes)) == signed_content.str_at(&["value"])
+    })
 }

@@ -10,7 +10,7 @@ use x509_cert::der::oid::db::rfc5280::ID_KP_CODE_SIGNING;
 
 use super::evidence::{Content, Evidence, LogProof};
 use super::identity;
-use super::rekor::Logged;
+use super::rekor::VerifiedSignature;
 use crate::pki::{Certificate, PublicKey, sct, timestamp};
 use crate::registry::Digest;
 use crate::trust_root::{Authority, Root};
@@ -76,7 +76,8 @@ impl<'a> Verifier<'a> {
         let mut times = self.stamped_times(evidence, signature).await?;
         if !self.trust.rekor.ignored {
             times.extend(
-                self.logged_time(&Logged { evidence, signature, key: &key }, subject).await?,
+                self.logged_time(&VerifiedSignature { evidence, signature, key: &key }, subject)
+                    .await?,
             );
         }
         let Some((leaf, intermediates)) = evidence.certificates.split_first() else {
@@ -118,8 +119,8 @@ impl<'a> Verifier<'a> {
         }
     }
 
-    /// The policy's own authority must vouch for what is there. The trust root's only add a time,
-    /// which a bare key has no use for.
+    /// If the policy names a timestamp authority, the timestamps must verify against it. The trust
+    /// root's authorities only supply a time, which a bare key does not need.
     async fn stamped_times(&self, evidence: &Evidence, signature: &[u8]) -> Result<Vec<Timestamp>> {
         let is_required = self.timestamp_authority.is_some()
             && (evidence.is_bundle() || !evidence.timestamps.is_empty());
@@ -156,7 +157,7 @@ impl<'a> Verifier<'a> {
     /// Checks that the signature is in the log. Rekor 2 gives no time.
     async fn logged_time(
         &self,
-        logged: &Logged<'_>,
+        logged: &VerifiedSignature<'_>,
         subject: &Digest,
     ) -> Result<Option<Timestamp>> {
         let url = &self.trust.rekor.url;

@@ -10,7 +10,7 @@ use x509_cert::der::oid::db::rfc5280;
 use x509_cert::ext::pkix::{BasicConstraints, KeyUsage, KeyUsages};
 
 use self::envelope::Envelope;
-use crate::client::{Proof, check_annotations};
+use crate::client::{Verification, check_annotations};
 use crate::pki::{Certificate, revocation, timestamp};
 use crate::registry::{Digest, MAX_ITEMS, Repository};
 use crate::{Result, parse_json, refuse};
@@ -40,7 +40,7 @@ impl<'a> Notary<'a> {
         Ok(Self { repository, trusted: parse(trusted)?, timestamp_authorities, annotations })
     }
 
-    pub async fn verify(&self, subject: &Digest) -> Result<Proof> {
+    pub async fn verify(&self, subject: &Digest) -> Result<Verification> {
         let signatures = self.repository.referrers(subject, &|kind| kind == SIGNATURE_TYPE).await?;
         let layers: Vec<_> =
             signatures.iter().filter_map(|(_, manifest)| manifest.layers.first()).collect();
@@ -54,7 +54,7 @@ impl<'a> Notary<'a> {
             let verified =
                 async { self.check(&Envelope::open(&layer.media_type, &bytes?)?, subject).await };
             match verified.await {
-                Ok(until) => return Ok(Proof { until, ..Proof::default() }),
+                Ok(until) => return Ok(Verification { until, ..Verification::default() }),
                 Err(failure) => failures.push(failure),
             }
         }
@@ -105,7 +105,7 @@ pub async fn referrer(
     subject: &Digest,
     artifact_type: &str,
     notary: Option<&Notary<'_>>,
-) -> Result<Proof> {
+) -> Result<Verification> {
     let mut failures = Vec::new();
     for (digest, manifest) in repository.referrers(subject, &|kind| kind == artifact_type).await? {
         let read = async {
@@ -117,7 +117,7 @@ pub async fn referrer(
                 refuse!("a referrer must have exactly one layer")
             };
             let bytes = repository.blob(layer).await?;
-            Ok(Proof {
+            Ok(Verification {
                 statements: vec![parse_json(&bytes, "the referrer")?],
                 bytes: bytes.len(),
                 until,

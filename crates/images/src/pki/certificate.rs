@@ -143,7 +143,7 @@ impl Certificate {
         time: Timestamp,
     ) -> Result<Vec<u8>> {
         self.check_valid_at(time)?;
-        // A pinned leaf vouches for itself, but for nothing else.
+        // A pinned leaf certificate is trusted itself, but not as an issuer.
         let anchors: Vec<_> = (trusted.iter())
             .filter(|anchor| {
                 (anchor.is_authority() || **anchor == self) && anchor.check_valid_at(time).is_ok()

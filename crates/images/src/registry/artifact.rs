@@ -8,7 +8,7 @@ use http::header::{CONTENT_TYPE, LOCATION};
 use kanon_value::Str;
 use serde_json::json;
 
-use super::{Digest, Manifest, Repository, Target, connection};
+use super::{Digest, Manifest, Repository, TagOrDigest, connection};
 use crate::http::{Request, header};
 use crate::{Result, refuse};
 
@@ -30,7 +30,11 @@ pub struct Artifact {
 
 impl Repository<'_> {
     /// The layers whose media type is `wanted`.
-    pub async fn pull(self, target: &Target, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Layer>> {
+    pub async fn pull(
+        self,
+        target: &TagOrDigest,
+        wanted: &dyn Fn(&str) -> bool,
+    ) -> Result<Vec<Layer>> {
         let manifest = Manifest::parse(&self.required_manifest(target).await?)?;
         let descriptors: Vec<_> =
             manifest.layers.iter().filter(|layer| wanted(&layer.media_type)).collect();
@@ -46,7 +50,7 @@ impl Repository<'_> {
     }
 
     /// The manifest is written last, so a failed push leaves the tag as it was.
-    pub async fn push(self, target: &Target, artifact: &Artifact) -> Result<Digest> {
+    pub async fn push(self, target: &TagOrDigest, artifact: &Artifact) -> Result<Digest> {
         if artifact.layers.len() > MAX_LAYERS {
             refuse!("an artifact may have at most {MAX_LAYERS} layers");
         }

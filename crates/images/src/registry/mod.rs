@@ -38,12 +38,12 @@ pub(crate) struct Location {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Target {
+pub(crate) enum TagOrDigest {
     Tag(Str),
     Digest(Digest),
 }
 
-impl Target {
+impl TagOrDigest {
     fn as_str(&self) -> &str {
         match self {
             Self::Tag(tag) => tag,
@@ -59,15 +59,15 @@ pub(crate) struct Repository<'a> {
 }
 
 impl Location {
-    pub fn parse(reference: &str, credentials: &Credentials) -> Result<(Self, Target)> {
+    pub fn parse(reference: &str, credentials: &Credentials) -> Result<(Self, TagOrDigest)> {
         let parsed = kanon_value::ImageReference::parse(reference, "docker.io")
             .or_refuse(&format!("failed to parse image {reference}"))?;
         let host = if parsed.registry == "docker.io" { DOCKER_HUB } else { &parsed.registry };
         let library =
             if host == DOCKER_HUB && !parsed.path.contains('/') { "library/" } else { "" };
         let target = match parsed.digest.as_str() {
-            "" => Target::Tag(parsed.tag.clone()),
-            digest => Target::Digest(Digest::parse(digest)?),
+            "" => TagOrDigest::Tag(parsed.tag.clone()),
+            digest => TagOrDigest::Digest(Digest::parse(digest)?),
         };
         let path = format!("{library}{}", parsed.path).into();
         Ok((Self { host: host.into(), path, credentials: credentials.clone() }, target))
@@ -77,14 +77,14 @@ impl Location {
         format!("{}/{}@{digest}", self.host, self.path).into()
     }
 
-    pub fn of(image: &Image) -> Result<(Self, Target)> {
+    pub fn of(image: &Image) -> Result<(Self, TagOrDigest)> {
         Self::parse(&image.reference, &image.credentials)
     }
 }
 
 impl Repository<'_> {
-    pub async fn resolve(self, target: &Target) -> Result<Digest> {
-        if let Target::Digest(digest) = target {
+    pub async fn resolve(self, target: &TagOrDigest) -> Result<Digest> {
+        if let TagOrDigest::Digest(digest) = target {
             return Ok(digest.clone());
         }
         // A HEAD is free of Docker Hub's pull limit. The digest needs no proof: it is what gets verified and pinned.
@@ -96,7 +96,10 @@ impl Repository<'_> {
         }
     }
 
-    async fn manifest_bytes(self, target: &Target) -> Result<std::result::Result<Bytes, Failure>> {
+    async fn manifest_bytes(
+        self,
+        target: &TagOrDigest,
+    ) -> Result<std::result::Result<Bytes, Failure>> {
         let request = self.request(Method::GET, &format!("manifests/{}", target.as_str())).await?;
         let description = request.describe();
         let response =
@@ -105,18 +108,18 @@ impl Repository<'_> {
             return Ok(Err(connection::failure(&response, &description)));
         }
         let bytes = connection::success(response, &description)?.into_body();
-        if let Target::Digest(digest) = target {
+        if let TagOrDigest::Digest(digest) = target {
             digest.check(&bytes).map_err(|failure| failure.context(description))?;
         }
         Ok(Ok(bytes))
     }
 
-    async fn required_manifest(self, target: &Target) -> Result<Bytes> {
+    async fn required_manifest(self, target: &TagOrDigest) -> Result<Bytes> {
         self.manifest_bytes(target).await?
     }
 
     /// `None` if the registry has none.
-    pub async fn manifest(self, target: &Target) -> Result<Option<Manifest>> {
+    pub async fn manifest(self, target: &TagOrDigest) -> Result<Option<Manifest>> {
         self.manifest_bytes(target).await?.ok().map(|bytes| Manifest::parse(&bytes)).transpose()
     }
 
@@ -149,14 +152,19 @@ impl Repository<'_> {
     }
 
     /// Of an index, the manifest for linux/amd64, or else the first for a real platform.
-    pub async fn describe(self, target: &Target) -> Result<ImageData> {
+    pub async fn describe(self, target: &TagOrDigest) -> Result<ImageData> {
         let mut bytes = self.required_manifest(target).await?;
-        let digest =
-            if let Target::Digest(digest) = target { digest.clone() } else { Digest::of(&bytes) };
+        let digest = if let TagOrDigest::Digest(digest) = target {
+            digest.clone()
+        } else {
+            Digest::of(&bytes)
+        };
         let mut index = Value::Null;
         if let Some(chosen) = Manifest::parse(&bytes)?.default_platform() {
             index = parse_json(&bytes, "the index")?;
-            bytes = self.required_manifest(&Target::Digest(Digest::parse(&chosen.digest)?)).await?;
+            bytes = self
+                .required_manifest(&TagOrDigest::Digest(Digest::parse(&chosen.digest)?))
+                .await?;
         }
         let Some(config) = Manifest::parse(&bytes)?.config else {
             refuse!("the manifest has no config")

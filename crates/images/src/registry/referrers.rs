@@ -4,7 +4,7 @@ use http::Method;
 use http::header::{CONTENT_TYPE, LINK};
 
 use super::{
-    Descriptor, Digest, MAX_ITEMS, MAX_MANIFEST, Manifest, Repository, Target, connection,
+    Descriptor, Digest, MAX_ITEMS, MAX_MANIFEST, Manifest, Repository, TagOrDigest, connection,
     in_parallel,
 };
 use crate::http::{Request, header, is_transient};
@@ -33,7 +33,7 @@ impl Repository<'_> {
             );
         }
         let fetch = async |digest: Digest| -> Result<_> {
-            let manifest = self.manifest(&Target::Digest(digest.clone())).await?;
+            let manifest = self.manifest(&TagOrDigest::Digest(digest.clone())).await?;
             // The list is not signed, but a signature of the referrer covers its subject.
             let is_about = |manifest: &Manifest| {
                 manifest.subject.iter().any(|own| own.digest == subject.as_str())
@@ -62,7 +62,7 @@ impl Repository<'_> {
                 && !is_transient(response.status())
                 && !(response.status().is_success() && is_index)
             {
-                let index = self.manifest(&Target::Tag(subject.tag("", ""))).await?;
+                let index = self.manifest(&TagOrDigest::Tag(subject.tag("", ""))).await?;
                 return Ok(index.unwrap_or_default().manifests);
             }
             let response = connection::success(response, &request.describe())?;

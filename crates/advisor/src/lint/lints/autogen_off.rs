@@ -41,7 +41,7 @@ fn check_classic(subject: &Subject<'_>, policy: &RulePolicy, report: &mut Report
     let kinds_of = |rule: &Part<'_>| -> Vec<_> {
         rule.at(&["match"]).kinds().iter().map(|kind| KindSelector::parse(kind.text())).collect()
     };
-    // Whoever switched it off, or wrote rules for the controllers, knows.
+    // An author who switched it off, or wrote rules for the controllers, needs no warning.
     if annotation.text() == "none"
         || policy.rules().iter().any(|rule| rule.is_autogen())
         || rules.iter().flat_map(kinds_of).any(|it| PodController::named(&it.kind).is_some())

@@ -58,7 +58,7 @@ fn first_demand<'a>(pattern: &Part<'a>) -> Option<(&'a str, Part<'a>)> {
         let demands = match child.value {
             _ if anchor.is_some_and(|anchor| anchor != Anchor::Equality) => return None,
             Value::Map(_) => return first_demand(&child),
-            // What the items of an optional list must have is no demand for the list.
+            // A requirement on the items of an optional list does not require the list.
             Value::List(_) if name == "containers" => {
                 return first_demand(child.items(&[]).first()?);
             }

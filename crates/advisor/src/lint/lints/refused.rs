@@ -10,7 +10,8 @@ pub(super) static LINT: Lint = Lint {
     check,
 };
 
-/// This lint has what the others leave, so it runs after them, as [`unexplained`].
+/// This lint reports the refusals that no other lint explains, so it runs after them, as
+/// [`unexplained`].
 fn check(_: &Subject<'_>, _: &mut Report<'_>) {}
 
 /// The refusals that no error among `others` is about.

@@ -30,7 +30,7 @@ pub(super) struct Flaw {
     pub is_sure: bool,
 }
 
-/// A generated policy with one mistake in each rule is shown just as well by these.
+/// A generated policy may repeat one mistake in every rule, so the flaws are capped.
 const MAX_FLAWS: usize = 100;
 
 #[derive(Default)]

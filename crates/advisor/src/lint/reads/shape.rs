@@ -1,4 +1,4 @@
-//! What is known of a value before there is one.
+//! What the schemas say about a value's type.
 
 use std::collections::VecDeque;
 
@@ -9,7 +9,7 @@ use kanon_value::Str;
 
 use crate::lint::kinds::Kinds;
 
-/// A value that could be more things than this could be anything.
+/// A value with more alternatives than this counts as unknown.
 const MAX_ALTERNATIVES: usize = 64;
 /// How many fields to look at for one that was written at the wrong level.
 const MAX_SEARCHED: usize = 400;

@@ -56,10 +56,10 @@ impl Extension for Variables<'_> {
 }
 
 /// An image as written, an attestation's name, and an attestor's index.
-type Asked = (Str, Option<Str>, usize);
+type VerificationKey = (Str, Option<Str>, usize);
 
 /// An attestor, and the Secrets for its repository.
-type Evaluated = (Attestor, Vec<SecretName>);
+type EvaluatedAttestor = (Attestor, Vec<SecretName>);
 
 /// One run of the validations.
 pub struct Functions<'a> {
@@ -67,11 +67,11 @@ pub struct Functions<'a> {
     run: Run<'a>,
     matched: &'a [Str],
     reuse: Reuse,
-    attestors: Vec<OnceCell<Result<Evaluated, Failure>>>,
-    answers: RefCell<FxHashMap<Asked, Answer>>,
+    attestors: Vec<OnceCell<Result<EvaluatedAttestor, Failure>>>,
+    answers: RefCell<FxHashMap<VerificationKey, Answer>>,
     /// By image and attestation; `None` if verification was tried and failed.
     payloads: RefCell<FxHashMap<(Str, Str), Option<Value>>>,
-    /// Whether a count rests on a refusal from an earlier request.
+    /// Whether a count of attestors used a cached refusal.
     pub is_stale: Cell<bool>,
     /// Why a count may be too low.
     pub undercounted: RefCell<Option<Failure>>,
@@ -190,7 +190,7 @@ impl<'a> Functions<'a> {
         Ok(Value::Int(count))
     }
 
-    /// The count alone would not say why.
+    /// Keeps the reason, which the count does not give.
     fn trace_refusal(&self, image: &str, index: usize, failure: &Failure) {
         let name =
             self.variables.policy.attestors.get(index).map_or("", |(source, _)| &source.name);
@@ -200,7 +200,7 @@ impl<'a> Functions<'a> {
         });
     }
 
-    /// Expressions go through the images one by one, so the first question is asked of them all.
+    /// Expressions go through the images one by one, so the first call verifies them all in one batch.
     fn ask(
         &self,
         image: &Str,
@@ -248,7 +248,7 @@ impl<'a> Functions<'a> {
         Ok(())
     }
 
-    fn attestor(&self, index: usize) -> Result<&Evaluated, Failure> {
+    fn attestor(&self, index: usize) -> Result<&EvaluatedAttestor, Failure> {
         let policy = self.variables.policy;
         let ((source, expressions), cell) = policy
             .attestors

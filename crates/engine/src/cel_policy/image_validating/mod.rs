@@ -222,7 +222,7 @@ impl ImageValidating {
             (_, true) => attempt(Reuse::Passes).0,
             (result, false) => result,
         };
-        // One registry's outage does not excuse another's image.
+        // An outage of one registry must not admit an image that another registry refused.
         Ok(unpinned.filter(|_| result.outcome == Outcome::Pass).or(Some(result)))
     }
 

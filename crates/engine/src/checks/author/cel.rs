@@ -125,7 +125,7 @@ impl<'a> Reader<'a> {
         self.visits.set(if rebinds(root, "variables") { MAX_VISITS } else { 0 });
     }
 
-    /// The library is told by the function's name, since a variable can stand for it.
+    /// Goes by the function's name, since a variable can stand for the library.
     fn note_call(
         &self,
         node: &Expr,

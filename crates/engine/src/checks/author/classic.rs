@@ -18,7 +18,7 @@ pub(super) fn collect(policy: &Policy, rights: &mut Rights<'_, '_>) {
     }
     for rule in policy.as_rules().into_iter().flat_map(|body| body.rules()) {
         let (source, path) = (rule.source(), rule.path());
-        // Even a bare verdict tells something about the object.
+        // Even a pass or a fail reveals something about the object.
         for objects in matched(&source.r#match, path, rights).into_iter().map(Objects::parent) {
             rights.need(&["get"], &objects);
             if rule.has_stage(Stage::Mutate) || rule.has_stage(Stage::VerifyImages) {

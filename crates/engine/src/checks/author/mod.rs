@@ -108,7 +108,8 @@ impl Rights<'_, '_> {
         }
     }
 
-    /// Some objects grant rights in their turn, and the API server asks only whether the controller
+    /// Some objects, such as Roles, grant rights themselves, and the API server asks only whether the
+    /// controller
     /// may write those. `content` is what is written, as far as that is known.
     fn need_to_write(&mut self, verbs: &[&'static str], objects: &Objects, content: &Value) {
         self.need(verbs, objects);

@@ -70,7 +70,7 @@ fn expand_map(patch: &Map, object: Option<&Value>, budget: &Budget<'_>) -> Resul
     for (anchor, unmet) in [(Anchor::Global, Unmet::Global), (Anchor::Conditional, Unmet::Local)] {
         for (key, wanted) in entries.iter_mut().filter(|(key, _)| anchor_of(key) == Some(anchor)) {
             let found = field(Anchor::split(key).1).ok_or(unmet)?;
-            // A condition that holds additions asks only that its key be there.
+            // A condition with `+(key)` inside it only requires its own key to exist.
             match wanted
                 .as_map()
                 .filter(|map| map.keys().any(|key| anchor_of(key) == Some(Anchor::Add)))

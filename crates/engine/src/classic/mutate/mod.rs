@@ -31,7 +31,7 @@ pub(super) struct ForEach {
     mutation: Mutation,
 }
 
-struct Fields<'a> {
+struct PatchFields<'a> {
     merge: Option<&'a Value>,
     operations: &'a Str,
     foreach: &'a [api::ForEachMutation],
@@ -60,7 +60,7 @@ impl Mutation {
     pub fn compile(source: &api::Mutation, path: &FieldPath, compiler: &mut Compiler) -> Self {
         let (merge, operations) = (source.patch_strategic_merge.as_ref(), &source.patches_json6902);
         Self::compile_fields(
-            &Fields { merge, operations, foreach: &source.foreach },
+            &PatchFields { merge, operations, foreach: &source.foreach },
             path,
             0,
             compiler,
@@ -68,7 +68,7 @@ impl Mutation {
     }
 
     fn compile_fields(
-        fields: &Fields<'_>,
+        fields: &PatchFields<'_>,
         path: &FieldPath,
         depth: usize,
         compiler: &mut Compiler,
@@ -212,7 +212,7 @@ impl ForEach {
                 .order
                 .map_or(merge.is_some(), |order| order == api::ForEachOrder::Descending),
             mutation: Mutation::compile_fields(
-                &Fields { merge, operations, foreach: &nested },
+                &PatchFields { merge, operations, foreach: &nested },
                 path,
                 depth + 1,
                 compiler,
@@ -229,7 +229,7 @@ impl ForEach {
         let list = self.head.required_elements(scope)?;
         let original = object.clone();
         let apply = |current: &Value, inner: Scope<'_>| {
-            // What the elements before added is held only now, so that what they replaced is not.
+            // The budget counts the growth so far, and not the intermediate objects.
             let _scope = scope.run.budget.scope();
             scope.run.budget.hold(growth(&original, current))?;
             self.mutation.apply(current, is_request_object, inner)

@@ -1,4 +1,4 @@
-//! Lays a pattern over a value.
+//! Matches a value against a pattern.
 
 use kanon_value::{Budget, FieldPath, Map, Segment, Str, Value, go, message, wildcard};
 

@@ -22,13 +22,13 @@ pub(crate) enum Template {
     Variable(Box<Variable>),
     Text(Vec<Part>),
     List(Vec<Template>),
-    Map(Vec<Entry>),
+    Map(Vec<TemplateField>),
     /// A `$( )` that points nowhere. The checks refuse such a policy; one that is stored fails when it runs.
     Unresolved(String),
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct TemplateField {
     source_key: Str,
     key: Template,
     value: Template,
@@ -66,7 +66,8 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn value(&mut self, source: &Value) -> Template {
         let all_constant = |template: &Template| template.constant().is_some();
-        let paid = self.budget.spend_on_whole(source).and(self.budget.hold(size_of::<Entry>()));
+        let paid =
+            self.budget.spend_on_whole(source).and(self.budget.hold(size_of::<TemplateField>()));
         match source {
             _ if paid.is_err() => Template::default(),
             _ if !is_marked(source, self.root.is_some()) => Template::Constant(source.clone()),
@@ -82,13 +83,13 @@ impl Builder<'_> {
                 Template::List(items)
             }
             Value::Map(map) => {
-                let entry = |(key, value): &(Str, Value)| Entry {
+                let entry = |(key, value): &(Str, Value)| TemplateField {
                     source_key: key.clone(),
                     key: self.string(key),
                     value: self.child(key, value),
                 };
                 let entries: Vec<_> = map.iter().map(entry).collect();
-                let constant = |Entry { key, value, .. }: &Entry| {
+                let constant = |TemplateField { key, value, .. }: &TemplateField| {
                     Some((Str::from(key.constant()?.as_str()?), value.constant()?.clone()))
                 };
                 match entries.iter().map(constant).collect::<Option<Map>>() {
@@ -341,7 +342,10 @@ impl Renderer<'_> {
         }
     }
 
-    fn entry(self, Entry { source_key, key, value }: &Entry) -> Result<(Str, Value), Fault> {
+    fn entry(
+        self,
+        TemplateField { source_key, key, value }: &TemplateField,
+    ) -> Result<(Str, Value), Fault> {
         let key = match self.render(key)? {
             Value::String(key) => key,
             Value::Null => source_key.clone(),

@@ -8,7 +8,7 @@ use kanon_api::trust::{Attestor, Failure, Image, ManifestSignature, ManifestSour
 use kanon_value::{FieldPath, Str, Value};
 
 use self::difference::Ignored;
-use super::attestors::{Planner, Tally, Word};
+use super::attestors::{AttestorResult, AttestorResults, Planner};
 use super::rule::outcome_of;
 use super::{Cause, lookup};
 use crate::classic::{Compiler, Fault, RuleRun, Template};
@@ -61,7 +61,7 @@ impl ManifestVerification {
     }
 }
 
-fn conclude(tally: &Tally) -> Word {
+fn conclude(tally: &AttestorResults) -> AttestorResult {
     let counts = format!("verifiedCount {}; requiredCount {}", tally.passes.len(), tally.required);
     if tally.is_met() {
         return Ok(format!(

@@ -10,11 +10,11 @@ use kanon_value::{FieldPath, Map, Str, Value};
 use crate::Outcome;
 use crate::classic::{Compiler, Conditions, Fault, RuleRun, Scope, Template};
 use crate::images::Cause;
-use crate::images::attestors::{Planner, Set, Tally, Word};
-use crate::images::extract::Found;
+use crate::images::attestors::{AttestorResult, AttestorResults, Planner, Set};
+use crate::images::extract::FoundImage;
 
 #[derive(Debug)]
-pub struct Entry {
+pub struct VerifyImagesEntry {
     /// With the deprecated fields folded in, and without what is evaluated for each image.
     pub source: api::ImageVerification,
     /// `source`, if it has variables.
@@ -27,14 +27,14 @@ pub struct Entry {
 
 /// What an entry asks about each of its images.
 pub struct Plan<'a> {
-    entry: &'a Entry,
+    entry: &'a VerifyImagesEntry,
     source: &'a api::ImageVerification,
     pub wanted: Vec<(Attestor, Option<Str>)>,
     signatures: Vec<Set>,
     attestations: Vec<Vec<Set>>,
 }
 
-impl Entry {
+impl VerifyImagesEntry {
     pub fn compile(
         written: &api::ImageVerification,
         path: &FieldPath,
@@ -133,7 +133,7 @@ pub fn outcome_of(failure: &Failure) -> Outcome {
     if failure.is_unavailable() { Outcome::Error } else { Outcome::Fail }
 }
 
-fn conclude(tally: &Tally) -> Word {
+fn conclude(tally: &AttestorResults) -> AttestorResult {
     if tally.is_met() { Ok(String::new()) } else { Err(tally.failure("; ")) }
 }
 
@@ -155,7 +155,7 @@ impl Plan<'_> {
     pub fn judge(
         &self,
         rule: &RuleRun<'_>,
-        found: &Found,
+        found: &FoundImage,
         digest: &str,
         answers: &[Answer],
     ) -> (Outcome, Cause) {

@@ -9,8 +9,8 @@ use kanon_api::trust::{Check, Failure, Image, Reuse, SecretName};
 use kanon_value::{FieldPath, Str, wildcard};
 
 pub(super) use self::entry::outcome_of;
-use self::entry::{Entry, Plan};
-use super::extract::{Extractors, Found};
+use self::entry::{Plan, VerifyImagesEntry};
+use super::extract::{Extractors, FoundImage};
 use super::outcomes::{Status, stored_outcomes};
 use super::{Cause, lookup};
 use crate::classic::{Compiler, RuleRun};
@@ -23,12 +23,12 @@ const VERDICT_BYTES: usize = 512;
 #[derive(Debug)]
 pub(crate) struct RuleVerification {
     extractors: Extractors,
-    entries: Vec<Entry>,
+    entries: Vec<VerifyImagesEntry>,
 }
 
 /// The images that any entry selects, and the entries after substitution.
-struct Selection<'a> {
-    images: Vec<Found>,
+struct SelectedImages<'a> {
+    images: Vec<FoundImage>,
     sources: Vec<Cow<'a, api::ImageVerification>>,
 }
 
@@ -49,7 +49,11 @@ impl RuleVerification {
         Self {
             entries: numbered
                 .map(|(index, entry)| {
-                    Entry::compile(entry, &path.join("verifyImages").join(index), compiler)
+                    VerifyImagesEntry::compile(
+                        entry,
+                        &path.join("verifyImages").join(index),
+                        compiler,
+                    )
                 })
                 .collect(),
             extractors: Extractors::compile(
@@ -100,7 +104,7 @@ impl RuleVerification {
         Vec::from_iter(verdict.map(|verdict| result(rule, verdict)))
     }
 
-    fn select(&self, rule: &RuleRun<'_>) -> Result<Selection<'_>, Cause> {
+    fn select(&self, rule: &RuleRun<'_>) -> Result<SelectedImages<'_>, Cause> {
         let found = self.extractors.find(&rule.run, Some(rule.scope));
         let budget = rule.run.budget;
         let mut images = found
@@ -114,7 +118,7 @@ impl RuleVerification {
                     pattern.contains("{{") || wildcard::matches_within(pattern, &name, budget)
                 })
         });
-        // Each entry has something to say about each image.
+        // Each entry gives a result for each image.
         budget
             .hold(self.entries.len().saturating_mul(images.len()).saturating_mul(VERDICT_BYTES))
             .map_err(|exhausted| Cause::Unreadable(exhausted.to_string()))?;
@@ -132,21 +136,21 @@ impl RuleVerification {
         if images.is_empty() {
             rule.run.tracer.record(|| Event::NoResult("no image matches imageReferences"));
         }
-        Ok(Selection { images, sources })
+        Ok(SelectedImages { images, sources })
     }
 
     /// Runs every entry, records each image's status, and pins the images in `patched`.
     fn examine(
         &self,
         rule: &RuleRun<'_>,
-        selection: &Selection<'_>,
+        selection: &SelectedImages<'_>,
         mut patched: Option<&mut kanon_value::Value>,
     ) -> Vec<RuleResult> {
         let record = |image, status| {
             rule.run.images.record(rule.run.policy.name(), rule.name, image, status)
         };
         let stored = stored_outcomes(&rule.run, rule.name);
-        let (settled, images): (Vec<&Found>, Vec<&Found>) =
+        let (settled, images): (Vec<&FoundImage>, Vec<&FoundImage>) =
             selection.images.iter().partition(|found| stored.str_at(&[&found.name()]) == "pass");
         settled.iter().for_each(|found| record(found.name(), Status::Pass));
 
@@ -188,7 +192,7 @@ impl RuleVerification {
         results.into_iter().map(|verdict| result(rule, verdict)).collect()
     }
 
-    fn check(&self, rule: &RuleRun<'_>, selection: &Selection<'_>) -> (Outcome, Cause) {
+    fn check(&self, rule: &RuleRun<'_>, selection: &SelectedImages<'_>) -> (Outcome, Cause) {
         let recorded =
             |image: &str| rule.run.images.status(rule.run.policy.name(), rule.name, image);
         let examined = std::cell::OnceCell::new();
@@ -253,9 +257,9 @@ fn status_of(
 /// One for each of `images`.
 fn examine_entry(
     rule: &RuleRun<'_>,
-    entry: &Entry,
+    entry: &VerifyImagesEntry,
     source: &api::ImageVerification,
-    images: &[&Found],
+    images: &[&FoundImage],
 ) -> Vec<Examined> {
     let run = &rule.run;
     let mut all: Vec<Examined> = images.iter().map(|_| Examined::default()).collect();
@@ -314,7 +318,12 @@ fn examine_entry(
                     reference: format!("{}@{digest}", found.image.repository()).into(),
                     ..image
                 };
-                subjects.push(Subject { found, image, digest, verdict: &mut examined.verdict });
+                subjects.push(ImageToVerify {
+                    found,
+                    image,
+                    digest,
+                    verdict: &mut examined.verdict,
+                });
             }
             Err(failure) => {
                 examined.verdict = Some((
@@ -337,20 +346,20 @@ fn examine_entry(
     all
 }
 
-struct Subject<'a> {
-    found: &'a Found,
+struct ImageToVerify<'a> {
+    found: &'a FoundImage,
     image: Image,
     digest: Str,
     verdict: &'a mut Option<(Outcome, Cause)>,
 }
 
-/// Asks everything in one batch. Returns the subjects that may have failed because of an old refusal.
+/// Verifies all images in one batch. Returns those that may have failed because of a cached refusal.
 fn judge<'a>(
     rule: &RuleRun<'_>,
     plan: &Plan<'_>,
-    mut subjects: Vec<Subject<'a>>,
+    mut subjects: Vec<ImageToVerify<'a>>,
     reuse: Reuse,
-) -> Vec<Subject<'a>> {
+) -> Vec<ImageToVerify<'a>> {
     let count = subjects.len().saturating_mul(plan.wanted.len());
     if rule.run.budget.hold(count.saturating_mul(size_of::<Check>() + VERDICT_BYTES)).is_err() {
         return Vec::new();
