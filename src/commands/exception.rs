@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use kanon_advisor::exception::{Obstacle, Terms, draft, obstacles};
 use kanon_advisor::explain::rendered;
 use kanon_advisor::workload::{Answer, label};
-use kanon_engine::report::Reference;
+use kanon_api::meta::ObjectReference;
 use kanon_engine::{ExceptionScope, ObjectName, checks};
 use kanon_offline::simulation::{Item, Simulation, overlay};
 use kanon_offline::world::Emulation;
@@ -90,7 +90,7 @@ impl Writer {
 
     /// The exceptions for `object` and a sentence on what was checked, or `None` if it needs none.
     fn write(&self, object: &Value) -> Result<Option<(Vec<Value>, String)>> {
-        let resource = Reference::of(object);
+        let resource = ObjectReference::of(object);
         let namespace = match &self.simulation.settings.exceptions {
             ExceptionScope::Namespace(honoured) => honoured.clone(),
             _ if resource.namespace.is_empty() => "default".into(),
@@ -128,7 +128,7 @@ impl Writer {
     }
 
     fn still_refused(&self, Obstacle { submission, result, rule }: &Obstacle<'_>) -> Diagnostic {
-        let (resource, policy) = (label(&Reference::of(&submission.object)), &result.policy);
+        let (resource, policy) = (label(&ObjectReference::of(&submission.object)), &result.policy);
         let help = match &self.simulation.settings.exceptions {
             _ if policy.kind().is_native() => {
                 "Kubernetes' own policies take no exceptions: narrow the binding"
@@ -162,7 +162,7 @@ impl Writer {
         }))
     }
 
-    fn proof(&self, resource: &Reference, answers: &[Answer]) -> String {
+    fn proof(&self, resource: &ObjectReference, answers: &[Answer]) -> String {
         let makes_pods = answers.iter().any(|answer| answer.submission.user.is_some());
         let admitted = if makes_pods { "and its Pods are" } else { "is" };
         format!(

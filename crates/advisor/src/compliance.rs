@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use kanon_api::FieldError;
-use kanon_api::report::{Format, Severity, Summary};
-use kanon_engine::report::{Entry, Reference};
+use kanon_api::meta::ObjectReference;
+use kanon_api::report::{Format, ReportResult, Severity, Summary};
 use kanon_engine::{ObjectName, Outcome, Policy, Stage};
 use kanon_value::{FieldPath, Str, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -51,7 +51,7 @@ impl Results {
     /// A cluster that moved from one API group to the other has a resource's report in both, and the
     /// first counts.
     pub fn add(&mut self, report: &Value) -> Result<(), FieldError> {
-        let scope = Reference::parse(report.at(&["scope"]));
+        let scope = ObjectReference::parse(report.at(&["scope"]));
         let name = ObjectName::of(report);
         let uid = scope.as_ref().map(|scope| scope.uid.clone()).filter(|uid| !uid.is_empty());
         if uid.is_some_and(|uid| !self.seen.insert((name.clone(), uid))) {
@@ -61,9 +61,9 @@ impl Results {
         if !matches!(report.at(&["results"]), Value::Null | Value::List(_)) {
             return Err(FieldError::new(&path, "expected a list"));
         }
-        let whole = Reference { namespace: name.namespace, ..Reference::default() };
+        let whole = ObjectReference { namespace: name.namespace, ..ObjectReference::default() };
         for (index, item) in report.list_at(&["results"]).iter().enumerate() {
-            let entry = Entry::parse(item)
+            let entry = ReportResult::parse(item)
                 .map_err(|error| FieldError::new(&path.join(index), error.to_string()))?;
             let resources = match entry.resources.as_slice() {
                 [] => std::slice::from_ref(scope.as_ref().unwrap_or(&whole)),

@@ -1,10 +1,8 @@
 //! Writes the narrowest exceptions that let a resource in.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
-use kanon_engine::report::Reference;
-use kanon_engine::{Cause, Outcome, Policy, PolicyResult, RuleResult, Stage, classic};
+use kanon_api::meta::ObjectReference;
+use kanon_engine::{Cause, Outcome, Policy, PolicyId, PolicyResult, RuleResult, Stage, classic};
 use kanon_value::{Map, Str, Value, value};
 
 use crate::workload::{Answer, RequestKind, Submission, name_prefix};
@@ -47,13 +45,13 @@ pub fn obstacles<'a>(answers: &'a [Answer], terms: &Terms) -> Vec<Obstacle<'a>> 
 
 /// One exception for each policy among `obstacles`, except the native ones, which take none.
 pub fn draft(resource: &Value, obstacles: &[Obstacle<'_>], terms: &Terms) -> Vec<Value> {
-    let resource = Reference::of(resource);
-    let policies = distinct(obstacles.iter().map(|it| Arc::as_ptr(&it.result.policy)));
-    let for_policy = |policy: *const Policy| {
-        let own: Vec<_> =
-            obstacles.iter().filter(|it| Arc::as_ptr(&it.result.policy) == policy).collect();
+    let resource = ObjectReference::of(resource);
+    let policies = distinct(obstacles.iter().map(|it| it.result.policy.id()));
+    let for_policy = |policy: PolicyId| {
+        let own: Vec<_> = obstacles.iter().filter(|it| it.result.policy.id() == policy).collect();
         let policy = &own.first()?.result.policy;
-        let mut selections = distinct(own.iter().map(|it| Selection::of(&resource, it.submission)));
+        let mut selections =
+            distinct(own.iter().map(|it| ExceptedObjects::of(&resource, it.submission)));
         selections.sort_by_key(|selection| selection.labels.is_some());
         let mut exception = match policy.kind() {
             native if native.is_native() => return None,
@@ -94,7 +92,7 @@ fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
 
 /// The objects of one kind that an exception is for.
 #[derive(PartialEq)]
-struct Selection {
+struct ExceptedObjects {
     kind: Str,
     namespace: Str,
     /// The whole name, or with `labels`, what it starts with.
@@ -103,8 +101,11 @@ struct Selection {
     labels: Option<Map>,
 }
 
-impl Selection {
-    fn of(resource: &Reference, Submission { request_kind, object, .. }: &Submission) -> Self {
+impl ExceptedObjects {
+    fn of(
+        resource: &ObjectReference,
+        Submission { request_kind, object, .. }: &Submission,
+    ) -> Self {
         let labels = object.at(&["metadata", "labels"]).as_map().cloned().unwrap_or_default();
         let is_made = *request_kind == RequestKind::CreateByController;
         Self {
@@ -150,11 +151,11 @@ impl Selection {
 fn classic_exception(
     policy: &Policy,
     obstacles: &[&Obstacle<'_>],
-    selections: &[Selection],
+    selections: &[ExceptedObjects],
     terms: &Terms,
 ) -> Value {
     let rules = distinct(obstacles.iter().map(|it| it.rule.rule.replace('*', "?")));
-    let filters: Value = selections.iter().map(Selection::filter).collect();
+    let filters: Value = selections.iter().map(ExceptedObjects::filter).collect();
     let mut exception = value!({
         "apiVersion": "kyverno.io/v2",
         "metadata": {"labels": {"cleanup.kyverno.io/ttl": terms.expires_at.strftime("%Y-%m-%dT%H%M%SZ").to_string()}},
@@ -187,7 +188,7 @@ fn failed_controls(Obstacle { rule, .. }: &Obstacle<'_>) -> Vec<Value> {
 fn cel_exception(
     policy: &Policy,
     namespace: &str,
-    selections: &[Selection],
+    selections: &[ExceptedObjects],
     terms: &Terms,
 ) -> Value {
     let mut conditions = Vec::new();
@@ -195,7 +196,7 @@ fn cel_exception(
         let expression = format!("request.?namespace.orValue(\"\") == {}", Value::from(namespace));
         conditions.push(value!({"name": "namespace", "expression": expression}));
     }
-    let alternatives: Vec<String> = selections.iter().map(Selection::expression).collect();
+    let alternatives: Vec<String> = selections.iter().map(ExceptedObjects::expression).collect();
     conditions.push(value!({"name": "resource", "expression": alternatives.join(" ||\n")}));
     value!({"apiVersion": "policies.kyverno.io/v1", "spec": {
         "policyRefs": [{"kind": policy.kind().as_str(), "name": policy.name().name}],

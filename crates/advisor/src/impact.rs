@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kanon_engine::report::Reference;
-use kanon_engine::{Effect, Outcome, Policy, PolicyKind, PolicyResult, Stage, patch};
+use kanon_api::meta::ObjectReference;
+use kanon_engine::{Effect, Outcome, Policy, PolicyFamily, PolicyKind, PolicyResult, Stage, patch};
 use kanon_value::{Str, Value, value};
 use serde::Serialize;
 
@@ -31,7 +31,9 @@ pub fn enforced(document: &Value) -> Value {
             }
             false
         }
-        Some(kind) => kind.as_str().ends_with("ValidatingPolicy"),
+        Some(kind) => {
+            matches!(kind.family(), PolicyFamily::Validating | PolicyFamily::ImageValidating)
+        }
         None => document.str_at(&["kind"]) == "ValidatingAdmissionPolicyBinding",
     };
     if takes_actions {
@@ -64,8 +66,8 @@ impl Consequence {
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Finding {
-    pub resource: Reference,
+pub struct RuleImpact {
+    pub resource: ObjectReference,
     pub consequence: Consequence,
     /// Whether the baseline has this consequence, and the change ends it.
     pub lifted: bool,
@@ -80,7 +82,7 @@ pub struct Finding {
     written: Value,
 }
 
-impl Finding {
+impl RuleImpact {
     fn has_cause_of(&self, other: &Self) -> bool {
         (self.policy_kind, &self.policy) == (other.policy_kind, &other.policy)
     }
@@ -109,11 +111,11 @@ fn describe_patch(operations: &[Value]) -> String {
 }
 
 /// What one set of policies does to `object`, given its answers to the object's submissions.
-fn findings(object: &Value, answers: &[Answer]) -> Vec<Finding> {
+fn findings(object: &Value, answers: &[Answer]) -> Vec<RuleImpact> {
     let is_update = |answer: &&Answer| answer.submission.request_kind == RequestKind::Update;
     let tolerated = answers.iter().filter(is_update).all(|it| it.refusals().next().is_none());
-    let finding = |consequence, result: &PolicyResult, rule: &str, detail, written| Finding {
-        resource: Reference::of(object),
+    let finding = |consequence, result: &PolicyResult, rule: &str, detail, written| RuleImpact {
+        resource: ObjectReference::of(object),
         consequence,
         lifted: false,
         tolerated,
@@ -123,7 +125,7 @@ fn findings(object: &Value, answers: &[Answer]) -> Vec<Finding> {
         detail,
         written,
     };
-    let mut found: Vec<Finding> = Vec::new();
+    let mut found: Vec<RuleImpact> = Vec::new();
     // The creation comes last, and the Pod before its ReplicaSet, as what they repeat is left out.
     for answer in
         answers.iter().filter(is_update).chain(answers.iter().rev().filter(|it| !is_update(it)))
@@ -172,11 +174,15 @@ fn findings(object: &Value, answers: &[Answer]) -> Vec<Finding> {
                 match effect {
                     Effect::Delete => add(Consequence::Deleted, String::new(), Value::Null),
                     Effect::Generate { object, .. } => {
-                        add(Consequence::Generates, label(&Reference::of(object)), object.clone());
+                        add(
+                            Consequence::Generates,
+                            label(&ObjectReference::of(object)),
+                            object.clone(),
+                        );
                     }
                     Effect::MutateTarget { original, patched, .. } if original != patched => {
                         let (target, operations) =
-                            (label(&Reference::of(original)), patch::diff(original, patched));
+                            (label(&ObjectReference::of(original)), patch::diff(original, patched));
                         let detail = format!("{target}: {}", describe_patch(&operations));
                         add(Consequence::ChangesAnother, detail, patched.clone());
                     }
@@ -201,22 +207,22 @@ fn findings(object: &Value, answers: &[Answer]) -> Vec<Finding> {
 /// How the change affects one object.
 #[derive(Debug)]
 pub struct Assessment {
-    resource: Reference,
-    owner: Option<Reference>,
-    findings: Vec<Finding>,
+    resource: ObjectReference,
+    owner: Option<ObjectReference>,
+    findings: Vec<RuleImpact>,
     is_refused_already: bool,
 }
 
 impl Assessment {
     pub fn new(object: &Value, baseline: &[Answer], proposed: &[Answer]) -> Self {
         let (before, after) = (findings(object, baseline), findings(object, proposed));
-        let is_known = |new: &&Finding| {
+        let is_known = |new: &&RuleImpact| {
             before.iter().any(|old| old.is_like(new) && old.written == new.written)
         };
         let lifted = before.iter().filter(|old| !after.iter().any(|new| new.is_like(old)));
-        let lifted = lifted.map(|old| Finding { lifted: true, ..old.clone() });
+        let lifted = lifted.map(|old| RuleImpact { lifted: true, ..old.clone() });
         Self {
-            resource: Reference { uid: Str::default(), ..Reference::of(object) },
+            resource: ObjectReference { uid: Str::default(), ..ObjectReference::of(object) },
             owner: owner_of(object),
             findings: after.iter().filter(|new| !is_known(new)).cloned().chain(lifted).collect(),
             is_refused_already: after.iter().filter(is_known).any(|it| it.consequence.is_refusal()),
@@ -227,9 +233,9 @@ impl Assessment {
 #[derive(Debug, Serialize)]
 pub struct Workload {
     #[serde(flatten)]
-    pub resource: Reference,
+    pub resource: ObjectReference,
     /// About the workload itself, then about what it owns.
-    pub findings: Vec<Finding>,
+    pub findings: Vec<RuleImpact>,
 }
 
 /// Each count but the first two is of workloads.
@@ -253,8 +259,8 @@ pub struct Impact {
 
 impl Impact {
     pub fn new(assessments: Vec<Assessment>) -> Self {
-        let key = |it: &Reference| (it.namespace.clone(), it.kind.clone(), it.name.clone());
-        let owners: BTreeMap<_, Reference> = assessments
+        let key = |it: &ObjectReference| (it.namespace.clone(), it.kind.clone(), it.name.clone());
+        let owners: BTreeMap<_, ObjectReference> = assessments
             .iter()
             .filter_map(|it| Some((key(&it.resource), it.owner.clone()?)))
             .collect();
@@ -277,7 +283,7 @@ impl Impact {
             });
             summary.lifted += usize::from(findings.iter().any(|it| it.lifted));
             // What a workload owns is made anew, so its refusals count only if the workload has none.
-            let is_own = |it: &&Finding| key(&it.resource) == *top;
+            let is_own = |it: &&RuleImpact| key(&it.resource) == *top;
             let new = || findings.iter().filter(|it| !it.lifted);
             let has_own = new().any(|it| is_own(&it) && it.consequence.is_refusal());
             let counted =

@@ -1,8 +1,8 @@
 //! The requests that an object meets in its life: its own, and those for the Pods that it makes.
 
 use kanon_api::PodController;
+use kanon_api::meta::ObjectReference;
 use kanon_engine::admission::Decision;
-use kanon_engine::report::Reference;
 use kanon_engine::{GroupVersionKind, Operation, PolicyResult, RuleResult, User};
 use kanon_value::{Value, value};
 
@@ -23,7 +23,7 @@ fn next_creation(controller: &PodController, owner: &Value) -> Submission {
             })
         }
     };
-    let Reference { name, namespace, uid, .. } = Reference::of(owner);
+    let ObjectReference { name, namespace, uid, .. } = ObjectReference::of(owner);
     let prefix = name_prefix(&name);
     object.set_at(&["apiVersion"], api_version);
     object.set_at(&["kind"], kind);
@@ -64,15 +64,15 @@ pub fn user_named(name: &str) -> User {
 }
 
 /// The object that controls `object`, if one does.
-pub fn owner_of(object: &Value) -> Option<Reference> {
+pub fn owner_of(object: &Value) -> Option<ObjectReference> {
     let owners = object.list_at(&["metadata", "ownerReferences"]);
     let owner = owners.iter().find(|owner| owner.at(&["controller"]).as_bool() == Some(true))?;
-    Some(Reference {
+    Some(ObjectReference {
         kind: owner.str_at(&["kind"]).into(),
         namespace: object.str_at(&["metadata", "namespace"]).into(),
         name: owner.str_at(&["name"]).into(),
         api_version: owner.str_at(&["apiVersion"]).into(),
-        ..Reference::default()
+        ..ObjectReference::default()
     })
 }
 
@@ -84,7 +84,7 @@ pub(crate) fn is_made_by_controller(object: &Value) -> bool {
 }
 
 /// `Deployment shop/web`.
-pub fn label(resource: &Reference) -> String {
+pub fn label(resource: &ObjectReference) -> String {
     match resource.namespace.as_str() {
         "" => format!("{} {}", resource.kind, resource.name),
         namespace => format!("{} {namespace}/{}", resource.kind, resource.name),
@@ -152,7 +152,7 @@ mod tests {
 
     fn chain(object: &Value) -> Vec<String> {
         let submissions = Submission::all_for(object).into_iter().skip(2);
-        submissions.map(|made| label(&Reference::of(&made.object))).collect()
+        submissions.map(|made| label(&ObjectReference::of(&made.object))).collect()
     }
 
     #[test]

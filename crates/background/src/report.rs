@@ -1,9 +1,8 @@
 //! The events and report results of background work, in Kyverno's words.
 
-use kanon_api::meta::ResourceSpec;
+use kanon_api::meta::{ObjectReference, ResourceSpec};
 use kanon_cluster::events::{Action, Event, Events, Reason, Source};
 use kanon_cluster::failure::Failure;
-use kanon_engine::report::Reference;
 use kanon_engine::{Cause, Outcome, Policy, PolicyResult, RuleResult, Stage};
 use kanon_value::Value;
 
@@ -23,13 +22,14 @@ pub fn failure(
     message: &str,
 ) {
     let ResourceSpec { api_version, kind, namespace, name, uid } = trigger.clone();
-    let related = Reference { api_version, kind, namespace, name, uid, ..Reference::default() };
+    let related =
+        ObjectReference { api_version, kind, namespace, name, uid, ..ObjectReference::default() };
     let separator = if rule.is_empty() { "" } else { "/" };
     events.emit(Event {
         source: source(stage),
         reason: Reason::PolicyError,
         action: Action::None,
-        regarding: Reference::of(policy.document()),
+        regarding: ObjectReference::of(policy.document()),
         related: Some(related).filter(|related| !related.name.is_empty()),
         note: format!("policy {}{separator}{rule} error: {message}", policy.name().name).into(),
     });
@@ -50,7 +50,7 @@ impl Reporter<'_> {
     }
 
     pub fn created(&self, rule: &Rule<'_>, object: &Value) {
-        let created = Reference::of(object);
+        let created = ObjectReference::of(object);
         let policy = self.policy.name();
         let rule = if rule.is_classic() { rule.name } else { &policy.name };
         let note = format!(
@@ -78,8 +78,8 @@ impl Reporter<'_> {
             source: source(self.stage),
             reason: Reason::PolicyApplied,
             action,
-            regarding: Reference::of(self.policy.document()),
-            related: Some(Reference::of(object)),
+            regarding: ObjectReference::of(self.policy.document()),
+            related: Some(ObjectReference::of(object)),
             note: note.into(),
         });
     }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kanon_client::{ApiError, Collection, Propagation, Unparsed, metadata};
+use kanon_api::meta::DeletionPropagation;
+use kanon_client::{ApiError, Collection, Unparsed, metadata};
 use kanon_cluster::failure::Failure;
 use kanon_cluster::recording::RecordingEnvironment;
 use kanon_cluster::state::Cluster;
@@ -20,7 +21,7 @@ const ATTEMPTS: usize = 5;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decision {
     Keep,
-    Delete(Option<Propagation>),
+    Delete(Option<DeletionPropagation>),
 }
 
 /// For each of `objects`, whether all `policies` say to delete it. The objects are in one namespace,

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use kanon_api::meta::ObjectReference;
 use kanon_client::{Collection, Identity, Unparsed};
 use kanon_cluster::events::{Action, Event, Events, Reason, Source};
 use kanon_cluster::failure::Failure;
 use kanon_cluster::policies::Stored;
 use kanon_cluster::state::Cluster;
-use kanon_engine::report::Reference;
 use kanon_engine::{ApiResource, Policy};
 use kanon_telemetry::metrics;
 
@@ -51,7 +51,7 @@ impl Run<'_> {
     fn is_current(&self) -> bool {
         let snapshot = self.cluster.snapshot();
         let stored = snapshot.get(self.policy).and_then(Stored::policy);
-        stored.is_some_and(|it| Arc::ptr_eq(it, self.policy))
+        stored.is_some_and(|it| it.id() == self.policy.id())
     }
 
     /// Fails if the list does.
@@ -126,13 +126,13 @@ impl Run<'_> {
     ) {
         let namespace = object.as_ref().map_or(&self.policy.name().namespace, |it| &it.namespace);
         metrics::deletion(self.policy, resource, namespace, self.spec.propagation, outcome.is_ok());
-        let related = object.map(|Identity { namespace, name, uid, .. }| Reference {
+        let related = object.map(|Identity { namespace, name, uid, .. }| ObjectReference {
             api_version: resource.kind.api_version().into(),
             kind: resource.kind.kind.clone(),
             namespace,
             name,
             uid,
-            ..Reference::default()
+            ..ObjectReference::default()
         });
         let failure = outcome.err();
         self.announce(related, failure.as_ref().map(|it| &*it.message));
@@ -140,7 +140,7 @@ impl Run<'_> {
     }
 
     /// Says that `related` was deleted, or why that or the whole run failed.
-    pub fn announce(&self, related: Option<Reference>, error: Option<&str>) {
+    pub fn announce(&self, related: Option<ObjectReference>, error: Option<&str>) {
         let policy = self.policy;
         let (verb, done) = if policy.as_cleanup().is_some() {
             ("clean up", "cleaned up")
@@ -170,7 +170,7 @@ impl Run<'_> {
             source: Source::Cleanup,
             reason,
             action,
-            regarding: Reference::of(policy.document()),
+            regarding: ObjectReference::of(policy.document()),
             related,
             note: note.into(),
         });

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use kanon_api::meta::DeletionPropagation;
 use kanon_api::meta::LabelSelector;
-use kanon_client::{Catalog, Collection, Propagation};
+use kanon_client::{Catalog, Collection};
 use kanon_cluster::stored::matched_resources;
 use kanon_engine::cel_policy::Spec;
-use kanon_engine::{ApiResource, Interest, Policy, Subject};
+use kanon_engine::{ApiResource, Policy};
 use kanon_value::{Str, Value};
 
 /// Beyond this many namespaces, one list of all is cheaper than one of each.
@@ -15,7 +16,7 @@ const MAX_LISTS: usize = 100;
 /// What a cleanup policy or a DeletingPolicy says about its runs.
 pub struct DeletionSpec<'a> {
     pub schedule: &'a str,
-    pub propagation: Option<Propagation>,
+    pub propagation: Option<DeletionPropagation>,
     label_selector: String,
     namespace_selector: Option<&'a LabelSelector>,
 }
@@ -23,7 +24,7 @@ pub struct DeletionSpec<'a> {
 impl<'a> DeletionSpec<'a> {
     pub fn of(policy: &'a Policy) -> Option<Self> {
         if let Some(spec) = policy.as_cleanup().map(|cleanup| cleanup.spec()) {
-            let propagation = spec.deletion_propagation_policy.map(Into::into);
+            let propagation = spec.deletion_propagation_policy;
             return Some(Self {
                 schedule: &spec.schedule,
                 propagation,
@@ -36,7 +37,7 @@ impl<'a> DeletionSpec<'a> {
         let selector = constraints.and_then(|it| it.object_selector.as_ref());
         Some(Self {
             schedule: &spec.schedule,
-            propagation: spec.deletion_propagation_policy.map(Into::into),
+            propagation: spec.deletion_propagation_policy,
             label_selector: selector.map(|selector| selector.to_query()).unwrap_or_default(),
             namespace_selector: constraints.and_then(|it| it.namespace_selector.as_ref()),
         })
@@ -77,12 +78,7 @@ pub fn lists(
 
 /// The only namespaces in which `policy` names objects of `resource`, if it lists them.
 fn named_namespaces(policy: &Policy, resource: &ApiResource) -> Option<BTreeSet<Str>> {
-    let is_about = |interest: &&Interest| match &interest.subject {
-        Subject::Kind(kind) => *kind == resource.kind.kind,
-        Subject::Resource(plural) => *plural == resource.plural,
-        Subject::Anything => true,
-    };
-    let mut interests = policy.traits().interests.iter().filter(is_about);
+    let mut interests = policy.traits().interests.iter().filter(|it| it.covers(resource));
     interests.try_fold(BTreeSet::new(), |mut all, interest| {
         all.extend(interest.namespaces.as_deref()?.iter().cloned());
         Some(all)

@@ -48,7 +48,7 @@ pub fn decide(object: &Value, now: Timestamp) -> Decision {
         return Decision::Keep;
     }
     let annotation = object.str_at(&["metadata", "annotations", PROPAGATION_ANNOTATION]);
-    Decision::Delete(DeletionPropagation::parse(annotation).map(Into::into))
+    Decision::Delete(DeletionPropagation::parse(annotation))
 }
 
 /// The exceptions that name the label, with those of [`POLICIES`] that they apply to.
@@ -68,7 +68,6 @@ pub fn exceptions(config: &Config, snapshot: &Snapshot) -> Result<PolicySet, Fai
 
 #[cfg(test)]
 mod tests {
-    use kanon_client::Propagation;
 
     use super::*;
 
@@ -80,7 +79,7 @@ mod tests {
         assert_eq!(decide(&object, time(159)), Decision::Keep);
         assert_eq!(decide(&object, time(160)), Decision::Delete(None));
         object.set_at(&["metadata", "annotations", PROPAGATION_ANNOTATION], "Orphan");
-        assert_eq!(decide(&object, time(160)), Decision::Delete(Some(Propagation::Orphan)));
+        assert_eq!(decide(&object, time(160)), Decision::Delete(Some(DeletionPropagation::Orphan)));
         object.set_at(&["metadata", "deletionTimestamp"], time(160).to_string());
         assert_eq!(decide(&object, time(161)), Decision::Keep);
     }

@@ -41,23 +41,6 @@ pub enum Patch<'a> {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Propagation {
-    Foreground,
-    Background,
-    Orphan,
-}
-
-impl From<DeletionPropagation> for Propagation {
-    fn from(propagation: DeletionPropagation) -> Self {
-        match propagation {
-            DeletionPropagation::Background => Self::Background,
-            DeletionPropagation::Foreground => Self::Foreground,
-            DeletionPropagation::Orphan => Self::Orphan,
-        }
-    }
-}
-
 /// One HTTP request to the API server.
 pub(crate) struct Call<'a> {
     pub method: Method,
@@ -299,7 +282,7 @@ impl Client {
         collection: &Collection,
         name: &str,
         uid: &str,
-        propagation: Option<Propagation>,
+        propagation: Option<DeletionPropagation>,
     ) -> Result<bool, ApiError> {
         match self.delete_with(collection, name, value!({"uid": uid}), propagation).await {
             Err(ApiError::Conflict(_)) => Ok(false),
@@ -325,7 +308,7 @@ impl Client {
         &self,
         collection: &Collection,
         version: &Identity,
-        propagation: Option<Propagation>,
+        propagation: Option<DeletionPropagation>,
     ) -> Result<bool, ApiError> {
         let preconditions =
             value!({"uid": version.uid, "resourceVersion": version.resource_version});
@@ -337,12 +320,12 @@ impl Client {
         collection: &Collection,
         name: &str,
         preconditions: Value,
-        propagation: Option<Propagation>,
+        propagation: Option<DeletionPropagation>,
     ) -> Result<bool, ApiError> {
         let mut options =
             value!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions});
         if let Some(propagation) = propagation {
-            options.set_at(&["propagationPolicy"], format!("{propagation:?}"));
+            options.set_at(&["propagationPolicy"], propagation.as_str());
         }
         let (path, headers) = (&object_path(collection, name)?, &[(CONTENT_TYPE, JSON)]);
         let call = Call { method: Method::DELETE, path, headers, body: Some(&options) };

@@ -20,7 +20,7 @@ mod webhook_kind;
 
 pub use access::Access;
 pub use allowance::Allowance;
-pub use client::{Client, ConnectError, Patch, Propagation};
+pub use client::{Client, ConnectError, Patch};
 pub use collection::Collection;
 pub use discovery::Discovery;
 pub use error::ApiError;

@@ -235,6 +235,9 @@ fn collections(settings: &ClusterSettings, catalog: &Catalog) -> Vec<Collection>
     own.chain(exceptions).chain(native).collect()
 }
 
+/// The last snapshot that the webhook configurations were found to cover; `None` before the first.
+pub type Registered = watch::Receiver<Option<Arc<Snapshot>>>;
+
 /// The watches that snapshots are compiled from.
 pub struct Sources {
     client: Client,
@@ -368,7 +371,7 @@ mod tests {
             .set
             .policies()
             .zip(second.set.policies())
-            .map(|(a, b)| Arc::ptr_eq(a, b))
+            .map(|(a, b)| a.id() == b.id())
             .collect();
         assert_eq!(kept, [true, false]);
         assert_eq!(second.updated([policy("a", "x")]).set.policies().len(), 1);

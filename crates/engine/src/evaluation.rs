@@ -7,8 +7,8 @@ use kanon_value::{Budget, Value};
 use crate::access::Access;
 use crate::budget::{Accounts, Allowance};
 use crate::cel_policy::{Binding, Conditions};
-use crate::policy::{Body, ExceptionBody};
-use crate::set::Entry;
+use crate::policy::{ExceptionBody, PolicyBody};
+use crate::set::IndexedPolicy;
 use crate::stopwatch::Stopwatch;
 use crate::trace::{Event, ExceptionMiss, Trace, Tracer};
 use crate::{
@@ -77,12 +77,12 @@ pub(crate) struct Run<'a> {
 
 /// What one policy found.
 #[derive(Default)]
-pub(crate) struct Findings {
+pub(crate) struct PolicyOutput {
     pub rules: Vec<RuleResult>,
     pub patched: Option<Value>,
 }
 
-impl Findings {
+impl PolicyOutput {
     pub fn push(&mut self, tracer: Tracer<'_>, result: RuleResult) {
         tracer.record(|| Event::Result(Box::new(result.clone())));
         self.rules.push(result);
@@ -173,7 +173,7 @@ impl<'a> Evaluation<'a> {
     /// it. Policies without a result are left out.
     pub fn run(&mut self, stage: Stage, wanted: impl Fn(&Policy) -> bool) -> Vec<PolicyResult> {
         let set = self.set;
-        let entries: Vec<&Entry> = if self.tracer.is_on() {
+        let entries: Vec<&IndexedPolicy> = if self.tracer.is_on() {
             set.policies()
                 .filter(|policy| policy.has_stage(stage))
                 .filter_map(|policy| set.entry(policy))
@@ -183,7 +183,7 @@ impl<'a> Evaluation<'a> {
         };
         let mut results = Vec::with_capacity(entries.len());
         for entry in entries.into_iter().filter(|entry| wanted(&entry.policy)) {
-            let Findings { rules, patched } = self.run_entry(stage, entry);
+            let PolicyOutput { rules, patched } = self.run_entry(stage, entry);
             if !rules.is_empty() || patched.is_some() || self.lists_unmatched {
                 results.push(PolicyResult { policy: entry.policy.clone(), stage, rules, patched });
             }
@@ -205,31 +205,36 @@ impl<'a> Evaluation<'a> {
 
     /// Runs `stage` of one of the set's policies. A policy of another set has no results.
     pub fn run_policy(&mut self, stage: Stage, policy: &Arc<Policy>) -> PolicyResult {
-        let Findings { rules, patched } =
+        let PolicyOutput { rules, patched } =
             self.set.entry(policy).map(|entry| self.run_entry(stage, entry)).unwrap_or_default();
         PolicyResult { policy: policy.clone(), stage, rules, patched }
     }
 
-    fn run_entry(&mut self, stage: Stage, entry: &Entry) -> Findings {
+    fn run_entry(&mut self, stage: Stage, entry: &IndexedPolicy) -> PolicyOutput {
         self.tracer.record(|| Event::PolicyStarted { policy: entry.policy.clone(), stage });
-        let mut findings = self.with_run(stage, entry, |run| run.evaluate());
+        let mut output = self.with_run(stage, entry, |run| run.evaluate());
         let has_failed = |rule: &RuleResult| matches!(rule.outcome, Outcome::Error | Outcome::Fail);
         // A policy whose mutation fails halfway changes nothing.
-        findings.patched.take_if(|patched| {
+        output.patched.take_if(|patched| {
             *patched == self.object
                 || stage == Stage::Mutate
                     && !self.settings.keeps_failed_mutations
-                    && findings.rules.iter().any(has_failed)
+                    && output.rules.iter().any(has_failed)
         });
-        if let Some(patched) = &findings.patched {
+        if let Some(patched) = &output.patched {
             self.object = patched.clone();
             self.memo = Memo::default();
         }
-        findings
+        output
     }
 
-    fn with_run<T>(&self, stage: Stage, entry: &Entry, work: impl FnOnce(Run<'_>) -> T) -> T {
-        let Entry { policy, exceptions, bindings } = entry;
+    fn with_run<T>(
+        &self,
+        stage: Stage,
+        entry: &IndexedPolicy,
+        work: impl FnOnce(Run<'_>) -> T,
+    ) -> T {
+        let IndexedPolicy { policy, exceptions, bindings } = entry;
         let own = self.environment.for_policy(policy);
         let environment: &dyn Environment = match &own {
             Some(own) => own.as_ref(),
@@ -260,20 +265,20 @@ impl<'a> Evaluation<'a> {
 }
 
 impl Run<'_> {
-    fn evaluate(self) -> Findings {
+    fn evaluate(self) -> PolicyOutput {
         if !self.is_in_policy_namespace() {
-            return Findings::default();
+            return PolicyOutput::default();
         }
         self.stopwatch.inspect(|stopwatch| stopwatch.start());
-        let findings = match &self.policy.body {
-            Body::Rules(rules) => rules.run(self),
-            Body::Cleanup(cleanup) => cleanup.run(self),
-            Body::Cel(cel) => cel.run(self),
+        let output = match &self.policy.body {
+            PolicyBody::Rules(rules) => rules.run(self),
+            PolicyBody::Cleanup(cleanup) => cleanup.run(self),
+            PolicyBody::Cel(cel) => cel.run(self),
         };
-        if !matches!(self.policy.body, Body::Rules(_)) {
-            self.lap("", &findings.rules);
+        if !matches!(self.policy.body, PolicyBody::Rules(_)) {
+            self.lap("", &output.rules);
         }
-        findings
+        output
     }
 
     /// A namespaced policy sees only the objects in its namespace, which the Namespace itself is not.

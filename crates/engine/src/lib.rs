@@ -47,7 +47,7 @@ pub use kanon_api::policy_kind::{PolicyFamily, PolicyKind, Stage};
 pub use kanon_api::report::Outcome;
 pub use kind::{ApiResource, GroupVersionKind, GroupVersionResource, KindSelector};
 pub use policy::{
-    Compiled, Exception, ExceptionId, Interest, ObjectName, Policy, PolicyId, Subject, Traits,
+    Compiled, Exception, ExceptionId, Interest, ObjectName, Policy, PolicyId, ResourceKey, Traits,
     compile, compile_partly,
 };
 pub use reads::{GlobalEntries, Reads};

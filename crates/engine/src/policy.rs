@@ -10,8 +10,8 @@ use kanon_api::policy_kind::{CEL_GROUP, CLASSIC_GROUP, NATIVE_GROUP};
 use kanon_value::{FieldPath, Str, Value};
 
 use crate::{
-    FailurePolicy, FieldError, MAX_POLICY_BYTES, Operations, PolicyFamily, PolicyKind, Reads,
-    Stage, budget, cel_policy, classic,
+    ApiResource, FailurePolicy, FieldError, MAX_POLICY_BYTES, Operations, PolicyFamily, PolicyKind,
+    Reads, Stage, budget, cel_policy, classic,
 };
 
 /// A namespace, empty for a cluster-scoped object, and a name.
@@ -52,9 +52,9 @@ fn next_id() -> u64 {
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
-/// What a request must be about for a policy to have anything to say.
+/// The type of resource that a request must be for, if a policy is to match it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Subject {
+pub enum ResourceKey {
     Kind(Str),
     /// A plural, without a subresource.
     Resource(Str),
@@ -65,10 +65,21 @@ pub enum Subject {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Interest {
     pub stage: Stage,
-    pub subject: Subject,
+    pub resource: ResourceKey,
     pub operations: Operations,
     /// The only ones that a request may be in, if they can be listed.
     pub namespaces: Option<Arc<[Str]>>,
+}
+
+impl Interest {
+    /// Whether requests for `resource` are among these.
+    pub fn covers(&self, resource: &ApiResource) -> bool {
+        match &self.resource {
+            ResourceKey::Kind(kind) => *kind == resource.kind.kind,
+            ResourceKey::Resource(plural) => *plural == resource.plural,
+            ResourceKey::Anything => true,
+        }
+    }
 }
 
 /// What callers need to know about a policy of any kind.
@@ -85,7 +96,7 @@ pub struct Traits {
 
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "a policy is made once, and shared behind an Arc")]
-pub(crate) enum Body {
+pub(crate) enum PolicyBody {
     Rules(classic::RulePolicy),
     Cleanup(classic::CleanupPolicy),
     Cel(cel_policy::CelPolicy),
@@ -99,7 +110,7 @@ pub struct Policy {
     document: Value,
     traits: Traits,
     weight: usize,
-    pub(crate) body: Body,
+    pub(crate) body: PolicyBody,
 }
 
 impl Policy {
@@ -148,15 +159,15 @@ impl Policy {
     }
 
     pub fn as_rules(&self) -> Option<&classic::RulePolicy> {
-        if let Body::Rules(policy) = &self.body { Some(policy) } else { None }
+        if let PolicyBody::Rules(policy) = &self.body { Some(policy) } else { None }
     }
 
     pub fn as_cleanup(&self) -> Option<&classic::CleanupPolicy> {
-        if let Body::Cleanup(policy) = &self.body { Some(policy) } else { None }
+        if let PolicyBody::Cleanup(policy) = &self.body { Some(policy) } else { None }
     }
 
     pub fn as_cel(&self) -> Option<&cel_policy::CelPolicy> {
-        if let Body::Cel(policy) = &self.body { Some(policy) } else { None }
+        if let PolicyBody::Cel(policy) = &self.body { Some(policy) } else { None }
     }
 }
 
@@ -319,9 +330,9 @@ fn compile_policy(kind: PolicyKind, document: &Value) -> Result<Policy, Vec<Fiel
     };
     let (body, traits, weight) = match kind.family() {
         PolicyFamily::Rules => classic::RulePolicy::compile(document)
-            .map(|(policy, traits, weight)| (Body::Rules(policy), traits, weight)),
+            .map(|(policy, traits, weight)| (PolicyBody::Rules(policy), traits, weight)),
         PolicyFamily::Cleanup => classic::CleanupPolicy::compile(document)
-            .map(|(policy, traits, weight)| (Body::Cleanup(policy), traits, weight)),
+            .map(|(policy, traits, weight)| (PolicyBody::Cleanup(policy), traits, weight)),
         PolicyFamily::Validating
         | PolicyFamily::Mutating
         | PolicyFamily::Generating
@@ -329,7 +340,7 @@ fn compile_policy(kind: PolicyKind, document: &Value) -> Result<Policy, Vec<Fiel
         | PolicyFamily::ImageValidating
         | PolicyFamily::NativeValidating
         | PolicyFamily::NativeMutating => cel_policy::CelPolicy::compile(kind, document)
-            .map(|(policy, traits, weight)| (Body::Cel(policy), traits, weight)),
+            .map(|(policy, traits, weight)| (PolicyBody::Cel(policy), traits, weight)),
     }?;
     // The index holds an interest once for each of its namespaces.
     let indexed =

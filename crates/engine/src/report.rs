@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-pub use kanon_api::meta::ObjectReference as Reference;
-pub use kanon_api::report::ReportResult as Entry;
-use kanon_api::report::{ResultTime, Severity};
+use kanon_api::report::{ReportResult, ResultTime, Severity};
 use kanon_value::{Str, Value};
 
 use crate::{Effect, GroupVersionKind, Outcome, Policy, PolicyFamily, RuleResult};
 
 /// How a report shows `rule`, one of `policy`'s results.
-pub fn result(policy: &Policy, rule: &RuleResult, now: Timestamp) -> Entry {
+pub fn result(policy: &Policy, rule: &RuleResult, now: Timestamp) -> ReportResult {
     let mut properties: BTreeMap<Str, Str> = rule.properties.iter().cloned().collect();
     properties.insert("process".into(), process(policy).into());
     if !rule.exceptions.is_empty() {
@@ -21,7 +19,7 @@ pub fn result(policy: &Policy, rule: &RuleResult, now: Timestamp) -> Entry {
     }
     let severity = policy.annotation("policies.kyverno.io/severity").and_then(Severity::parse);
     let scored = policy.is_scored();
-    Entry {
+    ReportResult {
         source: policy.kind().family().report_source().into(),
         policy: policy.name().to_string().into(),
         rule: if policy.kind().is_native() {
@@ -43,7 +41,7 @@ pub fn result(policy: &Policy, rule: &RuleResult, now: Timestamp) -> Entry {
 }
 
 /// Names in `result` the objects that its rule generated or patched.
-pub fn add_effects(result: &mut Entry, effects: &[Effect]) {
+pub fn add_effects(result: &mut ReportResult, effects: &[Effect]) {
     let mut generated = Vec::new();
     for effect in effects {
         match effect {
@@ -95,6 +93,6 @@ fn describe(object: &Value) -> String {
 }
 
 /// Orders by policy, rule and source. Entries that tie keep their order.
-pub fn sort(entries: &mut [Entry]) {
-    entries.sort_by(|a, b| (&a.policy, &a.rule, &a.source).cmp(&(&b.policy, &b.rule, &b.source)));
+pub fn sort(results: &mut [ReportResult]) {
+    results.sort_by(|a, b| (&a.policy, &a.rule, &a.source).cmp(&(&b.policy, &b.rule, &b.source)));
 }

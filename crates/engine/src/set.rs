@@ -7,12 +7,12 @@ use rustc_hash::FxHashMap;
 
 use crate::cel_policy::Binding;
 use crate::{
-    Compiled, Exception, Interest, Operations, Policy, PolicyId, Reads, Request, Stage, Subject,
+    Compiled, Exception, Interest, Operations, Policy, PolicyId, Reads, Request, ResourceKey, Stage,
 };
 
 /// A policy with the exceptions and bindings that name it.
 #[derive(Debug)]
-pub(crate) struct Entry {
+pub(crate) struct IndexedPolicy {
     pub policy: Arc<Policy>,
     pub exceptions: Vec<Arc<Exception>>,
     pub bindings: Vec<Arc<Binding>>,
@@ -34,10 +34,10 @@ struct Index {
 
 impl Index {
     fn add(&mut self, entry: usize, interest: &Interest) {
-        let postings = match &interest.subject {
-            Subject::Kind(kind) => self.by_kind.entry(kind.clone()).or_default(),
-            Subject::Resource(plural) => self.by_resource.entry(plural.clone()).or_default(),
-            Subject::Anything => &mut self.anything,
+        let postings = match &interest.resource {
+            ResourceKey::Kind(kind) => self.by_kind.entry(kind.clone()).or_default(),
+            ResourceKey::Resource(plural) => self.by_resource.entry(plural.clone()).or_default(),
+            ResourceKey::Anything => &mut self.anything,
         };
         postings.push(Posting { entry, stage: interest.stage, operations: interest.operations });
     }
@@ -53,7 +53,7 @@ impl Index {
 
 #[derive(Debug, Default)]
 pub struct PolicySet {
-    entries: Vec<Entry>,
+    entries: Vec<IndexedPolicy>,
     exceptions: Vec<Arc<Exception>>,
     cluster_wide: Index,
     by_namespace: FxHashMap<Str, Index>,
@@ -87,7 +87,7 @@ impl FromIterator<Compiled> for PolicySet {
                 }
             }
             set.by_id.insert(policy.id(), number);
-            set.entries.push(Entry {
+            set.entries.push(IndexedPolicy {
                 exceptions: set
                     .exceptions
                     .iter()
@@ -151,14 +151,16 @@ impl PolicySet {
         request: &Request,
         wanted: impl Fn(&Policy) -> bool,
     ) -> bool {
-        self.candidate_entries(stage, request).any(|Entry { policy, exceptions, .. }| {
-            (policy.traits().reads.lookups
-                || exceptions.iter().any(|exception| exception.reads().lookups))
-                && wanted(policy)
-        })
+        self.candidate_entries(stage, request).any(
+            |IndexedPolicy { policy, exceptions, .. }| {
+                (policy.traits().reads.lookups
+                    || exceptions.iter().any(|exception| exception.reads().lookups))
+                    && wanted(policy)
+            },
+        )
     }
 
-    pub(crate) fn entry(&self, policy: &Policy) -> Option<&Entry> {
+    pub(crate) fn entry(&self, policy: &Policy) -> Option<&IndexedPolicy> {
         self.entries.get(*self.by_id.get(&policy.id())?)
     }
 
@@ -166,7 +168,7 @@ impl PolicySet {
         &self,
         stage: Stage,
         request: &Request,
-    ) -> impl Iterator<Item = &Entry> + use<'_> {
+    ) -> impl Iterator<Item = &IndexedPolicy> + use<'_> {
         let indexes = [Some(&self.cluster_wide), self.by_namespace.get(&request.namespace)];
         let mut numbers: Vec<usize> = (indexes.into_iter().flatten())
             .flat_map(|index| index.postings(request))

@@ -223,7 +223,7 @@ impl Controller {
     fn is_registered(&self, key: &Key, policy: &Arc<Policy>) -> bool {
         let registered = self.registered.borrow();
         let known = registered.as_ref().and_then(|snapshot| snapshot.stored.get(key)?.policy());
-        known.is_some_and(|known| Arc::ptr_eq(known, policy))
+        known.is_some_and(|known| known.id() == policy.id())
     }
 
     /// Puts in the status why there is no native policy, or that there is one. It is `true` if the

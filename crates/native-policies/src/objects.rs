@@ -1,10 +1,10 @@
 //! Writes and deletes a policy's native policy and binding.
 
 use jiff::Timestamp;
+use kanon_api::meta::ObjectReference;
 use kanon_client::metadata::{self, MANAGED_BY, MANAGER};
 use kanon_client::{ApiError, Collection, Mirror};
 use kanon_cluster::events::{Action, Event, Reason, Source};
-use kanon_engine::report::Reference;
 use kanon_engine::{Exception, KindSelector, Policy, PolicyKind, ResourceName};
 use kanon_value::{Str, Value, value};
 
@@ -94,7 +94,7 @@ impl Controller {
         spec: Value,
     ) -> Result<Timestamp, GenerateError> {
         let client = &self.cluster.client;
-        let owner = Reference::of(policy.document());
+        let owner = ObjectReference::of(policy.document());
         let id = (Str::from(&part.kind), Str::from(&part.name));
         let stored = self.find(part).await?;
         let last = self.written.lock().get(&id).cloned();
@@ -128,7 +128,7 @@ impl Controller {
                 )
                 .into(),
                 regarding: owner,
-                related: Some(Reference::of(&document)),
+                related: Some(ObjectReference::of(&document)),
             });
         }
         Ok(document.str_at(&["metadata", "creationTimestamp"]).parse().unwrap_or_default())
@@ -171,7 +171,7 @@ fn update(
             value!({"apiVersion": collection.api_version(), "kind": kind, "metadata": {"name": name}})
         }
     };
-    let owner = Reference::of(policy.document());
+    let owner = ObjectReference::of(policy.document());
     let owner = value!({"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid});
     document.set_at(&["metadata", "ownerReferences"], vec![owner]);
     document.set_at(&["metadata", "labels", MANAGED_BY], MANAGER);

@@ -164,6 +164,6 @@ impl Controller {
 fn is_covered(stored: &Stored, registered: Option<&Stored>) -> bool {
     stored.policy().is_none_or(|policy| {
         !policy.traits().admission
-            || registered.and_then(Stored::policy).is_some_and(|other| Arc::ptr_eq(policy, other))
+            || registered.and_then(Stored::policy).is_some_and(|other| policy.id() == other.id())
     })
 }

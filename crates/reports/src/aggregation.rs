@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use kanon_api::meta::ObjectReference;
+use kanon_api::report::ReportResult;
 use kanon_client::{ApiError, Unparsed, WatchEvent, metadata};
 use kanon_engine::GroupVersionKind;
-use kanon_engine::report::{Entry, Reference};
 use kanon_value::Str;
 use tokio::time::{Instant, sleep};
 
@@ -89,11 +90,12 @@ impl Controller {
     }
 
     /// Admission may have seen a new policy first, and its results would be dropped as stale.
-    async fn wait_for_policies(&self, subject: &Reference, results: &[Entry]) {
+    async fn wait_for_policies(&self, subject: &ObjectReference, results: &[ReportResult]) {
         let kind = GroupVersionKind::new(&subject.api_version, &subject.kind);
-        let state = |plan: &Plan, result: &Entry| plan.state_of(&ResultSource::of(result), &kind);
+        let state =
+            |plan: &Plan, result: &ReportResult| plan.state_of(&ResultSource::of(result), &kind);
         let recently = Timestamp::now().as_second() - RECENT_SECONDS;
-        let may_be_new = |result: &Entry| {
+        let may_be_new = |result: &ReportResult| {
             result.timestamp.seconds >= recently
                 && state(&self.shared.plan(), result) == ResultState::Stale
         };

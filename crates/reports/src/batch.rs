@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kanon_engine::report::Entry;
+use kanon_api::report::ReportResult;
 use kanon_value::Str;
 
 use crate::history::ReviewedWrite;
@@ -21,7 +21,7 @@ pub enum Producer {
 pub struct Batch {
     pub source: Producer,
     pub at: Timestamp,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ReportResult>,
 }
 
 impl Batch {
@@ -37,7 +37,7 @@ impl Batch {
     }
 
     /// The same for what one rule says of one write to the object with `uid`, however often it is told.
-    pub fn identity(&self, uid: &str, entry: &Entry) -> Option<u64> {
+    pub fn identity(&self, uid: &str, entry: &ReportResult) -> Option<u64> {
         let write = self.write()?;
         Some(digest(&(uid, write.replaced_version(), write.is_mutation(), entries::slot(entry))))
     }
@@ -45,8 +45,10 @@ impl Batch {
 
 /// The results of a later write replace those of an earlier one. Within a write the gravest counts:
 /// a mutation that is asked for again finds nothing left to do.
-pub fn combined<'a>(entries: impl Iterator<Item = (&'a Batch, &'a Entry)>) -> Vec<Entry> {
-    let (mut writes, mut later) = (BTreeMap::<u64, Vec<Entry>>::new(), Vec::new());
+pub fn combined<'a>(
+    entries: impl Iterator<Item = (&'a Batch, &'a ReportResult)>,
+) -> Vec<ReportResult> {
+    let (mut writes, mut later) = (BTreeMap::<u64, Vec<ReportResult>>::new(), Vec::new());
     for (batch, entry) in entries {
         let all =
             batch.write().map_or(&mut later, |it| writes.entry(it.replaced_version()).or_default());

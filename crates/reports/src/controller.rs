@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future;
+use kanon_api::meta::ObjectReference;
 use kanon_client::ApiError;
 use kanon_cluster::events::Events;
 use kanon_cluster::queue::Queue;
 use kanon_cluster::state::Cluster;
-use kanon_engine::report::Reference;
 use kanon_runtime::share::Shares;
 use kanon_value::Str;
 use parking_lot::{Mutex, RwLock};
@@ -42,11 +42,11 @@ pub enum ScanError {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Job {
     /// Evaluate the resource again: its report was changed by someone else, or could not be written.
-    Repair(Reference),
+    Repair(ObjectReference),
     /// Drop the stale entries.
-    Prune(Reference),
+    Prune(ObjectReference),
     /// Its kind went: delete it, unless the resource is back.
-    Remove(Reference),
+    Remove(ObjectReference),
     /// Take in the EphemeralReports of this namespace.
     Aggregate(Str),
 }
@@ -88,7 +88,7 @@ impl Shared {
         self.lists.add_after((kind, namespace), REPAIR_DELAY);
     }
 
-    pub fn repair_soon(&self, subject: Reference) {
+    pub fn repair_soon(&self, subject: ObjectReference) {
         self.jobs.add_after(Job::Repair(subject), REPAIR_DELAY);
     }
 }

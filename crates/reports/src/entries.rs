@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use kanon_api::report::ResultTime;
-use kanon_engine::report::{self, Entry};
+use kanon_api::report::{ReportResult, ResultTime};
+use kanon_engine::report;
 use kanon_engine::{GroupVersionKind, Outcome, Policy, RuleResult};
 use kanon_telemetry::Redactor;
 use kanon_telemetry::shortened;
@@ -23,7 +23,12 @@ const SHORTER_TEXTS: [usize; 2] = [1024, 128];
 const GRAVEST_FIRST: [Outcome; 5] =
     [Outcome::Fail, Outcome::Error, Outcome::Warn, Outcome::Pass, Outcome::Skip];
 
-pub fn entry(policy: &Policy, rule: &RuleResult, redactor: &Redactor, now: Timestamp) -> Entry {
+pub fn entry(
+    policy: &Policy,
+    rule: &RuleResult,
+    redactor: &Redactor,
+    now: Timestamp,
+) -> ReportResult {
     let mut entry = report::result(policy, rule, now);
     texts(&mut entry).for_each(|text| *text = redactor.redact(std::mem::take(text)));
     report::add_effects(&mut entry, &rule.effects);
@@ -32,39 +37,40 @@ pub fn entry(policy: &Policy, rule: &RuleResult, redactor: &Redactor, now: Times
 }
 
 /// A `results` list. An item that is not an entry is left out.
-pub fn read(results: &[Value]) -> Vec<Entry> {
+pub fn read(results: &[Value]) -> Vec<ReportResult> {
     // A report on one resource lists no others, and each would take much more memory than its JSON.
     let items = results.iter().filter(|item| item.list_at(&["resources"]).len() <= 1);
     // One more than a report may hold tells that it must be written again.
-    items.filter_map(|item| Entry::parse(item).ok()).take(MAX_ENTRIES + 1).collect()
+    items.filter_map(|item| ReportResult::parse(item).ok()).take(MAX_ENTRIES + 1).collect()
 }
 
 /// A report has one entry for each of these. A CEL policy is one rule, whatever its result is named.
-pub fn slot(entry: &Entry) -> (Str, Str, Str) {
+pub fn slot(entry: &ReportResult) -> (Str, Str, Str) {
     let rule = if entry.source == "kyverno" { entry.rule.clone() } else { Str::default() };
     (entry.policy.clone(), rule, entry.source.clone())
 }
 
 /// Sorts the entries of one evaluation, and keeps the gravest where a rule gave several.
-pub fn consolidated(mut entries: Vec<Entry>) -> Vec<Entry> {
+pub fn consolidated(mut entries: Vec<ReportResult>) -> Vec<ReportResult> {
     entries.sort_by_cached_key(|entry| (slot(entry), mildness(entry)));
     entries.dedup_by_key(|entry| slot(entry));
     fitted(entries)
 }
 
-fn mildness(entry: &Entry) -> Option<usize> {
+fn mildness(entry: &ReportResult) -> Option<usize> {
     GRAVEST_FIRST.iter().position(|it| *it == entry.result)
 }
 
 /// The bytes of `entries` as JSON.
-pub fn size(entries: &[Entry]) -> usize {
+pub fn size(entries: &[ReportResult]) -> usize {
     entries.iter().map(|entry| serde_json::to_vec(entry).map_or(0, |json| json.len())).sum()
 }
 
 /// Sorts `entries`, and makes them fit in one object: first by cutting their texts, and then by leaving
 /// out those of namespaced policies before the others, the mildest first.
-pub fn fitted(mut entries: Vec<Entry>) -> Vec<Entry> {
-    let fits = |entries: &[Entry]| entries.len() <= MAX_ENTRIES && size(entries) <= MAX_BYTES;
+pub fn fitted(mut entries: Vec<ReportResult>) -> Vec<ReportResult> {
+    let fits =
+        |entries: &[ReportResult]| entries.len() <= MAX_ENTRIES && size(entries) <= MAX_BYTES;
     let mut is_fitting = fits(&entries);
     for limit in SHORTER_TEXTS {
         if !is_fitting {
@@ -91,19 +97,19 @@ pub fn fitted(mut entries: Vec<Entry>) -> Vec<Entry> {
 
 /// The texts that may quote an object. The engine's own properties hold names, which later decide
 /// whether the entry stands.
-fn texts(entry: &mut Entry) -> impl Iterator<Item = &mut Str> {
+fn texts(entry: &mut ReportResult) -> impl Iterator<Item = &mut Str> {
     let properties = entry.properties.iter_mut();
     let quoting = properties.filter(|(key, _)| !matches!(key.as_str(), "process" | "exceptions"));
     quoting.map(|(_, text)| text).chain([&mut entry.message])
 }
 
-fn shorten(entry: &mut Entry, limit: usize) {
+fn shorten(entry: &mut ReportResult, limit: usize) {
     texts(entry).for_each(|text| *text = shortened(std::mem::take(text), limit));
 }
 
 /// Everything in an entry but its time.
-fn substance(entry: &Entry) -> impl std::hash::Hash {
-    let Entry {
+fn substance(entry: &ReportResult) -> impl std::hash::Hash {
+    let ReportResult {
         source,
         policy,
         rule,
@@ -121,20 +127,23 @@ fn substance(entry: &Entry) -> impl std::hash::Hash {
 }
 
 /// Equal for reports that say the same; `None` for no entries, and so no report.
-pub fn digest(entries: &[Entry]) -> Option<u64> {
+pub fn digest(entries: &[ReportResult]) -> Option<u64> {
     (!entries.is_empty()).then(|| super::digest(&entries.iter().map(substance).collect::<Vec<_>>()))
 }
 
 /// Equal for entries that say the same.
-pub fn essence(entry: &Entry) -> u64 {
+pub fn essence(entry: &ReportResult) -> u64 {
     super::digest(&substance(entry))
 }
 
 /// `older` with each of `newer` in its slot, except where `older` is in fact the more recent.
-pub fn overlaid(older: Vec<Entry>, newer: impl IntoIterator<Item = Entry>) -> Vec<Entry> {
+pub fn overlaid(
+    older: Vec<ReportResult>,
+    newer: impl IntoIterator<Item = ReportResult>,
+) -> Vec<ReportResult> {
     let mut slots = BTreeMap::new();
     for entry in older.into_iter().chain(newer) {
-        let seconds = |entry: &Entry| entry.timestamp.seconds;
+        let seconds = |entry: &ReportResult| entry.timestamp.seconds;
         if slots.get(&slot(&entry)).is_none_or(|known| seconds(known) <= seconds(&entry)) {
             slots.insert(slot(&entry), entry);
         }
@@ -146,14 +155,19 @@ pub fn overlaid(older: Vec<Entry>, newer: impl IntoIterator<Item = Entry>) -> Ve
 #[derive(Default)]
 pub struct NewResults {
     /// All that a scan finds, or `None` if the resource was not evaluated.
-    pub scanned: Option<Vec<Entry>>,
-    pub recorded: Vec<Entry>,
+    pub scanned: Option<Vec<ReportResult>>,
+    pub recorded: Vec<ReportResult>,
 }
 
 impl NewResults {
     /// The entries of the report that holds `stored`. One that says what it said keeps its time.
-    pub fn applied_to(&self, stored: &[Entry], plan: &Plan, kind: &GroupVersionKind) -> Vec<Entry> {
-        let having = |entries: &[Entry], state_of| -> Vec<Entry> {
+    pub fn applied_to(
+        &self,
+        stored: &[ReportResult],
+        plan: &Plan,
+        kind: &GroupVersionKind,
+    ) -> Vec<ReportResult> {
+        let having = |entries: &[ReportResult], state_of| -> Vec<ReportResult> {
             entries
                 .iter()
                 .filter(|entry| plan.state_of(&ResultSource::of(entry), kind) == state_of)
@@ -189,7 +203,11 @@ mod tests {
     use crate::fixtures::{classic, entry, plan_with, resource, settings};
 
     /// Policies `a` and `b` are scanned, and `c` is not.
-    fn apply(settings: ReportSettings, update: &NewResults, stored: &[Entry]) -> Vec<Entry> {
+    fn apply(
+        settings: ReportSettings,
+        update: &NewResults,
+        stored: &[ReportResult],
+    ) -> Vec<ReportResult> {
         let mut recorded = classic("c", &["Pod"]);
         recorded.set_at(&["spec", "background"], false);
         let plan =
@@ -253,7 +271,7 @@ mod tests {
         for (count, keeps_all) in [(200, true), (9000, false)] {
             let message = Str::from("\u{1}".repeat(MAX_TEXT / count * 200));
             let tenant =
-                |n| Entry { message: message.clone(), ..entry(&format!("t/{n}"), Fail, 0) };
+                |n| ReportResult { message: message.clone(), ..entry(&format!("t/{n}"), Fail, 0) };
             let entries = fitted((0..count).map(tenant).chain([entry("z", Pass, 0)]).collect());
             assert!(size(&entries) <= MAX_BYTES && entries.contains(&entry("z", Pass, 0)));
             assert_eq!(entries.len() == count + 1, keeps_all);

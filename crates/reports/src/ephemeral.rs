@@ -2,12 +2,11 @@
 //! named after its UID and deleted with it.
 
 use kanon_api::Typed;
-use kanon_api::meta::OwnerReference;
-use kanon_api::report::{EphemeralReportSpec, Summary};
+use kanon_api::meta::{ObjectReference, OwnerReference};
+use kanon_api::report::{EphemeralReportSpec, ReportResult, Summary};
 use kanon_client::{ApiError, Collection};
 use kanon_cluster::state::Cluster;
 use kanon_engine::GroupVersionKind;
-use kanon_engine::report::{Entry, Reference};
 use kanon_value::{Value, value};
 
 use crate::{entries, is_closed, parse_report, report_metadata};
@@ -29,9 +28,9 @@ pub fn collection_in(namespace: &str) -> Collection {
 /// Adds `entries` to those that wait for `subject`. `source` is the value of Kyverno's source label.
 pub async fn add(
     cluster: &Cluster,
-    subject: &Reference,
+    subject: &ObjectReference,
     source: &str,
-    entries: Vec<Entry>,
+    entries: Vec<ReportResult>,
 ) -> Result<(), ApiError> {
     let client = &cluster.client;
     let reports = &collection_in(&subject.namespace);
@@ -69,8 +68,8 @@ pub async fn add(
     }
 }
 
-fn document(subject: &Reference, metadata: Value, entries: &[Entry]) -> Value {
-    let Reference { api_version, kind, name, uid, .. } = subject.clone();
+fn document(subject: &ObjectReference, metadata: Value, entries: &[ReportResult]) -> Value {
+    let ObjectReference { api_version, kind, name, uid, .. } = subject.clone();
     let spec = EphemeralReportSpec {
         owner: OwnerReference { api_version, kind, name, uid, ..OwnerReference::default() },
         summary: Summary::of(entries),
@@ -85,10 +84,10 @@ fn document(subject: &Reference, metadata: Value, entries: &[Entry]) -> Value {
 }
 
 /// The resource and its entries. Those that Kyverno left may have no owner yet, and name it in labels.
-pub fn read(report: &Value) -> Option<(Reference, Vec<Entry>)> {
+pub fn read(report: &Value) -> Option<(ObjectReference, Vec<ReportResult>)> {
     let label = |key: &str| report.str_at(&["metadata", "labels", key]);
     let mut subject = match report.list_at(&["metadata", "ownerReferences"]).first() {
-        Some(owner) => Reference::parse(owner)?,
+        Some(owner) => ObjectReference::parse(owner)?,
         None => {
             let [group, version, kind] = ["group", "version", "kind"]
                 .map(|part| label(&format!("audit.kyverno.io/resource.{part}")).into());
@@ -96,12 +95,12 @@ pub fn read(report: &Value) -> Option<(Reference, Vec<Entry>)> {
             let name = report
                 .str_at(&["metadata", "annotations", "audit.kyverno.io/resource.name"])
                 .into();
-            Reference {
+            ObjectReference {
                 api_version: kind.api_version().into(),
                 kind: kind.kind,
                 name,
                 uid: label(UID_LABEL).into(),
-                ..Reference::default()
+                ..ObjectReference::default()
             }
         }
     };
@@ -120,8 +119,8 @@ mod tests {
     use super::*;
     use crate::fixtures::entry;
 
-    fn deployment() -> Reference {
-        Reference::of(
+    fn deployment() -> ObjectReference {
+        ObjectReference::of(
             &value!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "a", "name": "d", "uid": "1"}}),
         )
     }

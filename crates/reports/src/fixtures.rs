@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use kanon_api::report::ReportResult;
 use kanon_client::Served;
 use kanon_cluster::config::Config;
 use kanon_cluster::policies::Snapshot;
-use kanon_engine::report::Entry;
 use kanon_engine::{ApiResource, Compiled, GroupVersionKind, Outcome, Policy, Settings};
 use kanon_value::{Value, value};
 
@@ -104,8 +104,8 @@ pub fn plan(documents: &[Value]) -> Plan {
 }
 
 /// An entry of a classic policy's rule `r`.
-pub fn entry(policy: &str, result: Outcome, second: i64) -> Entry {
-    Entry::parse(&value!({
+pub fn entry(policy: &str, result: Outcome, second: i64) -> ReportResult {
+    ReportResult::parse(&value!({
         "source": "kyverno", "policy": policy, "rule": "r", "result": result.as_str(), "scored": true,
         "timestamp": {"seconds": second},
     }))

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use kanon_api::meta::ObjectReference;
+use kanon_api::report::ReportResult;
 use kanon_engine::GroupVersionKind;
-use kanon_engine::report::{Entry, Reference};
 use kanon_runtime::share::{Permit, Shares};
 use kanon_value::Str;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -34,7 +35,7 @@ impl SourceSet {
 /// A namespace and a resource's UID. A tenant may name a report of its own after any UID.
 type Key = (Str, Str);
 
-fn key(subject: &Reference) -> Key {
+fn key(subject: &ObjectReference) -> Key {
     (subject.namespace.clone(), subject.uid.clone())
 }
 
@@ -50,16 +51,16 @@ struct Known {
 }
 
 impl Known {
-    fn subject(&self, (namespace, uid): Key) -> Reference {
+    fn subject(&self, (namespace, uid): Key) -> ObjectReference {
         let kind = self.set.kind.kind.clone();
         let api_version = self.set.kind.api_version().into();
-        Reference {
+        ObjectReference {
             kind,
             api_version,
             namespace,
             name: self.name.clone(),
             uid,
-            ..Reference::default()
+            ..ObjectReference::default()
         }
     }
 }
@@ -88,7 +89,7 @@ impl Index {
         }
     }
 
-    pub fn state(&self, subject: &Reference) -> Option<ReportState> {
+    pub fn state(&self, subject: &ObjectReference) -> Option<ReportState> {
         let known = self.reports.get(&key(subject))?;
         Some(ReportState {
             digest: known.digest,
@@ -97,7 +98,7 @@ impl Index {
     }
 
     /// Notes a report that the API server showed. It is `true` if that differs from what was wanted.
-    pub fn observe(&mut self, subject: &Reference, entries: &[Entry]) -> bool {
+    pub fn observe(&mut self, subject: &ObjectReference, entries: &[ReportResult]) -> bool {
         let set = self.intern(subject, entries);
         let digest = entries::digest(entries);
         let wanted = self.reports.get(&key(subject)).and_then(|known| known.wanted);
@@ -106,7 +107,7 @@ impl Index {
         wanted.is_some() && wanted != digest
     }
 
-    fn intern(&mut self, subject: &Reference, entries: &[Entry]) -> Arc<SourceSet> {
+    fn intern(&mut self, subject: &ObjectReference, entries: &[ReportResult]) -> Arc<SourceSet> {
         let kind = GroupVersionKind::new(&subject.api_version, &subject.kind);
         let mut set =
             SourceSet { kind, sources: Some(entries.iter().map(ResultSource::of).collect()) };
@@ -123,14 +124,14 @@ impl Index {
     }
 
     /// Notes that the report is right as it was last observed.
-    pub fn settle(&mut self, subject: &Reference) {
+    pub fn settle(&mut self, subject: &ObjectReference) {
         if let Some(known) = self.reports.get_mut(&key(subject)) {
             known.wanted = known.digest;
         }
     }
 
     /// It is `true` if the report was known.
-    pub fn forget(&mut self, subject: &Reference) -> bool {
+    pub fn forget(&mut self, subject: &ObjectReference) -> bool {
         self.reports.remove(&key(subject)).is_some()
     }
 
@@ -141,7 +142,7 @@ impl Index {
     }
 
     /// Forgets the reports that the list did not show, and gives their resources.
-    pub fn end_list(&mut self, namespaced: bool) -> Vec<Reference> {
+    pub fn end_list(&mut self, namespaced: bool) -> Vec<ObjectReference> {
         let gone = self.reports.extract_if(|(namespace, _), known| {
             known.unlisted && namespace.is_empty() != namespaced
         });
@@ -154,7 +155,7 @@ impl Index {
         &mut self,
         plan: &Plan,
         wanted: impl Fn(&GroupVersionKind) -> bool,
-    ) -> [Vec<Reference>; 2] {
+    ) -> [Vec<ObjectReference>; 2] {
         [false, true].map(|records| {
             self.subjects(|set| {
                 wanted(&set.kind) && set.has(ResultState::Recorded, plan).unwrap_or(true) == records
@@ -162,7 +163,7 @@ impl Index {
         })
     }
 
-    pub fn may_be_stale(&self, subject: &Reference, plan: &Plan) -> bool {
+    pub fn may_be_stale(&self, subject: &ObjectReference, plan: &Plan) -> bool {
         self.reports.get(&key(subject)).is_some_and(|it| it.set.is_stale(plan).unwrap_or(true))
     }
 
@@ -173,11 +174,11 @@ impl Index {
         plan: &Plan,
         in_doubt: bool,
         wanted: impl Fn(&GroupVersionKind) -> bool,
-    ) -> Vec<Reference> {
+    ) -> Vec<ObjectReference> {
         self.subjects(|set| wanted(&set.kind) && set.is_stale(plan).unwrap_or(in_doubt))
     }
 
-    fn subjects(&mut self, selects: impl Fn(&SourceSet) -> bool) -> Vec<Reference> {
+    fn subjects(&mut self, selects: impl Fn(&SourceSet) -> bool) -> Vec<ObjectReference> {
         self.source_sets.retain(|set, _| Arc::strong_count(set) > 1);
         let selected: FxHashSet<_> =
             self.source_sets.keys().filter(|set| selects(set)).map(Arc::as_ptr).collect();
@@ -194,16 +195,16 @@ mod tests {
     use super::*;
     use crate::fixtures::{classic, entry, plan};
 
-    fn pod(uid: &str) -> Reference {
+    fn pod(uid: &str) -> ObjectReference {
         let kind = "Pod".into();
         let api_version = "v1".into();
-        Reference {
+        ObjectReference {
             kind,
             api_version,
             namespace: "a".into(),
             name: uid.into(),
             uid: uid.into(),
-            ..Reference::default()
+            ..ObjectReference::default()
         }
     }
 
@@ -220,7 +221,8 @@ mod tests {
     #[test]
     fn a_list_forgets_the_reports_of_its_scope_that_it_did_not_show() {
         let mut index = Index::new(1 << 20);
-        let subjects = [pod("1"), pod("2"), Reference { namespace: Str::default(), ..pod("3") }];
+        let subjects =
+            [pod("1"), pod("2"), ObjectReference { namespace: Str::default(), ..pod("3") }];
         for subject in &subjects {
             index.observe(subject, &[entry("p", Fail, 0)]);
         }
@@ -254,7 +256,7 @@ mod tests {
     fn a_tenants_reports_disturb_no_other_namespace() {
         let mut index = Index::new(4000);
         let plan = plan(&[]);
-        let tenant = |uid: &str| Reference { namespace: "tenant".into(), ..pod(uid) };
+        let tenant = |uid: &str| ObjectReference { namespace: "tenant".into(), ..pod(uid) };
         for number in (0..100).map(|number| number.to_string()) {
             index.observe(&tenant(&number), &[entry(&number, Pass, 0)]);
         }

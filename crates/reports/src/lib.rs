@@ -32,10 +32,10 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::LazyLock;
 
 pub use controller::run;
+use kanon_api::meta::ObjectReference;
 use kanon_client::metadata::{MANAGED_BY, MANAGER, is_terminating};
 use kanon_client::{ApiError, Unparsed};
 use kanon_cluster::state::Cluster;
-use kanon_engine::report::Reference;
 use kanon_value::{Value, value};
 pub use recorder::Recorder;
 pub use settings::ReportSettings;
@@ -58,7 +58,7 @@ fn content_digest(object: &Value) -> u64 {
 }
 
 /// The metadata of a report on `subject`, which Kubernetes then deletes with it.
-fn report_metadata(subject: &Reference) -> Value {
+fn report_metadata(subject: &ObjectReference) -> Value {
     let mut metadata = value!({
         "name": subject.uid,
         "labels": {MANAGED_BY: MANAGER},

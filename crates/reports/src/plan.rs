@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use kanon_api::report::ReportResult;
 use kanon_client::Catalog;
 use kanon_cluster::config::Config;
 use kanon_cluster::policies::exceptions_in_force;
-use kanon_engine::report::{self, Entry};
+use kanon_engine::report;
 use kanon_engine::{ApiResource, Exception, GroupVersionKind, Outcome, Policy, PolicySet};
 use kanon_value::Str;
 use rustc_hash::FxHashMap;
@@ -107,9 +108,9 @@ impl ResultSource {
             + texts.iter().filter(|it| it.is_heap_allocated()).map(|it| it.len()).sum::<usize>()
     }
 
-    pub fn of(entry: &Entry) -> Self {
+    pub fn of(entry: &ReportResult) -> Self {
         let property = |key: &str| entry.properties.get(key).cloned().unwrap_or_default();
-        let Entry { source, policy, rule, .. } = entry;
+        let ReportResult { source, policy, rule, .. } = entry;
         let (process, exceptions) = (property("process"), property("exceptions"));
         Self {
             source: source.clone(),
@@ -169,12 +170,10 @@ impl Plan {
             let described = (policy, inputs.describe(policy));
             scanned.entry(&policy.name().namespace).or_default().push(described);
         }
-        // Settings, like bindings, are plain data with no hash of their own.
-        let settings = digest(&if inputs.settings.skip_resource_filters {
-            format!("{:?}", inputs.config.engine)
-        } else {
-            format!("{:?}", inputs.config)
-        });
+        let config = &inputs.config;
+        let filters = (!inputs.settings.skip_resource_filters)
+            .then_some((config.is_complete, &config.exclusions));
+        let settings = digest(&(&config.engine, filters));
         let target = |(kind, versions): (GroupKind, Vec<_>)| {
             let group = |(namespace, policies): (&&Str, &Vec<_>)| {
                 Some((Str::clone(namespace), inputs.group(&versions, policies, settings)?))
@@ -231,7 +230,7 @@ impl Plan {
     }
 
     /// Whether `--allowedResults` lists the entry's result. An unscored failure counts as a failure.
-    pub fn allows(&self, entry: &Entry) -> bool {
+    pub fn allows(&self, entry: &ReportResult) -> bool {
         let outcome = if entry.result == Outcome::Warn && !entry.scored {
             Outcome::Fail
         } else {
@@ -361,7 +360,7 @@ mod tests {
             classic("maps", &["ConfigMap"]),
         ]);
         let state_of =
-            |entry: &Entry| plan.state_of(&ResultSource::of(entry), &resource("Pod").kind);
+            |entry: &ReportResult| plan.state_of(&ResultSource::of(entry), &resource("Pod").kind);
         let found = ["scan", "admission", "unreported", "maps", "gone"]
             .map(|name| state_of(&entry(name, Outcome::Fail, 0)));
         assert_eq!(

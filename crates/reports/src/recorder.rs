@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use kanon_api::meta::ObjectReference;
+use kanon_api::report::ReportResult;
 use kanon_client::{ApiError, Collection};
 use kanon_cluster::observer::Observer;
 use kanon_cluster::queue::Queue;
 use kanon_cluster::recent::Recent;
 use kanon_cluster::state::Cluster;
-use kanon_engine::report::{Entry, Reference};
 use kanon_engine::{ApiResource, GroupVersionKind, Operation, PolicyResult, RuleResult};
 use kanon_runtime::share::{Permit, Shares};
 use kanon_runtime::tasks::TaskGroup;
@@ -128,7 +129,8 @@ impl Recorder {
     /// Reports what generating or mutating existing objects came to, on the stored object `subject`:
     /// the trigger, or for a MutatingPolicy the target.
     pub fn record(&self, subject: &Value, results: &[PolicyResult]) {
-        let Reference { api_version, kind, namespace, name, uid, .. } = Reference::of(subject);
+        let ObjectReference { api_version, kind, namespace, name, uid, .. } =
+            ObjectReference::of(subject);
         let key = Key { kind: GroupVersionKind::new(&api_version, &kind), namespace, name };
         let entries = self.0.entries(&[subject], results, |_, _| true);
         if !uid.is_empty() {
@@ -188,7 +190,7 @@ impl Inner {
         objects: &[&Value],
         results: &[PolicyResult],
         wanted: impl Fn(&PolicyResult, &RuleResult) -> bool,
-    ) -> Vec<Entry> {
+    ) -> Vec<ReportResult> {
         let mut redactor = None;
         let mut found = Vec::new();
         for result in results {
@@ -286,13 +288,13 @@ impl Inner {
             return Ok(());
         }
         let Key { kind, namespace, name } = key.clone();
-        let subject = Reference {
+        let subject = ObjectReference {
             api_version: kind.api_version().into(),
             kind: kind.kind,
             namespace,
             name,
             uid: uid.clone(),
-            ..Reference::default()
+            ..ObjectReference::default()
         };
         let is_from_admission = batches.iter().any(|batch| batch.write().is_some());
         let source = if is_from_admission { "admission" } else { "background-scan" };

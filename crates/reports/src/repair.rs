@@ -1,9 +1,9 @@
 //! Watches the reports, and puts right those that someone else changed or that outlived their resource.
 
 use futures::StreamExt;
+use kanon_api::meta::ObjectReference;
 use kanon_client::{ApiError, Collection, Served, WatchEvent, metadata};
 use kanon_engine::GroupVersionKind;
-use kanon_engine::report::Reference;
 use tokio::sync::SetOnce;
 
 use crate::controller::{Controller, ScanError, Shared};
@@ -12,7 +12,7 @@ use crate::store::subject_of;
 use crate::watcher::CheckReason;
 use crate::{entries, is_closed, parse_report};
 
-fn kind_of(subject: &Reference) -> GroupKind {
+fn kind_of(subject: &ObjectReference) -> GroupKind {
     group_kind(&GroupVersionKind::new(&subject.api_version, &subject.kind))
 }
 
@@ -59,7 +59,7 @@ impl Controller {
         }
     }
 
-    pub async fn is_gone(&self, subject: &Reference) -> Result<bool, ApiError> {
+    pub async fn is_gone(&self, subject: &ObjectReference) -> Result<bool, ApiError> {
         let cluster = &self.shared.cluster;
         let catalog = cluster.discovery.catalog();
         let kind = kind_of(subject);
@@ -78,7 +78,7 @@ impl Controller {
         }
     }
 
-    pub async fn repair(&self, subject: &Reference) -> Result<(), ScanError> {
+    pub async fn repair(&self, subject: &ObjectReference) -> Result<(), ScanError> {
         let Shared { cluster, store, .. } = &*self.shared;
         let Some(watcher) = self
             .watcher(&kind_of(subject))

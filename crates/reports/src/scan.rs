@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
+use kanon_api::report::ReportResult;
 use kanon_cluster::events::MAX_NOTE;
-use kanon_engine::report::Entry;
 use kanon_engine::scan::ScanOptions;
 use kanon_engine::{Cause, Environment, Origin, Outcome, PolicyResult, Request, Stage};
 use kanon_telemetry::shortened;
@@ -38,7 +38,11 @@ pub fn evaluate(
     results
 }
 
-pub fn entries(results: &[PolicyResult], object: &Value, now: jiff::Timestamp) -> Vec<Entry> {
+pub fn entries(
+    results: &[PolicyResult],
+    object: &Value,
+    now: jiff::Timestamp,
+) -> Vec<ReportResult> {
     let redactor = &Redactor::of([object]);
     let all = results.iter().flat_map(|it| {
         it.rules.iter().map(move |rule| entries::entry(&it.policy, rule, redactor, now))
@@ -79,7 +83,7 @@ mod tests {
     use super::*;
     use crate::fixtures::{classic, plan, resource, validating};
 
-    fn scan(documents: &[Value]) -> Vec<Entry> {
+    fn scan(documents: &[Value]) -> Vec<ReportResult> {
         let plan = plan(documents);
         let pod = value!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": "a"}, "spec": {}});
         let view = plan.targets[&group_kind(&resource("Pod").kind)].views("a").next().unwrap();

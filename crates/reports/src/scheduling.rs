@@ -116,9 +116,9 @@ impl Controller {
         while Instant::now() < limit {
             // A tenant that keeps changing its policies must not prolong the wait.
             let last = snapshots.borrow_and_update().set.clone();
-            let shared = |set: &PolicySet| -> Vec<usize> {
+            let shared = |set: &PolicySet| -> Vec<_> {
                 let is_shared = |it: &&Arc<Policy>| it.name().namespace.is_empty();
-                set.policies().filter(is_shared).map(|it| Arc::as_ptr(it).addr()).collect()
+                set.policies().filter(is_shared).map(|it| it.id()).collect()
             };
             let changed =
                 async { snapshots.wait_for(|now| shared(&now.set) != shared(&last)).await.is_ok() };

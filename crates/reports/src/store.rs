@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use kanon_api::report::Format;
+use kanon_api::meta::ObjectReference;
+use kanon_api::report::{Format, ReportResult};
 use kanon_client::metadata::is_managed;
 use kanon_client::{ApiError, Collection, Unparsed};
 use kanon_cluster::state::Cluster;
-use kanon_engine::report::{Entry, Reference};
 use kanon_runtime::share::{Permit, Shares};
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
@@ -33,10 +33,10 @@ pub struct Store {
 }
 
 /// The resource that `report` is about, if it is named as kanon names its reports.
-pub fn subject_of(report: &Value) -> Option<Reference> {
-    let scope = Reference::parse(report.at(&["scope"]))?;
+pub fn subject_of(report: &Value) -> Option<ObjectReference> {
+    let scope = ObjectReference::parse(report.at(&["scope"]))?;
     let namespace = report.str_at(&["metadata", "namespace"]).into();
-    let subject = Reference { namespace, resource_version: Default::default(), ..scope };
+    let subject = ObjectReference { namespace, resource_version: Default::default(), ..scope };
     let size = subject.api_version.len() + subject.kind.len() + subject.name.len();
     (subject.uid == report.str_at(&["metadata", "name"]) && size <= MAX_SCOPE_BYTES)
         .then_some(subject)
@@ -66,16 +66,16 @@ impl Store {
         )
     }
 
-    fn collection_of(&self, subject: &Reference) -> Collection {
+    fn collection_of(&self, subject: &ObjectReference) -> Collection {
         self.collection(!subject.namespace.is_empty()).in_namespace(&subject.namespace)
     }
 
     /// Held from reading a resource's state until its report is written. Waiters go in order.
-    pub async fn lock(&self, subject: &Reference) -> Permit {
+    pub async fn lock(&self, subject: &ObjectReference) -> Permit {
         self.locks.take((subject.namespace.clone(), subject.uid.clone()), 1).await
     }
 
-    pub fn has_report(&self, subject: &Reference) -> bool {
+    pub fn has_report(&self, subject: &ObjectReference) -> bool {
         self.index.lock().state(subject).is_some()
     }
 
@@ -83,9 +83,9 @@ impl Store {
     pub async fn apply(
         &self,
         plan: &Plan,
-        subject: &Reference,
+        subject: &ObjectReference,
         update: &NewResults,
-    ) -> Result<Vec<Entry>, ApiError> {
+    ) -> Result<Vec<ReportResult>, ApiError> {
         if !self.is_enabled() {
             return Ok(Vec::new());
         }
@@ -102,10 +102,10 @@ impl Store {
     async fn try_apply(
         &self,
         plan: &Plan,
-        subject: &Reference,
+        subject: &ObjectReference,
         update: &NewResults,
         may_exist: bool,
-    ) -> Result<Vec<Entry>, ApiError> {
+    ) -> Result<Vec<ReportResult>, ApiError> {
         let client = &self.cluster.client;
         let reports = &self.collection_of(subject);
         let found =
@@ -148,7 +148,7 @@ impl Store {
     }
 
     /// Deletes the report on a resource that is gone. Kubernetes does so too, unless it was told to orphan it.
-    pub async fn remove(&self, subject: &Reference) -> Result<(), ApiError> {
+    pub async fn remove(&self, subject: &ObjectReference) -> Result<(), ApiError> {
         if !self.has_report(subject) {
             return Ok(());
         }

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
+use kanon_api::meta::ObjectReference;
+use kanon_api::report::ReportResult;
 use kanon_client::{ApiError, Collection, Identity, Unparsed, WatchEvent};
-use kanon_engine::report::{Entry, Reference};
 use kanon_engine::{ApiResource, Environment, PolicyResult, RuleResult};
 use kanon_runtime::share::Permit;
 use kanon_value::{Str, Value};
@@ -74,7 +75,7 @@ impl WaitBudget {
 /// What a check found, if it evaluated.
 struct CheckResult {
     inputs: u64,
-    evaluated: Option<(Vec<PolicyResult>, Vec<Entry>)>,
+    evaluated: Option<(Vec<PolicyResult>, Vec<ReportResult>)>,
 }
 
 pub struct Watcher {
@@ -217,11 +218,11 @@ impl Watcher {
         }
     }
 
-    fn subject(&self, object: &Identity) -> Reference {
+    fn subject(&self, object: &Identity) -> ObjectReference {
         let Identity { namespace, name, uid, .. } = object.clone();
         let api_version = self.resource.kind.api_version().into();
         let kind = self.resource.kind.kind.clone();
-        Reference { api_version, kind, namespace, name, uid, ..Reference::default() }
+        ObjectReference { api_version, kind, namespace, name, uid, ..ObjectReference::default() }
     }
 
     fn target(&self, plan: &Plan) -> Option<Arc<Target>> {
@@ -289,7 +290,7 @@ impl Watcher {
             results = entries::digest(&entries);
             let is_repeat = results == seen.results && seen.inputs.is_some();
             if let Some(before) = self.report(&plan, &subject, entries.clone(), is_repeat).await? {
-                let resource = Reference { resource_version, ..subject.clone() };
+                let resource = ObjectReference { resource_version, ..subject.clone() };
                 self.announce(&resource, &evaluated, &entries, &before);
             }
         }
@@ -370,10 +371,10 @@ impl Watcher {
     async fn report(
         &self,
         plan: &Plan,
-        subject: &Reference,
-        mut scanned: Vec<Entry>,
+        subject: &ObjectReference,
+        mut scanned: Vec<ReportResult>,
         is_repeat: bool,
-    ) -> Result<Option<Vec<Entry>>, ScanError> {
+    ) -> Result<Option<Vec<ReportResult>>, ScanError> {
         let store = &self.shared.store;
         scanned.retain(|entry| plan.allows(entry));
         {
@@ -402,10 +403,10 @@ impl Watcher {
     /// Emits events for the entries that the report did not have before.
     fn announce(
         &self,
-        resource: &Reference,
+        resource: &ObjectReference,
         results: &[PolicyResult],
-        entries: &[Entry],
-        before: &[Entry],
+        entries: &[ReportResult],
+        before: &[ReportResult],
     ) {
         let before: FxHashSet<_> = before.iter().map(entries::essence).collect();
         let news = entries.iter().filter(|new| !before.contains(&entries::essence(new)));

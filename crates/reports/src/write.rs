@@ -1,9 +1,9 @@
 //! Works out the one write that brings a report up to date.
 
-use kanon_api::report::{Format, Report};
+use kanon_api::meta::ObjectReference;
+use kanon_api::report::{Format, Report, ReportResult};
 use kanon_client::metadata::is_managed;
 use kanon_engine::GroupVersionKind;
-use kanon_engine::report::{Entry, Reference};
 use kanon_value::Value;
 
 use crate::entries::{self, NewResults};
@@ -18,9 +18,9 @@ pub enum ReportWrite {
 }
 
 pub struct ReportChange {
-    pub before: Vec<Entry>,
+    pub before: Vec<ReportResult>,
     /// Empty if there is to be no report.
-    pub after: Vec<Entry>,
+    pub after: Vec<ReportResult>,
     pub write: Option<ReportWrite>,
 }
 
@@ -28,7 +28,7 @@ pub struct ReportChange {
 pub fn change(
     plan: &Plan,
     format: Format,
-    subject: &Reference,
+    subject: &ObjectReference,
     stored: Option<&Value>,
     update: &NewResults,
 ) -> Option<ReportChange> {
@@ -62,7 +62,8 @@ mod tests {
         let entries = Vec::from_iter(result.map(|result| entry("p", result, 0)));
         let update = NewResults { scanned: Some(entries), recorded: Vec::new() };
         let plan = plan(&[classic("p", &["Pod"])]);
-        change(&plan, Format::WgPolicy, &Reference::of(&pod), stored, &update).map(|it| it.write)
+        change(&plan, Format::WgPolicy, &ObjectReference::of(&pod), stored, &update)
+            .map(|it| it.write)
     }
 
     #[test]

@@ -86,7 +86,7 @@ impl Webhook {
             "name": self.name,
             "admissionReviewVersions": ["v1"],
             "clientConfig": client,
-            "failurePolicy": format!("{:?}", self.failure_policy),
+            "failurePolicy": self.failure_policy.as_str(),
             "matchPolicy": self.match_policy.as_str(),
             "namespaceSelector": namespaces.encode(),
             "objectSelector": objects.encode(),

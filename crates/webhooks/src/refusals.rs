@@ -26,7 +26,7 @@ impl Refusals {
     pub fn forget_changed(&mut self, snapshot: &Snapshot) {
         self.0.retain(|key, (policy, _)| {
             let current = snapshot.stored.get(key).and_then(|stored| stored.policy());
-            current.is_some_and(|current| Arc::ptr_eq(current, policy))
+            current.is_some_and(|current| current.id() == policy.id())
         });
     }
 

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use kanon_engine::report::Reference;
+use kanon_api::meta::ObjectReference;
 use kanon_engine::{ObjectName, Outcome, Payload, Policy, PolicyKind, RuleResult, Stage};
 use kanon_offline::runner::{RequestOptions, Response, Runner};
 use kanon_value::{Document, Value};
@@ -183,9 +183,10 @@ impl<'a> Renderer<'a> {
                 (entry.policy, entry.result) = (name.to_string().into(), outcome);
                 let resource_version =
                     response.object.str_at(&["metadata", "resourceVersion"]).into();
-                entry
-                    .resources
-                    .push(Reference { resource_version, ..Reference::of(&response.object) });
+                entry.resources.push(ObjectReference {
+                    resource_version,
+                    ..ObjectReference::of(&response.object)
+                });
                 let own_report = Some(name).filter(|name| !name.namespace.is_empty());
                 into.entries.push((
                     own_report,

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use kanon_engine::report::Reference;
+use kanon_api::meta::ObjectReference;
 use kanon_engine::stopwatch::Stopwatch;
 use kanon_engine::{Outcome, Policy, RuleResult};
 use kanon_value::Str;
@@ -67,7 +67,7 @@ pub struct Cost {
     pub errors: usize,
     #[serde(rename = "slowestNanoseconds", serialize_with = "nanoseconds")]
     pub slowest: Duration,
-    pub slowest_resource: Reference,
+    pub slowest_resource: ObjectReference,
 }
 
 pub fn nanoseconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
@@ -79,7 +79,7 @@ pub struct Ledger(BTreeMap<RuleName, Cost>);
 
 impl Ledger {
     /// Charges each rule its median round, which a cold cache or a busy machine does not move.
-    pub fn add(&mut self, resource: &Reference, rounds: Vec<Round>) {
+    pub fn add(&mut self, resource: &ObjectReference, rounds: Vec<Round>) {
         let mut by_rule = BTreeMap::<RuleName, Vec<Lap>>::new();
         for (name, lap) in rounds.into_iter().flat_map(|round| round.laps.into_inner()) {
             by_rule.entry(name).or_default().push(lap);
@@ -128,7 +128,7 @@ mod tests {
 
     #[test]
     fn rules_are_ranked_by_the_sum_of_their_medians() {
-        let named = |name: &str| Reference::of(&value!({ "metadata": { "name": name } }));
+        let named = |name: &str| ObjectReference::of(&value!({ "metadata": { "name": name } }));
         let mut ledger = Ledger::default();
         let rounds = [[("a", 900), ("b", 5)], [("a", 1), ("b", 7)], [("a", 2), ("b", 6)]];
         ledger.add(&named("first"), rounds.map(round).into());

@@ -8,7 +8,7 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use kanon_engine::report::Reference;
+use kanon_api::meta::ObjectReference;
 use kanon_engine::{Origin, Payload};
 use kanon_offline::runner::RequestOptions;
 use kanon_offline::world::Emulation;
@@ -79,7 +79,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 runner.apply(object, Payload::Kubernetes, options)?;
             }
         }
-        ledger.add(&Reference::of(object), rounds);
+        ledger.add(&ObjectReference::of(object), rounds);
         progress.advance();
     }
     drop(progress);
@@ -113,7 +113,7 @@ fn print(out: &mut dyn Write, ranking: &Ranking) -> io::Result<()> {
     let mut table = Table::new(["POLICY", "RULE", "SHARE", "TOTAL", "RESULTS", "SLOWEST"]);
     for Cost { name, total, results, errors, slowest, slowest_resource } in &ranking.rules {
         let RuleName { kind, policy, rule } = name;
-        let Reference { kind: resource_kind, namespace, name, .. } = slowest_resource;
+        let ObjectReference { kind: resource_kind, namespace, name, .. } = slowest_resource;
         let share = total.div_duration_f64(ranking.total.max(Duration::from_nanos(1)));
         let (results, tone) = match errors {
             0 => (results.to_string(), Tone::Plain),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use kanon_advisor::convert::{Comparison, Conversion, Remark, convert};
 use kanon_advisor::workload;
-use kanon_engine::report::Reference;
+use kanon_api::meta::ObjectReference;
 use kanon_engine::{Compiled, Policy};
 use kanon_value::{FieldPath, Value};
 
@@ -110,7 +110,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 /// Of two documents with one name, a cluster would keep only the second.
 fn clash(policy: &Policy, conversion: &Conversion, earlier: &[Entry<'_>]) -> Option<Remark> {
-    let label = |document: &Value| workload::label(&Reference::of(document));
+    let label = |document: &Value| workload::label(&ObjectReference::of(document));
     let own: Vec<String> = conversion.documents.iter().map(label).collect();
     earlier.iter().find_map(|entry| {
         let taken = entry.documents().iter().map(label).find(|it| own.contains(it))?;

@@ -5,7 +5,6 @@ mod print;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use kanon_advisor::impact::{Assessment, Impact, enforced};
 use kanon_advisor::workload::controller_of;
@@ -114,13 +113,13 @@ fn affected(
     before: &PolicySet,
     after: &PolicySet,
 ) -> Vec<ApiResource> {
-    fn same<T>(left: &[Arc<T>], right: &[Arc<T>]) -> bool {
-        left.iter().map(Arc::as_ptr).eq(right.iter().map(Arc::as_ptr))
-    }
-    let is_unchanged = |policy: &Arc<Policy>| {
-        [before, after].iter().all(|set| set.policies().any(|it| Arc::ptr_eq(it, policy)))
-            && same(before.exceptions_of(policy), after.exceptions_of(policy))
-            && same(before.bindings_of(policy), after.bindings_of(policy))
+    let exceptions = |set: &PolicySet, policy| {
+        Vec::from_iter(set.exceptions_of(policy).iter().map(|it| it.id()))
+    };
+    let is_unchanged = |policy| {
+        [before, after].iter().all(|set| set.contains(Policy::id(policy)))
+            && exceptions(before, policy) == exceptions(after, policy)
+            && before.bindings_of(policy) == after.bindings_of(policy)
     };
     let changed: Vec<_> =
         before.policies().chain(after.policies()).filter(|it| !is_unchanged(it)).collect();

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use kanon_advisor::impact::{Consequence, Finding, Impact, Workload};
+use kanon_advisor::impact::{Consequence, Impact, RuleImpact, Workload};
 
 use crate::output::{Palette, Tone, text};
 
@@ -20,7 +20,7 @@ fn phrase(consequence: Consequence) -> &'static str {
     }
 }
 
-fn headline(finding: &Finding) -> (Tone, String) {
+fn headline(finding: &RuleImpact) -> (Tone, String) {
     let phrase = phrase(finding.consequence);
     match finding.consequence {
         _ if finding.lifted => (Tone::Good, format!("no longer: {phrase}")),
@@ -46,9 +46,10 @@ fn print_workload(out: &mut dyn Write, workload: &Workload, palette: Palette) ->
         "  {}",
         palette.paint(Tone::Name, text::line(&format!("{} {}", resource.kind, resource.name)))
     )?;
-    let is_own =
-        |it: &Finding| (&it.resource.kind, &it.resource.name) == (&resource.kind, &resource.name);
-    let alike = |a: &Finding, b: &Finding| {
+    let is_own = |it: &RuleImpact| {
+        (&it.resource.kind, &it.resource.name) == (&resource.kind, &resource.name)
+    };
+    let alike = |a: &RuleImpact, b: &RuleImpact| {
         !is_own(a)
             && (a.lifted, &a.resource.kind, a.consequence, &a.policy, &a.rule)
                 == (b.lifted, &b.resource.kind, b.consequence, &b.policy, &b.rule)

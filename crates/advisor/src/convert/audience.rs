@@ -6,26 +6,26 @@ use kanon_engine::{FieldError, Operation};
 use kanon_value::{FieldPath, Value, wildcard};
 
 use super::cel::{Cel, FALSE, all};
-use super::filters::{Selection, Usage};
+use super::filters::{FilterUse, MatchBlock};
 use super::kinds::{MatchedRequests, Resource, resource_rules};
 use super::scope::Scope;
 
-pub struct Audience<'a> {
-    included: Selection<'a>,
-    excluded: Option<Selection<'a>>,
+pub struct MatchAndExclude<'a> {
+    included: MatchBlock<'a>,
+    excluded: Option<MatchBlock<'a>>,
     wanted: Vec<(Resource, Vec<Operation>)>,
     namespace_selector: Option<Value>,
     path: FieldPath,
 }
 
-impl<'a> Audience<'a> {
+impl<'a> MatchAndExclude<'a> {
     pub fn new(rule: &'a Rule, rule_path: &FieldPath, crds: &[Value]) -> Result<Self, FieldError> {
         let path = rule_path.join("match");
-        let included = Selection::new(&rule.r#match, &path, Usage::Match);
+        let included = MatchBlock::new(&rule.r#match, &path, FilterUse::Match);
         let excluded = rule
             .exclude
             .as_ref()
-            .map(|it| Selection::new(it, &rule_path.join("exclude"), Usage::Exclude));
+            .map(|it| MatchBlock::new(it, &rule_path.join("exclude"), FilterUse::Exclude));
         let mut wanted = Vec::new();
         for filter in &included.filters {
             let (kinds, at) =

@@ -7,7 +7,7 @@ use kanon_value::{FieldPath, Value, wildcard};
 
 use super::cel::{FALSE, TRUE, all, any, raw};
 use super::conditions::{self, OnMissing};
-use super::filters::{Selection, Usage};
+use super::filters::{FilterUse, MatchBlock};
 use super::kinds::{MatchedRequests, Resource, request_kind};
 use super::rule::{SourceRule, match_conditions};
 use super::scope::{Collected, Scope};
@@ -45,7 +45,7 @@ pub fn conditions(
     let scope = Scope::for_conditions(&target, collected);
 
     let mut selected = target.settle_kind(
-        Selection::new(&exception.r#match, &path("match"), Usage::Exception).test(&scope)?,
+        MatchBlock::new(&exception.r#match, &path("match"), FilterUse::Exception).test(&scope)?,
     );
     let mut covered = TRUE;
     if listed.len() < forms.len() {

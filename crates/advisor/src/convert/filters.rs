@@ -12,7 +12,7 @@ use super::scope::{Scope, operation_in};
 use super::term::{Shape, Term};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Usage {
+pub enum FilterUse {
     /// Its `namespaceSelector` is left to the match constraints.
     Match,
     Exclude,
@@ -22,16 +22,16 @@ pub enum Usage {
 pub struct Filter<'a> {
     pub source: &'a ResourceFilter,
     pub path: FieldPath,
-    usage: Usage,
+    usage: FilterUse,
 }
 
-pub struct Selection<'a> {
+pub struct MatchBlock<'a> {
     pub filters: Vec<Filter<'a>>,
     pub needs_all: bool,
 }
 
-impl<'a> Selection<'a> {
-    pub fn new(source: &'a MatchResources, path: &FieldPath, usage: Usage) -> Self {
+impl<'a> MatchBlock<'a> {
+    pub fn new(source: &'a MatchResources, path: &FieldPath, usage: FilterUse) -> Self {
         let listed = |key: &str, filters: &'a [ResourceFilter]| {
             let filter =
                 |(index, source)| Filter { source, path: path.join(key).join(index), usage };
@@ -125,13 +125,13 @@ impl Filter<'_> {
         );
         let (annotations, labels) = (metadata("annotations")?, metadata("labels")?);
         let of_namespace = match (&wanted.namespace_selector, self.usage) {
-            (None, _) | (_, Usage::Match) => TRUE,
-            (Some(selector), Usage::Exception) => {
+            (None, _) | (_, FilterUse::Match) => TRUE,
+            (Some(selector), FilterUse::Exception) => {
                 let labels = Term::new(raw("namespaceObject.metadata"), Shape::ANY).field("labels");
                 let is_known = raw("namespaceObject").compare(cel::Relation::NotEqual, raw("null"));
                 any([is_namespace, selects(selector, &labels.only_if(is_known))])
             }
-            (Some(_), Usage::Exclude) => {
+            (Some(_), FilterUse::Exclude) => {
                 let path = self.path.join("resources").join("namespaceSelector");
                 return Err(FieldError::new(
                     &path,
@@ -146,8 +146,8 @@ impl Filter<'_> {
         let user = match self.usage {
             _ if subjects.is_empty() => TRUE,
             // `match` leaves out the clauses about a user if there is none.
-            Usage::Match => any([all([username.equals(""), groups.is_empty()]), is_subject]),
-            Usage::Exclude | Usage::Exception => is_subject,
+            FilterUse::Match => any([all([username.equals(""), groups.is_empty()]), is_subject]),
+            FilterUse::Exclude | FilterUse::Exception => is_subject,
         };
         Ok(all([
             if wanted.name.is_empty() { TRUE } else { name.fits(&wanted.name) },

@@ -8,7 +8,7 @@ use kanon_engine::classic::Rule;
 use kanon_engine::{FailurePolicy, FieldError, Operation, Policy};
 use kanon_value::{FieldPath, Value, value};
 
-use super::audience::Audience;
+use super::audience::MatchAndExclude;
 use super::body::Body;
 use super::cel::{Cel, FALSE, all};
 use super::conditions::{self, OnMissing};
@@ -101,7 +101,7 @@ impl SourceRule<'_> {
         let (rule, path, validation) = (self.rule.source(), self.rule.path(), self.validation()?);
         let (body, has_autogen) =
             (Body::of(validation, path.join("validate")), !self.derived.is_empty());
-        let mut audience = Audience::new(rule, path, crds)?;
+        let mut audience = MatchAndExclude::new(rule, path, crds)?;
         let gate = {
             let (target, collected) = (audience.target(has_autogen), Collected::default());
             let scope =
@@ -183,7 +183,7 @@ impl SourceRule<'_> {
     }
 
     /// The list of controllers, unless the default is right.
-    fn controllers(&self, audience: &Audience<'_>) -> Result<Option<Value>, FieldError> {
+    fn controllers(&self, audience: &MatchAndExclude<'_>) -> Result<Option<Value>, FieldError> {
         let kinds = self.derived.iter().flat_map(|rule| rule.kinds()).map(|it| it.kind.as_str());
         let mut plurals: Vec<_> =
             kinds.map(builtin::guess_plural).filter(|it| it != "replicationcontrollers").collect();

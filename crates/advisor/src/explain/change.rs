@@ -1,7 +1,7 @@
 //! What a rule would write.
 
+use kanon_api::meta::ObjectReference;
 use kanon_engine::patch;
-use kanon_engine::report::Reference;
 use kanon_value::{Value, yaml};
 use serde::Serialize;
 use similar::TextDiff;
@@ -12,7 +12,7 @@ const CONTEXT_LINES: usize = 2;
 
 #[derive(Debug, Serialize)]
 pub struct Change {
-    pub resource: Reference,
+    pub resource: ObjectReference,
     /// Whether the rule creates it.
     pub generated: bool,
     /// A JSON Patch.
@@ -27,7 +27,7 @@ impl Change {
         let texts = (old.as_ref().map(yaml::to_string).unwrap_or_default(), yaml::to_string(&new));
         let diff = TextDiff::from_lines(&texts.0, &texts.1);
         Self {
-            resource: Reference::of(after),
+            resource: ObjectReference::of(after),
             generated: before.is_none(),
             patch: patch::diff(&old.unwrap_or_else(Value::empty_map), &new),
             diff: diff.unified_diff().context_radius(CONTEXT_LINES).to_string(),

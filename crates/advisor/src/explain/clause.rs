@@ -4,10 +4,10 @@ use kanon_api::builtin::guess_plural;
 use kanon_api::meta::LabelSelector;
 use kanon_engine::classic::{CONTROLLERS_ANNOTATION, autogen_obstacle};
 use kanon_engine::trace::Clause;
-use kanon_engine::{GroupVersionKind, Subject};
+use kanon_engine::{GroupVersionKind, ResourceKey};
 use kanon_value::{FieldPath, Segment, Value};
 
-use super::field::{Field, Scene, is_secret, masked};
+use super::field::{Field, PolicyContext, is_secret, masked};
 use super::{Step, brief};
 use crate::workload::controller_of;
 
@@ -33,7 +33,7 @@ pub(super) fn is_for_other_kind(clause: &Clause, all: &[Clause]) -> bool {
 }
 
 /// `field` is where the clause was written.
-pub(super) fn unmet(scene: &Scene<'_>, clause: &Clause, field: Option<Field>) -> Step {
+pub(super) fn unmet(scene: &PolicyContext<'_>, clause: &Clause, field: Option<Field>) -> Step {
     let text = match clause.subject {
         "filter" => "this filter has nothing to test, so it selects nothing".into(),
         _ => format!("it selects {}, but {}", brief(&clause.wanted), found(scene, clause)),
@@ -41,12 +41,12 @@ pub(super) fn unmet(scene: &Scene<'_>, clause: &Clause, field: Option<Field>) ->
     Step { hint: hint(scene, clause), ..Step::decisive(text, [field, in_resource(scene, clause)]) }
 }
 
-pub(super) fn excluding(scene: &Scene<'_>, clause: &Clause, field: Option<Field>) -> Step {
+pub(super) fn excluding(scene: &PolicyContext<'_>, clause: &Clause, field: Option<Field>) -> Step {
     let text = format!("it excludes {}, and {}", brief(&clause.wanted), found(scene, clause));
     Step::decisive(text, [field, in_resource(scene, clause)])
 }
 
-fn found(scene: &Scene<'_>, Clause { subject, found, .. }: &Clause) -> String {
+fn found(scene: &PolicyContext<'_>, Clause { subject, found, .. }: &Clause) -> String {
     let is_plural = subject.ends_with('s');
     let is_empty = match found {
         Value::Null => true,
@@ -66,12 +66,12 @@ fn found(scene: &Scene<'_>, Clause { subject, found, .. }: &Clause) -> String {
     }
 }
 
-fn in_resource(scene: &Scene<'_>, clause: &Clause) -> Option<Field> {
+fn in_resource(scene: &PolicyContext<'_>, clause: &Clause) -> Option<Field> {
     matches!(clause.subject, "labels" | "annotations")
         .then(|| scene.in_resource(&FieldPath::of(&["metadata", clause.subject])))?
 }
 
-fn hint(scene: &Scene<'_>, clause: &Clause) -> Option<String> {
+fn hint(scene: &PolicyContext<'_>, clause: &Clause) -> Option<String> {
     let kind = scene.object.str_at(&["kind"]);
     match clause.subject {
         "labels" => {
@@ -94,13 +94,13 @@ fn hint(scene: &Scene<'_>, clause: &Clause) -> Option<String> {
 }
 
 /// Why a rule for Pods has no counterpart for this controller, if that is what `clauses` come to.
-pub(super) fn missing_autogen(scene: &Scene<'_>, clauses: &[Clause]) -> Option<Step> {
+pub(super) fn missing_autogen(scene: &PolicyContext<'_>, clauses: &[Clause]) -> Option<Step> {
     let kind = controller_of(&GroupVersionKind::of(scene.object))?.kind;
     let is_pod = |name: &Value| matches!(name.as_str(), Some("Pod" | "v1/Pod" | "pods"));
     clauses.iter().find(|it| is_about_kind(it) && it.wanted.list_at(&[]).iter().any(is_pod))?;
-    let own = [Subject::Kind(kind.into()), Subject::Resource(guess_plural(kind).into())];
+    let own = [ResourceKey::Kind(kind.into()), ResourceKey::Resource(guess_plural(kind).into())];
     let policy = scene.policy();
-    if policy.traits().interests.iter().any(|interest| own.contains(&interest.subject)) {
+    if policy.traits().interests.iter().any(|interest| own.contains(&interest.resource)) {
         return None;
     }
     let path = match policy.as_rules() {

@@ -4,13 +4,13 @@ use kanon_engine::Exception;
 use kanon_engine::trace::{Event, ExceptionMiss};
 use kanon_value::FieldPath;
 
-use super::field::{Role, Scene};
+use super::field::{PolicyContext, Role};
 use super::steps::Steps;
 use super::{ExceptionExplanation, Step, clause};
 
 /// `events` are those between the exception's start and its end.
 pub(super) fn explain(
-    scene: &Scene<'_>,
+    scene: &PolicyContext<'_>,
     exception: &Exception,
     events: &[Event],
     misses: &[ExceptionMiss],

@@ -6,7 +6,7 @@ use kanon_engine::trace::SubExpression;
 use kanon_value::{FieldPath, Value};
 
 use super::Evaluated;
-use super::field::{Scene, path_within};
+use super::field::{PolicyContext, path_within};
 
 const MOST_PARTS: usize = 24;
 const MOST_ELEMENTS: usize = 3;
@@ -38,7 +38,7 @@ fn tree<'a>(source: &str, value: &'a Outcome, parts: &'a [SubExpression]) -> Nod
 }
 
 #[derive(Default)]
-pub(super) struct Story<'a> {
+pub(super) struct ExplainedExpression<'a> {
     pub values: Vec<Evaluated>,
     /// The smallest part that gave the whole its value.
     pub culprit: &'a str,
@@ -46,27 +46,28 @@ pub(super) struct Story<'a> {
     pub field: Option<FieldPath>,
 }
 
-struct Teller<'a> {
-    scene: &'a Scene<'a>,
+struct ExpressionExplainer<'a> {
+    scene: &'a PolicyContext<'a>,
     source: &'a str,
     /// The variables in scope, and for those that are parts of the resource, where.
     bindings: Vec<(&'a str, Option<FieldPath>)>,
-    story: Story<'a>,
+    story: ExplainedExpression<'a>,
 }
 
 pub(super) fn tell<'a>(
-    scene: &'a Scene<'a>,
+    scene: &'a PolicyContext<'a>,
     source: &'a str,
     value: &Outcome,
     parts: &[SubExpression],
-) -> Story<'a> {
+) -> ExplainedExpression<'a> {
     let bindings = vec![("object", Some(FieldPath::root()))];
-    let mut teller = Teller { scene, source, bindings, story: Story::default() };
+    let mut teller =
+        ExpressionExplainer { scene, source, bindings, story: ExplainedExpression::default() };
     teller.visit(&tree(source, value, parts), 0, true);
     teller.story
 }
 
-impl<'a> Teller<'a> {
+impl<'a> ExpressionExplainer<'a> {
     fn text(&self, span: &Range<usize>) -> &'a str {
         self.source.get(span.clone()).unwrap_or_default()
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kanon_engine::report::Reference;
+use kanon_api::meta::ObjectReference;
 use kanon_engine::{Policy, PolicyResult};
 use kanon_value::{Document, FieldPath, Source, Value, yaml};
 use serde::Serialize;
@@ -66,7 +66,7 @@ impl Field {
 
 /// `object` as if it had been read from a YAML file, for one that comes from no file.
 pub fn rendered(object: &Value, origin: &str) -> Option<Document> {
-    let name = format!("{} ({origin})", label(&Reference::of(object)));
+    let name = format!("{} ({origin})", label(&ObjectReference::of(object)));
     let source = Source::new(name, yaml::to_string_unfolded(object)).ok()?;
     let mut document = source.pieces().first()?.parse().ok()??;
     document.value = object.clone();
@@ -85,7 +85,7 @@ pub(super) fn masked(map: &Value) -> Value {
 }
 
 /// What one policy saw.
-pub(super) struct Scene<'a> {
+pub(super) struct PolicyContext<'a> {
     pub case: &'a Case<'a>,
     pub result: &'a PolicyResult,
     /// The resource after the mutations of earlier policies.
@@ -94,7 +94,7 @@ pub(super) struct Scene<'a> {
     pub is_secret: bool,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> PolicyContext<'a> {
     pub fn new(case: &'a Case<'a>, result: &'a PolicyResult, object: &'a Value) -> Self {
         let is_secret = is_secret(object) || result.policy.traits().reads.secrets;
         Self { case, result, object, is_secret }

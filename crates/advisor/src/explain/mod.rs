@@ -14,7 +14,7 @@ use kanon_value::{Document, Str, Value};
 use serde::Serialize;
 
 pub use self::change::Change;
-use self::field::Scene;
+use self::field::PolicyContext;
 pub use self::field::{Field, Role, rendered};
 
 /// Longer values are cut in sentences.
@@ -50,14 +50,14 @@ pub struct RuleExplanation {
     /// Whether it is for other kinds of resource, which is rarely what a reader asks about.
     pub other_kind: bool,
     /// Several if the rule checks several images or targets, and none if it found nothing to check.
-    pub results: Vec<Verdict>,
+    pub results: Vec<ExplainedResult>,
     pub steps: Vec<Step>,
     pub exceptions: Vec<ExceptionExplanation>,
     pub changes: Vec<Change>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Verdict {
+pub struct ExplainedResult {
     #[serde(serialize_with = "crate::serialize_display")]
     pub result: Outcome,
     /// Whether admission refuses the request because of this.
@@ -142,7 +142,7 @@ pub fn explain(case: &Case<'_>) -> Vec<PolicyExplanation> {
             }
             _ => None,
         });
-        let rules = rule::explain_all(&Scene::new(case, result, object), own);
+        let rules = rule::explain_all(&PolicyContext::new(case, result, object), own);
         object = result.patched.as_ref().unwrap_or(object);
         explanations.push(PolicyExplanation {
             kind: result.policy.kind().as_str(),

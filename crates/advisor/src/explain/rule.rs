@@ -5,12 +5,12 @@ use kanon_engine::trace::{Clause, Event};
 use kanon_engine::{Cause, Effect, Outcome, RuleResult, classic};
 use kanon_value::Str;
 
-use super::field::{Field, Role, Scene};
+use super::field::{Field, PolicyContext, Role};
 use super::steps::{Steps, has_key};
-use super::{Change, RuleExplanation, Step, Verdict, clause, exception};
+use super::{Change, ExplainedResult, RuleExplanation, Step, clause, exception};
 
 pub(super) fn explain_all<'e>(
-    scene: &Scene<'_>,
+    scene: &PolicyContext<'_>,
     runs: impl Iterator<Item = &'e [Event]>,
 ) -> Vec<RuleExplanation> {
     let mut blocks: Vec<(Str, &[Event])> = Vec::new();
@@ -51,7 +51,7 @@ pub(super) fn explain_all<'e>(
 }
 
 fn explain(
-    scene: &Scene<'_>,
+    scene: &PolicyContext<'_>,
     name: &Str,
     mut events: &[Event],
     results: &[&RuleResult],
@@ -95,7 +95,11 @@ fn explain(
     for result in results {
         let entry = report::result(scene.policy(), result, jiff::Timestamp::UNIX_EPOCH);
         let refuses = result.refuses;
-        rule.results.push(Verdict { result: entry.result, refuses, message: entry.message });
+        rule.results.push(ExplainedResult {
+            result: entry.result,
+            refuses,
+            message: entry.message,
+        });
         rule.changes.extend(result.effects.iter().filter_map(|effect| match effect {
             Effect::Generate { object, .. } => Some(Change::new(None, object)),
             Effect::MutateTarget { original, patched, .. } => {
@@ -107,7 +111,7 @@ fn explain(
     rule
 }
 
-fn clause_field(scene: &Scene<'_>, rule: &str, clause: &Clause) -> Option<Field> {
+fn clause_field(scene: &PolicyContext<'_>, rule: &str, clause: &Clause) -> Option<Field> {
     if has_key(&clause.path, "matchResources") {
         scene.in_binding(rule, &clause.path)
     } else {
@@ -115,7 +119,7 @@ fn clause_field(scene: &Scene<'_>, rule: &str, clause: &Clause) -> Option<Field>
     }
 }
 
-fn not_matched(scene: &Scene<'_>, clauses: &[Clause], rule: &mut RuleExplanation) {
+fn not_matched(scene: &PolicyContext<'_>, clauses: &[Clause], rule: &mut RuleExplanation) {
     rule.matched = false;
     rule.other_kind = clauses.iter().all(|it| clause::is_for_other_kind(it, clauses));
     for unmet in clauses {
@@ -133,7 +137,7 @@ fn not_matched(scene: &Scene<'_>, clauses: &[Clause], rule: &mut RuleExplanation
 }
 
 /// The cause of a result that no comparison in the trace accounts for.
-fn last_word(scene: &Scene<'_>, result: &RuleResult) -> Option<Step> {
+fn last_word(scene: &PolicyContext<'_>, result: &RuleResult) -> Option<Step> {
     let text = match (&result.cause, result.outcome) {
         _ if !result.exceptions.is_empty() => return None,
         (Cause::Classic(classic::Cause::ExistingViolation), _) => {

@@ -4,7 +4,7 @@ use kanon_engine::trace::{Event, SubExpression};
 use kanon_engine::{Outcome, Stage};
 use kanon_value::{FieldPath, Segment, Value};
 
-use super::field::{Field, Role, Scene, path_within};
+use super::field::{Field, PolicyContext, Role, path_within};
 use super::{Computed, Evaluated, Step, expression};
 
 /// A `foreach` over a long list repeats its steps. The last are kept, since a failure ends it.
@@ -16,7 +16,7 @@ pub(super) fn has_key(path: &FieldPath, key: &str) -> bool {
 
 /// Turns the comparisons of a rule, or of an exception, into steps.
 pub(super) struct Steps<'a> {
-    scene: &'a Scene<'a>,
+    scene: &'a PolicyContext<'a>,
     role: Role,
     document: &'a Value,
     /// The rule's, which tells what decided it.
@@ -31,7 +31,7 @@ pub(super) struct Steps<'a> {
 
 impl<'a> Steps<'a> {
     pub fn new(
-        scene: &'a Scene<'a>,
+        scene: &'a PolicyContext<'a>,
         role: Role,
         document: &'a Value,
         outcome: Option<Outcome>,

@@ -18,7 +18,7 @@ use kanon_value::Value;
 pub use self::finding::{Finding, Severity};
 use self::kinds::Kinds;
 pub use self::lints::{LINTS, Lint};
-use self::subject::Subject;
+use self::subject::LintedDocument;
 
 /// Lists the lints that a document's author has looked at and accepts.
 pub const IGNORE_ANNOTATION: &str = "lint.kanon/ignore";
@@ -57,7 +57,7 @@ impl Linter {
     /// The findings that the document does not silence, by code. `None` for a document that is not
     /// about policy.
     pub fn check(&self, document: &Value) -> Option<Vec<Finding>> {
-        let subject = Subject::new(self, document)?;
+        let subject = LintedDocument::new(self, document)?;
         let mut findings = subject.run(|_| true);
         findings.splice(..0, lints::refused::unexplained(&subject, &findings));
         Some(findings)
@@ -67,7 +67,7 @@ impl Linter {
 /// What the policy webhook says about a document that it accepts: only what is serious and sure.
 pub fn admission_warnings(document: &Value, now: Timestamp) -> Vec<String> {
     let linter = Linter::new(now);
-    let subject = Subject::new(&linter, document);
+    let subject = LintedDocument::new(&linter, document);
     let findings = subject.iter().flat_map(|subject| subject.run(|lint| lint.warns_on_admission));
     let line = |Finding { lint, path, message, help, .. }| {
         // Kubernetes drops a warning that holds a control character.

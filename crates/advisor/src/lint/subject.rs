@@ -6,13 +6,13 @@ use kanon_api::{FieldError, Typed, cel, classic, decode_lenient};
 use kanon_engine::{Compiled, Policy, PolicyFamily, PolicyKind, checks};
 use kanon_value::{FieldPath, Segment, Value};
 
-use super::lints::Report;
+use super::lints::Reporter;
 use super::part::{self, Part};
 use super::reads::{self, Flaw};
 use super::{Finding, IGNORE_ANNOTATION, LINTS, Lint, Linter, Severity};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Family {
+pub(super) enum DocumentType {
     /// ClusterPolicy and Policy.
     Rules,
     Cleanup,
@@ -26,7 +26,7 @@ pub(super) enum Family {
     Unrecognised,
 }
 
-impl Family {
+impl DocumentType {
     fn of(document: &Value) -> Option<Self> {
         let group = document.str_at(&["apiVersion"]).split('/').next().unwrap_or_default();
 
@@ -56,34 +56,34 @@ impl Family {
     }
 }
 
-pub(super) struct Subject<'a> {
+pub(super) struct LintedDocument<'a> {
     pub linter: &'a Linter,
-    pub family: Family,
+    pub family: DocumentType,
     pub unknown_fields: Vec<FieldError>,
     /// Without its unknown fields, which would stop every other check.
     pub document: Value,
-    verdict: OnceCell<Verdict>,
+    compilation: OnceCell<Compilation>,
     flaws: OnceCell<Vec<Flaw>>,
 }
 
-struct Verdict {
+struct Compilation {
     compiled: Option<Compiled>,
     refusals: Vec<FieldError>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> LintedDocument<'a> {
     pub fn new(linter: &'a Linter, written: &Value) -> Option<Self> {
-        let (family, mut document) = (Family::of(written)?, written.clone());
+        let (family, mut document) = (DocumentType::of(written)?, written.clone());
         let unknown_fields = unknown_fields(family, written);
         unknown_fields.iter().for_each(|field| part::remove(&mut document, &field.path));
-        let (verdict, flaws) = Default::default();
-        Some(Self { linter, family, unknown_fields, document, verdict, flaws })
+        let (compilation, flaws) = Default::default();
+        Some(Self { linter, family, unknown_fields, document, compilation, flaws })
     }
 
     pub fn run(&self, wanted: fn(&Lint) -> bool) -> Vec<Finding> {
         let mut findings = Vec::new();
         for lint in LINTS.iter().copied().filter(|lint| wanted(lint)) {
-            (lint.check)(self, &mut Report { lint, findings: &mut findings });
+            (lint.check)(self, &mut Reporter { lint, findings: &mut findings });
         }
         findings.retain(|finding| finding.severity == Severity::Error || !self.silences(finding));
         findings
@@ -106,22 +106,22 @@ impl<'a> Subject<'a> {
         })
     }
 
-    fn verdict(&self) -> &Verdict {
-        self.verdict.get_or_init(|| match kanon_engine::compile(&self.document) {
+    fn compilation(&self) -> &Compilation {
+        self.compilation.get_or_init(|| match kanon_engine::compile(&self.document) {
             Some(Ok(compiled)) => {
-                Verdict { refusals: checks::offline(&compiled), compiled: Some(compiled) }
+                Compilation { refusals: checks::offline(&compiled), compiled: Some(compiled) }
             }
-            _ => Verdict { compiled: None, refusals: refusals(&self.document) },
+            _ => Compilation { compiled: None, refusals: refusals(&self.document) },
         })
     }
 
     /// Why a cluster would refuse the document, besides its unknown fields.
     pub fn refusals(&self) -> &[FieldError] {
-        &self.verdict().refusals
+        &self.compilation().refusals
     }
 
     pub fn policy(&self) -> Option<&Policy> {
-        match &self.verdict().compiled {
+        match &self.compilation().compiled {
             Some(Compiled::Policy(policy)) => Some(policy),
             _ => None,
         }
@@ -140,19 +140,19 @@ impl<'a> Subject<'a> {
     }
 
     /// The spec, if the document is of `family`.
-    pub fn spec_of(&self, family: Family) -> Option<Part<'_>> {
+    pub fn spec_of(&self, family: DocumentType) -> Option<Part<'_>> {
         (self.family == family).then(|| self.spec())
     }
 
     /// A classic policy's rules, as written.
     pub fn rules(&self) -> Vec<Part<'_>> {
-        self.spec_of(Family::Rules).map(|spec| spec.items(&["rules"])).unwrap_or_default()
+        self.spec_of(DocumentType::Rules).map(|spec| spec.items(&["rules"])).unwrap_or_default()
     }
 
     /// A CEL policy's `resourceRules`.
     pub fn resource_rules(&self) -> Vec<Part<'_>> {
         let mode = self.document.str_at(&["spec", "evaluation", "mode"]);
-        let spec = self.spec_of(Family::Cel).filter(|_| matches!(mode, "" | "Kubernetes"));
+        let spec = self.spec_of(DocumentType::Cel).filter(|_| matches!(mode, "" | "Kubernetes"));
         spec.map(|spec| spec.items(&["matchConstraints", "resourceRules"])).unwrap_or_default()
     }
 
@@ -165,7 +165,7 @@ pub(super) fn refusals(document: &Value) -> Vec<FieldError> {
     checks::check(document, &checks::Context::default()).errors
 }
 
-fn unknown_fields(family: Family, document: &Value) -> Vec<FieldError> {
+fn unknown_fields(family: DocumentType, document: &Value) -> Vec<FieldError> {
     fn of<T: Typed>(document: &Value) -> Vec<FieldError> {
         let decoded = decode_lenient::<T>(document.at(&["spec"]), &FieldPath::of(&["spec"]));
         decoded.map(|(_, unknown)| unknown).unwrap_or_default()
@@ -178,8 +178,8 @@ fn unknown_fields(family: Family, document: &Value) -> Vec<FieldError> {
         Some(PolicyFamily::Generating) => of::<cel::GeneratingPolicySpec>(document),
         Some(PolicyFamily::Deleting) => of::<cel::DeletingPolicySpec>(document),
         Some(PolicyFamily::ImageValidating) => of::<cel::ImageValidatingPolicySpec>(document),
-        None if family == Family::RuleException => of::<classic::ExceptionSpec>(document),
-        None if family == Family::CelException => of::<cel::ExceptionSpec>(document),
+        None if family == DocumentType::RuleException => of::<classic::ExceptionSpec>(document),
+        None if family == DocumentType::CelException => of::<cel::ExceptionSpec>(document),
         Some(PolicyFamily::NativeValidating | PolicyFamily::NativeMutating) | None => Vec::new(),
     }
 }

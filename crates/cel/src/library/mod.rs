@@ -96,13 +96,13 @@ static FAMILIES: &[(Libraries, &[Function])] = &[
 ];
 
 #[derive(Default)]
-struct Entry {
+struct NamedFunctions {
     functions: Vec<(Libraries, &'static Function)>,
     overloads: OnceLock<Vec<Overload>>,
 }
 
-static BY_NAME: LazyLock<HashMap<&'static str, Entry>> = LazyLock::new(|| {
-    let mut entries = HashMap::<_, Entry>::with_capacity(256);
+static BY_NAME: LazyLock<HashMap<&'static str, NamedFunctions>> = LazyLock::new(|| {
+    let mut entries = HashMap::<_, NamedFunctions>::with_capacity(256);
     for (library, functions) in FAMILIES {
         for function in *functions {
             for name in signature::names(function.declaration) {

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use jiff::Timestamp;
-use kanon_engine::report::Reference;
+use kanon_api::meta::ObjectReference;
 use kanon_telemetry::shortened;
 use kanon_value::{Str, Value, value};
 use rustc_hash::FxBuildHasher;
@@ -92,8 +92,8 @@ pub struct Event {
     pub reason: Reason,
     pub action: Action,
     /// The object that the event is shown with.
-    pub regarding: Reference,
-    pub related: Option<Reference>,
+    pub regarding: ObjectReference,
+    pub related: Option<ObjectReference>,
     pub note: Str,
 }
 
@@ -124,7 +124,9 @@ impl Event {
     pub(super) fn placed(mut self) -> impl Iterator<Item = (Str, Self)> {
         self.note = shortened(self.note, MAX_NOTE);
         for it in self.related.iter_mut().chain([&mut self.regarding]) {
-            let Reference { kind, namespace, name, uid, api_version, resource_version, .. } = it;
+            let ObjectReference {
+                kind, namespace, name, uid, api_version, resource_version, ..
+            } = it;
             for part in [kind, namespace, name, uid, api_version, resource_version] {
                 *part = shortened(std::mem::take(part), MAX_REFERENCE_PART);
             }
@@ -139,7 +141,7 @@ impl Event {
         let is_about_writes = matches!(self.source, Source::Generate | Source::MutateExisting);
         let may_quote_others =
             is_cluster_scoped && is_about_writes && self.reason == Reason::PolicyError;
-        let is_foreign = |it: &Reference| !it.namespace.is_empty() && it.namespace != home;
+        let is_foreign = |it: &ObjectReference| !it.namespace.is_empty() && it.namespace != home;
         if !may_quote_others && !self.related.as_ref().is_some_and(is_foreign) {
             return [Some((home, self)), None].into_iter().flatten();
         }
@@ -218,10 +220,10 @@ mod tests {
 
     #[test]
     fn the_readers_of_a_namespace_learn_nothing_of_another() {
-        let object = |namespace: &str| Reference {
+        let object = |namespace: &str| ObjectReference {
             namespace: namespace.into(),
             name: "n".into(),
-            ..Reference::default()
+            ..ObjectReference::default()
         };
         let placed = |regarding, related| {
             let event = Event {

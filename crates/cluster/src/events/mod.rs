@@ -11,8 +11,8 @@ pub use event::MAX_NOTE;
 pub use event::{Action, Event, Reason, Source};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use kanon_api::meta::ObjectReference;
 use kanon_client::{ApiError, Collection};
-use kanon_engine::report::Reference;
 use kanon_engine::{Outcome, PolicyResult, RuleResult};
 use kanon_runtime::backoff;
 use kanon_runtime::share::{Permit, Shares};
@@ -106,7 +106,7 @@ impl Events {
     /// are redacted already.
     pub fn scanned(
         &self,
-        resource: &Reference,
+        resource: &ObjectReference,
         result: &PolicyResult,
         is_news: &dyn Fn(&RuleResult) -> bool,
     ) {
@@ -117,7 +117,7 @@ impl Events {
 
     /// Emits the events of the exceptions that kept background work off `object`.
     pub fn exempted(&self, source: Source, object: &Value, result: &PolicyResult) {
-        let resource = &Reference::of(object);
+        let resource = &ObjectReference::of(object);
         let redactor = &Redactor::default();
         Finding { events: self, source, resource, redactor, refused: false }
             .emit(result, &|rule| rule.outcome == Outcome::Skip);
@@ -144,7 +144,7 @@ impl Observer for Events {
         if request.dry_run || review.results.is_empty() {
             return;
         }
-        let mut resource = Reference::of(request.subject());
+        let mut resource = ObjectReference::of(request.subject());
         // The object of a CONNECT is its options, which have no name.
         if resource.name.is_empty() {
             resource.name = request.name.clone();

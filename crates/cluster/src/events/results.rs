@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use kanon_engine::report::Reference;
+use kanon_api::meta::ObjectReference;
 use kanon_engine::{ObjectName, Outcome, PolicyResult, RuleResult, Stage};
 use kanon_telemetry::Redactor;
 
@@ -12,7 +12,7 @@ use super::{Action, Event, Events, Reason, Source};
 pub struct Finding<'a> {
     pub events: &'a Events,
     pub source: Source,
-    pub resource: &'a Reference,
+    pub resource: &'a ObjectReference,
     pub redactor: &'a Redactor,
     /// Whether admission refused the request.
     pub refused: bool,
@@ -44,7 +44,7 @@ impl Finding<'_> {
         }
         let message = self.redactor.redact(rule.message().into());
         let note = violation_note(self.resource, &rule.rule, rule.outcome, self.refused, &message);
-        self.about(Reference::of(result.policy.document()), reason, action, note);
+        self.about(ObjectReference::of(result.policy.document()), reason, action, note);
         if !self.refused {
             let note = format!(
                 "policy {}/{} {}: {message}",
@@ -85,14 +85,14 @@ impl Finding<'_> {
                 policy.name(),
                 rule.rule
             );
-            self.about(Reference::of(exception.document()), reason, action, note);
+            self.about(ObjectReference::of(exception.document()), reason, action, note);
         }
         let names = rule.exceptions.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let note = format!(
             "resource {resource} was skipped from rule {} due to policy exceptions {names}",
             rule.rule
         );
-        self.about(Reference::of(policy.document()), reason, action, note);
+        self.about(ObjectReference::of(policy.document()), reason, action, note);
     }
 
     fn success(&self, result: &PolicyResult) {
@@ -103,7 +103,7 @@ impl Finding<'_> {
         if self.events.wants(Reason::PolicyApplied, action) {
             let note = format!("{} {}{verdict}", self.resource.kind, name_of(self.resource));
             self.about(
-                Reference::of(result.policy.document()),
+                ObjectReference::of(result.policy.document()),
                 Reason::PolicyApplied,
                 action,
                 note,
@@ -111,7 +111,7 @@ impl Finding<'_> {
         }
     }
 
-    fn about(&self, regarding: Reference, reason: Reason, action: Action, note: String) {
+    fn about(&self, regarding: ObjectReference, reason: Reason, action: Action, note: String) {
         let related = Some(self.resource.clone());
         self.events.emit(Event {
             source: self.source,
@@ -124,12 +124,12 @@ impl Finding<'_> {
     }
 }
 
-fn name_of(resource: &Reference) -> ObjectName {
+fn name_of(resource: &ObjectReference) -> ObjectName {
     ObjectName { namespace: resource.namespace.clone(), name: resource.name.clone() }
 }
 
 fn violation_note(
-    resource: &Reference,
+    resource: &ObjectReference,
     rule: &str,
     outcome: Outcome,
     blocked: bool,
@@ -152,8 +152,9 @@ mod tests {
 
     #[test]
     fn a_violation_names_only_the_parts_that_it_has() {
-        let node = Reference { kind: "Node".into(), name: "n".into(), ..Reference::default() };
-        let pod = Reference { kind: "Pod".into(), namespace: "a".into(), ..node.clone() };
+        let node =
+            ObjectReference { kind: "Node".into(), name: "n".into(), ..ObjectReference::default() };
+        let pod = ObjectReference { kind: "Pod".into(), namespace: "a".into(), ..node.clone() };
         assert_eq!(
             violation_note(&pod, "r", Outcome::Fail, true, "why"),
             "Pod a/n: [r] fail (blocked); why"

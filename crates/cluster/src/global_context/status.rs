@@ -6,9 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kanon_api::Typed;
 use kanon_api::global_context::GlobalContextEntryStatus;
-use kanon_api::meta::Condition;
+use kanon_api::meta::{Condition, ObjectReference};
 use kanon_client::ApiError;
-use kanon_engine::report::Reference;
 use kanon_runtime::backoff;
 use kanon_telemetry::shortened;
 use kanon_value::Value;
@@ -32,7 +31,7 @@ pub async fn run(cluster: Arc<Cluster>, events: Events, entry: Arc<Entry>) {
                 source: Source::GlobalContext,
                 reason: Reason::PolicyError,
                 action: Action::Retrying,
-                regarding: Reference::of(&entry.document),
+                regarding: ObjectReference::of(&entry.document),
                 related: None,
                 note: cause.into(),
             });

@@ -30,6 +30,14 @@ pub struct Exclusions {
     included: Users,
 }
 
+impl std::hash::Hash for Exclusions {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        let Self { by_kind, any_kind, excluded, included } = self;
+        let in_order = std::collections::BTreeMap::from_iter(by_kind);
+        (in_order, any_kind, excluded, included).hash(state);
+    }
+}
+
 impl Exclusions {
     /// Reads a ConfigMap's `data`. `on_invalid` gets each filter that is not `[kind,namespace,name]`.
     pub fn read(data: &Value, mut on_invalid: impl FnMut(&str)) -> Self {
@@ -102,7 +110,7 @@ impl Exclusions {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct ResourceFilter {
     pub kind: KindSelector,
     /// What narrows a `kind` that names no group.
@@ -165,7 +173,7 @@ fn own_groups(kind: &str) -> Option<&'static [&'static str]> {
     })
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Users {
     pub usernames: Vec<Str>,
     pub groups: Vec<Str>,

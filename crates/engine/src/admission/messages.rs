@@ -8,12 +8,12 @@ use crate::{Cause, Outcome, Policy, PolicyFamily, PolicyResult, Request, RuleRes
 type Messages = (Option<String>, Vec<String>);
 
 #[derive(Clone, Copy)]
-struct Finding<'a> {
+struct RuleOfPolicy<'a> {
     result: &'a PolicyResult,
     rule: &'a RuleResult,
 }
 
-impl Finding<'_> {
+impl RuleOfPolicy<'_> {
     fn policy(&self) -> &str {
         &self.result.policy.name().name
     }
@@ -27,8 +27,10 @@ impl Finding<'_> {
     }
 }
 
-fn findings(results: &[PolicyResult]) -> impl Iterator<Item = Finding<'_>> {
-    results.iter().flat_map(|result| result.rules.iter().map(move |rule| Finding { result, rule }))
+fn findings(results: &[PolicyResult]) -> impl Iterator<Item = RuleOfPolicy<'_>> {
+    results
+        .iter()
+        .flat_map(|result| result.rules.iter().map(move |rule| RuleOfPolicy { result, rule }))
 }
 
 pub fn of_webhook(family: PolicyFamily, request: &Request, results: &[PolicyResult]) -> Messages {
@@ -60,8 +62,8 @@ fn emits_warnings(policy: &Policy) -> bool {
     policy.as_rules().is_some_and(|rules| rules.spec().emit_warning)
 }
 
-fn is_classic_warning(finding: &Finding<'_>) -> bool {
-    let Finding { result, rule } = finding;
+fn is_classic_warning(finding: &RuleOfPolicy<'_>) -> bool {
+    let RuleOfPolicy { result, rule } = finding;
     match &rule.cause {
         _ if finding.is_mutation() => {
             finding.is_bad() || rule.outcome == Outcome::Pass && emits_warnings(&result.policy)
@@ -82,7 +84,7 @@ fn failed_mutation(result: &PolicyResult) -> String {
     )
 }
 
-fn blocked<'a>(request: &Request, findings: impl Iterator<Item = Finding<'a>>) -> String {
+fn blocked<'a>(request: &Request, findings: impl Iterator<Item = RuleOfPolicy<'a>>) -> String {
     let mut reasons = Value::empty_map();
     for finding in findings {
         reasons.set_at(&[finding.policy(), &finding.rule.rule], finding.rule.message());
@@ -131,7 +133,7 @@ fn validating(results: &[PolicyResult]) -> Messages {
 
 /// The API server runs these itself, and stops at the first that refuses.
 pub fn of_native_policies(results: &[PolicyResult]) -> Messages {
-    let message = |it: Finding<'_>| {
+    let message = |it: RuleOfPolicy<'_>| {
         format!("{} '{}': {}", it.result.policy.kind(), it.policy(), it.rule.cause)
     };
     let warned = findings(results).filter(|it| it.is_bad() && it.rule.actions.warn);

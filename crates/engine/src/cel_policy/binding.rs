@@ -13,7 +13,7 @@ use super::spec;
 use crate::evaluation::Run;
 use crate::{Actions, FieldError, KindSelector, LookupError, Policy, PolicyKind, ResourceName};
 
-#[derive(Debug, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Binding {
     name: Str,
     policy_kind: PolicyKind,

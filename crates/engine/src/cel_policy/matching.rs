@@ -8,7 +8,7 @@ use kanon_value::{FieldPath, Map, Str, Value};
 
 use crate::trace::{Clause, Event};
 use crate::{
-    FieldError, GroupVersionResource, Interest, Operation, Operations, Request, Stage, Subject,
+    FieldError, GroupVersionResource, Interest, Operation, Operations, Request, ResourceKey, Stage,
 };
 
 /// What constraints are compared with.
@@ -236,10 +236,12 @@ pub(super) fn interests(constraints: &MatchResources, stage: Stage) -> Vec<Inter
             .filter(|operation| lists_operation(rule, *operation))
             .collect();
         let interest = |entry: &Str| match split_resource(entry).0 {
-            "*" => Interest { stage, subject: Subject::Anything, operations, namespaces: None },
+            "*" => {
+                Interest { stage, resource: ResourceKey::Anything, operations, namespaces: None }
+            }
             plural => Interest {
                 stage,
-                subject: Subject::Resource(plural.into()),
+                resource: ResourceKey::Resource(plural.into()),
                 operations,
                 namespaces: None,
             },
@@ -249,7 +251,7 @@ pub(super) fn interests(constraints: &MatchResources, stage: Stage) -> Vec<Inter
     match constraints.resource_rules.as_slice() {
         [] => vec![Interest {
             stage,
-            subject: Subject::Anything,
+            resource: ResourceKey::Anything,
             operations: Operations::ALL,
             namespaces: None,
         }],

@@ -37,6 +37,6 @@ pub use cause::Cause;
 pub(crate) use exception::CelException;
 pub(crate) use expression::Conditions;
 pub(crate) use frame::Memo;
-pub use policy::{CelPolicy, Selection};
+pub use policy::{CelPolicy, MatchCriteria};
 pub(crate) use rule::RuleValidation;
 pub use spec::{Spec, Switches};

@@ -13,7 +13,7 @@ use super::expression::{Conditions, Scope};
 use super::frame::{Dialect, Frame, NAMESPACE_OBJECT, NULL, OBJECT, OLD_OBJECT, REQUEST};
 use super::merge::Atomics;
 use super::mutation::Mutation;
-use super::policy::Verdict;
+use super::policy::BodyResult;
 use super::targets::{StoredTarget, Targets};
 use super::validating::Annotations;
 use crate::evaluation::Run;
@@ -67,12 +67,12 @@ impl Mutating {
         (body, compiler)
     }
 
-    pub fn run(&self, run: Run<'_>) -> Verdict {
+    pub fn run(&self, run: Run<'_>) -> BodyResult {
         if self.targets.are_named && run.request.origin == Origin::Admission {
             run.tracer.record(|| {
                 Event::NoResult("the policy mutates its targets, not the request's object")
             });
-            return Verdict::default();
+            return BodyResult::default();
         }
         self.mutate(Frame::new(run, Dialect::Kyverno), run.object, &self.conditions).for_origin(run)
     }
@@ -122,7 +122,7 @@ impl Mutating {
         if let Some(request) = &own_request {
             frame = frame.with(REQUEST, request);
         }
-        let Verdict { result, patched } = self.mutate(frame, &object, &self.target_conditions);
+        let BodyResult { result, patched } = self.mutate(frame, &object, &self.target_conditions);
         let effects = Vec::from_iter(patched.map(|patched| Effect::MutateTarget {
             resource,
             original: object,
@@ -141,7 +141,7 @@ impl Mutating {
         })
     }
 
-    fn mutate(&self, frame: Frame<'_>, object: &Value, conditions: &Conditions) -> Verdict {
+    fn mutate(&self, frame: Frame<'_>, object: &Value, conditions: &Conditions) -> BodyResult {
         let revisions = vec![OnceCell::new(); self.mutations.len()];
         let frame = frame.with_revisions(&revisions);
         let scope = Scope::new(&frame);
@@ -163,7 +163,7 @@ impl Mutating {
             let properties = self.annotations.evaluate(&scope)?;
             let result =
                 RuleResult { properties, ..Reason::Succeeded.result(Outcome::Pass, "", &SPEC) };
-            Ok(Verdict { result: Some(result), patched: Some(current.clone()) })
+            Ok(BodyResult { result: Some(result), patched: Some(current.clone()) })
         };
         decide().unwrap_or_else(|fault| failure(fault).into())
     }
@@ -178,7 +178,7 @@ fn identity(object: &Value) -> [&str; 4] {
         .map(|path| object.str_at(path))
 }
 
-impl Verdict {
+impl BodyResult {
     /// A scan changes nothing: an object that a mutation would change fails instead.
     pub(super) fn for_origin(self, run: Run<'_>) -> Self {
         match self.patched {

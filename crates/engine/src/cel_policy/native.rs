@@ -16,7 +16,7 @@ use super::expression::{Conditions, Scope};
 use super::frame::{Dialect, Frame, NAMESPACE_OBJECT, NULL, OBJECT, PARAMS};
 use super::merge::Atomics;
 use super::mutation::Mutation;
-use super::policy::Verdict;
+use super::policy::BodyResult;
 use super::validating::Validation;
 use crate::evaluation::Run;
 use crate::trace::Event;
@@ -232,7 +232,7 @@ impl NativeMutating {
         (body, compiler)
     }
 
-    pub fn run(&self, run: Run<'_>) -> Verdict {
+    pub fn run(&self, run: Run<'_>) -> BodyResult {
         let mut object = run.object.clone();
         let result = for_each_binding(run, "mapBinding", |binding| {
             let (mut current, mut skipped, mut applied) = (object.clone(), None, false);
@@ -248,11 +248,11 @@ impl NativeMutating {
                 Some(path) => Reason::NativeConditionsNotMet.result(Outcome::Skip, "", &path),
                 None => Reason::NativeMutated.result(Outcome::Pass, "", &SPEC),
             };
-            let verdict = Verdict { result: None, patched: Some(current) }.for_origin(run);
+            let verdict = BodyResult { result: None, patched: Some(current) }.for_origin(run);
             object = verdict.patched.unwrap_or_else(|| object.clone());
             Ok(verdict.result.unwrap_or(result))
         });
-        Verdict { result, patched: Some(object) }
+        BodyResult { result, patched: Some(object) }
     }
 
     /// Each mutation sees the one before it, and evaluates the variables anew.

@@ -20,7 +20,7 @@ use super::mutating::Mutating;
 use super::native::{NativeMutating, NativeValidating};
 use super::spec::{Spec, Switches};
 use super::validating::Validating;
-use crate::evaluation::{Findings, Run};
+use crate::evaluation::{PolicyOutput, Run};
 use crate::trace::{Clause, Event};
 use crate::{
     Actions, FieldError, MAX_POLICY_BYTES, Origin, Outcome, Payload, PolicyKind, Reads, Request,
@@ -29,7 +29,7 @@ use crate::{
 
 /// The requests that one variant of a policy is for.
 #[derive(Clone, Debug)]
-pub struct Selection {
+pub struct MatchCriteria {
     pub constraints: MatchResources,
     pub conditions: Vec<MatchCondition>,
     /// Those of `conditions` that a webhook may have. The API server compiles `namespaceObject`
@@ -38,7 +38,7 @@ pub struct Selection {
 }
 
 #[derive(Debug)]
-enum Body {
+enum VariantBody {
     Validating(Validating),
     Authorizing(Authorizing),
     Mutating(Box<Mutating>),
@@ -51,8 +51,8 @@ enum Body {
 
 #[derive(Debug)]
 struct Variant {
-    selection: Selection,
-    body: Body,
+    selection: MatchCriteria,
+    body: VariantBody,
     /// The expressions that may read or write objects.
     lookups: Vec<(FieldPath, Str)>,
 }
@@ -70,18 +70,18 @@ pub struct CelPolicy {
 
 /// What a body found: its one result, if any, and the object as it should become.
 #[derive(Default)]
-pub(super) struct Verdict {
+pub(super) struct BodyResult {
     pub result: Option<RuleResult>,
     pub patched: Option<Value>,
 }
 
-impl From<Option<RuleResult>> for Verdict {
+impl From<Option<RuleResult>> for BodyResult {
     fn from(result: Option<RuleResult>) -> Self {
         Self { result, patched: None }
     }
 }
 
-impl From<RuleResult> for Verdict {
+impl From<RuleResult> for BodyResult {
     fn from(result: RuleResult) -> Self {
         Some(result).into()
     }
@@ -89,31 +89,37 @@ impl From<RuleResult> for Verdict {
 
 impl Variant {
     fn compile(spec: &Spec, namespaced: bool) -> Result<(Self, Reads, usize), Vec<FieldError>> {
-        fn wrap<T>(wrap: fn(T) -> Body, (body, compiler): (T, Compiler)) -> (Body, Compiler) {
+        fn wrap<T>(
+            wrap: fn(T) -> VariantBody,
+            (body, compiler): (T, Compiler),
+        ) -> (VariantBody, Compiler) {
             (wrap(body), compiler)
         }
         let (body, mut compiler) = match (spec, spec.payload()) {
             (Spec::Validating(spec), Payload::Http | Payload::Envoy) => {
-                wrap(Body::Authorizing, Authorizing::compile(spec))
+                wrap(VariantBody::Authorizing, Authorizing::compile(spec))
             }
             (Spec::Validating(spec), _) => {
-                wrap(Body::Validating, Validating::compile(spec, namespaced))
+                wrap(VariantBody::Validating, Validating::compile(spec, namespaced))
             }
-            (Spec::Mutating(spec), _) => {
-                wrap(|body| Body::Mutating(Box::new(body)), Mutating::compile(spec, namespaced))
-            }
+            (Spec::Mutating(spec), _) => wrap(
+                |body| VariantBody::Mutating(Box::new(body)),
+                Mutating::compile(spec, namespaced),
+            ),
             (Spec::Generating(spec), _) => {
-                wrap(Body::Generating, Generating::compile(spec, namespaced))
+                wrap(VariantBody::Generating, Generating::compile(spec, namespaced))
             }
-            (Spec::Deleting(spec), _) => wrap(Body::Deleting, Deleting::compile(spec, namespaced)),
+            (Spec::Deleting(spec), _) => {
+                wrap(VariantBody::Deleting, Deleting::compile(spec, namespaced))
+            }
             (Spec::NativeValidating(spec), _) => {
-                wrap(Body::NativeValidating, NativeValidating::compile(spec))
+                wrap(VariantBody::NativeValidating, NativeValidating::compile(spec))
             }
             (Spec::NativeMutating(spec), _) => {
-                wrap(Body::NativeMutating, NativeMutating::compile(spec))
+                wrap(VariantBody::NativeMutating, NativeMutating::compile(spec))
             }
             (Spec::ImageValidating(spec), _) => {
-                wrap(Body::ImageValidating, ImageValidating::compile(spec, namespaced))
+                wrap(VariantBody::ImageValidating, ImageValidating::compile(spec, namespaced))
             }
         };
         let mut constraints = spec.constraints().cloned().unwrap_or_default();
@@ -137,7 +143,7 @@ impl Variant {
             .filter(has_lookup)
             .map(|it| (FieldPath::clone(&it.path), it.source.clone()))
             .collect();
-        let selection = Selection { constraints, conditions, webhook_conditions };
+        let selection = MatchCriteria { constraints, conditions, webhook_conditions };
         let compiled = (
             Self { selection, body, lookups },
             std::mem::take(&mut compiler.reads),
@@ -210,7 +216,7 @@ impl CelPolicy {
     }
 
     /// What the policy selects as written, then what each of autogen's variants selects.
-    pub fn selections(&self) -> impl ExactSizeIterator<Item = &Selection> + Clone {
+    pub fn selections(&self) -> impl ExactSizeIterator<Item = &MatchCriteria> + Clone {
         self.variants.iter().map(|variant| &variant.selection)
     }
 
@@ -227,10 +233,10 @@ impl CelPolicy {
         AutogenStatus { configs: configs.collect() }
     }
 
-    pub(crate) fn run(&self, run: Run<'_>) -> Findings {
-        let mut findings = Findings::default();
+    pub(crate) fn run(&self, run: Run<'_>) -> PolicyOutput {
+        let mut output = PolicyOutput::default();
         if !self.spec.stages(run.policy.kind().family()).contains(&run.stage) {
-            return findings;
+            return output;
         }
         if !run.policy.kind().is_native() {
             run.tracer
@@ -240,7 +246,7 @@ impl CelPolicy {
             if result.actions == Actions::default() {
                 result.actions = self.actions;
             }
-            findings.push(run.tracer, result);
+            output.push(run.tracer, result);
         };
         let working = run.budget.scope();
         if run.stage == Stage::MutateExisting {
@@ -250,24 +256,24 @@ impl CelPolicy {
                 results = vec![stopped(None, stop)];
             }
             results.into_iter().for_each(report);
-            return findings;
+            return output;
         }
-        let Some(variant) = self.select(run) else { return findings };
+        let Some(variant) = self.select(run) else { return output };
         if self.delegated && run.request.origin == Origin::Admission {
             run.tracer.record(|| {
                 Event::NoResult("the API server runs the native policy generated from this one")
             });
-            return findings;
+            return output;
         }
-        let Verdict { mut result, mut patched } = match &variant.body {
-            Body::Validating(body) => body.run(run).into(),
-            Body::Authorizing(body) => body.run(run).into(),
-            Body::Mutating(body) => body.run(run),
-            Body::Generating(body) => body.run(run).into(),
-            Body::Deleting(body) => body.run(run).into(),
-            Body::ImageValidating(body) => body.run(run),
-            Body::NativeValidating(body) => body.run(run).into(),
-            Body::NativeMutating(body) => body.run(run),
+        let BodyResult { mut result, mut patched } = match &variant.body {
+            VariantBody::Validating(body) => body.run(run).into(),
+            VariantBody::Authorizing(body) => body.run(run).into(),
+            VariantBody::Mutating(body) => body.run(run),
+            VariantBody::Generating(body) => body.run(run).into(),
+            VariantBody::Deleting(body) => body.run(run).into(),
+            VariantBody::ImageValidating(body) => body.run(run),
+            VariantBody::NativeValidating(body) => body.run(run).into(),
+            VariantBody::NativeMutating(body) => body.run(run),
         };
         drop(working);
         // A native policy has no result only if no binding selects the request.
@@ -280,19 +286,20 @@ impl CelPolicy {
         if let Some(result) = result {
             report(result);
         }
-        Findings { patched, ..findings }
+        PolicyOutput { patched, ..output }
     }
 
     /// A Pod controller may be the trigger, but the targets are mutated by the policy as written.
     fn mutate_existing(&self, run: Run<'_>) -> Vec<RuleResult> {
-        let Some(Variant { body: Body::Mutating(written), .. }) = self.variants.first() else {
+        let Some(Variant { body: VariantBody::Mutating(written), .. }) = self.variants.first()
+        else {
             return Vec::new();
         };
         if run.subject().is_null() {
             return written.run_on_targets(run, None);
         }
         match self.select(run) {
-            Some(Variant { body: Body::Mutating(trigger), .. }) => {
+            Some(Variant { body: VariantBody::Mutating(trigger), .. }) => {
                 written.run_on_targets(run, Some(trigger))
             }
             _ => Vec::new(),

@@ -7,10 +7,10 @@ use kanon_value::{FieldPath, Map, Str, Value};
 
 use super::cause::Exemption;
 use super::conditions::Conditions;
-use super::matching::{Audience, Candidate, Usage};
+use super::matching::{Candidate, FilterUse, MatchAndExclude};
 use super::variables::{ContextEntries, Scope};
 use super::{Cause, Compiler, Fault, exception};
-use crate::evaluation::{Findings, Run};
+use crate::evaluation::{PolicyOutput, Run};
 use crate::trace::Event;
 use crate::{
     Actions, Effect, FieldError, KindSelector, ObjectName, Outcome, RuleResult, Stage, Traits,
@@ -20,7 +20,7 @@ use crate::{
 pub struct CleanupPolicy {
     spec: api::CleanupSpec,
     path: Arc<FieldPath>,
-    audience: Audience,
+    matching: MatchAndExclude,
     context: ContextEntries,
     conditions: Conditions,
 }
@@ -30,19 +30,23 @@ impl CleanupPolicy {
         let spec: api::CleanupSpec = kanon_api::decode_spec(document)?;
         let mut compiler = Compiler::new();
         let path = FieldPath::of(&["spec"]);
-        let audience =
-            Audience::new(&spec.r#match, spec.exclude.as_ref(), &path, [Usage::Standalone; 2]);
+        let matching = MatchAndExclude::new(
+            &spec.r#match,
+            spec.exclude.as_ref(),
+            &path,
+            [FilterUse::Standalone; 2],
+        );
         let context = ContextEntries::compile(&spec.context, &path, &mut compiler);
         let conditions = compiler.conditions(spec.conditions.as_ref(), &path.join("conditions"));
         // The conditions see the object as `target`.
         compiler.reads.note_object_field(&[]);
         let traits = Traits {
             reads: std::mem::take(&mut compiler.reads),
-            interests: audience.included.interests(Stage::Delete),
+            interests: matching.included.interests(Stage::Delete),
             ..Traits::default()
         };
         Ok((
-            Self { spec, path: Arc::new(path), audience, context, conditions },
+            Self { spec, path: Arc::new(path), matching, context, conditions },
             traits,
             compiler.finish()?,
         ))
@@ -54,20 +58,20 @@ impl CleanupPolicy {
 
     /// The kinds that `match` names.
     pub fn kinds(&self) -> impl Iterator<Item = &KindSelector> {
-        self.audience.included.kinds()
+        self.matching.included.kinds()
     }
 
-    pub(crate) fn run(&self, run: Run<'_>) -> Findings {
-        let mut findings = Findings::default();
+    pub(crate) fn run(&self, run: Run<'_>) -> PolicyOutput {
+        let mut output = PolicyOutput::default();
         if run.stage != Stage::Delete {
-            return findings;
+            return output;
         }
         run.tracer
             .record(|| Event::RuleStarted { rule: Str::default(), path: (*self.path).clone() });
         let candidate = Candidate::of(&run);
-        if !self.audience.contains(candidate) && run.budget.check().is_ok() {
-            run.tracer.record(|| self.audience.explain(candidate));
-            return findings;
+        if !self.matching.contains(candidate) && run.budget.check().is_ok() {
+            run.tracer.record(|| self.matching.explain(candidate));
+            return output;
         }
         let mut exceptions = Vec::new();
         let verdict = self.conditions_hold(Scope::new(&run), &mut exceptions);
@@ -86,8 +90,8 @@ impl CleanupPolicy {
         };
         let result =
             RuleResult::new(Str::default(), outcome, cause, Actions::AUDIT, self.path.clone());
-        findings.push(run.tracer, RuleResult { effects, exceptions, ..result });
-        findings
+        output.push(run.tracer, RuleResult { effects, exceptions, ..result });
+        output
     }
 
     /// If they do, it also finds the `exceptions` that apply.

@@ -6,7 +6,7 @@ use kanon_api::classic as api;
 use kanon_value::{FieldPath, Str, Value, wildcard};
 
 use super::conditions::Conditions;
-use super::matching::{Candidate, Selection, Usage};
+use super::matching::{Candidate, FilterUse, MatchBlock};
 use super::variables::Scope;
 use super::{Compiler, Fault};
 use crate::policy::ExceptionBody;
@@ -16,7 +16,7 @@ use crate::{Exception, FieldError, ObjectName, Origin, Policy, Reads};
 #[derive(Debug)]
 pub(crate) struct RuleException {
     spec: api::ExceptionSpec,
-    selection: Selection,
+    selection: MatchBlock,
     conditions: Conditions,
 }
 
@@ -24,8 +24,11 @@ impl RuleException {
     pub fn compile(document: &Value) -> Result<(Self, Reads, usize), Vec<FieldError>> {
         let spec: api::ExceptionSpec = kanon_api::decode_spec(document)?;
         let mut compiler = Compiler::new();
-        let selection =
-            Selection::new(&spec.r#match, &FieldPath::of(&["spec", "match"]), Usage::Standalone);
+        let selection = MatchBlock::new(
+            &spec.r#match,
+            &FieldPath::of(&["spec", "match"]),
+            FilterUse::Standalone,
+        );
         let conditions =
             compiler.conditions(spec.conditions.as_ref(), &FieldPath::of(&["spec", "conditions"]));
         compiler.note_filters([&spec.r#match]);

@@ -5,7 +5,7 @@ use kanon_api::classic as api;
 use kanon_api::meta::ResourceSpec;
 use kanon_value::{FieldPath, Value};
 
-use super::gate::{Closed, Gate, Loop, present};
+use super::prerequisites::{Loop, NotEntered, Prerequisites, present};
 use super::variables::{Scope, Template};
 use super::{Compiler, Fault};
 use crate::access::Access;
@@ -36,9 +36,10 @@ impl Generation {
         }
         let compile = |(index, each): (usize, &api::ForEachGeneration)| {
             let path = path.join("foreach").join(index);
-            let gate = Gate::compile(&each.context, each.preconditions.as_ref(), &path, compiler);
+            let prerequisites =
+                Prerequisites::compile(&each.context, each.preconditions.as_ref(), &path, compiler);
             (
-                Some(Loop::compile(&each.list, gate, 0, &path, compiler)),
+                Some(Loop::compile(&each.list, prerequisites, 0, &path, compiler)),
                 pattern(&each.pattern, &path, compiler),
             )
         };
@@ -67,8 +68,8 @@ impl Generation {
                             match head.enter(scope, index, element, |scope| desired(pattern, scope))
                             {
                                 Ok(outcome) => outcome,
-                                Err(Closed::Unmet(_)) => Ok(Vec::new()),
-                                Err(Closed::Fault(fault)) => Err(fault),
+                                Err(NotEntered::Unmet(_)) => Ok(Vec::new()),
+                                Err(NotEntered::Fault(fault)) => Err(fault),
                             },
                         );
                     }),

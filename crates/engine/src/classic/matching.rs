@@ -5,19 +5,19 @@ use std::sync::Arc;
 
 use kanon_api::Typed;
 use kanon_api::classic as api;
-use kanon_api::meta::{LabelSelector, Subject as RbacSubject};
+use kanon_api::meta::{LabelSelector, Subject};
 use kanon_value::{Budget, FieldPath, Str, Value, wildcard};
 
 use crate::evaluation::Run;
 use crate::trace::{Clause, Event};
-use crate::{Interest, KindSelector, Operation, Operations, Request, Stage, Subject, User};
+use crate::{Interest, KindSelector, Operation, Operations, Request, ResourceKey, Stage, User};
 
 /// The index holds each of a filter's kinds once for each of its namespaces.
 const MAX_INDEXED_NAMESPACES: usize = 32;
 
 /// Where a filter is used, which changes how a few of its fields are read.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Usage {
+pub(crate) enum FilterUse {
     /// With no user, as in a scan, clauses about the user are left out.
     RuleMatch,
     RuleExclude,
@@ -36,7 +36,7 @@ enum FilterField {
     NamespaceLabels(Selector),
     Roles(Vec<Str>),
     ClusterRoles(Vec<Str>),
-    Subjects(Vec<RbacSubject>),
+    Subjects(Vec<Subject>),
 }
 
 /// A label selector whose `matchLabels` may hold wildcards.
@@ -111,7 +111,7 @@ impl<'a> Candidate<'a> {
     }
 }
 
-fn is_subject(subject: &RbacSubject, user: &User, budget: &Budget<'_>) -> bool {
+fn is_subject(subject: &Subject, user: &User, budget: &Budget<'_>) -> bool {
     let matches = |pattern: &str, name: &str| wildcard::matches_within(pattern, name, budget);
     match subject.kind.as_str() {
         "ServiceAccount" => matches(
@@ -129,7 +129,7 @@ impl FilterField {
         matches!(self, Self::Roles(_) | Self::ClusterRoles(_) | Self::Subjects(_))
     }
 
-    fn passes(&self, candidate: Candidate<'_>, usage: Usage) -> bool {
+    fn passes(&self, candidate: Candidate<'_>, usage: FilterUse) -> bool {
         let Candidate { request, object, budget } = candidate;
         budget.owe(match self {
             Self::Kinds(kinds) => 2 * kinds.len(),
@@ -152,7 +152,7 @@ impl FilterField {
                     selector.matches(object.at(&["metadata", "labels"]), budget)
                 }
                 Self::NamespaceLabels(_) if request.is_for_namespace() => {
-                    usage == Usage::Standalone
+                    usage == FilterUse::Standalone
                 }
                 Self::NamespaceLabels(selector) => {
                     selector.matches(request.namespace_labels(), budget)
@@ -258,17 +258,17 @@ impl Filter {
     fn tests_for(
         &self,
         candidate: Candidate<'_>,
-        usage: Usage,
+        usage: FilterUse,
     ) -> impl Iterator<Item = &(&'static [&'static str], FilterField)> {
         self.tests.iter().filter(move |(_, test)| {
             !(test.is_about_user()
-                && usage == Usage::RuleMatch
+                && usage == FilterUse::RuleMatch
                 && candidate.request.user == User::default())
         })
     }
 
     /// A filter with nothing to test selects nothing.
-    fn selects(&self, candidate: Candidate<'_>, usage: Usage) -> bool {
+    fn selects(&self, candidate: Candidate<'_>, usage: FilterUse) -> bool {
         let passed = self.tests_for(candidate, usage).try_fold(false, |_, (_, test)| {
             if test.passes(candidate, usage) {
                 ControlFlow::Continue(true)
@@ -306,14 +306,14 @@ impl Filter {
 }
 
 #[derive(Debug)]
-pub(crate) struct Selection {
+pub(crate) struct MatchBlock {
     filters: Vec<Filter>,
     needs_all: bool,
-    usage: Usage,
+    usage: FilterUse,
 }
 
-impl Selection {
-    pub fn new(source: &api::MatchResources, path: &FieldPath, usage: Usage) -> Self {
+impl MatchBlock {
+    pub fn new(source: &api::MatchResources, path: &FieldPath, usage: FilterUse) -> Self {
         let listed = |key: &str, filters: &[api::ResourceFilter]| {
             filters
                 .iter()
@@ -383,22 +383,21 @@ impl Selection {
         for filter in bounding.map_or(self.filters.as_slice(), std::slice::from_ref) {
             let subject = |kind: &KindSelector| {
                 if wildcard::contains_wildcard(&kind.kind) {
-                    Subject::Anything
+                    ResourceKey::Anything
                 } else {
-                    Subject::Kind(kind.kind.clone())
+                    ResourceKey::Kind(kind.kind.clone())
                 }
             };
             let subjects = filter
                 .kinds()
-                .map_or(vec![Subject::Anything], |kinds| kinds.iter().map(subject).collect());
+                .map_or(vec![ResourceKey::Anything], |kinds| kinds.iter().map(subject).collect());
             let namespaces = filter.plain_namespaces();
             // A Namespace is matched by its name, whichever namespace the request names.
-            let is_contained =
-                |subject: &Subject| matches!(subject, Subject::Kind(kind) if kind != "Namespace");
+            let is_contained = |subject: &ResourceKey| matches!(subject, ResourceKey::Kind(kind) if kind != "Namespace");
             interests.extend(subjects.into_iter().map(|subject| Interest {
                 stage,
                 namespaces: namespaces.clone().filter(|_| is_contained(&subject)),
-                subject,
+                resource: subject,
                 operations: filter.operations(),
             }));
         }
@@ -408,21 +407,21 @@ impl Selection {
 
 /// A `match` with its `exclude`.
 #[derive(Debug)]
-pub(crate) struct Audience {
-    pub included: Selection,
-    excluded: Option<Selection>,
+pub(crate) struct MatchAndExclude {
+    pub included: MatchBlock,
+    excluded: Option<MatchBlock>,
 }
 
-impl Audience {
+impl MatchAndExclude {
     pub fn new(
         included: &api::MatchResources,
         excluded: Option<&api::MatchResources>,
         parent: &FieldPath,
-        [match_usage, exclude_usage]: [Usage; 2],
+        [match_usage, exclude_usage]: [FilterUse; 2],
     ) -> Self {
         let excluded = excluded
-            .map(|excluded| Selection::new(excluded, &parent.join("exclude"), exclude_usage));
-        Self { included: Selection::new(included, &parent.join("match"), match_usage), excluded }
+            .map(|excluded| MatchBlock::new(excluded, &parent.join("exclude"), exclude_usage));
+        Self { included: MatchBlock::new(included, &parent.join("match"), match_usage), excluded }
     }
 
     pub fn contains(&self, candidate: Candidate<'_>) -> bool {

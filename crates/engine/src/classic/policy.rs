@@ -6,7 +6,7 @@ use kanon_value::{FieldPath, Segment, Str, Value};
 
 use super::{Cause, Compiler, Fault, Rule, autogen};
 use crate::cel_policy::Conditions;
-use crate::evaluation::{Findings, Memo, Run};
+use crate::evaluation::{Memo, PolicyOutput, Run};
 use crate::stopwatch::MATCH_CONDITIONS;
 use crate::trace::Event;
 use crate::{FieldError, Outcome, Reads, RuleResult, Rules, Stage, Traits};
@@ -76,8 +76,8 @@ impl RulePolicy {
         &self.rules
     }
 
-    pub(crate) fn run(&self, run: Run<'_>) -> Findings {
-        let mut findings = Findings::default();
+    pub(crate) fn run(&self, run: Run<'_>) -> PolicyOutput {
+        let mut output = PolicyOutput::default();
         let is_wanted = |rule: &Rule| {
             run.rules == Rules::All
                 || rule.actions_within(run.request, run.allowance.spare).deny
@@ -101,7 +101,7 @@ impl RulePolicy {
             // Each rule then says so.
             _ if run.budget.check().is_err() => {}
             Ok(true) => {}
-            Ok(false) => return findings,
+            Ok(false) => return output,
             Err(error) => {
                 let fault = Fault::invalid(error).during("failed to evaluate matchConditions");
                 for rule in rules
@@ -120,10 +120,10 @@ impl RulePolicy {
                     {
                         result.cause = crate::Cause::Stopped(stop);
                     }
-                    findings.push(run.tracer, result);
+                    output.push(run.tracer, result);
                 }
-                run.lap(MATCH_CONDITIONS, &findings.rules);
-                return findings;
+                run.lap(MATCH_CONDITIONS, &output.rules);
+                return output;
             }
         }
         let mut changed: Option<(Value, Memo)> = None;
@@ -137,12 +137,12 @@ impl RulePolicy {
                 run.tracer.record(|| Event::NoResult(reason));
                 continue;
             }
-            let earlier = findings.rules.len();
+            let earlier = output.rules.len();
             let patched = match &changed {
-                Some((object, memo)) => rule.run(&Run { object, memo, ..run }, &mut findings),
-                None => rule.run(&run, &mut findings),
+                Some((object, memo)) => rule.run(&Run { object, memo, ..run }, &mut output),
+                None => rule.run(&run, &mut output),
             };
-            run.lap(rule.name(), findings.rules.get(earlier..).unwrap_or_default());
+            run.lap(rule.name(), output.rules.get(earlier..).unwrap_or_default());
             if let Some(object) = patched {
                 changed = Some((object, Memo::default()));
             }
@@ -151,21 +151,20 @@ impl RulePolicy {
                 Outcome::Error => run.stage == Stage::Generate,
                 outcome => outcome != Outcome::Skip,
             };
-            if is_first_only && findings.rules.iter().skip(earlier).any(applied) {
+            if is_first_only && output.rules.iter().skip(earlier).any(applied) {
                 stopped_by = Some("an earlier rule applied, and applyRules is One");
             }
             let patch_failed = |result: &RuleResult| {
-                result.outcome == Outcome::Error
-                    && result.policy_path.segments().last() == Some(&"mutate".into())
+                result.outcome == Outcome::Error && result.body == Some(Stage::Mutate)
             };
-            if findings.rules.last().is_some_and(patch_failed) {
+            if output.rules.last().is_some_and(patch_failed) {
                 stopped_by = Some("the patch of an earlier rule failed");
             }
         }
         if is_first_only && run.rules != Rules::All {
-            findings.rules.retain(|result| result.actions.deny == (run.rules == Rules::Enforced));
+            output.rules.retain(|result| result.actions.deny == (run.rules == Rules::Enforced));
         }
-        Findings { patched: changed.map(|(object, _)| object), ..findings }
+        PolicyOutput { patched: changed.map(|(object, _)| object), ..output }
     }
 }
 

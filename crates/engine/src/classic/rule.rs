@@ -8,15 +8,15 @@ use kanon_value::{Budget, FieldPath, Str, Value, message};
 
 use super::action::Enforcement;
 use super::cause::Exemption;
-use super::gate::{Closed, Gate};
 use super::generate::Generation;
-use super::matching::{Audience, Candidate, Usage};
+use super::matching::{Candidate, FilterUse, MatchAndExclude};
 use super::mutate::{Mutation, Targets};
-use super::validate::{Finding, Validation};
+use super::prerequisites::{NotEntered, Prerequisites};
+use super::validate::{CheckResult, Validation};
 use super::variables::{Scope, Template};
 use super::{Cause, Compiler, Fault, exception};
 use crate::cel_policy::RuleValidation;
-use crate::evaluation::{Findings, Memo, Run};
+use crate::evaluation::{Memo, PolicyOutput, Run};
 use crate::images::{ManifestVerification, RuleVerification};
 use crate::trace::{Clause, Event, Tracer};
 use crate::{
@@ -27,7 +27,7 @@ use crate::{
 const RULE_STEPS: usize = 32;
 
 #[derive(Debug)]
-enum Body {
+enum RuleBody {
     Validate(Validation),
     PodSecurity(api::PodSecurity),
     Cel(RuleValidation),
@@ -44,11 +44,11 @@ pub struct Rule {
     path: Arc<FieldPath>,
     /// For a rule made by autogen, the kinds that it was made for.
     controllers: Option<Vec<Str>>,
-    audience: Audience,
-    gate: Gate,
+    matching: MatchAndExclude,
+    prerequisites: Prerequisites,
     properties: Option<Template>,
     enforcement: Enforcement,
-    body: Body,
+    body: RuleBody,
     reads: Reads,
 }
 
@@ -81,7 +81,7 @@ impl RuleRun<'_> {
     }
 }
 
-impl Body {
+impl RuleBody {
     fn compile(rule: &api::Rule, path: &FieldPath, compiler: &mut Compiler) -> Option<Self> {
         if let Some(validate) = &rule.validate {
             let at = path.join("validate");
@@ -150,15 +150,20 @@ impl Rule {
             .then(|| compiler.lenient_template(&source.report_properties.encode()));
         compiler.note_filters(source.exclude.iter().chain([&source.r#match]));
         Some(Self {
-            audience: Audience::new(
+            matching: MatchAndExclude::new(
                 &source.r#match,
                 source.exclude.as_ref(),
                 &path,
-                [Usage::RuleMatch, Usage::RuleExclude],
+                [FilterUse::RuleMatch, FilterUse::RuleExclude],
             ),
-            gate: Gate::compile(&source.context, source.preconditions.as_ref(), &path, compiler),
+            prerequisites: Prerequisites::compile(
+                &source.context,
+                source.preconditions.as_ref(),
+                &path,
+                compiler,
+            ),
             enforcement: Enforcement::new(&source, spec),
-            body: Body::compile(&source, &path, compiler)?,
+            body: RuleBody::compile(&source, &path, compiler)?,
             reads: std::mem::take(&mut compiler.reads),
             path: Arc::new(path),
             controllers,
@@ -192,18 +197,19 @@ impl Rule {
 
     /// The kinds that `match` names.
     pub fn kinds(&self) -> impl Iterator<Item = &KindSelector> {
-        self.audience.included.kinds()
+        self.matching.included.kinds()
     }
 
     pub fn has_stage(&self, stage: Stage) -> bool {
         match &self.body {
-            Body::Validate(_) | Body::PodSecurity(_) | Body::Cel(_) | Body::Manifests(_) => {
-                stage == Stage::Validate
-            }
-            Body::Mutate(_) => stage == Stage::Mutate,
-            Body::MutateExisting(..) => stage == Stage::MutateExisting,
-            Body::Generate(_) => stage == Stage::Generate,
-            Body::VerifyImages(images) => {
+            RuleBody::Validate(_)
+            | RuleBody::PodSecurity(_)
+            | RuleBody::Cel(_)
+            | RuleBody::Manifests(_) => stage == Stage::Validate,
+            RuleBody::Mutate(_) => stage == Stage::Mutate,
+            RuleBody::MutateExisting(..) => stage == Stage::MutateExisting,
+            RuleBody::Generate(_) => stage == Stage::Generate,
+            RuleBody::VerifyImages(images) => {
                 stage == Stage::VerifyImages
                     || (stage == Stage::Validate && images.has_validate_checks())
             }
@@ -232,7 +238,7 @@ impl Rule {
         budget: &Budget<'_>,
     ) -> bool {
         self.is_for_kind(request)
-            && (self.audience.contains(Candidate { request, object, budget })
+            && (self.matching.contains(Candidate { request, object, budget })
                 || budget.check().is_err())
     }
 
@@ -244,11 +250,11 @@ impl Rule {
         Stage::ALL
             .into_iter()
             .filter(|stage| self.has_stage(*stage))
-            .flat_map(|stage| self.audience.included.interests(stage))
+            .flat_map(|stage| self.matching.included.interests(stage))
     }
 
     /// Adds this rule's results to `findings`, and gives the object if the rule changed it.
-    pub(super) fn run(&self, run: &Run<'_>, findings: &mut Findings) -> Option<Value> {
+    pub(super) fn run(&self, run: &Run<'_>, output: &mut PolicyOutput) -> Option<Value> {
         run.tracer
             .record(|| Event::RuleStarted { rule: self.name().clone(), path: self.path().clone() });
         // A budget that has run out says that every rule matches.
@@ -260,14 +266,14 @@ impl Rule {
             return None;
         }
         let (first, actions) =
-            (findings.rules.len(), self.actions_within(run.request, run.allowance.spare));
+            (output.rules.len(), self.actions_within(run.request, run.allowance.spare));
         let mut patched =
-            run.budget.spend(RULE_STEPS).ok().and_then(|()| self.decide(run, actions, findings));
-        let results = findings.rules.get(first..).unwrap_or_default();
+            run.budget.spend(RULE_STEPS).ok().and_then(|()| self.decide(run, actions, output));
+        let results = output.rules.get(first..).unwrap_or_default();
         if let Err(stop) = run.allowance.keep(results, run.object, patched.as_ref()) {
             let (name, cause) = (self.name().clone(), crate::Cause::Stopped(stop));
-            findings.rules.truncate(first);
-            findings.rules.push(RuleResult::new(
+            output.rules.truncate(first);
+            output.rules.push(RuleResult::new(
                 name,
                 Outcome::Error,
                 cause,
@@ -276,39 +282,36 @@ impl Rule {
             ));
             patched = None;
         }
-        for result in findings.rules.iter().skip(first) {
+        for result in output.rules.iter().skip(first) {
             run.tracer.record(|| Event::Result(Box::new(result.clone())));
         }
         patched
     }
 
-    fn decide(&self, run: &Run<'_>, actions: Actions, findings: &mut Findings) -> Option<Value> {
-        let (first, _scope) = (findings.rules.len(), run.budget.scope());
+    fn decide(&self, run: &Run<'_>, actions: Actions, output: &mut PolicyOutput) -> Option<Value> {
+        let (first, _scope) = (output.rules.len(), run.budget.scope());
         let entered = self.enter(run, |scope| {
             let rule = RuleRun { run: *run, scope, name: self.name(), actions, path: &self.path };
-            let patched = self.run_body(&rule, &mut findings.rules);
-            self.add_properties(findings.rules.get_mut(first..).unwrap_or_default(), scope);
+            let patched = self.run_body(&rule, &mut output.rules);
+            self.add_properties(output.rules.get_mut(first..).unwrap_or_default(), scope);
             patched
         });
-        entered.unwrap_or_else(|closed| {
-            let (outcome, cause) = match closed {
-                Closed::Unmet(_) if matches!(self.body, Body::Generate(_)) => {
+        entered.unwrap_or_else(|not_entered| {
+            let (outcome, cause) = match not_entered {
+                NotEntered::Unmet(_) if matches!(self.body, RuleBody::Generate(_)) => {
                     (Outcome::Skip, Cause::NotSelected)
                 }
-                Closed::Unmet(_) => (Outcome::Skip, closed.into_cause()),
-                Closed::Fault(_) => (Outcome::Error, closed.into_cause()),
+                NotEntered::Unmet(_) => (Outcome::Skip, not_entered.into_cause()),
+                NotEntered::Fault(_) => (Outcome::Error, not_entered.into_cause()),
             };
-            findings.rules.push(RuleResult::new(
+            output.rules.push(RuleResult::new(
                 self.name().clone(),
                 outcome,
                 crate::Cause::Classic(cause),
                 actions,
                 self.path.clone(),
             ));
-            self.add_properties(
-                findings.rules.get_mut(first..).unwrap_or_default(),
-                Scope::new(run),
-            );
+            self.add_properties(output.rules.get_mut(first..).unwrap_or_default(), Scope::new(run));
             None
         })
     }
@@ -325,17 +328,21 @@ impl Rule {
                     found,
                 }])
             }
-            _ => self.audience.explain(Candidate::of(run)),
+            _ => self.matching.explain(Candidate::of(run)),
         }
     }
 
-    fn enter<T>(&self, run: &Run<'_>, inside: impl FnOnce(Scope<'_>) -> T) -> Result<T, Closed> {
+    fn enter<T>(
+        &self,
+        run: &Run<'_>,
+        inside: impl FnOnce(Scope<'_>) -> T,
+    ) -> Result<T, NotEntered> {
         let (of_policy, of_rule) = (
             run.environment.policy_presets(run.policy),
             run.environment.rule_presets(run.policy, self.name()),
         );
         if of_policy.is_none() && of_rule.is_none() {
-            return self.gate.enter(Scope::new(run), inside);
+            return self.prerequisites.enter(Scope::new(run), inside);
         }
         let values =
             of_policy.into_iter().chain(of_rule.map(|presets| &presets.values)).flatten().cloned();
@@ -343,7 +350,7 @@ impl Rule {
         let lists = of_rule.into_iter().flat_map(|presets| &presets.foreach_values);
         let firsts =
             lists.filter_map(|(key, list)| Some((key.clone(), list.as_list()?.first()?.clone())));
-        self.gate.enter(
+        self.prerequisites.enter(
             Scope::new(run).with_presets(&values.chain(firsts).collect::<Vec<_>>()).scope(),
             inside,
         )
@@ -364,7 +371,7 @@ impl Rule {
 
     fn run_body(&self, rule: &RuleRun<'_>, results: &mut Vec<RuleResult>) -> Option<Value> {
         let run = &rule.run;
-        if let Body::Validate(_) | Body::PodSecurity(_) = self.body {
+        if let RuleBody::Validate(_) | RuleBody::PodSecurity(_) = self.body {
             results.extend(self.validate(rule).map(|result| match result.outcome {
                 Outcome::Fail if self.is_existing_violation(run) => {
                     rule.classic(Outcome::Skip, Cause::ExistingViolation)
@@ -378,13 +385,13 @@ impl Rule {
             return None;
         }
         match &self.body {
-            Body::Validate(_) | Body::PodSecurity(_) => {}
-            Body::Cel(cel) => results.extend(cel.run(*run, rule.name, rule.actions)),
-            Body::Manifests(manifests) => results.extend(manifests.validate(rule)),
-            Body::Mutate(_) if run.object.is_null() => {
+            RuleBody::Validate(_) | RuleBody::PodSecurity(_) => {}
+            RuleBody::Cel(cel) => results.extend(cel.run(*run, rule.name, rule.actions)),
+            RuleBody::Manifests(manifests) => results.extend(manifests.validate(rule)),
+            RuleBody::Mutate(_) if run.object.is_null() => {
                 run.tracer.record(|| Event::NoResult("there is no object to mutate on DELETE"))
             }
-            Body::Mutate(mutation) => {
+            RuleBody::Mutate(mutation) => {
                 let (outcome, cause, patched) = mutation.run(run.object, true, rule.scope);
                 results.push(RuleResult {
                     policy_path: self.path.join("mutate").into(),
@@ -393,8 +400,10 @@ impl Rule {
                 });
                 return patched;
             }
-            Body::MutateExisting(mutation, targets) => results.extend(targets.run(mutation, rule)),
-            Body::Generate(generation) => {
+            RuleBody::MutateExisting(mutation, targets) => {
+                results.extend(targets.run(mutation, rule))
+            }
+            RuleBody::Generate(generation) => {
                 let (effects, failure) = generation.run(rule.scope);
                 let result = failure.map_or_else(
                     || rule.classic(Outcome::Pass, Cause::Selected),
@@ -407,11 +416,11 @@ impl Rule {
                     ..result
                 });
             }
-            Body::VerifyImages(images) if run.stage == Stage::Validate => {
+            RuleBody::VerifyImages(images) if run.stage == Stage::Validate => {
                 results.extend(images.validate(rule))
             }
-            Body::VerifyImages(images) => {
-                let Findings { rules, patched } = images.verify(rule);
+            RuleBody::VerifyImages(images) => {
+                let PolicyOutput { rules, patched } = images.verify(rule);
                 results.extend(rules);
                 return patched;
             }
@@ -424,7 +433,7 @@ impl Rule {
             .iter()
             .map(|(exception, _)| exception.name().clone())
             .collect();
-        let is_generate = matches!(self.body, Body::Generate(_));
+        let is_generate = matches!(self.body, RuleBody::Generate(_));
         let exemption =
             if is_generate { Exemption::WholeRuleOfPodSecurityOrGenerate } else { Exemption::Rule };
         (!names.is_empty()).then(|| rule.excepted(names, exemption))
@@ -433,8 +442,8 @@ impl Rule {
     /// The bodies to which `allowExistingViolations` applies.
     fn validate(&self, rule: &RuleRun<'_>) -> Option<RuleResult> {
         match &self.body {
-            Body::Validate(validation) => self.whole_exemption(rule).or_else(|| {
-                let Finding { outcome, cause, path } = validation.run(rule.scope)?;
+            RuleBody::Validate(validation) => self.whole_exemption(rule).or_else(|| {
+                let CheckResult { outcome, cause, path } = validation.run(rule.scope)?;
                 Some(RuleResult::new(
                     rule.name.clone(),
                     outcome,
@@ -443,7 +452,7 @@ impl Rule {
                     path.clone(),
                 ))
             }),
-            Body::PodSecurity(pod_security) => check_pod_security(pod_security, rule),
+            RuleBody::PodSecurity(pod_security) => check_pod_security(pod_security, rule),
             _ => None,
         }
     }

@@ -8,8 +8,8 @@ use kanon_value::{Budget, FieldPath, Str, Value, message};
 
 use super::cause::PatternFailure;
 use super::conditions::Conditions;
-use super::gate::{Closed, Gate, Loop, present};
 use super::pattern::{Mismatch, Pattern, Violation};
+use super::prerequisites::{Loop, NotEntered, Prerequisites, present};
 use super::variables::{Scope, Template};
 use super::{Cause, Compiler, Fault};
 use crate::trace::Event;
@@ -54,7 +54,7 @@ struct ForEach {
     check: Check,
 }
 
-pub(super) struct Finding<'a> {
+pub(super) struct CheckResult<'a> {
     pub outcome: Outcome,
     pub cause: Cause,
     pub path: &'a Arc<FieldPath>,
@@ -109,12 +109,12 @@ impl Check {
         Self { path: Arc::new(path), test }
     }
 
-    fn finding(&self, outcome: Outcome, cause: Cause) -> Option<Finding<'_>> {
-        Some(Finding { outcome, cause, path: &self.path })
+    fn result_of(&self, outcome: Outcome, cause: Cause) -> Option<CheckResult<'_>> {
+        Some(CheckResult { outcome, cause, path: &self.path })
     }
 
-    fn error(&self, fault: Fault) -> Option<Finding<'_>> {
-        self.finding(Outcome::Error, Cause::Fault(fault))
+    fn error(&self, fault: Fault) -> Option<CheckResult<'_>> {
+        self.result_of(Outcome::Error, Cause::Fault(fault))
     }
 }
 
@@ -136,12 +136,13 @@ impl ForEach {
         depth: usize,
         compiler: &mut Compiler,
     ) -> Self {
-        let gate = Gate::compile(&source.context, source.preconditions.as_ref(), path, compiler);
+        let prerequisites =
+            Prerequisites::compile(&source.context, source.preconditions.as_ref(), path, compiler);
         let nested: Vec<_> = compiler.nested(source.foreach.as_ref(), &path.join("foreach"));
         let (deny, pattern, any_pattern) =
             (source.deny.as_ref(), source.pattern.as_ref(), source.any_pattern.as_ref());
         Self {
-            head: Loop::compile(&source.list, gate, depth, path, compiler),
+            head: Loop::compile(&source.list, prerequisites, depth, path, compiler),
             element_scope: source.element_scope,
             check: Check::compile(
                 &CheckFields { deny, pattern, any_pattern, foreach: &nested },
@@ -175,7 +176,7 @@ impl Validation {
         }
     }
 
-    pub fn run(&self, scope: Scope<'_>) -> Option<Finding<'_>> {
+    pub fn run(&self, scope: Scope<'_>) -> Option<CheckResult<'_>> {
         self.run_check(&self.check, None, scope)
     }
 
@@ -185,15 +186,18 @@ impl Validation {
         check: &'a Check,
         element: Option<&Value>,
         scope: Scope<'_>,
-    ) -> Option<Finding<'a>> {
+    ) -> Option<CheckResult<'a>> {
         let run = scope.run;
         match &check.test {
             CheckKind::Deny(conditions) => match conditions.evaluate(scope) {
                 Ok(verdict) if verdict.holds => {
                     let message = self.deny_message(&verdict.message, scope);
-                    check.finding(Outcome::Fail, Cause::Denied { rule: self.rule.clone(), message })
+                    check.result_of(
+                        Outcome::Fail,
+                        Cause::Denied { rule: self.rule.clone(), message },
+                    )
                 }
-                Ok(_) => check.finding(Outcome::Pass, Cause::Passed { rule: self.rule.clone() }),
+                Ok(_) => check.result_of(Outcome::Pass, Cause::Passed { rule: self.rule.clone() }),
                 Err(fault) => check.error(fault.during("failed to check deny conditions")),
             },
             CheckKind::Patterns(patterns) => {
@@ -252,7 +256,7 @@ impl Validation {
         compiled: &[Pattern],
         subject: &Value,
         scope: Scope<'_>,
-    ) -> Option<Finding<'a>> {
+    ) -> Option<CheckResult<'a>> {
         let (mut failed, mut skipped) = (Vec::new(), Vec::new());
         for (index, pattern) in compiled.iter().enumerate() {
             let alternative = patterns.is_any.then_some(index);
@@ -264,7 +268,7 @@ impl Validation {
                 } else {
                     Cause::Passed { rule }
                 };
-                return check.finding(Outcome::Pass, cause);
+                return check.result_of(Outcome::Pass, cause);
             };
             scope.run.tracer.record(|| {
                 let base = alternative
@@ -294,16 +298,16 @@ impl Validation {
                 message: self.message.render(scope).ok().and_then(as_text),
                 mismatches: failed,
             };
-            return check.finding(outcome, Cause::PatternFailed(Box::new(failure)));
+            return check.result_of(outcome, Cause::PatternFailed(Box::new(failure)));
         }
         match skipped.pop() {
-            None => check.finding(Outcome::Pass, Cause::Passed { rule: self.rule.clone() }),
+            None => check.result_of(Outcome::Pass, Cause::Passed { rule: self.rule.clone() }),
             Some((_, only)) if !patterns.is_any => {
-                check.finding(Outcome::Skip, Cause::PatternSkipped(Box::new(only)))
+                check.result_of(Outcome::Skip, Cause::PatternSkipped(Box::new(only)))
             }
             Some(last) => {
                 skipped.push(last);
-                check.finding(
+                check.result_of(
                     Outcome::Skip,
                     Cause::AlternativesSkipped { rule: self.rule.clone(), skipped },
                 )
@@ -317,7 +321,7 @@ impl Validation {
         loops: &'a [ForEach],
         outer: Option<&Value>,
         scope: Scope<'_>,
-    ) -> Option<Finding<'a>> {
+    ) -> Option<CheckResult<'a>> {
         let (mut applied, mut list_fault) = (false, None);
         for each in loops {
             let _of_list = scope.run.budget.scope();
@@ -342,19 +346,21 @@ impl Validation {
                 }
                 let subject =
                     if each.element_scope.unwrap_or(is_map) { Some(element) } else { outer };
-                let finding = match each.head.enter(scope, index, element, |scope| {
+                let result_of = match each.head.enter(scope, index, element, |scope| {
                     self.run_check(&each.check, subject, scope)
                 }) {
-                    Ok(finding) => finding,
+                    Ok(result_of) => result_of,
                     // Policies rely on passing over an element that lacks a key; an outage is no such thing.
-                    Err(Closed::Fault(fault)) if !fault.is_ordinary() => each.check.error(fault),
+                    Err(NotEntered::Fault(fault)) if !fault.is_ordinary() => {
+                        each.check.error(fault)
+                    }
                     Err(_) => None,
                 };
-                match finding {
-                    Some(Finding { outcome: Outcome::Pass, .. }) => applied = true,
-                    Some(Finding { outcome: Outcome::Skip, .. }) | None => {}
-                    Some(Finding { outcome, cause, path }) => {
-                        return Some(Finding {
+                match result_of {
+                    Some(CheckResult { outcome: Outcome::Pass, .. }) => applied = true,
+                    Some(CheckResult { outcome: Outcome::Skip, .. }) | None => {}
+                    Some(CheckResult { outcome, cause, path }) => {
+                        return Some(CheckResult {
                             outcome,
                             cause: Cause::InElement(Box::new(cause)),
                             path,
@@ -364,7 +370,7 @@ impl Validation {
             }
         }
         match list_fault {
-            _ if applied => check.finding(Outcome::Pass, Cause::ElementsPassed),
+            _ if applied => check.result_of(Outcome::Pass, Cause::ElementsPassed),
             Some(fault) => check.error(fault.during("failed to evaluate list")),
             None => {
                 scope

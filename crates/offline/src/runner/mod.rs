@@ -13,7 +13,7 @@ use kanon_engine::stopwatch::Stopwatch;
 use kanon_engine::trace::Trace;
 use kanon_engine::{
     ApiResource, GroupVersionKind, Operation, Origin, Payload, Policy, PolicyResult, PolicySet,
-    Request, Settings, Stage, Subject, User, admit, scan,
+    Request, Settings, Stage, User, admit, scan,
 };
 use kanon_value::{Map, Str, Value};
 
@@ -23,11 +23,7 @@ use crate::world::{Variables, World, take_operation};
 
 /// Whether `policy` could have a result for an object of `resource`.
 pub fn could_match(policy: &Policy, resource: &ApiResource) -> bool {
-    policy.traits().interests.iter().any(|interest| match &interest.subject {
-        Subject::Kind(kind) => *kind == resource.kind.kind,
-        Subject::Resource(plural) => *plural == resource.plural,
-        Subject::Anything => true,
-    })
+    policy.traits().interests.iter().any(|interest| interest.covers(resource))
 }
 
 /// How an object is put to the policies.

@@ -1,8 +1,8 @@
 //! What each rule does with one resource or payload, and why.
 
 use kanon_advisor::explain::{Case, PolicyExplanation, explain};
+use kanon_api::meta::ObjectReference;
 use kanon_engine::admission::{Decision, Exclusion};
-use kanon_engine::report::Reference;
 use kanon_engine::trace::Trace;
 use kanon_engine::{Operation, Origin, Payload, Policy, PolicyResult, User};
 use kanon_value::{Document, Str, wildcard};
@@ -52,7 +52,7 @@ impl ExplainOptions<'_> {
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
     /// For a payload, its mode as the kind and its file as the name.
-    pub resource: Reference,
+    pub resource: ObjectReference,
     /// Empty for a payload.
     pub operation: &'static str,
     pub user: Str,
@@ -148,7 +148,7 @@ impl Simulation {
             exclusions.iter().filter(is_meant).filter_map(describe).collect()
         };
         let explanation = Explanation {
-            resource: Reference::of(object),
+            resource: ObjectReference::of(object),
             operation: prepared.request.operation.as_str(),
             user: user.username.clone(),
             refused: !decision.is_allowed(),
@@ -173,7 +173,7 @@ fn scan(
         ..Default::default()
     };
     let explanation = Explanation {
-        resource: Reference::of(&resource.value),
+        resource: ObjectReference::of(&resource.value),
         operation: Operation::Create.as_str(),
         background: true,
         ..Explanation::default()
@@ -199,10 +199,10 @@ fn apply(
         })
         .collect();
     let explanation = Explanation {
-        resource: Reference {
+        resource: ObjectReference {
             kind: format!("{mode} payload").into(),
             name: document.source().name().into(),
-            ..Reference::default()
+            ..ObjectReference::default()
         },
         user: runner.world.user.username.clone(),
         refused: results.iter().any(PolicyResult::refuses),

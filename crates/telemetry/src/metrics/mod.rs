@@ -13,7 +13,8 @@ pub(super) use catalogue::ALL;
 use config::{Config, Namespaces};
 pub(super) use family::{Family, Kind, Reading};
 use jiff::Timestamp;
-use kanon_client::{Catalog, Client, Collection, Mirror, Propagation, WebhookKind};
+use kanon_api::meta::DeletionPropagation;
+use kanon_client::{Catalog, Client, Collection, Mirror, WebhookKind};
 use kanon_engine::{ApiResource, GroupVersionKind, GroupVersionResource, Operation, Policy};
 use parking_lot::{Mutex, RwLock};
 pub use policies::{evaluation, policies_not_enforced, policy_changed, policy_rules};
@@ -172,17 +173,17 @@ pub fn deletion(
     policy: &Policy,
     resource: &ApiResource,
     namespace: &str,
-    propagation: Option<Propagation>,
+    propagation: Option<DeletionPropagation>,
     succeeded: bool,
 ) {
     let (deleted, errors, resource) = match policy.as_cleanup() {
         Some(_) => (&catalogue::CLEANUP_DELETED, &catalogue::CLEANUP_ERRORS, &resource.kind.kind),
         None => (&catalogue::DELETING_DELETED, &catalogue::DELETING_ERRORS, &resource.plural),
     };
-    let propagation = propagation.map(|propagation| format!("{propagation:?}")).unwrap_or_default();
+    let propagation = propagation.map_or("", DeletionPropagation::as_str);
     let (name, kind) = (policy.name(), policy.kind().as_str());
     let family = if succeeded { deleted } else { errors };
-    family.increment(&[&propagation, &name.name, &name.namespace, kind, resource, namespace]);
+    family.increment(&[propagation, &name.name, &name.namespace, kind, resource, namespace]);
 }
 
 /// An object was deleted because its TTL ended, or could not be.

@@ -1,5 +1,5 @@
-use super::{Lint, Report, Severity, Subject};
-use crate::lint::subject::Family;
+use super::{Lint, LintedDocument, Reporter, Severity};
+use crate::lint::subject::DocumentType;
 
 pub(super) static LINT: Lint = Lint {
     code: "K303",
@@ -10,8 +10,8 @@ pub(super) static LINT: Lint = Lint {
     check,
 };
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
-    let Some(spec) = subject.spec_of(Family::RuleException) else { return };
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
+    let Some(spec) = subject.spec_of(DocumentType::RuleException) else { return };
     let entries = spec.items(&["exceptions"]);
     for name in entries.iter().flat_map(|entry| entry.items(&["ruleNames"])) {
         if name.text() == "*" {

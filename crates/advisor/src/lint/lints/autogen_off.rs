@@ -4,7 +4,7 @@ use kanon_engine::PolicyFamily;
 use kanon_engine::classic::{CONTROLLERS_ANNOTATION, RulePolicy, autogen_obstacle};
 use kanon_engine::{KindSelector, Policy};
 
-use super::{Lint, Report, Severity, Subject};
+use super::{Lint, LintedDocument, Reporter, Severity};
 use crate::lint::finding::suggest;
 use crate::lint::part::Part;
 
@@ -19,7 +19,7 @@ pub(super) static LINT: Lint = Lint {
 
 const CONSEQUENCE: &str = "a Deployment is admitted unchecked, and only its Pods are caught";
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     let Some(policy) = subject.policy() else { return };
     match policy.as_rules() {
         Some(rules) => check_classic(subject, rules, report),
@@ -27,7 +27,7 @@ fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
     }
 }
 
-fn check_classic(subject: &Subject<'_>, policy: &RulePolicy, report: &mut Report<'_>) {
+fn check_classic(subject: &LintedDocument<'_>, policy: &RulePolicy, report: &mut Reporter<'_>) {
     let annotation = subject.root().at(&["metadata", "annotations", CONTROLLERS_ANNOTATION]);
     for name in annotation.text().split(',').map(str::trim) {
         if let Some(meant) = kanon_api::closest(name, PodController::ALL.iter().map(|it| it.kind))
@@ -75,7 +75,7 @@ fn check_classic(subject: &Subject<'_>, policy: &RulePolicy, report: &mut Report
     }
 }
 
-fn check_cel(subject: &Subject<'_>, policy: &Policy, report: &mut Report<'_>) {
+fn check_cel(subject: &LintedDocument<'_>, policy: &Policy, report: &mut Reporter<'_>) {
     let rules = subject.resource_rules();
     if rules.is_empty() || rules.iter().any(|rule| rule.texts("resources") != ["pods"]) {
         return;

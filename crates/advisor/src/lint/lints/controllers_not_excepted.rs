@@ -3,8 +3,8 @@ use kanon_engine::classic::Rule;
 use kanon_value::wildcard;
 
 use super::dangling_exception::policy_of;
-use super::{Lint, Report, Severity, Subject};
-use crate::lint::subject::Family;
+use super::{Lint, LintedDocument, Reporter, Severity};
+use crate::lint::subject::DocumentType;
 
 pub(super) static LINT: Lint = Lint {
     code: "K302",
@@ -15,8 +15,8 @@ pub(super) static LINT: Lint = Lint {
     check,
 };
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
-    let Some(spec) = subject.spec_of(Family::RuleException) else { return };
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
+    let Some(spec) = subject.spec_of(DocumentType::RuleException) else { return };
     let entries = spec.at(&["match"]).kinds();
     let kinds: Vec<_> = entries.iter().map(|kind| KindSelector::parse(kind.text()).kind).collect();
     let covers = |rule: &Rule| {

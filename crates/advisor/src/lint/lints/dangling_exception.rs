@@ -4,11 +4,11 @@ use kanon_api::closest;
 use kanon_engine::{Compiled, ObjectName, Policy, PolicyKind};
 use kanon_value::{Value, wildcard};
 
-use super::{Lint, Report, Severity, Subject};
+use super::{Lint, LintedDocument, Reporter, Severity};
 use crate::lint::Linter;
 use crate::lint::finding::suggest;
 use crate::lint::part::Part;
-use crate::lint::subject::Family;
+use crate::lint::subject::DocumentType;
 
 pub(super) static LINT: Lint = Lint {
     code: "K301",
@@ -19,16 +19,16 @@ pub(super) static LINT: Lint = Lint {
     check,
 };
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     let linter = subject.linter;
     // Exceptions are often kept apart from their policies.
     if linter.policies.is_empty() && !linter.known_kinds.is_complete {
         return;
     }
-    if let Some(spec) = subject.spec_of(Family::RuleException) {
+    if let Some(spec) = subject.spec_of(DocumentType::RuleException) {
         spec.items(&["exceptions"]).iter().for_each(|entry| check_entry(entry, linter, report));
     }
-    if let Some(spec) = subject.spec_of(Family::CelException) {
+    if let Some(spec) = subject.spec_of(DocumentType::CelException) {
         spec.items(&["policyRefs"]).iter().for_each(|entry| check_reference(entry, linter, report));
     }
 }
@@ -59,7 +59,7 @@ pub(super) fn policy_of(entry: &Part<'_>, linter: &Linter) -> Option<Arc<Policy>
     }
 }
 
-fn check_entry(entry: &Part<'_>, linter: &Linter, report: &mut Report<'_>) {
+fn check_entry(entry: &Part<'_>, linter: &Linter, report: &mut Reporter<'_>) {
     let name = entry.at(&["policyName"]);
     if classic_policy(linter, name.text()).is_none() {
         let help = match namesake(linter, name.text()) {
@@ -88,7 +88,7 @@ fn check_entry(entry: &Part<'_>, linter: &Linter, report: &mut Report<'_>) {
     }
 }
 
-fn check_reference(entry: &Part<'_>, linter: &Linter, report: &mut Report<'_>) {
+fn check_reference(entry: &Part<'_>, linter: &Linter, report: &mut Reporter<'_>) {
     let [kind, name] = ["kind", "name"].map(|key| entry.value.str_at(&[key]));
     let is_it = |policy: &Value| {
         !has_rules(policy)

@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 
-use super::{Lint, Report, Severity, Subject};
-use crate::lint::subject::Family;
+use super::{Lint, LintedDocument, Reporter, Severity};
+use crate::lint::subject::DocumentType;
 
 pub(super) static LINT: Lint = Lint {
     code: "K306",
@@ -12,8 +12,8 @@ pub(super) static LINT: Lint = Lint {
     check,
 };
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
-    let Some(spec) = subject.spec_of(Family::CelException) else { return };
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
+    let Some(spec) = subject.spec_of(DocumentType::CelException) else { return };
     let expiry = spec.at(&["expiresAt"]);
     if expiry.text().parse::<Timestamp>().is_ok_and(|time| time <= subject.linter.now) {
         let message = format!("this exception expired at {}, and exempts nothing", expiry.text());

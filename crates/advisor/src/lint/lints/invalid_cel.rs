@@ -1,4 +1,4 @@
-use super::{Lint, Report, Severity, Subject};
+use super::{Lint, LintedDocument, Reporter, Severity};
 use crate::lint::reads::is_expression;
 
 pub(super) static LINT: Lint = Lint {
@@ -10,7 +10,7 @@ pub(super) static LINT: Lint = Lint {
     check,
 };
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     for error in subject.refusals().iter().filter(|error| is_expression(&error.path)) {
         let help =
             "correct the expression: names and types are checked before the policy is accepted";

@@ -25,7 +25,7 @@ mod wildcard_kind;
 use kanon_value::FieldPath;
 
 use super::reads::FlawKind;
-use super::subject::Subject;
+use super::subject::LintedDocument;
 use super::{Finding, Severity};
 
 /// Every lint, by code. A code is never reused.
@@ -60,7 +60,7 @@ pub struct Lint {
     pub summary: &'static str,
     pub severity: Severity,
     pub(super) warns_on_admission: bool,
-    pub(super) check: fn(&Subject<'_>, &mut Report<'_>),
+    pub(super) check: fn(&LintedDocument<'_>, &mut Reporter<'_>),
 }
 
 impl Lint {
@@ -71,12 +71,12 @@ impl Lint {
 }
 
 /// Where one lint puts what it finds.
-pub(super) struct Report<'a> {
+pub(super) struct Reporter<'a> {
     pub lint: &'static Lint,
     pub findings: &'a mut Vec<Finding>,
 }
 
-impl Report<'_> {
+impl Reporter<'_> {
     fn add(
         &mut self,
         path: &FieldPath,
@@ -95,7 +95,7 @@ impl Report<'_> {
         })
     }
 
-    fn add_flaws(&mut self, subject: &Subject<'_>, kind: FlawKind) {
+    fn add_flaws(&mut self, subject: &LintedDocument<'_>, kind: FlawKind) {
         for flaw in subject.flaws().iter().filter(|flaw| flaw.kind == kind) {
             let finding = self.add(&flaw.path, &flaw.message, &flaw.help);
             (finding.excerpt, finding.is_sure) = (flaw.excerpt.clone(), flaw.is_sure);

@@ -1,7 +1,7 @@
 use kanon_engine::KindSelector;
 use kanon_value::wildcard;
 
-use super::{Lint, Report, Severity, Subject};
+use super::{Lint, LintedDocument, Reporter, Severity};
 use crate::lint::kinds::Kinds;
 use crate::lint::operations;
 use crate::lint::part::Part;
@@ -18,7 +18,7 @@ pub(super) static LINT: Lint = Lint {
 /// The subresources that are only ever connected to.
 const STREAMS: [&str; 4] = ["attach", "exec", "portforward", "proxy"];
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     let known_kinds = &subject.linter.known_kinds;
     for rule in subject.rules() {
         check_operations(&rule, report);
@@ -30,7 +30,7 @@ fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
     }
 }
 
-fn check_operations(rule: &Part<'_>, report: &mut Report<'_>) {
+fn check_operations(rule: &Part<'_>, report: &mut Reporter<'_>) {
     let (matched, passing) = (operations::matched(rule), operations::of_rule(rule));
     if matched.is_empty() {
         let message = "no request has the operations of all these filters";
@@ -47,7 +47,7 @@ fn check_operations(rule: &Part<'_>, report: &mut Report<'_>) {
     }
 }
 
-fn check_all(block: &Part<'_>, report: &mut Report<'_>) {
+fn check_all(block: &Part<'_>, report: &mut Reporter<'_>) {
     let kinds_of = |filter: &Part<'_>| -> Vec<_> {
         let kinds = filter.at(&["resources"]).texts("kinds");
         kinds.into_iter().map(|kind| KindSelector::parse(kind).kind).collect()
@@ -62,7 +62,7 @@ fn check_all(block: &Part<'_>, report: &mut Report<'_>) {
     }
 }
 
-fn check_filter(filter: &Part<'_>, known_kinds: &Kinds, report: &mut Report<'_>) {
+fn check_filter(filter: &Part<'_>, known_kinds: &Kinds, report: &mut Reporter<'_>) {
     let subresources: Vec<_> =
         filter.texts("kinds").into_iter().map(|it| KindSelector::parse(it).subresource).collect();
     check_streams(filter, subresources.iter().map(|it| it.as_str()), report);
@@ -86,7 +86,7 @@ fn check_filter(filter: &Part<'_>, known_kinds: &Kinds, report: &mut Report<'_>)
 fn check_streams<'s>(
     owner: &Part<'_>,
     subresources: impl Iterator<Item = &'s str>,
-    report: &mut Report<'_>,
+    report: &mut Reporter<'_>,
 ) {
     let (mut subresources, listed) = (subresources.peekable(), owner.texts("operations"));
     if subresources.peek().is_some()
@@ -99,7 +99,7 @@ fn check_streams<'s>(
     }
 }
 
-fn check_resource_rule(rule: &Part<'_>, subject: &Subject<'_>, report: &mut Report<'_>) {
+fn check_resource_rule(rule: &Part<'_>, subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     let resources = rule.texts("resources");
     let subresources = resources.iter().map(|entry| entry.split_once('/').unwrap_or_default().1);
     check_streams(rule, subresources, report);

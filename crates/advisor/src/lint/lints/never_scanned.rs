@@ -1,7 +1,7 @@
 use kanon_engine::PolicyFamily;
 use kanon_value::{FieldPath, Value};
 
-use super::{Lint, Report, Severity, Subject};
+use super::{Lint, LintedDocument, Reporter, Severity};
 use crate::lint::operations;
 use crate::lint::part::Part;
 
@@ -14,7 +14,7 @@ pub(super) static LINT: Lint = Lint {
     check,
 };
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     let is_on = |keys: &[&str]| *subject.spec().value.at(keys) != Value::Bool(false);
     let is_checking =
         |rule: &&Part<'_>| ["validate", "verifyImages"].iter().any(|it| rule.at(&[it]).is_set());
@@ -41,7 +41,12 @@ fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
 }
 
 /// Nobody expects a report from a rule about deleting or connecting.
-fn check_operations(operations: &[&str], path: &FieldPath, switch: &str, report: &mut Report<'_>) {
+fn check_operations(
+    operations: &[&str],
+    path: &FieldPath,
+    switch: &str,
+    report: &mut Reporter<'_>,
+) {
     if operations.contains(&"UPDATE") && !operations.contains(&"CREATE") {
         let message = format!(
             "a scan presents each object as a CREATE, so it never triggers a rule for {} only",

@@ -1,7 +1,7 @@
 use kanon_engine::classic::Anchor;
 use kanon_value::Value;
 
-use super::{Lint, Report, Severity, Subject};
+use super::{Lint, LintedDocument, Reporter, Severity};
 use crate::lint::part::Part;
 
 pub(super) static LINT: Lint = Lint {
@@ -19,7 +19,7 @@ const ALWAYS_SET: [&str; 5] = ["containers", "jobTemplate", "metadata", "spec", 
 const ON_BY_DEFAULT: [&str; 3] =
     ["allowPrivilegeEscalation", "automountServiceAccountToken", "enableServiceLinks"];
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     for validate in subject.rules().iter().map(|rule| rule.at(&["validate"])) {
         let bodies = [vec![validate.clone()], validate.items(&["foreach"])].concat();
         for pattern in bodies.iter().flat_map(Part::patterns).filter(|it| passes_empty(it.value)) {

@@ -1,4 +1,4 @@
-use super::{Lint, Report, Severity, Subject};
+use super::{Lint, LintedDocument, Reporter, Severity};
 use crate::lint::Finding;
 
 pub(super) static LINT: Lint = Lint {
@@ -12,12 +12,15 @@ pub(super) static LINT: Lint = Lint {
 
 /// This lint reports the refusals that no other lint explains, so it runs after them, as
 /// [`unexplained`].
-fn check(_: &Subject<'_>, _: &mut Report<'_>) {}
+fn check(_: &LintedDocument<'_>, _: &mut Reporter<'_>) {}
 
 /// The refusals that no error among `others` is about.
-pub(in crate::lint) fn unexplained(subject: &Subject<'_>, others: &[Finding]) -> Vec<Finding> {
+pub(in crate::lint) fn unexplained(
+    subject: &LintedDocument<'_>,
+    others: &[Finding],
+) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let mut report = Report { lint: &LINT, findings: &mut findings };
+    let mut report = Reporter { lint: &LINT, findings: &mut findings };
     for error in subject.unknown_fields.iter().chain(subject.refusals()) {
         if !others.iter().any(|it| it.severity == Severity::Error && it.path == error.path) {
             report.add(

@@ -1,5 +1,5 @@
-use super::{Lint, Report, Severity, Subject};
-use crate::lint::subject::Family;
+use super::{Lint, LintedDocument, Reporter, Severity};
+use crate::lint::subject::DocumentType;
 
 pub(super) static LINT: Lint = Lint {
     code: "K304",
@@ -10,8 +10,8 @@ pub(super) static LINT: Lint = Lint {
     check,
 };
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
-    let Some(spec) = subject.spec_of(Family::CelException) else { return };
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
+    let Some(spec) = subject.spec_of(DocumentType::CelException) else { return };
     // With images or values, it only hands those to the policy.
     let narrowing = ["matchConditions", "images", "allowedValues"];
     if narrowing.iter().all(|key| spec.value.list_at(&[key]).is_empty()) {

@@ -1,6 +1,6 @@
 use kanon_value::Segment::{Index, Key};
 
-use super::{Lint, Report, Severity, Subject};
+use super::{Lint, LintedDocument, Reporter, Severity};
 
 pub(super) static LINT: Lint = Lint {
     code: "K002",
@@ -21,7 +21,7 @@ const OF_POLICY: [&str; 6] = [
     "webhookConfiguration",
 ];
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     for error in &subject.unknown_fields {
         let help = match error.path.segments() {
             [_, Key(list), Index(_), Key(field)] | [_, Key(list), Index(_), _, Key(field)]

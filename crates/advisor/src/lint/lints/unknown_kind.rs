@@ -2,11 +2,11 @@ use kanon_engine::ApiResource;
 use kanon_engine::KindSelector;
 use kanon_value::wildcard;
 
-use super::{Lint, Report, Severity, Subject};
+use super::{Lint, LintedDocument, Reporter, Severity};
 use crate::lint::finding::suggest;
 use crate::lint::kinds::Kinds;
 use crate::lint::part::Part;
-use crate::lint::subject::Family;
+use crate::lint::subject::DocumentType;
 
 pub(super) static LINT: Lint = Lint {
     code: "K101",
@@ -19,10 +19,10 @@ pub(super) static LINT: Lint = Lint {
 
 const NOT_SERVED: &str = "`kubectl api-resources` lists what the cluster serves";
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     let known_kinds = &subject.linter.known_kinds;
     let owners = match subject.family {
-        Family::Cleanup | Family::RuleException => vec![subject.spec()],
+        DocumentType::Cleanup | DocumentType::RuleException => vec![subject.spec()],
         _ => subject.rules(),
     };
     for block in owners.iter().flat_map(|owner| [owner.at(&["match"]), owner.at(&["exclude"])]) {
@@ -35,7 +35,7 @@ fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
     }
 }
 
-fn check_kind(entry: &Part<'_>, known_kinds: &Kinds, report: &mut Report<'_>) {
+fn check_kind(entry: &Part<'_>, known_kinds: &Kinds, report: &mut Reporter<'_>) {
     let selector = KindSelector::parse(entry.text());
     if wildcard::contains_wildcard(&selector.kind) || !known_kinds.select(&selector).is_empty() {
         return;
@@ -59,7 +59,12 @@ fn check_kind(entry: &Part<'_>, known_kinds: &Kinds, report: &mut Report<'_>) {
     }
 }
 
-fn check_resource(rule: &Part<'_>, entry: &Part<'_>, known_kinds: &Kinds, report: &mut Report<'_>) {
+fn check_resource(
+    rule: &Part<'_>,
+    entry: &Part<'_>,
+    known_kinds: &Kinds,
+    report: &mut Reporter<'_>,
+) {
     let name = entry.text().split('/').next().unwrap_or_default();
     if name == "*" || !known_kinds.select_plural(rule, name).is_empty() {
         return;

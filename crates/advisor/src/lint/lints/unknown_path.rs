@@ -1,4 +1,4 @@
-use super::{Lint, Report, Severity, Subject};
+use super::{Lint, LintedDocument, Reporter, Severity};
 use crate::lint::reads::FlawKind;
 
 pub(super) static LINT: Lint = Lint {
@@ -10,6 +10,6 @@ pub(super) static LINT: Lint = Lint {
     check,
 };
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     report.add_flaws(subject, FlawKind::UnknownPath);
 }

@@ -2,9 +2,9 @@ use kanon_api::closest;
 use kanon_engine::PolicyKind;
 use kanon_value::FieldPath;
 
-use super::{Lint, Report, Severity, Subject};
+use super::{Lint, LintedDocument, Reporter, Severity};
 use crate::lint::finding::suggest;
-use crate::lint::subject::Family;
+use crate::lint::subject::DocumentType;
 
 pub(super) static LINT: Lint = Lint {
     code: "K003",
@@ -15,8 +15,8 @@ pub(super) static LINT: Lint = Lint {
     check,
 };
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
-    if subject.family != Family::Unrecognised {
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
+    if subject.family != DocumentType::Unrecognised {
         return;
     }
     let [api_version, kind] = ["apiVersion", "kind"].map(|key| subject.document.str_at(&[key]));

@@ -3,9 +3,9 @@ use std::collections::BTreeSet;
 use kanon_value::Segment::{Index, Key};
 use kanon_value::{FieldPath, Map, Value, yaml};
 
-use super::{Lint, Report, Severity, Subject};
+use super::{Lint, LintedDocument, Reporter, Severity};
 use crate::lint::part::remove;
-use crate::lint::subject::{Family, refusals};
+use crate::lint::subject::{DocumentType, refusals};
 
 pub(super) static LINT: Lint = Lint {
     code: "K005",
@@ -16,8 +16,8 @@ pub(super) static LINT: Lint = Lint {
     check,
 };
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
-    if subject.family != Family::Rules || subject.refusals().is_empty() {
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
+    if subject.family != DocumentType::Rules || subject.refusals().is_empty() {
         return;
     }
     // What is refused here, but not in the same policy without scans, is refused because of them.

@@ -1,7 +1,7 @@
 use kanon_engine::PolicyFamily;
 use kanon_engine::{FailurePolicy, KindSelector};
 
-use super::{Lint, Report, Severity, Subject};
+use super::{Lint, LintedDocument, Reporter, Severity};
 
 pub(super) static LINT: Lint = Lint {
     code: "K105",
@@ -12,7 +12,7 @@ pub(super) static LINT: Lint = Lint {
     check,
 };
 
-fn check(subject: &Subject<'_>, report: &mut Report<'_>) {
+fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     let mut wildcards: Vec<_> =
         subject.rules().iter().flat_map(|it| it.at(&["match"]).kinds()).collect();
     wildcards.retain(|entry| {

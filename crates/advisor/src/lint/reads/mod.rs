@@ -10,7 +10,7 @@ use kanon_value::{FieldPath, Str};
 
 pub(super) use self::cel::is_expression;
 use self::shape::Shape;
-use super::subject::{Family, Subject};
+use super::subject::{DocumentType, LintedDocument};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum FlawKind {
@@ -69,14 +69,14 @@ impl Flaws {
     }
 }
 
-pub(super) fn flaws(subject: &Subject<'_>) -> Vec<Flaw> {
+pub(super) fn flaws(subject: &LintedDocument<'_>) -> Vec<Flaw> {
     let (mut flaws, known_kinds) = (Flaws::default(), &subject.linter.known_kinds);
     match subject.family {
-        Family::Rules => {
+        DocumentType::Rules => {
             subject.rules().iter().for_each(|it| classic::rule(it, known_kinds, &mut flaws))
         }
-        Family::Cleanup => classic::cleanup(&subject.spec(), known_kinds, &mut flaws),
-        Family::Cel => {
+        DocumentType::Cleanup => classic::cleanup(&subject.spec(), known_kinds, &mut flaws),
+        DocumentType::Cel => {
             // With targets, `object` is the trigger in some expressions and the target in others.
             let has_targets = subject.spec().at(&["targetMatchConstraints"]).is_set();
             let kinds =

@@ -19,7 +19,7 @@ use super::compiler::{Compiler, kyverno_libraries, spec_field};
 use super::exception;
 use super::expression::{Conditions, Expression, Scope};
 use super::frame::{Dialect, EXCEPTIONS, Frame, NULL};
-use super::policy::Verdict;
+use super::policy::BodyResult;
 use super::validating::{Annotations, Validation};
 use crate::evaluation::Run;
 use crate::images::{self, Extractors, attestor_spec};
@@ -107,15 +107,15 @@ impl ImageValidating {
         (policy, compiler)
     }
 
-    pub fn run(&self, run: Run<'_>) -> Verdict {
+    pub fn run(&self, run: Run<'_>) -> BodyResult {
         // A scan judges the object as it is stored.
         let may_pin = self.settings.mutate_digest
             && !self.reads_payload
             && run.request.origin != Origin::Scan;
         let decided = match run.stage {
-            Stage::VerifyImages if !may_pin => return Verdict::default(),
+            Stage::VerifyImages if !may_pin => return BodyResult::default(),
             Stage::VerifyImages => self.pin(run),
-            _ => self.decide(run).map(Verdict::from),
+            _ => self.decide(run).map(BodyResult::from),
         };
         decided.unwrap_or_else(|fault| error(&run, fault).into())
     }
@@ -151,10 +151,10 @@ impl ImageValidating {
         Ok(!is_excepted && self.references.select(frame.run, image)?)
     }
 
-    fn pin(&self, run: Run<'_>) -> Result<Verdict, Fault> {
+    fn pin(&self, run: Run<'_>) -> Result<BodyResult, Fault> {
         let frame = self.frame(run);
         if self.stop(&Scope::new(&frame))?.is_some() {
-            return Ok(Verdict::default());
+            return Ok(BodyResult::default());
         }
         let mut tagged = Vec::new();
         for found in
@@ -177,7 +177,7 @@ impl ImageValidating {
             Failure::Refused(cause) => Some(error(&run, Fault::new(&SPEC, cause))),
             unavailable => Some(outage(&run, unavailable)),
         };
-        Ok(Verdict { result, patched: Some(patched) })
+        Ok(BodyResult { result, patched: Some(patched) })
     }
 
     fn digests(&self, run: &Run<'_>, images: &[Str]) -> Result<Vec<Result<Str, Failure>>, Fault> {

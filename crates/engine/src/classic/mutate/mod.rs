@@ -8,7 +8,7 @@ use kanon_api::classic as api;
 use kanon_value::{Budget, FieldPath, Str, Value, yaml};
 
 pub(super) use self::targets::Targets;
-use super::gate::{Closed, Gate, Loop, present};
+use super::prerequisites::{Loop, NotEntered, Prerequisites, present};
 use super::variables::{Scope, Template};
 use super::{Cause, Compiler, Fault};
 use crate::budget::growth;
@@ -202,11 +202,12 @@ impl ForEach {
         depth: usize,
         compiler: &mut Compiler,
     ) -> Self {
-        let gate = Gate::compile(&source.context, source.preconditions.as_ref(), path, compiler);
+        let prerequisites =
+            Prerequisites::compile(&source.context, source.preconditions.as_ref(), path, compiler);
         let nested: Vec<_> = compiler.nested(source.foreach.as_ref(), &path.join("foreach"));
         let (merge, operations) = (source.patch_strategic_merge.as_ref(), &source.patches_json6902);
         Self {
-            head: Loop::compile(&source.list, gate, depth, path, compiler),
+            head: Loop::compile(&source.list, prerequisites, depth, path, compiler),
             // A merge moves its element to the front, so going backwards keeps the order.
             backwards: source
                 .order
@@ -241,8 +242,10 @@ impl ForEach {
             |scope| apply(&current, scope),
         ) {
             Ok(patched) => patched,
-            Err(Closed::Unmet(_)) => Ok(current),
-            Err(Closed::Fault(fault)) => Err(fault.during(format_args!("mutate.foreach[{index}]"))),
+            Err(NotEntered::Unmet(_)) => Ok(current),
+            Err(NotEntered::Fault(fault)) => {
+                Err(fault.during(format_args!("mutate.foreach[{index}]")))
+            }
         };
         let patched = if self.backwards {
             present(&list).rev().try_fold(object, step)

@@ -7,7 +7,7 @@ use kanon_value::{FieldPath, Map, Value, wildcard};
 use super::Mutation;
 use crate::access::Access;
 use crate::budget::growth;
-use crate::classic::gate::{Closed, Gate};
+use crate::classic::prerequisites::{NotEntered, Prerequisites};
 use crate::classic::variables::Template;
 use crate::classic::{Cause, Compiler, Fault, RuleRun};
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
 const TARGET_STEPS: usize = 64;
 
 #[derive(Debug)]
-pub(crate) struct Targets(Vec<(Template, Gate)>);
+pub(crate) struct Targets(Vec<(Template, Prerequisites)>);
 
 impl Targets {
     pub fn compile(targets: &[api::Target], parent: &FieldPath, compiler: &mut Compiler) -> Self {
@@ -29,7 +29,12 @@ impl Targets {
                 api::Target { context: Vec::new(), preconditions: None, ..target.clone() }.encode();
             (
                 compiler.template(&which, &path),
-                Gate::compile(&target.context, target.preconditions.as_ref(), &path, compiler),
+                Prerequisites::compile(
+                    &target.context,
+                    target.preconditions.as_ref(),
+                    &path,
+                    compiler,
+                ),
             )
         };
         Self(targets.iter().enumerate().map(compile).collect())
@@ -42,7 +47,7 @@ impl Targets {
         rule: &RuleRun<'_>,
     ) -> Vec<RuleResult> {
         let (mut results, budget) = (Vec::new(), rule.run.budget);
-        for (index, (which, gate)) in self.0.iter().enumerate() {
+        for (index, (which, prerequisites)) in self.0.iter().enumerate() {
             let step = format!("failed to substitute variables in target[{index}]");
             let wanted = which
                 .render(rule.scope)
@@ -55,14 +60,16 @@ impl Targets {
                             let frame = rule
                                 .scope
                                 .with_values(Map::from_iter([("target", original.clone())]));
-                            let (outcome, cause, patched) = match gate
+                            let (outcome, cause, patched) = match prerequisites
                                 .enter(frame.scope(), |scope| mutation.run(&original, false, scope))
                             {
                                 Ok(ran) => ran,
-                                Err(closed @ Closed::Unmet(_)) => {
-                                    (Outcome::Skip, closed.into_cause(), None)
+                                Err(not_entered @ NotEntered::Unmet(_)) => {
+                                    (Outcome::Skip, not_entered.into_cause(), None)
                                 }
-                                Err(closed) => (Outcome::Error, closed.into_cause(), None),
+                                Err(not_entered) => {
+                                    (Outcome::Error, not_entered.into_cause(), None)
+                                }
                             };
                             if patched.as_ref().is_some_and(|patched| {
                                 ObjectName::of(patched) != ObjectName::of(&original)

@@ -14,7 +14,7 @@ use super::extract::{Extractors, FoundImage};
 use super::outcomes::{Status, stored_outcomes};
 use super::{Cause, lookup};
 use crate::classic::{Compiler, RuleRun};
-use crate::evaluation::Findings;
+use crate::evaluation::PolicyOutput;
 use crate::trace::Event;
 use crate::{Origin, Outcome, RuleResult};
 
@@ -69,11 +69,11 @@ impl RuleVerification {
     }
 
     /// Verifies the images, pins them, and records the outcomes in annotations.
-    pub fn verify(&self, rule: &RuleRun<'_>) -> Findings {
+    pub fn verify(&self, rule: &RuleRun<'_>) -> PolicyOutput {
         let selection = match self.select(rule) {
             Ok(selection) => selection,
             Err(cause) => {
-                return Findings {
+                return PolicyOutput {
                     rules: vec![result(rule, (Outcome::Error, cause))],
                     patched: None,
                 };
@@ -81,7 +81,7 @@ impl RuleVerification {
         };
         // A scan judges the object as it is stored.
         if selection.images.is_empty() || rule.run.request.origin == Origin::Scan {
-            return Findings { rules: self.examine(rule, &selection, None), patched: None };
+            return PolicyOutput { rules: self.examine(rule, &selection, None), patched: None };
         }
         let mut patched = rule.run.object.clone();
         let rules = self.examine(rule, &selection, Some(&mut patched));
@@ -90,7 +90,7 @@ impl RuleVerification {
             rule.run.tracer.record(|| Event::NoResult(reason));
         }
         rule.run.images.annotate(&mut patched);
-        Findings { rules, patched: Some(patched) }
+        PolicyOutput { rules, patched: Some(patched) }
     }
 
     /// Checks `verifyDigest` and `required`. What this evaluation has not verified is verified now,

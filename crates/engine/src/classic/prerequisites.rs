@@ -1,4 +1,5 @@
-//! Context entries and preconditions, which stand in front of a rule, a `foreach` element and a target.
+//! Context entries and preconditions, which are evaluated before a rule, a `foreach` element and a
+//! target.
 
 use kanon_api::classic as api;
 use kanon_value::{FieldPath, Value};
@@ -11,18 +12,18 @@ use crate::trace::Event;
 const ELEMENT_STEPS: usize = 16;
 
 #[derive(Debug)]
-pub(super) struct Gate {
+pub(super) struct Prerequisites {
     context: ContextEntries,
     preconditions: Conditions,
 }
 
-pub(super) enum Closed {
+pub(super) enum NotEntered {
     /// With the messages of the conditions.
     Unmet(String),
     Fault(Fault),
 }
 
-impl Closed {
+impl NotEntered {
     pub fn into_cause(self) -> Cause {
         match self {
             Self::Unmet(message) => {
@@ -33,7 +34,7 @@ impl Closed {
     }
 }
 
-impl Gate {
+impl Prerequisites {
     pub fn compile(
         context: &[api::ContextEntry],
         preconditions: Option<&Value>,
@@ -52,22 +53,22 @@ impl Gate {
         &self,
         scope: Scope<'_>,
         inside: impl FnOnce(Scope<'_>) -> T,
-    ) -> Result<T, Closed> {
-        let frame = scope.with_context(&self.context).map_err(Closed::Fault)?;
+    ) -> Result<T, NotEntered> {
+        let frame = scope.with_context(&self.context).map_err(NotEntered::Fault)?;
         match self.preconditions.evaluate(frame.scope()) {
             Ok(verdict) if verdict.holds => Ok(inside(frame.scope())),
-            Ok(verdict) => Err(Closed::Unmet(verdict.message)),
-            Err(fault) => Err(Closed::Fault(fault.during("failed to evaluate preconditions"))),
+            Ok(verdict) => Err(NotEntered::Unmet(verdict.message)),
+            Err(fault) => Err(NotEntered::Fault(fault.during("failed to evaluate preconditions"))),
         }
     }
 }
 
-/// The head of a `foreach`: its list, and the gate for each element.
+/// The head of a `foreach`: its list, and the prerequisites of each element.
 #[derive(Debug)]
 pub(super) struct Loop {
     list_path: FieldPath,
     list: Query,
-    gate: Gate,
+    prerequisites: Prerequisites,
     /// How many loops are around it.
     depth: usize,
 }
@@ -75,7 +76,7 @@ pub(super) struct Loop {
 impl Loop {
     pub fn compile(
         list: &str,
-        gate: Gate,
+        prerequisites: Prerequisites,
         depth: usize,
         path: &FieldPath,
         compiler: &mut Compiler,
@@ -84,7 +85,7 @@ impl Loop {
         Self {
             list: compiler.query(list, QueryInput::Variables, &list_path),
             list_path,
-            gate,
+            prerequisites,
             depth,
         }
     }
@@ -114,9 +115,9 @@ impl Loop {
         index: usize,
         element: &Value,
         inside: impl FnOnce(Scope<'_>) -> T,
-    ) -> Result<T, Closed> {
-        scope.run.budget.spend(ELEMENT_STEPS).map_err(|it| Closed::Fault(it.into()))?;
-        self.gate.enter(scope.with_element(element, index, self.depth).scope(), inside)
+    ) -> Result<T, NotEntered> {
+        scope.run.budget.spend(ELEMENT_STEPS).map_err(|it| NotEntered::Fault(it.into()))?;
+        self.prerequisites.enter(scope.with_element(element, index, self.depth).scope(), inside)
     }
 }
 
