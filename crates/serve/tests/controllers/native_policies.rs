@@ -104,7 +104,9 @@ async fn a_native_policy_is_deleted_only_after_the_webhook_is_back() {
     server.clear_faults();
     server
         .before(Delete.of(POLICIES), 1, |it| _ = it.edit(POLICIES, "vpol-p", label("theirs", "1")));
-    server.fail(Delete.of(POLICIES), 2, 409);
+    server.fail(Delete.of(POLICIES), usize::MAX, 409);
+    settle().await;
+    server.clear_faults();
     server.until("it is deleted", |it| it.list(POLICIES).is_empty()).await;
     assert!(covers(&server, "secrets") && server.list(BINDINGS).is_empty());
 }
