@@ -72,12 +72,18 @@ pub fn is_covered(desired: &Value, stored: &Value) -> bool {
     within(&content(desired), &content(stored))
 }
 
-/// What to send so that `stored`, and no later version of it, becomes `desired`.
-pub fn replacement(desired: &Value, stored: &Value) -> Value {
+/// `desired` with the preconditions that let it be written only over `stored`.
+pub fn at_version_of(desired: &Value, stored: &Value) -> Value {
     let mut object = desired.clone();
     for field in ["uid", "resourceVersion"] {
         object.set_at(&["metadata", field], stored.at(&["metadata", field]).clone());
     }
+    object
+}
+
+/// What to send so that `stored`, and no later version of it, becomes `desired`.
+pub fn replacement(desired: &Value, stored: &Value) -> Value {
+    let mut object = at_version_of(desired, stored);
     for field in
         SHARED_METADATA.into_iter().filter(|field| desired.at(&["metadata", field]).is_null())
     {

@@ -71,7 +71,7 @@ impl Writer<'_> {
     ) -> Result<Option<Value>, Failure> {
         let object = &self.signed(desired, provenance);
         let answer = if desired.rule.server_side_apply {
-            self.apply(&desired.id, object).await
+            self.apply(&desired.id, &content::at_version_of(object, stored)).await
         } else {
             let replacement = content::replacement(object, stored);
             self.client.replace(&desired.id.collection(), &replacement).await

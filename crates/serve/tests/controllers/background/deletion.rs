@@ -99,6 +99,19 @@ async fn an_object_that_a_rule_took_over_only_loses_its_labels() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_object_that_takes_the_name_just_before_a_server_side_apply_is_never_deleted() {
+    let mut policy = classic();
+    policy.set_at(&["spec", "useServerSideApply"], true);
+    let kanon = Kanon::with_downstream(policy).await;
+    let recreate = |it: &ApiServer| drop(it.recreate("configmaps", DOWNSTREAM, as_somebody_elses));
+    kanon.server.before(Verb::Patch.of("configmaps"), 1, recreate);
+    kanon.set_team(Some("blue")).await;
+    assert_eq!(kanon.data().await.unwrap(), "blue");
+    kanon.delete_trigger().await;
+    assert_eq!(kanon.data().await.as_deref(), Some("blue"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_generating_policy_never_touches_an_object_that_it_did_not_create() {
     let kanon = Kanon::start([cel()]).await;
     kanon.server.before(CREATE, 1, |it| drop(it.put(config_map("t-config", "theirs"))));
