@@ -61,7 +61,7 @@ impl<'a> JobMemory<'a> {
         let limit = memory.objects + memory.bodies + memory.reviews;
         let weight = object.weight();
         if *self.kept.lock() + weight > limit {
-            return Err(Failure::lasting(format!(
+            return Err(Failure::permanent(format!(
                 "the trigger and its target need more than the limit of {limit} bytes of memory"
             )));
         }

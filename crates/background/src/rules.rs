@@ -56,8 +56,8 @@ impl PolicyRef {
 
     pub fn stored<'a>(&self, snapshot: &'a Snapshot) -> Option<&'a Stored> {
         let kind = self.kind();
-        let (group, kind, name) = (kind.group().into(), kind.as_str().into(), self.name.clone());
-        snapshot.stored.get(&Key { group, kind, name })
+        let name = self.name.clone();
+        snapshot.stored.get(&Key { group: kind.group().into(), kind: kind.as_str().into(), name })
     }
 
     /// The policy, if it exists and compiles.

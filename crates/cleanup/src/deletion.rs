@@ -58,7 +58,7 @@ pub async fn evaluate(
                 _ => return Ok(false),
             };
             problem.map_or(Ok(true), |message| {
-                let failure = Failure { message, is_passing: lookups.outage };
+                let failure = Failure { message, is_transient: lookups.outage };
                 Err(failure.redacted(&Redactor::of([&request.object])))
             })
         };
@@ -104,5 +104,5 @@ pub async fn delete_if<F: Future<Output = Result<Decision, Failure>>>(
         };
         object = changed;
     }
-    Err(Failure::lasting(format!("it changed {ATTEMPTS} times while it was being judged")))
+    Err(Failure::permanent(format!("it changed {ATTEMPTS} times while it was being judged")))
 }

@@ -136,7 +136,7 @@ impl Run<'_> {
         });
         let failure = outcome.err();
         self.announce(related, failure.as_ref().map(|it| &*it.message));
-        *outage = outage.take().or(failure.filter(|it| it.is_passing));
+        *outage = outage.take().or(failure.filter(|it| it.is_transient));
     }
 
     /// Says that `related` was deleted, or why that or the whole run failed.

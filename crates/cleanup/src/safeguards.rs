@@ -10,7 +10,7 @@ use kanon_value::Value;
 /// Fails if something that might spare an object from `policy` cannot be read.
 pub fn check(config: &Config, snapshot: &Snapshot, policy: &Policy) -> Result<(), Failure> {
     if !config.is_complete {
-        return Err(Failure::lasting(
+        return Err(Failure::permanent(
             "the settings ConfigMap does not exist, so its resource filters are unknown; \
              create it, or say with --configMap=\"\" that there is none",
         ));
@@ -29,7 +29,7 @@ pub fn check(config: &Config, snapshot: &Snapshot, policy: &Policy) -> Result<()
             && may_name(stored.document.at(&["spec"]), policy)
     });
     broken.map_or(Ok(()), |(key, _)| {
-        Err(Failure::lasting(format!("PolicyException {} does not compile", key.name)))
+        Err(Failure::permanent(format!("PolicyException {} does not compile", key.name)))
     })
 }
 

@@ -10,17 +10,17 @@ const ATTEMPTS: u32 = 10;
 #[error("{message}")]
 pub struct Failure {
     pub message: String,
-    /// Whether time alone will mend it, like an outage or a lost race. Such work is never given up.
-    pub is_passing: bool,
+    /// Whether it will pass by itself, like an outage or a conflict. Such work is never given up.
+    pub is_transient: bool,
 }
 
 impl Failure {
-    pub fn lasting(message: impl Into<String>) -> Self {
-        Self { message: message.into(), is_passing: false }
+    pub fn permanent(message: impl Into<String>) -> Self {
+        Self { message: message.into(), is_transient: false }
     }
 
-    pub fn passing(message: impl Into<String>) -> Self {
-        Self { message: message.into(), is_passing: true }
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self { message: message.into(), is_transient: true }
     }
 
     /// Whether the controller lacks a right. The API server answers 403 for a quota or a webhook too,
@@ -32,7 +32,7 @@ impl Failure {
     }
 
     /// Like [`Self::is_final`], for work that waits for a right however long that takes.
-    pub fn is_hopeless(&self, earlier: u32) -> bool {
+    pub fn should_give_up(&self, earlier: u32) -> bool {
         self.is_final(earlier) && !self.lacks_right()
     }
 
@@ -44,13 +44,13 @@ impl Failure {
 
     /// Whether to stop trying, when this follows `earlier` failures in a row.
     pub fn is_final(&self, earlier: u32) -> bool {
-        !self.is_passing && earlier.saturating_add(1) >= ATTEMPTS
+        !self.is_transient && earlier.saturating_add(1) >= ATTEMPTS
     }
 
-    /// The first of `failures` or one for lack of a right, which is passing if any of them is.
+    /// The first of `failures` or one for lack of a right, which is transient if any of them is.
     pub fn of_all(failures: impl IntoIterator<Item = Self>) -> Result<(), Self> {
         let join = |first: Self, next: Self| Self {
-            is_passing: first.is_passing || next.is_passing,
+            is_transient: first.is_transient || next.is_transient,
             ..if next.lacks_right() && !first.lacks_right() { next } else { first }
         };
         failures.into_iter().reduce(join).map_or(Ok(()), Err)
@@ -61,19 +61,19 @@ impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
         use ApiError::*;
 
-        let is_passing = match &error {
+        let is_transient = match &error {
             AlreadyExists(_) | Conflict(_) | Expired(_) | Timeout | Transport(_) => true,
             Status { code, .. } => matches!(code, 401 | 429 | 500..),
             NotFound(_) | NotServed(_) | Forbidden(_) | Invalid(_) | TooLarge(_) | TooHeavy(_)
             | Unreadable(_) => false,
         };
-        Self { message: error.to_string(), is_passing }
+        Self { message: error.to_string(), is_transient }
     }
 }
 
 impl From<JoinError> for Failure {
     fn from(error: JoinError) -> Self {
-        Self::lasting(error.to_string())
+        Self::permanent(error.to_string())
     }
 }
 
@@ -95,7 +95,7 @@ mod tests {
     fn a_withdrawn_right_is_waited_for_but_a_quota_is_not() {
         let forbidden = |why| Failure::from(ApiError::Forbidden(format!("a is forbidden: {why}")));
         let (right, quota) = (forbidden("User \"b\" cannot get"), forbidden("exceeded quota"));
-        assert!(quota.is_hopeless(ATTEMPTS) && !right.is_hopeless(u32::MAX));
-        assert!(!Failure::of_all([quota, right]).unwrap_err().is_hopeless(u32::MAX));
+        assert!(quota.should_give_up(ATTEMPTS) && !right.should_give_up(u32::MAX));
+        assert!(!Failure::of_all([quota, right]).unwrap_err().should_give_up(u32::MAX));
     }
 }

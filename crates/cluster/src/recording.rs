@@ -49,7 +49,7 @@ impl LookupLog {
     /// Why the result may be wrong although it is no error.
     pub fn doubt(&self) -> Option<Failure> {
         let message = format!("a lookup failed: {}", self.failure.as_ref()?);
-        Some(Failure { message, is_passing: self.outage })
+        Some(Failure { message, is_transient: self.outage })
     }
 
     /// Whether an object that was asked for by name does not exist.

@@ -90,7 +90,7 @@ impl Submitter {
             Ok(Ok(Some(stored))) => Some(stored.parse().ok()?),
             Ok(Err(error))
                 if matches!(error, ApiError::Forbidden(_))
-                    || Failure::from(error.clone()).is_passing =>
+                    || Failure::from(error.clone()).is_transient =>
             {
                 return unread(FirstRead::Delegated);
             }
@@ -147,7 +147,7 @@ where
     loop {
         attempt += 1;
         match write().await.map_err(Failure::from) {
-            Err(failure) if failure.is_passing && attempt < ATTEMPTS => {
+            Err(failure) if failure.is_transient && attempt < ATTEMPTS => {
                 sleep(backoff::pause(attempt, LONGEST_PAUSE)).await;
             }
             written => return written,

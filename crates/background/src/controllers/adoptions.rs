@@ -19,7 +19,7 @@ pub async fn run(context: &Context) {
     let unsigned = context.watches.unsigned();
     let reconcile = |id: DownstreamId| async move {
         match adopt(context, &id).await {
-            Err(failure) if !failure.is_hopeless(unsigned.queue.failures(&id)) => Err(failure),
+            Err(failure) if !failure.should_give_up(unsigned.queue.failures(&id)) => Err(failure),
             _ => {
                 unsigned.finish(&id);
                 Ok(())

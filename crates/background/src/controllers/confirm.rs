@@ -46,7 +46,7 @@ pub async fn second_read(
     }
     let unreadable = |failure: Failure| {
         let message = format!("cannot read the trigger: {failure}");
-        if !failure.is_passing {
+        if !failure.is_transient {
             job.reporter().failure("", &message);
         }
         Failure { message, ..failure }

@@ -105,7 +105,7 @@ impl Policies<'_> {
             }
         };
         if let Err(failure) = outcome {
-            if !failure.is_hopeless(self.queue.failures(&key)) {
+            if !failure.should_give_up(self.queue.failures(&key)) {
                 return Err(failure);
             }
             tracing::error!(?key, error = %failure, "giving up");
@@ -176,7 +176,7 @@ impl Policies<'_> {
             failures.extend(listed.err());
         }
         if let Err(failure) = Failure::of_all(failures) {
-            if rules.iter().any(|rule| rule.existing) && !failure.is_passing {
+            if rules.iter().any(|rule| rule.existing) && !failure.is_transient {
                 report::failure(
                     &context.events,
                     policy,

@@ -34,8 +34,8 @@ async fn reconcile(
     let job = Job { context, task, snapshot, policy, trigger, memory, depth: 0 };
     let rules = Rule::all(policy, task.policy.stage());
     match trigger::reconcile(&job, rules, reasons, &mut progress).await {
-        Err(error) if error.is_hopeless(context.watches.triggers().failures(task)) => {
-            tracing::error!(policy = %policy.name(), trigger = %trigger.name, %error, "giving up until the next sweep");
+        Err(error) if error.should_give_up(context.watches.triggers().failures(task)) => {
+            tracing::error!(policy = %policy.name(), trigger = %trigger.name, %error, "giving up until the next resync");
             Ok(())
         }
         Err(failure) => {

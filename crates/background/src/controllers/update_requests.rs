@@ -126,7 +126,7 @@ impl UpdateRequests<'_> {
         }
         // A newer release wrote it, and may be about to lead.
         WorkItem::read(document, &self.context.cluster.discovery.catalog())
-            .map_err(|error| Failure::passing(error.to_string()))
+            .map_err(|error| Failure::transient(error.to_string()))
     }
 
     /// Makes the first read, for which admission lacks the right.
@@ -181,7 +181,7 @@ impl UpdateRequests<'_> {
                 self.queue.add_after(key, (waited / 2).clamp(SHORTEST_WAIT, LONGEST_WAIT));
                 return Ok(());
             }
-            Err(failure) if failure.is_hopeless(failures) || wastes_quota => {
+            Err(failure) if failure.should_give_up(failures) || wastes_quota => {
                 let policy = document.str_at(&["spec", "policy"]);
                 tracing::error!(policy, error = %failure, "giving up an UpdateRequest");
             }
@@ -264,7 +264,7 @@ impl UpdateRequests<'_> {
         let snapshot = &*self.context.cluster.snapshot();
         let policy = match item.policy.stored(snapshot).map(|stored| stored.policy()) {
             Some(Some(policy)) => policy,
-            Some(None) => return Err(Failure::lasting("the policy does not compile")),
+            Some(None) => return Err(Failure::permanent("the policy does not compile")),
             None if waited < POLICY_TIMEOUT => return Ok(Step::Wait("the policy does not exist")),
             None => return Ok(Step::Done),
         };

@@ -158,7 +158,7 @@ impl Index {
         if task.namespace.is_empty() || self.usage.of(task) < self.quota {
             return Ok(());
         }
-        Err(Failure::lasting(format!(
+        Err(Failure::permanent(format!(
             "namespace {} has reached the limit of {} triggers, targets and sources to keep track of",
             task.namespace, self.quota
         )))

@@ -70,7 +70,8 @@ fn message(resource: &ApiResource, object: &Value, field: &str, provenance: Prov
         if resource.namespaced { object.str_at(&["metadata", "namespace"]) } else { "" };
     let name = object.str_at(&["metadata", field]);
     let labels = labels::of_owner(object);
-    let (group, plural) = (resource.kind.group.as_str(), resource.plural.as_str());
+    let group = resource.kind.group.as_str();
+    let plural = resource.plural.as_str();
     json::to_string(&value!([provenance.prefix(), group, plural, namespace, field, name, labels]))
 }
 
@@ -80,7 +81,8 @@ fn secrets(cluster: &Cluster) -> Collection {
 
 fn fresh_key() -> Result<[u8; KEY_BYTES], Failure> {
     let mut key = [0; KEY_BYTES];
-    aws_lc_rs::rand::fill(&mut key).map_err(|_| Failure::passing("there are no random numbers"))?;
+    aws_lc_rs::rand::fill(&mut key)
+        .map_err(|_| Failure::transient("there are no random numbers"))?;
     Ok(key)
 }
 
@@ -101,7 +103,7 @@ pub async fn provide_key(cluster: Arc<Cluster>) {
     loop {
         if mirror.count() == 0
             && let Err(error) = create_secret(&cluster).await
-            && !error.is_passing
+            && !error.is_transient
         {
             tracing::warn!(%error, secret = SECRET, "cannot create the signing key");
         }
@@ -120,7 +122,7 @@ impl Key {
                 Err(failure) => failure,
             };
             if let Ok(key) = fresh_key()
-                && !failure.is_passing
+                && !failure.is_transient
                 && began.elapsed() > KEY_TIMEOUT
             {
                 tracing::error!(error = %failure, secret = SECRET, "signing with a temporary key");
@@ -138,7 +140,7 @@ impl Key {
         };
         match BASE64_STANDARD.decode(secret.str_at(&["data", "v1"])) {
             Ok(key) if key.len() >= KEY_BYTES => Ok(Self::new(&key, age(&secret))),
-            _ => Err(Failure::lasting(format!(
+            _ => Err(Failure::permanent(format!(
                 "the Secret has no key of {KEY_BYTES} bytes under v1"
             ))),
         }

@@ -36,7 +36,7 @@ pub fn plan(
     config: &Config,
 ) -> Result<Mutation, Failure> {
     if matches!(result.outcome, Outcome::Error | Outcome::Fail) {
-        return Err(Failure { message: result.message(), is_passing: lookups.outage });
+        return Err(Failure { message: result.message(), is_transient: lookups.outage });
     }
     let Some((resource, original, patched)) = target(result) else {
         return Ok(Mutation::Unchanged);

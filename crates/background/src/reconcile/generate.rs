@@ -82,7 +82,7 @@ pub async fn for_stored(
         let plan = plan::rule::for_stored(rule, rule.applicability(&evaluated.result), trigger);
         let mut outcome = run.apply(plan).await.map_err(|failure| evaluated.redact(failure));
         if !trigger.may_have_downstreams(rule) {
-            failures.extend(outcome.err().filter(|failure| failure.is_passing));
+            failures.extend(outcome.err().filter(|failure| failure.is_transient));
             continue;
         }
         if let RulePlan::Generate(result, _) = plan
@@ -157,7 +157,7 @@ impl<'a> RuleRun<'a> {
             wrote |= self.remove(stale).await?;
         }
         if result.outcome == Outcome::Error {
-            failures.insert(0, Failure { message: result.message(), is_passing: lookups.outage });
+            failures.insert(0, Failure { message: result.message(), is_transient: lookups.outage });
         }
         Failure::of_all(failures).map(|()| wrote)
     }
@@ -235,7 +235,7 @@ impl<'a> RuleRun<'a> {
         let resource = context.resource(&GroupVersionKind::of(object)).await?;
         let name = ObjectName::of(object);
         if resource.namespaced && name.namespace.is_empty() {
-            return Err(Failure::lasting(format!(
+            return Err(Failure::permanent(format!(
                 "{} {name} needs a namespace",
                 resource.kind.kind
             )));

@@ -91,7 +91,7 @@ impl Context {
         }
         catalog.of_kind(kind).map(|served| served.resource.clone()).ok_or_else(|| {
             let (kind, version) = (&kind.kind, kind.api_version());
-            Failure::lasting(format!("the server has no resource of kind {kind} in {version}"))
+            Failure::permanent(format!("the server has no resource of kind {kind} in {version}"))
         })
     }
 
@@ -186,7 +186,7 @@ impl Job<'_> {
         evaluated.await?.map_err(|interruption| {
             let message = interruption.to_string();
             self.reporter().failure("", &message);
-            Failure::lasting(message)
+            Failure::permanent(message)
         })
     }
 }

@@ -78,7 +78,7 @@ async fn follow(
             }
             Some(WatchEvent::Failed(error)) => {
                 let cause = format!("failed to list {collection}: {error}");
-                if entry.has_data() && Failure::from(error).is_passing {
+                if entry.has_data() && Failure::from(error).is_transient {
                     interruption.get_or_insert((Instant::now() + grace, cause));
                 } else {
                     entry.set_health(Err(cause));
