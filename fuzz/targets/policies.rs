@@ -153,10 +153,11 @@ fn evaluate(chain: &AdmissionChain, part: Part<'_>, request: &Request, cluster: 
 
 fn summary(results: &[PolicyResult]) -> Vec<String> {
     let entries = results.iter().flat_map(|result| {
-        result
-            .rules
-            .iter()
-            .map(|rule| report::Entry::new(&result.policy, rule, NOW).with_effects(&rule.effects))
+        result.rules.iter().map(|rule| {
+            let mut entry = report::result(&result.policy, rule, NOW);
+            report::add_effects(&mut entry, &rule.effects);
+            entry
+        })
     });
     entries.map(|entry| serde_json::to_string(&entry).unwrap()).collect()
 }
