@@ -11,9 +11,9 @@ use kanon_engine::admission::{AdmissionChain, AdmitOptions, Part, kyverno_cli};
 use kanon_engine::scan::ScanOptions;
 use kanon_engine::trace::Trace;
 use kanon_engine::{
-    ApiResource, Catalog, Effect, Environment, GroupVersionKind, LookupError, ObjectName, Operation,
-    Origin, Policy, PolicyResult, PolicySet, Request, ResourceName, ResourceQuery, Settings, admit,
-    checks, compile, patch, report, scan,
+    ApiResource, Catalog, Effect, Environment, GroupVersionKind, LookupError, ObjectName,
+    Operation, Origin, Policy, PolicyResult, PolicySet, Request, ResourceName, ResourceQuery,
+    Settings, admit, checks, compile, patch, report, scan,
 };
 use kanon_fuzz::tree;
 use kanon_value::{Document, Source, Value};
@@ -26,7 +26,7 @@ static CATALOG: LazyLock<Catalog> = LazyLock::new(Catalog::built_in);
 struct Cluster<'a> {
     objects: &'a [Document],
     /// The one that asks.
-policy: Option<&'a Policy>,
+    policy: Option<&'a Policy>,
 }
 
 impl Environment for Cluster<'_> {
@@ -95,7 +95,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let _ = convert::convert(policy, set.exceptions_of(policy), &[]);
     }
     let steps = kyverno_cli::steps(&set);
-    let chain = AdmissionChain::new(Arc::new(set), Settings::default(), Default::default(), Default::default());
+    let chain = AdmissionChain::new(
+        Arc::new(set),
+        Settings::default(),
+        Default::default(),
+        Default::default(),
+    );
     let cluster = Cluster { objects: &objects, policy: None };
     for resource in objects.iter().filter(|it| it.value.as_map().is_some()).take(3) {
         let request = request_for(&resource.value);
@@ -110,7 +115,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             resource,
             has_namespaces: true,
             documents: &documents,
-            results: &results, events: &trace.take(),
+            results: &results,
+            events: &trace.take(),
         });
     }
 });
@@ -124,22 +130,32 @@ fn request_for(object: &Value) -> Request {
         1 => request(Origin::Admission).with_operation(Operation::Update),
         2 => request(Origin::Admission).with_operation(Operation::Delete),
         3 => request(Origin::Manifest),
-_ => request(Origin::Admission), }
+        _ => request(Origin::Admission),
+    }
 }
 
 fn assert_confined(policy: &Policy, namespace: &str) {
     assert!(!policy.kind().is_namespaced() || policy.name().namespace == namespace, "{namespace}");
 }
 
-fn evaluate(chain: &AdmissionChain, part: Part<'_>, request: &Request, cluster: &Cluster<'_>, trace: Option<&Trace>) -> Vec<PolicyResult> {
+fn evaluate(
+    chain: &AdmissionChain,
+    part: Part<'_>,
+    request: &Request,
+    cluster: &Cluster<'_>,
+    trace: Option<&Trace>,
+) -> Vec<PolicyResult> {
     if request.origin == Origin::Scan {
         let options = ScanOptions { trace, ..ScanOptions::default() };
         return scan(chain.set(), request, cluster, chain.settings(), options);
     }
-    let decision = admit(chain, request, cluster, AdmitOptions { part, trace, ..Default::default() });
+    let decision =
+        admit(chain, request, cluster, AdmitOptions { part, trace, ..Default::default() });
     for result in &decision.results {
         for effect in result.rules.iter().flat_map(|rule| &rule.effects) {
-            if let Effect::Generate { object, .. } | Effect::MutateTarget { original: object, .. } = effect {
+            if let Effect::Generate { object, .. } | Effect::MutateTarget { original: object, .. } =
+                effect
+            {
                 assert_confined(&result.policy, &ObjectName::of(object).namespace);
             }
         }
