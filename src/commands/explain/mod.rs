@@ -68,7 +68,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let pattern = args.policy.as_ref().map(|name| format!(" called {name:?}"));
         return Err(Failure::new(format!("found no policy{}", pattern.unwrap_or_default())));
     }
-    let documents: Vec<Document> = items.into_iter().map(|(_, document)| document).collect();
+    let listed = if args.cluster.is_given() { &items } else { &loaded.given };
+    let documents: Vec<Document> = listed.iter().map(|(_, document)| document.clone()).collect();
     let mut explanations = subjects.iter().map(|&(payload, ref subject)| {
         let options = ExplainOptions { payload, ..options };
         loaded.simulation.explain(&runner, &documents, subject, options).map_err(Failure::from)

@@ -77,7 +77,8 @@ pub struct NotRun {
 }
 
 impl Simulation {
-    /// `documents` are those of the runner's policies, exceptions and bindings.
+    /// `documents` are those of the runner's policies, exceptions and bindings. Where the order in
+    /// which policies run decides nothing, they are shown in the order of these.
     pub fn explain(
         &self,
         runner: &Runner,
@@ -94,6 +95,11 @@ impl Simulation {
             Payload::Envoy => apply(runner, resource, options.payload, "Envoy", &trace)?,
         };
         redact(&resource.value, &mut results);
+        results.sort_by_cached_key(|PolicyResult { policy, stage, .. }| {
+            let position = || documents.iter().position(|it| it.value == *policy.document());
+            let is_free = !(options.background || stage.is_mutating());
+            is_free.then(|| (*stage, policy.kind().family(), position()))
+        });
         let case = Case {
             resource,
             has_namespaces: self.world.cluster.is_some()
