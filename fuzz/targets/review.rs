@@ -41,8 +41,14 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     let config = Config::read(review.at(&["config"]), Settings::default());
     let chain = Arc::new(kanon_admission::chain(POLICIES.clone(), &config, Default::default()));
     for path in ["/mutate", "/validate", "/vpol", "/mpol", review.str_at(&["path"])] {
-        let answer = kanon_admission::answer_review(&chain, path, body.to_vec(), &Value::Null, &Isolated::default());
-let Ok(answer) = answer else { continue };
+        let answer = kanon_admission::answer_review(
+            &chain,
+            path,
+            body.to_vec(),
+            &Value::Null,
+            &Isolated::default(),
+        );
+        let Ok(answer) = answer else { continue };
         let answer: Value = serde_json::from_slice(&answer).unwrap();
         let response = answer.at(&["response"]);
         assert_eq!(response.at(&["uid"]), review.at(&["request", "uid"]));
