@@ -35,14 +35,14 @@ pub enum ServeError {
     Guard(#[from] GuardError),
     #[error(transparent)]
     Removal(#[from] RemovalError),
+    #[error(transparent)]
+    Tracing(#[from] kanon_telemetry::TracingError),
     #[error("cannot start: {0}")]
     Start(#[from] std::io::Error),
 }
 
 /// Runs until SIGTERM or SIGINT.
 pub fn run(args: Args, release: Release) -> Result<(), ServeError> {
-    kanon_telemetry::init(&args.telemetry());
-
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads())
         .on_thread_park(move || memory::release_if_due(release))
@@ -59,15 +59,19 @@ pub fn run(args: Args, release: Release) -> Result<(), ServeError> {
 }
 
 async fn connect_and_serve(args: Args) -> Result<(), ServeError> {
+    let client = Client::connect(args.kubeconfig.as_deref(), None).await?;
+    let traces = kanon_telemetry::init(&args.telemetry(), &client)?;
     for flag in &args.ignored.0 {
         tracing::info!(flag, "this flag has no meaning in kanon, and is ignored");
     }
-    let client = Client::connect(args.kubeconfig.as_deref(), None).await?;
+
     if args.remove_webhooks {
         let stop_deployments = args.stop_deployments.as_deref();
         return Ok(kanon_webhooks::remove(&client, &args.namespace, stop_deployments).await?);
     }
-    serve(args, client, on_signal()?).await
+    serve(args, client, on_signal()?).await?;
+    traces.flush(TIME_TO_STOP).await;
+    Ok(())
 }
 
 /// Runs the roles until `signalled` is cancelled.

@@ -8,7 +8,7 @@ use kanon_cluster::events::Events;
 use kanon_cluster::settings::Role;
 use kanon_cluster::state::Cluster;
 use kanon_cluster::{global_context, policy_metrics};
-use kanon_runtime::tasks::TaskGroup;
+use kanon_runtime::tasks::{self, TaskGroup};
 use kanon_value::value;
 use tokio_util::sync::CancellationToken;
 
@@ -34,7 +34,7 @@ pub fn start(
 ) -> (TaskGroup, Events) {
     let mut tasks = TaskGroup::default();
     kanon_telemetry::count_calls(&cluster.client, cluster.discovery.clone());
-    tasks.spawn("telemetry", export_telemetry(args.clone(), cluster.clone()));
+    tasks::spawn("metrics", export_metrics(args.clone(), cluster.clone()));
     let events = Events::start(cluster, args.events(), &mut tasks);
     let recorder = kanon_reports::Recorder::start(cluster, args.reports().into(), &mut tasks);
     global_context::start(cluster, events.clone(), args.max_global_context_entries);
@@ -52,17 +52,14 @@ pub fn start(
     (tasks, leader.events)
 }
 
-async fn export_telemetry(args: Arc<Args>, cluster: Arc<Cluster>) {
+async fn export_metrics(args: Arc<Args>, cluster: Arc<Cluster>) {
     let policies = async {
         if !args.disable_metrics && (args.has(Role::Admission) || args.has(Role::Cleanup)) {
             policy_metrics::follow(cluster.snapshots()).await;
         }
     };
     let settings = args.telemetry();
-    tokio::join!(
-        kanon_telemetry::export(&settings, &cluster.client, &cluster.shutdown),
-        cluster.shutdown.run_until_cancelled(policies)
-    );
+    tokio::join!(kanon_telemetry::export_metrics(&settings, &cluster.client), policies);
 }
 
 fn lease(role: Role) -> &'static str {

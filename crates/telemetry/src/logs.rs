@@ -155,9 +155,6 @@ fn push_value(line: &mut String, value: &Json) {
 impl<S: Subscriber> Layer<S> for Logger {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let metadata = event.metadata();
-        if metadata.target() == super::traces::TARGET {
-            return;
-        }
         let mut fields = Fields::default();
         event.record(&mut fields);
         let logger = metadata.target().strip_prefix("kanon_").unwrap_or(metadata.target());

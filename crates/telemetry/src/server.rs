@@ -18,17 +18,22 @@ use hyper_util::rt::TokioIo;
 use kanon_certificates::{CertificateManager, ServerIdentity};
 use kanon_client::Client;
 use kanon_runtime::{listen, tasks};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use crate::metrics::{ALL, exposition};
-use crate::otlp::Transport;
 
 /// The port is open to the whole cluster, and must not be able to use up the process's files or memory.
 const MAX_CONNECTIONS: usize = 16;
 const LONGEST_SCRAPE: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
+
+/// A TCP stream, with or without TLS.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 pub async fn serve(client: &Client, host: &str, port: u16, tls: Option<ServerIdentity>) {
     let listener = loop {

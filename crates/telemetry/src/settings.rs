@@ -34,6 +34,7 @@ pub enum MetricsExport {
 }
 
 /// An OpenTelemetry collector.
+#[derive(Clone)]
 pub struct Endpoint {
     pub host: String,
     pub port: u16,

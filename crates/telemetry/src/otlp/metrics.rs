@@ -1,45 +1,108 @@
-//! Metrics as OTLP's `Metric` messages.
+//! Sends the metrics at intervals.
+
+use std::time::Duration;
 
 use jiff::Timestamp;
+use kanon_client::Client;
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_client::MetricsServiceClient;
+use opentelemetry_proto::tonic::common::v1::any_value::Value::StringValue;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue};
+use opentelemetry_proto::tonic::metrics::v1::metric::Data;
+use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value::AsInt;
+use opentelemetry_proto::tonic::metrics::v1::{
+    AggregationTemporality, Gauge, Histogram, HistogramDataPoint, Metric, NumberDataPoint,
+    ResourceMetrics, ScopeMetrics, Sum,
+};
+use opentelemetry_proto::tonic::resource::v1::Resource;
 
-use super::{Message, unix_nanos};
-use crate::metrics::{Family, Kind, Reading};
+use super::collector::Collector;
+use super::{SCOPE, resource_attributes};
+use crate::metrics::{ALL, Family, Kind, Reading, counting_since};
+use crate::{Endpoint, TelemetrySettings};
 
-const CUMULATIVE: u64 = 2;
-
+const PERIOD: Duration = Duration::from_secs(2);
 /// Keeps a request well under the 4 MiB that collectors accept by default.
-const SERIES_PER_MESSAGE: usize = 1000;
+const SERIES_PER_REQUEST: usize = 1000;
 
-/// The series that were counted from `start`, in as many messages as they need.
-pub fn encode(family: &Family, start: Timestamp, now: Timestamp) -> Vec<Message> {
-    let Reading { bounds, series } = family.read();
-    let points: Vec<Message> = (series.into_iter())
-        .map(|(labels, point)| {
-            let attributes =
-                labels.iter().map(|(name, value)| Message::attribute(name, &value.as_str().into()));
-            let times =
-                Message::default().fixed64(2, unix_nanos(start)).fixed64(3, unix_nanos(now));
-            match family.kind {
-                Kind::Counter | Kind::Gauge => {
-                    times.fixed64(6, point.count).repeated(7, attributes)
-                }
-                Kind::Histogram => times
-                    .fixed64(4, point.count)
-                    .fixed64(5, point.sum.to_bits())
-                    .packed_fixed64(6, point.buckets.into_iter())
-                    .packed_fixed64(7, bounds.iter().map(|bound| bound.to_bits()))
-                    .repeated(9, attributes),
-            }
-        })
-        .collect();
-    let metric = |points: &[Message]| {
-        let data = Message::default().repeated(1, points.iter().cloned());
-        let metric = Message::default().bytes(1, family.instrument()).bytes(2, family.help);
-        match family.kind {
-            Kind::Gauge => metric.bytes(5, data),
-            Kind::Counter => metric.bytes(7, data.integer(2, CUMULATIVE).integer(3, 1)),
-            Kind::Histogram => metric.bytes(9, data.integer(2, CUMULATIVE)),
-        }
+pub async fn send(settings: &TelemetrySettings, client: &Client, endpoint: &Endpoint) {
+    let collector = match Collector::new(client, &settings.namespace, endpoint) {
+        Ok(collector) => collector,
+        Err(error) => return tracing::error!(host = endpoint.host, %error, "cannot send metrics"),
     };
-    points.chunks(SERIES_PER_MESSAGE).map(metric).collect()
+    let mut service = MetricsServiceClient::new(collector.channel.clone());
+    let attributes = resource_attributes(settings).map(|(key, text)| attribute(key, &text));
+    let resource = Resource { attributes: attributes.into(), ..Resource::default() };
+    loop {
+        tokio::time::sleep(PERIOD).await;
+        for family in ALL {
+            for metric in encode(family) {
+                collector.note(&service.export(request(resource.clone(), metric)).await);
+            }
+        }
+    }
+}
+
+fn request(resource: Resource, metric: Metric) -> ExportMetricsServiceRequest {
+    let scope =
+        Some(InstrumentationScope { name: SCOPE.into(), ..InstrumentationScope::default() });
+    let scope_metrics =
+        vec![ScopeMetrics { scope, metrics: vec![metric], ..ScopeMetrics::default() }];
+    let metrics =
+        ResourceMetrics { resource: Some(resource), scope_metrics, ..ResourceMetrics::default() };
+    ExportMetricsServiceRequest { resource_metrics: vec![metrics] }
+}
+
+fn attribute(key: &str, text: &str) -> KeyValue {
+    let value = Some(AnyValue { value: Some(StringValue(text.into())) });
+    KeyValue { key: key.into(), value, ..KeyValue::default() }
+}
+
+fn encode(family: &Family) -> Vec<Metric> {
+    let Reading { bounds, series } = family.read();
+    let series = Vec::from_iter(series);
+    let [start_time_unix_nano, time_unix_nano] = [counting_since(), Timestamp::now()]
+        .map(|time| time.as_nanosecond().try_into().unwrap_or_default());
+    let aggregation_temporality = AggregationTemporality::Cumulative.into();
+    let metrics = series.chunks(SERIES_PER_REQUEST).map(|series| {
+        let points = series.iter().map(|(labels, point)| {
+            (labels.iter().map(|(name, value)| attribute(name, value)).collect(), point)
+        });
+        let numbers = points.clone().map(|(attributes, point)| NumberDataPoint {
+            attributes,
+            start_time_unix_nano,
+            time_unix_nano,
+            value: Some(AsInt(point.count.cast_signed())),
+            ..NumberDataPoint::default()
+        });
+        let histograms = points.map(|(attributes, point)| HistogramDataPoint {
+            attributes,
+            start_time_unix_nano,
+            time_unix_nano,
+            count: point.count,
+            sum: Some(point.sum),
+            bucket_counts: point.buckets.to_vec(),
+            explicit_bounds: bounds.to_vec(),
+            ..HistogramDataPoint::default()
+        });
+        let data = match family.kind {
+            Kind::Gauge => Data::Gauge(Gauge { data_points: numbers.collect() }),
+            Kind::Counter => Data::Sum(Sum {
+                data_points: numbers.collect(),
+                aggregation_temporality,
+                is_monotonic: true,
+            }),
+            Kind::Histogram => Data::Histogram(Histogram {
+                data_points: histograms.collect(),
+                aggregation_temporality,
+            }),
+        };
+        Metric {
+            name: family.instrument().into(),
+            description: family.help.into(),
+            data: Some(data),
+            ..Metric::default()
+        }
+    });
+    metrics.collect()
 }
