@@ -4,6 +4,7 @@ use kanon_api::Typed;
 use kanon_api::classic as api;
 use kanon_value::{FieldPath, Value};
 
+use super::metadata_only::is_metadata_only;
 use super::{ANY, Objects, Rights};
 use crate::api_path::ApiPath;
 use crate::{KindSelector, Policy, Stage};
@@ -16,11 +17,15 @@ pub(super) fn collect(policy: &Policy, rights: &mut Rights<'_, '_>) {
         }
         contexts(&cleanup.spec().encode(), &path, rights);
     }
-    for rule in policy.as_rules().into_iter().flat_map(|body| body.rules()) {
+    let Some(body) = policy.as_rules() else { return };
+    for rule in body.rules() {
         let (source, path) = (rule.source(), rule.path());
-        // Even a pass or a fail reveals something about the object.
+        let is_metadata_only = is_metadata_only(policy, body.spec(), rule);
         for objects in matched(&source.r#match, path, rights).into_iter().map(Objects::parent) {
-            rights.need(&["get"], &objects);
+            // Even a pass or a fail reveals something about the object.
+            if !is_metadata_only || objects.may_be("", |resource| resource == "secrets") {
+                rights.need(&["get"], &objects);
+            }
             if rule.has_stage(Stage::Mutate) || rule.has_stage(Stage::VerifyImages) {
                 rights.need_to_write(&["update"], &objects, &Value::Null);
             }

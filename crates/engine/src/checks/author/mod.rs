@@ -3,6 +3,7 @@
 
 mod cel;
 mod classic;
+mod metadata_only;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -90,6 +90,50 @@ fn a_policy_needs_what_its_rules_read_and_write() {
 }
 
 #[test]
+fn only_a_rule_on_names_and_labels_at_admission_needs_no_right_to_read() {
+    let name = r#"validate: {pattern: {metadata: {name: "?*", labels: {a: b}}}}"#;
+    let condition = |text| {
+        format!(r#"webhookConfiguration: {{matchConditions: [{{name: c, expression: "{text}"}}]}}"#)
+    };
+    for (rule, spec, expected) in [
+        (name, String::new(), ""),
+        (name, condition("object.metadata.labels['app'] == 'web'"), ""),
+        (name, condition("object.spec.type == 'NodePort'"), "get services"),
+        (name, condition("dyn(object).metadata.name == 'a'"), "get services"),
+        (name, condition("has(object.metadata.annotations)"), "get services"),
+        (name, condition("request.userInfo.username == 'a'"), "get services"),
+        (name, "background: true".into(), "get services"),
+        (
+            &format!("{name}, match: {{resources: {{kinds: [Secret]}}}}"),
+            String::new(),
+            "get secrets",
+        ),
+        (
+            &format!("{name}, exclude: {{resources: {{annotations: {{a: b}}}}}}"),
+            String::new(),
+            "get services",
+        ),
+        ("validate: {pattern: {metadata: {annotations: {a: b}}}}", String::new(), "get services"),
+        (
+            "validate: {pattern: {metadata: {name: a}, (spec): {type: b}}}",
+            String::new(),
+            "get services",
+        ),
+        (
+            "validate: {message: '{{request.object.spec}}', pattern: {metadata: {name: a}}}",
+            String::new(),
+            "get services",
+        ),
+    ] {
+        let mut document = policy(yaml::parse(&format!("{{{rule}}}")).unwrap());
+        for (key, value) in yaml::parse(&format!("{{{spec}}}")).unwrap().as_map().unwrap() {
+            document.set_at(&["spec", key], value.clone());
+        }
+        assert_eq!(asked(&document, None), (expected.into(), None), "{rule} {spec}");
+    }
+}
+
+#[test]
 fn a_cel_policy_needs_what_its_expressions_read_and_write() {
     let table = r#"
         kind: Validating, validations: [{expression: "cel.bind(http, resource, http.Get('v1', 'secrets', 's').size() > 0)"}] => get secrets
