@@ -181,6 +181,21 @@ def test_copied_labels_bind_and_delete_nothing_and_a_found_object_is_never_delet
     assert get("configmap", "twin", "-n", "copycat")
 
 
+def test_a_server_side_apply_at_the_first_revision_creates_but_takes_nothing_over():
+    applied = policy("applied", generating("applied", "applied", data={"data": {"by": "policy"}}))
+    applied["spec"]["useServerSideApply"] = True
+    install(applied)
+    apply(namespace("applied", applied="yes"))
+    eventually(lambda: data_of("applied", "applied") == {"by": "policy"})
+
+    # The controller relies on this answer when it loses a race, which a test cannot time.
+    late = edited(resource("v1", "ConfigMap", "applied", "applied", data={"by": "late"}), resourceVersion="1")
+    answer = kubectl("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=json.dumps(late), check=False)
+    assert "the object has been modified" in answer.stderr
+    kubectl("delete", "cpol", "applied")
+    eventually(lambda: data_of("applied", "applied") is None)
+
+
 def test_a_target_gets_its_labels_and_its_signature_back():
     make = (
         "generator.Apply('kept', [{'apiVersion': dyn('v1'), 'kind': dyn('ConfigMap'), 'metadata': dyn({'name': 'c'})}])"

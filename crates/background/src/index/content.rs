@@ -81,6 +81,14 @@ pub fn at_version_of(desired: &Value, stored: &Value) -> Value {
     object
 }
 
+/// `desired` with the precondition that lets a server-side apply create it, but not take it over.
+/// The API server ignores the version when it creates, and etcd gives no object its first revision.
+pub fn only_if_absent(desired: &Value) -> Value {
+    let mut object = desired.clone();
+    object.set_at(&["metadata", "resourceVersion"], "1");
+    object
+}
+
 /// What to send so that `stored`, and no later version of it, becomes `desired`.
 pub fn replacement(desired: &Value, stored: &Value) -> Value {
     let mut object = at_version_of(desired, stored);

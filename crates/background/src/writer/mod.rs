@@ -44,7 +44,7 @@ impl Writer<'_> {
     ) -> Result<Option<Value>, Failure> {
         let object = &self.signed(desired, Provenance::Created);
         let answer = if desired.rule.server_side_apply {
-            self.apply(&desired.id, object).await
+            self.apply(&desired.id, &content::only_if_absent(object)).await
         } else {
             self.client.create(&desired.id.collection(), object).await
         };

@@ -112,6 +112,20 @@ async fn an_object_that_takes_the_name_just_before_a_server_side_apply_is_never_
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_object_that_appears_just_before_the_first_server_side_apply_is_never_deleted() {
+    let mut policy = classic();
+    policy.set_at(&["spec", "useServerSideApply"], true);
+    let kanon = Kanon::start([policy]).await;
+    let apply = Verb::Patch.of("configmaps");
+    kanon.server.before(apply, 1, |it| drop(it.put(config_map("t-config", "theirs"))));
+    kanon.create(trigger("red")).await;
+    kanon.settle().await;
+    assert_eq!(kanon.server.codes(apply)[0], 409);
+    kanon.delete_trigger().await;
+    assert_eq!(kanon.data().await.as_deref(), Some("red"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_generating_policy_never_touches_an_object_that_it_did_not_create() {
     let kanon = Kanon::start([cel()]).await;
     kanon.server.before(CREATE, 1, |it| drop(it.put(config_map("t-config", "theirs"))));
