@@ -3,14 +3,7 @@
 use super::filters;
 use super::review::Review;
 use super::rules::Rule;
-
-const USER_VARIABLES: [&str; 5] = [
-    "serviceAccountName",
-    "serviceAccountNamespace",
-    "request.userInfo",
-    "request.roles",
-    "request.clusterRoles",
-];
+use super::variables::Use;
 
 pub(super) fn check(rule: &Rule<'_>, review: &mut Review<'_>) {
     let advice = if rule.spec.background {
@@ -31,16 +24,18 @@ pub(super) fn check(rule: &Rule<'_>, review: &mut Review<'_>) {
     if mutations.any(|mutation| !mutation.targets.is_empty()) {
         return;
     }
-    for variable in rule.variables.iter().filter(|variable| reads_user(&variable.expression)) {
+    for variable in rule.variables.iter().filter(|variable| selects_user(variable)) {
         let cause = format!("{advice}: variable {{{{{}}}}} is not allowed", variable.expression);
         review.refuse(&variable.path, cause);
     }
 }
 
-fn reads_user(expression: &str) -> bool {
-    let found = USER_VARIABLES.iter().flat_map(|name| expression.match_indices(name));
-    found.map(|(start, name)| (expression.split_at(start), name)).any(|((before, rest), name)| {
-        let (_, after) = rest.split_at(name.len());
-        !before.ends_with('.') && !after.starts_with(|c: char| c.is_alphanumeric() || c == '_')
+fn selects_user(variable: &Use) -> bool {
+    variable.selected.iter().any(|path| {
+        matches!(
+            Vec::from_iter(path.iter().map(|key| key.as_str())).as_slice(),
+            ["serviceAccountName" | "serviceAccountNamespace", ..]
+                | ["request", "userInfo" | "roles" | "clusterRoles", ..]
+        )
     })
 }

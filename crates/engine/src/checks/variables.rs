@@ -11,6 +11,8 @@ use crate::classic::Template;
 /// One variable, and the field that it is in.
 pub struct Use {
     pub expression: Str,
+    /// The paths of the variables that it selects.
+    pub(super) selected: Vec<Vec<Str>>,
     pub path: FieldPath,
 }
 
@@ -23,7 +25,11 @@ pub fn uses(value: &Value, path: &FieldPath) -> Vec<Use> {
             // A `$( )` reference cannot resolve within one string, and would hide its variables.
             let template = Template::compile(&text.replace("$(", "$ (").into(), "", &budget);
             template.for_each_query(&mut path.clone(), &mut |path, query| {
-                found.push(Use { expression: query.source().clone(), path: path.clone() });
+                found.push(Use {
+                    expression: query.source().clone(),
+                    selected: query.expression().map(|it| it.field_paths()).unwrap_or_default(),
+                    path: path.clone(),
+                });
             });
         }
     });
@@ -55,7 +61,7 @@ pub(super) fn keys_below<'p>(path: &'p FieldPath, parent: &FieldPath) -> Vec<&'p
 
 pub(super) fn check(rule: &Rule<'_>, review: &mut Review<'_>) {
     let name = &rule.rule.name;
-    for Use { expression, path } in &rule.variables {
+    for Use { expression, path, .. } in &rule.variables {
         let keys = keys_below(path, &rule.path);
         let misplaced =
             |section| format!("rule \"{name}\" should not have variables in {section} section");

@@ -49,6 +49,9 @@ fn variables() {
         validate: {message: '{{ request.userInfo.username }}', deny: {}} => error: spec.background=false
         spec: {background: false}, validate: {message: '{{ request.userInfo }}', deny: {}} => ok
         validate: {message: '{{ request.object.serviceAccountName }}', deny: {}} => ok
+        validate: {message: '{{ request.object.items[?serviceAccountName] }}', deny: {}} => ok
+        validate: {message: '{{ to_upper(''request.userInfo'') }}', deny: {}} => ok
+        validate: {message: '{{ request. userInfo }}', deny: {}} => error: spec.background=false
         validate: {message: '$(x) {{ typo }}', deny: {}} => error: variable typo must
         validate: {pattern: {a: b, c: $(../a), d: '\\$(HOME)'}} => ok
         mutate: {patchStrategicMerge: {a: $(HOME)}} => error: reference $(HOME) not resolved
