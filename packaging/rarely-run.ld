@@ -3,12 +3,14 @@ SECTIONS {
   .text.rare : {
     *(
       /* The command line, lints, and backtraces. */
-      .text._ZN5kanon* .text.*kanon..* .text.*kanon_advisor* .text.*annotate_snippets* .text.*clap_complete*
+      .text._ZN5kanon* .text.*kanon..* .text.*kanon_advisor* .text.*kanon_offline* .text.*annotate_snippets* .text.*clap_complete*
       .text.*clap_mangen* .text.*indicatif* .text.*rayon* .text.*similar* .text.*addr2line* .text.*gimli*
       .text.*rustc_demangle*
       /* Registries, signatures, and cloud logins. */
       .text.*kanon_images* .text.*sigstore* .text.*reqsign* .text.*quick_xml* .text.*coset* .text.*ciborium*
       .text.*x509_cert* .text.*cms..* .text._ZN3der* .text.*$u20$der..* .text.*jsonpath_rust* .text.*pest*
+      /* OTLP export. */
+      .text.*opentelemetry* .text.*tonic* .text.*prost*
       .text.unlikely.*
     )
   }

@@ -80,12 +80,12 @@ impl Pool {
 }
 
 /// The bytes of the requests that wait for any pool's threads, or run on them.
-pub struct Backlog {
+pub struct RequestBacklog {
     bytes: Division,
     reserve: Shares,
 }
 
-impl Backlog {
+impl RequestBacklog {
     pub fn new(budget: usize) -> Self {
         let reserve = budget / 8;
         Self {
@@ -158,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_few_namespaces_cannot_fill_the_backlog_for_all() {
-        let backlog = Backlog::new(24 << 20);
+        let backlog = RequestBacklog::new(24 << 20);
         let fill = |namespace| {
             Vec::from_iter(std::iter::from_fn(|| backlog.enter(&job(namespace, None), 0)))
         };

@@ -24,7 +24,7 @@ use rustc_hash::FxBuildHasher;
 use tracing::Instrument;
 
 use crate::cost::{LARGE_BODY_BYTES, SlowNamespaces};
-use crate::pool::{Backlog, Dependency, Job, Pool};
+use crate::pool::{Dependency, Job, Pool, RequestBacklog};
 use crate::resource_webhook::{
     self, Answered, Failure, Parsed, PendingAudit, ReviewContext, decide,
 };
@@ -48,7 +48,7 @@ pub struct Service {
     cluster: Arc<Cluster>,
     chain: ArcSwap<AdmissionChain>,
     bindings: Bindings,
-    backlog: Backlog,
+    backlog: RequestBacklog,
     lookups: Pool,
     namespaced_lookups: Pool,
     /// Apart from `lookups`, so that a policy whose lookups hang can still be repaired.
@@ -81,7 +81,7 @@ impl Service {
                 settings.options.clone(),
             )),
             bindings: Bindings::new(cluster.lookups.client().clone()),
-            backlog: Backlog::new(cluster.settings.memory.reviews),
+            backlog: RequestBacklog::new(cluster.settings.memory.reviews),
             lookups: Pool::new("admission lookups", 96, 48),
             namespaced_lookups: Pool::new("lookups of namespaced policies", 32, 4),
             checks: Pool::new("policy checks", 4, 1),

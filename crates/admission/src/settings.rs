@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kanon_engine::admission::Options;
+use kanon_engine::admission::AdmissionFlags;
 use kanon_value::Value;
 
 /// Warnings about a policy or exception, as of a time. Each starts with its field and a colon.
@@ -9,7 +9,7 @@ pub type Advice = fn(&Value, Timestamp) -> Vec<String>;
 
 #[derive(Clone, Debug)]
 pub struct AdmissionSettings {
-    pub options: Options,
+    pub options: AdmissionFlags,
     /// What the policy webhooks add to their own warnings.
     pub advice: Advice,
     /// For a request that does not say how long the API server waits.

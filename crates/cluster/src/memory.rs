@@ -16,8 +16,10 @@ pub struct Budgets {
     pub objects: usize,
     /// What evaluations build and look up.
     pub evaluations: usize,
-    /// Half is for labelled ConfigMaps, and half goes to [`Self::global_context`].
-    pub caches: usize,
+    /// The ConfigMaps that are labelled for caching.
+    pub config_maps: usize,
+    /// All GlobalContextEntries. Less would not hold a real cluster's Ingresses.
+    pub global_context: usize,
     /// Events and results that wait to be written.
     pub queues: usize,
 }
@@ -30,15 +32,10 @@ impl Budgets {
             reviews: 2 * part,
             objects: 9 * part,
             evaluations: 7 * part,
-            caches: 2 * part,
+            config_maps: part,
+            global_context: 4 * part,
             queues: 2 * part,
         }
-    }
-
-    /// For all GlobalContextEntries: an eighth of the limit. Their half of the caches would not hold a
-    /// real cluster's Ingresses, so an administrator who makes large entries spends some of the reserve.
-    pub fn global_context(&self) -> usize {
-        2 * self.caches
     }
 
     /// How many evaluations may hold [`Self::for_one_evaluation`] at a time.
@@ -63,8 +60,8 @@ mod tests {
     fn the_budgets_leave_an_eighth_of_any_limit() {
         for limit in [64 << 20, 128 << 20, 384 << 20, 1 << 30, 64 << 30] {
             let budgets = Budgets::within(limit);
-            let Budgets { bodies, reviews, objects, evaluations, caches, queues } = budgets;
-            let caches = caches / 2 + budgets.global_context();
+            let Budgets { bodies, reviews, objects, evaluations, queues, .. } = budgets;
+            let caches = budgets.config_maps + budgets.global_context;
             assert!(bodies + reviews + objects + evaluations + caches + queues <= limit / 8 * 7);
             assert!(budgets.for_one_evaluation() * budgets.heavy_evaluations() < evaluations);
         }

@@ -21,7 +21,7 @@ pub struct ClusterSettings {
     /// The name of the ConfigMap with the live settings; empty if there is none.
     pub config_map: String,
     pub pod_name: String,
-    pub users: Users,
+    pub users: ControllerUsers,
     pub memory: Budgets,
     /// What the ConfigMap adds to.
     pub engine: kanon_engine::Settings,
@@ -38,7 +38,7 @@ pub struct ClusterSettings {
 
 /// Who kanon's processes are to the API server.
 #[derive(Clone, Debug, Default)]
-pub struct Users {
+pub struct ControllerUsers {
     /// This process, when it runs in its Pod.
     pub own: String,
     pub background: Option<String>,

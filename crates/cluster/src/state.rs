@@ -58,7 +58,7 @@ impl Cluster {
         let memory = settings.memory;
         // A ConfigMap that does not fit is read from the API server each time.
         let quota = Arc::new(Quota {
-            bytes: Shares::new(memory.caches / 2, memory.caches / 8),
+            bytes: Shares::new(memory.config_maps, memory.config_maps / 4),
             is_exempt: Box::new(|_| false),
             stand_in: |_| None,
         });

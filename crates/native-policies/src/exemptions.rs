@@ -5,7 +5,7 @@ use kanon_api::admission::{MatchCondition, MatchResources};
 use kanon_api::meta::LabelSelector;
 use kanon_client::Catalog;
 use kanon_cluster::config::Config;
-use kanon_engine::admission::{ResourceFilter, Users};
+use kanon_engine::admission::{ResourceFilter, UserPatterns};
 use kanon_engine::{KindSelector, ResourceName};
 use kanon_value::{Str, Value, wildcard};
 
@@ -93,7 +93,7 @@ fn all(tests: impl IntoIterator<Item = Option<String>>) -> String {
     if tests.is_empty() { "true".into() } else { tests.join(" && ") }
 }
 
-fn users(subjects: &Users) -> Option<String> {
+fn users(subjects: &UserPatterns) -> Option<String> {
     let of_name = |name: &Str| all([matches("request.userInfo.?username.orValue('')", name)]);
     let of_group = |group: &Str| {
         format!("request.userInfo.?groups.orValue([]).exists(it, {})", all([matches("it", group)]))

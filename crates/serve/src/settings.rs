@@ -12,9 +12,9 @@ use kanon_cluster::events::EventSettings;
 use kanon_cluster::memory::Budgets;
 use kanon_cluster::outbound::{Guard, GuardError, HttpOptions};
 use kanon_cluster::registry::RegistrySettings;
-use kanon_cluster::settings::{ClusterSettings, RateLimit, Role, Users};
+use kanon_cluster::settings::{ClusterSettings, ControllerUsers, RateLimit, Role};
 use kanon_engine::Limits;
-use kanon_engine::admission::Options;
+use kanon_engine::admission::AdmissionFlags;
 use kanon_native_policies::NativePolicySettings;
 use kanon_reports::ReportSettings;
 use kanon_telemetry::{Endpoint, LogSettings, MetricsExport, MetricsSettings, TelemetrySettings};
@@ -36,7 +36,7 @@ impl Args {
             namespace: self.namespace.clone(),
             config_map: self.config_map.clone(),
             pod_name: self.pod_name.clone(),
-            users: Users {
+            users: ControllerUsers {
                 own: self.service_account_prefix() + &self.service_account_name,
                 background: unless_empty(&self.background_service_account_name),
                 reports: unless_empty(&self.reports_service_account_name),
@@ -110,7 +110,7 @@ impl Args {
 
     pub fn admission(&self) -> AdmissionSettings {
         AdmissionSettings {
-            options: Options {
+            options: AdmissionFlags {
                 ignore_failures: self.force_failure_policy_ignore,
                 fixed_webhooks: !self.auto_update_webhooks,
                 managers: self.protect_managed_resources.then(|| self.service_account_prefix()),

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use kanon_engine::admission::Options;
+use kanon_engine::admission::AdmissionFlags;
 
 use crate::Address;
 
@@ -14,7 +14,7 @@ pub struct Registration {
     pub address: Option<Address>,
     /// In seconds.
     pub webhook_timeout: i32,
-    pub options: Options,
+    pub options: AdmissionFlags,
     /// Whether this process also runs the admission role, whose server the cleanup role then shares.
     pub serves_admission: bool,
     pub exclude_bootstrap_resources: bool,

@@ -3,7 +3,7 @@ use kanon_client::{Catalog, Served};
 use kanon_cluster::config::Config;
 use kanon_cluster::policies::Snapshot;
 use kanon_engine::admission::route::ResourceRoute;
-use kanon_engine::admission::{Options, placement::Placement};
+use kanon_engine::admission::{AdmissionFlags, placement::Placement};
 use kanon_engine::{ApiResource, GroupVersionKind, Settings};
 use kanon_value::{Value, value};
 
@@ -43,7 +43,7 @@ fn registration() -> Registration {
         service_port: 443,
         address: None,
         webhook_timeout: 10,
-        options: Options::default(),
+        options: AdmissionFlags::default(),
         serves_admission: true,
         exclude_bootstrap_resources: false,
         admission_reports: true,
@@ -254,7 +254,7 @@ fn failure_policies_conditions_and_timeouts_split_the_webhooks() {
     let forced = plan(
         Validating,
         Registration {
-            options: Options { ignore_failures: true, ..Options::default() },
+            options: AdmissionFlags { ignore_failures: true, ..AdmissionFlags::default() },
             ..registration()
         },
         Value::Null,

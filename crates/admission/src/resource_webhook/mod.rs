@@ -7,7 +7,9 @@ use futures::FutureExt;
 use kanon_cluster::config::Config;
 use kanon_cluster::triggers::Backlogged;
 use kanon_engine::admission::route::ResourceRoute;
-use kanon_engine::admission::{AdmissionChain, AdmitOptions, Decision, Needs, Options, Part};
+use kanon_engine::admission::{
+    AdmissionChain, AdmissionFlags, AdmitOptions, Decision, Needs, Part,
+};
 use kanon_engine::{
     Environment, GroupVersionKind, GroupVersionResource, PolicyResult, PolicySet, Request,
     ResourceName, admit, patch,
@@ -116,7 +118,7 @@ pub(crate) trait ReviewContext {
     ) -> Result<(), Backlogged>;
 }
 
-pub fn chain(set: Arc<PolicySet>, config: &Config, options: Options) -> AdmissionChain {
+pub fn chain(set: Arc<PolicySet>, config: &Config, options: AdmissionFlags) -> AdmissionChain {
     AdmissionChain::new(set, config.engine.clone(), config.exclusions.clone(), options)
 }
 

@@ -9,7 +9,7 @@ use super::*;
 fn chain_with(
     policies: impl IntoIterator<Item = Value>,
     settings: Value,
-    options: Options,
+    options: AdmissionFlags,
 ) -> Arc<AdmissionChain> {
     let snapshot = Snapshot::default().updated(policies);
     snapshot
@@ -20,7 +20,7 @@ fn chain_with(
 }
 
 fn chain_of(policies: impl IntoIterator<Item = Value>) -> Arc<AdmissionChain> {
-    chain_with(policies, Value::Null, Options::default())
+    chain_with(policies, Value::Null, AdmissionFlags::default())
 }
 
 fn classic(name: &str, mut spec: Value, rules: impl IntoIterator<Item = Value>) -> Value {
@@ -130,7 +130,7 @@ fn an_error_refuses_only_under_failure_policy_fail() {
     let forced = chain_with(
         [policy("Fail")],
         Value::Null,
-        Options { ignore_failures: true, ..Options::default() },
+        AdmissionFlags { ignore_failures: true, ..AdmissionFlags::default() },
     );
     for chain in [chain_of([policy("Ignore")]), forced] {
         let response = ask(&chain, "/validate/ignore");
@@ -231,7 +231,7 @@ fn filtered_resources_and_excluded_users_meet_no_policy() {
         let chain = chain_with(
             [classic("p", value!({}), [needs_team("r", "Enforce")])],
             settings,
-            Options::default(),
+            AdmissionFlags::default(),
         );
         assert_eq!(ask(&chain, "/validate/fail"), allowed());
     }
@@ -239,8 +239,11 @@ fn filtered_resources_and_excluded_users_meet_no_policy() {
 
 #[test]
 fn only_the_controllers_change_a_managed_resource() {
-    let chain =
-        chain_with([], Value::Null, Options { managers: Some("sa:".into()), ..Options::default() });
+    let chain = chain_with(
+        [],
+        Value::Null,
+        AdmissionFlags { managers: Some("sa:".into()), ..AdmissionFlags::default() },
+    );
     let mut review = review();
     review.set_at(
         &["request", "oldObject", "metadata", "labels", "app.kubernetes.io/managed-by"],

@@ -55,7 +55,7 @@ fn collection() -> Collection {
 pub fn start(cluster: &Arc<Cluster>, events: Events, max_entries: usize) {
     let store = Arc::new(Store {
         documents: Mirror::start_trimmed(&cluster.client, collection(), definition),
-        budget: MemoryBudget::new(cluster.settings.memory.global_context()),
+        budget: MemoryBudget::new(cluster.settings.memory.global_context),
         cluster: cluster.clone(),
         events,
         max_entries,

@@ -18,7 +18,7 @@ const NAMESPACE_CONTROLLER: &str = "system:serviceaccount:kube-system:namespace-
 
 /// The admission controller's flags that change an answer.
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct AdmissionFlags {
     /// `--forceFailurePolicyIgnore`.
     pub ignore_failures: bool,
     /// The webhooks do not follow the policies, so no policy has its own.
@@ -51,7 +51,7 @@ pub(super) struct Member {
 }
 
 impl Member {
-    fn of(set: &PolicySet, policy: &Policy, options: &Options) -> Option<Self> {
+    fn of(set: &PolicySet, policy: &Policy, options: &AdmissionFlags) -> Option<Self> {
         let placement = Placement::of(policy, options)?;
         let reads = set.reads_of(policy);
         let needs = Needs {
@@ -88,7 +88,7 @@ pub struct AdmissionChain {
     pub(super) settings: Settings,
     pub(super) exclusions: Exclusions,
     pub(super) webhook_match: Arc<WebhookMatch>,
-    options: Options,
+    options: AdmissionFlags,
     members: FxHashMap<PolicyId, Member>,
     /// What any member needs, so that most requests need not ask each.
     pub(super) needs: Needs,
@@ -99,7 +99,7 @@ impl AdmissionChain {
         set: Arc<PolicySet>,
         settings: Settings,
         exclusions: Exclusions,
-        options: Options,
+        options: AdmissionFlags,
     ) -> Self {
         let members: FxHashMap<_, _> = set
             .policies()

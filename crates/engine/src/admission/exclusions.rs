@@ -26,8 +26,8 @@ pub struct Exclusions {
     /// The chart sets over a hundred filters, and every request meets them.
     by_kind: FxHashMap<Str, Vec<ResourceFilter>>,
     any_kind: Vec<ResourceFilter>,
-    excluded: Users,
-    included: Users,
+    excluded: UserPatterns,
+    included: UserPatterns,
 }
 
 impl std::hash::Hash for Exclusions {
@@ -42,8 +42,8 @@ impl Exclusions {
     /// Reads a ConfigMap's `data`. `on_invalid` gets each filter that is not `[kind,namespace,name]`.
     pub fn read(data: &Value, mut on_invalid: impl FnMut(&str)) -> Self {
         let mut exclusions = Self {
-            excluded: Users::read(data, |entry| (!entry.starts_with('!')).then_some(entry)),
-            included: Users::read(data, |entry| entry.strip_prefix('!').map(str::trim)),
+            excluded: UserPatterns::read(data, |entry| (!entry.starts_with('!')).then_some(entry)),
+            included: UserPatterns::read(data, |entry| entry.strip_prefix('!').map(str::trim)),
             ..Self::default()
         };
         let entries = data.str_at(&["resourceFilters"]).split('[').skip(1);
@@ -81,7 +81,7 @@ impl Exclusions {
     }
 
     /// Those who are exempt, and those who are not after all.
-    pub fn users(&self) -> [&Users; 2] {
+    pub fn users(&self) -> [&UserPatterns; 2] {
         [&self.excluded, &self.included]
     }
 
@@ -174,14 +174,14 @@ fn own_groups(kind: &str) -> Option<&'static [&'static str]> {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
-pub struct Users {
+pub struct UserPatterns {
     pub usernames: Vec<Str>,
     pub groups: Vec<Str>,
     roles: Vec<Str>,
     cluster_roles: Vec<Str>,
 }
 
-impl Users {
+impl UserPatterns {
     fn read(data: &Value, select: fn(&str) -> Option<&str>) -> Self {
         let keys = ["excludeUsernames", "excludeGroups", "excludeRoles", "excludeClusterRoles"];
         let [usernames, groups, roles, cluster_roles] = keys.map(|key| {

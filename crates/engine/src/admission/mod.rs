@@ -14,8 +14,8 @@ pub mod route;
 
 use kanon_value::Value;
 
-pub use self::chain::{AdmissionChain, Needs, Options};
-pub use self::exclusions::{Exclusion, Exclusions, ResourceFilter, Users, WebhookMatch};
+pub use self::chain::{AdmissionChain, AdmissionFlags, Needs};
+pub use self::exclusions::{Exclusion, Exclusions, ResourceFilter, UserPatterns, WebhookMatch};
 use self::route::ResourceRoute;
 use crate::stopwatch::Stopwatch;
 use crate::trace::Trace;

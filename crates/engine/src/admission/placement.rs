@@ -7,7 +7,7 @@ use kanon_api::meta::{LabelSelector, LabelSelectorRequirement, SelectorOperator}
 use kanon_value::Str;
 use sha2::{Digest, Sha256};
 
-use super::Options;
+use super::AdmissionFlags;
 use super::route::{Hook, Members, ResourceRoute};
 use crate::cel_policy::{CelPolicy, Spec};
 use crate::classic::RulePolicy;
@@ -38,7 +38,7 @@ pub struct Placement {
 
 impl Placement {
     /// `None` for a policy that takes no part in admission, or that the API server enforces itself.
-    pub fn of(policy: &Policy, options: &Options) -> Option<Self> {
+    pub fn of(policy: &Policy, options: &AdmissionFlags) -> Option<Self> {
         let generated = |path: &[&str]| policy.document().at(path).as_bool() == Some(true);
         let is_native = generated(&["status", "generated"])
             || policy.kind() == PolicyKind::ClusterPolicy
@@ -57,7 +57,11 @@ impl Placement {
         }
     }
 
-    fn of_rules(policy: &RulePolicy, failure_policy: FailurePolicy, options: &Options) -> Self {
+    fn of_rules(
+        policy: &RulePolicy,
+        failure_policy: FailurePolicy,
+        options: &AdmissionFlags,
+    ) -> Self {
         let spec = policy.spec();
         let mut actions = Vec::from_iter(
             spec.validation_failure_action_overrides.iter().filter_map(|it| it.action),
