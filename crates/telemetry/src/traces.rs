@@ -123,7 +123,7 @@ mod tests {
         let trace = |span: Span| span.context().span().span_context().trace_id().to_string();
         let request = request_span("/", Some(&format!("00-{TRACE}-b7ad6b7169203331-01")));
         assert_eq!(trace(request.in_scope(|| lookup_span("get"))), TRACE);
-        assert_ne!(trace(request_span("/", Some(&format!("00-{TRACE}-b7ad-01")))), TRACE);
+        assert_ne!(trace(request_span("/", Some(&format!("00-{TRACE}-none-01")))), TRACE);
         assert!(lookup_span("get").is_none());
     }
 }
