@@ -4,6 +4,7 @@ import json
 
 import pytest
 import yaml
+from background import labelled, policy, resource
 from cluster import ROOT, apply, await_ready, eventually, items, kanon, kubectl, refusal
 
 CHART_VALUES = ["features.policyExceptions.enabled=true", "features.policyExceptions.namespace=policy-exceptions"]
@@ -101,3 +102,38 @@ def test_the_config_maps_match_conditions_hide_a_request_from_classic_policies_o
     spec = {"matchConstraints": {"resourceRules": [pods]}, "validations": [{"expression": "false"}]}
     apply(policy | {"metadata": {"name": "no-pods"}, "spec": spec | {"validationActions": ["Deny"]}})
     assert explain("billing") == (True, [reason])
+
+
+def test_explain_reinvokes_native_policies_as_the_api_server_does(tmp_path):
+    def native(name, reinvocation):
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}
+        value = "object.metadata.labels.?team.orValue('none')"
+        patch = f"[JSONPatch{{op: 'add', path: '/metadata/labels/{name}', value: {value}}}]"
+        spec = {
+            "matchConstraints": {"resourceRules": [rule], "objectSelector": {"matchLabels": {"order": "x"}}},
+            "reinvocationPolicy": reinvocation,
+            "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
+        }
+        group = "admissionregistration.k8s.io/v1beta1"
+        return [
+            resource(group, "MutatingAdmissionPolicy", name, spec=spec),
+            resource(group, "MutatingAdmissionPolicyBinding", name, spec={"policyName": name}),
+        ]
+
+    match = {"any": [{"resources": {"kinds": ["ConfigMap"], "names": ["ordered"]}}]}
+    mutate = {"patchStrategicMerge": {"metadata": {"labels": {"team": "a"}}}}
+    pattern = {"metadata": {"labels": {"again": "a", "once": "none"}}}
+    checks = {"name": "checks", "match": match, "validate": {"failureAction": "Enforce", "pattern": pattern}}
+    classic = policy("adds-team", {"name": "adds", "match": match, "mutate": mutate}, checks)
+    documents = [classic, *native("again", "IfNeeded"), *native("once", "Never")]
+    config_map = labelled(resource("v1", "ConfigMap", "ordered", "default"), {"order": "x"})
+    apply(classic)
+    eventually(lambda: refusal(config_map))
+    apply(documents)
+    eventually(lambda: not refusal(config_map))
+
+    (tmp_path / "policies.yaml").write_text(yaml.safe_dump_all(documents))
+    (tmp_path / "object.yaml").write_text(yaml.safe_dump(config_map))
+    files = [tmp_path / "policies.yaml", "-r", tmp_path / "object.yaml"]
+    [explanation] = json.loads(kanon("explain", *files, "-o", "json"))
+    assert not explanation["refused"]

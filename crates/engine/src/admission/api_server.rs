@@ -1,20 +1,34 @@
 //! A whole request, as the API server takes it through the webhooks that kanon registers.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::placement::asks_for_reinvocation;
 use super::route::{HOOKS, Hook, Members, ResourceRoute};
 use super::{AdmissionChain, AdmitOptions, Decision, Exclusion, merge_audited, messages};
 use crate::trace::{Event, Tracer};
-use crate::{Environment, Outcome, Policy, PolicyFamily, PolicyResult, Request, Stage};
+use crate::{Environment, Outcome, Policy, PolicyFamily, PolicyId, PolicyResult, Request, Stage};
 
-struct Webhook {
-    route: ResourceRoute,
+/// What the API server calls with a request.
+enum Callee {
+    NativePolicy(PolicyId),
+    Webhook(ResourceRoute),
+}
+
+struct Invocation {
+    callee: Callee,
     /// Whether its `reinvocationPolicy` is `IfNeeded`.
     is_reinvocable: bool,
     /// Whether it was called, and the object has not changed since.
     has_seen_object: bool,
     /// Whether it is to be called in the second round.
     is_due: bool,
+}
+
+impl Invocation {
+    fn new(callee: Callee, is_reinvocable: bool) -> Self {
+        Self { callee, is_reinvocable, has_seen_object: false, is_due: false }
+    }
 }
 
 struct ApiServer<'a> {
@@ -34,10 +48,10 @@ pub(super) fn admit(
 ) -> Decision {
     let decision = Decision::default();
     let mut server = ApiServer { chain, environment, options, request: request.clone(), decision };
-    server.run_native_policies(Stage::Mutate);
-    server.call_mutating_webhooks();
+    server.mutate();
     let mutations = server.decision.results.len();
-    server.run_native_policies(Stage::Validate);
+    let native = server.run_native_policies(Stage::Validate, |policy| policy.kind().is_native());
+    server.adopt(native, server.decision.is_allowed());
     let called = server.call_validating_webhooks();
     server.run_background_work(&called);
     // These do not depend on each other, and a cluster runs them in no particular order.
@@ -48,28 +62,30 @@ pub(super) fn admit(
 }
 
 impl ApiServer<'_> {
-    /// The webhooks that have a policy for this request, in the order of their names.
-    fn webhooks(&self, is_wanted: fn(&Hook) -> bool) -> Vec<Webhook> {
+    fn policies(&self, stage: Stage) -> Vec<&Arc<Policy>> {
         let set = &self.chain.set;
+        // A trace also says why the policies for other kinds do not match.
+        match self.options.trace {
+            Some(_) => set.policies().filter(|policy| policy.has_stage(stage)).collect(),
+            None => set.candidates(stage, &self.request).collect(),
+        }
+    }
+
+    /// The webhooks that have a policy for this request, in the order of their names, and whether
+    /// each is reinvoked.
+    fn webhooks(&self, is_wanted: fn(&Hook) -> bool) -> Vec<(ResourceRoute, bool)> {
         let mut by_name = BTreeMap::new();
         for hook in HOOKS.iter().filter(|hook| is_wanted(hook)) {
             for &stage in hook.stages().iter().chain(hook.triggers()) {
-                // A trace also says why the policies for other kinds do not match.
-                let policies: Vec<_> = match self.options.trace {
-                    Some(_) => set.policies().filter(|policy| policy.has_stage(stage)).collect(),
-                    None => set.candidates(stage, &self.request).collect(),
-                };
-                for policy in policies {
+                for policy in self.policies(stage) {
                     let placement = self.chain.placement(policy);
                     let Some(placement) = placement.filter(|it| it.belongs_to(policy, hook)) else {
                         continue;
                     };
                     let name = (hook.name, placement.name_suffix(policy), hook.path);
-                    by_name.entry(name).or_insert_with(|| Webhook {
-                        route: ResourceRoute { hook, members: placement.members(policy) },
-                        is_reinvocable: placement.reinvoked,
-                        has_seen_object: false,
-                        is_due: false,
+                    by_name.entry(name).or_insert_with(|| {
+                        let members = placement.members(policy);
+                        (ResourceRoute { hook, members }, placement.reinvoked)
                     });
                 }
             }
@@ -121,35 +137,40 @@ impl ApiServer<'_> {
         self.request.object = answer.object;
     }
 
-    fn run_native_policies(&mut self, stage: Stage) {
+    fn run_native_policies(&self, stage: Stage, is_wanted: impl Fn(&Policy) -> bool) -> Decision {
         let mut evaluation = self.chain.evaluation(&self.request, self.environment, self.options);
-        let mut results = evaluation.run(stage, |policy| policy.kind().is_native());
-        let object = evaluation.object().clone();
-        drop(evaluation);
+        let mut results = evaluation.run(stage, is_wanted);
         self.chain.mark_refusals(&mut results, self.options);
         let (refusal, warnings) = messages::of_native_policies(&results);
-        self.adopt(Decision { refusal, warnings, object, results }, self.decision.is_allowed());
+        Decision { refusal, warnings, object: evaluation.object().clone(), results }
     }
 
-    /// One after the other. Those that ask for it are called a second time if a later one changed
-    /// the object.
-    fn call_mutating_webhooks(&mut self) {
-        let mut webhooks = self.webhooks(|hook| hook.is_mutating);
-        for index in 0..webhooks.len() {
-            let answer = webhooks.get(index).and_then(|it| self.call_and_audit(&it.route));
-            if let Some(answer) = answer {
-                self.note_call(&mut webhooks, index, &answer);
+    /// The native policies and then the webhooks, one after the other. Those that ask for it are
+    /// called a second time if another has changed the object since.
+    fn mutate(&mut self) {
+        let native = self.policies(Stage::Mutate).into_iter().filter(|it| it.kind().is_native());
+        let native = native
+            .map(|it| Invocation::new(Callee::NativePolicy(it.id()), asks_for_reinvocation(it)));
+        let webhooks = self.webhooks(|hook| hook.is_mutating).into_iter();
+        let webhooks =
+            webhooks.map(|(route, reinvoked)| Invocation::new(Callee::Webhook(route), reinvoked));
+        let mut invocations = Vec::from_iter(native.chain(webhooks));
+        for index in 0..invocations.len() {
+            let next = invocations.get(index);
+            if let Some(answer) = next.and_then(|it| self.invoke(&it.callee, Self::call_and_audit))
+            {
+                self.note_call(&mut invocations, index, &answer);
                 self.adopt(answer, self.decision.is_allowed());
             }
         }
-        if !self.decision.is_allowed() || !webhooks.iter().any(|webhook| webhook.is_due) {
+        if !self.decision.is_allowed() || !invocations.iter().any(|it| it.is_due) {
             return;
         }
         Tracer(self.options.trace).record(|| Event::Reinvocation);
-        for index in 0..webhooks.len() {
-            let due = webhooks.get(index).filter(|webhook| webhook.is_due);
-            if let Some(mut answer) = due.and_then(|webhook| self.call(&webhook.route)) {
-                self.note_call(&mut webhooks, index, &answer);
+        for index in 0..invocations.len() {
+            let due = invocations.get(index).filter(|it| it.is_due);
+            if let Some(mut answer) = due.and_then(|it| self.invoke(&it.callee, Self::call)) {
+                self.note_call(&mut invocations, index, &answer);
                 // The others would repeat the first round.
                 answer.results.retain(|result| result.patched.is_some() || result.refuses());
                 self.adopt(answer, self.decision.is_allowed());
@@ -157,22 +178,35 @@ impl ApiServer<'_> {
         }
     }
 
-    fn note_call(&self, webhooks: &mut [Webhook], called: usize, answer: &Decision) {
+    fn invoke(
+        &self,
+        callee: &Callee,
+        call_webhook: fn(&Self, &ResourceRoute) -> Option<Decision>,
+    ) -> Option<Decision> {
+        match callee {
+            Callee::NativePolicy(id) => {
+                Some(self.run_native_policies(Stage::Mutate, |policy| policy.id() == *id))
+            }
+            Callee::Webhook(route) => call_webhook(self, route),
+        }
+    }
+
+    fn note_call(&self, invocations: &mut [Invocation], called: usize, answer: &Decision) {
         if answer.object != self.request.object {
-            for webhook in webhooks.iter_mut() {
-                webhook.is_due |= std::mem::take(&mut webhook.has_seen_object);
+            for invocation in invocations.iter_mut() {
+                invocation.is_due |= std::mem::take(&mut invocation.has_seen_object);
             }
         }
-        if let Some(webhook) = webhooks.get_mut(called).filter(|webhook| webhook.is_reinvocable) {
-            // A CEL policy's selectors and match conditions are its webhook's too.
+        if let Some(invocation) = invocations.get_mut(called).filter(|it| it.is_reinvocable) {
+            // The API server applies a CEL policy's selectors and match conditions before it calls.
             let applied = |result: &PolicyResult| {
                 result
                     .rules
                     .iter()
                     .any(|it| it.outcome != Outcome::Skip || !it.exceptions.is_empty())
             };
-            webhook.has_seen_object = webhook.route.hook.family == PolicyFamily::Rules
-                || answer.results.iter().any(applied);
+            let is_classic = matches!(&invocation.callee, Callee::Webhook(route) if route.hook.family == PolicyFamily::Rules);
+            invocation.has_seen_object = is_classic || answer.results.iter().any(applied);
         }
     }
 
@@ -180,7 +214,7 @@ impl ApiServer<'_> {
     fn call_validating_webhooks(&mut self) -> Vec<ResourceRoute> {
         let has_asked = self.decision.is_allowed();
         let mut called = Vec::new();
-        for Webhook { route, .. } in self.webhooks(|hook| !hook.is_mutating) {
+        for (route, _) in self.webhooks(|hook| !hook.is_mutating) {
             if let Some(answer) = self.call_and_audit(&route) {
                 self.adopt(answer, has_asked);
                 called.push(route);

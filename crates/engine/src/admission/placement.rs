@@ -103,7 +103,7 @@ impl Placement {
         };
         let written = cel.selections().next()?;
         let [namespaces, objects] = selectors(policy).map(|selector| selector.encode());
-        let reinvoked = matches!(cel.spec(), Spec::Mutating(it) if it.reinvocation_policy == Some(ReinvocationPolicy::IfNeeded));
+        let reinvoked = asks_for_reinvocation(policy);
         let again = if reinvoked { "IfNeeded" } else { "" };
         // An ImageValidatingPolicy mutates only to pin digests, and a MutatingPolicy validates nothing.
         let mutates = !matches!(cel.spec(), Spec::ImageValidating(it) if !it.validation_configurations.mutate_digest);
@@ -186,4 +186,13 @@ pub fn namespace_selector(operator: SelectorOperator, values: Vec<Str>) -> Label
 /// The same in every process and every release, since it is written to the cluster.
 pub fn fingerprint(text: &str) -> u64 {
     Sha256::digest(text).as_slice().first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
+}
+
+pub(super) fn asks_for_reinvocation(policy: &Policy) -> bool {
+    let written = match policy.as_cel().map(CelPolicy::spec) {
+        Some(Spec::Mutating(spec)) => spec.reinvocation_policy,
+        Some(Spec::NativeMutating(spec)) => spec.reinvocation_policy,
+        _ => None,
+    };
+    written == Some(ReinvocationPolicy::IfNeeded)
 }
