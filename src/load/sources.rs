@@ -190,7 +190,7 @@ impl Loaded {
             subjects.extend(rendered(&object, "in the cluster"));
         }
         if subjects.is_empty() {
-            let help = "give --resource FILE, or --cluster KIND/NAME";
+            let help = "give --resource a file that holds a Kubernetes object, or use --cluster";
             return Err(Diagnostic::error("found no resource").help(help).into());
         }
         Ok(subjects)

@@ -2,7 +2,7 @@
 
 use kanon_value::{Value, value};
 
-use crate::explain::{DEPLOYMENT, denying};
+use crate::explain::{DEPLOYMENT, denying, half_mutation};
 use crate::sandbox::*;
 
 fn enforced(policy: &str) -> String {
@@ -86,4 +86,35 @@ fn no_exception_is_written_that_is_needless_or_would_not_work() {
     let off = Sandbox::new(&enforced(REQUIRE_TEAM))
         .run("exception policy.yaml -r pods.yaml --enablePolicyException=false");
     assert_eq!(off.exits(1).complains("exceptions are off").stdout, "");
+}
+
+/// The rules that each exception for [`DEPLOYMENT`] waives.
+fn waived(policies: &[&str]) -> Vec<String> {
+    let sandbox = Sandbox::new(&policies.join("---\n")).with("r.yaml", DEPLOYMENT);
+    let exceptions = sandbox.run("exception policy.yaml -r r.yaml").exits(0).documents();
+    let rules = |it: &Value| it.list_at(&["spec", "exceptions"])[0].at(&["ruleNames"]).to_string();
+    exceptions.iter().map(rules).collect()
+}
+
+#[test]
+fn a_rule_is_waived_only_if_it_refuses_once_the_earlier_ones_are() {
+    let required = enforced(REQUIRE_TEAM);
+    assert_eq!(waived(&[&half_mutation("Fail"), &required]), [r#"["autogen-broken","broken"]"#]);
+    let second = "  - {name: second, match: {any: [{resources: {kinds: [Pod]}}]}, \
+        validate: {failureAction: Enforce, deny: {}}}\n";
+    let first_only = required.replace("spec:\n", "spec:\n  applyRules: One\n") + second;
+    assert_eq!(
+        waived(&[&first_only]),
+        [r#"["autogen-has-team","has-team","autogen-second","second"]"#]
+    );
+}
+
+#[test]
+fn namesakes_and_mutated_labels_get_exceptions_that_work() {
+    let required = enforced(REQUIRE_TEAM);
+    let namespaced = required
+        .replace("ClusterPolicy", "Policy")
+        .replace("name: require-team", "name: require-team\n  namespace: shop");
+    assert_eq!(waived(&[&required, &namespaced]).len(), 2);
+    assert_eq!(waived(&[&ADD_TEAM.replace("+(team)", "app"), &required]).len(), 1);
 }

@@ -180,3 +180,36 @@ fn a_payload_is_explained_by_the_policies_of_its_mode() {
         .prints("Pod default/good on CREATE");
     explain("--json plan.json --background").exits(1).complains("cannot be used with");
 }
+
+/// Adds the label `team`, and then fails.
+pub fn half_mutation(failure_policy: &str) -> String {
+    let broken = "  - {name: broken, match: {any: [{resources: {kinds: [Pod]}}]}, \
+        mutate: {patchStrategicMerge: {metadata: {labels: {a: '{{ request.object.missing }}'}}}}}\n";
+    ADD_TEAM.replace("spec:\n", &format!("spec:\n  failurePolicy: {failure_policy}\n")) + broken
+}
+
+#[test]
+fn a_change_that_is_not_stored_is_not_shown_as_made() {
+    let dropped = explain(&half_mutation("Ignore"), PODS, "");
+    dropped.prints("what it changed is dropped").prints("Warning: policy add-team.broken");
+    assert!(!dropped.stdout.contains("+  ") && !dropped.stdout.contains("autogen"));
+    let refused = format!("{ADD_TEAM}---\n{}", denying("false"));
+    explain(&refused, PODS, "-p add-team")
+        .prints("it would change Pod default/bad")
+        .prints("ValidatingPolicy v refuses it, and is not shown");
+}
+
+#[test]
+fn a_tolerated_violation_is_called_one() {
+    explain(&REQUIRE_TEAM.replace("Audit", "Enforce"), PODS, "--operation UPDATE")
+        .prints("but the pattern wants")
+        .prints("allowExistingViolations is on");
+}
+
+#[test]
+fn a_warning_does_not_quote_a_secret() {
+    let body = "validate: {message: 'has {{ request.object.data.key }}', deny: {}}";
+    let policy = rule_policy("Secret", body).replace("rules:", "emitWarning: true\n  rules:");
+    let run = explain(&policy, SECRET, "");
+    assert!(run.stdout.contains("Warning: policy p.r: has") && !run.stdout.contains("aHVudGVyMg"));
+}

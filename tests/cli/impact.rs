@@ -1,6 +1,6 @@
 //! `kanon impact`, from files.
 
-use crate::explain::DEPLOYMENT;
+use crate::explain::{DEPLOYMENT, denying};
 use crate::sandbox::*;
 
 /// `WORKLOAD KIND CONSEQUENCE` for each finding, with a `-` in front of one that is lifted.
@@ -106,4 +106,18 @@ fn a_mutation_that_fails_halfway_hides_no_refusal() {
     sandbox.run("exception policy.yaml -r pods.yaml").exits(0).prints("policyName: require-team");
     // Kyverno's command line keeps the label.
     sandbox.apply("").prints("fail: 0");
+}
+
+#[test]
+fn a_refused_request_changes_nothing_until_the_refusal_is_lifted() {
+    let policies = |expression| {
+        format!("{ADD_TEAM}---\n{}", denying(expression).replace("[CREATE]", "[CREATE, UPDATE]"))
+    };
+    let sandbox = Sandbox::new(&policies("false"))
+        .with("lenient.yaml", policies("true"))
+        .with("web.yaml", DEPLOYMENT);
+    let refused = findings(&sandbox, "policy.yaml -r web.yaml");
+    assert_eq!(refused, ["web Deployment refusedOnUpdate", "web Deployment newPodsRefused"]);
+    let lifted = findings(&sandbox, "lenient.yaml --baseline policy.yaml -r web.yaml");
+    assert!(lifted.contains(&"web Deployment changedOnUpdate".into()), "{lifted:?}");
 }

@@ -24,23 +24,40 @@ pub struct Terms {
 #[derive(Clone, Copy)]
 pub struct Obstacle<'a> {
     pub submission: &'a Submission,
+    /// The submitted object as the policy saw it, after the earlier mutations.
+    judged: &'a Value,
     pub result: &'a PolicyResult,
     pub rule: &'a RuleResult,
 }
 
+impl Obstacle<'_> {
+    /// Whether one exception would be written for both.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let resource = ObjectReference::default();
+        self.result.policy.id() == other.result.policy.id()
+            && self.rule.rule == other.rule.rule
+            && ExceptedObjects::of(&resource, self) == ExceptedObjects::of(&resource, other)
+    }
+}
+
+/// What must be waived first. Nothing after a failed mutation counts yet, since it may pass once the
+/// policy's other changes are kept.
 pub fn obstacles<'a>(answers: &'a [Answer], terms: &Terms) -> Vec<Obstacle<'a>> {
-    let all = answers.iter().flat_map(|answer| {
-        answer.rules().map(|(result, rule)| Obstacle {
-            submission: &answer.submission,
-            result,
-            rule,
-        })
-    });
-    all.filter(|Obstacle { result, rule, .. }| {
-        rule.refuses
-            || terms.audited && rule.outcome == Outcome::Fail && result.stage <= Stage::Validate
-    })
-    .collect()
+    let mut found = Vec::new();
+    for Answer { submission, decision } in answers {
+        let mut judged = &submission.object;
+        for result in &decision.results {
+            let is_audited = terms.audited && result.stage <= Stage::Validate;
+            let rules = result.rules.iter();
+            let rules = rules.filter(|it| it.refuses || is_audited && it.outcome == Outcome::Fail);
+            found.extend(rules.map(|rule| Obstacle { submission, judged, result, rule }));
+            if result.stage == Stage::Mutate && result.refuses() {
+                break;
+            }
+            judged = result.patched.as_ref().unwrap_or(judged);
+        }
+    }
+    found
 }
 
 /// One exception for each policy among `obstacles`, except the native ones, which take none.
@@ -50,8 +67,7 @@ pub fn draft(resource: &Value, obstacles: &[Obstacle<'_>], terms: &Terms) -> Vec
     let for_policy = |policy: PolicyId| {
         let own: Vec<_> = obstacles.iter().filter(|it| it.result.policy.id() == policy).collect();
         let policy = &own.first()?.result.policy;
-        let mut selections =
-            distinct(own.iter().map(|it| ExceptedObjects::of(&resource, it.submission)));
+        let mut selections = distinct(own.iter().map(|it| ExceptedObjects::of(&resource, it)));
         selections.sort_by_key(|selection| selection.labels.is_some());
         let mut exception = match policy.kind() {
             native if native.is_native() => return None,
@@ -60,7 +76,14 @@ pub fn draft(resource: &Value, obstacles: &[Obstacle<'_>], terms: &Terms) -> Vec
         };
         let elsewhere =
             if terms.namespace == resource.namespace { "" } else { &resource.namespace };
-        let name = object_name(&[&policy.name().name, elsewhere, &resource.kind, &resource.name]);
+        let has_namesake = obstacles.iter().map(|it| &it.result.policy).any(|other| {
+            other.name().name == policy.name().name
+                && other.kind() != policy.kind()
+                && other.kind().has_rules() == policy.kind().has_rules()
+        });
+        let kind = if has_namesake { policy.kind().as_str() } else { "" };
+        let name =
+            object_name(&[kind, &policy.name().name, elsewhere, &resource.kind, &resource.name]);
         exception.set_at(&["kind"], "PolicyException");
         exception.set_at(&["metadata", "name"], name);
         exception.set_at(&["metadata", "namespace"], terms.namespace.clone());
@@ -102,11 +125,14 @@ struct ExceptedObjects {
 }
 
 impl ExceptedObjects {
-    fn of(
-        resource: &ObjectReference,
-        Submission { request_kind, object, .. }: &Submission,
-    ) -> Self {
-        let labels = object.at(&["metadata", "labels"]).as_map().cloned().unwrap_or_default();
+    fn of(resource: &ObjectReference, Obstacle { submission, judged, .. }: &Obstacle<'_>) -> Self {
+        const LABELS: &[&str] = &["metadata", "labels"];
+        let Submission { request_kind, object, .. } = submission;
+        // A label that a mutation adds may differ from one request to the next.
+        let keys = object.at(LABELS).as_map().into_iter().flat_map(|labels| labels.keys());
+        let labels = keys
+            .filter_map(|key| Some((key.clone(), judged.at(LABELS).get(key)?.clone())))
+            .collect();
         let is_made = *request_kind == RequestKind::CreateByController;
         Self {
             kind: object.str_at(&["kind"]).into(),

@@ -80,6 +80,9 @@ pub struct RuleImpact {
     /// What would be written, to compare with the baseline's.
     #[serde(skip)]
     written: Value,
+    /// Whether it needs a request to be admitted that is refused.
+    #[serde(skip)]
+    is_preempted: bool,
 }
 
 impl RuleImpact {
@@ -124,6 +127,7 @@ fn findings(object: &Value, answers: &[Answer]) -> Vec<RuleImpact> {
         rule: if result.policy.kind().has_rules() { rule.into() } else { Str::default() },
         detail,
         written,
+        is_preempted: false,
     };
     let mut found: Vec<RuleImpact> = Vec::new();
     // The creation comes last, and the Pod before its ReplicaSet, as what they repeat is left out.
@@ -190,12 +194,21 @@ fn findings(object: &Value, answers: &[Answer]) -> Vec<RuleImpact> {
                 }
             }
         }
+        for new in own.iter_mut().filter(|_| !answer.decision.is_allowed()) {
+            new.is_preempted = match new.consequence {
+                Consequence::ChangedOnUpdate | Consequence::NewPodsChanged => true,
+                Consequence::Generates => request_kind == RequestKind::Update,
+                _ => false,
+            };
+        }
         own.retain(|new| {
             !found.iter().any(|known| match new.consequence {
                 Consequence::RefusedOnCreate => {
                     known.has_cause_of(new) && known.consequence.is_refusal()
                 }
-                Consequence::Generates => known.is_like(new) && known.detail == new.detail,
+                Consequence::Generates => {
+                    known.is_like(new) && known.detail == new.detail && !known.is_preempted
+                }
                 _ => known.has_cause_of(new) && known.consequence == new.consequence,
             })
         });
@@ -217,14 +230,19 @@ impl Assessment {
     pub fn new(object: &Value, baseline: &[Answer], proposed: &[Answer]) -> Self {
         let (before, after) = (findings(object, baseline), findings(object, proposed));
         let is_known = |new: &&RuleImpact| {
-            before.iter().any(|old| old.is_like(new) && old.written == new.written)
+            before
+                .iter()
+                .any(|old| old.is_like(new) && old.written == new.written && !old.is_preempted)
         };
-        let lifted = before.iter().filter(|old| !after.iter().any(|new| new.is_like(old)));
+        let lifted = before
+            .iter()
+            .filter(|old| !old.is_preempted && !after.iter().any(|new| new.is_like(old)));
         let lifted = lifted.map(|old| RuleImpact { lifted: true, ..old.clone() });
+        let new = after.iter().filter(|new| !is_known(new) && !new.is_preempted);
         Self {
             resource: ObjectReference { uid: Str::default(), ..ObjectReference::of(object) },
             owner: owner_of(object),
-            findings: after.iter().filter(|new| !is_known(new)).cloned().chain(lifted).collect(),
+            findings: new.cloned().chain(lifted).collect(),
             is_refused_already: after.iter().filter(is_known).any(|it| it.consequence.is_refusal()),
         }
     }

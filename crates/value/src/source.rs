@@ -218,7 +218,11 @@ fn decode(bytes: &[u8]) -> Result<String, SyntaxError> {
     }
     if is_malformed {
         let offset = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
-        return Err(SyntaxError::at(&text, offset, format!("invalid {}", encoding.name())));
+        return Err(SyntaxError::at(
+            &text,
+            offset,
+            format!("invalid {}: save the file as UTF-8", encoding.name()),
+        ));
     }
     Ok(text.into_owned())
 }

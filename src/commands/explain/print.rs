@@ -23,6 +23,8 @@ pub struct Printer<'a> {
     palette: Palette,
     all: bool,
     is_first: bool,
+    /// Whether the request that is being printed is refused, so that nothing is written.
+    is_refused: bool,
 }
 
 fn is_optional(text: &str) -> bool {
@@ -51,7 +53,7 @@ fn excerpt(field: &Field) -> [String; 3] {
 
 impl<'a> Printer<'a> {
     pub fn new(out: &'a mut dyn Write, palette: Palette, all: bool) -> Self {
-        Self { out, palette, all, is_first: true }
+        Self { out, palette, all, is_first: true, is_refused: false }
     }
 
     fn paint(&self, tone: Tone, content: &str) -> String {
@@ -80,6 +82,14 @@ impl<'a> Printer<'a> {
             true => self.line(0, format!("{name} in a background scan")),
             false => self.line(0, format!("{name}{on}{by}: {decision}")),
         }?;
+        self.is_refused = explanation.refused;
+        for policy in &explanation.refused_by_others {
+            self.line(1, format!("{} refuses it, and is not shown", text::line(policy)))?;
+        }
+        for warning in &explanation.warnings {
+            let heading = self.paint(Tone::Doubtful, "Warning:");
+            self.line(1, format!("{heading} {}", text::line(warning)))?;
+        }
         self.hidden("The admission controller's policies", hidden_by)?;
         self.hidden(
             "Classic policies without match conditions of their own",
@@ -215,7 +225,12 @@ impl<'a> Printer<'a> {
     }
 
     fn change(&mut self, change: &Change) -> io::Result<()> {
-        let verb = if change.generated { "generates" } else { "changes" };
+        let verb = match (change.generated, self.is_refused) {
+            (true, false) => "generates",
+            (true, true) => "would generate",
+            (false, false) => "changes",
+            (false, true) => "would change",
+        };
         self.line(2, format!("• it {verb} {}", text::line(&label(&change.resource))))?;
         for (number, line) in change.diff.lines().enumerate() {
             let shown = match line.chars().next() {

@@ -2,7 +2,7 @@
 
 use kanon_engine::report;
 use kanon_engine::trace::{Clause, Event};
-use kanon_engine::{Cause, Effect, Outcome, RuleResult, classic};
+use kanon_engine::{Cause, Effect, Outcome, RuleResult, Stage, classic};
 use kanon_value::Str;
 
 use super::field::{Field, PolicyContext, Role};
@@ -40,6 +40,14 @@ pub(super) fn explain_all<'e>(
         explain(scene, name, events, &results.collect::<Vec<_>>())
     };
     let mut rules: Vec<RuleExplanation> = blocks.iter().enumerate().map(explain_one).collect();
+    let has_failed = scene.result.has(Outcome::Error) || scene.result.has(Outcome::Fail);
+    if scene.result.stage == Stage::Mutate && scene.result.patched.is_none() && has_failed {
+        for rule in rules.iter_mut().filter(|rule| !rule.changes.is_empty()) {
+            rule.changes.clear();
+            let text = "what it changed is dropped, because a mutation of this policy failed";
+            rule.steps.push(Step::decisive(text, []));
+        }
+    }
     // Only classic mutations are traced rule by rule.
     if let Some(patched) = &scene.result.patched
         && rules.iter().all(|rule| rule.changes.is_empty())
@@ -62,7 +70,10 @@ fn explain(
         Outcome::Warn | Outcome::Fail | Outcome::Error => 2,
     });
     let mut rule = RuleExplanation { name: name.clone(), matched: true, ..Default::default() };
-    let outcome = gravest.map(|result| result.outcome);
+    // A tolerated violation is a skip, but its steps are those of a failure.
+    let is_tolerated = gravest
+        .is_some_and(|it| matches!(it.cause, Cause::Classic(classic::Cause::ExistingViolation)));
+    let outcome = gravest.map(|result| if is_tolerated { Outcome::Fail } else { result.outcome });
     let mut steps = Steps::new(scene, Role::Policy, scene.policy().document(), outcome);
     while let [event, rest @ ..] = events {
         events = rest;
@@ -89,7 +100,9 @@ fn explain(
         }
     }
     rule.steps.append(&mut steps.finish());
-    if let Some(result) = gravest.filter(|_| !rule.steps.iter().any(|step| step.decisive)) {
+    if let Some(result) =
+        gravest.filter(|_| is_tolerated || !rule.steps.iter().any(|step| step.decisive))
+    {
         rule.steps.extend(last_word(scene, result));
     }
     for result in results {

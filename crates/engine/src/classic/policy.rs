@@ -130,11 +130,13 @@ impl RulePolicy {
         let mut stopped_by = None;
         for rule in rules {
             if let Some(reason) = stopped_by {
-                run.tracer.record(|| Event::RuleStarted {
-                    rule: rule.name().clone(),
-                    path: rule.path().clone(),
-                });
-                run.tracer.record(|| Event::NoResult(reason));
+                if rule.is_for_kind(run.request) {
+                    run.tracer.record(|| Event::RuleStarted {
+                        rule: rule.name().clone(),
+                        path: rule.path().clone(),
+                    });
+                    run.tracer.record(|| Event::NoResult(reason));
+                }
                 continue;
             }
             let earlier = output.rules.len();

@@ -242,7 +242,7 @@ impl Rule {
                 || budget.check().is_err())
     }
 
-    fn is_for_kind(&self, request: &Request) -> bool {
+    pub(super) fn is_for_kind(&self, request: &Request) -> bool {
         self.controllers.as_ref().is_none_or(|kinds| kinds.contains(&request.kind.kind))
     }
 

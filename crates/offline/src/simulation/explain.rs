@@ -58,6 +58,11 @@ pub struct Explanation {
     pub user: Str,
     pub background: bool,
     pub refused: bool,
+    /// The policies that refuse the request, and that [`ExplainOptions::policy`] leaves out.
+    #[serde(skip)]
+    pub refused_by_others: Vec<String>,
+    /// What the API server passes on to the client.
+    pub warnings: Vec<Str>,
     /// The admission controller's settings that keep the request from its policies.
     pub hidden_by: Vec<String>,
     /// Those that keep it from the classic policies only.
@@ -94,7 +99,9 @@ impl Simulation {
             Payload::Http => apply(runner, resource, options.payload, "HTTP", &trace)?,
             Payload::Envoy => apply(runner, resource, options.payload, "Envoy", &trace)?,
         };
-        redact(&resource.value, &mut results);
+        let redactor = redact(&resource.value, &mut results);
+        let warnings = explanation.decision.warnings.iter();
+        explanation.warnings = warnings.map(|it| redactor.redact(it.as_str().into())).collect();
         results.sort_by_cached_key(|PolicyResult { policy, stage, .. }| {
             let position = || documents.iter().position(|it| it.value == *policy.document());
             let is_free = !(options.background || stage.is_mutating());
@@ -111,6 +118,12 @@ impl Simulation {
         let explained = explain(&case).into_iter().zip(&results);
         let shown = explained.filter(|(_, result)| options.shows(&result.policy));
         explanation.policies = shown.map(|(policy, _)| policy).collect();
+        let others = results.iter().filter(|it| it.refuses() && !options.shows(&it.policy));
+        if explanation.refused {
+            let name = |it: &PolicyResult| format!("{} {}", it.policy.kind(), it.policy.name());
+            explanation.refused_by_others = others.map(name).collect();
+            explanation.refused_by_others.dedup();
+        }
         let has_run = |policy: &Policy| results.iter().any(|it| it.is_of(policy, it.stage));
         let idle = runner.set.policies().filter(|policy| options.shows(policy) && !has_run(policy));
         explanation.not_run.extend(idle.map(|policy| NotRun {

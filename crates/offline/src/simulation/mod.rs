@@ -1,5 +1,6 @@
 //! Predicts what a cluster does with an object, for `explain`, `impact`, `exception` and `bench`.
 
+mod exception;
 mod explain;
 mod installation;
 
@@ -15,6 +16,7 @@ use kanon_engine::{
 use kanon_telemetry::Redactor;
 use kanon_value::{Document, Value};
 
+pub use self::exception::{CheckedExceptions, ExceptionError, ExceptionWriter};
 pub use self::explain::{ExplainOptions, Explanation, NotRun};
 pub use self::installation::{AdmissionController, InstalledPolicies};
 use crate::Result;
@@ -106,8 +108,8 @@ impl Simulation {
     }
 }
 
-/// Takes the data of Secrets out of the messages.
-fn redact(object: &Value, results: &mut [PolicyResult]) {
+/// Takes the data of Secrets out of the messages, and gives the means to do so for other texts.
+fn redact(object: &Value, results: &mut [PolicyResult]) -> Redactor {
     let redactor = Redactor::of_results(&[object], results);
     for rule in results.iter_mut().flat_map(|result| &mut result.rules) {
         let is_existing_violation =
@@ -120,4 +122,5 @@ fn redact(object: &Value, results: &mut [PolicyResult]) {
             }
         }
     }
+    redactor
 }

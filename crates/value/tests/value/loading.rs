@@ -51,7 +51,7 @@ fn an_encoding_is_not_guessed() {
     let unmarked = values(*b"a\0:\0 \x001\0").unwrap_err().to_string();
     assert!(unmarked.starts_with("test.yaml:1:2: a NUL character: save the file as"), "{unmarked}");
     let cut_short = values(*b"\xff\xfea\0\n\0b").unwrap_err();
-    assert_eq!(cut_short.to_string(), "test.yaml:2:1: invalid UTF-16LE");
+    assert_eq!(cut_short.to_string(), "test.yaml:2:1: invalid UTF-16LE: save the file as UTF-8");
 }
 
 #[test]
@@ -66,7 +66,10 @@ fn a_broken_document_is_located_and_hides_no_other() {
     let [first, broken, last] = source.documents().collect::<Vec<_>>().try_into().unwrap();
     assert!(first.is_ok() && last.is_ok());
     assert!(broken.unwrap_err().to_string().starts_with("test.yaml:3:4: "));
-    assert_eq!(values(*b"a: 1\nb: \xff").unwrap_err().to_string(), "test.yaml:2:4: invalid UTF-8");
+    assert_eq!(
+        values(*b"a: 1\nb: \xff").unwrap_err().to_string(),
+        "test.yaml:2:4: invalid UTF-8: save the file as UTF-8"
+    );
     assert!(values("a: {{ b }}").unwrap_err().cause.contains("in quotes"));
     assert!(values("a: .inf").is_err() && values("a: &a [*a]").is_err());
 }
