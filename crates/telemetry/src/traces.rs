@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use kanon_client::WebhookKind;
 use opentelemetry::KeyValue;
 use opentelemetry::propagation::TextMapPropagator;
-use opentelemetry::trace::TracerProvider;
+use opentelemetry::trace::{TraceContextExt, TracerProvider};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use tracing::{Level, Span, Subscriber, field};
@@ -39,7 +39,6 @@ pub fn request_span(path: &str, traceparent: Option<&str>) -> Span {
         target: TARGET,
         parent: None,
         "request",
-        otel.name = field::Empty,
         otel.kind = "server",
         http.url = path,
         admission.request.uid = field::Empty,
@@ -79,8 +78,9 @@ pub fn describe(review: &Reviewed) {
     }
     let (span, request) = (Span::current(), &review.request);
     let webhook = if review.webhook == WebhookKind::Mutating { "MUTATE" } else { "VALIDATE" };
-    span.record("otel.name", format!("{webhook} {} {}", request.operation, request.kind.kind))
-        .record("admission.request.uid", request.uid.as_str())
+    let name = format!("{webhook} {} {}", request.operation, request.kind.kind);
+    span.context().span().update_name(name);
+    span.record("admission.request.uid", request.uid.as_str())
         .record("admission.request.operation", request.operation.as_str())
         .record("admission.request.kind.group", unless_empty(&request.kind.group))
         .record("admission.request.kind.version", request.kind.version.as_str())
@@ -109,7 +109,6 @@ fn unless_empty(text: &str) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
-    use opentelemetry::trace::TraceContextExt;
     use tracing_subscriber::layer::SubscriberExt;
 
     use super::*;
