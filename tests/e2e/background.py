@@ -1,6 +1,9 @@
 """The policies and objects that the tests of background work share."""
 
-from cluster import Json, get, items
+import json
+import subprocess
+
+from cluster import Json, apply, await_ready, eventually, get, items, kubectl
 
 
 def resource(api_version: str, kind: str, name: str, namespace: str = "", **fields: object) -> Json:
@@ -43,6 +46,16 @@ def grant(controller: str, group: str, plural: str) -> Json:
     rules = [{"apiGroups": [group], "resources": [plural], "verbs": verbs}]
     role = resource("rbac.authorization.k8s.io/v1", "ClusterRole", f"test:{controller}:{plural}", rules=rules)
     return labelled(role, {f"rbac.kyverno.io/aggregate-to-{controller}-controller": "true"})
+
+
+def install(document: Json) -> None:
+    eventually(lambda: apply(document))
+    home = document["metadata"].get("namespace", "default")
+    await_ready(document["kind"], document["metadata"]["name"], "-n", home)
+
+
+def create(document: Json, check: bool = True) -> "subprocess.CompletedProcess[str]":
+    return kubectl("create", "-f", "-", stdin=json.dumps(document), check=check)
 
 
 def data_of(name: str, home: str) -> Json | None:

@@ -96,11 +96,11 @@ def await_ready(kind: str, name: str, *args: str) -> None:
 class Release:
     """The chart's Deployments, running as local processes with their own rights."""
 
-    def __init__(self, values: Sequence[str] = ()) -> None:
+    def __init__(self, values: Sequence[str] = (), binary: Path = KANON) -> None:
         self.command = [
             str(TOOLS / "run-chart"),
             f"--chart={ROOT}/charts/kanon",
-            f"--image=kanon={KANON}",
+            f"--image=kanon={binary}",
         ]
         self.command += [f"--set={value}" for value in values]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import pytest
-from cluster import CORPUS, Release
+from cluster import CORPUS, KANON, Release
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -13,6 +13,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.fixture(scope="module")
 def chart(request: pytest.FixtureRequest) -> Iterator[Release]:
-    """kanon, installed from its chart with the `key=value` settings in the module's CHART_VALUES."""
-    with Release(getattr(request.module, "CHART_VALUES", [])) as release:
+    """kanon, installed from its chart with the module's CHART_VALUES (`key=value`) and CHART_BINARY."""
+    values, binary = getattr(request.module, "CHART_VALUES", []), getattr(request.module, "CHART_BINARY", KANON)
+    with Release(values, binary) as release:
         yield release

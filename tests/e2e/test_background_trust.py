@@ -5,12 +5,23 @@ import json
 import socket
 import ssl
 import uuid
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from background import cel_policy, data_of, generating, grant, labelled, namespace, policy, resource, update_requests
-from cluster import apply, await_ready, eventually, get, items, kubectl, refusal
+from background import (
+    cel_policy,
+    create,
+    data_of,
+    generating,
+    grant,
+    install,
+    labelled,
+    namespace,
+    policy,
+    resource,
+    update_requests,
+)
+from cluster import apply, eventually, get, items, kubectl, refusal
 from serving import RESOURCE_WEBHOOKS
 
 # Each namespace's share is then 25.
@@ -24,16 +35,6 @@ SIGNATURE = "kanon/signature"
 def without_policies():
     yield
     kubectl("delete", "cpol,pol,gpol,mpol,vpol", "--all", "-A")
-
-
-def install(document):
-    eventually(lambda: apply(document))
-    home = document["metadata"].get("namespace", "default")
-    await_ready(document["kind"], document["metadata"]["name"], "-n", home)
-
-
-def create(document, check=True):
-    return kubectl("create", "-f", "-", stdin=json.dumps(document), check=check)
 
 
 def waiting(policy_name):
@@ -253,26 +254,6 @@ def test_a_full_share_refuses_only_its_own_requests_and_loses_no_trigger(chart):
     eventually(lambda: len(items("configmaps", "-n", "busy", "-l", "generate.kyverno.io/policy-name=own")) == 26)
     eventually(lambda: data_of("all-all", "busy") and data_of("all-all", "quiet"))
     apply(account("own25", "busy"))
-
-
-def test_dense_triggers_stay_within_the_memory_limit(chart):
-    crd = resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "blobs.example.com")
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
-    names = {"kind": "Blob", "plural": "blobs"}
-    apply(crd | {"spec": {"group": "example.com", "scope": "Namespaced", "names": names, "versions": versions}})
-    apply([namespace("dense"), grant("background", "example.com", "blobs")])
-    target = {"apiVersion": "v1", "kind": "ConfigMap", "name": "{{request.name}}", "namespace": "dense"}
-    generate = target | {"synchronize": True, "generateExisting": True, "data": {"data": {"a": "b"}}}
-    for number in range(5):
-        blob = resource("example.com/v1", "Blob", f"b{number}", "dense", spec={"items": [0] * 650_000})
-        eventually(lambda blob=blob: create(blob))
-    install(
-        policy("dense", {"name": "r", "match": {"any": [{"resources": {"kinds": ["Blob"]}}]}, "generate": generate})
-    )
-    eventually(lambda: len(items("configmaps", "-n", "dense", "-l", "generate.kyverno.io/policy-name")) == 5)
-    status = Path(f"/proc/{chart.pid('background')}/status").read_text(encoding="utf-8")
-    assert int(status.split("VmHWM:")[1].split()[0]) < 128 << 10
 
 
 def test_a_viewer_cannot_read_update_requests():
