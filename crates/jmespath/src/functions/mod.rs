@@ -254,12 +254,13 @@ impl Arguments<'_> {
     }
 }
 
-/// A scalar as text. Kyverno writes numbers with the precision of a 32-bit float.
+/// A scalar as text. A number has all its digits, and no exponent.
 fn spell(value: &Value) -> Option<Str> {
     match value {
         Value::String(text) => Some(text.clone()),
         Value::Bool(flag) => Some(flag.to_string().into()),
-        other => other.as_f64().map(|number| (number as f32).to_string().into()),
+        Value::Int(number) => Some(number.to_string().into()),
+        other => other.as_f64().map(|number| number.to_string().into()),
     }
 }
 

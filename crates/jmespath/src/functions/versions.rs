@@ -15,8 +15,9 @@ pub(super) const FUNCTIONS: &[Function] = &[Function::new(
 )];
 
 fn semver_compare(arguments: &Arguments<'_>) -> Outcome {
-    // Kyverno reads what is not a version, `v1.2.3` included, as 0.0.0.
-    let version = Version::parse(arguments.text(0)).unwrap_or(Version::new(0, 0, 0));
+    let text = arguments.text(0);
+    let version = parse_version(text)
+        .map_err(|_| arguments.error(format_args!("{} is not a version", quote(text))))?;
     let terms = terms(arguments.text(1));
     let mut any = false;
     for (index, alternative) in terms.split(|term| term == "||").enumerate() {
@@ -30,7 +31,17 @@ fn semver_compare(arguments: &Arguments<'_>) -> Outcome {
     Ok(any.into())
 }
 
-/// Splits at spaces, except those after an operator. A term of one character is dropped.
+/// Also takes a leading `v`, zeros in front of a number, and a version that ends early, as in `v3.01`.
+fn parse_version(text: &str) -> Result<Version, semver::Error> {
+    let text = text.strip_prefix(['v', 'V']).unwrap_or(text);
+    let (core, suffix) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
+    let plain = |part: &str| part.parse::<u64>().map_or_else(|_| part.into(), |it| it.to_string());
+    let mut parts: Vec<String> = core.split('.').map(plain).collect();
+    parts.resize(parts.len().max(3), "0".into());
+    Version::parse(&(parts.join(".") + suffix))
+}
+
+/// Splits at spaces, except those after an operator.
 fn terms(range: &str) -> Vec<String> {
     let mut terms = Vec::<String>::new();
     for word in range.split(' ').filter(|word| !word.is_empty()) {
@@ -39,7 +50,6 @@ fn terms(range: &str) -> Vec<String> {
             _ => terms.push(word.into()),
         }
     }
-    terms.retain(|term| term.len() > 1);
     terms
 }
 
@@ -48,23 +58,21 @@ fn satisfies(version: &Version, term: &str) -> Result<bool, String> {
     let start =
         start.ok_or_else(|| format!("Could not get version from string: {}", quote(term)))?;
     let (operator, bound) = term.split_at(start);
+    let operator = operator.strip_suffix(['v', 'V']).unwrap_or(operator);
     let unparsable = |what: &str, text: &str, cause: &str| {
         let (term, text) = (quote(term), quote(text));
         format!("Could not parse Range {term}: Could not parse {what} {text} in {term}{cause}")
     };
     let parse = |text: &str| {
-        Version::parse(text).map_err(|error| match text.matches('.').count() {
-            ..2 => unparsable("version", bound, ": No Major.Minor.Patch elements found"),
-            _ => unparsable("version", bound, &format!(": {error}")),
-        })
+        parse_version(text).map_err(|error| unparsable("version", bound, &format!(": {error}")))
     };
     let is_wildcard = bound.ends_with(".x") && !bound.contains(['-', '+']);
     let (below, above) = if is_wildcard {
         let fixed = bound.trim_end_matches(".x");
-        let low = parse(&format!("{fixed}{}", if fixed.contains('.') { ".0" } else { ".0.0" }))?;
-        let high = match bound.matches('.').count() {
-            1 => Version::new(low.major.saturating_add(1), 0, 0),
-            _ => Version::new(low.major, low.minor.saturating_add(1), 0),
+        let low = parse(fixed)?;
+        let high = match fixed.contains('.') {
+            false => Version::new(low.major.saturating_add(1), 0, 0),
+            true => Version::new(low.major, low.minor.saturating_add(1), 0),
         };
         (version.cmp_precedence(&low).is_lt(), version.cmp_precedence(&high).is_ge())
     } else {
@@ -73,8 +81,7 @@ fn satisfies(version: &Version, term: &str) -> Result<bool, String> {
     };
     match operator {
         "" | "=" | "==" => Ok(!below && !above),
-        // In Kyverno `!=1.x` asks for both at once, so it never holds.
-        "!" | "!=" => Ok(!is_wildcard && (below || above)),
+        "!" | "!=" => Ok(below || above),
         "<" => Ok(below),
         "<=" => Ok(!above),
         ">" => Ok(above),

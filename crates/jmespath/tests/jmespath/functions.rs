@@ -131,7 +131,7 @@ fn versions() {
         semver_compare('2.0.0-rc.1', '<1.0.0 || >=2.0.0') => false
         semver_compare('1.9.0+build', '1.x !1.8.0') => true
         semver_compare('1.3.0', '<=1.2.x') => false
-        semver_compare('v9.9.9', '0.0.0') => true
+        [semver_compare('v9.9.9', '0.0.0'), semver_compare('9.9', 'v9.9.0'), semver_compare('2.0.0', '!=1.x')] => [false,true,true]
         semver_compare('1.0.0', '^1.0.0') => error: Could not parse Range "^1.0.0": Could not parse comparator "^" in "^1.0.0"
         "#,
     );
