@@ -9,7 +9,8 @@ fn images() {
     check(
         r#"
         [image('nginx')].map(i, [i.registry(), i.repository(), i.tag(), i.digest()]) => [["index.docker.io", "library/nginx", "latest", ""]]
-        [parseImageReference('h:5000/ab:t@sha256:' + sha256(''))].map(i, [i.registry(), i.repository(), i.tag(), string(i.containsDigest())]) => [["h:5000", "ab", "", "true"]]
+        [parseImageReference('h:5000/ab:t@sha256:' + sha256(''))].map(i, [i.registry(), i.repository(), i.tag(), string(i.containsDigest())]) => [["h:5000", "ab", "t", "true"]]
+        [image('ab@sha256:' + sha256('')).tag()] => [""]
         ['Nginx', 'ab:', 'ab@sha256:1', 'a b.io/cd', 'u@h.io/ab'].exists(i, isImage(i)) => false
         object.spec.containers.map(c, c.image).map(image, image(image).identifier()) => ["1.25", "latest"]
         image('x y') => error: could not parse reference: x y

@@ -18,21 +18,17 @@ pub(crate) const FUNCTIONS: &[Function] = &[
     }),
     function("isImage(string) bool", |call| Ok(Val::Bool(Image::parse(call.str(0)?).is_some()))),
     function("<kyverno.image>.containsDigest() bool", |call| {
-        Ok(Val::Bool(image(call)?.has_digest))
+        Ok(Val::Bool(!image(call)?.digest.is_empty()))
     }),
     function("<kyverno.image>.registry() string", |call| Ok(Val::String(&image(call)?.registry))),
     function("<kyverno.image>.repository() string", |call| {
         Ok(Val::String(&image(call)?.repository))
     }),
     function("<kyverno.image>.identifier() string", |call| {
-        Ok(Val::String(&image(call)?.identifier))
+        image(call).map(|it| Val::String(if it.digest.is_empty() { &it.tag } else { &it.digest }))
     }),
-    function("<kyverno.image>.tag() string", |call| {
-        image(call).map(|image| Val::String(if image.has_digest { "" } else { &image.identifier }))
-    }),
-    function("<kyverno.image>.digest() string", |call| {
-        image(call).map(|image| Val::String(if image.has_digest { &image.identifier } else { "" }))
-    }),
+    function("<kyverno.image>.tag() string", |call| Ok(Val::String(&image(call)?.tag))),
+    function("<kyverno.image>.digest() string", |call| Ok(Val::String(&image(call)?.digest))),
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,9 +36,9 @@ pub(crate) struct Image {
     pub text: String,
     registry: String,
     repository: String,
-    /// The digest if there is one, and otherwise the tag.
-    identifier: String,
-    has_digest: bool,
+    /// `latest` if the text has neither a tag nor a digest.
+    tag: String,
+    digest: String,
 }
 
 fn image<'a>(call: &Call<'_, 'a>) -> Fallible<&'a Image> {
@@ -86,8 +82,8 @@ impl Image {
             text: text.into(),
             registry: registry.into(),
             repository: [if is_official { "library/" } else { "" }, path].concat(),
-            identifier: digest.unwrap_or(tag).into(),
-            has_digest: digest.is_some(),
+            tag: if digest.is_some() && name == tagged { "" } else { tag }.into(),
+            digest: digest.unwrap_or_default().into(),
         })
     }
 }
