@@ -210,7 +210,11 @@ fn add_sections(whole: &str, range: Range<usize>, sections: &mut Vec<Section>) {
 }
 
 fn decode(bytes: &[u8]) -> Result<String, SyntaxError> {
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let (mut text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // To YAML a carriage return ends a line by itself.
+    if text.matches('\r').count() > text.matches("\r\n").count() {
+        text = text.replace("\r\n", "\n").replace('\r', "\n").into();
+    }
     // Neither YAML nor JSON allows a NUL, and UTF-16 read as UTF-8 is full of them.
     if let Some(offset) = text.find('\0') {
         let cause = "a NUL character: save the file as UTF-8, or as UTF-16 with a byte order mark";
