@@ -76,7 +76,7 @@ impl Cli {
             Command::Migrate(args) => migrate::run(&args),
             Command::Docs(args) => docs::run(&args),
             Command::Completion(args) => completion::run(&args),
-            Command::Version(_) => version::run(),
+            Command::Version(args) => version::run(&args),
         }
     }
 }

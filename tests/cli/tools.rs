@@ -129,3 +129,11 @@ fn the_examples_pass_refuse_and_mutate() {
         .exits(0)
         .prints("4 tests passed");
 }
+
+#[test]
+fn version_prints_a_document_on_request() {
+    for syntax in ["json", "yaml"] {
+        let printed = Sandbox::new("").run(&format!("version -o {syntax}")).exits(0).documents();
+        assert_eq!(printed[0].str_at(&["version"]), env!("CARGO_PKG_VERSION"));
+    }
+}
