@@ -252,6 +252,16 @@ def test_a_wrong_value_is_refused(flag, complaint):
     assert done.returncode == 1 and complaint in done.stderr
 
 
+def test_the_values_that_retire_classic_policies_change_nothing():
+    keys = [
+        "upgrade.allowLegacyPolicies",
+        "upgrade.legacyPolicyCheck.enabled",
+        "features.blockLegacyPolicyAPIs.enabled",
+    ]
+    rendered = helm("template", "kyverno", CHART, *(f"--set={key}=true" for key in keys))
+    assert rendered.stdout == helm("template", "kyverno", CHART).stdout
+
+
 def test_the_notes_name_the_values_that_have_no_effect():
     assert "no effect" not in notes("--set=admissionController.replicas=2") + notes("--set=singleDeployment=true")
     unused = {

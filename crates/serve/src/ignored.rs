@@ -8,6 +8,7 @@ use kanon_flags::{KLOG_OPTIONS, KLOG_SWITCHES};
 const IGNORED_SWITCHES: &[&str] = &[
     "autoDeleteWebhooks",
     "autoMemLimitEnabled",
+    "blockLegacyPolicyAPIs",
     "crdWatcher",
     "enableCosignLogging",
     "profile",
