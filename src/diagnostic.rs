@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use kanon_api::FieldError;
@@ -17,6 +18,28 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 const MOST_SHOWN: usize = 20;
 /// Bytes of a line before, in and after a span. Drawing takes tens of bytes for each.
 const MOST_QUOTED: usize = 1024;
+
+static PRINTED_WARNINGS: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(clap::Args)]
+pub struct WarningOptions {
+    /// Exit with 1 if a warning about the input was printed
+    #[arg(long)]
+    warnings_as_errors: bool,
+    /// Accepted for Kyverno's sake: classic policies always run
+    #[arg(long = "allow-legacy-policies", hide = true)]
+    _allow_legacy_policies: bool,
+}
+
+impl WarningOptions {
+    pub fn check(&self) -> Result<()> {
+        let printed = PRINTED_WARNINGS.load(Ordering::Relaxed);
+        Failure::check((self.warnings_as_errors && printed > 0).then(|| {
+            let warnings = text::count(printed, "warning", "warnings");
+            Diagnostic::error(format!("found {warnings}, and --warnings-as-errors is set"))
+        }))
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Severity {
@@ -98,6 +121,9 @@ impl Diagnostic {
 
     /// Writes this to standard error.
     pub fn print(&self) {
+        if self.severity == Severity::Warning {
+            PRINTED_WARNINGS.fetch_add(1, Ordering::Relaxed);
+        }
         // Nobody is left to tell if this fails.
         let _ = self.write(&mut io::stderr().lock(), Palette::for_stderr());
     }

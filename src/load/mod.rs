@@ -17,7 +17,7 @@ pub use fields::{Fields, Written, old_schema_notice};
 pub use git::{Checkout, GitOptions, is_url};
 pub use payloads::PayloadOptions;
 pub use place::{Depth, Place, Unparsed};
-pub use policies::Policies;
+pub use policies::{Policies, check_controllers};
 pub use sources::{
     ClusterFlag, ClusterOptions, Sources, duration, installed_policies, load_policies,
 };

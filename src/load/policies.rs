@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use kanon_api::FieldError;
+use kanon_engine::workload::CustomController;
 use kanon_engine::{Compiled, Policy, PolicyKind, PolicySet, checks};
+use kanon_offline::world::World;
 use kanon_value::{Document, FieldPath, Str};
 
 use super::{Depth, Place, Unparsed, resources};
@@ -39,11 +41,12 @@ enum Loaded {
 pub struct Policies {
     accepted: Vec<(Compiled, Document)>,
     pub rejected: Vec<Rejected>,
+    pub strays: Vec<Diagnostic>,
 }
 
 impl Policies {
     /// Adds the policies and bindings in a file, or anywhere under a folder. The exceptions there
-    /// count only `with_exceptions`.
+    /// count only `with_exceptions`. A file that holds only other things is noted in `strays`.
     pub fn add(
         &mut self,
         place: &Place,
@@ -64,9 +67,30 @@ impl Policies {
         };
         let unparsed = resources::unparsed(place, Depth::Recursive)?;
         let is_folder = place.is_folder();
-        for loaded in Failure::gather(parallel::map(&unparsed, load))?.into_iter().flatten() {
+        let loaded = Failure::gather(parallel::map(&unparsed, load))?;
+        let is_stray = |it: &Loaded| matches!(it, Loaded::Other(it) if !is_in_kyverno_group(it) && !has_policy_kind(it));
+        if !is_folder && loaded.iter().flatten().all(is_stray) {
+            let error = Diagnostic::error(format!("{place} is given as a policy, and holds none"));
+            let help = "give each file of resources its own --resource, or give their folder";
+            self.strays.push(match loaded.iter().flatten().next() {
+                Some(Loaded::Other(first)) => error.at(kind_of(first)).help(help),
+                _ => error,
+            });
+            return Ok(());
+        }
+        for loaded in loaded.into_iter().flatten() {
             match loaded {
-                Loaded::Accepted(compiled, document) => self.accepted.push((compiled, document)),
+                Loaded::Accepted(compiled, document) => {
+                    let policy =
+                        if let Compiled::Policy(it) = &compiled { it.as_rules() } else { None };
+                    warnings.extend(policy.into_iter().flat_map(|it| it.broken_expressions()).map(
+                        |error| {
+                            let warning = Diagnostic::field(&document, error).into_warning();
+                            warning.help("the rule fails whatever it checks")
+                        },
+                    ));
+                    self.accepted.push((compiled, document));
+                }
                 Loaded::Rejected(rejected) => self.rejected.push(rejected),
                 Loaded::Other(document) if is_folder && !has_policy_kind(&document) => {}
                 Loaded::Other(document) => warnings.push(ignored(&document)),
@@ -82,6 +106,9 @@ impl Policies {
             .into_iter()
             .flatten()
             .collect();
+        if documents.is_empty() {
+            Diagnostic::warning(format!("found no exception in {place}")).print();
+        }
         if !place.is_folder() {
             let others = documents.iter().filter(|document| !is_exception(document));
             Failure::check(others.map(|document| {
@@ -125,6 +152,17 @@ impl Policies {
             .find(|(compiled, _)| is_it(compiled))
             .map(|(_, document)| Location::of(document, path))
     }
+}
+
+/// Fails if a policy tells autogen to cover a kind that `world` does not have.
+pub fn check_controllers(items: &[(Compiled, Document)], world: &World) -> Result<()> {
+    Failure::check(items.iter().flat_map(|(_, document)| {
+        let controllers = CustomController::all_in(&document.value).into_iter();
+        controllers.filter_map(|it| world.check_controller(&it).err()).map(|error| {
+            Diagnostic::field(document, &error)
+                .help("for a custom kind, give its CRD, or write PLURAL.VERSION.GROUP")
+        })
+    }))
 }
 
 /// Anything wrong with an exception or a binding is an error, since it changes what other documents do.

@@ -3,14 +3,11 @@
 use kanon_api::{FieldError, builtin};
 use kanon_engine::Catalog;
 use kanon_engine::GroupVersionKind;
+use kanon_offline::world::{World, as_received};
 use kanon_value::{Document, FieldPath, Value};
 
 use super::{Depth, Place, Unparsed};
 use crate::diagnostic::{Diagnostic, Failure, Result};
-
-/// Maps that charts often leave null, as in a bare `annotations:`.
-const MAP_FIELDS: [&str; 6] =
-    ["annotations", "data", "labels", "matchLabels", "nodeSelector", "stringData"];
 
 /// The documents of a file or folder, to be parsed one by one.
 pub fn unparsed(place: &Place, depth: Depth) -> Result<Vec<Unparsed>> {
@@ -38,9 +35,21 @@ pub fn parse(unparsed: &Unparsed, catalog: &Catalog) -> Result<Vec<Document>> {
         {
             value.set_at(&["metadata", "namespace"], "default");
         }
-        fill_null_maps(value);
+        as_received(value, catalog);
     }
     Ok(resources)
+}
+
+/// Tells `world` of the CRDs and Namespaces among `documents`, on which the others' verdicts depend.
+/// A document that cannot be read is reported when its turn comes.
+pub fn learn_from(documents: &[Unparsed], world: &mut World) {
+    let of_kind = |kind: &'static str, catalog: &Catalog| {
+        let likely = documents.iter().filter(|it| it.text().contains(kind));
+        let parsed = likely.flat_map(|it| parse(it, catalog)).flatten().map(|it| it.value);
+        Vec::from_iter(parsed.filter(|it| it.str_at(&["kind"]) == kind))
+    };
+    world.add_crds(of_kind("CustomResourceDefinition", &world.catalog));
+    world.namespaces.extend(of_kind("Namespace", &world.catalog));
 }
 
 /// Every resource in a file or in a folder's own files.
@@ -123,18 +132,4 @@ fn check_metadata(resource: &Value) -> Result<(), FieldError> {
         }
     }
     Ok(())
-}
-
-fn fill_null_maps(value: &mut Value) {
-    if let Some(map) = value.as_map_mut() {
-        map.retain(|key, field| {
-            match field {
-                Value::Null if MAP_FIELDS.contains(&key.as_str()) => *field = Value::empty_map(),
-                _ => fill_null_maps(field),
-            }
-            true
-        });
-    } else if let Some(items) = value.as_list_mut() {
-        items.iter_mut().for_each(fill_null_maps);
-    }
 }

@@ -129,18 +129,27 @@ impl Sources {
         } else {
             world.emulation = emulation;
         }
-        let resources = self.load_resources(&world)?;
+        let resources = self.load_resources(&mut world)?;
         world.resources.extend(resources.iter().map(|document| document.value.clone()));
+        super::check_controllers(&given, &world)?;
         let mut simulation =
             Simulation::new(world, controller, given.iter().chain(&installed).chain(baseline))?;
         simulation.settings.exceptions = self.exception_scope(simulation.settings.exceptions);
         Ok(Loaded { simulation, given, installed, resources })
     }
 
-    fn load_resources(&self, world: &World) -> Result<Vec<Document>> {
-        let split = |path: &PathBuf| resources::unparsed(&Place::new(path), Depth::Recursive);
+    fn load_resources(&self, world: &mut World) -> Result<Vec<Document>> {
+        let split = |path: &PathBuf| {
+            let place = Place::new(path);
+            resources::unparsed(&place, Depth::Recursive).inspect(|documents| {
+                if documents.is_empty() {
+                    Diagnostic::warning(format!("found no resource in {place}")).print();
+                }
+            })
+        };
         let unparsed: Vec<_> =
             Failure::gather(self.resources.iter().map(split))?.into_iter().flatten().collect();
+        resources::learn_from(&unparsed, world);
         let parsed =
             parallel::map(&unparsed, |document| resources::parse(document, &world.catalog));
         Ok(Failure::gather(parsed)?.into_iter().flatten().collect())
@@ -222,6 +231,7 @@ pub fn load_policies(paths: &[PathBuf], exceptions: &[PathBuf]) -> Result<Vec<It
         let places: Vec<String> = places.iter().map(Place::to_string).collect();
         return Err(Failure::new(format!("found no policy in {}", places.join(", "))));
     }
+    Failure::check(std::mem::take(&mut policies.strays))?;
     Failure::gather(exceptions.iter().map(|path| policies.add_exceptions(&Place::new(path))))?;
     Ok(policies.items().to_vec())
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use kanon_offline::world::{Emulation, Network, RemoteCluster, World};
+use kanon_value::Value;
 
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::headings::CLUSTER;
@@ -74,6 +75,8 @@ impl WorldOptions {
         for path in self.crd_paths.iter().filter(|path| !path.trim().is_empty()) {
             world.add_crds(resources::crds(&Place::new(path))?);
         }
+        let is_crd = |it: &&Value| it.str_at(&["kind"]) == "CustomResourceDefinition";
+        context.resources.iter().filter(is_crd).for_each(|crd| world.catalog.add_crd(crd));
         let load = |path: &PathBuf| resources::load(&Place::new(path), &world.catalog);
         let given = Failure::gather(self.targets.iter().chain(&self.parameters).map(load))?;
         world.surroundings.extend(

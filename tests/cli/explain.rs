@@ -38,7 +38,7 @@ fn a_cel_failure_points_at_the_element_and_its_field() {
     let run = explain(&policy, DEPLOYMENT, "-o json");
     let explanation = &run.documents()[0].list_at(&[])[0].clone();
     assert_eq!(explanation.at(&["refused"]), &Value::Bool(true));
-    let step = &explanation.list_at(&["policies"])[0].list_at(&["rules"])[0].list_at(&["steps"])[0];
+    let step = &explanation.list_at(&["policies"])[0].list_at(&["rules"])[0].list_at(&["steps"])[1];
     let expected = value!({"in": "resource", "path": "spec.template.spec.containers[1].image", "file": "r.yaml", "line": 11});
     assert_eq!(step.list_at(&["fields"])[1], expected);
     explain(&policy, DEPLOYMENT, "").prints("c.image → \"proxy:latest\"");

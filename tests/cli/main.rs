@@ -6,6 +6,7 @@
 )]
 
 mod apply;
+mod as_in_a_cluster;
 mod bad_input;
 mod bench;
 mod ci_formats;
@@ -26,3 +27,4 @@ mod security_page;
 mod strict_and_coverage;
 mod test_command;
 mod tools;
+mod workloads;

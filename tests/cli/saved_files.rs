@@ -69,7 +69,7 @@ fn anchors_and_bare_maps() {
     let pod = "apiVersion: v1\nkind: Pod\nspec:\n  nodeSelector: &shared {team: a}\nmetadata:\n  name: p\n  annotations:\n  labels:\n    <<: *shared\n";
     let policy = REQUIRE_TEAM.replace(
         "          labels:",
-        "          annotations: {X(debug): 'null'}\n          labels:",
+        "          =(annotations): {X(debug): 'null'}\n          labels:",
     );
     Sandbox::new(&policy).with("pods.yaml", pod).apply("").exits(0).prints("pass: 1");
 }

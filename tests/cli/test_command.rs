@@ -171,3 +171,51 @@ fn a_policy_that_a_cluster_would_refuse_is_skipped_with_a_warning() {
     sandbox.run("test .").exits(0).prints("Invalid Policy").complains("spec.background");
     sandbox.apply("").exits(1).complains("spec.background");
 }
+
+#[test]
+fn a_results_kind_tells_resources_of_one_name_apart() {
+    let both = "{apiVersion: v1, kind: Pod, metadata: {name: a, labels: {team: x}}}\n---\n\
+                {apiVersion: apps/v1, kind: Deployment, metadata: {name: a}}";
+    let result = |kind, result| {
+        format!(
+            "- {{policy: require-team, rule: has-team, kind: {kind}, resources: [a], result: {result}}}\n"
+        )
+    };
+    let results = format!("results:\n{}{}", result("Pod", "pass"), result("Deployment", "fail"));
+    let sandbox = Sandbox::new(REQUIRE_TEAM).with("pods.yaml", both).with_test(&results);
+    assert_eq!(sandbox.run("test . -o json").exits(0).rows().len(), 2);
+}
+
+#[test]
+fn each_element_gets_its_own_foreach_value() {
+    let rule = "validate: {foreach: [{list: '[`1`, `2`]', context: [{name: user, apiCall: {urlPath: /a}}], \
+                deny: {conditions: [{key: '{{ user }}', operator: Equals, value: root}]}}]}";
+    let suite = "values: {policies: [{name: p, rules: [{name: r, foreachValues: {user: [app, root]}}]}]}\n\
+                 results: [{policy: p, rule: r, resources: [good], result: fail}]";
+    Sandbox::new(&crate::sandbox::rule_policy("Pod", rule))
+        .with_test(suite)
+        .run("test . --strict")
+        .exits(0);
+}
+
+#[test]
+fn coverage_counts_a_policy_that_no_suite_names() {
+    let results =
+        "results: [{policy: require-team, rule: has-team, resources: [good], result: pass}]";
+    let sandbox = Sandbox::new(REQUIRE_TEAM).with("other/add.yaml", crate::sandbox::ADD_TEAM);
+    sandbox.with_test(results).run("test . --coverage").exits(0).prints("default-team");
+}
+
+#[test]
+fn a_run_with_no_row_and_a_kind_that_nothing_has_are_not_silent() {
+    Sandbox::new(REQUIRE_TEAM)
+        .with_test("results: []")
+        .run("test .")
+        .complains("nothing was checked");
+    let results = "results: [{policy: require-team, rule: has-team, kind: Job, resources: [good], result: pass}]";
+    Sandbox::new(REQUIRE_TEAM)
+        .with_test(results)
+        .run("test .")
+        .exits(0)
+        .complains("is a Pod, not a Job");
+}

@@ -134,3 +134,29 @@ def test_migrating_an_unknown_crd_is_an_error():
     done = migrate("absent.example.com")
     assert done.returncode == 1
     assert "cannot migrate absent.example.com" in done.stderr
+
+
+def test_a_subresource_is_read_for_the_policies_that_name_it():
+    for name, replicas in [("small", 1), ("large", 9)]:
+        kubectl("create", "deployment", name, "--image=app", f"--replicas={replicas}")
+    policies = """
+apiVersion: kyverno.io/v1
+kind: ClusterPolicy
+metadata: {name: classic}
+spec:
+  background: false
+  rules:
+  - name: few
+    match: {any: [{resources: {kinds: [Deployment/scale]}}]}
+    validate: {pattern: {kind: Scale, spec: {replicas: "<5"}}}
+---
+apiVersion: policies.kyverno.io/v1
+kind: ValidatingPolicy
+metadata: {name: cel}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [apps], apiVersions: [v1], resources: [deployments/scale], operations: ["*"]}]
+  validations: [{expression: "object.kind == 'Scale' && object.spec.replicas < 5"}]
+"""
+    done = apply(policy=policies)
+    assert "pass: 2, fail: 2, warn: 0, error: 0" in done.stdout, done.stdout + done.stderr

@@ -3,16 +3,24 @@
 use kanon_api::PodController;
 use kanon_api::meta::ObjectReference;
 use kanon_engine::admission::Decision;
+use kanon_engine::workload::PodTemplate;
 use kanon_engine::{GroupVersionKind, Operation, PolicyResult, RuleResult, User};
 use kanon_value::{Value, value};
 
 /// The API server cuts a `generateName` to this length.
 const LONGEST_NAME_PREFIX: usize = 58;
 
-/// The request for the next object that `controller` makes for `owner`.
-fn next_creation(controller: &PodController, owner: &Value) -> Submission {
-    let (api_version, kind) = controller.creates;
-    let mut object = match kind {
+/// Stands in for the controller of a custom kind, whose service account is not known.
+const CUSTOM_CONTROLLER: &str = "system:serviceaccount:unknown:controller";
+
+/// The requests for the objects that a controller makes next for `owner`.
+pub fn next_creations(owner: &Value) -> Vec<Submission> {
+    let Some(controller) = controller_of(&GroupVersionKind::of(owner)) else {
+        let templates = PodTemplate::all_in(owner).unwrap_or_default().into_iter();
+        let pod = |it: PodTemplate| creation(it.content, ("v1", "Pod"), owner, CUSTOM_CONTROLLER);
+        return templates.map(pod).collect();
+    };
+    let object = match controller.creates.1 {
         "Job" => owner.at(&["spec", "jobTemplate"]).clone(),
         "Pod" => owner.at(&["spec", "template"]).clone(),
         _ => {
@@ -23,6 +31,16 @@ fn next_creation(controller: &PodController, owner: &Value) -> Submission {
             })
         }
     };
+    let user = format!("system:serviceaccount:kube-system:{}", controller.service_account);
+    vec![creation(object, controller.creates, owner, &user)]
+}
+
+fn creation(
+    mut object: Value,
+    (api_version, kind): (&str, &str),
+    owner: &Value,
+    user: &str,
+) -> Submission {
     let ObjectReference { name, namespace, uid, .. } = ObjectReference::of(owner);
     let prefix = name_prefix(&name);
     object.set_at(&["apiVersion"], api_version);
@@ -33,12 +51,14 @@ fn next_creation(controller: &PodController, owner: &Value) -> Submission {
         object.set_at(&["metadata", "generateName"], prefix);
     }
     let reference = value!([{
-        "apiVersion": owner.at(&["apiVersion"]), "kind": controller.kind, "name": name, "uid": uid, "controller": true,
+        "apiVersion": owner.at(&["apiVersion"]), "kind": owner.at(&["kind"]), "name": name, "uid": uid, "controller": true,
     }]);
     object.set_at(&["metadata", "ownerReferences"], reference);
-    let user =
-        user_named(&format!("system:serviceaccount:kube-system:{}", controller.service_account));
-    Submission { request_kind: RequestKind::CreateByController, object, user: Some(user) }
+    Submission {
+        request_kind: RequestKind::CreateByController,
+        object,
+        user: Some(user_named(user)),
+    }
 }
 
 pub fn controller_of(kind: &GroupVersionKind) -> Option<&'static PodController> {
@@ -113,11 +133,10 @@ impl Submission {
     /// An update and a creation of `object`, then the creations that lead from it to a Pod.
     pub fn all_for(object: &Value) -> Vec<Self> {
         let own = |request_kind| Self { request_kind, object: object.clone(), user: None };
-        let next = |owner: &Value| {
-            Some(next_creation(controller_of(&GroupVersionKind::of(owner))?, owner))
-        };
-        let first = next(object).filter(|_| !is_made_by_controller(object));
-        let made = std::iter::successors(first, |made| next(&made.object));
+        let first = if is_made_by_controller(object) { Vec::new() } else { next_creations(object) };
+        let made = first.into_iter().flat_map(|first| {
+            std::iter::successors(Some(first), |made| next_creations(&made.object).pop())
+        });
         [own(RequestKind::Update), own(RequestKind::Create)].into_iter().chain(made).collect()
     }
 

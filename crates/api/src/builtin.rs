@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use kanon_value::Str;
+
 use crate::crd;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,14 +94,32 @@ pub fn by_name(name: &str) -> Option<&'static Resource> {
     )
 }
 
-/// The plural that Kubernetes' clients assume for a kind that they cannot look up. It is as naive as
-/// theirs, so that offline results agree with Kyverno's: `Gateway` gives `gatewaies`.
-pub fn guess_plural(kind: &str) -> String {
+/// The plurals that a CRD may give `kind`, the likeliest first.
+pub fn possible_plurals(kind: &str) -> Vec<Str> {
+    const ENDINGS: [(&str, &str); 9] = [
+        ("y", "ies"),
+        ("ex", "ices"),
+        ("ix", "ices"),
+        ("is", "es"),
+        ("us", "i"),
+        ("um", "a"),
+        ("on", "a"),
+        ("f", "ves"),
+        ("fe", "ves"),
+    ];
     let singular = kind.to_lowercase();
-    match singular.strip_suffix('y') {
-        _ if singular.is_empty() || singular.ends_with("endpoints") => singular,
-        Some(stem) => format!("{stem}ies"),
-        None if singular.ends_with('s') => singular + "es",
-        None => singular + "s",
-    }
+    let with = |(old, new): (&str, &str)| Some([singular.strip_suffix(old)?, new].concat().into());
+    let usual = match singular.as_bytes() {
+        [.., b'a' | b'e' | b'o' | b'u', b'y'] => ("", "s"),
+        [.., b'y'] => ("y", "ies"),
+        [.., b's' | b'x' | b'z'] | [.., b'c' | b's', b'h'] => ("", "es"),
+        _ => ("", "s"),
+    };
+    let others = [("", "s"), ("", "es"), ("", "")].into_iter().chain(ENDINGS);
+    [usual].into_iter().chain(others.filter(|it| *it != usual)).filter_map(with).collect()
+}
+
+/// The likeliest plural of a kind that cannot be looked up.
+pub fn guess_plural(kind: &str) -> Str {
+    possible_plurals(kind).into_iter().next().unwrap_or_default()
 }

@@ -112,6 +112,14 @@ impl Program {
         })
     }
 
+    /// True only if it reads nothing of the variable but these fields.
+    pub fn reads_only(&self, slot: usize, fields: &[&[&str]]) -> bool {
+        let reads = self.0.usage.reads.iter().filter(|read| read.slot == slot);
+        reads.map(|read| &read.path).all(|path| {
+            fields.iter().any(|field| path.iter().take(field.len()).eq(field.iter().copied()))
+        })
+    }
+
     pub fn uses(&self, effect: Effect) -> bool {
         self.0.usage.effects.contains(&effect)
     }

@@ -2,9 +2,11 @@
 //! CRDs at hand.
 
 use kanon_api::builtin;
+use kanon_api::schema::Schema;
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
+use crate::workload::PodTemplate;
 use crate::{ApiResource, GroupVersionKind, GroupVersionResource, ResourceName};
 
 /// A resource or subresource, in one version.
@@ -41,6 +43,8 @@ fn verb_bit(verb: &str) -> u8 {
 pub struct Catalog {
     served: Vec<Served>,
     kinds: FxHashMap<GroupVersionResource, GroupVersionKind>,
+    /// The CRDs that were added, by each version's kind.
+    definitions: FxHashMap<GroupVersionKind, Value>,
 }
 
 impl FromIterator<Served> for Catalog {
@@ -97,12 +101,12 @@ impl Catalog {
         builtin::resources().iter().map(resource).collect()
     }
 
-    /// Adds each version of a CustomResourceDefinition, in place of what was known of it, and gives
-    /// their kinds.
-    pub fn add_crd(&mut self, crd: &Value) -> Vec<GroupVersionKind> {
-        let mut added = Vec::new();
+    /// Adds each version of a CustomResourceDefinition, in place of what was known of it.
+    pub fn add_crd(&mut self, crd: &Value) {
         let spec = crd.at(&["spec"]);
-        for (position, version) in spec.list_at(&["versions"]).iter().enumerate() {
+        let versions = spec.list_at(&["versions"]).iter();
+        let is_named = !spec.str_at(&["names", "plural"]).is_empty();
+        for (position, version) in versions.filter(|_| is_named).enumerate() {
             let kind = GroupVersionKind {
                 group: spec.str_at(&["group"]).into(),
                 version: version.str_at(&["name"]).into(),
@@ -117,9 +121,24 @@ impl Catalog {
             self.served.retain(|served| served.resource.kind != kind);
             self.kinds.insert(resource.group_version_resource(), kind.clone());
             self.served.push(Served { preferred: position == 0, ..Served::new(resource, []) });
-            added.push(kind);
+            self.definitions.insert(kind, crd.clone());
         }
-        added
+    }
+
+    /// That of a built-in kind, or from a CRD that was added.
+    pub fn schema(&self, kind: &GroupVersionKind) -> Option<Schema> {
+        match self.definitions.get(kind) {
+            Some(crd) => Schema::from_crd(crd, &kind.version),
+            None => Schema::of(&kind.api_version(), &kind.kind),
+        }
+    }
+
+    /// The resources of the added CRDs that have a place for a Pod template.
+    pub fn custom_workloads(&self) -> impl Iterator<Item = &ApiResource> {
+        self.resources().filter(|it| {
+            self.definitions.contains_key(&it.kind)
+                && self.schema(&it.kind).is_some_and(|schema| PodTemplate::is_declared_in(&schema))
+        })
     }
 
     /// The resources, without the subresources.
@@ -141,8 +160,7 @@ impl Catalog {
 
     /// That of an unknown kind is a guess.
     pub fn plural(&self, kind: &GroupVersionKind) -> Str {
-        self.find(kind)
-            .map_or_else(|| builtin::guess_plural(&kind.kind).into(), |it| it.plural.clone())
+        self.find(kind).map_or_else(|| builtin::guess_plural(&kind.kind), |it| it.plural.clone())
     }
 
     pub fn all(&self) -> &[Served] {

@@ -13,7 +13,7 @@ use crate::stopwatch::Stopwatch;
 use crate::trace::{Event, ExceptionMiss, Trace, Tracer};
 use crate::{
     Environment, Exception, ExceptionScope, Outcome, Policy, PolicyResult, PolicySet, Request,
-    RuleResult, Settings, Stage, cel_policy, classic, images,
+    RuleResult, Settings, Stage, cel_policy, classic, images, workload,
 };
 
 /// Which classic rules run in the `Validate` and `VerifyImages` stages, by their action for the
@@ -47,6 +47,7 @@ pub struct Evaluation<'a> {
 pub(crate) struct Memo {
     pub classic: classic::Memo,
     pub cel: cel_policy::Memo,
+    pub pods: workload::Pods,
 }
 
 /// What one policy sees while it runs.
@@ -73,6 +74,8 @@ pub(crate) struct Run<'a> {
     pub memo: &'a Memo,
     /// What `VerifyImages` found, for `Validate` in the same evaluation.
     pub images: &'a images::Verified,
+    /// Set if `object` is the Pod that a workload would make.
+    pub owner: Option<&'a workload::Owner<'a>>,
 }
 
 /// What one policy found.
@@ -259,6 +262,7 @@ impl<'a> Evaluation<'a> {
                 bindings,
                 memo: &self.memo,
                 images: &self.images,
+                owner: None,
             })
         })
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use kanon_api::admission::NamedRuleWithOperations;
+use kanon_api::builtin;
 use kanon_value::{Str, Value, wildcard};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -77,10 +78,20 @@ pub struct KindSelector {
     pub version: Str,
     pub kind: Str,
     pub subresource: Str,
+    /// Whether `kind` is a resource's plural, as in `rollouts.v1alpha1.argoproj.io`.
+    pub is_plural: bool,
 }
 
 impl KindSelector {
     pub fn parse(text: &str) -> Self {
+        if let [plural, version, group] = *text.splitn(3, '.').collect::<Vec<_>>().as_slice()
+            && is_version(version)
+            && !text.contains(|letter: char| letter.is_uppercase() || letter == '/')
+            && !wildcard::contains_wildcard(plural)
+        {
+            let [group, version, kind] = [group, version, plural].map(Str::from);
+            return Self { group, version, kind, subresource: Str::default(), is_plural: true };
+        }
         let (parent, last) =
             text.rsplit_once('/').map_or((None, text), |(parent, last)| (Some(parent), last));
         let parts: Vec<&str> = parent
@@ -108,6 +119,7 @@ impl KindSelector {
             version: version.into(),
             kind: kind.into(),
             subresource: subresource.into(),
+            is_plural: false,
         }
     }
 
@@ -123,7 +135,11 @@ impl KindSelector {
 
     /// Whether this selects `kind`, whatever the subresource.
     pub fn matches_kind(&self, kind: &GroupVersionKind) -> bool {
-        wildcard::matches(&self.kind, &kind.kind)
+        let is_named = match self.is_plural {
+            true => builtin::possible_plurals(&kind.kind).contains(&self.kind),
+            false => wildcard::matches(&self.kind, &kind.kind),
+        };
+        is_named
             && wildcard::matches(&self.group, &kind.group)
             && wildcard::matches(&self.version, &kind.version)
     }
@@ -134,13 +150,16 @@ impl KindSelector {
 }
 
 /// `v1`, `v2beta1`, or a wildcard.
-fn is_version(text: &str) -> bool {
+pub(crate) fn is_version(text: &str) -> bool {
     let Some(rest) = text.strip_prefix('v') else { return text == "*" };
     rest.starts_with(|first: char| first.is_ascii_digit())
 }
 
 impl fmt::Display for KindSelector {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_plural {
+            return write!(formatter, "{}.{}.{}", self.kind, self.version, self.group);
+        }
         let qualifiers = [&self.group, &self.version]
             .into_iter()
             .skip_while(|part| part.is_empty() || *part == "*");

@@ -32,6 +32,7 @@ mod set;
 mod settings;
 pub mod stopwatch;
 pub mod trace;
+pub mod workload;
 
 pub use admission::admit;
 pub use budget::{MAX_POLICY_BYTES, Stop};

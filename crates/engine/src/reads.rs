@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use kanon_api::PodController;
 use kanon_value::Str;
 
 /// The GlobalContextEntries that are read.
@@ -80,6 +81,9 @@ reads! {
     old_object,
     /// The object's `spec`.
     spec,
+    /// An expression selects `spec.template` or `spec.jobTemplate`, which only a workload has, so
+    /// autogen shows it that field beside the Pod's. This decides results, so it is exact.
+    pod_template,
     /// The object's `data`, as a Secret or a ConfigMap has it.
     data,
     /// The object's `status`.
@@ -134,6 +138,11 @@ impl Reads {
 }
 
 const MANAGED_FIELDS: &[&str] = &["metadata", "managedFields"];
+
+/// Whether this field of `spec` leads to the Pod template of a built-in controller.
+pub(crate) fn holds_template(field: &str) -> bool {
+    PodController::ALL.iter().any(|it| it.template.get(1) == Some(&field))
+}
 
 /// Whether one of two paths starts with the other.
 pub(crate) fn overlap(left: &[&str], right: &[&str]) -> bool {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kanon_value::{FieldPath, Str, Value};
 
+use crate::workload::PodTemplate;
 use crate::{Exception, Policy, RuleResult, Stage};
 
 /// A clause that did not select the request, or an exclusion that did.
@@ -71,6 +72,8 @@ pub enum Event {
     /// Every clause that stands between the request and the rule, or before any rule, the policy.
     NotMatched(Vec<Clause>),
     Excluded(Vec<Clause>),
+    /// Until the next of these or the end of the rule, the object is the Pod of this template.
+    PodTemplate(PodTemplate),
     /// A context entry was loaded, or a `{{ }}` variable or CEL variable evaluated.
     Variable {
         expression: Str,
@@ -84,7 +87,7 @@ pub enum Event {
         value: Value,
         holds: bool,
     },
-    /// A CEL match condition, validation or other expression. `source` is the text after autogen.
+    /// A CEL match condition, validation or other expression.
     Expression {
         path: FieldPath,
         source: Str,

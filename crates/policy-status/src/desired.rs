@@ -87,11 +87,22 @@ impl Observed<'_> {
         let count = |is_counted: fn(&api::Rule) -> bool| {
             written.iter().filter(|rule| is_counted(rule.source())).count() as i64
         };
+        let mut conditions = vec![self.condition("Ready", state, &before.conditions, now)];
+        let broken = policy.into_iter().flat_map(|it| it.broken_expressions());
+        let broken = Vec::from_iter(broken.map(ToString::to_string));
+        if !broken.is_empty() {
+            let state = Err(format!("These fail whatever they check: {}", broken.join("; ")));
+            conditions.push(self.condition("ExpressionsCompile", state, &before.conditions, now));
+        }
         api::PolicyStatus {
-            conditions: vec![self.condition("Ready", state, &before.conditions, now)],
+            conditions,
             ready: None,
             autogen: api::AutogenStatus {
-                rules: generated.into_iter().map(as_in_status).collect(),
+                rules: generated
+                    .into_iter()
+                    .filter_map(Rule::autogen_status)
+                    .map(with_resources)
+                    .collect(),
             },
             rulecount: RuleCount {
                 validate: count(|rule| rule.validate.is_some()),
@@ -170,8 +181,7 @@ fn summary(conditions: Vec<Condition>, message: Str) -> cel::ConditionStatus {
 }
 
 /// Kyverno writes `resources` even when it is empty, and people's checks of the status expect it.
-fn as_in_status(rule: &Rule) -> Value {
-    let mut encoded = rule.source().encode();
+fn with_resources(mut encoded: Value) -> Value {
     for clause in ["match", "exclude"] {
         if encoded.get(clause).is_some_and(|filter| filter.get("resources").is_none()) {
             encoded.set_at(&[clause, "resources"], Value::empty_map());

@@ -128,6 +128,13 @@ impl Value {
         })
     }
 
+    pub fn resolve_mut(&mut self, path: &FieldPath) -> Option<&mut Value> {
+        path.segments().iter().try_fold(self, |value, segment| match segment {
+            Segment::Key(key) => value.get_mut(key),
+            Segment::Index(index) => value.as_list_mut()?.get_mut(*index),
+        })
+    }
+
     /// The JSON name of this value's type, for messages.
     pub fn type_name(&self) -> &'static str {
         match self {

@@ -245,7 +245,7 @@ fn resolve(
     let path = |plural: &str, child: &str| {
         Str::from(if child.is_empty() { plural.to_owned() } else { format!("{plural}/{child}") })
     };
-    let KindSelector { group, version, kind, subresource } = selector;
+    let KindSelector { group, version, kind, subresource, .. } = selector;
     // A webhook's only wildcard is a whole `*`.
     if kind == "*"
         && [group, version, subresource]
@@ -288,6 +288,9 @@ fn resolve(
 /// objects of a new CRD, whenever kanon hears of it. They cover nothing that is served now.
 fn awaited_plurals(selector: &KindSelector, catalog: &Catalog) -> Vec<String> {
     let KindSelector { group, version, kind, .. } = selector;
+    if selector.is_plural {
+        return vec![kind.to_string()];
+    }
     let resources = catalog.all().iter().map(|served| &served.resource);
     let is_any_group = wildcard::contains_wildcard(group);
     let in_group = resources.filter(|it| is_any_group || it.kind.group == *group);

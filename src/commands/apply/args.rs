@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use clap::{ArgAction, ArgGroup};
 use kanon_value::duration;
 
+use crate::diagnostic::WarningOptions;
 use crate::headings::{CLUSTER, INPUT};
 use crate::load::PayloadOptions;
 use crate::load::{Kubeconfig, WorldOptions};
@@ -130,6 +131,8 @@ pub struct Args {
     /// Also exit with --warn-exit-code when nothing passed
     #[arg(long, help_heading = OUTPUT)]
     pub warn_no_pass: bool,
+    #[command(flatten)]
+    pub warnings: WarningOptions,
 
     /// The branch of a git URL, which then ends in a folder
     #[arg(short = 'b', long, value_name = "BRANCH", help_heading = GIT)]

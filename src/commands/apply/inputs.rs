@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use kanon_engine::workload::CustomController;
 use kanon_engine::{ApiResource, Payload, PolicySet, Stage};
-use kanon_offline::runner::{Runner, could_match};
+use kanon_offline::runner::{Runner, could_match, names_subresource};
 use kanon_offline::world::{GlobalEntry, RemoteCluster, World};
 use kanon_value::{Document, Value};
 
@@ -11,7 +12,7 @@ use super::Args;
 use super::printer::Printer;
 use super::render::{Rendered, Renderer};
 use crate::diagnostic::{Diagnostic, Failure, Result};
-use crate::load::{Depth, Place, Policies, Unparsed, resources};
+use crate::load::{Depth, Place, Policies, Unparsed, check_controllers, resources};
 use crate::output::Progress;
 use crate::parallel;
 
@@ -39,8 +40,13 @@ impl Inputs {
             world.cluster = Some(args.kubeconfig.connect()?);
         }
         let unparsed = if args.cluster { Vec::new() } else { split_resources(args, warnings)? };
+        resources::learn_from(&unparsed, &mut world);
+        let is_defined = |controller: &CustomController| {
+            world.catalog.resources().any(|it| controller.selector.matches_kind(&it.kind))
+        };
         let looks_around = policies.accepted().any(|policy| {
             policy.traits().reads.lookups
+                || !CustomController::all_in(policy.document()).iter().all(is_defined)
                 || [Stage::Generate, Stage::MutateExisting]
                     .iter()
                     .any(|stage| policy.has_stage(*stage))
@@ -59,6 +65,7 @@ impl Inputs {
         } else {
             Resources::Unparsed(unparsed)
         };
+        check_controllers(policies.items(), &world)?;
         Ok((Self { resources, payloads: args.payloads.load()? }, world))
     }
 
@@ -94,12 +101,15 @@ impl Inputs {
             }
         };
         match (&runner.world.cluster, &self.resources) {
-            (Some(cluster), _) => read_cluster(args, cluster, &runner.set, &mut |objects| {
-                let work = |object: &Value| renderer.evaluate_stored(object).map(|one| vec![one]);
-                parallel::in_order(objects, RESOURCES_PER_BATCH, work, |rendered| {
-                    consume(Ok(rendered?))
+            (Some(cluster), _) => {
+                read_cluster(args, cluster, &runner.set, &mut |objects, subresource| {
+                    let work =
+                        |it: &Value| renderer.evaluate_stored(it, subresource).map(|one| vec![one]);
+                    parallel::in_order(objects, RESOURCES_PER_BATCH, work, |rendered| {
+                        consume(Ok(rendered?))
+                    })
                 })
-            }),
+            }
             (None, Resources::Unparsed(documents)) => {
                 let work = |unparsed: &Unparsed| {
                     Failure::gather(parallel::map(
@@ -142,12 +152,15 @@ fn split_resources(args: &Args, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Un
     Ok(Failure::gather(args.resources.iter().map(split))?.into_iter().flatten().collect())
 }
 
-/// Hands `consume` the objects that a policy of `set` could match, a page at a time.
+/// Takes objects, and the subresource that they were read from, if any.
+type ConsumePage<'a> = dyn FnMut(&[Value], Option<&ApiResource>) -> Result<()> + 'a;
+
+/// Hands `consume` the objects and subresources that a policy of `set` could match, a page at a time.
 fn read_cluster(
     args: &Args,
     cluster: &RemoteCluster,
     set: &PolicySet,
-    consume: &mut dyn FnMut(&[Value]) -> Result<()>,
+    consume: &mut ConsumePage<'_>,
 ) -> Result<()> {
     let namespace = args.namespace.as_deref().unwrap_or_default();
     let in_scope = |resource: &ApiResource| match (resource.namespaced, args.cluster_wide_resources)
@@ -163,6 +176,8 @@ fn read_cluster(
     for resource in
         cluster.listable().iter().filter(|resource| in_scope(resource) && is_wanted(resource))
     {
+        let mut subresources = cluster.subresources(resource);
+        subresources.retain(|it| set.policies().any(|policy| names_subresource(policy, it)));
         let mut listing = cluster.list(
             resource,
             if resource.namespaced { namespace } else { "" },
@@ -190,7 +205,13 @@ fn read_cluster(
                     || args.resources.iter().any(|name| has_name(object, name))
             });
             unseen.retain(|name| !page.iter().any(|object| has_name(object, name)));
-            consume(&page)?;
+            consume(&page, None)?;
+            for subresource in &subresources {
+                let read = page
+                    .iter()
+                    .filter_map(|it| cluster.subresource_of(it, subresource).transpose());
+                consume(&read.collect::<Result<Vec<_>, _>>()?, Some(subresource))?;
+            }
         }
     }
     Failure::check(unseen.iter().map(|name| {

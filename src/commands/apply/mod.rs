@@ -69,7 +69,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             "Loaded in {loading:.1?}; read and evaluated {resources} in {evaluating:.1?}"
         )?;
     }
-    exit_code(args, printer.finish(&policies, &runner.set)?)
+    let checked_nothing = printer.checked_nothing();
+    let summary = printer.finish(&policies, &runner.set)?;
+    if checked_nothing {
+        let warning =
+            Diagnostic::warning("nothing was checked: no rule has a result for any input");
+        warning.help("`kanon explain` with the same files says why").print();
+    }
+    args.warnings.check()?;
+    exit_code(args, summary)
 }
 
 fn load_policies(args: &Args, warnings: &mut Vec<Diagnostic>) -> Result<Policies> {
@@ -89,6 +97,7 @@ fn load_policies(args: &Args, warnings: &mut Vec<Diagnostic>) -> Result<Policies
         let places: Vec<String> = places.iter().map(Place::to_string).collect();
         return Err(Failure::new(format!("found no policy in {}", places.join(", "))));
     }
+    Failure::check(std::mem::take(&mut policies.strays))?;
     Ok(policies)
 }
 

@@ -20,6 +20,9 @@ pub struct Printer<'a> {
     args: &'a Args,
     renderer: &'a Renderer<'a>,
     resources: usize,
+    /// The resources and payloads, and those of them that some rule has a result for.
+    inputs: usize,
+    checked: usize,
     summary: Summary,
     /// The first error of each rule, and on how many more resources it had one.
     errors: Vec<(RuleError, usize)>,
@@ -37,6 +40,8 @@ impl<'a> Printer<'a> {
             args,
             renderer,
             resources: 0,
+            inputs: 0,
+            checked: 0,
             summary: Summary::default(),
             errors: Vec::new(),
             objects: Spool::default(),
@@ -52,8 +57,14 @@ impl<'a> Printer<'a> {
         self.resources
     }
 
+    pub fn checked_nothing(&self) -> bool {
+        self.inputs > 0 && self.checked == 0
+    }
+
     pub fn add(&mut self, rendered: Rendered) -> Result<()> {
         self.resources += usize::from(rendered.is_resource);
+        self.inputs += 1;
+        self.checked += usize::from(!rendered.outcomes.is_empty());
         rendered.outcomes.into_iter().for_each(|outcome| self.summary.count(outcome));
         for error in rendered.errors {
             let is_same = |first: &RuleError| {

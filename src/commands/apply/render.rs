@@ -4,7 +4,9 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use kanon_api::meta::ObjectReference;
-use kanon_engine::{ObjectName, Outcome, Payload, Policy, PolicyKind, RuleResult, Stage};
+use kanon_engine::{
+    ApiResource, ObjectName, Outcome, Payload, Policy, PolicyKind, RuleResult, Stage,
+};
 use kanon_offline::runner::{RequestOptions, Response, Runner};
 use kanon_value::{Document, Value};
 
@@ -78,20 +80,26 @@ impl<'a> Renderer<'a> {
     }
 
     pub fn evaluate_document(&self, document: &Document, payload: Payload) -> Result<Rendered> {
-        self.render(&document.value, payload, Some(document))
+        self.render(&document.value, payload, RequestOptions::default(), Some(document))
     }
 
-    pub fn evaluate_stored(&self, object: &Value) -> Result<Rendered> {
-        self.render(object, Payload::Kubernetes, None)
+    pub fn evaluate_stored(
+        &self,
+        object: &Value,
+        subresource: Option<&ApiResource>,
+    ) -> Result<Rendered> {
+        let options = RequestOptions { subresource, ..RequestOptions::default() };
+        self.render(object, Payload::Kubernetes, options, None)
     }
 
     fn render(
         &self,
         object: &Value,
         payload: Payload,
+        options: RequestOptions<'_>,
         document: Option<&Document>,
     ) -> Result<Rendered> {
-        let responses = self.runner.apply(object, payload, RequestOptions::default())?;
+        let responses = self.runner.apply(object, payload, options)?;
         let label = match payload {
             Payload::Kubernetes => {
                 let ObjectName { namespace, name } = ObjectName::of(object);

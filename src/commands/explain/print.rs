@@ -8,7 +8,7 @@ use kanon_advisor::explain::{
 };
 use kanon_advisor::workload::label;
 use kanon_engine::Outcome;
-use kanon_offline::simulation::Explanation;
+use kanon_offline::simulation::{Explanation, OnServer};
 use kanon_value::Value;
 use unicode_width::UnicodeWidthStr;
 
@@ -74,9 +74,17 @@ impl<'a> Printer<'a> {
         let name = self.paint(Tone::Heading, &label(resource));
         let on = if operation.is_empty() { String::new() } else { format!(" on {operation}") };
         let by = if user.is_empty() { String::new() } else { format!(" by {}", text::line(user)) };
+        let is_refused_there = explanation.on_server.as_ref().map(|it| it.refused);
         let decision = match explanation.refused {
+            true if is_refused_there == Some(false) => {
+                self.paint(Tone::Doubtful, "refused as written")
+            }
+            false if is_refused_there == Some(true) => {
+                self.paint(Tone::Doubtful, "passes as written")
+            }
             true => self.paint(Tone::Bad, "refused"),
-            false => self.paint(Tone::Good, "admitted"),
+            false if explanation.refused_pods.is_empty() => self.paint(Tone::Good, "admitted"),
+            false => self.paint(Tone::Bad, "stored, but its Pods are refused"),
         };
         match explanation.background {
             true => self.line(0, format!("{name} in a background scan")),
@@ -90,6 +98,7 @@ impl<'a> Printer<'a> {
             let heading = self.paint(Tone::Doubtful, "Warning:");
             self.line(1, format!("{heading} {}", text::line(warning)))?;
         }
+        explanation.on_server.iter().try_for_each(|it| self.on_server(it))?;
         self.hidden("The admission controller's policies", hidden_by)?;
         self.hidden(
             "Classic policies without match conditions of their own",
@@ -117,7 +126,22 @@ impl<'a> Printer<'a> {
         if !others.is_empty() {
             self.line(0, format!("For other kinds: {}", text::line(&others.join(", "))))?;
         }
-        Ok(())
+        explanation.refused_pods.iter().try_for_each(|made| self.explanation(made))
+    }
+
+    fn on_server(&mut self, on_server: &OnServer) -> io::Result<()> {
+        let OnServer { refused, invalid, failing, passing, changes } = on_server;
+        let heading = match (invalid.is_empty(), refused) {
+            (false, _) => "The API server refuses it before any policy runs:",
+            (true, true) => "In a cluster it is refused, and the results differ:",
+            (true, false) => "In a cluster it is admitted, and the results differ:",
+        };
+        self.line(1, self.paint(Tone::Doubtful, heading))?;
+        let lines = (invalid.iter().cloned())
+            .chain(changes.iter().map(|change| format!("the API server first {change}")))
+            .chain(failing.iter().map(|policy| format!("{policy} then fails")))
+            .chain(passing.iter().map(|policy| format!("{policy} then no longer fails")));
+        lines.into_iter().try_for_each(|line| self.line(2, format!("• {}", text::line(&line))))
     }
 
     fn hidden(&mut self, policies: &str, reasons: &[String]) -> io::Result<()> {

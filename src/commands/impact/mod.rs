@@ -11,7 +11,7 @@ use kanon_advisor::workload::controller_of;
 use kanon_engine::{ApiResource, Policy, PolicySet};
 use kanon_offline::runner::could_match;
 use kanon_offline::simulation::{Item, overlay};
-use kanon_offline::world::Emulation;
+use kanon_offline::world::{Emulation, RemoteCluster};
 use kanon_value::Value;
 
 use self::print::print;
@@ -73,7 +73,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let namespace = args.sources.cluster_options.namespace.as_deref();
     if let Some(cluster) = &simulation.world.cluster {
-        let mut resources = affected(cluster.listable(), &before.set, &after.set);
+        let mut resources = affected(cluster, &before.set, &after.set)?;
         resources.retain(|resource| resource.namespaced || namespace.is_none());
         for resource in &resources {
             cluster.each_page(resource, namespace.unwrap_or_default(), &mut consume)?;
@@ -109,10 +109,11 @@ fn enforce((written, document): &Item) -> Result<Item> {
 /// The resources that a policy could match which is not the same in both sets, and if that includes
 /// something that a controller makes, the controllers.
 fn affected(
-    mut resources: Vec<ApiResource>,
+    cluster: &RemoteCluster,
     before: &PolicySet,
     after: &PolicySet,
-) -> Vec<ApiResource> {
+) -> Result<Vec<ApiResource>> {
+    let mut resources = cluster.listable();
     let exceptions = |set: &PolicySet, policy| {
         Vec::from_iter(set.exceptions_of(policy).iter().map(|it| it.id()))
     };
@@ -127,6 +128,11 @@ fn affected(
     let needs_controllers = resources
         .iter()
         .any(|it| matches!(it.kind.kind.as_str(), "Pod" | "ReplicaSet" | "Job") && is_matched(it));
-    resources.retain(|it| is_matched(it) || needs_controllers && controller_of(&it.kind).is_some());
-    resources
+    let custom = if needs_controllers { cluster.custom_workloads()? } else { Vec::new() };
+    resources.retain(|it| {
+        is_matched(it)
+            || needs_controllers && controller_of(&it.kind).is_some()
+            || custom.contains(it)
+    });
+    Ok(resources)
 }

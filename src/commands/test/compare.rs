@@ -69,6 +69,7 @@ fn comparable(object: &Value) -> Value {
     if let Some(labels) = labels {
         labels.retain(|key, value| {
             !key.starts_with("generate.kyverno.io/")
+                && key != "kubernetes.io/metadata.name"
                 && (key != "app.kubernetes.io/managed-by" || value.as_str() != Some("kyverno"))
         });
     }

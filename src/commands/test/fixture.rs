@@ -7,7 +7,7 @@ use kanon_value::{Document, FieldPath, Value};
 
 use super::suite::Suite;
 use crate::diagnostic::{Diagnostic, Failure, Location, Result};
-use crate::load::{self, ClusterResources, Context, Policies, Written, resources, values};
+use crate::load::{self, ClusterResources, Context, Depth, Policies, Written, resources, values};
 use crate::output::text;
 
 /// Something that a row can be about.
@@ -56,6 +56,9 @@ impl Fixture {
     pub fn load(suite: &Suite, registry: bool, warnings: &mut Vec<Diagnostic>) -> Result<Self> {
         let policies = load_policies(suite, warnings)?;
         let mut world = load_world(suite, registry, warnings)?;
+        let unparsed =
+            suite.open_all(&suite.resources, |it| resources::unparsed(it, Depth::Flat))?;
+        unparsed.iter().for_each(|documents| resources::learn_from(documents, &mut world));
         let mut triggers = Vec::new();
         for document in load_resources(suite, &suite.resources, &world)? {
             if world.resources.insert(document.value.clone()) {
@@ -86,6 +89,7 @@ impl Fixture {
             let store = world.clone_sources.entry(expectation.policy_name().into()).or_default();
             store.extend(sources.into_iter().map(|document| document.value));
         }
+        load::check_controllers(policies.items(), &world)?;
         let targets =
             targets.into_iter().map(|document| Subject::resource(document.value)).collect();
         Ok(Self { runner: Runner::new(policies.set(), world), policies, triggers, targets })
@@ -107,6 +111,7 @@ fn load_policies(suite: &Suite, warnings: &mut Vec<Diagnostic>) -> Result<Polici
     let mut policies = Policies::default();
     suite.open_all(&suite.policies, |place| policies.add(place, false, warnings))?;
     suite.open_all(&suite.exceptions, |place| policies.add_exceptions(place))?;
+    warnings.extend(policies.strays.drain(..).map(Diagnostic::into_warning));
     let errors =
         |compiles| policies.rejected.iter().filter(move |policy| policy.compiles == compiles);
     Failure::check(errors(false).flat_map(|policy| policy.diagnostics()))?;

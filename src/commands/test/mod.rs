@@ -23,7 +23,7 @@ use self::judge::{Row, Verdict};
 use self::print::Format;
 use self::selector::Selector;
 pub(super) use self::suite::Suite;
-use crate::diagnostic::{Diagnostic, Failure, Result};
+use crate::diagnostic::{Diagnostic, Failure, Result, WarningOptions};
 use crate::load::{Checkout, GitOptions, Place};
 use crate::output::{self, Palette, Progress, text};
 use crate::parallel;
@@ -69,6 +69,8 @@ pub struct Args {
     /// List the rules that no test has seen to pass, or to fail
     #[arg(long)]
     coverage: bool,
+    #[command(flatten)]
+    warnings: WarningOptions,
 }
 
 /// What one suite came to.
@@ -100,6 +102,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut out = output::stdout();
     if suites.is_empty() {
         writeln!(out, "\nNo test yamls available")?;
+        if args.coverage {
+            coverage::print(
+                &mut out,
+                &coverage::of_untested(&places, &[])?,
+                Palette::for_stdout(),
+            )?;
+        }
         out.flush()?;
         let missing =
             Failure::new(format!("no tests found: no file is called {}", args.file_name.display()));
@@ -120,7 +129,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         progress.suspend(|| totals.add(checked, args, &mut out))
     })?;
     drop(progress);
-    totals.finish(args, &mut out, palette)
+    if args.coverage {
+        totals.coverage.merge(coverage::of_untested(&places, &suites)?);
+    }
+    let code = totals.finish(args, &mut out, palette)?;
+    args.warnings.check().map(|()| code)
 }
 
 pub(super) fn find_suites(places: &[Place], file_name: &OsStr) -> Result<Vec<Suite>> {
@@ -206,6 +219,10 @@ impl Totals {
             (None, _) | (_, Some(Format::Json | Format::Yaml)) => {}
         }
         out.flush()?;
+        if passed + failed + broken_suites == 0 {
+            Diagnostic::warning("nothing was checked: no result is expected, or none is selected")
+                .print();
+        }
         let errors = [
             (failed > 0).then(|| format!("{failed} tests failed")),
             (broken_suites > 0).then(|| {

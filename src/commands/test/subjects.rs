@@ -47,7 +47,15 @@ pub fn select<'f>(
         let in_version = |subject: &Subject| {
             (&subject.kind.group, &subject.kind.version) == (&kind.group, &kind.version)
         };
-        selected.extend(all.iter().filter(|subject| subject.name == *name && in_version(subject)));
+        let mut found = all.clone();
+        found.retain(|subject| subject.name == *name && in_version(subject));
+        prefer(&mut found, |subject| subject.kind.kind == kind.kind);
+        selected.append(&mut found);
+    }
+    let mut given = fixture.triggers.iter().chain(&fixture.targets);
+    if !expectation.kind.is_empty() && given.all(|it| it.kind.kind != expectation.kind) {
+        let resources = selected.iter().filter(|it| !it.kind.kind.is_empty());
+        resources.take(1).for_each(|it| vacuous.no_such_kind(it));
     }
     if selected.is_empty() {
         selected = all;
@@ -69,14 +77,16 @@ fn named<'f>(
         name == text || text.split_once('/') == Some((namespace, name))
     };
     let mut found: Vec<&Subject> = all.iter().copied().filter(has_name).collect();
-    if let Some((kind, namespace)) = &expectation.old_scope {
-        let mut prefer = |wanted: &dyn Fn(&&Subject) -> bool| {
-            if found.iter().any(wanted) {
-                found.retain(wanted);
-            }
-        };
-        prefer(&|subject| subject.kind.kind == *kind);
-        prefer(&|subject| subject.name.namespace == *namespace);
-    }
+    prefer(&mut found, |subject| subject.kind.kind == expectation.kind);
+    prefer(&mut found, |subject| {
+        !expectation.old_namespace.is_empty() && subject.name.namespace == expectation.old_namespace
+    });
     found
+}
+
+/// Keeps those that are `wanted`, if any is. Kyverno reads neither field, so suites have them wrong.
+fn prefer(found: &mut Vec<&Subject>, wanted: impl Fn(&&Subject) -> bool) {
+    if found.iter().any(&wanted) {
+        found.retain(wanted);
+    }
 }

@@ -49,8 +49,10 @@ pub struct Expectation {
     pub operation: Option<Operation>,
     pub resources: Vec<Written>,
     pub resource_specs: Vec<(GroupVersionKind, ObjectName)>,
-    /// The kind and namespace that told resources of one name apart, in the older schemas.
-    pub old_scope: Option<(Str, Str)>,
+    /// Tells resources of one name apart.
+    pub kind: Str,
+    /// So did this, in the older schemas.
+    pub old_namespace: Str,
     pub patched: Option<Written>,
     /// Each generated object must be as in one of these files.
     pub generated: Vec<Written>,
@@ -164,8 +166,8 @@ impl Expectation {
             rule: result.text("rule"),
             outcome: read_outcome(result),
             operation,
-            old_scope: (old_resource.is_some() || !namespace.is_empty())
-                .then_some((kind, namespace)),
+            kind,
+            old_namespace: namespace,
             resources: result.all_written("resources").into_iter().chain(old_resource).collect(),
             resource_specs: result.records("resourceSpecs", |spec| {
                 spec.ignore(&["subresource"]);

@@ -73,6 +73,13 @@ impl<'a> Vacuous<'a> {
         );
     }
 
+    pub fn no_such_kind(&mut self, checked: &Subject) {
+        let (wanted, found) = (&self.expectation.kind, &checked.kind.kind);
+        let message =
+            format!("{} is a {found}, not a {wanted}, and is checked anyway", checked.name);
+        self.warnings.push(self.warning(message, &self.expectation.path.join("kind")));
+    }
+
     pub fn has_unintended_misses(&self) -> bool {
         !self.never_ran.is_empty() && self.why_it_never_ran().is_some()
     }

@@ -140,7 +140,7 @@ pub fn request_kind() -> Cel {
 pub struct MatchedRequests {
     pub resources: Vec<Resource>,
     pub operations: Vec<Operation>,
-    /// Whether autogen will rewrite the expressions for Pod controllers.
+    /// Whether the expressions must also work under Kyverno's autogen, which rewrites their text.
     pub has_autogen: bool,
     pub is_namespaced: bool,
     pub shape: Shape,

@@ -1,11 +1,10 @@
 //! One validate rule as the spec of a ValidatingPolicy.
 
-use kanon_api::PodController;
 use kanon_api::admission::EXPRESSION_FIELDS;
 use kanon_api::classic::{self as api, FailureAction};
-use kanon_api::{Typed, builtin};
+use kanon_api::{PodController, Typed};
 use kanon_engine::classic::Rule;
-use kanon_engine::{FailurePolicy, FieldError, Operation, Policy};
+use kanon_engine::{FailurePolicy, FieldError, GroupVersionKind, KindSelector, Operation, Policy};
 use kanon_value::{FieldPath, Value, value};
 
 use super::audience::MatchAndExclude;
@@ -184,22 +183,26 @@ impl SourceRule<'_> {
 
     /// The list of controllers, unless the default is right.
     fn controllers(&self, audience: &MatchAndExclude<'_>) -> Result<Option<Value>, FieldError> {
-        let kinds = self.derived.iter().flat_map(|rule| rule.kinds()).map(|it| it.kind.as_str());
-        let mut plurals: Vec<_> =
-            kinds.map(builtin::guess_plural).filter(|it| it != "replicationcontrollers").collect();
+        let kinds = self.derived.iter().flat_map(|rule| rule.kinds());
+        let plural = |selector: &KindSelector| {
+            let kind = |it: &PodController| GroupVersionKind::new(&it.api_version(), it.kind);
+            let mut built_in = PodController::ALL.iter();
+            built_in.find(|it| selector.matches_kind(&kind(it))).map_or("", |it| it.plural)
+        };
+        let mut plurals =
+            Vec::from_iter(kinds.map(plural).filter(|it| *it != "replicationcontrollers"));
         plurals.sort();
         plurals.dedup();
         let mut known = Vec::from_iter(PodController::known_to_cel().map(|it| it.plural));
         known.sort_unstable();
-        let is_possible =
-            audience.is_only_pods() && plurals.iter().all(|it| known.contains(&it.as_str()));
+        let is_possible = audience.is_only_pods() && plurals.iter().all(|it| known.contains(it));
         match is_possible {
             true if plurals == known => Ok(None),
             true => Ok(Some(plurals.into_iter().collect())),
             false if self.derived.is_empty() => Ok(None),
             false => Err(FieldError::new(
                 &self.path(&["match"]),
-                "a ValidatingPolicy's autogen needs a rule for Pods alone, and knows only Kubernetes' own controllers",
+                "a ValidatingPolicy's autogen needs a rule for Pods alone, and a custom controller is not converted",
             )),
         }
     }

@@ -104,7 +104,7 @@ impl<'a> Scope<'a> {
             name if name.ends_with("ies") || name.ends_with("ss") => "",
             name => name.strip_suffix('s').unwrap_or_default(),
         };
-        // Autogen rewrites whatever ends in `object.spec`.
+        // Kyverno's autogen rewrites whatever ends in `object.spec`.
         let is_usable = is_identifier(singular)
             && !singular.ends_with("bject")
             && !TAKEN.split(' ').any(|word| word == singular);
@@ -169,7 +169,7 @@ impl<'a> Scope<'a> {
                 (binding.term.clone(), rest)
             }
             ["request", "object", key, rest @ ..] => (self.object_field(key), rest),
-            // Only the classic autogen would leave what is read from it alone.
+            // Kyverno's autogen would miss what is read from it.
             ["request", "object"] if !self.target.has_autogen => (self.object(), &[][..]),
             ["request", "oldObject", key, rest @ ..] => (self.old_field(key), rest),
             ["request", "operation"] => {
@@ -228,7 +228,7 @@ impl<'a> Scope<'a> {
         match key {
             "metadata" => {
                 let pod = Schema::of("v1", "Pod").and_then(|pod| pod.field(key));
-                // Autogen does not rewrite `object.?metadata`.
+                // Kyverno's autogen does not rewrite `object.?metadata`.
                 let optional = field.optional.clone().filter(|_| !target.has_autogen);
                 let field = Term { shape: Shape::Schemas(Vec::from_iter(pod)), optional, ..field };
                 if has_metadata { field.found() } else { field }
@@ -246,7 +246,7 @@ impl<'a> Scope<'a> {
     fn object_field(&self, key: &str) -> Term {
         let moved = ["spec", "metadata"].into_iter().find(|moved| *moved == key);
         match (moved, self.is_deleting()) {
-            // Autogen moves these two only where they follow `object` or `oldObject`.
+            // Kyverno's autogen moves these two only where they follow `object` or `oldObject`.
             (Some(name), deleting @ Cel::OneOf(..)) if self.target.has_autogen => {
                 let [old, new] = ["oldObject", "object"].map(|root| self.named_field(root, key));
                 let value = choice(deleting, old.or_value(raw("{}")), new.or_value(raw("{}")));

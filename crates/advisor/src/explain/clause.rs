@@ -1,9 +1,10 @@
 //! Why a `match`, an `exclude` or `matchConstraints` kept a request out.
 
-use kanon_api::builtin::guess_plural;
+use kanon_api::builtin::possible_plurals;
 use kanon_api::meta::LabelSelector;
 use kanon_engine::classic::{CONTROLLERS_ANNOTATION, autogen_obstacle};
 use kanon_engine::trace::Clause;
+use kanon_engine::workload::PodTemplate;
 use kanon_engine::{GroupVersionKind, ResourceKey};
 use kanon_value::{FieldPath, Segment, Value};
 
@@ -74,12 +75,21 @@ fn in_resource(scene: &PolicyContext<'_>, clause: &Clause) -> Option<Field> {
 fn hint(scene: &PolicyContext<'_>, clause: &Clause) -> Option<String> {
     let kind = scene.object.str_at(&["kind"]);
     match clause.subject {
+        "kind" | "resource" => {
+            let found = clause.found.as_str()?.to_lowercase();
+            let mut wanted = clause.wanted.list_at(&[]).iter().filter_map(Value::as_str);
+            let is_same = |it: &str| {
+                it.rsplit('/').next().is_some_and(|it| it.to_lowercase().starts_with(&found))
+            };
+            wanted
+                .any(is_same)
+                .then(|| format!("its apiVersion is {}", scene.object.at(&["apiVersion"])))
+        }
         "labels" => {
             let selector: LabelSelector = kanon_api::decode(&clause.wanted, &clause.path).ok()?;
-            let of_cron_job = scene.object.at(&["spec", "jobTemplate"]);
-            let holder = if of_cron_job.is_null() { scene.object } else { of_cron_job };
-            let labels = holder.at(&["spec", "template", "metadata", "labels"]);
-            (!labels.is_null() && selector.matches(labels)).then(|| {
+            let templates = PodTemplate::all_in(scene.object).ok()?;
+            let mut labels = templates.iter().map(|it| it.content.at(&["metadata", "labels"]));
+            labels.any(|labels| !labels.is_null() && selector.matches(labels)).then(|| {
                 format!("the Pod template has these labels, but a selector reads the {kind}'s own")
             })
         }
@@ -87,7 +97,7 @@ fn hint(scene: &PolicyContext<'_>, clause: &Clause) -> Option<String> {
             let mut labels = clause.found.as_map().into_iter().flatten();
             labels
                 .all(|(key, _)| key == "kubernetes.io/metadata.name")
-                .then(|| "without --cluster, a namespace's labels come from --values-file".into())
+                .then(|| "without --cluster, a namespace's labels come from its manifest among the resources, or from --values-file".into())
         }
         _ => None,
     }
@@ -95,13 +105,21 @@ fn hint(scene: &PolicyContext<'_>, clause: &Clause) -> Option<String> {
 
 /// Why a rule for Pods has no counterpart for this controller, if that is what `clauses` come to.
 pub(super) fn missing_autogen(scene: &PolicyContext<'_>, clauses: &[Clause]) -> Option<Step> {
-    let kind = controller_of(&GroupVersionKind::of(scene.object))?.kind;
+    PodTemplate::all_in(scene.object).ok()?.first()?;
+    let kind = GroupVersionKind::of(scene.object);
+    let (is_custom, kind) = (controller_of(&kind).is_none(), kind.kind.as_str());
     let is_pod = |name: &Value| matches!(name.as_str(), Some("Pod" | "v1/Pod" | "pods"));
     clauses.iter().find(|it| is_about_kind(it) && it.wanted.list_at(&[]).iter().any(is_pod))?;
-    let own = [ResourceKey::Kind(kind.into()), ResourceKey::Resource(guess_plural(kind).into())];
+    let plurals = possible_plurals(kind).into_iter().map(ResourceKey::Resource);
+    let own = Vec::from_iter(plurals.chain([ResourceKey::Kind(kind.into())]));
     let policy = scene.policy();
     if policy.traits().interests.iter().any(|interest| own.contains(&interest.resource)) {
         return None;
+    }
+    let hint = Some(format!("the {kind} is not checked, but each of its Pods is"));
+    if is_custom && !policy.kind().is_native() {
+        let text = format!("autogen covers a {kind} only if the policy names it as a controller");
+        return Some(Step { hint, ..Step::decisive(text, []) });
     }
     let path = match policy.as_rules() {
         Some(rules) => autogen_obstacle(rules.spec())
@@ -113,7 +131,7 @@ pub(super) fn missing_autogen(scene: &PolicyContext<'_>, clauses: &[Clause]) -> 
     };
     let has_autogen = !policy.kind().is_native() && policy.document().resolve(&path).is_some();
     has_autogen.then(|| Step {
-        hint: Some(format!("the {kind} is not checked, but each of its Pods is")),
+        hint,
         ..Step::decisive(
             format!("autogen makes no rule for a {kind}, because of {path}"),
             [scene.in_policy(&path)],

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use kanon_engine::trace::SubExpression;
+use kanon_engine::workload::PodTemplate;
 use kanon_value::{FieldPath, Value};
 
 use super::Evaluated;
@@ -48,6 +49,7 @@ pub(super) struct ExplainedExpression<'a> {
 
 struct ExpressionExplainer<'a> {
     scene: &'a PolicyContext<'a>,
+    template: Option<&'a PodTemplate>,
     source: &'a str,
     /// The variables in scope, and for those that are parts of the resource, where.
     bindings: Vec<(&'a str, Option<FieldPath>)>,
@@ -56,13 +58,19 @@ struct ExpressionExplainer<'a> {
 
 pub(super) fn tell<'a>(
     scene: &'a PolicyContext<'a>,
+    template: Option<&'a PodTemplate>,
     source: &'a str,
     value: &Outcome,
     parts: &[SubExpression],
 ) -> ExplainedExpression<'a> {
     let bindings = vec![("object", Some(FieldPath::root()))];
-    let mut teller =
-        ExpressionExplainer { scene, source, bindings, story: ExplainedExpression::default() };
+    let mut teller = ExpressionExplainer {
+        scene,
+        template,
+        source,
+        bindings,
+        story: ExplainedExpression::default(),
+    };
     teller.visit(&tree(source, value, parts), 0, true);
     teller.story
 }
@@ -130,7 +138,10 @@ impl<'a> ExpressionExplainer<'a> {
         let text = self.text(&node.span).trim_start_matches(['!', '(', ' ']);
         let (root, rest) = split_word(text.strip_prefix("has(").unwrap_or(text));
         match self.bindings.iter().rfind(|(name, _)| *name == root) {
-            Some((_, base)) => base.clone().map(|base| follow(base, rest)),
+            Some((_, base)) => base.clone().map(|base| match self.template {
+                Some(template) if base.is_root() => template.locate(&follow(base, rest)),
+                _ => follow(base, rest),
+            }),
             None => node.children.iter().find_map(|child| self.field_read_by(child)),
         }
     }

@@ -23,7 +23,7 @@ const LONGEST_VALUE: usize = 100;
 /// One evaluation of one resource.
 pub struct Case<'a> {
     pub resource: &'a Document,
-    /// Whether Namespaces were known other than from a values file.
+    /// Whether Namespaces come from a cluster, and not from files.
     pub has_namespaces: bool,
     /// Those of the policies, exceptions and bindings.
     pub documents: &'a [Document],

@@ -1,6 +1,7 @@
 //! Conditions, patterns and expressions, with the values that they saw.
 
 use kanon_engine::trace::{Event, SubExpression};
+use kanon_engine::workload::PodTemplate;
 use kanon_engine::{Outcome, Stage};
 use kanon_value::{FieldPath, Segment, Value};
 
@@ -27,6 +28,8 @@ pub(super) struct Steps<'a> {
     /// Whether the patterns of the current `foreach` apply to its elements.
     is_element_scoped: bool,
     element: Option<(usize, Value)>,
+    /// The one whose Pod is being checked, under autogen.
+    template: Option<PodTemplate>,
 }
 
 impl<'a> Steps<'a> {
@@ -36,8 +39,18 @@ impl<'a> Steps<'a> {
         document: &'a Value,
         outcome: Option<Outcome>,
     ) -> Self {
-        let (steps, variables, is_element_scoped, element) = Default::default();
-        Self { scene, role, document, outcome, steps, variables, is_element_scoped, element }
+        let (steps, variables, is_element_scoped, element, template) = Default::default();
+        Self {
+            scene,
+            role,
+            document,
+            outcome,
+            steps,
+            variables,
+            is_element_scoped,
+            element,
+            template,
+        }
     }
 
     fn field(&self, path: &FieldPath) -> Option<Field> {
@@ -61,6 +74,12 @@ impl<'a> Steps<'a> {
                     self.variables.push(variable);
                 }
                 return;
+            }
+            Event::PodTemplate(template) => {
+                (self.template, self.element) = (Some(template.clone()), None);
+                self.variables.clear();
+                let text = format!("the object is the Pod that {} makes", template.path);
+                Step { decisive: false, ..Step::decisive(text, []) }
             }
             Event::Element { index, value } => {
                 // A failure ends the loop, so the earlier elements had no part in it.
@@ -130,6 +149,11 @@ impl<'a> Steps<'a> {
         path_within(self.scene.object, &self.element.as_ref()?.1)
     }
 
+    /// Where a field of the object that the policy saw is in the resource.
+    fn locate(&self, field: FieldPath) -> FieldPath {
+        self.template.as_ref().map(|template| template.locate(&field)).unwrap_or(field)
+    }
+
     fn condition(&self, path: &FieldPath, sides: [&Value; 2], operator: &str, holds: bool) -> Step {
         let deletes = self.role == Role::Policy && self.scene.result.stage == Stage::Delete;
         let (name, decisive) = if has_key(path, "preconditions") {
@@ -145,8 +169,11 @@ impl<'a> Steps<'a> {
             let (root, rest) = ["request.object", "element"]
                 .into_iter()
                 .find_map(|root| Some((root, variable.expression.trim().strip_prefix(root)?)))?;
-            let base = if root == "element" { self.element_path()? } else { FieldPath::root() };
-            Some(expression::follow(base, rest)).filter(|path| !path.is_root())
+            let path = match root {
+                "element" => expression::follow(self.element_path()?, rest),
+                _ => self.locate(expression::follow(FieldPath::root(), rest)),
+            };
+            Some(path).filter(|path| !path.is_root())
         });
         let in_resource = read.or_else(|| self.element_path());
         let fields = [self.field(path), in_resource.and_then(|path| self.scene.in_resource(&path))];
@@ -163,7 +190,7 @@ impl<'a> Steps<'a> {
         value: &Result<Value, String>,
         parts: &[SubExpression],
     ) -> Step {
-        let story = expression::tell(self.scene, source, value, parts);
+        let story = expression::tell(self.scene, self.template.as_ref(), source, value, parts);
         // In the HTTP and Envoy modes a validation gives a response, or null to go on.
         let responds =
             has_key(path, "validations") && path.segments().last() == Some(&"expression".into());
@@ -175,14 +202,10 @@ impl<'a> Steps<'a> {
             Ok(_) if responds => ("gives the response", !self.is_pass()),
             Ok(_) => ("was evaluated", false),
         };
-        // The policy has an expression as it was before autogen, and perhaps folded.
-        let as_written = |text: &str| {
-            let line = text.trim().lines().next().unwrap_or_default();
-            let unmoved = line.replace("bject.spec.jobTemplate.", "bject.");
-            [line.to_owned(), unmoved.replace("bject.spec.template.", "bject.")]
-        };
-        let texts = [as_written(story.culprit), as_written(source)].concat();
-        let mut texts: Vec<&str> = texts.iter().map(String::as_str).collect();
+        // The policy's file may have the expression folded.
+        let first_line = |text: &'_ str| text.trim().lines().next().unwrap_or_default().to_owned();
+        let lines = [story.culprit, source].map(first_line);
+        let mut texts: Vec<&str> = lines.iter().map(String::as_str).collect();
         texts.extend(story.culprit.split_whitespace().next());
         let in_resource = story.field.filter(|path| decisive && !path.is_root());
         let fields = [
@@ -201,8 +224,10 @@ impl<'a> Steps<'a> {
     ) -> Step {
         let is_in_element = self.is_element_scoped
             && self.element.as_ref().is_some_and(|(_, element)| element.as_map().is_some());
-        let base = if is_in_element { self.element_path() } else { Some(FieldPath::root()) };
-        let whole = base.map(|base| base.concat(resource_path));
+        let whole = match is_in_element {
+            true => self.element_path().map(|element| element.concat(resource_path)),
+            false => Some(self.locate(resource_path.clone())),
+        };
         let name = whole.as_ref().unwrap_or(resource_path);
         let found = found.map_or("missing".into(), |found| self.scene.brief(found));
         let is_forbidden =

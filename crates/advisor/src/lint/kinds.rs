@@ -1,10 +1,8 @@
 //! The kinds that a policy can match, and their schemas.
 
-use std::collections::BTreeMap;
-
 use kanon_api::schema::Schema;
 use kanon_engine::{ApiResource, Catalog, GroupVersionKind, KindSelector};
-use kanon_value::{Value, wildcard};
+use kanon_value::wildcard;
 
 use super::part::Part;
 
@@ -13,28 +11,15 @@ pub(super) struct Kinds {
     pub catalog: Catalog,
     /// Whether a kind that is not in the catalog does not exist.
     pub is_complete: bool,
-    custom_schemas: BTreeMap<GroupVersionKind, Schema>,
 }
 
 impl Kinds {
     pub fn new(catalog: Catalog, is_complete: bool) -> Self {
-        Self { catalog, is_complete, custom_schemas: BTreeMap::new() }
-    }
-
-    pub fn add_crd(&mut self, crd: &Value) {
-        for kind in self.catalog.add_crd(crd) {
-            match Schema::from_crd(crd, &kind.version) {
-                Some(schema) => self.custom_schemas.insert(kind, schema),
-                None => self.custom_schemas.remove(&kind),
-            };
-        }
+        Self { catalog, is_complete }
     }
 
     pub fn schema(&self, kind: &GroupVersionKind) -> Option<Schema> {
-        self.custom_schemas
-            .get(kind)
-            .cloned()
-            .or_else(|| Schema::of(&kind.api_version(), &kind.kind))
+        self.catalog.schema(kind)
     }
 
     /// What a classic `kinds` entry selects, whatever its subresource.

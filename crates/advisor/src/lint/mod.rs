@@ -50,7 +50,7 @@ impl Linter {
         if PolicyKind::of(document).is_some() {
             self.policies.push(document.clone());
         } else if document.str_at(&["kind"]) == "CustomResourceDefinition" {
-            self.known_kinds.add_crd(document);
+            self.known_kinds.catalog.add_crd(document);
         }
     }
 

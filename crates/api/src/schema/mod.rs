@@ -81,8 +81,28 @@ impl Schema {
     }
 
     /// The schema of a custom resource, from its `openAPIV3Schema`.
-    fn from_open_api(schema: &Value) -> Self {
+    pub fn from_open_api(schema: &Value) -> Self {
         Self(Source::OpenApi { schema: schema.clone(), is_resource: true })
+    }
+
+    /// The schema of a type of Kubernetes' API, such as `core.v1.Container`.
+    pub fn of_type(name: &str) -> Option<Self> {
+        FieldType::named(name).map(Self::builtin)
+    }
+
+    /// As [`Self::of_type`] takes it, or `v1:Pod` for a kind. It is empty in a CRD's schema.
+    pub fn type_name(&self) -> &'static str {
+        match &self.0 {
+            Source::Builtin(entry) => entry.type_name,
+            Source::OpenApi { .. } => "",
+        }
+    }
+
+    /// The `default` that a CRD gives each field of this object.
+    pub fn declared_defaults(&self) -> Vec<(Str, Value)> {
+        let Source::OpenApi { schema, .. } = &self.0 else { return Vec::new() };
+        let fields = schema.at(&["properties"]).as_map().into_iter().flatten();
+        fields.filter_map(|(name, it)| Some((name.clone(), it.get("default")?.clone()))).collect()
     }
 
     fn builtin(entry: FieldType) -> Self {
@@ -199,6 +219,14 @@ impl Schema {
             Source::OpenApi { schema, .. } => {
                 is_set(schema, "x-kubernetes-preserve-unknown-fields")
             }
+        }
+    }
+
+    /// Whether a null here is stored.
+    pub fn is_nullable(&self) -> bool {
+        match &self.0 {
+            Source::Builtin(entry) => entry.type_name == "any",
+            Source::OpenApi { schema, .. } => is_set(schema, "nullable"),
         }
     }
 

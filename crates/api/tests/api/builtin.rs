@@ -39,6 +39,6 @@ fn names_are_read_as_kubectl_reads_them() {
 
 #[test]
 fn plurals_are_guessed() {
-    let guesses = ["Widget", "Proxy", "Class", "Endpoints", ""].map(guess_plural);
-    assert_eq!(guesses, ["widgets", "proxies", "classes", "endpoints", ""]);
+    let guesses = ["Widget", "Proxy", "Class", "Gateway", "Mesh"].map(guess_plural);
+    assert_eq!(guesses, ["widgets", "proxies", "classes", "gateways", "meshes"]);
 }

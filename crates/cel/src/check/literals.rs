@@ -6,6 +6,7 @@ use super::unify::most_general;
 use super::{Checker, Typed, invalid, issue_at, typed};
 use crate::ast::{Element, Expr, Field, Literal};
 use crate::eval::node::{Constant, Item, Node, Op};
+use crate::library::payload::envoy;
 use crate::{Issue, Libraries, Type};
 
 /// An element of a literal: its type, and where to complain.
@@ -104,7 +105,9 @@ impl Checker<'_> {
     }
 
     pub(super) fn object(&mut self, expr: &Expr, name: &str, fields: &[Field]) -> Box<Typed> {
-        let ty = Type::mutation(name).filter(|_| self.env.libraries.contains(Libraries::MUTATION));
+        let has = |library| self.env.libraries.contains(library);
+        let ty = (Type::mutation(name).filter(|_| has(Libraries::MUTATION)))
+            .or_else(|| envoy::response_part(name).filter(|_| has(Libraries::ENVOY_RESPONSE)));
         let Some(ty) = ty else { return self.undeclared(expr, name) };
         let Type::Object(object) = &ty else { return invalid(expr) };
         let mut items = Vec::with_capacity(fields.len());

@@ -7,7 +7,7 @@ mod kubernetes;
 mod kyverno;
 
 mod patterns;
-mod payload;
+pub(crate) mod payload;
 mod signature;
 mod standard;
 

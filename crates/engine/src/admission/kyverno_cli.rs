@@ -1,7 +1,6 @@
-//! The order in which Kyverno's command line runs policies, which `apply` and `test` must match.
+//! How `apply` and `test` run policies, to match Kyverno's command line.
 //!
-//! It differs from a cluster's in that
-//! - it goes kind by kind, so a classic policy validates before a MutatingPolicy has mutated;
+//! As in a cluster, the mutations come first, and in a cluster's order of kinds. But
 //! - policies of one kind run in the order given, and each only once;
 //! - a policy runs even if it is not for admission, and nothing is excluded;
 //! - an ImageValidatingPolicy pins no digest.
@@ -19,11 +18,11 @@ use crate::{
 
 /// Each sees the mutations of those before it.
 const ORDER: [(PolicyFamily, Stage); 13] = [
+    (PolicyFamily::NativeMutating, Stage::Mutate),
+    (PolicyFamily::Mutating, Stage::Mutate),
     (PolicyFamily::Rules, Stage::Mutate),
     (PolicyFamily::Rules, Stage::VerifyImages),
     (PolicyFamily::Rules, Stage::Validate),
-    (PolicyFamily::NativeMutating, Stage::Mutate),
-    (PolicyFamily::Mutating, Stage::Mutate),
     (PolicyFamily::Mutating, Stage::MutateExisting),
     (PolicyFamily::Validating, Stage::Validate),
     (PolicyFamily::Generating, Stage::Generate),

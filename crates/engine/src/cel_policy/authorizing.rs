@@ -69,7 +69,10 @@ impl Authorizing {
 
 /// Only a response that says so allows a request.
 fn denial(response: &Value) -> Option<Reason> {
-    if ["ok", "ok_response"].iter().any(|field| !response.at(&[field]).is_null()) {
+    let has = |field: &str| !response.at(&[field]).is_null();
+    // Envoy goes by the gRPC status, in which 0 is OK.
+    let is_ok = response.at(&["status", "code"]).as_i64().unwrap_or(0) == 0;
+    if has("ok") || is_ok && (has("ok_response") || has("status") && !has("denied_response")) {
         return None;
     }
     Some(match response.get("denied") {

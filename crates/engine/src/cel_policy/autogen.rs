@@ -1,52 +1,76 @@
-//! Deriving policies for Pod controllers from a policy for Pods. As in Kyverno, this rewrites text.
+//! Which controllers a policy for Pods covers, and how the policy's status shows that.
 
 use kanon_api::admission::{MatchResources, NamedRuleWithOperations};
 use kanon_api::cel::{AutogenConfig, AutogenTarget};
-use kanon_api::{PodController, Typed};
+use kanon_api::{PodController, Typed, builtin};
 use kanon_value::{Str, Value};
 
 use super::spec::Spec;
+use crate::workload::ControllerName;
 
-/// Controllers that keep their Pod template at the same place.
-struct ControllerGroup {
-    name: &'static str,
+/// Controllers that the status shows together.
+pub(super) struct ControllerGroup {
+    /// Its key in `status.autogen.configs`.
+    pub name: &'static str,
+    /// Empty for custom controllers, whose templates are found in each object.
     template: &'static [&'static str],
+    targets: Vec<AutogenTarget>,
+    pub constraints: MatchResources,
 }
 
-const GROUPS: [ControllerGroup; 2] = [
-    ControllerGroup { name: "cronjobs", template: PodController::CRON_JOB_TEMPLATE },
-    ControllerGroup { name: "defaults", template: PodController::TEMPLATE },
+const GROUPS: [(&str, &[&str]); 3] = [
+    ("cronjobs", PodController::CRON_JOB_TEMPLATE),
+    ("defaults", PodController::TEMPLATE),
+    ("extract", &[]),
 ];
 
-/// Each derived policy, with its name in `status.autogen.configs`.
-pub(super) fn derive(spec: &Spec) -> Vec<(&'static str, AutogenConfig)> {
-    let settings = match spec {
-        Spec::Validating(spec) => &spec.autogen.pod_controllers,
-        Spec::Mutating(spec) => &spec.autogen.pod_controllers,
-        Spec::ImageValidating(spec) => &spec.autogen.pod_controllers,
-        _ => return Vec::new(),
-    };
-    let Some((constraints, rule)) =
-        spec.constraints().and_then(|found| Some((found, sole_pod_rule(found)?)))
+pub(super) fn groups(spec: &Spec) -> Vec<ControllerGroup> {
+    let Some((constraints, rule)) = spec
+        .constraints()
+        .filter(|_| spec.pod_controllers().is_some())
+        .and_then(|found| Some((found, sole_pod_rule(found)?)))
     else {
         return Vec::new();
     };
-    let chosen = settings.as_ref().and_then(|settings| settings.controllers.as_ref());
-    let original = spec.encode();
-    let derive = |group: &ControllerGroup| {
-        let targets = group.targets(chosen);
-        if targets.is_empty() {
-            return None;
-        }
-        let mut derived = original.clone();
-        match spec {
-            Spec::Mutating(_) => group.move_mutations(&mut derived),
-            _ => group.move_references(&mut derived),
-        }
-        derived.set_at(&["matchConstraints"], retarget(constraints, rule, &targets).encode());
-        Some((group.name, AutogenConfig { targets, spec: derived }))
+    let controllers: Vec<ControllerName> = match spec.named_controllers() {
+        Some(names) => names.iter().filter_map(|name| ControllerName::parse(name)).collect(),
+        None => PodController::known_to_cel().map(ControllerName::BuiltIn).collect(),
     };
-    GROUPS.iter().filter_map(derive).collect()
+    let group = |(name, template): (&'static str, &'static [&'static str])| {
+        let mut targets = Vec::from_iter(controllers.iter().flat_map(|it| targets(it, template)));
+        targets.sort_by(|a, b| (&a.group, &a.resource).cmp(&(&b.group, &b.resource)));
+        targets.dedup();
+        let constraints = retarget(constraints, rule, &targets);
+        (!targets.is_empty()).then_some(ControllerGroup { name, template, targets, constraints })
+    };
+    GROUPS.into_iter().filter_map(group).collect()
+}
+
+/// The resources of `controller`, if its Pod template is at `template`.
+fn targets(controller: &ControllerName, template: &[&str]) -> Vec<AutogenTarget> {
+    match controller {
+        ControllerName::BuiltIn(known) if known.template == template => vec![AutogenTarget {
+            group: known.group.into(),
+            version: "v1".into(),
+            resource: known.plural.into(),
+            kind: known.kind.into(),
+        }],
+        ControllerName::Custom(named) if template.is_empty() => {
+            let (plurals, kind) = match named.is_plural {
+                true => (vec![named.kind.clone()], "*".into()),
+                false => (builtin::possible_plurals(&named.kind), named.kind.clone()),
+            };
+            let (group, version) = (&named.group, &named.version);
+            let target = |resource| AutogenTarget {
+                group: group.clone(),
+                version: version.clone(),
+                resource,
+                kind: Str::clone(&kind),
+            };
+            plurals.into_iter().map(target).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// The one rule of constraints that select Pods by nothing but their namespace.
@@ -69,31 +93,33 @@ fn retarget(
 ) -> MatchResources {
     let rule_for = |group: &[AutogenTarget]| NamedRuleWithOperations {
         api_groups: group.iter().take(1).map(|target| target.group.clone()).collect(),
-        api_versions: rule.api_versions.clone(),
+        api_versions: group.iter().take(1).map(|target| target.version.clone()).collect(),
         resources: group.iter().map(|target| target.resource.clone()).collect(),
         operations: rule.operations.clone(),
         ..NamedRuleWithOperations::default()
     };
     MatchResources {
-        resource_rules: targets.chunk_by(|a, b| a.group == b.group).map(rule_for).collect(),
+        resource_rules: targets
+            .chunk_by(|a, b| (&a.group, &a.version) == (&b.group, &b.version))
+            .map(rule_for)
+            .collect(),
         namespace_selector: constraints.namespace_selector.clone(),
         ..MatchResources::default()
     }
 }
 
 impl ControllerGroup {
-    fn targets(&self, chosen: Option<&Vec<Str>>) -> Vec<AutogenTarget> {
-        let is_chosen =
-            |plural| chosen.is_none_or(|chosen| chosen.iter().any(|name| name == plural));
-        let members = PodController::known_to_cel()
-            .filter(|it| it.template == self.template && is_chosen(it.plural));
-        let target = |controller: &PodController| AutogenTarget {
-            group: controller.group.into(),
-            version: "v1".into(),
-            resource: controller.plural.into(),
-            kind: controller.kind.into(),
-        };
-        members.map(target).collect()
+    /// The policy as Kyverno shows it for this group, with the usual spellings of paths moved into
+    /// the template. Nothing runs this text.
+    pub fn for_status(self, spec: &Spec) -> AutogenConfig {
+        let mut shown = spec.encode();
+        match spec {
+            _ if self.template.is_empty() => {}
+            Spec::Mutating(_) => self.move_mutations(&mut shown),
+            _ => self.move_references(&mut shown),
+        }
+        shown.set_at(&["matchConstraints"], self.constraints.encode());
+        AutogenConfig { targets: self.targets, spec: shown }
     }
 
     /// Points `object.spec` and `object.metadata` at the template, in every string, messages too.

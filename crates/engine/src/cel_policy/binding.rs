@@ -62,6 +62,10 @@ impl Binding {
         &self.name
     }
 
+    pub fn match_resources(&self) -> Option<&MatchResources> {
+        self.match_resources.as_ref()
+    }
+
     pub fn param_ref(&self) -> Option<&ParamRef> {
         self.param_ref.as_ref()
     }

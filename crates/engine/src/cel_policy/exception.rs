@@ -10,7 +10,7 @@ use kanon_value::{FieldPath, Value};
 use super::cause::{Fault, Reason, SPEC};
 use super::compiler::{Compiler, kyverno_libraries, spec_field};
 use super::expression::{Conditions, Scope};
-use super::frame::allowances;
+use super::frame::{Frame, allowances};
 use crate::policy::ExceptionBody;
 use crate::trace::{Event, ExceptionMiss};
 use crate::{
@@ -153,8 +153,15 @@ pub(super) fn exemption(
 ) -> Result<Option<RuleResult>, Fault> {
     let mut applying = Vec::new();
     let mut is_exempt = false;
-    for (exception, body) in listed(scope.frame.run.exceptions) {
-        match applies(scope, exception, &body.conditions) {
+    let Frame { run, dialect, .. } = *scope.frame;
+    for (exception, body) in listed(run.exceptions) {
+        let applies = match run.owner {
+            Some(owner) => {
+                applies(&Scope::new(&Frame::new(*owner.run, dialect)), exception, &body.conditions)
+            }
+            None => applies(scope, exception, &body.conditions),
+        };
+        match applies {
             Ok(true) => {
                 is_exempt |= !body.is_partial();
                 applying.push((exception.name(), body));

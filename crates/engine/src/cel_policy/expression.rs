@@ -9,7 +9,7 @@ use kanon_value::{Budget, FieldPath, Str, Value};
 
 use super::cause::Fault;
 use super::compiler::Compiler;
-use super::frame::{Dialect, Frame};
+use super::frame::{Dialect, Frame, OBJECT, OLD_OBJECT, REQUEST};
 use crate::evaluation::Run;
 use crate::trace::{Event, SubExpression};
 use crate::{FieldError, Reads};
@@ -17,7 +17,6 @@ use crate::{FieldError, Reads};
 #[derive(Clone, Debug)]
 pub(crate) struct Expression {
     pub path: Arc<FieldPath>,
-    /// The text after autogen.
     pub source: Str,
     /// Or why it does not compile.
     pub program: Result<Program, String>,
@@ -30,6 +29,17 @@ impl Expression {
 
     pub fn reads(&self, slot: usize) -> bool {
         self.program.as_ref().is_ok_and(|program| program.reads(slot))
+    }
+
+    /// Whether its value for a workload may differ from that for the workload's Pod.
+    pub fn reads_pod_template(&self) -> bool {
+        let Ok(program) = &self.program else { return true };
+        let mut objects = [(OBJECT, "object"), (OLD_OBJECT, "oldObject")].into_iter();
+        objects.any(|(slot, in_request)| {
+            program.may_read(REQUEST, &[in_request])
+                || !program
+                    .reads_only(slot, &[&["apiVersion"], &["kind"], &["metadata", "namespace"]])
+        })
     }
 }
 

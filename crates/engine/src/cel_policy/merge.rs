@@ -6,6 +6,7 @@ use kanon_api::schema::{ListType, Schema, Type};
 use kanon_value::{FieldPath, Map, Segment, Value};
 use rustc_hash::FxHashMap;
 
+use crate::evaluation::Run;
 use crate::{ApiResource, Environment, GroupVersionKind, KindSelector, LookupError, ResourceName};
 
 /// What a patch may do to a list or map that can only be replaced whole.
@@ -47,14 +48,14 @@ pub(super) fn may_need_definitions(constraints: &MatchResources) -> bool {
 }
 
 pub(super) fn apply(
-    environment: &dyn Environment,
+    run: &Run<'_>,
     object: &Value,
     patch: &Value,
     atomics: Atomics,
 ) -> Result<Value, MergeError> {
-    let kind = object.str_at(&["kind"]);
-    let schema = match Schema::of(object.str_at(&["apiVersion"]), kind) {
-        None => custom_schema(environment, &GroupVersionKind::of(object))?,
+    let (api_version, kind) = run.type_of(object);
+    let schema = match Schema::of(api_version, kind) {
+        None => custom_schema(run.environment, &GroupVersionKind::of(object))?,
         built_in => built_in,
     };
     let mut patch = patch.clone();

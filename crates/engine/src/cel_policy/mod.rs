@@ -1,9 +1,9 @@
 //! Policies written in CEL: Kyverno's `policies.kyverno.io` kinds, Kubernetes' native admission
 //! policies, and the CEL parts of classic rules.
 //!
-//! A [`CelPolicy`] is a list of variants: the policy as written, and what autogen derives from it for
-//! Pod controllers. The variant whose constraints select the request runs its body. Every body
-//! evaluates its expressions in a `Scope` over a `Frame`, which supplies variables and lookups.
+//! A [`CelPolicy`] has one body, which runs on what its constraints select, or through autogen on a
+//! workload's Pods. Every body evaluates its expressions in a `Scope` over a `Frame`, which supplies
+//! variables and lookups.
 
 mod authorizing;
 mod autogen;

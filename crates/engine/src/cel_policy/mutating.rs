@@ -77,21 +77,22 @@ impl Mutating {
         self.mutate(Frame::new(run, Dialect::Kyverno), run.object, &self.conditions).for_origin(run)
     }
 
-    /// Mutates the stored targets, if the request meets the conditions of the `trigger` variant.
-    pub fn run_on_targets(&self, run: Run<'_>, trigger: Option<&Self>) -> Vec<RuleResult> {
-        let targets = || {
-            if let Some(trigger) = trigger {
-                let frame = Frame::new(run, Dialect::Kyverno).with(OBJECT, run.subject());
-                if trigger.conditions.first_false(&Scope::new(&frame))?.is_some() {
-                    run.tracer.record(|| {
-                        Event::NoResult("the trigger does not meet the match conditions")
-                    });
-                    return Ok(Vec::new());
-                }
+    /// A pass if the request meets the match conditions, and no result if it does not.
+    pub fn check_trigger(&self, run: Run<'_>) -> Option<RuleResult> {
+        let frame = Frame::new(run, Dialect::Kyverno).with(OBJECT, run.subject());
+        match self.conditions.first_false(&Scope::new(&frame)) {
+            Ok(None) => Some(Reason::Succeeded.result(Outcome::Pass, "", &SPEC)),
+            Ok(Some(_)) => {
+                let reason = "the trigger does not meet the match conditions";
+                run.tracer.record(|| Event::NoResult(reason));
+                None
             }
-            self.targets.find(run)
-        };
-        match targets() {
+            Err(fault) => Some(failure(fault)),
+        }
+    }
+
+    pub fn run_on_targets(&self, run: Run<'_>) -> Vec<RuleResult> {
+        match self.targets.find(run) {
             Ok(targets) => {
                 let results = targets.into_iter().filter_map(|target| {
                     let shared = target.object.weight();

@@ -10,7 +10,6 @@ use super::expression::{Expression, Scope};
 use super::merge::{self, Atomics};
 use crate::budget::growth;
 use crate::patch::{self, PatchError};
-use crate::trace::Event;
 
 #[derive(Debug)]
 pub(super) struct Mutation {
@@ -69,11 +68,15 @@ impl Mutation {
         output
             .check_object_names()
             .map_err(|error| Fault::new(path, error).within("type mismatch"))?;
-        let patch = patch?;
+        let mut patch = patch?;
+        let has_autogen = run.policy.as_cel().is_some_and(|it| it.selections().len() > 1);
+        if let Some(operations) = patch.as_list_mut().filter(|_| has_autogen) {
+            operations.retain(|operation| !is_already_added(object, operation, run.budget));
+        }
         let mutated = match self.patch_type {
             PatchType::JsonPatch => json_patch(object, patch, run.budget)
                 .map_err(|error| Fault::new(path, error).within("JSON Patch"))?,
-            PatchType::ApplyConfiguration => merge::apply(run.environment, object, &patch, atomics)
+            PatchType::ApplyConfiguration => merge::apply(&run, object, &patch, atomics)
                 .map_err(|error| Fault::new(path, error).within("error applying patch"))?,
         };
         patch::check_size(&mutated, run.budget).map_err(|error| Fault::new(path, error))?;
@@ -85,10 +88,40 @@ impl Mutation {
             ));
         }
         if run.tracer.is_on() && !scope.frame.has_seen_secret() {
-            run.tracer.record(|| Event::Mutated { before: object.clone(), after: mutated.clone() });
+            run.trace_mutation(object, &mutated);
         }
         Ok(mutated)
     }
+}
+
+/// Whether `operation` adds a named item that its list has. A Pod gets what was added to its
+/// template, and would be invalid with a second container or volume of that name.
+fn is_already_added(object: &Value, operation: &Value, budget: &Budget<'_>) -> bool {
+    fn includes(whole: &Value, part: &Value) -> bool {
+        match (whole, part) {
+            (Value::Map(_), Value::Map(part)) => {
+                part.iter().all(|(key, field)| includes(whole.at(&[key]), field))
+            }
+            (Value::List(whole), Value::List(part)) => {
+                whole.len() >= part.len()
+                    && whole.iter().zip(part.iter()).all(|it| includes(it.0, it.1))
+            }
+            _ => whole == part,
+        }
+    }
+    let added = operation.at(&["value"]);
+    let Some(name) = added.get("name").filter(|_| operation.str_at(&["op"]) == "add") else {
+        return false;
+    };
+    let (list, _) = operation.str_at(&["path"]).rsplit_once('/').unwrap_or_default();
+    let items = list.split('/').skip(1).try_fold(object, |parent, key| match parent.as_list() {
+        Some(items) => items.get(key.parse::<usize>().ok()?),
+        None => parent.get(key),
+    });
+    let items = items.and_then(Value::as_list).filter(|it| budget.spend(it.len()).is_ok());
+    // Of two variables with one name, the last counts.
+    let namesake = items.and_then(|items| items.iter().rfind(|it| it.get("name") == Some(name)));
+    namesake.is_some_and(|it| includes(it, added))
 }
 
 /// As Kubernetes patches: a `test` that fails leaves the object as it is, and `replace` may name a key

@@ -1,14 +1,15 @@
-//! A compiled policy of any CEL kind: choosing the variant for a request, and running it.
+//! A compiled policy of any CEL kind: which requests it selects, and running it.
 
+use kanon_api::Typed;
 use kanon_api::admission::{MatchCondition, MatchResources, OperationType};
 use kanon_api::cel::AutogenStatus;
 use kanon_cel::Effect;
-use kanon_value::{FieldPath, Map, Str, Value};
+use kanon_value::{FieldPath, Str, Value};
 use rustc_hash::FxHashSet;
 
 use super::authorizing::Authorizing;
 use super::autogen;
-use super::cause::SPEC;
+use super::cause::{Fault, SPEC};
 use super::compiler::{Compiler, spec_field};
 use super::deleting::Deleting;
 use super::expression::Expression;
@@ -23,22 +24,22 @@ use super::validating::Validating;
 use crate::evaluation::{PolicyOutput, Run};
 use crate::trace::{Clause, Event};
 use crate::{
-    Actions, FieldError, MAX_POLICY_BYTES, Origin, Outcome, Payload, PolicyKind, Reads, Request,
-    RuleResult, Stage, Stop, Traits, budget,
+    Actions, FieldError, Origin, Outcome, Payload, PolicyKind, Request, RuleResult, Stage, Stop,
+    Traits,
 };
 
-/// The requests that one variant of a policy is for.
+/// The requests that a policy, or autogen on its behalf, selects.
 #[derive(Clone, Debug)]
 pub struct MatchCriteria {
     pub constraints: MatchResources,
     pub conditions: Vec<MatchCondition>,
     /// Those of `conditions` that a webhook may have. The API server compiles `namespaceObject`
-    /// there, but leaves it null.
+    /// there, but leaves it null, and it does not show a workload as its Pod.
     pub webhook_conditions: Vec<MatchCondition>,
 }
 
 #[derive(Debug)]
-enum VariantBody {
+enum Body {
     Validating(Validating),
     Authorizing(Authorizing),
     Mutating(Box<Mutating>),
@@ -50,18 +51,13 @@ enum VariantBody {
 }
 
 #[derive(Debug)]
-struct Variant {
-    selection: MatchCriteria,
-    body: VariantBody,
-    /// The expressions that may read or write objects.
-    lookups: Vec<(FieldPath, Str)>,
-}
-
-#[derive(Debug)]
 pub struct CelPolicy {
     spec: Spec,
-    /// The policy as written, then what autogen derived. No two select the same request.
-    variants: Vec<Variant>,
+    body: Body,
+    /// What the policy selects as written, then each group of controllers that autogen adds.
+    selections: Vec<MatchCriteria>,
+    /// The expressions that may read or write objects.
+    lookups: Vec<(FieldPath, Str)>,
     actions: Actions,
 
     /// Whether a native policy generated from this one does its work at admission.
@@ -87,70 +83,81 @@ impl From<RuleResult> for BodyResult {
     }
 }
 
-impl Variant {
-    fn compile(spec: &Spec, namespaced: bool) -> Result<(Self, Reads, usize), Vec<FieldError>> {
-        fn wrap<T>(
-            wrap: fn(T) -> VariantBody,
-            (body, compiler): (T, Compiler),
-        ) -> (VariantBody, Compiler) {
+impl From<BodyResult> for PolicyOutput {
+    fn from(BodyResult { result, patched }: BodyResult) -> Self {
+        Self { rules: Vec::from_iter(result), patched }
+    }
+}
+
+impl Body {
+    fn compile(spec: &Spec, namespaced: bool) -> (Self, Compiler) {
+        fn wrap<T>(wrap: fn(T) -> Body, (body, compiler): (T, Compiler)) -> (Body, Compiler) {
             (wrap(body), compiler)
         }
-        let (body, mut compiler) = match (spec, spec.payload()) {
+        match (spec, spec.payload()) {
             (Spec::Validating(spec), Payload::Http | Payload::Envoy) => {
-                wrap(VariantBody::Authorizing, Authorizing::compile(spec))
+                wrap(Body::Authorizing, Authorizing::compile(spec))
             }
             (Spec::Validating(spec), _) => {
-                wrap(VariantBody::Validating, Validating::compile(spec, namespaced))
+                wrap(Body::Validating, Validating::compile(spec, namespaced))
             }
-            (Spec::Mutating(spec), _) => wrap(
-                |body| VariantBody::Mutating(Box::new(body)),
-                Mutating::compile(spec, namespaced),
-            ),
+            (Spec::Mutating(spec), _) => {
+                wrap(|body| Body::Mutating(Box::new(body)), Mutating::compile(spec, namespaced))
+            }
             (Spec::Generating(spec), _) => {
-                wrap(VariantBody::Generating, Generating::compile(spec, namespaced))
+                wrap(Body::Generating, Generating::compile(spec, namespaced))
             }
-            (Spec::Deleting(spec), _) => {
-                wrap(VariantBody::Deleting, Deleting::compile(spec, namespaced))
-            }
+            (Spec::Deleting(spec), _) => wrap(Body::Deleting, Deleting::compile(spec, namespaced)),
             (Spec::NativeValidating(spec), _) => {
-                wrap(VariantBody::NativeValidating, NativeValidating::compile(spec))
+                wrap(Body::NativeValidating, NativeValidating::compile(spec))
             }
             (Spec::NativeMutating(spec), _) => {
-                wrap(VariantBody::NativeMutating, NativeMutating::compile(spec))
+                wrap(Body::NativeMutating, NativeMutating::compile(spec))
             }
             (Spec::ImageValidating(spec), _) => {
-                wrap(VariantBody::ImageValidating, ImageValidating::compile(spec, namespaced))
+                wrap(Body::ImageValidating, ImageValidating::compile(spec, namespaced))
             }
-        };
-        let mut constraints = spec.constraints().cloned().unwrap_or_default();
-        // No API server takes a native rule without operations, but Kyverno's tests have them.
-        if matches!(spec, Spec::NativeValidating(_) | Spec::NativeMutating(_)) {
-            let unset =
-                constraints.resource_rules.iter_mut().filter(|rule| rule.operations.is_empty());
-            unset.for_each(|rule| rule.operations.push(OperationType::All));
         }
-        compiler
-            .errors
-            .extend(matching::selector_errors(&constraints, &spec_field("matchConstraints")));
-        let expressions = || compiler.expressions.iter();
-        let reading_namespace: FxHashSet<&Str> =
-            expressions().filter(|it| it.reads(NAMESPACE_OBJECT)).map(|it| &it.source).collect();
+    }
+
+    fn run(&self, run: Run<'_>) -> BodyResult {
+        match self {
+            Self::Validating(body) => body.run(run).into(),
+            Self::Authorizing(body) => body.run(run).into(),
+            Self::Mutating(body) => body.run(run),
+            Self::Generating(body) => body.run(run).into(),
+            Self::Deleting(body) => body.run(run).into(),
+            Self::ImageValidating(body) => body.run(run),
+            Self::NativeValidating(body) => body.run(run).into(),
+            Self::NativeMutating(body) => body.run(run),
+        }
+    }
+}
+
+fn selections(spec: &Spec, compiler: &mut Compiler) -> Vec<MatchCriteria> {
+    let mut constraints = spec.constraints().cloned().unwrap_or_default();
+    // No API server takes a native rule without operations, but Kyverno's tests have them.
+    if matches!(spec, Spec::NativeValidating(_) | Spec::NativeMutating(_)) {
+        let unset = constraints.resource_rules.iter_mut().filter(|rule| rule.operations.is_empty());
+        unset.for_each(|rule| rule.operations.push(OperationType::All));
+    }
+    compiler
+        .errors
+        .extend(matching::selector_errors(&constraints, &spec_field("matchConstraints")));
+    let criteria = |constraints, needs_engine: fn(&Expression) -> bool| {
+        let expressions = compiler.expressions.iter().filter(|it| needs_engine(it));
+        let left_out: FxHashSet<&Str> = expressions.map(|it| &it.source).collect();
         let conditions = spec.conditions().to_vec();
         let mut webhook_conditions = conditions.clone();
-        webhook_conditions.retain(|it| !reading_namespace.contains(&it.expression));
-        let has_lookup = |it: &&Expression| it.uses(Effect::Resource) || it.uses(Effect::Generator);
-        let lookups = expressions()
-            .filter(has_lookup)
-            .map(|it| (FieldPath::clone(&it.path), it.source.clone()))
-            .collect();
-        let selection = MatchCriteria { constraints, conditions, webhook_conditions };
-        let compiled = (
-            Self { selection, body, lookups },
-            std::mem::take(&mut compiler.reads),
-            compiler.weight,
-        );
-        compiler.finish(compiled)
-    }
+        webhook_conditions.retain(|it| !left_out.contains(&it.expression));
+        MatchCriteria { constraints, conditions, webhook_conditions }
+    };
+    let mut all = vec![criteria(constraints, |it| it.reads(NAMESPACE_OBJECT))];
+    all.extend(autogen::groups(spec).into_iter().map(|group| {
+        criteria(group.constraints, |it| it.reads(NAMESPACE_OBJECT) || it.reads_pod_template())
+    }));
+    compiler.hold(all.iter().map(|it| it.constraints.encode().weight()).sum());
+    all
 }
 
 impl CelPolicy {
@@ -159,42 +166,29 @@ impl CelPolicy {
         document: &Value,
     ) -> Result<(Self, Traits, usize), Vec<FieldError>> {
         let spec = Spec::decode(kind, document)?;
-        let (written, reads, written_weight) = Variant::compile(&spec, kind.is_namespaced())?;
-        let mut traits = Traits { reads, ..spec.traits() };
-        let mut variants = vec![written];
-        let mut weight = written_weight;
-        for (name, config) in autogen::derive(&spec) {
-            // Each variant takes about as much as the first.
-            weight += written_weight + config.spec.weight();
-            if weight > MAX_POLICY_BYTES {
-                return Err(budget::too_large());
-            }
-            let derived = Spec::decode(kind, &Map::from_iter([("spec", config.spec)]).into());
-            let in_context = |error: FieldError| {
-                FieldError::new(&error.path, format!("autogen ({name}): {}", error.cause))
-            };
-            let compiled =
-                derived.and_then(|derived| Variant::compile(&derived, kind.is_namespaced()));
-            let (variant, reads, _) = compiled
-                .map_err(|errors| errors.into_iter().map(in_context).collect::<Vec<_>>())?;
-            variants.push(variant);
-            traits.reads.include(&reads);
-        }
+        let (body, mut compiler) = Body::compile(&spec, kind.is_namespaced());
+        let selections = selections(&spec, &mut compiler);
+        let has_lookup = |it: &&Expression| it.uses(Effect::Resource) || it.uses(Effect::Generator);
+        let lookups = compiler.expressions.iter().filter(has_lookup);
+        let lookups = lookups.map(|it| (FieldPath::clone(&it.path), it.source.clone())).collect();
+        let mut traits = Traits { reads: std::mem::take(&mut compiler.reads), ..spec.traits() };
+        let weight = compiler.weight;
+        compiler.finish(())?;
         // The index knows only of Kubernetes requests and their operations.
         let unconstrained = MatchResources::default();
         let is_indexed =
             spec.payload() == Payload::Kubernetes && !matches!(spec, Spec::Deleting(_));
-        for (stage, variant) in spec
+        for (stage, selection) in spec
             .stages(kind.family())
             .iter()
-            .flat_map(|stage| variants.iter().map(move |one| (*stage, one)))
+            .flat_map(|stage| selections.iter().map(move |one| (*stage, one)))
         {
-            let constraints =
-                if is_indexed { &variant.selection.constraints } else { &unconstrained };
+            let constraints = if is_indexed { &selection.constraints } else { &unconstrained };
             traits.interests.extend(matching::interests(constraints, stage));
         }
         let delegated = document.at(&["status", "generated"]).as_bool() == Some(true);
-        Ok((Self { actions: spec.actions(), spec, variants, delegated }, traits, weight))
+        let actions = spec.actions();
+        Ok((Self { spec, body, selections, lookups, actions, delegated }, traits, weight))
     }
 
     pub fn spec(&self) -> &Spec {
@@ -212,12 +206,12 @@ impl CelPolicy {
 
     /// The expressions, as written, that may read or write objects.
     pub(crate) fn expressions_with_lookups(&self) -> &[(FieldPath, Str)] {
-        self.variants.first().map_or(&[], |written| &written.lookups)
+        &self.lookups
     }
 
-    /// What the policy selects as written, then what each of autogen's variants selects.
+    /// What the policy selects as written, then each group of controllers that autogen adds.
     pub fn selections(&self) -> impl ExactSizeIterator<Item = &MatchCriteria> + Clone {
-        self.variants.iter().map(|variant| &variant.selection)
+        self.selections.iter()
     }
 
     /// Which of [`Self::selections`] has constraints that select `request`.
@@ -228,9 +222,10 @@ impl CelPolicy {
 
     /// The value of `status.autogen`.
     pub fn autogen(&self) -> AutogenStatus {
-        let configs =
-            autogen::derive(&self.spec).into_iter().map(|(name, config)| (name.into(), config));
-        AutogenStatus { configs: configs.collect() }
+        let groups = autogen::groups(&self.spec).into_iter();
+        AutogenStatus {
+            configs: groups.map(|it| (it.name.into(), it.for_status(&self.spec))).collect(),
+        }
     }
 
     pub(crate) fn run(&self, run: Run<'_>) -> PolicyOutput {
@@ -242,7 +237,7 @@ impl CelPolicy {
             run.tracer
                 .record(|| Event::RuleStarted { rule: "".into(), path: FieldPath::of(&["spec"]) });
         }
-        let mut report = |mut result: RuleResult| {
+        let report = |mut result: RuleResult| {
             if result.actions == Actions::default() {
                 result.actions = self.actions;
             }
@@ -258,22 +253,20 @@ impl CelPolicy {
             results.into_iter().for_each(report);
             return output;
         }
-        let Some(variant) = self.select(run) else { return output };
+        let Some(selected) = self.select(run) else { return output };
         if self.delegated && run.request.origin == Origin::Admission {
             run.tracer.record(|| {
                 Event::NoResult("the API server runs the native policy generated from this one")
             });
             return output;
         }
-        let BodyResult { mut result, mut patched } = match &variant.body {
-            VariantBody::Validating(body) => body.run(run).into(),
-            VariantBody::Authorizing(body) => body.run(run).into(),
-            VariantBody::Mutating(body) => body.run(run),
-            VariantBody::Generating(body) => body.run(run).into(),
-            VariantBody::Deleting(body) => body.run(run).into(),
-            VariantBody::ImageValidating(body) => body.run(run),
-            VariantBody::NativeValidating(body) => body.run(run).into(),
-            VariantBody::NativeMutating(body) => body.run(run),
+        let (BodyResult { mut result, mut patched }, others) = match selected {
+            Selected::AsWritten => (self.body.run(run), Vec::new()),
+            Selected::Workload => {
+                let PolicyOutput { mut rules, patched } =
+                    for_each_pod(run, |pod| self.body.run(pod));
+                (BodyResult { result: rules.pop(), patched }, rules)
+            }
         };
         drop(working);
         // A native policy has no result only if no binding selects the request.
@@ -283,27 +276,26 @@ impl CelPolicy {
         {
             (result, patched) = (Some(stopped(result, stop)), None);
         }
-        if let Some(result) = result {
-            report(result);
-        }
+        others.into_iter().chain(result).for_each(report);
         PolicyOutput { patched, ..output }
     }
 
-    /// A Pod controller may be the trigger, but the targets are mutated by the policy as written.
+    /// A workload may be the trigger, if one of its Pods meets the match conditions.
     fn mutate_existing(&self, run: Run<'_>) -> Vec<RuleResult> {
-        let Some(Variant { body: VariantBody::Mutating(written), .. }) = self.variants.first()
-        else {
-            return Vec::new();
-        };
-        if run.subject().is_null() {
-            return written.run_on_targets(run, None);
-        }
-        match self.select(run) {
-            Some(Variant { body: VariantBody::Mutating(trigger), .. }) => {
-                written.run_on_targets(run, Some(trigger))
+        let Body::Mutating(body) = &self.body else { return Vec::new() };
+        if !run.subject().is_null() {
+            let checked = match self.select(run) {
+                None => return Vec::new(),
+                Some(Selected::AsWritten) => Vec::from_iter(body.check_trigger(run)),
+                Some(Selected::Workload) => {
+                    for_each_pod(run, |it| body.check_trigger(it).into()).rules
+                }
+            };
+            if checked.first().is_none_or(|result| result.outcome != Outcome::Pass) {
+                return checked;
             }
-            _ => Vec::new(),
         }
+        body.run_on_targets(run)
     }
 
     fn candidate<'a>(&self, request: &'a Request, object: &'a Value) -> Candidate<'a> {
@@ -315,13 +307,13 @@ impl CelPolicy {
         }
     }
 
-    fn select(&self, run: Run<'_>) -> Option<&Variant> {
+    fn select(&self, run: Run<'_>) -> Option<Selected> {
         let request = run.request;
         let is_deleting = matches!(self.spec, Spec::Deleting(_));
         match (self.payload(), request.payload) {
             (Payload::Kubernetes, Payload::Kubernetes) => {}
-            (wanted, found) if wanted == found => return self.variants.first(),
-            (_, Payload::Json) if is_deleting => return self.variants.first(),
+            (wanted, found) if wanted == found => return Some(Selected::AsWritten),
+            (_, Payload::Json) if is_deleting => return Some(Selected::AsWritten),
             (wanted, found) => {
                 run.tracer.record(|| {
                     let (wanted, found) = (mode_name(wanted).into(), mode_name(found).into());
@@ -336,16 +328,27 @@ impl CelPolicy {
             return None;
         }
         let candidate = self.candidate(request, run.object);
-        let selected = self
-            .variants
-            .iter()
-            .find(|variant| candidate.is_selected(&variant.selection.constraints));
+        let selected = self.selections().position(|it| candidate.is_selected(&it.constraints));
         if selected.is_none() {
             let alternatives = self.selections().map(|selection| &selection.constraints);
             run.tracer.record(|| candidate.miss(alternatives, &spec_field("matchConstraints")));
         }
         selected
+            .map(|position| if position == 0 { Selected::AsWritten } else { Selected::Workload })
     }
+}
+
+enum Selected {
+    AsWritten,
+    /// By autogen.
+    Workload,
+}
+
+fn for_each_pod(run: Run<'_>, judge: impl Fn(Run<'_>) -> BodyResult) -> PolicyOutput {
+    let shows_template = run.policy.traits().reads.pod_template;
+    run.for_each_pod(shows_template, |pod| judge(*pod).into()).unwrap_or_else(|error| {
+        BodyResult::from(Fault::new(&SPEC, error).result(Outcome::Error, "evaluation")).into()
+    })
 }
 
 /// The error that replaces `result` when the evaluation was stopped.

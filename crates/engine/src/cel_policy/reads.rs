@@ -5,6 +5,7 @@ use kanon_cel::{Effect, Program};
 
 use super::frame::{NAMESPACE_OBJECT, OBJECT, OLD_OBJECT, PARAMS, REQUEST};
 use crate::Reads;
+use crate::reads::holds_template;
 
 impl Reads {
     pub(super) fn note_program(&mut self, program: &Program) {
@@ -14,6 +15,7 @@ impl Reads {
         self.user |= program.uses(Effect::Authorizer);
         self.namespace_object |= program.reads(NAMESPACE_OBJECT);
         self.param_list |= program.reads(PARAMS) && has_node(program, selects_param_items);
+        self.pod_template |= may_name_template(program) && has_node(program, names_template);
         self.lookups |= program.may_block();
         self.http |= program.uses(Effect::Http);
         self.clock |= program.uses(Effect::Clock);
@@ -39,6 +41,23 @@ fn has_node(program: &Program, wanted: impl Fn(&Expr) -> bool) -> bool {
         tree.walk(&mut |node| found |= wanted(node));
     }
     found
+}
+
+/// Spares most expressions a second parse.
+fn may_name_template(program: &Program) -> bool {
+    program.source().contains("emplate")
+}
+
+fn names_template(node: &Expr) -> bool {
+    match (&node.kind, node.selection()) {
+        (ExprKind::Literal(Literal::String(pointer)), _) => pointer
+            .strip_prefix("/spec/")
+            .is_some_and(|rest| rest.split('/').next().is_some_and(holds_template)),
+        (_, Some((operand, field))) => {
+            holds_template(field) && operand.selection().is_some_and(|(_, field)| field == "spec")
+        }
+        _ => false,
+    }
 }
 
 fn selects_param_items(node: &Expr) -> bool {

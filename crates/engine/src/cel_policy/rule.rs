@@ -23,6 +23,8 @@ pub(crate) struct RuleValidation {
     validator: Validator,
     pub reads: Reads,
     pub weight: usize,
+    /// Of the expressions that do not compile.
+    pub errors: Vec<FieldError>,
 }
 
 impl RuleValidation {
@@ -47,9 +49,9 @@ impl RuleValidation {
             (&rule.cel_preconditions, &rule_path.join("celPreconditions")),
             (&validations, &path.join("expressions")),
         );
-        let Compiler { mut reads, weight, .. } = compiler;
+        let Compiler { mut reads, weight, errors, .. } = compiler;
         reads.lookups |= parameters.is_some();
-        Ok(Self { path: path.into(), parameters, validator, reads, weight })
+        Ok(Self { path: path.into(), parameters, validator, reads, weight, errors })
     }
 
     pub fn run(&self, run: Run<'_>, rule_name: &Str, actions: Actions) -> Option<RuleResult> {

@@ -6,10 +6,10 @@ use kanon_api::admission::{
 };
 use kanon_api::cel::{
     DeletingPolicySpec, EvaluationMode, GeneratingPolicySpec, ImageValidatingPolicySpec,
-    MutatingPolicySpec, ValidatingPolicySpec,
+    MutatingPolicySpec, PodControllers, ValidatingPolicySpec,
 };
 use kanon_api::{Typed, decode_spec};
-use kanon_value::{FieldPath, Value};
+use kanon_value::{FieldPath, Str, Value};
 
 use crate::{Actions, FailurePolicy, FieldError, Payload, PolicyFamily, PolicyKind, Stage, Traits};
 
@@ -85,6 +85,21 @@ impl Spec {
     /// `matchConditions`, as written.
     pub fn conditions(&self) -> &[MatchCondition] {
         self.selection().1
+    }
+
+    /// `autogen.podControllers`, for the kinds that have it.
+    pub(super) fn pod_controllers(&self) -> Option<&Option<PodControllers>> {
+        match self {
+            Self::Validating(spec) => Some(&spec.autogen.pod_controllers),
+            Self::Mutating(spec) => Some(&spec.autogen.pod_controllers),
+            Self::ImageValidating(spec) => Some(&spec.autogen.pod_controllers),
+            _ => None,
+        }
+    }
+
+    /// `autogen.podControllers.controllers`, as written.
+    pub(super) fn named_controllers(&self) -> Option<&[Str]> {
+        self.pod_controllers()?.as_ref()?.controllers.as_deref()
     }
 
     fn selection(&self) -> (&Option<MatchResources>, &[MatchCondition]) {

@@ -173,6 +173,7 @@ fn served(run: Run<'_>, rule: &NamedRuleWithOperations) -> Result<Vec<ApiResourc
         rule.api_groups.iter().flat_map(|group| rule.api_versions.iter().map(move |v| (group, v)))
     {
         let every_kind = KindSelector {
+            is_plural: false,
             group: group.clone(),
             version: version.clone(),
             kind: "*".into(),

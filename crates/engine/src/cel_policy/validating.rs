@@ -53,6 +53,7 @@ impl Validation {
         let message = match self.message_expression.as_ref().map(|expression| scope.run(expression))
         {
             None => self.message.clone(),
+            Some(Err(_)) if !self.message.is_empty() => self.message.clone(),
             Some(Err(fault)) => fault.within("failed to evaluate message expression").text,
             Some(Ok(output)) => output.to_str().map_or_else(
                 |error| format!("failed to convert message expression to string: {error}").into(),

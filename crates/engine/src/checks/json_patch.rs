@@ -1,4 +1,4 @@
-//! The operations of a rule's `patchesJson6902`. Compiling checks one that has no variables.
+//! The operations of a rule's `patchesJson6902`. Compiling checks its YAML.
 
 use kanon_value::yaml;
 
@@ -19,11 +19,7 @@ pub(super) fn check(rule: &Rule<'_>, patch: &str, review: &mut Review<'_>) {
     for operation in operations.list_at(&[]) {
         let (name, pointer) = (operation.str_at(&["op"]), operation.str_at(&["path"]));
         let cause = match name {
-            _ if pointer.replace("\\{{", "").contains("{{") => format!(
-                "policy contains invalid variables: rule \"{}\" should not have variables in patchesJSON6902 path section",
-                rule.rule.name
-            ),
-            _ if !pointer.starts_with('/') => {
+            _ if !(pointer.starts_with('/') || pointer.starts_with("{{")) => {
                 format!("path must begin with a forward slash: {pointer}")
             }
             "add" | "replace" | "test" if operation.get("value").is_none() => {

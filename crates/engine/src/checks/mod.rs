@@ -11,6 +11,7 @@ mod clone_list;
 mod cluster;
 mod conditions;
 mod context_entries;
+mod controllers;
 mod empty_match;
 mod exceptions;
 mod filters;
@@ -129,6 +130,10 @@ fn run(
         _ => {}
     }
     if let Some(policy) = policy {
+        for broken in policy.as_rules().into_iter().flat_map(|it| it.broken_expressions()) {
+            review.warn(format!("{broken}; the rule will fail whatever it checks"));
+        }
+        controllers::check(review);
         author::check(policy, review);
     }
     std::mem::take(&mut review.findings)

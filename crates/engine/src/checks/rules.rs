@@ -56,7 +56,7 @@ fn check_autogen(rule: &Rule<'_>, review: &mut Review<'_>) {
         && rule.mutation().is_some_and(has_nested_json_patch)
         && autogen_obstacle(rule.spec).is_none()
     {
-        review.warn(format!("{}: no rule is generated for Pod controllers, since the paths of a JSON patch cannot be moved", rule.path));
+        review.warn(format!("{}: no rule is generated for Pod controllers, since a JSON patch would be applied to the template and again to its Pods", rule.path));
     }
 }
 

@@ -52,8 +52,9 @@ fn check_autogen(spec: &api::Spec, review: &mut Review<'_>) {
         Some(listed) => {
             let lists = |wanted| listed.split(',').any(|kind| kind.eq_ignore_ascii_case(wanted));
             // As in Kyverno, leaving out the controllers that people seldom create is fine.
-let kinds = PodController::ALL.iter().map(|it| it.kind);
-let mut usual = kinds.filter(|kind| !matches!(*kind, "ReplicaSet" | "ReplicationController"));
+            let kinds = PodController::ALL.iter().map(|it| it.kind);
+            let mut usual =
+                kinds.filter(|kind| !matches!(*kind, "ReplicaSet" | "ReplicationController"));
             if spec.rules.iter().any(is_for_pods) && !usual.all(lists) {
                 review.warn(
                     "Policies that match Pods apply to all Pods including those created and managed by controllers excluded from autogen. Use preconditions to exclude the Pods managed by controllers which are excluded from autogen.",

@@ -1,21 +1,27 @@
-//! Rewrites a Pod rule for the controllers that make Pods.
+//! Which controllers a Pod rule covers, under which names, and how the policy's status shows that.
+
+use std::sync::Arc;
 
 use kanon_api::classic as api;
 use kanon_api::{PodController, Typed};
 use kanon_value::{FieldPath, Map, Str, Value};
 
-use crate::{FieldError, KindSelector};
+use crate::KindSelector;
+use crate::workload::ControllerName;
 
 pub const CONTROLLERS_ANNOTATION: &str = "pod-policies.kyverno.io/autogen-controllers";
 
-const CRON_JOB: &str = "CronJob";
 const MAX_RULE_NAME: usize = 63;
 
-/// Controllers that keep their Pod template in one place.
+/// Controllers for which a rule has one name.
+#[derive(Debug)]
 pub(super) struct ControllerGroup {
     prefix: &'static str,
-    pub template: &'static [&'static str],
-    pub kinds: Vec<Str>,
+    /// Where the status shows their Pod template.
+    template: &'static [&'static str],
+    /// As entries of `kinds`.
+    kinds: Vec<Str>,
+    pub selectors: Vec<KindSelector>,
 }
 
 /// The field that turns autogen off for a whole policy, if one does.
@@ -45,7 +51,7 @@ pub fn autogen_obstacle(spec: &api::Spec) -> Option<FieldPath> {
     })
 }
 
-/// Such a rule stays with Pods, since the patch's paths cannot be moved. The checks warn of it.
+/// Such a rule stays with Pods: a patch that appends would run twice. The checks warn of it.
 pub(crate) fn has_nested_json_patch(mutation: &api::Mutation) -> bool {
     fn has_json_patch(loops: &Value) -> bool {
         let is_patch = |each: &Value| !each.str_at(&["patchesJson6902"]).is_empty();
@@ -72,49 +78,38 @@ fn kinds_of(filters: Option<&api::MatchResources>) -> Vec<Str> {
 pub(super) fn controller_groups(
     spec: &api::Spec,
     annotation: Option<&str>,
-) -> Vec<ControllerGroup> {
+) -> Vec<Arc<ControllerGroup>> {
     // `v1/Pod` and `Pod/exec` alone do not switch autogen on.
     let is_trigger = |kind: &Str| kind == "Pod" || PodController::named(kind).is_some();
     let wanted = spec.rules.iter().any(|rule| {
         [Some(&rule.r#match), rule.exclude.as_ref()].map(kinds_of).concat().iter().any(is_trigger)
     });
-    let mut kinds: Vec<Str> = match annotation {
+    let mut controllers: Vec<ControllerName> = match annotation {
         _ if !wanted || autogen_obstacle(spec).is_some() => Vec::new(),
-        None | Some("all") => {
-            PodController::ALL.iter().map(|it| Str::new_static(it.kind)).collect()
-        }
-        Some(list) => list
-            .split(',')
-            .map(str::trim)
-            .filter(|kind| !matches!(*kind, "" | "none"))
-            .map(Str::from)
-            .collect(),
+        None | Some("all") => PodController::ALL.iter().map(ControllerName::BuiltIn).collect(),
+        Some(list) => list.split(',').filter_map(ControllerName::parse).collect(),
     };
-    kinds.sort();
-    kinds.dedup();
-    let (cron_jobs, others) = kinds.into_iter().partition(|kind| kind == CRON_JOB);
+    controllers.sort_by_cached_key(|it| (it.selector().kind, it.kinds_entry()));
+    controllers.dedup();
+    let (cron_jobs, others) = controllers.iter().partition(
+        |it| matches!(it, ControllerName::BuiltIn(it) if it.template != PodController::TEMPLATE),
+    );
+    let group = |prefix, template, members: Vec<&ControllerName>| ControllerGroup {
+        prefix,
+        template,
+        kinds: members.iter().map(|it| it.kinds_entry()).collect(),
+        selectors: members.iter().map(|it| it.selector()).collect(),
+    };
     let groups = [
-        ControllerGroup { prefix: "autogen", template: PodController::TEMPLATE, kinds: others },
-        ControllerGroup {
-            prefix: "autogen-cronjob",
-            template: PodController::CRON_JOB_TEMPLATE,
-            kinds: cron_jobs,
-        },
+        group("autogen", PodController::TEMPLATE, others),
+        group("autogen-cronjob", PodController::CRON_JOB_TEMPLATE, cron_jobs),
     ];
-    groups.into_iter().filter(|group| !group.kinds.is_empty()).collect()
+    groups.into_iter().filter(|group| !group.kinds.is_empty()).map(Arc::new).collect()
 }
 
 impl ControllerGroup {
-    pub fn name_for(&self, rule: &api::Rule) -> Str {
-        format!("{}-{}", self.prefix, rule.name).chars().take(MAX_RULE_NAME).collect()
-    }
-
-    /// The rule for this group's controllers, if `rule`, which is at `path`, is one that has such.
-    pub fn rewrite(
-        &self,
-        rule: &api::Rule,
-        path: &FieldPath,
-    ) -> Result<Option<api::Rule>, Vec<FieldError>> {
+    /// `rule` under this group's name and for its kinds, if it is one that covers controllers.
+    pub fn derive(&self, rule: &api::Rule) -> Option<api::Rule> {
         let excluded = kinds_of(rule.exclude.as_ref());
         let about_pods =
             has_pod(&kinds_of(Some(&rule.r#match))) && (excluded.is_empty() || has_pod(&excluded));
@@ -125,47 +120,47 @@ impl ControllerGroup {
             .is_some_and(|it| !it.targets.is_empty() || has_nested_json_patch(it))
             || rule.validate.as_ref().is_some_and(|validate| validate.manifests.is_some());
         if !about_pods || rule.name.starts_with("autogen-") || stays_with_pods {
-            return Ok(None);
+            return None;
         }
-        let mut rule = api::Rule { image_extractors: Default::default(), ..rule.clone() };
-        rule.name = self.name_for(&rule);
+        let mut rule = rule.clone();
+        rule.name = format!("{}-{}", self.prefix, rule.name).chars().take(MAX_RULE_NAME).collect();
         self.retarget(&mut rule.r#match, true);
         rule.exclude.iter_mut().for_each(|exclude| self.retarget(exclude, false));
-        if let Some(mutate) = &mut rule.mutate {
-            mutate.patch_strategic_merge.iter_mut().for_each(|patch| self.wrap(patch));
-            mutate.foreach.iter_mut().try_for_each(|each| self.wrap_loop(each, path))?;
+        Some(rule)
+    }
+
+    fn retarget(&self, filters: &mut api::MatchResources, is_match: bool) {
+        let is_cron_job = self.template == PodController::CRON_JOB_TEMPLATE;
+        let listed = if filters.any.is_empty() { &mut filters.all } else { &mut filters.any };
+        if listed.is_empty() && (is_match || !filters.filter.resources.kinds.is_empty()) {
+            filters.filter.resources.kinds.clone_from(&self.kinds);
         }
-        if let Some(validate) = &mut rule.validate {
-            let alternatives =
-                validate.any_pattern.iter_mut().filter_map(Value::as_list_mut).flatten();
-            validate.pattern.iter_mut().chain(alternatives).for_each(|pattern| self.wrap(pattern));
+        for wanted in listed.iter_mut().map(|filter| &mut filter.resources.kinds) {
+            if has_pod(wanted) || (is_cron_job && wanted.is_empty()) {
+                wanted.clone_from(&self.kinds);
+            }
         }
+    }
+
+    /// A derived rule as Kyverno shows it, with the usual spellings of paths moved into the
+    /// template. Nothing runs this text.
+    pub fn for_status(&self, rule: &api::Rule) -> Value {
         let is_cel = rule.validate.as_ref().is_some_and(|validate| validate.cel.is_some());
+        let mut rule = rule.encode();
+        rule.remove_at(&["imageExtractors"]);
+        rule.get_mut("mutate").into_iter().for_each(|mutate| self.wrap_patches(mutate));
+        if let Some(validate) = rule.get_mut("validate") {
+            validate.get_mut("pattern").into_iter().for_each(|pattern| self.wrap(pattern));
+            let alternatives = validate.get_mut("anyPattern").and_then(Value::as_list_mut);
+            alternatives.into_iter().flatten().for_each(|pattern| self.wrap(pattern));
+        }
         let roots =
             if is_cel { ["object", "oldObject"] } else { ["request.object", "request.oldObject"] };
         let template = self.template.join(".");
         let moves = ["spec", "metadata"].into_iter().flat_map(|field| {
             roots.map(|root| (format!("{root}.{field}"), format!("{root}.{template}.{field}")))
         });
-        kanon_api::decode(&replace_text(&rule.encode(), &moves.collect::<Vec<_>>()), path).map(Some)
-    }
-
-    fn retarget(&self, filters: &mut api::MatchResources, is_match: bool) {
-        let qualified = |kind: &Str| match PodController::named(kind) {
-            Some(known) => format!("{}/{kind}", known.api_version()).into(),
-            None => kind.clone(),
-        };
-        let kinds: Vec<Str> = self.kinds.iter().map(qualified).collect();
-        let is_cron_job = self.kinds.iter().any(|kind| kind == CRON_JOB);
-        let listed = if filters.any.is_empty() { &mut filters.all } else { &mut filters.any };
-        if listed.is_empty() && (is_match || !filters.filter.resources.kinds.is_empty()) {
-            filters.filter.resources.kinds.clone_from(&kinds);
-        }
-        for wanted in listed.iter_mut().map(|filter| &mut filter.resources.kinds) {
-            if has_pod(wanted) || (is_cron_job && wanted.is_empty()) {
-                wanted.clone_from(&kinds);
-            }
-        }
+        replace_text(&rule, &moves.collect::<Vec<_>>())
     }
 
     fn wrap(&self, pod_level: &mut Value) {
@@ -173,19 +168,10 @@ impl ControllerGroup {
         pod_level.set_at(self.template, inner);
     }
 
-    fn wrap_loop(
-        &self,
-        each: &mut api::ForEachMutation,
-        path: &FieldPath,
-    ) -> Result<(), Vec<FieldError>> {
-        each.order = None;
-        each.patch_strategic_merge.iter_mut().for_each(|patch| self.wrap(patch));
-        if let Some(nested) = &mut each.foreach {
-            let mut loops: Vec<api::ForEachMutation> = kanon_api::decode(nested, path)?;
-            loops.iter_mut().try_for_each(|each| self.wrap_loop(each, path))?;
-            *nested = loops.encode();
-        }
-        Ok(())
+    fn wrap_patches(&self, holder: &mut Value) {
+        holder.get_mut("patchStrategicMerge").into_iter().for_each(|patch| self.wrap(patch));
+        let loops = holder.get_mut("foreach").and_then(Value::as_list_mut);
+        loops.into_iter().flatten().for_each(|each| self.wrap_patches(each));
     }
 }
 

@@ -12,8 +12,8 @@ use crate::{ObjectName, pod_security};
 #[derive(Clone, Debug)]
 pub struct PatternFailure {
     pub rule: Str,
-    /// The rule's message after substitution, or `None` if that failed.
-    pub message: Option<Str>,
+    /// The rule's message after substitution.
+    pub message: Str,
     /// Each with whether it is named without a path, and for `anyPattern` its index.
     pub mismatches: Vec<(Option<usize>, Mismatch, bool)>,
 }
@@ -78,7 +78,7 @@ impl Cause {
         match self {
             Self::PatternFailed(failure) => {
                 let mismatches = failure.mismatches.iter().map(|(_, it, _)| it.weight());
-                failure.message.as_deref().map_or(0, str::len) + mismatches.sum::<usize>()
+                failure.message.len() + mismatches.sum::<usize>()
             }
             Self::PatternSkipped(mismatch) => mismatch.weight(),
             Self::AlternativesSkipped { skipped, .. } => {
@@ -112,15 +112,10 @@ impl fmt::Display for PatternFailure {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rule = &self.rule;
         out.write_str("validation error:")?;
-        match self.message.as_deref() {
-            None => write!(out, " variables substitution error in rule {rule} execution error:")?,
-            Some("") => {}
-            Some(message) => {
-                write!(out, " {message}{}", if message.ends_with('.') { "" } else { "." })?
-            }
+        if !self.message.is_empty() {
+            write!(out, " {}{}", self.message, if self.message.ends_with('.') { "" } else { "." })?;
         }
         self.mismatches.iter().try_for_each(|(index, mismatch, pathless)| match (index, pathless) {
-            (None, _) if self.message.is_none() => write!(out, " {mismatch}"),
             (None, true) => write!(out, " rule {rule} execution error: {mismatch}"),
             (None, false) => write!(out, " rule {rule} failed at path {}", mismatch.slashed_path()),
             (Some(index), true) => write!(out, " rule {rule}[{index}] failed: {mismatch}"),

@@ -15,18 +15,11 @@ pub(crate) struct Compiler {
     pub errors: Vec<FieldError>,
     /// What the parts read that were compiled since this was last taken.
     pub reads: Reads,
-    /// How many keys autogen put in front of the patterns of the rule being compiled.
-    pub wrapper_depth: usize,
 }
 
 impl Compiler {
     pub fn new() -> Self {
-        Self {
-            budget: budget::for_compiling(),
-            errors: Vec::new(),
-            reads: Reads::default(),
-            wrapper_depth: 0,
-        }
+        Self { budget: budget::for_compiling(), errors: Vec::new(), reads: Reads::default() }
     }
 
     pub fn error(&mut self, path: &FieldPath, cause: impl std::fmt::Display) {

@@ -71,14 +71,15 @@ impl RuleException {
             let path = FieldPath::of(&["spec", "exceptions"]).join(index).join("ruleNames");
             misses.push(ExceptionMiss::RuleNotListed { path, rule: rule.clone() });
         }
-        let candidate = Candidate::of(run);
+        let candidate = Candidate::of(run.whole());
         if !self.selection.selects(candidate) {
             misses
                 .extend(self.selection.explain(candidate).into_iter().map(ExceptionMiss::Mismatch));
         }
         if misses.is_empty() || run.tracer.is_on() {
             let path = || FieldPath::of(&["spec", "conditions"]);
-            match self.conditions.hold_all_first(scope) {
+            let workload = scope.with_workload();
+            match self.conditions.hold_all_first(workload.as_ref().map_or(scope, |it| it.scope())) {
                 Ok(true) => {}
                 Ok(false) => misses.push(ExceptionMiss::ConditionFalse { path: path() }),
                 Err(fault) => misses
@@ -95,7 +96,7 @@ pub(super) fn applicable<'a>(
     scope: Scope<'a>,
 ) -> Vec<(&'a Arc<Exception>, &'a RuleException)> {
     let run = scope.run;
-    let candidate = Candidate::of(run);
+    let candidate = Candidate::of(run.whole());
     let covering = |exception: &'a Arc<Exception>| {
         run.budget.spend(1).ok()?;
         let ExceptionBody::Classic(body) = &exception.body else { return None };

@@ -382,7 +382,9 @@ impl MatchBlock {
         let mut interests = Vec::new();
         for filter in bounding.map_or(self.filters.as_slice(), std::slice::from_ref) {
             let subject = |kind: &KindSelector| {
-                if wildcard::contains_wildcard(&kind.kind) {
+                if kind.is_plural {
+                    ResourceKey::Resource(kind.kind.clone())
+                } else if wildcard::contains_wildcard(&kind.kind) {
                     ResourceKey::Anything
                 } else {
                     ResourceKey::Kind(kind.kind.clone())

@@ -204,7 +204,7 @@ impl Membership {
         split_range(set, "-").filter(|_| !self.is_legacy()).map(|_| TextPattern::parse(set))
     }
 
-    /// A string as a set: a JSON list of strings, or if it is not JSON, itself.
+    /// A string as a set: a JSON list, or else itself.
     fn members(self, set: &str, budget: &Budget<'_>) -> Option<Vec<Value>> {
         budget.hold(json::weight(set.as_bytes())).ok()?;
         match json::parse(set.as_bytes()) {
@@ -212,8 +212,9 @@ impl Membership {
             Ok(Value::List(items)) if items.iter().all(|item| item.as_str().is_some()) => {
                 Some(items.to_vec())
             }
-            Err(_) if !self.is_legacy() => Some(vec![set.into()]),
-            _ => None,
+            _ if self.is_legacy() => None,
+            Ok(Value::List(items)) => Some(items.to_vec()),
+            _ => Some(vec![set.into()]),
         }
     }
 
@@ -225,10 +226,11 @@ impl Membership {
             Value::String(set) if wildcard::matches_within(set, key, budget) => true,
             Value::String(set) => match self.range(set) {
                 Some(range) => range.accepts(&key.into(), budget),
-                None => {
-                    self.members(set, budget)?.iter().any(|member| member.as_str() == Some(key))
-                }
+                None => self.members(set, budget)?.iter().any(|member| text(member, budget) == key),
             },
+            Value::Bool(_) | Value::Int(_) | Value::Float(_) if !self.is_legacy() => {
+                text(set, budget) == key
+            }
             _ => return None,
         };
         Some(found != self.is_negative())
@@ -246,9 +248,7 @@ impl Membership {
                 }
                 None => self.members(set, budget)?.into(),
             },
-            Value::Bool(_) | Value::Int(_) | Value::Float(_)
-                if matches!(self, Self::AnyIn | Self::AnyNotIn) =>
-            {
+            Value::Bool(_) | Value::Int(_) | Value::Float(_) if !self.is_legacy() => {
                 std::slice::from_ref(set).into()
             }
             _ => return None,

@@ -1,9 +1,13 @@
 //! ClusterPolicy and Policy: a list of rules, with those that autogen adds.
 
+use std::sync::Arc;
+
 use kanon_api::Typed;
 use kanon_api::classic as api;
 use kanon_value::{FieldPath, Segment, Str, Value};
+use rustc_hash::FxHashSet;
 
+use super::autogen::ControllerGroup;
 use super::{Cause, Compiler, Fault, Rule, autogen};
 use crate::cel_policy::Conditions;
 use crate::evaluation::{Memo, PolicyOutput, Run};
@@ -65,6 +69,11 @@ impl RulePolicy {
     /// The names of the rules that the policy has, and that are not in force.
     pub fn left_out(&self) -> &[Str] {
         &self.left_out
+    }
+
+    /// The CEL expressions that do not compile. Their rules stay in force, and fail.
+    pub fn broken_expressions(&self) -> impl Iterator<Item = &FieldError> {
+        self.rules.iter().filter(|rule| !rule.is_autogen()).flat_map(Rule::broken_expressions)
     }
 
     pub fn spec(&self) -> &api::Spec {
@@ -209,49 +218,35 @@ fn compile_rules(
     let undecoded: Vec<usize> = gaps.iter().filter_map(rule_index).collect();
     let overrides = spec.validation_failure_action_overrides.encode().weight();
     let sources = document.list_at(&["spec", "rules"]);
-    let mut compile = |index: usize,
-                       group: Option<&autogen::ControllerGroup>,
-                       rule: Result<api::Rule, Vec<FieldError>>| {
-        let weight = sources.get(index).map_or(0, Value::weight);
-        compiler.wrapper_depth = group.map_or(0, |group| group.template.len());
-        // A rule that did not compile may have left some.
-        compiler.reads = Reads::default();
-        let has_room = compiler.hold(size_of::<Rule>() + 2 * (weight + overrides));
-        let (path, kinds) =
-            (FieldPath::of(&["spec", "rules"]).join(index), group.map(|it| it.kinds.clone()));
-        let rule = compiler.accept(rule).filter(|_| has_room);
-        let rule = rule.and_then(|rule| Rule::compile(rule, path, kinds, spec, compiler));
-        let rule = rule.filter(|_| compiler.errors.is_empty());
-        gaps.append(&mut compiler.errors);
-        rule
-    };
-    let (mut rules, mut left_out, mut sound) = (Vec::new(), Vec::new(), Vec::new());
-    for (index, source) in spec.rules.iter().enumerate() {
-        let is_decoded = !undecoded.contains(&index);
-        match is_decoded.then(|| compile(index, None, Ok(source.clone()))).flatten() {
-            Some(rule) => {
-                rules.push(rule);
-                sound.push((index, source));
-            }
-            None => left_out.push(source.name.clone()),
-        }
-    }
+    let weight = |index: usize| size_of::<Rule>() + sources.get(index).map_or(0, Value::weight);
+    let (mut rules, mut left_out, mut derived) = (Vec::new(), Vec::new(), Vec::new());
     let annotation =
         document.at(&["metadata", "annotations", autogen::CONTROLLERS_ANNOTATION]).as_str();
     let groups = autogen::controller_groups(spec, annotation);
-    for (index, source) in sound {
-        for group in &groups {
-            let path = FieldPath::of(&["spec", "rules"]).join(index);
-            let Some(rewritten) = group.rewrite(source, &path).transpose() else { continue };
-            match compile(index, Some(group), rewritten) {
-                Some(rule) => {
-                    // Policies exported from old releases hold their generated rules in the spec.
-                    rules.retain(|earlier| earlier.is_autogen() || earlier.name() != rule.name());
-                    rules.push(rule);
-                }
-                None => left_out.push(group.name_for(source)),
-            }
-        }
+    for (index, source) in spec.rules.iter().enumerate() {
+        // A rule that did not compile may have left some.
+        compiler.reads = Reads::default();
+        let path = FieldPath::of(&["spec", "rules"]).join(index);
+        let rule = (!undecoded.contains(&index) && compiler.hold(2 * (weight(index) + overrides)))
+            .then(|| Rule::compile(source.clone(), path, spec, compiler))
+            .flatten()
+            .filter(|_| compiler.errors.is_empty());
+        gaps.append(&mut compiler.errors);
+        let Some(rule) = rule else {
+            left_out.push(source.name.clone());
+            continue;
+        };
+        let has_room = |group: &&Arc<ControllerGroup>| {
+            let filters = source.r#match.filters().count()
+                + source.exclude.iter().flat_map(api::MatchResources::filters).count();
+            compiler.hold(weight(index) + 2 * filters * size_of_val(group.selectors.as_slice()))
+        };
+        derived.extend(groups.iter().filter(has_room).filter_map(|it| rule.for_controllers(it)));
+        rules.push(rule);
     }
+    // Policies exported from old releases hold their generated rules in the spec.
+    let generated: FxHashSet<&Str> = derived.iter().map(Rule::name).collect();
+    rules.retain(|rule| !generated.contains(rule.name()));
+    rules.append(&mut derived);
     (rules, left_out)
 }

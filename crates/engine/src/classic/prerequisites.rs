@@ -117,6 +117,8 @@ impl Loop {
         inside: impl FnOnce(Scope<'_>) -> T,
     ) -> Result<T, NotEntered> {
         scope.run.budget.spend(ELEMENT_STEPS).map_err(|it| NotEntered::Fault(it.into()))?;
+        let presets = scope.with_values_of_element(index).map_err(NotEntered::Fault)?;
+        let scope = presets.as_ref().map_or(scope, |frame| frame.scope());
         self.prerequisites.enter(scope.with_element(element, index, self.depth).scope(), inside)
     }
 }

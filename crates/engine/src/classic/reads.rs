@@ -2,12 +2,12 @@
 
 use kanon_api::classic as api;
 use kanon_jmespath::{Effect, Expression, Node};
-use kanon_value::{Budget, FieldPath, Value, yaml};
+use kanon_value::{Budget, FieldPath, Value};
 
 use super::pattern::Anchor;
 use super::variables::{MAX_ROUNDS, Query, Template};
 use super::{Compiler, has_markup};
-use crate::reads::overlap;
+use crate::reads::{holds_template, overlap};
 use crate::{KindSelector, Reads};
 
 /// Stands for the value of a variable, so that the text around it can be parsed.
@@ -44,6 +44,8 @@ impl Reads {
             if input == QueryInput::Variables {
                 self.note_request(|field| overlap(&known, &[&["request"], field].concat()));
                 self.spec |= overlap(&known, &["images"]);
+                self.pod_template |= matches!(known.as_slice(),
+                    ["request", "object" | "oldObject", "spec", field, ..] if holds_template(field));
                 self.user |= overlap(&known, &["serviceAccountName"])
                     || overlap(&known, &["serviceAccountNamespace"]);
             }
@@ -124,21 +126,6 @@ impl Compiler {
             }
         }
         note(&mut self.reads, overlay, &[]);
-    }
-
-    /// For the text of a JSON patch.
-    pub(super) fn note_json_patch(&mut self, text: &Template) {
-        let text = with_unknowns(text);
-        let parsed = self.budget.ensure_room(yaml::weight(&text)).map(|()| yaml::parse(&text));
-        let Ok(Ok(Value::List(operations))) = parsed else {
-            return self.reads.note_object_field(&[]);
-        };
-        for operation in operations.iter() {
-            let from = operation.at(&["from"]).as_str();
-            for pointer in from.into_iter().chain([operation.str_at(&["path"])]) {
-                self.reads.note_object_field(&known_part(pointer.split('/').skip(1)));
-            }
-        }
     }
 
     pub(super) fn note_filters<'f>(

@@ -7,6 +7,7 @@ use kanon_api::classic as api;
 use kanon_value::{Budget, FieldPath, Str, Value, message};
 
 use super::action::Enforcement;
+use super::autogen::ControllerGroup;
 use super::cause::Exemption;
 use super::generate::Generation;
 use super::matching::{Candidate, FilterUse, MatchAndExclude};
@@ -20,8 +21,8 @@ use crate::evaluation::{Memo, PolicyOutput, Run};
 use crate::images::{ManifestVerification, RuleVerification};
 use crate::trace::{Clause, Event, Tracer};
 use crate::{
-    Actions, GroupVersionKind, Interest, KindSelector, ObjectName, Operation, Outcome, Reads,
-    Request, RuleResult, Stage, User, budget, pod_security,
+    Actions, FieldError, GroupVersionKind, Interest, KindSelector, ObjectName, Operation, Outcome,
+    Reads, Request, RuleResult, Stage, User, budget, pod_security,
 };
 
 const RULE_STEPS: usize = 32;
@@ -43,8 +44,14 @@ pub struct Rule {
     source: api::Rule,
     path: Arc<FieldPath>,
     /// For a rule made by autogen, the kinds that it was made for.
-    controllers: Option<Vec<Str>>,
+    controllers: Option<Arc<ControllerGroup>>,
     matching: MatchAndExclude,
+    logic: Arc<RuleLogic>,
+}
+
+/// What a rule shares with those that autogen makes from it.
+#[derive(Debug)]
+struct RuleLogic {
     prerequisites: Prerequisites,
     properties: Option<Template>,
     enforcement: Enforcement,
@@ -100,7 +107,7 @@ impl RuleBody {
                 compiler.reads.include(&cel.reads);
                 Some(Self::Cel(cel))
             } else {
-                Some(Self::Validate(Validation::compile(&rule.name, validate, &at, compiler)))
+                Some(Self::Validate(Validation::compile(validate, &at, compiler)))
             }
         } else if let Some(mutate) = &rule.mutate {
             let at = path.join("mutate");
@@ -123,7 +130,6 @@ impl Rule {
     pub(super) fn compile(
         mut source: api::Rule,
         path: FieldPath,
-        controllers: Option<Vec<Str>>,
         spec: &api::Spec,
         compiler: &mut Compiler,
     ) -> Option<Self> {
@@ -149,13 +155,7 @@ impl Rule {
         let properties = (!source.report_properties.is_empty())
             .then(|| compiler.lenient_template(&source.report_properties.encode()));
         compiler.note_filters(source.exclude.iter().chain([&source.r#match]));
-        Some(Self {
-            matching: MatchAndExclude::new(
-                &source.r#match,
-                source.exclude.as_ref(),
-                &path,
-                [FilterUse::RuleMatch, FilterUse::RuleExclude],
-            ),
+        let logic = RuleLogic {
             prerequisites: Prerequisites::compile(
                 &source.context,
                 source.preconditions.as_ref(),
@@ -165,20 +165,43 @@ impl Rule {
             enforcement: Enforcement::new(&source, spec),
             body: RuleBody::compile(&source, &path, compiler)?,
             reads: std::mem::take(&mut compiler.reads),
-            path: Arc::new(path),
-            controllers,
             properties,
-            source,
-        })
+        };
+        Some(Self::new(source, path.into(), None, logic.into()))
+    }
+
+    fn new(
+        source: api::Rule,
+        path: Arc<FieldPath>,
+        controllers: Option<Arc<ControllerGroup>>,
+        logic: Arc<RuleLogic>,
+    ) -> Self {
+        let usage = [FilterUse::RuleMatch, FilterUse::RuleExclude];
+        let matching = MatchAndExclude::new(&source.r#match, source.exclude.as_ref(), &path, usage);
+        Self { source, path, controllers, matching, logic }
+    }
+
+    pub(super) fn for_controllers(&self, group: &Arc<ControllerGroup>) -> Option<Self> {
+        let source = group.derive(&self.source)?;
+        Some(Self::new(source, self.path.clone(), Some(group.clone()), self.logic.clone()))
     }
 
     pub fn name(&self) -> &Str {
         &self.source.name
     }
 
-    /// The rule as written, or as autogen rewrote it.
+    /// The rule as written. One that autogen made has its own name and kinds.
     pub fn source(&self) -> &api::Rule {
         &self.source
+    }
+
+    /// How the policy's status shows a rule that autogen made.
+    pub fn autogen_status(&self) -> Option<Value> {
+        Some(self.controllers.as_ref()?.for_status(&self.source))
+    }
+
+    pub(super) fn broken_expressions(&self) -> &[FieldError] {
+        if let RuleBody::Cel(cel) = &self.logic.body { &cel.errors } else { &[] }
     }
 
     /// Where the rule, or the one that autogen made it from, is in the policy.
@@ -188,7 +211,7 @@ impl Rule {
 
     /// Without what the policy's `matchConditions` and exceptions read.
     pub fn reads(&self) -> &Reads {
-        &self.reads
+        &self.logic.reads
     }
 
     pub fn is_autogen(&self) -> bool {
@@ -201,7 +224,7 @@ impl Rule {
     }
 
     pub fn has_stage(&self, stage: Stage) -> bool {
-        match &self.body {
+        match &self.logic.body {
             RuleBody::Validate(_)
             | RuleBody::PodSecurity(_)
             | RuleBody::Cel(_)
@@ -222,7 +245,7 @@ impl Rule {
     }
 
     pub(super) fn actions_within(&self, request: &Request, budget: &Budget<'_>) -> Actions {
-        self.enforcement.actions(request, budget)
+        self.logic.enforcement.actions(request, budget)
     }
 
     /// Whether `match` and `exclude` select `object`, which is the request's object or its old one.
@@ -243,7 +266,10 @@ impl Rule {
     }
 
     pub(super) fn is_for_kind(&self, request: &Request) -> bool {
-        self.controllers.as_ref().is_none_or(|kinds| kinds.contains(&request.kind.kind))
+        let is_named = |it: &KindSelector| it.is_plural || it.kind == request.kind.kind;
+        self.controllers.as_ref().is_none_or(|group| {
+            group.selectors.iter().any(|it| is_named(it) && it.matches_kind(&request.kind))
+        })
     }
 
     pub(super) fn interests(&self) -> impl Iterator<Item = Interest> {
@@ -268,7 +294,13 @@ impl Rule {
         let (first, actions) =
             (output.rules.len(), self.actions_within(run.request, run.allowance.spare));
         let mut patched =
-            run.budget.spend(RULE_STEPS).ok().and_then(|()| self.decide(run, actions, output));
+            run.budget.spend(RULE_STEPS).ok().and_then(|()| match self.is_autogen() {
+                true => self.decide_for_pods(run, actions, output),
+                false => self.decide(run, actions, output),
+            });
+        if run.stage == Stage::VerifyImages {
+            patched.iter_mut().for_each(|object| run.images.annotate(object));
+        }
         let results = output.rules.get(first..).unwrap_or_default();
         if let Err(stop) = run.allowance.keep(results, run.object, patched.as_ref()) {
             let (name, cause) = (self.name().clone(), crate::Cause::Stopped(stop));
@@ -288,6 +320,31 @@ impl Rule {
         patched
     }
 
+    fn decide_for_pods(
+        &self,
+        run: &Run<'_>,
+        actions: Actions,
+        output: &mut PolicyOutput,
+    ) -> Option<Value> {
+        let decided = run.for_each_pod(self.reads().pod_template, |pod| {
+            let mut own = PolicyOutput::default();
+            own.patched = self.decide(pod, actions, &mut own);
+            own
+        });
+        match decided {
+            Ok(PolicyOutput { mut rules, patched }) => {
+                output.rules.append(&mut rules);
+                patched
+            }
+            Err(error) => {
+                let (name, path, scope) = (self.name(), &self.path, Scope::new(run));
+                let rule = RuleRun { run: *run, scope, name, actions, path };
+                output.rules.push(rule.error(Fault::fatal(error)));
+                None
+            }
+        }
+    }
+
     fn decide(&self, run: &Run<'_>, actions: Actions, output: &mut PolicyOutput) -> Option<Value> {
         let (first, _scope) = (output.rules.len(), run.budget.scope());
         let entered = self.enter(run, |scope| {
@@ -298,7 +355,7 @@ impl Rule {
         });
         entered.unwrap_or_else(|not_entered| {
             let (outcome, cause) = match not_entered {
-                NotEntered::Unmet(_) if matches!(self.body, RuleBody::Generate(_)) => {
+                NotEntered::Unmet(_) if matches!(self.logic.body, RuleBody::Generate(_)) => {
                     (Outcome::Skip, Cause::NotSelected)
                 }
                 NotEntered::Unmet(_) => (Outcome::Skip, not_entered.into_cause()),
@@ -318,9 +375,9 @@ impl Rule {
 
     fn explain_miss(&self, run: &Run<'_>) -> Event {
         match &self.controllers {
-            Some(kinds) if !self.is_for_kind(run.request) => {
-                let (wanted, found) =
-                    (kinds.iter().cloned().collect(), run.request.kind.kind.clone().into());
+            Some(group) if !self.is_for_kind(run.request) => {
+                let wanted = group.selectors.iter().map(|it| it.kind.clone()).collect();
+                let found = run.request.kind.kind.clone().into();
                 Event::NotMatched(vec![Clause {
                     path: self.path.join("match"),
                     subject: "kind",
@@ -342,22 +399,21 @@ impl Rule {
             run.environment.rule_presets(run.policy, self.name()),
         );
         if of_policy.is_none() && of_rule.is_none() {
-            return self.prerequisites.enter(Scope::new(run), inside);
+            return self.logic.prerequisites.enter(Scope::new(run), inside);
         }
         let values =
             of_policy.into_iter().chain(of_rule.map(|presets| &presets.values)).flatten().cloned();
-        // Kyverno gives every element the first of a list of `foreachValues`.
+        // Outside a `foreach`, each of `foreachValues` has its first value.
         let lists = of_rule.into_iter().flat_map(|presets| &presets.foreach_values);
         let firsts =
             lists.filter_map(|(key, list)| Some((key.clone(), list.as_list()?.first()?.clone())));
-        self.prerequisites.enter(
-            Scope::new(run).with_presets(&values.chain(firsts).collect::<Vec<_>>()).scope(),
-            inside,
-        )
+        let frame = Scope::new(run).with_presets(&values.chain(firsts).collect::<Vec<_>>());
+        let foreach_values = of_rule.map(|presets| &presets.foreach_values);
+        self.logic.prerequisites.enter(frame.scope().with_foreach_values(foreach_values), inside)
     }
 
     fn add_properties(&self, results: &mut [RuleResult], scope: Scope<'_>) {
-        let Some(template) = &self.properties else { return };
+        let Some(template) = &self.logic.properties else { return };
         let rendered = template.render(scope).and_then(|properties| Fault::decode(&properties));
         let properties = rendered.unwrap_or_else(|_| self.source.report_properties.clone());
         let properties: Vec<(Str, Str)> = properties
@@ -371,7 +427,7 @@ impl Rule {
 
     fn run_body(&self, rule: &RuleRun<'_>, results: &mut Vec<RuleResult>) -> Option<Value> {
         let run = &rule.run;
-        if let RuleBody::Validate(_) | RuleBody::PodSecurity(_) = self.body {
+        if let RuleBody::Validate(_) | RuleBody::PodSecurity(_) = self.logic.body {
             results.extend(self.validate(rule).map(|result| match result.outcome {
                 Outcome::Fail if self.is_existing_violation(run) => {
                     rule.classic(Outcome::Skip, Cause::ExistingViolation)
@@ -384,7 +440,7 @@ impl Rule {
             results.push(excepted);
             return None;
         }
-        match &self.body {
+        match &self.logic.body {
             RuleBody::Validate(_) | RuleBody::PodSecurity(_) => {}
             RuleBody::Cel(cel) => results.extend(cel.run(*run, rule.name, rule.actions)),
             RuleBody::Manifests(manifests) => results.extend(manifests.validate(rule)),
@@ -433,7 +489,7 @@ impl Rule {
             .iter()
             .map(|(exception, _)| exception.name().clone())
             .collect();
-        let is_generate = matches!(self.body, RuleBody::Generate(_));
+        let is_generate = matches!(self.logic.body, RuleBody::Generate(_));
         let exemption =
             if is_generate { Exemption::WholeRuleOfPodSecurityOrGenerate } else { Exemption::Rule };
         (!names.is_empty()).then(|| rule.excepted(names, exemption))
@@ -441,9 +497,9 @@ impl Rule {
 
     /// The bodies to which `allowExistingViolations` applies.
     fn validate(&self, rule: &RuleRun<'_>) -> Option<RuleResult> {
-        match &self.body {
+        match &self.logic.body {
             RuleBody::Validate(validation) => self.whole_exemption(rule).or_else(|| {
-                let CheckResult { outcome, cause, path } = validation.run(rule.scope)?;
+                let CheckResult { outcome, cause, path } = validation.run(rule.name, rule.scope)?;
                 Some(RuleResult::new(
                     rule.name.clone(),
                     outcome,
@@ -464,14 +520,15 @@ impl Rule {
             .validate
             .as_ref()
             .is_some_and(|validate| validate.allow_existing_violations);
-        let old = &run.request.old_object;
         if !allowed
-            || !self.enforcement.is_enforced_without_overrides()
+            || !self.logic.enforcement.is_enforced_without_overrides()
             || run.request.operation != Operation::Update
-            || old.is_null()
+            || run.request.old_object.is_null()
         {
             return false;
         }
+        let (owner, run) = (run.owner, run.whole());
+        let old = &run.request.old_object;
         let (kind, object) = (GroupVersionKind::of(old), old.clone());
         let request = Request {
             operation: Operation::Create,
@@ -491,13 +548,18 @@ impl Rule {
             tracer: Tracer::default(),
             ..*run
         };
-        let fails = |scope: Scope<'_>| {
-            let rule =
-                RuleRun { run, scope, name: self.name(), actions: Actions::DENY, path: &self.path };
-            self.validate(&rule).is_some_and(|result| result.outcome == Outcome::Fail)
+        let fails = |run: &Run<'_>| {
+            let validate = |scope: Scope<'_>| {
+                let (name, path) = (self.name(), &self.path);
+                self.validate(&RuleRun { run: *run, scope, name, actions: Actions::DENY, path })
+            };
+            self.enter(run, validate).ok().flatten().is_some_and(|it| it.outcome == Outcome::Fail)
         };
         self.may_select(&Request { user: stranger, ..request.clone() }, old, run.budget)
-            && self.enter(&run, fails).unwrap_or(false)
+            && match owner {
+                Some(it) => run.with_pod(&it.template().path, self.reads().pod_template, fails),
+                None => fails(&run),
+            }
     }
 }
 
@@ -514,7 +576,7 @@ fn check_pod_security(standard: &api::PodSecurity, rule: &RuleRun<'_>) -> Option
     }
     let exempt: Vec<_> =
         exceptions.iter().flat_map(|(_, body)| body.pod_security()).cloned().collect();
-    let report = match pod_security::check(standard, rule.run.object, &exempt, rule.run.budget) {
+    let report = match pod_security::check(standard, &rule.run, &exempt) {
         Ok(report) => report,
         Err(error) => return Some(rule.error(Fault::invalid(error))),
     };

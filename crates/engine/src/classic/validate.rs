@@ -17,7 +17,6 @@ use crate::{Operation, Outcome};
 
 #[derive(Debug)]
 pub(super) struct Validation {
-    rule: Str,
     message_source: Str,
     message: Template,
     check: Check,
@@ -44,7 +43,6 @@ struct Patterns {
     template: Template,
     /// Compiled now if there are no variables, and otherwise for each request.
     fixed: Option<Vec<Pattern>>,
-    wrapper_depth: usize,
 }
 
 #[derive(Debug)]
@@ -95,8 +93,7 @@ impl Check {
                 compiler.error(&path, fault);
                 None
             });
-            let wrapper_depth = if depth == 0 { compiler.wrapper_depth } else { 0 };
-            (path, CheckKind::Patterns(Patterns { is_any, template, fixed, wrapper_depth }))
+            (path, CheckKind::Patterns(Patterns { is_any, template, fixed }))
         } else if fields.foreach.is_empty() {
             (parent.clone(), CheckKind::Nothing)
         } else {
@@ -155,16 +152,10 @@ impl ForEach {
 }
 
 impl Validation {
-    pub fn compile(
-        rule: &Str,
-        source: &api::Validation,
-        path: &FieldPath,
-        compiler: &mut Compiler,
-    ) -> Self {
+    pub fn compile(source: &api::Validation, path: &FieldPath, compiler: &mut Compiler) -> Self {
         let (deny, pattern, any_pattern) =
             (source.deny.as_ref(), source.pattern.as_ref(), source.any_pattern.as_ref());
         Self {
-            rule: rule.clone(),
             message_source: source.message.clone(),
             message: compiler.lenient_template(&source.message.clone().into()),
             check: Check::compile(
@@ -176,10 +167,18 @@ impl Validation {
         }
     }
 
-    pub fn run(&self, scope: Scope<'_>) -> Option<CheckResult<'_>> {
-        self.run_check(&self.check, None, scope)
+    pub fn run(&self, rule: &Str, scope: Scope<'_>) -> Option<CheckResult<'_>> {
+        NamedValidation { rule, validation: self }.run_check(&self.check, None, scope)
     }
+}
 
+/// A validation as a part of the rule that was written, or of one that autogen made from it.
+struct NamedValidation<'r> {
+    rule: &'r Str,
+    validation: &'r Validation,
+}
+
+impl NamedValidation<'_> {
     /// Patterns apply to `element` where a `foreach` made one their scope.
     fn run_check<'a>(
         &self,
@@ -217,7 +216,7 @@ impl Validation {
                     run.tracer.record(|| Event::NoResult("a pattern is not checked on DELETE"));
                     return None;
                 }
-                self.run_patterns(check, patterns, &compiled, element.unwrap_or(run.object), scope)
+                self.run_patterns(check, patterns, &compiled, element, scope)
             }
             CheckKind::ForEach(loops) => self.run_loops(check, loops, element, scope),
             CheckKind::Nothing => {
@@ -228,24 +227,18 @@ impl Validation {
     }
 
     fn deny_message(&self, of_conditions: &str, scope: Scope<'_>) -> Str {
+        let Validation { message, message_source, .. } = self.validation;
         let rendered = if of_conditions.is_empty() {
-            self.message.render(scope)
+            message.render_message(scope)
         } else {
-            let separator = if self.message_source.is_empty() { "" } else { "; " };
-            Template::compile(
-                &format!("{}{separator}{of_conditions}", self.message_source).into(),
-                "",
-                scope.run.budget,
-            )
-            .render(scope)
+            let separator = if message_source.is_empty() { "" } else { "; " };
+            let joined = format!("{message_source}{separator}{of_conditions}").into();
+            Template::compile(&joined, "", scope.run.budget).render_message(scope)
         };
         match rendered {
-            Ok(Value::String(text)) => abridged(text),
-            Ok(_) => {
-                "the produced message didn't resolve to a string, check your policy definition."
-                    .into()
-            }
-            Err(_) => abridged(of_conditions.into()),
+            Value::String(text) => abridged(text),
+            _ => "the produced message didn't resolve to a string, check your policy definition."
+                .into(),
         }
     }
 
@@ -254,13 +247,15 @@ impl Validation {
         check: &'a Check,
         patterns: &Patterns,
         compiled: &[Pattern],
-        subject: &Value,
+        element: Option<&Value>,
         scope: Scope<'_>,
     ) -> Option<CheckResult<'a>> {
+        let subject = element.unwrap_or(scope.run.object);
         let (mut failed, mut skipped) = (Vec::new(), Vec::new());
         for (index, pattern) in compiled.iter().enumerate() {
             let alternative = patterns.is_any.then_some(index);
-            let Err(Violation { mismatch, is_error }) = pattern.check(subject, scope.run.budget)
+            let Err(Violation { mut mismatch, is_error }) =
+                pattern.check(subject, scope.run.budget)
             else {
                 let rule = self.rule.clone();
                 let cause = if patterns.is_any {
@@ -273,8 +268,11 @@ impl Validation {
             scope.run.tracer.record(|| {
                 let base = alternative
                     .map_or_else(|| (*check.path).clone(), |index| check.path.join(index));
-                mismatch_event(&base, patterns.wrapper_depth, pattern, &mismatch, subject)
+                mismatch_event(&base, pattern, &mismatch, subject)
             });
+            if let Some(owner) = scope.run.owner.filter(|_| element.is_none()) {
+                mismatch.relocate(owner.template());
+            }
             if mismatch.is_skip() {
                 skipped.push((index, mismatch))
             } else {
@@ -295,7 +293,7 @@ impl Validation {
             };
             let failure = PatternFailure {
                 rule: self.rule.clone(),
-                message: self.message.render(scope).ok().and_then(as_text),
+                message: as_text(self.validation.message.render_message(scope)).unwrap_or_default(),
                 mismatches: failed,
             };
             return check.result_of(outcome, Cause::PatternFailed(Box::new(failure)));
@@ -389,21 +387,14 @@ fn abridged(text: Str) -> Str {
 
 fn mismatch_event(
     base: &FieldPath,
-    wrapper_depth: usize,
     pattern: &Pattern,
     mismatch: &Mismatch,
     subject: &Value,
 ) -> Event {
     let resource_path = mismatch.field();
     let (within, wanted) = pattern.locate(&resource_path);
-    let path = base
-        .segments()
-        .iter()
-        .chain(within.segments().iter().skip(wrapper_depth))
-        .cloned()
-        .collect();
     Event::PatternMismatch {
-        path,
+        path: base.concat(&within),
         wanted: wanted.clone(),
         found: subject.resolve(&resource_path).cloned(),
         resource_path,

@@ -51,11 +51,7 @@ impl FoundImage {
 
     /// Adds `digest` to this image in `object`.
     pub fn pin(&self, object: &mut Value, digest: &str) {
-        let field = self.path.segments().iter().try_fold(object, |value, segment| match segment {
-            Segment::Key(key) => value.get_mut(key),
-            Segment::Index(index) => value.as_list_mut()?.get_mut(*index),
-        });
-        if let Some(field) = field {
+        if let Some(field) = object.resolve_mut(&self.path) {
             *field = format!("{}@{digest}", self.with_tag()).into();
         }
     }
@@ -132,12 +128,14 @@ impl Extractors {
     /// The `images` variable.
     pub fn variable(
         &self,
+        kind: &str,
         object: &Value,
         settings: &Settings,
         budget: &Budget<'_>,
     ) -> Result<Value, String> {
-        let mut groups = Value::empty_map();
-        for (index, found) in self.search(object, settings, None, budget)?.into_iter().enumerate() {
+        let (mut groups, all) =
+            (Value::empty_map(), self.search(kind, object, settings, None, budget)?);
+        for (index, found) in all.into_iter().enumerate() {
             // Adding an entry moves those after it.
             budget.spend(index / 16).map_err(|exhausted| exhausted.to_string())?;
             let mut fields = found.fields();
@@ -153,17 +151,17 @@ impl Extractors {
 
     /// Images that share a name are all found. Only an extractor with `jmesPath` needs `scope`.
     pub fn find(&self, run: &Run<'_>, scope: Option<Scope<'_>>) -> Result<Vec<FoundImage>, String> {
-        self.search(run.object, run.settings, scope, run.budget)
+        self.search(run.type_of(run.object).1, run.object, run.settings, scope, run.budget)
     }
 
     fn search(
         &self,
+        kind: &str,
         object: &Value,
         settings: &Settings,
         scope: Option<Scope<'_>>,
         budget: &Budget<'_>,
     ) -> Result<Vec<FoundImage>, String> {
-        let kind = object.str_at(&["kind"]);
         let mut search = ImageSearch {
             settings,
             budget,

@@ -111,7 +111,7 @@ impl Verified {
     }
 
     /// Replaces the annotations whole, so that nothing that a user wrote in them stays.
-    pub(super) fn annotate(&self, object: &mut Value) {
+    pub fn annotate(&self, object: &mut Value) {
         let records = self.records.borrow();
         let mut worst_last: Vec<&Record> = records.iter().collect();
         worst_last.sort_by_key(|record| record.status.severity());
@@ -139,6 +139,7 @@ pub(super) fn stored_outcomes(run: &Run<'_>, rule: &str) -> Value {
             .flatten()
             .filter(|(key, _)| !matches!(key.as_str(), "metadata" | "status"))
     }
+    let run = run.whole();
     let (old, labels) = (&run.request.old_object, ["metadata", "labels"]);
     let is_update =
         run.request.origin == Origin::Admission && run.request.operation == Operation::Update;

@@ -371,7 +371,7 @@ fn the_images_variable_follows_the_default_registry_settings() {
     object.set_at(&["spec", "imagePullSecrets"], value!([{"name": "pull"}]));
     let variable = |settings| {
         Extractors::default()
-            .variable(&object, &settings, &Default::default())
+            .variable("Pod", &object, &settings, &Default::default())
             .unwrap()
             .at(&["containers", "c"])
             .clone()
@@ -386,7 +386,7 @@ fn the_images_variable_follows_the_default_registry_settings() {
     );
     assert_eq!(variable(Settings::default()).str_at(&["reference"]), "docker.io/nginx:latest");
     let error = Extractors::default()
-        .variable(&pod(&["No Such"]).object, &Settings::default(), &Default::default())
+        .variable("Pod", &pod(&["No Such"]).object, &Settings::default(), &Default::default())
         .unwrap_err();
     assert!(error.starts_with("invalid image 'No Such'"), "{error}");
 }

@@ -6,12 +6,13 @@ mod report;
 
 use kanon_api::PodController;
 use kanon_api::classic::{self as api, PodSecurityLevel, PodSecurityStandard};
-use kanon_value::{Budget, Value, wildcard};
+use kanon_value::{Budget, FieldPath, wildcard};
 
 use self::controls::{CONTROLS, Control};
 use self::offence::{Offence, Pod, Problem};
 use self::report::Broken;
 pub use self::report::PodSecurityReport;
+use crate::evaluation::Run;
 
 /// With the name of its field.
 const OFFENCE_BYTES: usize = size_of::<Offence>() + 64;
@@ -24,15 +25,14 @@ pub(crate) struct NotAWorkload;
 /// means nothing if `budget` has run out.
 pub(crate) fn check(
     rule: &api::PodSecurity,
-    object: &Value,
+    run: &Run<'_>,
     exempt: &[PodSecurityStandard],
-    budget: &Budget<'_>,
 ) -> Result<PodSecurityReport, NotAWorkload> {
-    let template_path = PodController::template_of(object.str_at(&["kind"])).ok_or(NotAWorkload)?;
-    let pod = Pod {
-        template: object.at(template_path),
-        version: rule.version.minor().unwrap_or(u32::MAX),
-    };
+    let Run { object, budget, .. } = *run;
+    let keys = PodController::template_of(run.type_of(object).1).ok_or(NotAWorkload)?;
+    let template_path =
+        run.owner.map_or_else(|| FieldPath::of(keys), |owner| owner.template().path.clone());
+    let pod = Pod { template: object.at(keys), version: rule.version.minor().unwrap_or(u32::MAX) };
     let in_level = |control: &&Control| match rule.level {
         Some(PodSecurityLevel::Privileged) => false,
         Some(PodSecurityLevel::Baseline) => control.is_baseline,

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use kanon_api::classic::{PodSecurityLevel, PodSecurityVersion};
-use kanon_value::{ImageReference, Str, Value, go};
+use kanon_value::{FieldPath, ImageReference, Str, Value, go};
 
 use super::controls::Control;
 use super::offence::{Container, Offence, Problem};
@@ -11,7 +11,7 @@ use super::offence::{Container, Offence, Problem};
 pub struct PodSecurityReport {
     pub(super) level: Option<PodSecurityLevel>,
     pub(super) version: PodSecurityVersion,
-    pub(super) template_path: &'static [&'static str],
+    pub(super) template_path: FieldPath,
     pub(super) broken: Vec<Broken>,
     pub(super) needed_exceptions: bool,
 }
@@ -86,13 +86,14 @@ impl PodSecurityReport {
     }
 
     fn describe(&self, offence: &Offence) -> String {
-        // Kyverno puts every annotation under a template, even a bare Pod's.
-        let prefix = if offence.field.starts_with("metadata") {
-            &["spec", "template"]
-        } else {
-            self.template_path
+        // Kyverno puts even a bare Pod's annotations under a template.
+        let field = match self.template_path.is_root() {
+            true if offence.field.starts_with("metadata") => {
+                format!("spec.template.{}", offence.field)
+            }
+            true => offence.field.to_string(),
+            false => format!("{}.{}", self.template_path, offence.field),
         };
-        let field = [prefix, &[&offence.field]].concat().join(".");
         match &offence.problem {
             Problem::Missing => format!("{field}: Required value"),
             Problem::Forbidden(Value::Null) => format!("{field}: Forbidden"),

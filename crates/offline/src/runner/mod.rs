@@ -1,5 +1,6 @@
 //! Makes a request of an object, and hands it to the engine.
 
+mod plurals;
 mod presentation;
 mod response;
 
@@ -17,13 +18,28 @@ use kanon_engine::{
 };
 use kanon_value::{Map, Str, Value};
 
+use self::plurals::NamedPlurals;
 pub use self::response::{Response, generated};
 use crate::Result;
-use crate::world::{Variables, World, take_operation};
+use crate::world::{Variables, World, add_name_label, hide_name_label, take_operation};
 
 /// Whether `policy` could have a result for an object of `resource`.
 pub fn could_match(policy: &Policy, resource: &ApiResource) -> bool {
     policy.traits().interests.iter().any(|interest| interest.covers(resource))
+}
+
+/// Whether `policy` asks for `subresource` by its name.
+pub fn names_subresource(policy: &Policy, subresource: &ApiResource) -> bool {
+    let rules = policy.as_rules().into_iter().flat_map(|it| it.rules());
+    let selections = policy.as_cel().into_iter().flat_map(|it| it.selections());
+    let name = &subresource.subresource;
+    rules
+        .flat_map(|rule| rule.kinds())
+        .any(|it| it.subresource == *name && it.matches_kind(&subresource.kind))
+        || selections.flat_map(|it| &it.constraints.resource_rules).any(|rule| {
+            subresource.is_listed_in(rule)
+                && rule.resources.iter().any(|it| it.split_once('/').is_some_and(|it| it.1 == name))
+        })
 }
 
 /// How an object is put to the policies.
@@ -33,6 +49,8 @@ pub struct RequestOptions<'a> {
     pub operation: Option<Operation>,
     /// What an UPDATE replaces, if not the object itself.
     pub stored: Option<&'a Value>,
+    /// The subresource that the object was read from.
+    pub subresource: Option<&'a ApiResource>,
     /// In place of the world's.
     pub user: Option<&'a User>,
     pub trace: Option<&'a Trace>,
@@ -57,6 +75,7 @@ pub struct Runner {
     chain: AdmissionChain,
     /// Those of Kyverno's command line.
     steps: Vec<Step>,
+    plurals: NamedPlurals,
 }
 
 impl Runner {
@@ -71,7 +90,13 @@ impl Runner {
     pub(crate) fn of_chain(chain: AdmissionChain, world: Arc<World>) -> Self {
         let mut steps = kyverno_cli::steps(chain.set());
         steps.retain(|step| world.has_targets || step.stage != Stage::MutateExisting);
-        Self { set: chain.set().clone(), world, chain, steps }
+        Self {
+            set: chain.set().clone(),
+            plurals: NamedPlurals::of(chain.set()),
+            world,
+            chain,
+            steps,
+        }
     }
 
     pub(crate) fn without_exclusions(&self) -> Self {
@@ -147,7 +172,7 @@ impl Runner {
                 && own_variables(first) == own_variables(second)
         };
         let mut responses = Vec::with_capacity(self.steps.len());
-        let mut object = object.clone();
+        let (manifest, mut object) = (object, object.clone());
         for steps in self.steps.chunk_by(shares_request) {
             let Some(first) = steps.first() else { continue };
             let Some(payload) = first.presents(payload) else { continue };
@@ -166,6 +191,7 @@ impl Runner {
                     response.object = object.clone();
                     response.rules = result.rules;
                 }
+                hide_name_label(&mut response.object, manifest);
                 presentation::complete(&mut response, &request, &self.world);
                 responses.push(response);
             }
@@ -211,22 +237,27 @@ impl Runner {
 
     fn request(
         &self,
-        object: Value,
+        mut object: Value,
         origin: Origin,
         options: RequestOptions<'_>,
     ) -> Result<Request> {
-        let World { values, catalog, user, .. } = &*self.world;
+        add_name_label(&mut object);
+        let World { values, user, .. } = &*self.world;
         let kind = GroupVersionKind::of(&object);
         let plural = self
             .world
             .resource_of(&kind)
-            .map_or_else(|| catalog.plural(&kind), |resource| resource.plural);
+            .map_or_else(|| self.plurals.for_kind(&kind), |resource| resource.plural);
         let operation = options.operation.unwrap_or_default();
         let mut request = Request::create(origin, object, &plural).with_operation(operation);
         if let Some(stored) = options.stored.filter(|_| operation == Operation::Update) {
             request.old_object = stored.clone();
         }
-        if let Some(subresource) = values.subresource(&kind) {
+        if let Some(subresource) = options.subresource {
+            request.kind = subresource.kind.clone();
+            request.resource = subresource.group_version_resource();
+            request.subresource = subresource.subresource.clone();
+        } else if let Some(subresource) = values.subresource(&kind) {
             request.kind = subresource.parent.clone();
             request.resource.group = subresource.parent.group.clone();
             request.resource.version = subresource.parent.version.clone();

@@ -1,17 +1,18 @@
 //! What each rule does with one resource or payload, and why.
 
-use kanon_advisor::explain::{Case, PolicyExplanation, explain};
+use kanon_advisor::explain::{Case, PolicyExplanation, explain, rendered};
+use kanon_advisor::workload::{Submission, next_creations};
 use kanon_api::meta::ObjectReference;
 use kanon_engine::admission::{Decision, Exclusion};
 use kanon_engine::trace::Trace;
-use kanon_engine::{Operation, Origin, Payload, Policy, PolicyResult, User};
-use kanon_value::{Document, Str, wildcard};
+use kanon_engine::{GroupVersionKind, Operation, Origin, Payload, Policy, PolicyResult, User};
+use kanon_value::{Document, Str, Value, wildcard};
 use serde::Serialize;
 
-use super::{Simulation, redact};
+use super::{OnServer, Simulation, redact};
 use crate::Result;
 use crate::runner::{RequestOptions, Runner};
-use crate::world::Emulation;
+use crate::world::ServerChanges;
 
 #[derive(Clone, Copy, Default)]
 pub struct ExplainOptions<'a> {
@@ -58,6 +59,11 @@ pub struct Explanation {
     pub user: Str,
     pub background: bool,
     pub refused: bool,
+    /// For a workload that is not refused: the requests by which controllers would make its Pods,
+    /// and which are.
+    pub refused_pods: Vec<Explanation>,
+    /// Set if the API server changes the manifest so that a verdict changes, or cannot read it.
+    pub on_server: Option<OnServer>,
     /// The policies that refuse the request, and that [`ExplainOptions::policy`] leaves out.
     #[serde(skip)]
     pub refused_by_others: Vec<String>,
@@ -91,10 +97,36 @@ impl Simulation {
         resource: &Document,
         options: ExplainOptions<'_>,
     ) -> Result<Explanation> {
+        let mut explanation = self.explain_request(runner, documents, resource, None, options)?;
+        let is_stored = matches!(explanation.operation, "CREATE" | "UPDATE");
+        if is_stored && !(explanation.refused || options.background) {
+            let options = ExplainOptions { operation: Some(Operation::Create), ..options };
+            let mut requests = next_creations(&explanation.decision.object);
+            while let Some(Submission { object, user, .. }) = requests.pop() {
+                let Some(made) = rendered(&object, "as its controller makes it") else { continue };
+                let next =
+                    self.explain_request(runner, documents, &made, user.as_ref(), options)?;
+                match next.on_server.as_ref().map_or(next.refused, |it| it.refused) {
+                    true => explanation.refused_pods.insert(0, next),
+                    false => requests.extend(next_creations(&next.decision.object)),
+                }
+            }
+        }
+        Ok(explanation)
+    }
+
+    fn explain_request(
+        &self,
+        runner: &Runner,
+        documents: &[Document],
+        resource: &Document,
+        user: Option<&User>,
+        options: ExplainOptions<'_>,
+    ) -> Result<Explanation> {
         let trace = Trace::default();
         let (mut explanation, mut results) = match options.payload {
             Payload::Kubernetes if options.background => scan(runner, resource, &trace)?,
-            Payload::Kubernetes => self.admit(runner, resource, options.operation, &trace)?,
+            Payload::Kubernetes => self.admit(runner, resource, user, options.operation, &trace)?,
             Payload::Json => apply(runner, resource, options.payload, "JSON", &trace)?,
             Payload::Http => apply(runner, resource, options.payload, "HTTP", &trace)?,
             Payload::Envoy => apply(runner, resource, options.payload, "Envoy", &trace)?,
@@ -109,8 +141,7 @@ impl Simulation {
         });
         let case = Case {
             resource,
-            has_namespaces: self.world.cluster.is_some()
-                || self.world.emulation == Emulation::Cluster,
+            has_namespaces: self.world.cluster.is_some(),
             documents,
             results: &results,
             events: &trace.take(),
@@ -139,11 +170,12 @@ impl Simulation {
         &self,
         runner: &Runner,
         resource: &Document,
+        user: Option<&User>,
         operation: Option<Operation>,
         trace: &Trace,
     ) -> Result<(Explanation, Vec<PolicyResult>)> {
         let object = &resource.value;
-        let user = self.user_for(object, None);
+        let user = self.user_for(object, user);
         let options = RequestOptions { operation, user: Some(&user), ..RequestOptions::default() };
         let mut prepared = runner.prepare(object, Origin::Admission, options)?;
         if prepared.request.operation == Operation::Update
@@ -160,6 +192,15 @@ impl Simulation {
             true => std::mem::take(&mut decision.results),
             false => runner.without_exclusions().admit(&prepared, traced).results,
         };
+        let schema = self.world.catalog.schema(&GroupVersionKind::of(object));
+        let is_new = prepared.request.operation == Operation::Create && exclusions.is_empty();
+        let admit = |changed: &Value| {
+            Ok(runner.admit(&runner.prepare(changed, Origin::Admission, options)?, options))
+        };
+        let on_server = match schema.filter(|_| is_new) {
+            Some(it) => OnServer::find(object, ServerChanges::of(object, &it), &results, admit)?,
+            None => None,
+        };
         let describe = |are_conditions: bool| {
             let is_meant =
                 |it: &&Exclusion| matches!(it, Exclusion::MatchCondition(_)) == are_conditions;
@@ -173,6 +214,7 @@ impl Simulation {
             refused: !decision.is_allowed(),
             hidden_by: describe(false),
             hidden_from_classic_by: describe(true),
+            on_server,
             decision,
             ..Explanation::default()
         };
@@ -232,7 +274,6 @@ fn apply(
 
 #[cfg(test)]
 mod tests {
-    use kanon_advisor::explain::rendered;
     use kanon_cluster::config::Config;
     use kanon_engine::ObjectName;
     use kanon_value::value;

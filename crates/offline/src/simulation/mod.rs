@@ -3,6 +3,7 @@
 mod exception;
 mod explain;
 mod installation;
+mod on_server;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use kanon_value::{Document, Value};
 pub use self::exception::{CheckedExceptions, ExceptionError, ExceptionWriter};
 pub use self::explain::{ExplainOptions, Explanation, NotRun};
 pub use self::installation::{AdmissionController, InstalledPolicies};
+pub use self::on_server::OnServer;
 use crate::Result;
 use crate::runner::{RequestOptions, Runner};
 use crate::world::{GlobalEntry, World};

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
+use kanon_api::builtin::possible_plurals;
 use kanon_engine::images::ImageService;
 use kanon_engine::{
     ApiResource, Environment, GroupVersionKind, HttpRequest, HttpResponse, LookupError, Method,
@@ -35,8 +36,17 @@ impl<'a> WorldEnvironment<'a> {
         let mut selected: Vec<_> = catalog.resources().filter(|it| selects(it)).cloned().collect();
         for sample in self.stores().flat_map(Store::samples) {
             let kind = GroupVersionKind::of(sample);
+            let plural = match name {
+                ResourceName::Plural { plural, .. }
+                    if catalog.find(&kind).is_none()
+                        && possible_plurals(&kind.kind).iter().any(|it| it == plural) =>
+                {
+                    plural.into()
+                }
+                _ => catalog.plural(&kind),
+            };
             let seen = ApiResource {
-                plural: catalog.plural(&kind),
+                plural,
                 kind,
                 subresource: Default::default(),
                 namespaced: !sample.str_at(&["metadata", "namespace"]).is_empty(),

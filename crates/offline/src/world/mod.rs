@@ -5,20 +5,28 @@ mod environment;
 mod global_context;
 mod host;
 mod mocks;
+mod received;
 mod remote;
+mod server_changes;
 mod store;
 mod values;
 
 use jiff::Timestamp;
-use kanon_engine::{ApiResource, Catalog, Environment, GroupVersionKind, ObjectName, User};
-use kanon_value::{Str, Value};
+use kanon_engine::workload::CustomController;
+use kanon_engine::{
+    ApiResource, Catalog, Environment, FieldError, GroupVersionKind, KindSelector, ObjectName, User,
+};
+use kanon_value::{Str, Value, value};
 use rustc_hash::FxHashMap;
 
 use self::environment::WorldEnvironment;
 pub use self::global_context::GlobalEntry;
 pub use self::host::SystemHost;
 pub use self::mocks::HttpMocks;
+pub use self::received::as_received;
+pub(crate) use self::received::{add_name_label, hide_name_label};
 pub use self::remote::{Listing, Network, RemoteCluster};
+pub(crate) use self::server_changes::{ChangeCause, ServerChange, ServerChanges};
 pub use self::store::Store;
 pub(crate) use self::values::take_operation;
 pub use self::values::{
@@ -48,6 +56,8 @@ pub struct World {
     pub emulation: Emulation,
     /// The resources under evaluation, which CEL policies do not find by themselves.
     pub resources: Store,
+    /// The Namespaces among the resources, which are known even where those are not kept.
+    pub namespaces: Store,
     /// Objects given only to be looked up: context, targets and parameters.
     pub surroundings: Store,
     /// Whether targets were given, for a MutatingPolicy to change.
@@ -71,6 +81,7 @@ impl World {
             catalog: Catalog::built_in(),
             emulation: Emulation::default(),
             resources: Store::default(),
+            namespaces: Store::default(),
             surroundings: Store::default(),
             has_targets: false,
             clone_sources: FxHashMap::default(),
@@ -111,18 +122,40 @@ impl World {
             .or_else(|| self.catalog.find(kind).cloned())
     }
 
-    /// The Namespace called `name`, or null if nothing describes it.
+    /// Fails if the cluster lacks this kind. Without one, only if the files show or suggest that.
+    pub fn check_controller(&self, controller: &CustomController) -> Result<(), FieldError> {
+        let served = self.cluster.as_ref().map(RemoteCluster::served);
+        let resources = served.iter().flatten().chain(self.catalog.resources());
+        let mut known = Vec::from_iter(resources.map(|it| it.kind.clone()));
+        // An object shows nothing about its kind's other versions.
+        let any_version = KindSelector { version: "*".into(), ..controller.selector.clone() };
+        let objects = self.resources.samples().chain(self.surroundings.samples());
+        let mut seen = Vec::from_iter(objects.map(GroupVersionKind::of));
+        seen.retain(|kind| !known.contains(kind));
+        let is_known = known.iter().any(|it| controller.selector.matches_kind(it))
+            || seen.iter().any(|it| any_version.matches_kind(it));
+        known.append(&mut seen);
+        let meant = controller.resembles(&known);
+        let is_plausible = served.is_none() && meant.is_none() && !controller.is_bare_plural();
+        if is_known || is_plausible { Ok(()) } else { Err(controller.unknown(meant)) }
+    }
+
+    /// The Namespace called `name`. One that nothing describes has only its name, and that label.
     pub fn namespace(&self, name: &str) -> Result<Value> {
-        Ok(match (self.values.namespaces.get(name), &self.cluster) {
-            _ if name.is_empty() => Value::Null,
-            (Some(namespace), _) => namespace.clone(),
-            (None, Some(cluster)) => cluster.namespace(name)?,
-            (None, None) if self.emulation == Emulation::Cluster => {
-                let stored = [&self.surroundings, &self.resources]
-                    .map(|store| store.get("", "Namespace", "", name));
-                stored.into_iter().flatten().next().cloned().unwrap_or_default()
-            }
-            (None, None) => Value::Null,
-        })
+        let in_files = || {
+            let stores = [&self.surroundings, &self.namespaces, &self.resources];
+            stores.into_iter().find_map(|store| store.get("", "Namespace", "", name)).cloned()
+        };
+        let described = match (self.values.namespaces.get(name), &self.cluster) {
+            _ if name.is_empty() => return Ok(Value::Null),
+            (Some(namespace), _) => Some(namespace.clone()),
+            (None, Some(cluster)) => Some(cluster.namespace(name)?).filter(|it| !it.is_null()),
+            (None, None) => None,
+        };
+        let mut namespace = described.or_else(in_files).unwrap_or_else(
+            || value!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+        );
+        add_name_label(&mut namespace);
+        Ok(namespace)
     }
 }

@@ -10,7 +10,8 @@ use kanon_cluster::environment::Connection;
 use kanon_cluster::outbound::{DEFAULT_BLOCKLIST, Guard, HttpClient, HttpOptions};
 use kanon_cluster::registry::{Registries, Session};
 use kanon_engine::{
-    ApiResource, Environment, GroupVersionKind, HttpRequest, HttpResponse, LookupError,
+    ApiResource, Catalog, Environment, GroupVersionKind, HttpRequest, HttpResponse, LookupError,
+    ObjectName,
 };
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
@@ -103,6 +104,42 @@ impl RemoteCluster {
         let listable =
             catalog.all().iter().filter(|served| served.preferred && served.supports("list"));
         listable.map(|served| served.resource.clone()).collect()
+    }
+
+    /// The subresources of `parent` that hold an object, unlike a log or a proxy.
+    pub fn subresources(&self, parent: &ApiResource) -> Vec<ApiResource> {
+        let catalog = self.connection.lookups.discovery().catalog();
+        let own = catalog.all().iter().filter(|served| {
+            served.resource.kind == parent.kind
+                && !matches!(served.resource.subresource.as_str(), "" | "proxy")
+                && served.supports("get")
+                && served.supports("patch")
+        });
+        own.map(|served| served.resource.clone()).collect()
+    }
+
+    /// A subresource of `parent`, or `None` if that is gone.
+    pub fn subresource_of(
+        &self,
+        parent: &Value,
+        subresource: &ApiResource,
+    ) -> Result<Option<Value>> {
+        let ObjectName { namespace, name } = ObjectName::of(parent);
+        match self.environment().get(subresource, &namespace, &name) {
+            Err(LookupError::NotFound(_)) => Ok(None),
+            found => found.map(Some).map_err(|cause| {
+                let plural = format!("{}/{}", subresource.plural, subresource.subresource).into();
+                Error::List { plural, cause }
+            }),
+        }
+    }
+
+    /// The custom resources whose schema has a place for a Pod template.
+    pub fn custom_workloads(&self) -> Result<Vec<ApiResource>> {
+        let mut catalog = Catalog::default();
+        let crds = Collection::new("apiextensions.k8s.io/v1", "customresourcedefinitions");
+        self.all(&crds)?.iter().for_each(|crd| catalog.add_crd(crd));
+        Ok(catalog.custom_workloads().cloned().collect())
     }
 
     /// The object called `name`, or `None` if there is none.

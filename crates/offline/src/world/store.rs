@@ -16,7 +16,8 @@ struct OfKind {
 
 impl Store {
     /// Keeps the first of several objects with one name, and is `false` for the others.
-    pub fn insert(&mut self, object: Value) -> bool {
+    pub fn insert(&mut self, mut object: Value) -> bool {
+        super::add_name_label(&mut object);
         let GroupVersionKind { group, kind, .. } = GroupVersionKind::of(&object);
         let OfKind { objects, positions } = self.0.entry((group, kind)).or_default();
         let name = ObjectName::of(&object);

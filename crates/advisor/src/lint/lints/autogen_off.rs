@@ -1,11 +1,10 @@
 use kanon_api::PodController;
-use kanon_api::builtin;
 use kanon_engine::PolicyFamily;
 use kanon_engine::classic::{CONTROLLERS_ANNOTATION, RulePolicy, autogen_obstacle};
+use kanon_engine::workload::CustomController;
 use kanon_engine::{KindSelector, Policy};
 
 use super::{Lint, LintedDocument, Reporter, Severity};
-use crate::lint::finding::suggest;
 use crate::lint::part::Part;
 
 pub(super) static LINT: Lint = Lint {
@@ -21,22 +20,32 @@ const CONSEQUENCE: &str = "a Deployment is admitted unchecked, and only its Pods
 
 fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     let Some(policy) = subject.policy() else { return };
+    check_names(subject, report);
     match policy.as_rules() {
         Some(rules) => check_classic(subject, rules, report),
         None => check_cel(subject, policy, report),
     }
 }
 
-fn check_classic(subject: &LintedDocument<'_>, policy: &RulePolicy, report: &mut Reporter<'_>) {
-    let annotation = subject.root().at(&["metadata", "annotations", CONTROLLERS_ANNOTATION]);
-    for name in annotation.text().split(',').map(str::trim) {
-        if let Some(meant) = kanon_api::closest(name, PodController::ALL.iter().map(|it| it.kind))
-            .filter(|meant| *meant != name)
+fn check_names(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
+    let kinds = &subject.linter.known_kinds;
+    for controller in CustomController::all_in(&subject.document) {
+        let meant = controller.resembles(kinds.catalog.resources().map(|it| &it.kind));
+        let is_certain = kinds.is_complete || meant.is_some();
+        if kinds.select(&controller.selector).is_empty()
+            && (is_certain || controller.is_bare_plural())
         {
-            let message = format!("`{name}` is not a Pod controller, so it gets no rule");
-            report.add(&annotation.path, message, suggest(Some(meant), ""));
+            let help = "for a custom kind, give its CRD, or write PLURAL.VERSION.GROUP";
+            let finding = report.add(&controller.path, controller.unknown(meant).cause, help);
+            if is_certain {
+                finding.severity = Severity::Error;
+            }
         }
     }
+}
+
+fn check_classic(subject: &LintedDocument<'_>, policy: &RulePolicy, report: &mut Reporter<'_>) {
+    let annotation = subject.root().at(&["metadata", "annotations", CONTROLLERS_ANNOTATION]);
     let rules = subject.rules();
     let kinds_of = |rule: &Part<'_>| -> Vec<_> {
         rule.at(&["match"]).kinds().iter().map(|kind| KindSelector::parse(kind.text())).collect()
@@ -81,17 +90,6 @@ fn check_cel(subject: &LintedDocument<'_>, policy: &Policy, report: &mut Reporte
         return;
     }
     let chosen = subject.spec().items(&["autogen", "podControllers", "controllers"]);
-    for entry in &chosen {
-        let meant = builtin::by_name(entry.text()).map(|known| known.plural).or_else(|| {
-            kanon_api::closest(entry.text(), PodController::ALL.iter().map(|it| it.plural))
-        });
-        if let Some(meant) =
-            meant.filter(|it| ![entry.text(), "replicationcontrollers"].contains(it))
-        {
-            let message = format!("`{}` is not a Pod controller, so it gets no rule", entry.text());
-            report.add(&entry.path, message, suggest(Some(meant), ""));
-        }
-    }
     let is_off = subject.spec().at(&["autogen", "podControllers", "controllers"]).is_set()
         && chosen.iter().all(|entry| entry.text() == "none");
     let constraints = subject.spec().at(&["matchConstraints"]);

@@ -16,4 +16,10 @@ fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
             "correct the expression: names and types are checked before the policy is accepted";
         report.add(&error.path, &error.cause, help);
     }
+    let classic = subject.policy().and_then(|policy| policy.as_rules());
+    for error in classic.into_iter().flat_map(|it| it.broken_expressions()) {
+        let help =
+            "correct the expression: a cluster takes the rule, which then fails whatever it checks";
+        report.add(&error.path, &error.cause, help);
+    }
 }

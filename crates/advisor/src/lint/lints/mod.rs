@@ -14,6 +14,7 @@ mod permanent_exception;
 pub(super) mod refused;
 mod type_mismatch;
 mod unconditional_exception;
+mod uncovered_workload;
 mod undefined_variable;
 mod unknown_field;
 mod unknown_kind;
@@ -40,6 +41,7 @@ pub static LINTS: &[&Lint] = &[
     &never_scanned::LINT,
     &autogen_off::LINT,
     &wildcard_kind::LINT,
+    &uncovered_workload::LINT,
     &unknown_path::LINT,
     &undefined_variable::LINT,
     &invalid_jmespath::LINT,

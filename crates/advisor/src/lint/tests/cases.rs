@@ -168,7 +168,10 @@ fn autogen() {
         );
         on_kind("Pod", body).replace("name: p", &format!("name: p, {annotations}"))
     };
-    table(annotated, &[("none", &but_one, &[]), ("Job,Deployments", DENY, &["K104 `Deployment`"])]);
+    table(
+        annotated,
+        &[("none", &but_one, &[]), ("Job,Deployments", DENY, &["K104 mean Deployment?"])],
+    );
 }
 
 #[test]

@@ -17,7 +17,7 @@ macro_rules! named {
     ($($part:tt)+) => { concat!($(named!($part)),+) };
 }
 
-pub(super) const RESPONSE: &str = named!(Response);
+const RESPONSE: &str = named!(Response);
 const GRPC_OK: i64 = 0;
 const GRPC_PERMISSION_DENIED: i64 = 7;
 
@@ -105,6 +105,56 @@ fn respond<'a>(call: &Call<'_, 'a>, code: i64, field: &'static str) -> Outcome<'
     call.record_of(RESPONSE, &[("status", status), (field, call.value(0))])
 }
 
+/// The type of a message that a response is made of, and that an expression may write out.
+pub(crate) fn response_part(name: &str) -> Option<Type> {
+    const STATUS: &str = "google.rpc.Status";
+    const HTTP_STATUS: &str = "envoy.type.v3.HttpStatus";
+    const HEADER_VALUE: &str = "envoy.config.core.v3.HeaderValue";
+    let list_of = |name| response_part(name).map(Type::list);
+    let (strings, metadata) = (Type::list(Type::String), Type::map(Type::String, Type::Dyn));
+    Some(match name {
+        STATUS => message(name, &["message"], [("code", Type::Int)]),
+        HTTP_STATUS => message(name, &[], [("code", Type::Int)]),
+        HEADER_VALUE => message(name, &["key", "value"], [("raw_value", Type::Bytes)]),
+        named!(Parameter) => message(name, &["key", "value"], []),
+        named!(Header) => {
+            let fields = [
+                ("header", response_part(HEADER_VALUE)?),
+                ("append", Type::Bool),
+                ("append_action", Type::Int),
+                ("keep_empty_value", Type::Bool),
+            ];
+            message(name, &[], fields)
+        }
+        named!(Denied) => {
+            let fields =
+                [("status", response_part(HTTP_STATUS)?), ("headers", list_of(named!(Header))?)];
+            message(name, &["body"], fields)
+        }
+        named!(Ok) => {
+            let fields = [
+                ("headers", list_of(named!(Header))?),
+                ("headers_to_remove", strings.clone()),
+                ("response_headers_to_add", list_of(named!(Header))?),
+                ("query_parameters_to_set", list_of(named!(Parameter))?),
+                ("query_parameters_to_remove", strings),
+                ("dynamic_metadata", metadata),
+            ];
+            message(name, &[], fields)
+        }
+        RESPONSE => {
+            let fields = [
+                ("status", response_part(STATUS)?),
+                ("ok_response", response_part(named!(Ok))?),
+                ("denied_response", response_part(named!(Denied))?),
+                ("dynamic_metadata", metadata),
+            ];
+            message(name, &[], fields)
+        }
+        _ => return None,
+    })
+}
+
 fn request() -> Type {
     let core = |name: &str| format!("envoy.config.core.v3.{name}");
     let context = |name: &str| format!("envoy.service.auth.v3.AttributeContext{name}");
@@ -157,8 +207,6 @@ impl Type {
     /// What a validation gives in Envoy mode. As JSON it has `status` and either `ok_response` or
     /// `denied_response`, whose own `status.code` is the HTTP status.
     pub fn envoy_response() -> Self {
-        let status = message("google.rpc.Status", &["message"], [("code", Type::Int)]);
-        let metadata = Type::map(Type::String, Type::Dyn);
-        message(RESPONSE, &[], [("status", status), ("dynamic_metadata", metadata)])
+        response_part(RESPONSE).unwrap_or(Self::Dyn)
     }
 }

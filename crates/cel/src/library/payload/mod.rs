@@ -1,6 +1,6 @@
 //! What policies in HTTP and Envoy mode see of a request, and the answers that they build.
 
-pub(super) mod envoy;
+pub(crate) mod envoy;
 pub(super) mod http;
 pub(super) mod jwt;
 pub(super) mod mcp;
@@ -12,10 +12,9 @@ use crate::Type;
 pub(super) fn object_type(name: &str) -> Option<Type> {
     match name {
         http::RESPONSE => Some(Type::http_response()),
-        envoy::RESPONSE => Some(Type::envoy_response()),
         jwt::TOKEN => Some(jwt::token_type()),
         mcp::REQUEST => Some(mcp::request_type()),
-        _ => None,
+        _ => envoy::response_part(name),
     }
 }
 

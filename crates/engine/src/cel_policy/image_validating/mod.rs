@@ -327,8 +327,8 @@ fn containers(run: &Run<'_>) -> Map {
     let resource = &run.request.resource;
     let is_it = |group, plural| resource.group == group && resource.resource == plural;
     let controller = || PodController::known_to_cel().find(|it| is_it(it.group, it.plural));
-    let template =
-        if is_it("", "pods") { Some(&[][..]) } else { controller().map(|it| it.template) };
+    let is_pod = run.owner.is_some() || is_it("", "pods");
+    let template = if is_pod { Some(&[][..]) } else { controller().map(|it| it.template) };
     let Some(template) = template else { return Map::new() };
     let images = |list| {
         run.subject()

@@ -305,3 +305,18 @@ fn mutations_cannot_grow_an_object_without_end() {
     let results = Evaluation::new(&set, &request, &cluster, &settings).run(Stage::Mutate, |_| true);
     assert!(is_error(&results[0].rules[0], "larger than 16 MiB"));
 }
+
+#[test]
+fn a_pod_does_not_get_again_what_was_appended_to_its_template() {
+    let append =
+        "[JSONPatch{op: 'add', path: '/spec/containers/-', value: {'name': 'b', 'image': 'x'}}]";
+    let containers = |listed: &str| {
+        let pod =
+            create(&format!("{{apiVersion: v1, kind: Pod, spec: {{containers: [{listed}]}}}}"));
+        let mutated = mutate_in(&Cluster::default(), &[PODS, &mutations(&[append])], &pod);
+        mutated.unwrap().list_at(&["spec", "containers"]).len()
+    };
+    assert_eq!(containers("{name: a, image: x}"), 2);
+    assert_eq!(containers("{name: b, image: x, imagePullPolicy: Always}"), 1);
+    assert_eq!(containers("{name: b, image: other}"), 2);
+}

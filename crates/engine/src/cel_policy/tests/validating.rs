@@ -111,14 +111,14 @@ fn autogen_reaches_into_templates_but_keeps_the_namespace() {
     );
     assert_eq!(
         validate(&text, &controller("batch/v1", "Job", &template(true))),
-        "fail: see object.spec.template.spec"
+        "fail: see object.spec"
     );
     let cron_job = controller(
         "batch/v1",
         "CronJob",
         &format!("{{jobTemplate: {{spec: {}}}}}", template(true)),
     );
-    assert_eq!(validate(&text, &cron_job), "fail: see object.spec.jobTemplate.spec.template.spec");
+    assert_eq!(validate(&text, &cron_job), "fail: see object.spec");
 }
 
 #[test]
@@ -290,6 +290,13 @@ fn each_mode_sees_its_own_payload() {
         run("Envoy", "envoy.Allowed().Response()", Payload::Envoy, "{}"),
         "pass: request allowed"
     );
+    let literal = |code| {
+        let response = "envoy.service.auth.v3.CheckResponse";
+        let literal = format!("{response}{{status: google.rpc.Status{{code: {code}}}}}");
+        run("Envoy", &literal, Payload::Envoy, "{}")
+    };
+    assert_eq!(literal(0), "pass: request allowed");
+    assert!(literal(7).starts_with("fail: request denied"), "{}", literal(7));
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn bodies() {
         validate: {podSecurity: {level: baseline, exclude: [{controlName: Volume Types}]}} => error: at the given level
         validate: {podSecurity: {level: baseline, exclude: [{controlName: Sysctls, values: [a]}]}} => error: spec.rules[0].podSecurity.exclude[0].restrictedField: Forbidden: restrictedField is required
         mutate: {patchStrategicMerge: {}, patchesJson6902: '[]'} => error: only one of
-        mutate: {patchesJson6902: '[{op: remove, path: \"/{{ request.name }}\"}]'} => error: patchesJSON6902 path
+        mutate: {patchesJson6902: '[{op: remove, path: \"/{{ request.name }}\"}]'} => ok
         mutate: {patchesJson6902: '[{op: add, path: a, value: \"{{ request.name }}\"}]'} => error: forward slash
         mutate: {mutateExistingOnPolicyUpdate: true, patchStrategicMerge: {}} => error: targets has to be specified
         verifyImages: [{imageReferences: [a]}] => error: mutateDigest must be set to false

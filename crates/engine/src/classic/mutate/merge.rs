@@ -28,10 +28,11 @@ impl Directive {
 pub(super) fn merge_object(
     object: &Value,
     patch: &Value,
+    schema: Option<Schema>,
     budget: &Budget<'_>,
 ) -> Result<Value, Fault> {
     budget.spend_on_whole(patch)?;
-    merge(object, patch, None, budget)?
+    merge(object, patch, schema, budget)?
         .ok_or_else(|| Fault::invalid("the patch deletes the whole object"))
 }
 

@@ -1,26 +1,26 @@
 //! `mutate`: strategic merge, JSON patch and `foreach`, on the request's object or on targets.
 
 mod anchors;
+mod json_patch;
 mod merge;
 mod targets;
 
 use kanon_api::classic as api;
-use kanon_value::{Budget, FieldPath, Str, Value, yaml};
+use kanon_api::schema::Schema;
+use kanon_value::{FieldPath, Str, Value};
 
+use self::json_patch::JsonPatch;
 pub(super) use self::targets::Targets;
 use super::prerequisites::{Loop, NotEntered, Prerequisites, present};
 use super::variables::{Scope, Template};
 use super::{Cause, Compiler, Fault};
 use crate::budget::growth;
-use crate::trace::Event;
 use crate::{ObjectName, Outcome, patch};
 
 #[derive(Debug)]
 pub(super) enum Mutation {
     Merge(Template),
-    FixedOperations(Vec<Value>),
-    /// The text of a JSON patch, parsed once its variables are in.
-    Operations(Template),
+    Operations(JsonPatch),
     ForEach(Vec<ForEach>),
 }
 
@@ -35,25 +35,6 @@ struct PatchFields<'a> {
     merge: Option<&'a Value>,
     operations: &'a Str,
     foreach: &'a [api::ForEachMutation],
-}
-
-fn parse_operations(patch: Value, budget: &Budget<'_>) -> Result<Vec<Value>, Fault> {
-    if let Some(text) = patch.as_str() {
-        budget.spend(200 + 4 * text.len())?;
-        budget.hold(yaml::weight(text))?;
-    }
-    let parsed = match patch.as_str() {
-        Some(text) => yaml::parse(text).map_err(|error| {
-            Fault::invalid(error).during("failed to convert patchesJSON6902 to JSON")
-        })?,
-        None => patch,
-    };
-    budget.spend_on_whole(&parsed)?;
-    match parsed {
-        Value::Null => Ok(Vec::new()),
-        Value::List(operations) => Ok(operations.to_vec()),
-        _ => Err(Fault::invalid("failed to decode patches: expected a list of operations")),
-    }
 }
 
 impl Mutation {
@@ -92,19 +73,8 @@ impl Mutation {
             compiler
                 .error(path, "a mutation needs patchStrategicMerge, patchesJson6902 or foreach");
         }
-        let path = path.join("patchesJson6902");
-        let template = compiler.template_at(
-            &fields.operations.clone().into(),
-            &path,
-            &location("patchesJson6902"),
-        );
-        compiler.note_json_patch(&template);
-        match template.constant().map(|text| parse_operations(text.clone(), &compiler.budget)) {
-            Some(Ok(operations)) => return Self::FixedOperations(operations),
-            Some(Err(fault)) => compiler.error(&path, fault),
-            None => {}
-        }
-        Self::Operations(template)
+        let (path, location) = (path.join("patchesJson6902"), location("patchesJson6902"));
+        Self::Operations(JsonPatch::compile(fields.operations, &path, &location, compiler))
     }
 
     /// The outcome for `object`, and the object if it changed. `is_request_object` is false for a target.
@@ -119,11 +89,8 @@ impl Mutation {
         });
         match patched {
             Ok(patched) if patched != *object => {
-                scope
-                    .run
-                    .tracer
-                    .record(|| Event::Mutated { before: object.clone(), after: patched.clone() });
-                let mut name = ObjectName::of(&patched);
+                scope.run.trace_mutation(object, &patched);
+                let mut name = ObjectName::of(scope.run.owner.map_or(&patched, |it| it.run.object));
                 if is_request_object
                     && name.namespace.is_empty()
                     && !scope.run.request.is_for_namespace()
@@ -152,26 +119,29 @@ impl Mutation {
     ) -> Result<Value, Fault> {
         let budget = scope.run.budget;
         let _working = budget.scope();
-        let render = |template: &Template| {
-            template.render(scope).map_err(|fault| fault.during("variable substitution failed"))
-        };
-        let operate = |operations: &[Value]| {
-            patch::apply_leniently(object, operations, budget).map_err(Fault::invalid)
-        };
+        let (api_version, kind) = scope.run.type_of(object);
+        let schema = || Schema::of(api_version, kind);
         let patched = match self {
-            Self::Merge(template) => match render(template)? {
-                patch @ Value::Map(_) => anchors::resolve(&patch, object, budget).map_or_else(
-                    || Ok(object.clone()),
-                    |plain| merge::merge_object(object, &plain, budget),
-                ),
-                other => Err(Fault::invalid(format!(
-                    "patchStrategicMerge must be a map, not {}",
-                    other.type_name()
-                ))),
-            },
-            Self::FixedOperations(operations) => operate(operations),
-            Self::Operations(template) => parse_operations(render(template)?, budget)
-                .and_then(|operations| operate(&operations)),
+            Self::Merge(template) => {
+                match template
+                    .render(scope)
+                    .map_err(|it| it.during("variable substitution failed"))?
+                {
+                    patch @ Value::Map(_) => anchors::resolve(&patch, object, budget).map_or_else(
+                        || Ok(object.clone()),
+                        |plain| merge::merge_object(object, &plain, schema(), budget),
+                    ),
+                    other => Err(Fault::invalid(format!(
+                        "patchStrategicMerge must be a map, not {}",
+                        other.type_name()
+                    ))),
+                }
+            }
+            Self::Operations(patch) => {
+                let operations = patch.render(schema().as_ref(), scope)?;
+                patch::apply_leniently(object, operations.list_at(&[]), budget)
+                    .map_err(Fault::invalid)
+            }
             Self::ForEach(loops) => {
                 return loops.iter().try_fold(object.clone(), |current, each| {
                     // Each loop reads the object as the loops before it left it.
@@ -206,19 +176,16 @@ impl ForEach {
             Prerequisites::compile(&source.context, source.preconditions.as_ref(), path, compiler);
         let nested: Vec<_> = compiler.nested(source.foreach.as_ref(), &path.join("foreach"));
         let (merge, operations) = (source.patch_strategic_merge.as_ref(), &source.patches_json6902);
-        Self {
-            head: Loop::compile(&source.list, prerequisites, depth, path, compiler),
-            // A merge moves its element to the front, so going backwards keeps the order.
-            backwards: source
-                .order
-                .map_or(merge.is_some(), |order| order == api::ForEachOrder::Descending),
-            mutation: Mutation::compile_fields(
-                &PatchFields { merge, operations, foreach: &nested },
-                path,
-                depth + 1,
-                compiler,
-            ),
-        }
+        let head = Loop::compile(&source.list, prerequisites, depth, path, compiler);
+        let fields = PatchFields { merge, operations, foreach: &nested };
+        let mutation = Mutation::compile_fields(&fields, path, depth + 1, compiler);
+        // A merge moves its element to the front, and a removal moves up those after it. Going
+        // backwards keeps the order, and the indexes.
+        let moves_elements = merge.is_some()
+            || matches!(&mutation, Mutation::Operations(it) if it.removes_by_variable);
+        let backwards =
+            source.order.map_or(moves_elements, |it| it == api::ForEachOrder::Descending);
+        Self { head, backwards, mutation }
     }
 
     fn apply(

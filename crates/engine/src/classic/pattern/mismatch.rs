@@ -2,6 +2,8 @@ use std::fmt;
 
 use kanon_value::{FieldPath, Str, Value, go};
 
+use crate::workload::PodTemplate;
+
 /// Where and why a value does not fit a pattern.
 #[derive(Clone, Debug)]
 pub struct Mismatch {
@@ -46,6 +48,18 @@ impl Mismatch {
                 Reason::AllSkipped(skipped) => skipped.iter().map(Self::weight).sum(),
                 _ => 0,
             }
+    }
+
+    /// Turns the paths in a Pod into paths in the workload that has `template`.
+    pub(crate) fn relocate(&mut self, template: &PodTemplate) {
+        self.path = template.locate(&self.path);
+        match &mut self.reason {
+            Reason::Condition(Some(inner)) | Reason::GlobalCondition(inner) => {
+                inner.relocate(template)
+            }
+            Reason::AllSkipped(skipped) => skipped.iter_mut().for_each(|it| it.relocate(template)),
+            _ => {}
+        }
     }
 
     /// Whether the pattern does not apply, as opposed to being violated.

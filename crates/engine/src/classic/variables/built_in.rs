@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use kanon_value::{Map, Value};
+use kanon_value::{Value, value};
 
 use crate::classic::Fault;
 use crate::evaluation::Run;
@@ -11,6 +11,9 @@ use crate::{Origin, Stage, User};
 
 pub(crate) const NAMES: [&str; 4] =
     ["request", "images", "serviceAccountName", "serviceAccountNamespace"];
+
+/// Under autogen, what `request."object"` reads. No context entry can have this name.
+pub(super) const WORKLOAD: &str = "request of the workload";
 
 /// Built on first use, and shared by every policy that sees the same object.
 #[derive(Default)]
@@ -35,10 +38,19 @@ impl BuiltIns {
         };
         Ok(match name {
             "request" => Some(memo.request.get_or_init(|| request(run)).clone()),
+            WORKLOAD => run.owner.map(|owner| {
+                let object = with_pod_spec(owner.run.object, run.object);
+                let old = with_pod_spec(&owner.run.request.old_object, &run.request.old_object);
+                value!({"object": object, "oldObject": old})
+            }),
             "images" => {
                 if memo.images.get().is_none() {
-                    let images =
-                        Extractors::default().variable(run.object, run.settings, run.budget);
+                    let images = Extractors::default().variable(
+                        run.type_of(run.object).1,
+                        run.object,
+                        run.settings,
+                        run.budget,
+                    );
                     // The next policy may have a budget of its own.
                     run.budget.check()?;
                     memo.images.get_or_init(|| images.map_err(Fault::fatal));
@@ -56,6 +68,17 @@ impl BuiltIns {
     }
 }
 
+/// The Pod's fields are there too, so that one who quotes by habit still checks them.
+fn with_pod_spec(workload: &Value, pod: &Value) -> Value {
+    let mut both = workload.clone();
+    for (key, field) in pod.at(&["spec"]).as_map().into_iter().flatten() {
+        if workload.at(&["spec", key]).is_null() {
+            both.set_at(&["spec", key], field.clone());
+        }
+    }
+    both
+}
+
 fn follows_admission(run: &Run<'_>) -> bool {
     matches!(run.request.origin, Origin::Admission | Origin::Background)
 }
@@ -64,22 +87,16 @@ fn has_user(run: &Run<'_>) -> bool {
     follows_admission(run) || run.request.user != User::default()
 }
 
-/// Outside admission Kyverno defines only a few fields, and policies rely on the rest being absent.
+/// The fields of `request` that only a real request has. Policies rely on their absence elsewhere.
+const OF_ADMISSION: [&str; 4] = ["dryRun", "options", "uid", "userInfo"];
+
 fn request(run: &Run<'_>) -> Value {
     let request = run.request;
-    let mut fields = if follows_admission(run) {
-        request.admission_request(run.object)
-    } else {
-        let objects = [("object", run.object), ("oldObject", &request.old_object)];
-        let mut fields: Map = objects
-            .into_iter()
-            .filter(|(_, object)| !object.is_null())
-            .map(|(key, object)| (key, object.clone()))
-            .collect();
+    let mut fields = request.admission_request(run.object);
+    if !follows_admission(run) {
+        fields.retain(|key, value| !(value.is_null() || OF_ADMISSION.contains(&key.as_str())));
         fields.insert("namespace", request.namespace.clone());
-        fields.insert("operation", request.operation.as_str());
-        fields
-    };
+    }
     // A resync has no admission request, which policies tell by `request.operation || 'BACKGROUND'`.
     if request.origin == Origin::Background
         && request.uid.is_empty()

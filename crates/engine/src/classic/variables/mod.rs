@@ -14,4 +14,4 @@ pub(crate) use references::resolve as resolve_references;
 pub(crate) use scope::Scope;
 pub use scope::split_dotted;
 pub use template::has_markup;
-pub(crate) use template::{MAX_ROUNDS, Template};
+pub(crate) use template::{MAX_ROUNDS, Template, innermost_variables};

@@ -2,6 +2,7 @@ use kanon_jmespath::Expression;
 use kanon_value::{Budget, Str, Value, message};
 
 use super::Scope;
+use super::built_in::WORKLOAD;
 use crate::classic::{Fault, FaultKind};
 
 /// A JMESPath expression, parsed once. One that does not parse fails when it is run.
@@ -9,7 +10,21 @@ use crate::classic::{Fault, FaultKind};
 pub(crate) struct Query {
     source: Str,
     expression: Result<Expression, String>,
+    /// What runs under autogen, if it differs.
+    on_workload: Option<Box<Expression>>,
     roots: Vec<Str>,
+}
+
+/// In Kyverno, quotes around `object` keep autogen away, so that a rule can read the workload.
+fn on_workload(source: &str, budget: &Budget<'_>) -> Option<Box<Expression>> {
+    let redirect = |text: String, key: &str| {
+        text.replace(&format!("request.\"{key}\""), &format!("\"{WORKLOAD}\".{key}"))
+    };
+    let redirected = ["object", "oldObject"]
+        .into_iter()
+        .fold(source.contains('"').then_some(source)?.into(), redirect);
+    let is_needed = redirected != source && budget.hold(Expression::weight(&redirected)).is_ok();
+    is_needed.then(|| Expression::parse(&redirected).ok().map(Box::new))?
 }
 
 impl Query {
@@ -22,7 +37,7 @@ impl Query {
             })
         });
         let roots = expression.iter().flat_map(Expression::root_fields).collect();
-        Self { source: source.into(), expression, roots }
+        Self { source: source.into(), expression, on_workload: on_workload(source, budget), roots }
     }
 
     pub fn source(&self) -> &Str {
@@ -57,7 +72,10 @@ impl Query {
 
     /// Context entries load first, so that `||` cannot hide one that failed.
     fn search(&self, scope: Scope<'_>) -> Result<Result<Value, kanon_jmespath::Error>, Fault> {
-        let expression = self.expression()?;
+        let expression = match &self.on_workload {
+            Some(expression) if scope.run.owner.is_some() => expression,
+            _ => self.expression()?,
+        };
         self.roots.iter().try_for_each(|name| scope.variable(name).map(drop))?;
         Ok(expression.search_in(&scope, &scope, scope.run.budget))
     }

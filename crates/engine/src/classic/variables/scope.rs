@@ -54,11 +54,13 @@ pub(crate) struct Scope<'a> {
     visible: usize,
     /// How many context entries, lists and maps are waiting for a variable.
     depth: usize,
+    /// From a values file: lists with a value for each element of a `foreach`.
+    foreach_values: Option<&'a Map>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(run: &'a Run<'a>) -> Self {
-        Self { run, frame: None, visible: 0, depth: 0 }
+        Self { run, frame: None, visible: 0, depth: 0, foreach_values: None }
     }
 
     pub(super) fn deeper(self) -> Result<Self, Fault> {
@@ -96,6 +98,39 @@ impl<'a> Scope<'a> {
         let mut request = self.variable("request").ok().flatten().unwrap_or_default();
         request.set_at(&["object"], object.clone());
         self.with_values(Map::from_iter([("request", request)]))
+    }
+
+    /// For a Pod that autogen made up, shows the workload as `request.object` again.
+    pub fn with_workload(self) -> Option<Frame<'a>> {
+        let workload = self.run.owner?.run;
+        let mut request = self.variable("request").ok().flatten().unwrap_or_default();
+        let objects = [("object", workload.object), ("oldObject", &workload.request.old_object)];
+        for (key, object) in objects.into_iter().filter(|(_, object)| !object.is_null()) {
+            request.set_at(&[key], object.clone());
+        }
+        if workload.request.operation != self.run.request.operation {
+            request.set_at(&["operation"], workload.request.operation.as_str());
+        }
+        Some(self.with_values(Map::from_iter([("request", request)])))
+    }
+
+    pub fn with_foreach_values(self, foreach_values: Option<&'a Map>) -> Self {
+        Self { foreach_values, ..self }
+    }
+
+    /// Adds the `foreachValues` of the element at `index`. A list of one value is for all elements.
+    pub fn with_values_of_element(self, index: usize) -> Result<Option<Frame<'a>>, Fault> {
+        let Some(lists) = self.foreach_values else { return Ok(None) };
+        let value = |(name, list): &(Str, Value)| match list.list_at(&[]) {
+            [] | [_] => None,
+            values => {
+                Some(values.get(index).map(|it| (name.clone(), it.clone())).ok_or_else(|| {
+                    Fault::fatal(format_args!("foreachValues has no {name} for element {index}"))
+                }))
+            }
+        };
+        let presets = lists.iter().filter_map(value).collect::<Result<Vec<_>, _>>()?;
+        Ok(Some(self.with_presets(&presets)))
     }
 
     pub fn with_element(self, value: &'a Value, index: usize, depth: usize) -> Frame<'a> {

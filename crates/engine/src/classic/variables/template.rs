@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::OnceLock;
 
-use kanon_value::{Budget, FieldPath, Map, Str, Value, go};
+use kanon_value::{Budget, FieldPath, Map, Str, Value, go, message};
 
 use super::{Query, Scope, references};
 use crate::Operation;
@@ -14,6 +14,8 @@ use crate::trace::Event;
 pub(crate) const MAX_ROUNDS: usize = 16;
 const MAX_NESTED_VARIABLES: usize = 10_000;
 const MAX_TEXT_BYTES: usize = 8 << 20;
+/// What a message shows for a variable that cannot be evaluated.
+const NO_VALUE: &str = "<no value>";
 
 #[derive(Clone, Debug)]
 pub(crate) enum Template {
@@ -23,8 +25,11 @@ pub(crate) enum Template {
     Text(Vec<Part>),
     List(Vec<Template>),
     Map(Vec<TemplateField>),
-    /// A `$( )` that points nowhere. The checks refuse such a policy; one that is stored fails when it runs.
-    Unresolved(String),
+    /// A `$( )` that points nowhere, or a `{{` that starts no variable. It fails when it is rendered.
+    Unresolved {
+        source: Str,
+        cause: String,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -58,6 +63,8 @@ impl Default for Template {
 struct Builder<'a> {
     /// What references point into; substituted values have none.
     root: Option<&'a Value>,
+    /// Whether the policy's author wrote the braces, so that they must make a variable.
+    is_strict: bool,
     location: &'a str,
     here: Vec<String>,
     budget: &'a Budget<'a>,
@@ -115,6 +122,17 @@ impl Builder<'_> {
         };
         let step = |path: String, key: &String| path + "/" + &key.replace('/', "\\/");
         match resolved {
+            Ok(text)
+                if self.is_strict
+                    && opens_variable(&text)
+                    && innermost_variables(&text).next().is_none() =>
+            {
+                let cause = format!(
+                    "the braces of the variable in {:?} do not pair up: write \\{{{{ for the text {{{{",
+                    message::abridged(&text)
+                );
+                Template::Unresolved { source: text.into(), cause }
+            }
             Ok(text) if text.contains("{{") => {
                 let path = self.location.len() + self.here.iter().map(String::len).sum::<usize>();
                 match self.budget.hold(text.len() + path) {
@@ -127,7 +145,7 @@ impl Builder<'_> {
                 }
             }
             Ok(text) => Template::Constant(text.into()),
-            Err(cause) => Template::Unresolved(cause),
+            Err(cause) => Template::Unresolved { source: text.into(), cause },
         }
     }
 }
@@ -161,19 +179,49 @@ fn count_variables(value: &Value) -> usize {
     }
 }
 
-/// The length of the expression at the start of `text`, up to `}}`. It may hold one level of
-/// braces, so of nested variables only the innermost is found.
+/// The length of the expression at the start of `text`, up to its `}}`. There is none if another
+/// variable starts first, so of nested variables only the innermost is found.
 fn expression_length(text: &[u8]) -> Option<usize> {
-    let mut inside = false;
-    for (index, byte) in text.iter().enumerate() {
-        match (byte, inside) {
-            (b'{', true) => return None,
-            (b'{', false) | (b'}', true) => inside = !inside,
-            (b'}', false) => return (text.get(index + 1) == Some(&b'}')).then_some(index),
-            _ => {}
+    // A quote that is never closed is reported best by the JMESPath parser, so quotes count second.
+    [false, true].into_iter().find_map(|heeds_quotes| {
+        let (mut depth, mut quote) = (0_usize, None);
+        for (index, byte) in text.iter().enumerate() {
+            let is_escaped = index > 0 && text.get(index - 1) == Some(&b'\\');
+            let is_doubled = text.get(index + 1) == Some(byte);
+            match byte {
+                b'{' if is_doubled && !is_escaped => return None,
+                b'\'' | b'"' | b'`' if heeds_quotes && !is_escaped => match quote {
+                    None => quote = Some(byte),
+                    Some(open) => quote = quote.filter(|_| open != byte),
+                },
+                _ if quote.is_some() => {}
+                b'{' => depth += 1,
+                b'}' if depth > 0 => depth -= 1,
+                b'}' => return is_doubled.then_some(index),
+                _ => {}
+            }
         }
-    }
-    None
+        None
+    })
+}
+
+/// Where the variables of `text` that hold no other start, each with what is between its braces.
+pub(crate) fn innermost_variables(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let mut end = 0;
+    text.match_indices('{').filter_map(move |(open, _)| {
+        let (before, rest) = text.split_at_checked(open).filter(|_| open >= end)?;
+        let inner = rest.strip_prefix("{{").filter(|_| !before.ends_with('\\'))?;
+        let source = inner.get(..expression_length(inner.as_bytes())?)?;
+        end = open + source.len() + 4;
+        Some((open, source))
+    })
+}
+
+/// Whether `text` has a `{{` that is not escaped, and after it a `}`.
+fn opens_variable(text: &str) -> bool {
+    let Some((before_last, _)) = text.rsplit_once('}') else { return false };
+    let mut opened = before_last.match_indices("{{");
+    opened.any(|(open, _)| !text.get(..open).unwrap_or_default().ends_with('\\'))
 }
 
 fn split(text: &str, location: &Str, budget: &Budget<'_>) -> Template {
@@ -183,19 +231,7 @@ fn split(text: &str, location: &Str, budget: &Budget<'_>) -> Template {
             .filter(|text: &&str| !text.is_empty())
             .map(|text| Part::Literal(text.into()))
     };
-    for (open, _) in text.match_indices('{') {
-        let Some((before, rest)) = text.split_at_checked(open).filter(|_| open >= literal_start)
-        else {
-            continue;
-        };
-        let Some(inner) = rest.strip_prefix("{{").filter(|_| !before.ends_with('\\')) else {
-            continue;
-        };
-        let Some(source) =
-            expression_length(inner.as_bytes()).and_then(|length| inner.get(..length))
-        else {
-            continue;
-        };
+    for (open, source) in innermost_variables(text) {
         if budget.hold(size_of::<Variable>() + 2 * size_of::<Part>()).is_err() {
             break;
         }
@@ -204,7 +240,7 @@ fn split(text: &str, location: &Str, budget: &Budget<'_>) -> Template {
         let (shallow, source) =
             source.trim().strip_prefix('-').map_or((false, source), |rest| (true, rest));
         let variable = Variable {
-            query: Query::new(source, budget),
+            query: Query::new(&source.replace("\\{{", "{{"), budget),
             on_delete: OnceLock::new(),
             shallow,
             location: location.clone(),
@@ -222,14 +258,24 @@ fn split(text: &str, location: &Str, budget: &Budget<'_>) -> Template {
     }
 }
 
+/// Whether the literal parts open a variable around the others.
+fn is_inside_variable(parts: &[Part]) -> bool {
+    let opens = |text: &str| text.matches("{{").count() > text.matches("\\{{").count();
+    parts
+        .iter()
+        .any(|part| matches!(part, Part::Literal(text) if text.contains("{{") && opens(text)))
+}
+
 impl Template {
     pub fn compile(source: &Value, location: &str, budget: &Budget<'_>) -> Self {
-        Builder { root: Some(source), location, here: Vec::new(), budget }.value(source)
+        Builder { root: Some(source), is_strict: true, location, here: Vec::new(), budget }
+            .value(source)
     }
 
     /// For a value that substitution gave, in which `$( )` means nothing.
     pub fn compile_substituted(source: &Value, budget: &Budget<'_>) -> Self {
-        Builder { root: None, location: "", here: Vec::new(), budget }.value(source)
+        Builder { root: None, is_strict: false, location: "", here: Vec::new(), budget }
+            .value(source)
     }
 
     pub fn constant(&self) -> Option<&Value> {
@@ -248,8 +294,7 @@ impl Template {
 
     /// Whether this is a text whose variables may be inside others.
     pub fn has_outer_variables(&self) -> bool {
-        let opens = |part: &Part| matches!(part, Part::Literal(text) if text.contains("{{"));
-        matches!(self, Self::Text(parts) if parts.iter().any(opens))
+        matches!(self, Self::Text(parts) if is_inside_variable(parts))
     }
 
     /// The expressions of a string.
@@ -266,7 +311,7 @@ impl Template {
     /// Visits each key and string that has variables, with the path of the field that it is in.
     pub fn for_each_text(&self, path: &mut FieldPath, visit: &mut dyn FnMut(&FieldPath, &Self)) {
         match self {
-            Self::Constant(_) | Self::Unresolved(_) => {}
+            Self::Constant(_) | Self::Unresolved { .. } => {}
             Self::Variable(_) | Self::Text(_) => visit(path, self),
             Self::List(items) => items.iter().enumerate().for_each(|(index, item)| {
                 path.push(index);
@@ -288,9 +333,19 @@ impl Template {
     }
 
     pub fn render(&self, scope: Scope<'_>) -> Result<Value, Fault> {
+        self.render_as(false, scope)
+    }
+
+    /// A variable that has no value leaves a mark, and the rest of the message stays.
+    pub fn render_message(&self, scope: Scope<'_>) -> Value {
+        self.render_as(true, scope).unwrap_or_else(|fault| fault.to_string().into())
+    }
+
+    fn render_as(&self, is_message: bool, scope: Scope<'_>) -> Result<Value, Fault> {
         let budget = scope.run.budget;
         let working = budget.scope();
-        let value = Renderer { scope, round: 0, nested: &Cell::new(0), budget }.render(self)?;
+        let renderer = Renderer { scope, is_message, round: 0, nested: &Cell::new(0), budget };
+        let value = renderer.render(self)?;
         working.keep(&value)?;
         Ok(value)
     }
@@ -307,6 +362,7 @@ impl Template {
 #[derive(Clone, Copy)]
 struct Renderer<'a> {
     scope: Scope<'a>,
+    is_message: bool,
     round: usize,
     nested: &'a Cell<usize>,
     budget: &'a Budget<'a>,
@@ -317,10 +373,11 @@ impl Renderer<'_> {
         self.budget.spend(2)?;
         match template {
             Template::Constant(value) => Ok(value.clone()),
-            Template::Unresolved(cause) => Err(Fault::invalid(cause)),
+            Template::Unresolved { source, .. } if self.is_message => Ok(source.clone().into()),
+            Template::Unresolved { cause, .. } => Err(Fault::invalid(cause)),
             Template::Variable(variable) => match self.evaluate(variable)? {
                 value @ (Value::List(_) | Value::Map(_)) if !variable.shallow => {
-                    self.again(value, &variable.location)
+                    self.again(value, &variable.location, false)
                 }
                 value => Ok(value),
             },
@@ -391,14 +448,17 @@ impl Renderer<'_> {
                 )));
             }
         }
+        let is_open = is_inside_variable(parts);
         match last {
-            Some(variable) if !variable.shallow => self.again(text.into(), &variable.location),
+            Some(variable) if is_open || !variable.shallow => {
+                self.again(text.into(), &variable.location, is_open)
+            }
             _ => Ok(text.replace("\\{{", "{{").into()),
         }
     }
 
     /// Substitutes the variables that substitution brought in or completed.
-    fn again(self, value: Value, location: &str) -> Result<Value, Fault> {
+    fn again(self, value: Value, location: &str, is_strict: bool) -> Result<Value, Fault> {
         let variables = count_variables(&value);
         if variables == 0 {
             return Ok(value);
@@ -415,8 +475,8 @@ impl Renderer<'_> {
             )));
         }
 
-        let template =
-            Builder { root: None, location, here: Vec::new(), budget: self.budget }.value(&value);
+        let (here, budget) = (Vec::new(), self.budget);
+        let template = Builder { root: None, is_strict, location, here, budget }.value(&value);
         Self { round: self.round + 1, ..self }.render(&template)
     }
 
@@ -448,6 +508,9 @@ impl Renderer<'_> {
             expression: query.source().clone(),
             value: value.clone().map_err(|fault| fault.to_string()),
         });
+        if self.is_message && value.is_err() && self.budget.check().is_ok() {
+            return Ok(NO_VALUE.into());
+        }
         value.map_err(|fault| {
             fault.during(format_args!(
                 "failed to resolve {} at path {}",

@@ -143,11 +143,9 @@ fn failure_of(fault: Fault, step: &str) -> Failure {
     failure.context(step)
 }
 
-/// A message with its variables filled in, or as written if they cannot be.
 fn render(message: &str, scope: Scope<'_>) -> Str {
-    Template::compile(&message.into(), "", scope.run.budget)
-        .render_text(scope)
-        .unwrap_or_else(|_| message.into())
+    let rendered = Template::compile(&message.into(), "", scope.run.budget).render_message(scope);
+    rendered.as_str().unwrap_or(message).into()
 }
 
 impl Plan<'_> {

@@ -68,7 +68,7 @@ impl RuleVerification {
         self.entries.iter().any(|entry| entry.source.verify_digest || entry.source.required)
     }
 
-    /// Verifies the images, pins them, and records the outcomes in annotations.
+    /// Verifies the images and pins them. The object is given if its annotations are to record that.
     pub fn verify(&self, rule: &RuleRun<'_>) -> PolicyOutput {
         let selection = match self.select(rule) {
             Ok(selection) => selection,
@@ -89,7 +89,6 @@ impl RuleVerification {
             let reason = "no image has a signature to check or a digest to pin";
             rule.run.tracer.record(|| Event::NoResult(reason));
         }
-        rule.run.images.annotate(&mut patched);
         PolicyOutput { rules, patched: Some(patched) }
     }
 

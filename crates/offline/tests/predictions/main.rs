@@ -1,4 +1,4 @@
-//! `explain` and `impact` predict what the webhooks answer: the same refusal, warnings and object.
+//! `explain` and `impact` predict what the webhooks answer, and a workload's result predicts its Pod's.
 
 #![expect(clippy::unwrap_used, reason = "a test stops at its first surprise")]
 
@@ -6,3 +6,4 @@ mod api_server;
 mod cases;
 mod comparison;
 mod corpus;
+mod workloads;

@@ -23,7 +23,7 @@ struct Suite {
     objects: Vec<Value>,
 }
 
-fn find_suites(folder: &Path, files: &mut Vec<PathBuf>) {
+pub fn find_suites(folder: &Path, files: &mut Vec<PathBuf>) {
     for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
         if entry.file_type().unwrap().is_dir() {
             find_suites(&entry.path(), files);
@@ -33,7 +33,7 @@ fn find_suites(folder: &Path, files: &mut Vec<PathBuf>) {
     }
 }
 
-fn read(file: &Path) -> Vec<Value> {
+pub fn read(file: &Path) -> Vec<Value> {
     yaml::parse_all(&fs::read_to_string(file).unwrap_or_default()).unwrap_or_default()
 }
 
