@@ -119,6 +119,15 @@ fn explain_names_the_servers_change_that_decides() {
 }
 
 #[test]
+fn explain_names_the_default_filter_that_exempts_a_request() {
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: a, namespace: kube-system}}";
+    let run = Sandbox::new(&cel_policy("false"))
+        .with("pods.yaml", pod)
+        .run("explain policy.yaml -r pods.yaml");
+    run.prints("refused as written").prints("exempt [*/*,kube-system,*] by default");
+}
+
+#[test]
 fn cel_that_does_not_compile_in_a_classic_rule_is_reported() {
     let sandbox = Sandbox::new(&rule_policy(
         "Pod",

@@ -5,6 +5,7 @@ import collections
 import concurrent.futures
 import http.client
 import json
+import os
 import re
 import ssl
 import subprocess
@@ -19,6 +20,8 @@ from cluster import CORPUS, RELEASE_BINARY, kubectl
 pytestmark = pytest.mark.corpus
 CHART_BINARY = RELEASE_BINARY
 NAMESPACE = "shop"
+# All of them take several minutes.
+STEP = 1 if os.environ.get("KANON_ALL_MANIFESTS") else 5
 CLASSIC = ["pod-security", "best-practices"]
 FAMILIES = {
     "classic": CLASSIC,
@@ -98,10 +101,10 @@ def manifests(chart, server):
     kubectl("create", "namespace", NAMESPACE)
     for namespace in [NAMESPACE, "default"]:
         cluster.eventually(lambda namespace=namespace: cluster.get("serviceaccount", "default", "-n", namespace))
-    every = [json.loads(it) for it in distinct]
+    every = [json.loads(it) for it in distinct][::STEP]
     valid = [it for it, refusal in zip(every, server.refusals(every), strict=True) if not refusal]
     print(f"{len(every)} distinct manifests, of which the API server takes {len(valid)}")
-    assert len(valid) > 2000
+    assert len(valid) * STEP > 4000
     return valid
 
 
@@ -154,6 +157,7 @@ def test_the_same_policies_refuse_or_explain_says_why_not(family, server, manife
         here, on_server = refusing(offline), offline["onServer"]
         if on_server:
             causes.update({re.sub(r"\S*\.(\w+(?: to|,)?)", r"\1", it) for it in on_server["changes"]})
+            causes[f"filtered by {on_server['filteredBy']}"] += 1
             here |= {it.split()[1] for it in on_server["failing"]}
             here -= {it.split()[1] for it in on_server["passing"]}
             causes["another policy refuses"] += 1

@@ -130,7 +130,7 @@ impl<'a> Printer<'a> {
     }
 
     fn on_server(&mut self, on_server: &OnServer) -> io::Result<()> {
-        let OnServer { refused, invalid, failing, passing, changes } = on_server;
+        let OnServer { refused, invalid, filtered_by, failing, passing, changes } = on_server;
         let heading = match (invalid.is_empty(), refused) {
             (false, _) => "The API server refuses it before any policy runs:",
             (true, true) => "In a cluster it is refused, and the results differ:",
@@ -138,6 +138,11 @@ impl<'a> Printer<'a> {
         };
         self.line(1, self.paint(Tone::Doubtful, heading))?;
         let lines = (invalid.iter().cloned())
+            .chain(
+                filtered_by
+                    .iter()
+                    .map(|it| format!("the chart's resourceFilters exempt {it} by default")),
+            )
             .chain(changes.iter().map(|change| format!("the API server first {change}")))
             .chain(failing.iter().map(|policy| format!("{policy} then fails")))
             .chain(passing.iter().map(|policy| format!("{policy} then no longer fails")));

@@ -197,7 +197,10 @@ impl Simulation {
         let admit = |changed: &Value| {
             Ok(runner.admit(&runner.prepare(changed, Origin::Admission, options)?, options))
         };
+        let filtered =
+            self.controller.is_none().then(|| OnServer::filtered(runner, &prepared, &results));
         let on_server = match schema.filter(|_| is_new) {
+            _ if let Some(Some(filtered)) = filtered => Some(filtered),
             Some(it) => OnServer::find(object, ServerChanges::of(object, &it), &results, admit)?,
             None => None,
         };

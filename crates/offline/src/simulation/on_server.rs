@@ -1,23 +1,33 @@
-//! Where the API server's own changes to a manifest would change a policy's verdict.
+//! Where a cluster's verdict would differ from that on a manifest as it is written.
 
 use std::collections::BTreeSet;
 
-use kanon_engine::admission::Decision;
+use kanon_cluster::config::Config;
+use kanon_engine::admission::{AdmissionChain, Decision, Exclusion};
 use kanon_engine::{Outcome, PolicyResult};
-use kanon_value::Value;
+use kanon_value::{Value, value};
 use serde::Serialize;
 
 use crate::Result;
+use crate::runner::{Prepared, Runner};
 use crate::world::{ChangeCause, ServerChange, ServerChanges};
 
 const MOST_SHOWN: usize = 10;
+/// The chart's default `config.resourceFilters`, but for the release's own objects.
+const CHART_FILTERS: &str = "[Event,*,*] [*/*,kube-system,*] [*/*,kube-public,*] \
+    [*/*,kube-node-lease,*] [Node,*,*] [Node/?*,*,*] [APIService,*,*] [APIService/?*,*,*] \
+    [TokenReview,*,*] [SubjectAccessReview,*,*] [SelfSubjectAccessReview,*,*] [Binding,*,*] \
+    [Pod/binding,*,*] [ReplicaSet,*,*] [ReplicaSet/?*,*,*] [EphemeralReport,*,*] \
+    [ClusterEphemeralReport,*,*]";
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct OnServer {
     pub refused: bool,
     /// Why the server refuses the object before any policy sees it.
     pub invalid: Vec<String>,
+    /// The chart's default resource filter that keeps the request from kanon.
+    pub filtered_by: Option<String>,
     /// The policies, as kind and name, that fail only there.
     pub failing: Vec<String>,
     /// Those that fail only here.
@@ -26,20 +36,42 @@ pub struct OnServer {
     pub changes: Vec<String>,
 }
 
-fn failing(results: &[PolicyResult]) -> BTreeSet<String> {
+fn failing<'a>(results: impl IntoIterator<Item = &'a PolicyResult>) -> BTreeSet<String> {
     let fails = |it: &&PolicyResult| {
         it.rules
             .iter()
             .any(|it| matches!(it.outcome, Outcome::Fail | Outcome::Warn | Outcome::Error))
     };
     results
-        .iter()
+        .into_iter()
         .filter(fails)
         .map(|it| format!("{} {}", it.policy.kind(), it.policy.name()))
         .collect()
 }
 
 impl OnServer {
+    /// For when no cluster says what its settings are. The API server runs native policies anyway.
+    pub(super) fn filtered(
+        runner: &Runner,
+        prepared: &Prepared,
+        results: &[PolicyResult],
+    ) -> Option<Self> {
+        let (native, own): (Vec<_>, Vec<_>) =
+            results.iter().partition(|it| it.policy.kind().is_native());
+        let passing = Some(Vec::from_iter(failing(own))).filter(|it| !it.is_empty())?;
+        let Config { engine: settings, exclusions, .. } =
+            Config::read(&value!({"resourceFilters": CHART_FILTERS}), Default::default());
+        let chain =
+            AdmissionChain::new(Default::default(), settings, exclusions, Default::default());
+        let exclusions = Runner::of_chain(chain, runner.world.clone()).exclusions_of(prepared);
+        let filter = exclusions.into_iter().find_map(|exclusion| match exclusion {
+            Exclusion::ResourceFilter(entry) => Some(format!("[{entry}]")),
+            _ => None,
+        })?;
+        let refused = native.iter().any(|it| it.refuses());
+        Some(Self { refused, filtered_by: Some(filter), passing, ..Self::default() })
+    }
+
     /// `None` if every policy says of the changed `object` what it says in `results`.
     pub(super) fn find(
         object: &Value,
@@ -50,8 +82,7 @@ impl OnServer {
         if !mistyped.is_empty() {
             let shown = mistyped.iter().take(MOST_SHOWN);
             let invalid = shown.map(|(path, needed)| format!("{path} must be {needed}")).collect();
-            let (failing, passing, changes) = Default::default();
-            return Ok(Some(Self { refused: true, invalid, failing, passing, changes }));
+            return Ok(Some(Self { refused: true, invalid, ..Self::default() }));
         }
         let mut causes: BTreeSet<&ChangeCause> = changes.iter().map(|it| &it.cause).collect();
         if causes.is_empty() {
@@ -80,10 +111,18 @@ impl OnServer {
         changes.dedup();
         Ok((!changes.is_empty()).then(|| Self {
             refused: !decision.is_allowed(),
-            invalid: Vec::new(),
             failing: there.difference(&here).cloned().collect(),
             passing: here.difference(&there).cloned().collect(),
             changes,
+            ..Self::default()
         }))
     }
+}
+
+#[test]
+fn the_filters_are_those_of_the_chart() {
+    let values = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/kanon/values.yaml");
+    let values = kanon_value::yaml::parse(&std::fs::read_to_string(values).unwrap()).unwrap();
+    let listed = values.list_at(&["config", "resourceFilters"]).iter().filter_map(Value::as_str);
+    assert!(listed.filter(|it| it.starts_with('[')).eq(CHART_FILTERS.split(' ')));
 }
