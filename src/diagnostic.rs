@@ -249,6 +249,12 @@ impl From<kanon_offline::Error> for Failure {
 }
 
 /// Only for writes to the output: an error in reading names its file.
+impl From<kanon_decisions::history::HistoryError> for Failure {
+    fn from(error: kanon_decisions::history::HistoryError) -> Self {
+        Self::new(error)
+    }
+}
+
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Self::new(format!("cannot write the output: {error}"))

@@ -1,5 +1,6 @@
 //! Headings in `--help`.
 
 pub const CLUSTER: &str = "Cluster";
+pub const DECISIONS: &str = "Decisions";
 pub const INPUT: &str = "Input";
 pub const REQUEST: &str = "Request";

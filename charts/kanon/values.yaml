@@ -125,6 +125,25 @@ config:
   webhookLabels: {}
   matchConditions: []
 
+# The records of refusals, warnings, errors and uses of exceptions: see docs/decisions.md.
+decisions:
+  # Writes them to the admission controller's log.
+  log: true
+  # Defaults to the UID of the namespace kube-system.
+  clusterName: ""
+  # Also writes them to PostgreSQL, whose URL is in this Secret of the release's namespace.
+  database:
+    secretName: ""
+    key: url
+  # Or to a file on one of `admissionController.extraVolumeMounts`. $(KYVERNO_POD_NAME) makes it a Pod's own.
+  file: ""
+  # Which whole requests to keep there: "refusals", "all", or refusals and a share such as "5%".
+  keep: ""
+  # The fields and environment variables whose values are masked, such as "*password*". Secrets always are.
+  mask: []
+  maxAge: 90d
+  maxSize: 10Gi
+
 # See docs/monitoring.md.
 metricsConfig:
   create: true

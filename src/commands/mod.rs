@@ -6,6 +6,7 @@ mod completion;
 mod convert;
 mod crds;
 mod create;
+mod decisions;
 mod docs;
 mod exception;
 mod explain;
@@ -39,6 +40,7 @@ enum Command {
     Lint(lint::Args),
     Explain(Box<explain::Args>),
     Impact(Box<impact::Args>),
+    Decisions(Box<decisions::Args>),
     Report(Box<report::Args>),
     Exception(Box<exception::Args>),
     Bench(Box<bench::Args>),
@@ -63,6 +65,7 @@ impl Cli {
             Command::Lint(args) => lint::run(&args),
             Command::Explain(args) => explain::run(&args),
             Command::Impact(args) => impact::run(&args),
+            Command::Decisions(args) => decisions::run(&args),
             Command::Report(args) => report::run(&args),
             Command::Exception(args) => exception::run(&args),
             Command::Bench(args) => bench::run(&args),

@@ -195,6 +195,11 @@ impl Place {
         self.find(&is_manifest, &|folder| depth == Depth::Recursive && !is_hidden(folder))
     }
 
+    /// This file, or all in and under this folder that are not hidden.
+    pub fn files(&self) -> Result<Vec<Place>> {
+        self.find(&|name| !is_hidden(name), &|folder| !is_hidden(folder))
+    }
+
     /// This file, or those under this folder that are called `file_name`, or the same with `.yml`.
     pub fn test_files(&self, file_name: &OsStr) -> Result<Vec<Place>> {
         let short_name = Path::new(file_name).with_extension("yml");

@@ -159,9 +159,7 @@ impl Sources {
     fn exception_scope(&self, installed: ExceptionScope) -> ExceptionScope {
         match (self.enable_policy_exception, self.exception_namespace.as_deref()) {
             (Some(false), _) => ExceptionScope::Disabled,
-            (_, Some("*")) => ExceptionScope::Everywhere,
-            (_, Some("")) => ExceptionScope::Unset,
-            (_, Some(namespace)) => ExceptionScope::Namespace(namespace.into()),
+            (_, Some(namespace)) => ExceptionScope::of_namespace(namespace),
             (Some(true), None) if installed == ExceptionScope::Disabled => ExceptionScope::Unset,
             (_, None) => installed,
         }

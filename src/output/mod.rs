@@ -9,6 +9,7 @@ pub mod text;
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use palette::{Palette, Tone};
 pub use progress::Progress;
@@ -16,6 +17,8 @@ pub use spool::Spool;
 pub use table::{Cell, Table, result_columns};
 
 const BUFFER_BYTES: usize = 64 << 10;
+
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Syntax {
@@ -55,12 +58,20 @@ pub fn replace_file(path: &Path, text: &str) -> io::Result<()> {
     Ok(())
 }
 
+/// Whether a reader has left, so that a command which never ends by itself can.
+pub fn has_lost_reader() -> bool {
+    IS_CLOSED.load(Ordering::Relaxed)
+}
+
 /// Discards what a reader such as `head` no longer wants, so that the exit code is still the verdict.
 struct Pipe<W>(W);
 
 fn unless_closed<T>(result: io::Result<T>, closed: T) -> io::Result<T> {
     match result {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(closed),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            IS_CLOSED.store(true, Ordering::Relaxed);
+            Ok(closed)
+        }
         other => other,
     }
 }

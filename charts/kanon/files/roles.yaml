@@ -101,6 +101,7 @@ roles:
         verbs: *all
       - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings, clusterroles, rolebindings, roles], verbs: *read}
       - {apiGroups: [kyverno.io], resources: [clusterpolicies/status, policies/status], verbs: [get, list, patch, update, watch]}
+      - {apiGroups: [kyverno.io, policies.kyverno.io], resources: [policyexceptions/status], verbs: [update]}
       - apiGroups: [policies.kyverno.io]
         resources:
           - generatingpolicies/status

@@ -25,6 +25,14 @@
 {{- range $key, $value := $c.selector }}{{ $foreign = append $foreign (print $key "=" $value) }}{{ end }}
 {{- $_ := set $flags "foreignReplicas" $foreign }}
 {{- end }}
+{{- if eq $c.role "admission" }}
+{{- with $root.Values.decisions }}
+{{- if and .database.secretName .file }}{{ fail "set decisions.database.secretName or decisions.file, not both" }}{{ end }}
+{{- if and .keep (not (or .database.secretName .file)) }}{{ fail "decisions.keep needs decisions.database.secretName or decisions.file" }}{{ end }}
+{{- $flags = merge $flags (dict "clusterName" .clusterName "decisionFile" .file "decisionKeep" .keep "decisionMask" .mask "decisionMaxAge" .maxAge "decisionMaxSize" .maxSize) }}
+{{- $_ := set $flags "decisionLog" .log }}
+{{- end }}
+{{- end }}
 {{- if has "reports" $c.hosts }}{{ $_ := set $flags "openreportsEnabled" $root.Values.openreports.enabled }}{{ end }}
 {{- /* In reverse, so that in a single Deployment the admission controller's settings win. */}}
 {{- $extra := dict }}

@@ -7,10 +7,7 @@ use kanon_engine::{Effect, Outcome, Policy, PolicyFamily, PolicyKind, PolicyResu
 use kanon_value::{Str, Value, value};
 use serde::Serialize;
 
-use crate::workload::{Answer, RequestKind, is_made_by_controller, label, owner_of};
-
-/// Owner references may form a cycle.
-const LONGEST_OWNER_CHAIN: usize = 16;
+use crate::workload::{Answer, Owners, RequestKind, is_made_by_controller, label, owner_of};
 
 /// A policy or binding with its action set to refuse. Overrides for some namespaces stay.
 pub fn enforced(document: &Value) -> Value {
@@ -277,11 +274,8 @@ pub struct Impact {
 
 impl Impact {
     pub fn new(assessments: Vec<Assessment>) -> Self {
-        let key = |it: &ObjectReference| (it.namespace.clone(), it.kind.clone(), it.name.clone());
-        let owners: BTreeMap<_, ObjectReference> = assessments
-            .iter()
-            .filter_map(|it| Some((key(&it.resource), it.owner.clone()?)))
-            .collect();
+        let (key, mut owners) = (Owners::key, Owners::default());
+        assessments.iter().for_each(|it| owners.add(&it.resource, it.owner.clone()));
         let mut summary = Totals { resources: assessments.len(), ..Totals::default() };
         let mut workloads = BTreeMap::new();
         for Assessment { resource, mut findings, is_refused_already, .. } in assessments {
@@ -289,8 +283,7 @@ impl Impact {
             if findings.is_empty() {
                 continue;
             }
-            let chain = std::iter::successors(Some(&resource), |owned| owners.get(&key(owned)));
-            let top = chain.take(LONGEST_OWNER_CHAIN).last().unwrap_or(&resource);
+            let top = owners.workload_of(&resource);
             let empty = || Workload { resource: top.clone(), findings: Vec::new() };
             workloads.entry(key(top)).or_insert_with(empty).findings.append(&mut findings);
         }

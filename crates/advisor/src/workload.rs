@@ -1,11 +1,13 @@
 //! The requests that an object meets in its life: its own, and those for the Pods that it makes.
 
+use std::collections::BTreeMap;
+
 use kanon_api::PodController;
 use kanon_api::meta::ObjectReference;
 use kanon_engine::admission::Decision;
 use kanon_engine::workload::PodTemplate;
 use kanon_engine::{GroupVersionKind, Operation, PolicyResult, RuleResult, User};
-use kanon_value::{Value, value};
+use kanon_value::{Str, Value, value};
 
 /// The API server cuts a `generateName` to this length.
 const LONGEST_NAME_PREFIX: usize = 58;
@@ -94,6 +96,29 @@ pub fn owner_of(object: &Value) -> Option<ObjectReference> {
         api_version: owner.str_at(&["apiVersion"]).into(),
         ..ObjectReference::default()
     })
+}
+
+/// Which object controls which.
+#[derive(Debug, Default)]
+pub struct Owners(BTreeMap<(Str, Str, Str), ObjectReference>);
+
+impl Owners {
+    /// Owner references may form a cycle.
+    const LONGEST_CHAIN: usize = 16;
+
+    pub fn key(object: &ObjectReference) -> (Str, Str, Str) {
+        (object.namespace.clone(), object.kind.clone(), object.name.clone())
+    }
+
+    pub fn add(&mut self, object: &ObjectReference, owner: Option<ObjectReference>) {
+        self.0.extend(owner.map(|owner| (Self::key(object), owner)));
+    }
+
+    /// The last of `object`'s owners, or itself if it has none.
+    pub fn workload_of<'a>(&'a self, object: &'a ObjectReference) -> &'a ObjectReference {
+        let chain = std::iter::successors(Some(object), |owned| self.0.get(&Self::key(owned)));
+        chain.take(Self::LONGEST_CHAIN).last().unwrap_or(object)
+    }
 }
 
 /// Whether one of Kubernetes' controllers made `object` from its owner's template.

@@ -11,6 +11,7 @@ pub mod builtin;
 pub mod cel;
 pub mod classic;
 pub mod crd;
+pub mod exception_status;
 mod field_error;
 pub mod global_context;
 pub mod meta;

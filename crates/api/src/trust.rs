@@ -4,6 +4,7 @@
 //! is an unset one.
 
 use kanon_value::{Str, Value};
+use serde::Serialize;
 
 /// Why a verification or a registry lookup failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,7 +51,7 @@ impl Failure {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct SecretName {
     /// Empty for the controller's own.
     pub namespace: Str,
@@ -127,7 +128,7 @@ pub struct ImageData {
     pub config: Value,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub enum HashAlgorithm {
     Sha224,
     #[default]
@@ -150,7 +151,7 @@ impl std::str::FromStr for HashAlgorithm {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum KeySource {
     Pem(Str),
     /// The `cosign.pub` of a Secret.
@@ -159,7 +160,7 @@ pub enum KeySource {
     Kms(Str),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum Pattern {
     Exact(Str),
     Wildcard(Str),
@@ -168,7 +169,7 @@ pub enum Pattern {
 }
 
 /// Who a certificate must have been issued to.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Identity {
     /// If there are any, one must match one of the certificate's alternative names.
     pub subjects: Vec<Pattern>,
@@ -176,7 +177,7 @@ pub struct Identity {
     pub issuers: Vec<Pattern>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum Signer {
     Key(KeySource),
     /// The key of this certificate, which `chain` must vouch for if it is set.
@@ -194,7 +195,7 @@ pub enum Signer {
 }
 
 /// A transparency log's part in a verification.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Log {
     pub ignored: bool,
     /// PEM, in place of the trust root's keys.
@@ -204,7 +205,7 @@ pub struct Log {
 }
 
 /// The root that a TUF client starts from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub enum TufRoot {
     #[default]
     PublicSigstore,
@@ -214,7 +215,7 @@ pub enum TufRoot {
 }
 
 /// Where Sigstore's authorities and log keys come from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub enum TrustRoot {
     /// The operator's choice, by default public Sigstore.
     #[default]
@@ -228,7 +229,7 @@ pub enum TrustRoot {
 }
 
 /// Where cosign's signatures are looked for, and what counts as one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub enum Layout {
     /// The `.sig` and `.att` tags, then referrers. A bundle signs an image if `cosign sign` made it.
     #[default]
@@ -239,7 +240,7 @@ pub enum Layout {
     BundlesOnly,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Cosign {
     pub signer: Signer,
     pub hash: HashAlgorithm,
@@ -261,7 +262,7 @@ impl Cosign {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum Scheme {
     Cosign(Box<Cosign>),
     /// Strict verification against these PEM trust stores.
@@ -274,7 +275,7 @@ pub enum Scheme {
 }
 
 /// One party whose signature is wanted.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Attestor {
     pub scheme: Scheme,
     /// Where the signatures are, if not beside the image.

@@ -8,7 +8,7 @@ use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use kanon_api::meta::DeletionPropagation;
 use kanon_runtime::{backoff, with_causes};
-use kanon_value::{Value, json, value};
+use kanon_value::{Str, Value, json, value};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
@@ -96,11 +96,18 @@ pub struct Client {
     throttle: Option<Arc<Throttle>>,
     on_call: Arc<OnceLock<CallObserver>>,
     is_pooled: bool,
+    server: Str,
 }
 
 impl From<kube::Client> for Client {
     fn from(kube: kube::Client) -> Self {
-        Self { kube, throttle: None, on_call: Arc::default(), is_pooled: true }
+        Self {
+            kube,
+            throttle: None,
+            on_call: Arc::default(),
+            is_pooled: true,
+            server: Str::default(),
+        }
     }
 }
 
@@ -135,8 +142,14 @@ impl Client {
             USER_AGENT,
             HeaderValue::from_static(concat!("kanon/", env!("CARGO_PKG_VERSION"))),
         ));
+        let server = config.cluster_url.authority().map_or("", |it| it.as_str()).into();
         let kube = transport::connect(config).map_err(|error| ConnectError(with_causes(&error)))?;
-        Ok(kube.into())
+        Ok(Self { server, ..kube.into() })
+    }
+
+    /// The API server's host and port.
+    pub fn server(&self) -> &str {
+        &self.server
     }
 
     /// A client that opens a connection for each call, for when the pooled ones may be dead.

@@ -113,6 +113,22 @@ impl Client {
     }
 }
 
+impl Client {
+    /// Hands `consume` each line of the text at `path`, such as a container's log.
+    pub async fn each_line(
+        &self,
+        path: &str,
+        mut consume: impl FnMut(&[u8]),
+    ) -> Result<(), ApiError> {
+        let call = Call { method: Method::GET, path, headers: &[], body: None };
+        let mut lines = Lines { body: self.open(&call).await?.into_body(), unread: Bytes::new() };
+        while let Some(line) = lines.next().await? {
+            consume(&line);
+        }
+        Ok(())
+    }
+}
+
 type Step = (State, Option<WatchEvent<Unparsed>>);
 
 impl Watcher {

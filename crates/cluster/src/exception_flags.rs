@@ -17,11 +17,9 @@ pub struct ExceptionFlags {
 
 impl ExceptionFlags {
     pub fn scope(&self) -> ExceptionScope {
-        match self.exception_namespace.as_str() {
-            _ if !self.enable_policy_exception => ExceptionScope::Disabled,
-            "" => ExceptionScope::Unset,
-            "*" => ExceptionScope::Everywhere,
-            namespace => ExceptionScope::Namespace(namespace.into()),
+        match self.enable_policy_exception {
+            true => ExceptionScope::of_namespace(&self.exception_namespace),
+            false => ExceptionScope::Disabled,
         }
     }
 }

@@ -22,6 +22,8 @@ pub struct Budgets {
     pub global_context: usize,
     /// Events and results that wait to be written.
     pub queues: usize,
+    /// Decision records and kept requests that wait to be stored.
+    pub decisions: usize,
 }
 
 impl Budgets {
@@ -35,6 +37,7 @@ impl Budgets {
             config_maps: part,
             global_context: 4 * part,
             queues: 2 * part,
+            decisions: part,
         }
     }
 
@@ -62,6 +65,7 @@ mod tests {
             let budgets = Budgets::within(limit);
             let Budgets { bodies, reviews, objects, evaluations, queues, .. } = budgets;
             let caches = budgets.config_maps + budgets.global_context;
+            let queues = queues + budgets.decisions;
             assert!(bodies + reviews + objects + evaluations + caches + queues <= limit / 8 * 7);
             assert!(budgets.for_one_evaluation() * budgets.heavy_evaluations() < evaluations);
         }

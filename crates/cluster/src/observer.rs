@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 use kanon_telemetry::Reviewed;
 
 pub trait Observer: Send + Sync {
-    /// Called on an async thread, after the answer was sent and any deferred audit has run. It must
+    /// Called after the answer was sent and any deferred audit has run. It must
     /// not block.
     fn reviewed(&self, review: &Arc<Reviewed>);
 }

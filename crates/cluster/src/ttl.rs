@@ -5,6 +5,7 @@ use std::str::FromStr;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
+use kanon_engine::Exception;
 
 pub const TTL_LABEL: &str = "cleanup.kyverno.io/ttl";
 
@@ -41,6 +42,15 @@ impl Ttl {
             Self::At(time) => Some(time),
         }
     }
+}
+
+/// The exception's `expiresAt`, or the time at which its TTL label has it deleted. One that is not
+/// stored counts as created `now`.
+pub fn end_of(exception: &Exception, now: Timestamp) -> Option<Timestamp> {
+    let metadata = exception.document().at(&["metadata"]);
+    let created = metadata.str_at(&["creationTimestamp"]).parse().unwrap_or(now);
+    let ttl = metadata.str_at(&["labels", TTL_LABEL]).parse::<Ttl>().ok();
+    exception.expires_at().into_iter().chain(ttl.and_then(|ttl| ttl.end(created))).min()
 }
 
 impl FromStr for Ttl {

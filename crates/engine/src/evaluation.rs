@@ -1,5 +1,6 @@
 //! Runs the policies of one stage on one request.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use kanon_value::{Budget, Value};
@@ -12,8 +13,8 @@ use crate::set::IndexedPolicy;
 use crate::stopwatch::Stopwatch;
 use crate::trace::{Event, ExceptionMiss, Trace, Tracer};
 use crate::{
-    Environment, Exception, ExceptionScope, Outcome, Policy, PolicyResult, PolicySet, Request,
-    RuleResult, Settings, Stage, cel_policy, classic, images, workload,
+    Environment, Exception, ExceptionScope, ObjectName, Outcome, Policy, PolicyResult, PolicySet,
+    Request, RuleResult, Settings, Stage, cel_policy, classic, images, workload,
 };
 
 /// Which classic rules run in the `Validate` and `VerifyImages` stages, by their action for the
@@ -40,6 +41,7 @@ pub struct Evaluation<'a> {
     memo: Memo,
     images: images::Verified,
     accounts: Accounts,
+    partial_exceptions: RefCell<Vec<ObjectName>>,
 }
 
 /// Work on the current object that policies share. It is dropped when the object changes.
@@ -70,6 +72,8 @@ pub(crate) struct Run<'a> {
     pub stopwatch: Option<&'a dyn Stopwatch>,
     /// Those that name the policy, in force or not: see [`Run::exception_out_of_force`].
     pub exceptions: &'a [Arc<Exception>],
+    /// Where a CEL policy notes those that applied and let it run.
+    pub partial_exceptions: &'a RefCell<Vec<ObjectName>>,
     pub bindings: &'a [Arc<Binding>],
     pub memo: &'a Memo,
     /// What `VerifyImages` found, for `Validate` in the same evaluation.
@@ -142,6 +146,7 @@ impl<'a> Evaluation<'a> {
             memo: Memo::default(),
             images: images::Verified::default(),
             accounts: Accounts::default(),
+            partial_exceptions: RefCell::default(),
         }
     }
 
@@ -216,6 +221,12 @@ impl<'a> Evaluation<'a> {
     fn run_entry(&mut self, stage: Stage, entry: &IndexedPolicy) -> PolicyOutput {
         self.tracer.record(|| Event::PolicyStarted { policy: entry.policy.clone(), stage });
         let mut output = self.with_run(stage, entry, |run| run.evaluate());
+        let mut partial = self.partial_exceptions.take();
+        if !partial.is_empty() {
+            partial.sort();
+            partial.dedup();
+            output.rules.iter_mut().for_each(|rule| rule.partial_exceptions.clone_from(&partial));
+        }
         let has_failed = |rule: &RuleResult| matches!(rule.outcome, Outcome::Error | Outcome::Fail);
         // A policy whose mutation fails halfway changes nothing.
         output.patched.take_if(|patched| {
@@ -259,6 +270,7 @@ impl<'a> Evaluation<'a> {
                 tracer: self.tracer,
                 stopwatch: self.stopwatch,
                 exceptions,
+                partial_exceptions: &self.partial_exceptions,
                 bindings,
                 memo: &self.memo,
                 images: &self.images,

@@ -15,6 +15,7 @@ pub mod checks;
 pub mod classic;
 mod environment;
 mod evaluation;
+mod exception_use;
 pub mod global_context;
 pub mod images;
 mod kind;
@@ -42,6 +43,7 @@ pub use environment::{
     ResourceName, ResourceQuery,
 };
 pub use evaluation::{Evaluation, Rules};
+pub use exception_use::assess_exceptions;
 pub use kanon_api::FieldError;
 pub use kanon_api::admission::FailurePolicy;
 pub use kanon_api::policy_kind::{PolicyFamily, PolicyKind, Stage};
@@ -52,7 +54,9 @@ pub use policy::{
     compile, compile_partly,
 };
 pub use reads::{GlobalEntries, Reads};
-pub use request::{Operation, Operations, Origin, Payload, Request, Requested, User};
+pub use request::{
+    InvalidRequest, Operation, Operations, Origin, Payload, Request, Requested, User,
+};
 pub use result::{Actions, Cause, CloneSource, Effect, PolicyResult, RuleResult};
 pub use roles::RoleIndex;
 pub use scan::scan;

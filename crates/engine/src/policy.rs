@@ -158,6 +158,18 @@ impl Policy {
         self.traits.interests.iter().any(|interest| interest.stage == stage)
     }
 
+    /// Whether both say the same, once the defaults are filled in.
+    pub fn has_spec_of(&self, other: &Self) -> bool {
+        let autogen = |it: &Self| it.annotation(classic::CONTROLLERS_ANNOTATION).map(Str::from);
+        match (&self.body, &other.body) {
+            (PolicyBody::Rules(own), PolicyBody::Rules(others)) => {
+                own.spec() == others.spec() && autogen(self) == autogen(other)
+            }
+            (PolicyBody::Cel(own), PolicyBody::Cel(others)) => own.spec() == others.spec(),
+            _ => false,
+        }
+    }
+
     pub fn as_rules(&self) -> Option<&classic::RulePolicy> {
         if let PolicyBody::Rules(policy) = &self.body { Some(policy) } else { None }
     }

@@ -92,6 +92,8 @@ reads! {
     managed_fields,
     /// CEL's `namespaceObject`.
     namespace_object,
+    /// A selector tests the labels of the Namespace.
+    namespace_labels,
     /// An expression selects `params.items`, and so takes its parameters as one list. This decides
     /// results, so it is exact: passing on all of `params` does not count.
     param_list,

@@ -6,16 +6,26 @@ use jiff::Timestamp;
 use kanon_api::report::{ReportResult, ResultTime, Severity};
 use kanon_value::{Str, Value};
 
-use crate::{Effect, GroupVersionKind, Outcome, Policy, PolicyFamily, RuleResult};
+use crate::{Effect, GroupVersionKind, ObjectName, Outcome, Policy, PolicyFamily, RuleResult};
+
+/// The property that says whether the rule would object without its exceptions.
+pub const EXCEPTIONS_NEEDED: &str = "exceptionsNeeded";
+/// The property that names the exceptions which applied and let the rule run.
+pub const PARTIAL_EXCEPTIONS: &str = "partialExceptions";
 
 /// How a report shows `rule`, one of `policy`'s results.
 pub fn result(policy: &Policy, rule: &RuleResult, now: Timestamp) -> ReportResult {
     let mut properties: BTreeMap<Str, Str> = rule.properties.iter().cloned().collect();
     properties.insert("process".into(), process(policy).into());
-    if !rule.exceptions.is_empty() {
-        let names: Vec<&str> =
-            rule.exceptions.iter().map(|exception| exception.name.as_str()).collect();
-        properties.insert("exceptions".into(), names.join(",").into());
+    let names = |exceptions: &[ObjectName]| {
+        let names: Vec<&str> = exceptions.iter().map(|it| it.name.as_str()).collect();
+        (!names.is_empty()).then(|| Str::from(names.join(",")))
+    };
+    properties.extend(names(&rule.exceptions).map(|names| ("exceptions".into(), names)));
+    if let Some(is_needed) = rule.needs_exceptions {
+        properties.insert(EXCEPTIONS_NEEDED.into(), is_needed.to_string().into());
+        properties
+            .extend(names(&rule.partial_exceptions).map(|it| (PARTIAL_EXCEPTIONS.into(), it)));
     }
     let severity = policy.annotation("policies.kyverno.io/severity").and_then(Severity::parse);
     let scored = policy.is_scored();

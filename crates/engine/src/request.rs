@@ -196,7 +196,66 @@ pub struct Request {
     pub namespace_object: Value,
 }
 
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the AdmissionReview's {field} must be {wanted}")]
+pub struct InvalidRequest {
+    pub field: &'static str,
+    wanted: &'static str,
+}
+
 impl Request {
+    /// Reads an AdmissionReview's `request`. For a subresource, `kind` is not yet its parent's.
+    pub fn from_admission_request(request: &Value) -> Result<Self, InvalidRequest> {
+        let require = |holds: bool, field, wanted| {
+            holds.then_some(()).ok_or(InvalidRequest { field, wanted })
+        };
+        let text = |keys: &[&str]| {
+            if let Value::String(text) = request.at(keys) { text.clone() } else { Str::default() }
+        };
+        require(request.as_map().is_some(), "request", "an object")?;
+        let operation = request.str_at(&["operation"]).parse();
+        let wanted = "CREATE, UPDATE, DELETE or CONNECT";
+        let kind = GroupVersionKind {
+            group: text(&["kind", "group"]),
+            version: text(&["kind", "version"]),
+            kind: text(&["kind", "kind"]),
+        };
+        let request = Self {
+            origin: Origin::Admission,
+            uid: text(&["uid"]),
+            operation: operation
+                .map_err(|_| InvalidRequest { field: "request.operation", wanted })?,
+            object_kind: kind.clone(),
+            kind,
+            resource: GroupVersionResource {
+                group: text(&["resource", "group"]),
+                version: text(&["resource", "version"]),
+                resource: text(&["resource", "resource"]),
+            },
+            subresource: text(&["subResource"]),
+            requested: Requested::of(request),
+            name: text(&["name"]),
+            namespace: text(&["namespace"]),
+            object: request.at(&["object"]).clone(),
+            old_object: request.at(&["oldObject"]).clone(),
+            user: User::from_user_info(request.at(&["userInfo"])),
+            dry_run: request.at(&["dryRun"]).as_bool().unwrap_or_default(),
+            options: request.at(&["options"]).clone(),
+            ..Self::default()
+        };
+        let is_object = |value: &Value| matches!(value, Value::Null | Value::Map(_));
+        require(!request.uid.is_empty(), "request.uid", "a string that is not empty")?;
+        require(!request.kind.kind.is_empty(), "request.kind.kind", "a string that is not empty")?;
+        require(
+            !request.resource.resource.is_empty(),
+            "request.resource.resource",
+            "a string that is not empty",
+        )?;
+        require(is_object(&request.object), "request.object", "an object or null")?;
+        require(is_object(&request.old_object), "request.oldObject", "an object or null")?;
+        Ok(request)
+    }
+
     /// Presents `object` as a CREATE by nobody. `plural` is its resource's name.
     pub fn create(origin: Origin, object: Value, plural: &str) -> Self {
         let kind = GroupVersionKind::of(&object);
@@ -228,6 +287,28 @@ impl Request {
     /// The object, or on DELETE the old one.
     pub fn subject(&self) -> &Value {
         if self.object.is_null() { &self.old_object } else { &self.object }
+    }
+
+    /// The controller that the object belongs to. A Deployment's Pod belongs to the Deployment, whose
+    /// name its ReplicaSet has before the hash of the template.
+    pub fn owning_workload(&self) -> Option<(&str, &str)> {
+        let metadata = self.subject().at(&["metadata"]);
+        let mut owners = metadata.list_at(&["ownerReferences"]).iter();
+        let owner = owners.find(|it| it.at(&["controller"]).as_bool() == Some(true))?;
+        let (kind, name) = (owner.str_at(&["kind"]), owner.str_at(&["name"]));
+        let hash = metadata.at(&["labels", "pod-template-hash"]).as_str();
+        let deployment = hash.and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-'));
+        Some(
+            deployment
+                .filter(|_| kind == "ReplicaSet")
+                .map_or((kind, name), |it| ("Deployment", it)),
+        )
+    }
+
+    /// The name, or for an object whose name the API server chooses, what that starts with.
+    pub fn stable_name(&self) -> &str {
+        let prefix = self.object.str_at(&["metadata", "generateName"]);
+        if self.operation == Operation::Create && !prefix.is_empty() { prefix } else { &self.name }
     }
 
     pub fn is_for_namespace(&self) -> bool {

@@ -101,8 +101,12 @@ pub struct RuleResult {
     pub actions: Actions,
     /// The field of the policy that decided.
     pub policy_path: Arc<FieldPath>,
-    /// The exceptions that applied.
+    /// The exceptions that took the rule's place.
     pub exceptions: Vec<ObjectName>,
+    /// Those that applied and let it run: they allow some images, values or Pod security controls.
+    pub partial_exceptions: Vec<ObjectName>,
+    /// Whether the rule would object without them. Only [`crate::assess_exceptions`] sets it.
+    pub needs_exceptions: Option<bool>,
     /// For the report: `reportProperties`, audit annotations, the binding, Pod security controls.
     pub properties: Vec<(Str, Str)>,
     pub effects: Vec<Effect>,
@@ -128,6 +132,8 @@ impl RuleResult {
             actions,
             policy_path,
             exceptions: Vec::new(),
+            partial_exceptions: Vec::new(),
+            needs_exceptions: None,
             properties: Vec::new(),
             effects: Vec::new(),
             body: None,
@@ -159,6 +165,10 @@ impl RuleResult {
             }
             Outcome::Pass | Outcome::Warn | Outcome::Skip => false,
         }
+    }
+
+    pub fn all_exceptions(&self) -> impl Iterator<Item = &ObjectName> {
+        self.exceptions.iter().chain(&self.partial_exceptions)
     }
 
     pub fn property(&self, key: &str) -> Option<&str> {
@@ -196,7 +206,7 @@ impl RuleResult {
         };
         size_of::<Self>()
             + cause
-            + 2 * size_of_val(self.exceptions.as_slice())
+            + 2 * size_of::<ObjectName>() * self.all_exceptions().count()
             + properties.sum::<usize>()
             + self.effects.iter().map(Effect::weight).sum::<usize>()
     }
@@ -220,6 +230,10 @@ impl PolicyResult {
     /// Why some rule has no verdict, if one ran out of its budget or was interrupted.
     pub fn stop(&self) -> Option<Stop> {
         self.rules.iter().find_map(RuleResult::stop)
+    }
+
+    pub fn has_exceptions(&self) -> bool {
+        self.rules.iter().any(|rule| rule.all_exceptions().next().is_some())
     }
 
     pub fn refuses(&self) -> bool {

@@ -7,7 +7,7 @@ use crate::classic::Rule;
 use crate::trace::Trace;
 use crate::{
     Environment, Evaluation, Policy, PolicyFamily, PolicyResult, PolicySet, Request, Settings,
-    Stage,
+    Stage, assess_exceptions,
 };
 
 #[derive(Clone, Copy, Default)]
@@ -18,6 +18,8 @@ pub struct ScanOptions<'a> {
     pub exclusions: Option<&'a Exclusions>,
     /// The stages in which classic rules do not run.
     pub disabled_stages: &'a [Stage],
+    /// Whether to find out which exceptions are needed.
+    pub assesses_exceptions: bool,
     /// With a trace, the policies that have no result are among the results too.
     pub trace: Option<&'a Trace>,
 }
@@ -55,6 +57,9 @@ pub fn scan(
                 result
                     .rules
                     .retain(|it| rule_named(policy, &it.rule).and_then(stage_of) == Some(stage));
+            }
+            if options.assesses_exceptions {
+                assess_exceptions(&mut result, set, request, environment, settings);
             }
             if !result.rules.is_empty() || options.trace.is_some() {
                 results.push(result);

@@ -131,6 +131,15 @@ impl PolicySet {
         self.entry(policy).map_or(&[], |entry| &entry.exceptions)
     }
 
+    /// Whether `other` has `policy` too, with the same exceptions and bindings.
+    pub fn agrees_on(&self, policy: &Policy, other: &Self) -> bool {
+        let exceptions =
+            |set: &Self| Vec::from_iter(set.exceptions_of(policy).iter().map(|it| it.id()));
+        [self, other].iter().all(|set| set.contains(policy.id()))
+            && exceptions(self) == exceptions(other)
+            && self.bindings_of(policy) == other.bindings_of(policy)
+    }
+
     pub fn bindings_of(&self, policy: &Policy) -> &[Arc<Binding>] {
         self.entry(policy).map_or(&[], |entry| &entry.bindings)
     }

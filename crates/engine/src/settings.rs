@@ -12,6 +12,17 @@ pub enum ExceptionScope {
     Everywhere,
 }
 
+impl ExceptionScope {
+    /// What `--exceptionNamespace` says while exceptions are enabled.
+    pub fn of_namespace(namespace: &str) -> Self {
+        match namespace {
+            "" => Self::Unset,
+            "*" => Self::Everywhere,
+            namespace => Self::Namespace(namespace.into()),
+        }
+    }
+}
+
 /// What one evaluation may spend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Limits {

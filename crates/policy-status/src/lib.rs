@@ -1,6 +1,9 @@
-//! Keeps each policy's status true: whether it is enforced, and what was generated from it.
+//! Keeps each policy's status true: whether it is enforced, and what was generated from it. Likewise
+//! each exception's: when it ends, and what it was used for.
 
 mod desired;
+mod exception_expiry;
+mod exception_uses;
 mod permissions;
 
 use std::collections::BTreeMap;
@@ -8,6 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use desired::Observed;
+pub use exception_expiry::keep_exception_statuses;
+pub use exception_uses::note_exception_uses;
 use jiff::Timestamp;
 use kanon_client::ApiError;
 use kanon_cluster::policies::{Key, Registered, Snapshot, Stored, write_status};

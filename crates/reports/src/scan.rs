@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use kanon_api::report::ReportResult;
 use kanon_cluster::events::MAX_NOTE;
+use kanon_cluster::transcript::Transcript;
 use kanon_engine::scan::ScanOptions;
 use kanon_engine::{Cause, Environment, Origin, Outcome, PolicyResult, Request, Stage};
 use kanon_telemetry::shortened;
@@ -31,9 +32,13 @@ pub fn evaluate(
         disabled_stages: &Vec::from_iter(
             Stage::ALL.into_iter().filter(|stage| !coverage::is_enabled(settings, *stage)),
         ),
+        assesses_exceptions: true,
         trace: None,
     };
-    let results = kanon_engine::scan(set, &stored, environment, &config.engine, options);
+    let mut transcript = Transcript::default();
+    let mut results = transcript
+        .of(environment, |it| kanon_engine::scan(set, &stored, it, &config.engine, options));
+    transcript.redactor([]).redact_results(&mut results);
     metrics::evaluation(&stored, &results, started.elapsed());
     results
 }

@@ -7,6 +7,7 @@ use kanon_certificates::KeyAlgorithm;
 use kanon_cluster::exception_flags::ExceptionFlags;
 use kanon_cluster::outbound::DEFAULT_BLOCKLIST;
 use kanon_cluster::settings::Role;
+use kanon_decisions::DecisionFlags;
 use kanon_flags::duration;
 use kanon_telemetry::{LogFormat, TimeFormat};
 use kanon_webhooks::Address;
@@ -98,6 +99,8 @@ pub struct Args {
 
     #[command(flatten)]
     pub exceptions: ExceptionFlags,
+    #[command(flatten)]
+    pub decisions: DecisionFlags,
     /// Load a context entry when it is first used
     #[arg(
         long,

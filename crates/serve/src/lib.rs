@@ -18,6 +18,7 @@ use kanon_cluster::outbound::{GuardError, HttpClient};
 use kanon_cluster::settings::Role;
 use kanon_cluster::state::Cluster;
 use kanon_cluster::triggers::Triggers;
+use kanon_decisions::Recorder;
 use kanon_runtime::{tasks, threads};
 use kanon_webhooks::RemovalError;
 pub use memory::Release;
@@ -37,6 +38,8 @@ pub enum ServeError {
     Removal(#[from] RemovalError),
     #[error(transparent)]
     Tracing(#[from] kanon_telemetry::TracingError),
+    #[error("--decisionKeep needs --decisionDatabase or --decisionFile")]
+    NoDecisionStore,
     #[error("cannot start: {0}")]
     Start(#[from] std::io::Error),
 }
@@ -59,6 +62,9 @@ pub fn run(args: Args, release: Release) -> Result<(), ServeError> {
 }
 
 async fn connect_and_serve(args: Args) -> Result<(), ServeError> {
+    if args.decisions.lacks_store() {
+        return Err(ServeError::NoDecisionStore);
+    }
     let client = Client::connect(args.kubeconfig.as_deref(), None).await?;
     let traces = kanon_telemetry::init(&args.telemetry(), &client)?;
     for flag in &args.ignored.0 {
@@ -91,12 +97,15 @@ pub async fn serve(
 
     let (mut controllers, events) =
         roles::start(&args, &cluster, server.as_ref().map(Server::certificates), &signalled);
+    let decisions =
+        server.as_ref().map(|_| Recorder::start(&cluster, &args.decisions, &mut controllers));
     let running = async {
-        if let Some(server) = &server {
+        if let Some((server, decisions)) = server.as_ref().zip(decisions) {
             let triggers = args
                 .has(Role::Admission)
                 .then(|| Box::new(Submitter::start(&cluster, events)) as Box<dyn Triggers>);
-            server.open(Service::start(cluster.clone(), args.admission(), triggers).await);
+            server
+                .open(Service::start(cluster.clone(), args.admission(), triggers, decisions).await);
         }
         tracing::info!(roles = ?args.roles, policies = cluster.snapshot().set.policies().len(), "started");
         std::future::pending::<()>().await

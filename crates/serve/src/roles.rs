@@ -37,6 +37,9 @@ pub fn start(
     tasks::spawn("metrics", export_metrics(args.clone(), cluster.clone()));
     let events = Events::start(cluster, args.events(), &mut tasks);
     let recorder = kanon_reports::Recorder::start(cluster, args.reports().into(), &mut tasks);
+    if cluster.settings.has(Role::Admission) {
+        kanon_policy_status::note_exception_uses(cluster, &mut tasks);
+    }
     global_context::start(cluster, events.clone(), args.max_global_context_entries);
     let leader =
         Leader { args: args.clone(), cluster: cluster.clone(), certificates, events, recorder };
@@ -97,6 +100,7 @@ impl Leader {
                     self.keep_webhooks(role, &progress),
                     kanon_webhooks::beat(cluster),
                     statuses,
+                    kanon_policy_status::keep_exception_statuses(cluster, &self.events),
                     kanon_native_policies::run(
                         cluster.clone(),
                         self.args.native_policies(),

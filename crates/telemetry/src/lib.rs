@@ -18,7 +18,7 @@ use kanon_client::{Client, Discovery};
 use kanon_runtime::tasks;
 pub use logs::{LogFormat, TimeFormat};
 use opentelemetry_sdk::trace::SdkTracerProvider;
-pub use redaction::Redactor;
+pub use redaction::{MASK, Redactor};
 pub use review::Reviewed;
 pub use settings::{Endpoint, LogSettings, MetricsExport, MetricsSettings, TelemetrySettings};
 pub use text::shortened;

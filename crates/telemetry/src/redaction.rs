@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use kanon_engine::{Effect, PolicyResult};
+use kanon_engine::{Cause, Effect, Outcome, PolicyResult, classic};
 use kanon_value::{Str, Value, message};
 
-const MASK: &str = "**REDACTED**";
+pub const MASK: &str = "**REDACTED**";
 
 /// A value shorter than this is masked only where it stands alone: `1` or `on` is part of many words.
 const DISTINCTIVE_LENGTH: usize = 4;
@@ -17,6 +17,8 @@ const DISTINCTIVE_LENGTH: usize = 4;
 pub struct Redactor {
     /// Longest first, so that a value that contains another is masked whole.
     values: Vec<String>,
+    /// Whether there were too many to look for, so that no text is safe.
+    withholds: bool,
 }
 
 impl Redactor {
@@ -56,7 +58,36 @@ impl Redactor {
         values.retain(|value| !value.is_empty());
         values.sort_unstable_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
         values.dedup();
-        Self { values }
+        Self { values, withholds: false }
+    }
+
+    /// Masks every text whole.
+    pub fn of_everything() -> Self {
+        Self { values: Vec::new(), withholds: true }
+    }
+
+    /// How many times a text is searched.
+    pub fn searches(&self) -> usize {
+        self.values.len() + usize::from(self.withholds)
+    }
+
+    /// Redacts the rules' messages and properties.
+    pub fn redact_results(&self, results: &mut [PolicyResult]) {
+        let rules = results.iter_mut().flat_map(|result| &mut result.rules);
+        for rule in rules.filter(|_| self.searches() > 0) {
+            let is_existing_violation =
+                matches!(rule.cause, Cause::Classic(classic::Cause::ExistingViolation));
+            if rule.outcome != Outcome::Pass && !is_existing_violation {
+                let message = rule.message();
+                let redacted = self.redact(message.as_str().into());
+                if redacted != message {
+                    rule.cause = Cause::Worded(redacted);
+                }
+            }
+            for (_, text) in &mut rule.properties {
+                *text = self.redact(std::mem::take(text));
+            }
+        }
     }
 
     /// Covers `objects`, and what `results` generate or patch.
@@ -72,6 +103,9 @@ impl Redactor {
     }
 
     pub fn redact(&self, text: Str) -> Str {
+        if self.withholds {
+            return MASK.into();
+        }
         let text = self.values.iter().fold(text, |text, value| {
             if text.contains(value) { mask(&text, value).into() } else { text }
         });

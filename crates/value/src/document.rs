@@ -69,6 +69,12 @@ impl Document {
         items.iter().enumerate().flat_map(item).collect()
     }
 
+    /// The value under `keys`, as a document of its own.
+    pub fn part(&self, keys: &[&str]) -> Document {
+        let prefix = keys.iter().fold(self.prefix.clone(), |path, key| path.join(*key));
+        Self { value: self.value.at(keys).clone(), origin: Arc::clone(&self.origin), prefix }
+    }
+
     fn locate(&self, path: &FieldPath) -> &Outline {
         let Origin { piece, outline } = &*self.origin;
         let root = outline.get_or_init(|| Outline::scan(piece.section.text(piece.source.text())));

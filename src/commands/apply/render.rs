@@ -99,6 +99,8 @@ impl<'a> Renderer<'a> {
         options: RequestOptions<'_>,
         document: Option<&Document>,
     ) -> Result<Rendered> {
+        let options =
+            RequestOptions { assesses_exceptions: self.format == Format::Report, ..options };
         let responses = self.runner.apply(object, payload, options)?;
         let label = match payload {
             Payload::Kubernetes => {

@@ -1,13 +1,15 @@
 //! `kanon explain`: what each rule did with a resource, and why.
 
+mod kept;
 mod print;
+mod suite;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::ArgGroup;
 use kanon_engine::{Operation, Payload};
-use kanon_offline::simulation::ExplainOptions;
+use kanon_offline::simulation::{ExplainOptions, Explanation};
 use kanon_offline::world::Emulation;
 use kanon_value::Document;
 
@@ -18,7 +20,9 @@ use crate::output::{self, Palette, TextOrJson};
 
 /// Says what each rule does with a resource, and why
 #[derive(clap::Args)]
-#[command(mut_arg("resources", |arg| arg.required_unless_present_any(PayloadOptions::IDS)))]
+#[command(mut_arg("resources", |arg| arg.required_unless_present_any(PayloadOptions::IDS).required_unless_present("decision")))]
+#[command(mut_arg("policies", |arg| arg.required_unless_present("decision")))]
+#[command(mut_arg("database", |arg| arg.requires("decision")))]
 #[command(group = ArgGroup::new("payloads")
     .args(PayloadOptions::IDS)
     .multiple(true)
@@ -36,6 +40,8 @@ pub struct Args {
     /// Show the resource as a background scan sees it: a CREATE by nobody
     #[arg(long, conflicts_with_all = ["operation", "user", "userinfo"], help_heading = REQUEST)]
     background: bool,
+    #[command(flatten)]
+    kept: kept::Options,
     /// Show only the policies whose name matches this wildcard pattern
     #[arg(short, long, value_name = "NAME")]
     policy: Option<String>,
@@ -48,6 +54,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    if let Some(id) = &args.kept.decision {
+        return kept::run(id, args);
+    }
     let emulation = if args.background { Emulation::Cluster } else { Emulation::ApiCalls };
     let loaded = args.sources.load(args.cluster.is_given(), emulation, &[])?;
     let named = args.cluster.object();
@@ -70,18 +79,22 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let listed = if args.cluster.is_given() { &items } else { &loaded.given };
     let documents: Vec<Document> = listed.iter().map(|(_, document)| document.clone()).collect();
-    let mut explanations = subjects.iter().map(|&(payload, ref subject)| {
+    let explanations = subjects.iter().map(|&(payload, ref subject)| {
         let options = ExplainOptions { payload, ..options };
         loaded.simulation.explain(&runner, &documents, subject, options).map_err(Failure::from)
     });
+    print(explanations, args).map(|()| ExitCode::SUCCESS)
+}
+
+fn print(mut explanations: impl Iterator<Item = Result<Explanation>>, args: &Args) -> Result<()> {
     let mut out = output::stdout();
     match args.output {
         TextOrJson::Json => output::json(&mut out, &Failure::gather(explanations)?)?,
         TextOrJson::Text => {
             let mut printer = print::Printer::new(&mut out, Palette::for_stdout(), args.all);
+            printer.opens_with_cause = args.cluster.is_given() || args.kept.decision.is_some();
             explanations.try_for_each(|it| Ok::<_, Failure>(printer.explanation(&it?)?))?;
         }
     }
-    out.flush()?;
-    Ok(ExitCode::SUCCESS)
+    Ok(out.flush()?)
 }

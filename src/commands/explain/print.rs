@@ -8,7 +8,8 @@ use kanon_advisor::explain::{
 };
 use kanon_advisor::workload::label;
 use kanon_engine::Outcome;
-use kanon_offline::simulation::{Explanation, OnServer};
+use kanon_offline::replay::KeptDecision;
+use kanon_offline::simulation::{Explanation, GeneratedState, OnServer};
 use kanon_value::Value;
 use unicode_width::UnicodeWidthStr;
 
@@ -17,11 +18,14 @@ use crate::output::{Palette, Tone, text};
 /// In characters: of a source line before and from the marked part, and of an expression.
 const LONGEST_LEAD: usize = 60;
 const LONGEST_TEXT: usize = 100;
+const MOST_CAUSES: usize = 5;
 
 pub struct Printer<'a> {
     out: &'a mut dyn Write,
     palette: Palette,
     all: bool,
+    /// Whether the rules that decided are named before all else, since there may be many others.
+    pub opens_with_cause: bool,
     is_first: bool,
     /// Whether the request that is being printed is refused, so that nothing is written.
     is_refused: bool,
@@ -53,7 +57,7 @@ fn excerpt(field: &Field) -> [String; 3] {
 
 impl<'a> Printer<'a> {
     pub fn new(out: &'a mut dyn Write, palette: Palette, all: bool) -> Self {
-        Self { out, palette, all, is_first: true, is_refused: false }
+        Self { out, palette, all, opens_with_cause: false, is_first: true, is_refused: false }
     }
 
     fn paint(&self, tone: Tone, content: &str) -> String {
@@ -91,6 +95,11 @@ impl<'a> Printer<'a> {
             false => self.line(0, format!("{name}{on}{by}: {decision}")),
         }?;
         self.is_refused = explanation.refused;
+        if self.opens_with_cause {
+            self.causes(explanation)?;
+        }
+        explanation.kept.iter().try_for_each(|kept| self.kept(kept))?;
+        explanation.generated.iter().try_for_each(|state| self.generated(state))?;
         for policy in &explanation.refused_by_others {
             self.line(1, format!("{} refuses it, and is not shown", text::line(policy)))?;
         }
@@ -127,6 +136,93 @@ impl<'a> Printer<'a> {
             self.line(0, format!("For other kinds: {}", text::line(&others.join(", "))))?;
         }
         explanation.refused_pods.iter().try_for_each(|made| self.explanation(made))
+    }
+
+    fn causes(&mut self, explanation: &Explanation) -> io::Result<()> {
+        let mut causes = Vec::new();
+        for request in [explanation].into_iter().chain(&explanation.refused_pods) {
+            for (policy, rule) in
+                request.policies.iter().flat_map(|it| it.rules.iter().map(move |rule| (it, rule)))
+            {
+                let name = format!("{}/{}", policy.name, rule.name);
+                let name = name.trim_end_matches('/');
+                let waivers = rule.exceptions.iter().filter(|it| it.applies && !request.refused);
+                causes.extend(
+                    waivers.map(|it| (1, format!("{name} is waived by the exception {}", it.name))),
+                );
+                for result in rule.results.iter().filter(|_| policy.stage != "delete") {
+                    let message = result.message.lines().next().unwrap_or_default();
+                    match result.result {
+                        _ if result.refuses && request.refused => {
+                            causes.push((0, format!("{name} refuses: {message}")))
+                        }
+                        Outcome::Fail if !request.refused => {
+                            causes.push((2, format!("{name} fails, and refuses nothing")))
+                        }
+                        Outcome::Error if !request.refused => {
+                            causes.push((2, format!("{name} has an error: {message}")))
+                        }
+                        _ => {}
+                    }
+                }
+            }
+        }
+        causes.sort_by_key(|(rank, _)| *rank);
+        causes.dedup();
+        causes
+            .iter()
+            .take(MOST_CAUSES)
+            .try_for_each(|(_, cause)| self.line(1, text::line(cause)))?;
+        match causes.len().saturating_sub(MOST_CAUSES) {
+            0 => Ok(()),
+            more => self.line(1, format!("and {more} more, below")),
+        }
+    }
+
+    fn kept(&mut self, kept: &KeptDecision) -> io::Result<()> {
+        let KeptDecision { time, cluster, webhook, .. } = kept;
+        self.line(
+            1,
+            text::line(&format!(
+                "Decided at {time:.0} in the cluster {cluster}, by the webhook {webhook}"
+            )),
+        )?;
+        let Some(answer) = &kept.recorded_answer else { return Ok(()) };
+        let why = if kept.masked {
+            "values were masked"
+        } else {
+            "it ran out of time or room then, or kanon has changed"
+        };
+        self.line(
+            1,
+            self.paint(
+                Tone::Doubtful,
+                &format!("What follows differs from the answer then: {why}"),
+            ),
+        )?;
+        let said = answer
+            .refusal
+            .iter()
+            .chain(&answer.warnings)
+            .flat_map(|it| it.lines())
+            .filter(|it| !it.is_empty());
+        said.clone().try_for_each(|line| self.line(2, text::line(line)))
+    }
+
+    fn generated(&mut self, state: &GeneratedState) -> io::Result<()> {
+        let rule = format!("{}/{}", state.policy, state.rule);
+        let exists = match state.exists {
+            Some(true) => ", which exists",
+            Some(false) => ", which does not exist",
+            None => "",
+        };
+        let line =
+            format!("{} generates {}{exists}", rule.trim_end_matches('/'), label(&state.resource));
+        self.line(1, text::line(&line))?;
+        state
+            .problems
+            .iter()
+            .try_for_each(|it| self.line(2, self.paint(Tone::Bad, &format!("• {it}"))))
     }
 
     fn on_server(&mut self, on_server: &OnServer) -> io::Result<()> {

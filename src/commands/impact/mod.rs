@@ -1,39 +1,57 @@
 //! `kanon impact`: what enforcing some policies would do to the objects that exist.
 
 mod print;
+mod print_replay;
+mod replay;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::ArgAction;
 use kanon_advisor::impact::{Assessment, Impact, enforced};
 use kanon_advisor::workload::controller_of;
-use kanon_engine::{ApiResource, Policy, PolicySet};
+use kanon_engine::{ApiResource, PolicySet};
 use kanon_offline::runner::could_match;
-use kanon_offline::simulation::{Item, overlay};
+use kanon_offline::simulation::{Item, enforce_audited, overlay};
 use kanon_offline::world::{Emulation, RemoteCluster};
 use kanon_value::Value;
 
 use self::print::print;
 use crate::diagnostic::{Diagnostic, Failure, Result};
-use crate::headings::CLUSTER;
-use crate::load::{self, Sources};
+use crate::headings::{CLUSTER, DECISIONS};
+use crate::load::{self, HistoryOptions, Sources, TimeRange};
 use crate::output::{self, Palette, Progress, TextOrJson};
 use crate::parallel;
 
 /// Says what would be refused, changed, generated or deleted if policies were enforced
 ///
-/// It compares them with the cluster's installed policies, or with --baseline. Nothing is written.
+/// It compares them with the cluster's installed policies, or with --baseline. Without any, it
+/// enforces the installed ones that only audit. Nothing is written.
 #[derive(clap::Args)]
+#[command(mut_arg("policies", |arg| arg.required_unless_present("replay")))]
+#[command(mut_arg("resources", |arg| arg.required_unless_present("replay")))]
+#[command(mut_args = |arg| match arg.get_id().as_str() {
+    "database" | "since" | "until" | "cluster_name" => arg.requires("replay"),
+    _ => arg,
+})]
 pub struct Args {
     #[command(flatten)]
     sources: Sources,
     /// Read the resources and the installed policies from a cluster
-    #[arg(short, long, requires = "policies", conflicts_with = "resources", help_heading = CLUSTER)]
+    #[arg(short, long, conflicts_with = "resources", help_heading = CLUSTER)]
     cluster: bool,
     /// Files or folders of the policies and exceptions that the given ones replace as a whole
     #[arg(short, long, value_name = "PATH", value_delimiter = ',')]
     baseline: Vec<PathBuf>,
+    /// Judge past requests instead of stored objects: those kept in --database, or those in a file
+    /// of kept requests or a Kubernetes audit log
+    #[arg(long, value_name = "FILE", num_args = 0..=1, action = ArgAction::Append, help_heading = DECISIONS)]
+    replay: Option<Vec<PathBuf>>,
+    #[command(flatten)]
+    history: HistoryOptions,
+    #[command(flatten)]
+    range: TimeRange,
     /// Leave a policy in Audit mode as it is, instead of enforcing it
     #[arg(long)]
     as_written: bool,
@@ -52,12 +70,22 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let given =
         loaded.given.iter().map(|it| if args.as_written { Ok(it.clone()) } else { enforce(it) });
     let given = Failure::gather(given)?;
-    let (base, kept) = match baseline.as_slice() {
-        [] => (loaded.installed.as_slice(), loaded.installed.as_slice()),
-        baseline => (baseline, &[] as &[Item]),
-    };
-    let before = simulation.runner(&overlay(base, &[]));
-    let after = simulation.runner(&overlay(kept, &given));
+    let proposal = Proposal { given, replaces_all: !baseline.is_empty() };
+    let base = overlay(if baseline.is_empty() { &loaded.installed } else { &baseline }, &[]);
+    if let Some(files) = &args.replay {
+        let base = (args.cluster || !baseline.is_empty()).then_some(base);
+        return replay::run(args, files, simulation, base, &proposal);
+    }
+    if proposal.given.is_empty() && (args.as_written || enforce_audited(&base).is_empty()) {
+        let cause = if args.as_written {
+            "--as-written leaves them as they are"
+        } else {
+            "none of the installed ones audits"
+        };
+        return Err(Failure::new(format!("no policy is given, and {cause}")));
+    }
+    let (before, after) =
+        (simulation.runner(&base), simulation.runner(&proposal.applied_to(&base)));
     let assess = |object: &Value| {
         let answers = |runner| simulation.answers(runner, object);
         Ok(Assessment::new(object, &answers(&before)?, &answers(&after)?))
@@ -95,6 +123,23 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(if args.exit_code && impact.is_disruptive() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
+/// The change that is asked about.
+struct Proposal {
+    /// Without any, the policies that audit are to be enforced.
+    given: Vec<Item>,
+    replaces_all: bool,
+}
+
+impl Proposal {
+    fn applied_to(&self, base: &[Item]) -> Vec<Item> {
+        match self.given.as_slice() {
+            [] => overlay(base, &enforce_audited(base)),
+            given if self.replaces_all => overlay(&[], given),
+            given => overlay(base, given),
+        }
+    }
+}
+
 fn enforce((written, document): &Item) -> Result<Item> {
     match kanon_engine::compile(&enforced(&document.value)) {
         Some(Ok(compiled)) => Ok((compiled, document.clone())),
@@ -114,16 +159,11 @@ fn affected(
     after: &PolicySet,
 ) -> Result<Vec<ApiResource>> {
     let mut resources = cluster.listable();
-    let exceptions = |set: &PolicySet, policy| {
-        Vec::from_iter(set.exceptions_of(policy).iter().map(|it| it.id()))
-    };
-    let is_unchanged = |policy| {
-        [before, after].iter().all(|set| set.contains(Policy::id(policy)))
-            && exceptions(before, policy) == exceptions(after, policy)
-            && before.bindings_of(policy) == after.bindings_of(policy)
-    };
-    let changed: Vec<_> =
-        before.policies().chain(after.policies()).filter(|it| !is_unchanged(it)).collect();
+    let changed: Vec<_> = before
+        .policies()
+        .chain(after.policies())
+        .filter(|it| !before.agrees_on(it, after))
+        .collect();
     let is_matched = |resource: &ApiResource| changed.iter().any(|it| could_match(it, resource));
     let needs_controllers = resources
         .iter()

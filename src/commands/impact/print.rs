@@ -80,12 +80,16 @@ fn print_workload(out: &mut dyn Write, workload: &Workload, palette: Palette) ->
     Ok(())
 }
 
+pub fn heading(namespace: &str) -> String {
+    match namespace {
+        "" => "Cluster-scoped".into(),
+        namespace => format!("Namespace {}", text::line(namespace)),
+    }
+}
+
 pub fn print(out: &mut dyn Write, impact: &Impact, palette: Palette) -> io::Result<()> {
     for group in impact.workloads.chunk_by(|a, b| a.resource.namespace == b.resource.namespace) {
-        let heading = match group.first().map_or("", |it| &it.resource.namespace) {
-            "" => "Cluster-scoped".into(),
-            namespace => format!("Namespace {}", text::line(namespace)),
-        };
+        let heading = heading(group.first().map_or("", |it| &it.resource.namespace));
         writeln!(out, "{}", palette.paint(Tone::Heading, heading))?;
         group.iter().try_for_each(|workload| print_workload(out, workload, palette))?;
         writeln!(out)?;

@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use kanon_advisor::compliance::Compliance;
 use rustc_hash::FxHashMap;
 
+use super::Report;
 use super::tables::{RESULT_COLUMNS, cells};
 use crate::output::text;
 
@@ -12,7 +12,7 @@ const PAGE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
 
-pub fn write(out: &mut dyn Write, compliance: &Compliance) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, Report { compliance, refusals }: &Report) -> io::Result<()> {
     // Results repeat their texts, so each is written once and a row is a list of numbers.
     let (mut texts, mut numbers) = (Vec::new(), FxHashMap::default());
     let mut number = |cell| {
@@ -24,6 +24,8 @@ pub fn write(out: &mut dyn Write, compliance: &Compliance) -> io::Result<()> {
     let rows: Vec<_> = compliance.results.iter().map(|row| cells(row).map(&mut number)).collect();
     let data = serde_json::json!({
         "time": compliance.time,
+        "cluster": compliance.cluster,
+        "refusals": refusals,
         "silentPolicies": compliance.silent_policies,
         "exceptions": compliance.exceptions,
         "columns": RESULT_COLUMNS,

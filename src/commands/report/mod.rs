@@ -1,22 +1,32 @@
 //! `kanon report`: compliance, from policy reports.
 
 mod html;
+mod refusals;
 mod tables;
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::ArgAction;
 use jiff::{SignedDuration, Timestamp};
 use kanon_advisor::compliance::{Compliance, Inventory, Results, is_report};
-use kanon_cluster::ttl::{TTL_LABEL, Ttl};
-use kanon_engine::{ApiResource, Compiled, Exception, ObjectName};
-use kanon_offline::simulation::Item;
+use kanon_advisor::workload::{Owners, owner_of};
+use kanon_api::meta::ObjectReference;
+use kanon_client::Collection;
+use kanon_cluster::ttl::end_of;
+use kanon_decisions::cluster_name;
+use kanon_engine::{ApiResource, Compiled, ObjectName};
+use kanon_offline::simulation::{AdmissionController, Item};
 use kanon_offline::world::RemoteCluster;
+use kanon_value::Str;
 
+use self::refusals::Refusals;
 use crate::diagnostic::{Diagnostic, Failure, Result};
-use crate::headings::CLUSTER;
-use crate::load::{self, ClusterOptions, Depth, Place, Unparsed, resources};
+use crate::headings::{CLUSTER, DECISIONS};
+use crate::load::{
+    self, ClusterOptions, Depth, HistoryOptions, Place, TimeRange, Unparsed, resources,
+};
 use crate::output::{self, Palette};
 use crate::parallel;
 
@@ -33,8 +43,10 @@ enum Format {
 
 /// Sums up policy reports by policy, namespace and severity
 ///
-/// It also names the policies that have judged nothing, and the state of each exception.
+/// It also names the policies that have judged nothing, and the state of each exception. With
+/// decisions it adds the refusals, by default those of the last 30 days.
 #[derive(clap::Args)]
+#[command(mut_arg("cluster_name", |arg| arg.help("What the cluster is called, also in the decisions")))]
 pub struct Args {
     /// Files or folders of reports, policies and exceptions, or - for standard input
     #[arg(value_name = "PATH", required_unless_present = "cluster")]
@@ -48,6 +60,16 @@ pub struct Args {
     /// An exception that ends within this time is expiring
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = load::duration)]
     expiring_within: SignedDuration,
+    /// For how long a use at admission keeps an exception needed
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = load::duration)]
+    used_within: SignedDuration,
+    /// Add the refusals in these files of decisions, or without any, in the cluster's logs
+    #[arg(long, value_name = "FILE", num_args = 0..=1, action = ArgAction::Append, help_heading = DECISIONS)]
+    decisions: Option<Vec<PathBuf>>,
+    #[command(flatten)]
+    history: HistoryOptions,
+    #[command(flatten)]
+    range: TimeRange,
     /// The time by which exceptions are judged, such as 2030-01-31T12:00:00Z
     #[arg(long, value_name = "TIME")]
     now: Option<Timestamp>,
@@ -58,6 +80,20 @@ pub struct Args {
     cluster_options: ClusterOptions,
 }
 
+#[derive(serde::Serialize)]
+struct Report {
+    #[serde(flatten)]
+    compliance: Compliance,
+    refusals: Option<Refusals>,
+}
+
+#[derive(Default)]
+struct Inputs {
+    results: Results,
+    items: Vec<Item>,
+    owners: Owners,
+}
+
 fn percentage(text: &str) -> Result<f64, String> {
     let number = text.parse().ok().filter(|number| (0.0..=100.0).contains(number));
     number.ok_or_else(|| "expected a number from 0 to 100".into())
@@ -65,13 +101,19 @@ fn percentage(text: &str) -> Result<f64, String> {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let namespace = args.cluster_options.namespace.as_deref();
-    let (mut results, items) = match args.cluster {
-        true => read_cluster(
-            &args.cluster_options.kubeconfig.connect()?,
-            namespace.unwrap_or_default(),
-        )?,
-        false => read_files(&args.paths)?,
+    let cluster = args.cluster.then(|| args.cluster_options.kubeconfig.connect()).transpose()?;
+    let Inputs { mut results, items, owners } = match &cluster {
+        Some(cluster) => read_cluster(cluster, namespace.unwrap_or_default())?,
+        None => read_files(&args.paths)?,
     };
+    let mut filter = args.range.filter(namespace)?;
+    let mut title = filter.cluster.clone();
+    if let Some(cluster) = cluster.as_ref().filter(|_| title.is_none()) {
+        (title, filter.cluster) = names_of(cluster);
+    }
+    let files = args.decisions.as_deref().or(args.history.database.as_ref().map(|_| &[][..]));
+    let history = files.map(|files| args.history.open(files, cluster.as_ref())).transpose()?;
+    let refusals = history.as_ref().map(|it| Refusals::new(&it.history, filter)).transpose()?;
     namespace.into_iter().for_each(|namespace| results.keep_namespace(namespace));
     let is_in_scope = |name: &ObjectName| {
         namespace.is_none_or(|it| name.namespace.is_empty() || name.namespace == it)
@@ -81,6 +123,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     });
     let mut inventory = Inventory {
         now,
+        cluster: title,
+        owners,
+        used_within: args.used_within,
         policies: Vec::new(),
         exceptions: Vec::new(),
         notice: args.expiring_within,
@@ -98,18 +143,20 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             _ => {}
         }
     }
-    let (compliance, mut out) = (Compliance::new(results, &inventory), output::stdout());
+    let report = Report { compliance: Compliance::new(results, &inventory), refusals };
+    let (compliance, mut out) = (&report.compliance, output::stdout());
     match args.output {
-        Format::Text => tables::text(&mut out, &compliance, Palette::for_stdout())?,
-        Format::Json => output::json(&mut out, &compliance)?,
-        Format::Csv => tables::csv(&mut out, &compliance)?,
-        Format::Markdown => tables::markdown(&mut out, &compliance)?,
-        Format::Html => html::write(&mut out, &compliance)?,
+        Format::Text => tables::text(&mut out, &report, Palette::for_stdout())?,
+        Format::Json => output::json(&mut out, &report)?,
+        Format::Csv => tables::csv(&mut out, compliance)?,
+        Format::Markdown => tables::markdown(&mut out, &report)?,
+        Format::Html => html::write(&mut out, &report)?,
     }
     out.flush()?;
     if compliance.results.is_empty() {
         Diagnostic::warning("there are no results, so the rate says nothing").print();
     }
+    Failure::check(history.into_iter().flat_map(|it| it.errors))?;
     match args.fail_under.filter(|least| compliance.summary.exact_rate() < *least) {
         Some(least) => Err(Failure::new(format!(
             "the rate is {:.1}, which is under {least}",
@@ -119,15 +166,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
 }
 
-/// Its `expiresAt`, or the time at which its TTL label has it deleted.
-fn end_of(exception: &Exception, now: Timestamp) -> Option<Timestamp> {
-    let metadata = exception.document().at(&["metadata"]);
-    let created = metadata.str_at(&["creationTimestamp"]).parse().unwrap_or(now);
-    let ttl = metadata.str_at(&["labels", TTL_LABEL]).parse::<Ttl>().ok();
-    exception.expires_at().into_iter().chain(ttl.and_then(|ttl| ttl.end(created))).min()
+/// What to call `cluster`, and what its decisions call it. A reader of reports may be unable to tell.
+fn names_of(cluster: &RemoteCluster) -> (Option<Str>, Option<Str>) {
+    let given = AdmissionController::read(cluster).ok().flatten().and_then(|it| it.cluster_name);
+    let kube_system =
+        cluster.find(&Collection::new("v1", "namespaces"), "kube-system").ok().flatten();
+    let recorded = cluster_name(given.as_deref(), &kube_system.unwrap_or_default());
+    let title = given.as_deref().unwrap_or(cluster.connection().lookups.client().server());
+    (Some(title.into()), Some(recorded).filter(|name| !name.is_empty()))
 }
 
-fn read_cluster(cluster: &RemoteCluster, namespace: &str) -> Result<(Results, Vec<Item>)> {
+fn read_cluster(cluster: &RemoteCluster, namespace: &str) -> Result<Inputs> {
     let holds_reports = |resource: &ApiResource| {
         matches!(resource.kind.group.as_str(), "wgpolicyk8s.io" | "openreports.io")
             && (resource.namespaced || namespace.is_empty())
@@ -148,11 +197,34 @@ fn read_cluster(cluster: &RemoteCluster, namespace: &str) -> Result<(Results, Ve
             })
         })?;
     }
-    Ok((results, load::installed_policies(cluster)?))
+    let mut owners = Owners::default();
+    let owned = [
+        ("v1", "Pod", "pods"),
+        ("apps/v1", "ReplicaSet", "replicasets"),
+        ("batch/v1", "Job", "jobs"),
+    ];
+    for (api_version, kind, plural) in
+        owned.into_iter().filter(|it| results.has_kind(it.1) || results.has_kind("Pod"))
+    {
+        match cluster
+            .all(&Collection::new(api_version, plural).in_namespace(namespace).metadata_only())
+        {
+            Ok(objects) => objects.iter().for_each(|object| {
+                owners.add(
+                    &ObjectReference { kind: kind.into(), ..ObjectReference::of(object) },
+                    owner_of(object),
+                );
+            }),
+            Err(error) => Diagnostic::warning(error)
+                .help(format!("each {kind} counts as a workload of its own"))
+                .print(),
+        }
+    }
+    Ok(Inputs { results, items: load::installed_policies(cluster)?, owners })
 }
 
-fn read_files(paths: &[PathBuf]) -> Result<(Results, Vec<Item>)> {
-    let (mut results, mut items, mut reports) = (Results::default(), Vec::new(), 0_usize);
+fn read_files(paths: &[PathBuf]) -> Result<Inputs> {
+    let (Inputs { mut results, mut items, mut owners }, mut reports) = (Inputs::default(), 0_usize);
     for path in paths {
         let unparsed = resources::unparsed(&Place::new(path), Depth::Recursive)?;
         parallel::in_order(&unparsed, DOCUMENTS_PER_BATCH, Unparsed::parse_items, |documents| {
@@ -161,6 +233,7 @@ fn read_files(paths: &[PathBuf]) -> Result<(Results, Vec<Item>)> {
                     reports += 1;
                     results.add(&document.value).map_err(|it| Diagnostic::field(&document, &it))?;
                 }
+                owners.add(&ObjectReference::of(&document.value), owner_of(&document.value));
                 match kanon_engine::compile(&document.value) {
                     Some(Ok(compiled)) => items.push((compiled, document)),
                     Some(Err(errors)) => {
@@ -176,5 +249,5 @@ fn read_files(paths: &[PathBuf]) -> Result<(Results, Vec<Item>)> {
         let help = "`kubectl get policyreports,clusterpolicyreports -A -o yaml` and `kanon apply -p` print them";
         return Err(Diagnostic::error("found no policy report").help(help).into());
     }
-    Ok((results, items))
+    Ok(Inputs { results, items, owners })
 }

@@ -1,13 +1,16 @@
 //! Loads the files that a suite names.
 
-use kanon_engine::{GroupVersionKind, ObjectName, Payload};
+use kanon_decisions::KeptRequest;
+use kanon_engine::{GroupVersionKind, ObjectName, Payload, Request};
 use kanon_offline::runner::Runner;
 use kanon_offline::world::{Emulation, Network, Values, World};
 use kanon_value::{Document, FieldPath, Value};
 
 use super::suite::Suite;
 use crate::diagnostic::{Diagnostic, Failure, Location, Result};
-use crate::load::{self, ClusterResources, Context, Depth, Policies, Written, resources, values};
+use crate::load::{
+    self, ClusterResources, Context, Depth, Place, Policies, Written, resources, values,
+};
 use crate::output::text;
 
 /// Something that a row can be about.
@@ -140,11 +143,20 @@ fn load_world(suite: &Suite, registry: bool, warnings: &mut Vec<Diagnostic>) -> 
         world.add_crds(cluster.crds);
         world.surroundings.extend(cluster.resources);
     }
+    world.kept = suite.open_all(suite.kept_request.as_slice(), load_kept_request)?.pop();
     world.http_mocks = suite.http_mocks.clone();
     world
         .global_context
         .extend(Failure::gather(suite.global_context.iter().map(|mock| mock.resolve(suite)))?);
     Ok(world)
+}
+
+fn load_kept_request(place: &Place) -> Result<(KeptRequest, Request)> {
+    let document = place.document()?.map(|it| it.value).unwrap_or_default();
+    let kept = KeptRequest::decode(&document).and_then(|kept| Ok((kept.to_request()?, kept)));
+    let (request, kept) =
+        kept.map_err(|cause| Failure::new(format!("{place} is not a kept request: {cause}")))?;
+    Ok((kept, request))
 }
 
 fn load_resources(suite: &Suite, paths: &[Written], world: &World) -> Result<Vec<Document>> {

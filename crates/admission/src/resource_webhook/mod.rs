@@ -1,11 +1,13 @@
 //! From the bytes of a resource webhook's AdmissionReview to the bytes of its answer.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
 use kanon_cluster::config::Config;
 use kanon_cluster::triggers::Backlogged;
+use kanon_decisions::{Call, Evidence};
 use kanon_engine::admission::route::ResourceRoute;
 use kanon_engine::admission::{
     AdmissionChain, AdmissionFlags, AdmitOptions, Decision, Needs, Part,
@@ -62,28 +64,34 @@ pub(crate) struct Answered {
     /// After the mutations.
     pub object: Value,
     pub results: Vec<PolicyResult>,
+    /// `None` if no policy ran, or nothing is known of it that a record would need.
+    pub evidence: Option<Evidence>,
     pub audit: Option<PendingAudit>,
     pub room: Option<Arc<Permit>>,
 }
 
-/// Some rules that only audit are to run once the answer is sent.
+/// Some rules are to run once the answer is sent: those that only audit, and those that an exception
+/// applied to, to learn whether it was needed.
 pub(crate) struct PendingAudit {
     pub chain: Arc<AdmissionChain>,
     pub route: ResourceRoute,
-    /// That of the request.
-    pub weight: usize,
 }
 
 impl Answered {
     pub fn without_policies(request: Request, answer: Answer, room: Option<Arc<Permit>>) -> Self {
         let object = request.object.clone();
-        Self { request, answer, object, results: Vec::new(), audit: None, room }
+        Self { request, answer, object, results: Vec::new(), evidence: None, audit: None, room }
     }
 
-    pub fn response(&self) -> Vec<u8> {
-        self.answer.to_review(&self.request.uid)
+    pub fn call(&self, elapsed: Duration) -> Call<'_> {
+        let Self { request, answer: Answer { refusal, warnings, patch }, object, results, .. } =
+            self;
+        let refusal = refusal.as_deref();
+        Call { request, object, refusal, failure: None, warnings, patch, results, elapsed }
     }
 }
+
+pub(crate) type Decided = (Request, Decision, Option<Evidence>);
 
 /// What a request needs of the cluster, and the threads on which its work is done.
 pub(crate) trait ReviewContext {
@@ -96,7 +104,7 @@ pub(crate) trait ReviewContext {
 
     async fn add_roles(&self, request: &mut Request) -> Result<(), Failure>;
 
-    async fn namespace(&self, name: &str) -> Result<Value, Failure>;
+    async fn namespace(&self, request: &Request) -> Result<Value, Failure>;
 
     async fn restore_managed_fields(&self, parsed: Parsed) -> Result<Parsed, Failure>;
 
@@ -107,7 +115,7 @@ pub(crate) trait ReviewContext {
         route: &ResourceRoute,
         parsed: Parsed,
         needs: Needs,
-    ) -> Result<(Request, Decision), Failure>;
+    ) -> Result<Decided, Failure>;
 
     /// Stores the background work that an allowed request causes for this route's policies.
     async fn hand_over(
@@ -133,16 +141,16 @@ pub(crate) fn decide(
     admit(chain, request, environment, options)
 }
 
-/// The response, and unless the request could not be read, what it answers.
 pub(crate) async fn answer(
     context: &impl ReviewContext,
     route: ResourceRoute,
     body: Bytes,
-) -> Result<(Vec<u8>, Option<Answered>), Failure> {
+) -> Result<Answered, Failure> {
     let mut parsed = match context.parse(body).await {
         // Under `failurePolicy: Ignore` an error would let it past every policy and every scan.
-        Err(Failure::Malformed(ref error @ ReviewError::TooDeep { ref uid })) => {
-            return Ok((Answer::refuse(error.to_string()).to_review(uid), None));
+        Err(Failure::Malformed(ref error @ ReviewError::TooDeep(ref request))) => {
+            let answer = Answer::refuse(error.to_string());
+            return Ok(Answered::without_policies(Request::clone(request), answer, None));
         }
         parsed => parsed?,
     };
@@ -159,17 +167,15 @@ pub(crate) async fn answer(
     // A request that no policy may see must not wait for its Namespace or for a thread.
     if let Some(Decision { refusal, .. }) = chain.screen(&route, request) {
         let answer = Answer { refusal, ..Answer::default() };
-        let answered = Answered::without_policies(parsed.request, answer, room);
-        return Ok((answered.response(), Some(answered)));
+        return Ok(Answered::without_policies(parsed.request, answer, room));
     }
     if !request.is_for_namespace() {
-        request.namespace_object = context.namespace(&request.namespace).await?;
+        request.namespace_object = context.namespace(request).await?;
     }
     if needs.managed_fields {
         parsed = context.restore_managed_fields(parsed).await?;
     }
-    let weight = needs.audit.then(|| json::weight(&parsed.body));
-    let (request, decision) = context.decide(&chain, &route, parsed, needs).await?;
+    let (request, decision, evidence) = context.decide(&chain, &route, parsed, needs).await?;
     let Decision { refusal, warnings, object, results } = decision;
     let mut answer = Answer { refusal, warnings, patch: Vec::new() };
     if answer.is_allowed() && route.hook.is_mutating && !request.object.is_null() {
@@ -181,9 +187,10 @@ pub(crate) async fn answer(
     {
         answer = Answer::refuse(full.to_string());
     }
-    let audit = weight.map(|weight| PendingAudit { chain, route, weight });
-    let answered = Answered { request, answer, object, results, audit, room };
-    Ok((answered.response(), Some(answered)))
+    let has_audit = needs.audit || results.iter().any(PolicyResult::has_exceptions);
+    let audit = (has_audit && answer.is_allowed() && !request.dry_run)
+        .then_some(PendingAudit { chain, route });
+    Ok(Answered { request, answer, object, results, evidence, audit, room })
 }
 
 /// Answers the AdmissionReview `body`, sent to a resource webhook's `path` such as `/validate/fail`,
@@ -199,7 +206,9 @@ pub fn answer_review(
     let route = ResourceRoute::parse(path).ok_or(ReviewError::UnknownPath)?;
     let context = WithoutCluster { chain, namespace, environment };
     let answered = answer(&context, route, body.into()).now_or_never();
-    Ok(answered.ok_or_else(|| Failure::Unavailable("there is nothing to wait for".into()))??.0)
+    let Answered { answer, request, .. } =
+        answered.ok_or_else(|| Failure::Unavailable("there is nothing to wait for".into()))??;
+    Ok(answer.to_review(&request.uid, None))
 }
 
 /// Does everything at once, on the caller's thread.
@@ -230,7 +239,7 @@ impl ReviewContext for WithoutCluster<'_> {
         Ok(())
     }
 
-    async fn namespace(&self, _: &str) -> Result<Value, Failure> {
+    async fn namespace(&self, _: &Request) -> Result<Value, Failure> {
         Ok(self.namespace.clone())
     }
 
@@ -244,9 +253,9 @@ impl ReviewContext for WithoutCluster<'_> {
         route: &ResourceRoute,
         Parsed { request, .. }: Parsed,
         _: Needs,
-    ) -> Result<(Request, Decision), Failure> {
+    ) -> Result<Decided, Failure> {
         let decision = decide(chain, route, &request, self.environment, None);
-        Ok((request, decision))
+        Ok((request, decision, None))
     }
 
     async fn hand_over(

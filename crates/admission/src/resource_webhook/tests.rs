@@ -275,10 +275,7 @@ fn a_malformed_review_is_an_error_and_never_an_answer() {
         let mut review = review();
         review.set_at(&["request", field], 7);
         assert!(
-            matches!(
-                outcome(&review.to_string()),
-                Err(Failure::Malformed(ReviewError::Field { .. }))
-            ),
+            matches!(outcome(&review.to_string()), Err(Failure::Malformed(ReviewError::Field(_)))),
             "{field}"
         );
     }

@@ -57,6 +57,14 @@ pub const CEL_POLICY: &[Column] = &[AGE, text("Ready", ".status.conditionStatus.
 
 pub const GENERATING_POLICY: &[Column] = &[AGE];
 
+pub const EXCEPTION: &[Column] = &[
+    AGE,
+    text("Expires", ".status.expiresAt"),
+    Column::new("Expired", "boolean", ".status.expired"),
+    Column::new("Last Used", "date", ".status.lastUsed"),
+    text("Last Needed By", ".status.neededBy[0].workload"),
+];
+
 pub const GLOBAL_CONTEXT_ENTRY: &[Column] = &[
     AGE,
     text("Refresh Interval", ".spec.apiCall.refreshInterval"),

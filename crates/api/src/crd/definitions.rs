@@ -2,6 +2,7 @@
 
 use self::VersionState::{Deprecated, Retired, Served, Stored};
 use super::columns::{self, Column};
+use crate::exception_status::ExceptionStatus;
 use crate::global_context::{GlobalContextEntrySpec, GlobalContextEntryStatus};
 use crate::meta::Header;
 use crate::policy_kind::{
@@ -112,8 +113,8 @@ pub static KINDS: &[SchemaKinds] = &[
     SchemaKinds {
         group: CLASSIC_GROUP,
         categories: KYVERNO,
-        document: document!(spec: classic::ExceptionSpec | required),
-        columns: &[],
+        document: document!(spec: classic::ExceptionSpec | required, status: ExceptionStatus),
+        columns: columns::EXCEPTION,
         definitions: &[Definition {
             kind: "PolicyException",
             plural: "policyexceptions",
@@ -228,8 +229,8 @@ pub static KINDS: &[SchemaKinds] = &[
     SchemaKinds {
         group: CEL_GROUP,
         categories: &[],
-        document: document!(spec: cel::ExceptionSpec | required),
-        columns: &[],
+        document: document!(spec: cel::ExceptionSpec | required, status: ExceptionStatus),
+        columns: columns::EXCEPTION,
         definitions: &[Definition {
             kind: "PolicyException",
             plural: "policyexceptions",

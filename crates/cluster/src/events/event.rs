@@ -24,6 +24,7 @@ pub enum Reason {
     PolicyApplied,
     PolicyError,
     PolicySkipped,
+    ExceptionExpired,
 }
 
 impl Reason {
@@ -33,6 +34,7 @@ impl Reason {
             Self::PolicyApplied => "PolicyApplied",
             Self::PolicyError => "PolicyError",
             Self::PolicySkipped => "PolicySkipped",
+            Self::ExceptionExpired => "ExceptionExpired",
         }
     }
 }
@@ -160,6 +162,7 @@ impl Event {
             (Reason::PolicyViolation, _) => {
                 "a resource in another namespace violates the policy; see the events in kube-system"
             }
+            (Reason::ExceptionExpired, _) => "the exception has expired",
             (Reason::PolicyError, _) => {
                 "the policy failed for a resource; see the events in kube-system"
             }

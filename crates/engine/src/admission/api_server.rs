@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::placement::asks_for_reinvocation;
 use super::route::{HOOKS, Hook, Members, ResourceRoute};
-use super::{AdmissionChain, AdmitOptions, Decision, Exclusion, merge_audited, messages};
+use super::{AdmissionChain, AdmitOptions, Decision, Exclusion, Part, merge_audited, messages};
 use crate::trace::{Event, Tracer};
 use crate::{Environment, Outcome, Policy, PolicyFamily, PolicyId, PolicyResult, Request, Stage};
 
@@ -48,12 +48,16 @@ pub(super) fn admit(
 ) -> Decision {
     let decision = Decision::default();
     let mut server = ApiServer { chain, environment, options, request: request.clone(), decision };
-    server.mutate();
+    if !matches!(options.part, Part::Answer { is_mutated: true }) {
+        server.mutate();
+    }
     let mutations = server.decision.results.len();
     let native = server.run_native_policies(Stage::Validate, |policy| policy.kind().is_native());
     server.adopt(native, server.decision.is_allowed());
     let called = server.call_validating_webhooks();
-    server.run_background_work(&called);
+    if matches!(options.part, Part::WholeRequest) {
+        server.run_background_work(&called);
+    }
     // These do not depend on each other, and a cluster runs them in no particular order.
     if let Some(rest) = server.decision.results.get_mut(mutations..) {
         rest.sort_by_key(|result| (result.stage, result.policy.kind()));
@@ -112,7 +116,7 @@ impl ApiServer<'_> {
     /// Calls a webhook, and adds what it audits after its answer.
     fn call_and_audit(&self, route: &ResourceRoute) -> Option<Decision> {
         let mut decision = self.call(route)?;
-        if self.chain.needs.lookups {
+        if self.chain.needs.lookups && matches!(self.options.part, Part::WholeRequest) {
             let Self { chain, environment, options, request, .. } = self;
             let mut audited = chain.audit(route, request, &decision.object, *environment, *options);
             audited.iter_mut().for_each(|result| result.patched = None);

@@ -122,6 +122,13 @@ impl AdmissionChain {
         Self { webhook_match, ..self }
     }
 
+    /// The same settings, for other policies.
+    #[must_use]
+    pub fn with_set(&self, set: Arc<PolicySet>) -> Self {
+        Self::new(set, self.settings.clone(), self.exclusions.clone(), self.options.clone())
+            .with_webhook_match(self.webhook_match.clone())
+    }
+
     /// The same policies, with nothing that keeps a request from them.
     #[must_use]
     pub fn without_exclusions(&self) -> Self {
@@ -144,6 +151,10 @@ impl AdmissionChain {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn flags(&self) -> &AdmissionFlags {
+        &self.options
     }
 
     pub fn ever_needs_roles(&self) -> bool {

@@ -58,6 +58,15 @@ fn classic(request: &Request, results: &[PolicyResult]) -> Messages {
     }
 }
 
+/// Whether `rule` is among the warnings of an answer that has any.
+pub fn warns(result: &PolicyResult, rule: &RuleResult) -> bool {
+    match result.policy.kind().family() {
+        PolicyFamily::Rules => is_classic_warning(&RuleOfPolicy { result, rule }),
+        PolicyFamily::Mutating => rule.outcome == Outcome::Warn,
+        _ => rule.actions.warn && matches!(rule.outcome, Outcome::Fail | Outcome::Error),
+    }
+}
+
 fn emits_warnings(policy: &Policy) -> bool {
     policy.as_rules().is_some_and(|rules| rules.spec().emit_warning)
 }
@@ -105,7 +114,7 @@ fn mutating(request: &Request, results: &[PolicyResult]) -> Messages {
         .map(|it| format!("Policy {}: {}", it.policy(), it.rule.cause))
         .collect();
     if errors.is_empty() {
-        let warned = findings(results).filter(|it| it.rule.outcome == Outcome::Warn);
+        let warned = findings(results).filter(|it| warns(it.result, it.rule));
         return (None, warned.map(|it| it.rule.message()).collect());
     }
     let Request { namespace, name, object_kind, .. } = request;
@@ -126,7 +135,7 @@ fn validating(results: &[PolicyResult]) -> Messages {
         };
         let message = || format!("Policy {} {verb}: {}", finding.policy(), finding.rule.cause);
         refusals.extend(finding.rule.refuses.then(message));
-        warnings.extend(finding.rule.actions.warn.then(message));
+        warnings.extend(warns(finding.result, finding.rule).then(message));
     }
     ((!refusals.is_empty()).then(|| refusals.join("; ")), warnings)
 }

@@ -16,6 +16,7 @@ use kanon_value::Value;
 
 pub use self::chain::{AdmissionChain, AdmissionFlags, Needs};
 pub use self::exclusions::{Exclusion, Exclusions, ResourceFilter, UserPatterns, WebhookMatch};
+pub use self::messages::warns;
 use self::route::ResourceRoute;
 use crate::stopwatch::Stopwatch;
 use crate::trace::Trace;
@@ -27,6 +28,9 @@ pub enum Part<'a> {
     /// Native policies and every webhook, in the API server's order, and then the work that follows.
     #[default]
     WholeRequest,
+    /// As much of the whole request as its answer depends on. An object that `is_mutated` is only
+    /// validated.
+    Answer { is_mutated: bool },
     /// One call of one webhook. The rules that only audit and need a lookup are left to
     /// [`AdmissionChain::audit`], and the work that follows to the background controller.
     Webhook(&'a ResourceRoute),
@@ -73,7 +77,9 @@ pub fn admit(
     options: AdmitOptions<'_>,
 ) -> Decision {
     match options.part {
-        Part::WholeRequest => api_server::admit(chain, request, environment, options),
+        Part::WholeRequest | Part::Answer { .. } => {
+            api_server::admit(chain, request, environment, options)
+        }
         Part::Webhook(route) => chain
             .screen(route, request)
             .unwrap_or_else(|| chain.decide(route, request, environment, options)),

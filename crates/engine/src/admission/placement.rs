@@ -11,7 +11,7 @@ use super::AdmissionFlags;
 use super::route::{Hook, Members, ResourceRoute};
 use crate::cel_policy::{CelPolicy, Spec};
 use crate::classic::RulePolicy;
-use crate::{FailurePolicy, Policy, PolicyFamily, PolicyKind, Stage};
+use crate::{Actions, FailurePolicy, Policy, PolicyFamily, PolicyKind, Stage};
 
 #[derive(Clone, Debug)]
 pub struct Placement {
@@ -63,20 +63,6 @@ impl Placement {
         options: &AdmissionFlags,
     ) -> Self {
         let spec = policy.spec();
-        let mut actions = Vec::from_iter(
-            spec.validation_failure_action_overrides.iter().filter_map(|it| it.action),
-        );
-        let or_default =
-            |action: Option<FailureAction>| action.unwrap_or(spec.validation_failure_action);
-        for rule in &spec.rules {
-            actions
-                .extend(rule.verify_images.iter().map(|images| or_default(images.failure_action)));
-            if let Some(validation) = &rule.validate {
-                actions.push(or_default(validation.failure_action));
-                actions
-                    .extend(validation.failure_action_overrides.iter().filter_map(|it| it.action));
-            }
-        }
         let has_conditions =
             spec.webhook_configuration.as_ref().is_some_and(|it| !it.match_conditions.is_empty());
         Self {
@@ -85,7 +71,7 @@ impl Placement {
             fine_grained: has_conditions && !options.fixed_webhooks,
             group: 0,
             reinvoked: true,
-            enforces: actions.contains(&FailureAction::Enforce),
+            enforces: classic_actions(policy).contains(&FailureAction::Enforce),
             warns: spec.emit_warning,
             skips_background_requests: false,
             mutates: true,
@@ -162,6 +148,36 @@ impl Placement {
                 Members::Named(names) => names.split('/').any(|name| name == policy.name().name),
                 Members::Group(group) => self.group == *group && !self.fine_grained,
             }
+    }
+}
+
+fn classic_actions(policy: &RulePolicy) -> Vec<FailureAction> {
+    let spec = policy.spec();
+    let overrides = spec.validation_failure_action_overrides.iter();
+    let mut actions = Vec::from_iter(overrides.filter_map(|it| it.action));
+    let or_default =
+        |action: Option<FailureAction>| action.unwrap_or(spec.validation_failure_action);
+    for rule in &spec.rules {
+        actions.extend(rule.verify_images.iter().map(|images| or_default(images.failure_action)));
+        if let Some(validation) = &rule.validate {
+            actions.push(or_default(validation.failure_action));
+            actions.extend(validation.failure_action_overrides.iter().filter_map(|it| it.action));
+        }
+    }
+    actions
+}
+
+/// Everything that a failed validation of `policy` does in some rule or namespace. A native policy
+/// leaves that to its bindings.
+pub fn failure_actions(policy: &Policy) -> Actions {
+    let classic = policy.as_rules().map(classic_actions).unwrap_or_default();
+    match policy.as_cel().map(CelPolicy::spec) {
+        Some(spec @ (Spec::Validating(_) | Spec::ImageValidating(_))) => spec.actions(),
+        _ => Actions {
+            deny: classic.contains(&FailureAction::Enforce),
+            audit: classic.contains(&FailureAction::Audit),
+            warn: false,
+        },
     }
 }
 

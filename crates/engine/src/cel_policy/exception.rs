@@ -186,6 +186,7 @@ pub(super) fn exemption(
             .iter()
             .flat_map(|(_, body)| body.spec.allowed_values.iter().cloned())
             .collect();
+        run.partial_exceptions.borrow_mut().extend(applying.iter().map(|it| it.0.clone()));
         scope.frame.allowances.get_or_init(|| allowances(images, values));
     }
     Ok(None)

@@ -172,6 +172,8 @@ impl CelPolicy {
         let lookups = compiler.expressions.iter().filter(has_lookup);
         let lookups = lookups.map(|it| (FieldPath::clone(&it.path), it.source.clone())).collect();
         let mut traits = Traits { reads: std::mem::take(&mut compiler.reads), ..spec.traits() };
+        let mut selectors = selections.iter().flat_map(|it| &it.constraints.namespace_selector);
+        traits.reads.namespace_labels = selectors.any(|selector| !selector.is_empty());
         let weight = compiler.weight;
         compiler.finish(())?;
         // The index knows only of Kubernetes requests and their operations.

@@ -14,7 +14,7 @@ use kanon_value::{FieldPath, Str, Value};
 use crate::{Actions, FailurePolicy, FieldError, Payload, PolicyFamily, PolicyKind, Stage, Traits};
 
 /// A namespaced kind has the spec of its cluster-wide twin.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Spec {
     Validating(Box<ValidatingPolicySpec>),
     Mutating(Box<MutatingPolicySpec>),
@@ -137,7 +137,7 @@ impl Spec {
     }
 
     /// What a failure or an error does. A native policy's binding has the last word.
-    pub(super) fn actions(&self) -> Actions {
+    pub(crate) fn actions(&self) -> Actions {
         match self {
             Self::Validating(spec) => actions(&spec.validation_actions),
             Self::ImageValidating(spec) => actions(&spec.validation_actions),

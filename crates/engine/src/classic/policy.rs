@@ -36,6 +36,10 @@ impl RulePolicy {
         }
         let mut reads = Reads::default();
         rules.iter().for_each(|rule| reads.include(rule.reads()));
+        let of_rules = spec.rules.iter().flat_map(|rule| &rule.validate);
+        reads.namespace_labels |= (of_rules.flat_map(|it| &it.failure_action_overrides))
+            .chain(&spec.validation_failure_action_overrides)
+            .any(|it| it.namespace_selector.is_some());
         let webhook = spec.webhook_configuration.as_ref();
         let match_conditions =
             webhook.filter(|webhook| !webhook.match_conditions.is_empty()).and_then(|webhook| {

@@ -132,8 +132,11 @@ impl Compiler {
         &mut self,
         blocks: impl IntoIterator<Item = &'f api::MatchResources>,
     ) {
-        let mut filters = blocks.into_iter().flat_map(api::MatchResources::filters);
-        self.reads.roles |= filters.any(|it| !it.roles.is_empty() || !it.cluster_roles.is_empty());
+        let filters = blocks.into_iter().flat_map(api::MatchResources::filters);
+        for filter in filters {
+            self.reads.roles |= !filter.roles.is_empty() || !filter.cluster_roles.is_empty();
+            self.reads.namespace_labels |= filter.resources.namespace_selector.is_some();
+        }
     }
 
     /// For a kind of object that the rule looks up or writes.

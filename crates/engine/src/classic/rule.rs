@@ -581,17 +581,13 @@ fn check_pod_security(standard: &api::PodSecurity, rule: &RuleRun<'_>) -> Option
         Err(error) => return Some(rule.error(Fault::invalid(error))),
     };
     let properties = report.properties(&rule.run.settings.default_registry);
+    let names = exceptions.iter().map(|(exception, _)| exception.name().clone()).collect();
     let result = if report.exempted() {
-        rule.excepted(
-            exceptions.iter().map(|(exception, _)| exception.name().clone()).collect(),
-            Exemption::PodSecurityControls,
-        )
+        rule.excepted(names, Exemption::PodSecurityControls)
     } else {
         let outcome = if report.allowed() { Outcome::Pass } else { Outcome::Fail };
-        rule.classic(
-            outcome,
-            Cause::PodSecurity { rule: rule.name.clone(), report: Box::new(report) },
-        )
+        let cause = Cause::PodSecurity { rule: rule.name.clone(), report: Box::new(report) };
+        RuleResult { partial_exceptions: names, ..rule.classic(outcome, cause) }
     };
     Some(RuleResult { properties, ..result })
 }

@@ -6,6 +6,7 @@ mod response;
 
 use std::sync::Arc;
 
+use kanon_cluster::transcript::Playback;
 use kanon_engine::admission::kyverno_cli::{self, Step};
 use kanon_engine::admission::{AdmissionChain, AdmitOptions, Decision, Exclusion, Part};
 use kanon_engine::classic::split_dotted;
@@ -13,8 +14,8 @@ use kanon_engine::scan::ScanOptions;
 use kanon_engine::stopwatch::Stopwatch;
 use kanon_engine::trace::Trace;
 use kanon_engine::{
-    ApiResource, GroupVersionKind, Operation, Origin, Payload, Policy, PolicyResult, PolicySet,
-    Request, Settings, Stage, User, admit, scan,
+    ApiResource, Environment, GroupVersionKind, Operation, Origin, Payload, Policy, PolicyResult,
+    PolicySet, Request, Settings, Stage, User, admit, assess_exceptions, scan,
 };
 use kanon_value::{Map, Str, Value};
 
@@ -53,6 +54,8 @@ pub struct RequestOptions<'a> {
     pub subresource: Option<&'a ApiResource>,
     /// In place of the world's.
     pub user: Option<&'a User>,
+    /// For [`Runner::apply`]: whether to find out which exceptions are needed.
+    pub assesses_exceptions: bool,
     pub trace: Option<&'a Trace>,
     pub stopwatch: Option<&'a dyn Stopwatch>,
 }
@@ -72,7 +75,7 @@ pub struct Prepared {
 pub struct Runner {
     pub set: Arc<PolicySet>,
     pub world: Arc<World>,
-    chain: AdmissionChain,
+    pub(crate) chain: AdmissionChain,
     /// Those of Kyverno's command line.
     steps: Vec<Step>,
     plurals: NamedPlurals,
@@ -173,20 +176,35 @@ impl Runner {
         };
         let mut responses = Vec::with_capacity(self.steps.len());
         let (manifest, mut object) = (object, object.clone());
+        let playback = self.world.kept.as_ref().map(|(it, _)| Playback::new(it.clock, &it.lookups));
         for steps in self.steps.chunk_by(shares_request) {
             let Some(first) = steps.first() else { continue };
             let Some(payload) = first.presents(payload) else { continue };
             let (request, variables) =
                 self.manifest(object, payload, own_variables(first), options)?;
             let variables = Variables { shared: variables, own: Vec::new() };
-            let environment = self.world.environment(&variables);
-            let options = options.for_part(Part::KyvernoCli(steps));
-            let decision = admit(&self.chain, &request, &environment, options);
+            let (of_world, as_kept) =
+                (self.world.environment(&variables), playback.as_ref().map(Playback::environment));
+            let environment = as_kept.as_ref().map_or(&of_world as &dyn Environment, |it| it);
+            let decision = admit(
+                &self.chain,
+                &request,
+                environment,
+                options.for_part(Part::KyvernoCli(steps)),
+            );
             let mut results = decision.results.into_iter().peekable();
             object = request.subject().clone();
             for Step { policy, stage } in steps {
                 let mut response = Response::new(policy, *stage, object.clone());
-                if let Some(result) = results.next_if(|result| result.is_of(policy, *stage)) {
+                if let Some(mut result) = results.next_if(|result| result.is_of(policy, *stage)) {
+                    if options.assesses_exceptions
+                        && result.has_exceptions()
+                        && !request.object.is_null()
+                    {
+                        let request = Request { object: object.clone(), ..request.clone() };
+                        let settings = self.chain.settings();
+                        assess_exceptions(&mut result, &self.set, &request, environment, settings);
+                    }
                     object = result.patched.unwrap_or(object);
                     response.object = object.clone();
                     response.rules = result.rules;
@@ -242,6 +260,12 @@ impl Runner {
         options: RequestOptions<'_>,
     ) -> Result<Request> {
         add_name_label(&mut object);
+        if let Some((_, kept)) = &self.world.kept {
+            return Ok(match kept.operation {
+                Operation::Delete => Request { old_object: object, ..kept.clone() },
+                _ => Request { object, ..kept.clone() },
+            });
+        }
         let World { values, user, .. } = &*self.world;
         let kind = GroupVersionKind::of(&object);
         let plural = self

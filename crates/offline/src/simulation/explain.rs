@@ -5,12 +5,15 @@ use kanon_advisor::workload::{Submission, next_creations};
 use kanon_api::meta::ObjectReference;
 use kanon_engine::admission::{Decision, Exclusion};
 use kanon_engine::trace::Trace;
-use kanon_engine::{GroupVersionKind, Operation, Origin, Payload, Policy, PolicyResult, User};
+use kanon_engine::{
+    GroupVersionKind, Operation, Origin, Payload, Policy, PolicyResult, Request, User,
+};
 use kanon_value::{Document, Str, Value, wildcard};
 use serde::Serialize;
 
-use super::{OnServer, Simulation, redact};
+use super::{GeneratedState, OnServer, Simulation, redact};
 use crate::Result;
+use crate::replay::KeptDecision;
 use crate::runner::{RequestOptions, Runner};
 use crate::world::ServerChanges;
 
@@ -73,6 +76,10 @@ pub struct Explanation {
     pub hidden_by: Vec<String>,
     /// Those that keep it from the classic policies only.
     pub hidden_from_classic_by: Vec<String>,
+    /// With a cluster: each object that a rule generates, as it is there.
+    pub generated: Vec<GeneratedState>,
+    /// Set for a request that was kept.
+    pub kept: Option<KeptDecision>,
     pub policies: Vec<PolicyExplanation>,
     pub not_run: Vec<NotRun>,
     /// What admission decides for a resource. Its messages may quote a Secret.
@@ -80,11 +87,61 @@ pub struct Explanation {
     pub decision: Decision,
 }
 
+/// Where a request comes from.
+#[derive(Clone, Copy)]
+enum Sender<'a> {
+    /// It is made of the object. Without a user, whoever is asking sends it.
+    User(Option<&'a User>),
+    Review(&'a Request),
+}
+
+/// The object, or for a subresource, its parent.
+pub(crate) fn reference_to(request: &Request) -> ObjectReference {
+    let mut reference = ObjectReference::of(request.subject());
+    if reference.name.is_empty() && !request.uid.is_empty() {
+        (reference.kind, reference.namespace) =
+            (request.kind.kind.clone(), request.namespace.clone());
+        reference.name = match request.subresource.as_str() {
+            "" => request.stable_name().into(),
+            subresource => format!("{}/{subresource}", request.name).into(),
+        };
+    }
+    reference
+}
+
 #[derive(Serialize)]
 pub struct NotRun {
     pub kind: &'static str,
     pub name: String,
     pub reason: &'static str,
+}
+
+impl Explanation {
+    /// Adds what each policy did, from its `results` and the events of `case`.
+    pub(crate) fn describe(
+        &mut self,
+        case: Case<'_>,
+        results: &mut [PolicyResult],
+        options: ExplainOptions<'_>,
+    ) {
+        let redactor = redact(&case.resource.value, results);
+        let warnings = self.decision.warnings.iter();
+        self.warnings = warnings.map(|it| redactor.redact(it.as_str().into())).collect();
+        results.sort_by_cached_key(|PolicyResult { policy, stage, .. }| {
+            let position = || case.documents.iter().position(|it| it.value == *policy.document());
+            let is_free = !(options.background || stage.is_mutating());
+            is_free.then(|| (*stage, policy.kind().family(), position()))
+        });
+        let explained = explain(&Case { results, ..case }).into_iter().zip(&*results);
+        let shown = explained.filter(|(_, result)| options.shows(&result.policy));
+        self.policies = shown.map(|(policy, _)| policy).collect();
+        let others = results.iter().filter(|it| it.refuses() && !options.shows(&it.policy));
+        if self.refused {
+            let name = |it: &PolicyResult| format!("{} {}", it.policy.kind(), it.policy.name());
+            self.refused_by_others = others.map(name).collect();
+            self.refused_by_others.dedup();
+        }
+    }
 }
 
 impl Simulation {
@@ -97,15 +154,30 @@ impl Simulation {
         resource: &Document,
         options: ExplainOptions<'_>,
     ) -> Result<Explanation> {
-        let mut explanation = self.explain_request(runner, documents, resource, None, options)?;
+        let review = self.world.review_in(&resource.value).transpose()?;
+        let mut explanation = match &review {
+            Some(request) => {
+                let key = if request.object.is_null() { "oldObject" } else { "object" };
+                let object = resource.part(&["request", key]);
+                self.explain_request(runner, documents, &object, Sender::Review(request), options)?
+            }
+            None => {
+                self.explain_request(runner, documents, resource, Sender::User(None), options)?
+            }
+        };
         let is_stored = matches!(explanation.operation, "CREATE" | "UPDATE");
         if is_stored && !(explanation.refused || options.background) {
             let options = ExplainOptions { operation: Some(Operation::Create), ..options };
             let mut requests = next_creations(&explanation.decision.object);
             while let Some(Submission { object, user, .. }) = requests.pop() {
                 let Some(made) = rendered(&object, "as its controller makes it") else { continue };
-                let next =
-                    self.explain_request(runner, documents, &made, user.as_ref(), options)?;
+                let next = self.explain_request(
+                    runner,
+                    documents,
+                    &made,
+                    Sender::User(user.as_ref()),
+                    options,
+                )?;
                 match next.on_server.as_ref().map_or(next.refused, |it| it.refused) {
                     true => explanation.refused_pods.insert(0, next),
                     false => requests.extend(next_creations(&next.decision.object)),
@@ -120,41 +192,32 @@ impl Simulation {
         runner: &Runner,
         documents: &[Document],
         resource: &Document,
-        user: Option<&User>,
+        sender: Sender<'_>,
         options: ExplainOptions<'_>,
     ) -> Result<Explanation> {
         let trace = Trace::default();
         let (mut explanation, mut results) = match options.payload {
             Payload::Kubernetes if options.background => scan(runner, resource, &trace)?,
-            Payload::Kubernetes => self.admit(runner, resource, user, options.operation, &trace)?,
+            Payload::Kubernetes => {
+                self.admit(runner, resource, sender, options.operation, &trace)?
+            }
             Payload::Json => apply(runner, resource, options.payload, "JSON", &trace)?,
             Payload::Http => apply(runner, resource, options.payload, "HTTP", &trace)?,
             Payload::Envoy => apply(runner, resource, options.payload, "Envoy", &trace)?,
         };
-        let redactor = redact(&resource.value, &mut results);
-        let warnings = explanation.decision.warnings.iter();
-        explanation.warnings = warnings.map(|it| redactor.redact(it.as_str().into())).collect();
-        results.sort_by_cached_key(|PolicyResult { policy, stage, .. }| {
-            let position = || documents.iter().position(|it| it.value == *policy.document());
-            let is_free = !(options.background || stage.is_mutating());
-            is_free.then(|| (*stage, policy.kind().family(), position()))
-        });
+        if !(explanation.refused || options.background) {
+            let shown =
+                Vec::from_iter(results.iter().filter(|it| options.shows(&it.policy)).cloned());
+            explanation.generated = self.generated(&resource.value, &shown);
+        }
         let case = Case {
             resource,
             has_namespaces: self.world.cluster.is_some(),
             documents,
-            results: &results,
+            results: &[],
             events: &trace.take(),
         };
-        let explained = explain(&case).into_iter().zip(&results);
-        let shown = explained.filter(|(_, result)| options.shows(&result.policy));
-        explanation.policies = shown.map(|(policy, _)| policy).collect();
-        let others = results.iter().filter(|it| it.refuses() && !options.shows(&it.policy));
-        if explanation.refused {
-            let name = |it: &PolicyResult| format!("{} {}", it.policy.kind(), it.policy.name());
-            explanation.refused_by_others = others.map(name).collect();
-            explanation.refused_by_others.dedup();
-        }
+        explanation.describe(case, &mut results, options);
         let has_run = |policy: &Policy| results.iter().any(|it| it.is_of(policy, it.stage));
         let idle = runner.set.policies().filter(|policy| options.shows(policy) && !has_run(policy));
         explanation.not_run.extend(idle.map(|policy| NotRun {
@@ -170,15 +233,20 @@ impl Simulation {
         &self,
         runner: &Runner,
         resource: &Document,
-        user: Option<&User>,
+        sender: Sender<'_>,
         operation: Option<Operation>,
         trace: &Trace,
     ) -> Result<(Explanation, Vec<PolicyResult>)> {
         let object = &resource.value;
-        let user = self.user_for(object, user);
+        let user = match sender {
+            Sender::User(user) => self.user_for(object, user),
+            Sender::Review(request) => self.user_in(&request.namespace, Some(&request.user)),
+        };
         let options = RequestOptions { operation, user: Some(&user), ..RequestOptions::default() };
         let mut prepared = runner.prepare(object, Origin::Admission, options)?;
-        if prepared.request.operation == Operation::Update
+        if let Sender::Review(request) = sender {
+            prepared.request = Request { user: user.clone(), ..request.clone() };
+        } else if prepared.request.operation == Operation::Update
             && let Some(stored) = self.world.stored(object)?
         {
             let options = RequestOptions { stored: Some(&stored), ..options };
@@ -193,7 +261,10 @@ impl Simulation {
             false => runner.without_exclusions().admit(&prepared, traced).results,
         };
         let schema = self.world.catalog.schema(&GroupVersionKind::of(object));
-        let is_new = prepared.request.operation == Operation::Create && exclusions.is_empty();
+        // The API server has made its changes to the object of a review.
+        let is_new = matches!(sender, Sender::User(_))
+            && prepared.request.operation == Operation::Create
+            && exclusions.is_empty();
         let admit = |changed: &Value| {
             Ok(runner.admit(&runner.prepare(changed, Origin::Admission, options)?, options))
         };
@@ -211,7 +282,7 @@ impl Simulation {
             exclusions.iter().filter(is_meant).filter_map(describe).collect()
         };
         let explanation = Explanation {
-            resource: ObjectReference::of(object),
+            resource: reference_to(&prepared.request),
             operation: prepared.request.operation.as_str(),
             user: user.username.clone(),
             refused: !decision.is_allowed(),

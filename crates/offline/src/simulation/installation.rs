@@ -8,6 +8,8 @@ use kanon_api::admission::MatchCondition;
 use kanon_client::Collection;
 use kanon_cluster::config::Config;
 use kanon_cluster::exception_flags::exception_scope;
+use kanon_cluster::installation::{self, ADMISSION_LABEL};
+use kanon_decisions::DecisionFlags;
 use kanon_engine::admission::{Exclusion, WebhookMatch};
 use kanon_engine::{
     ApiResource, Compiled, FieldError, GroupVersionKind, ObjectName, PolicyKind, RoleIndex,
@@ -18,8 +20,6 @@ use kanon_value::{Document, Value};
 use super::Item;
 use crate::Result;
 use crate::world::RemoteCluster;
-
-const ADMISSION_LABEL: &str = "app.kubernetes.io/component=admission-controller";
 
 #[derive(Default)]
 pub struct InstalledPolicies {
@@ -39,7 +39,10 @@ impl InstalledPolicies {
                 if owners.iter().any(|it| PolicyKind::of(it).is_some()) && is_native(&object) {
                     continue;
                 }
-                object.remove_at(&["status"]);
+                // An exception's status decides nothing, and says what it was used for.
+                if object.str_at(&["kind"]) != "PolicyException" {
+                    object.remove_at(&["status"]);
+                }
                 match kanon_engine::compile(&object).zip(rendered(&object, "in the cluster")) {
                     Some((Ok(compiled), document)) => installed.items.push((compiled, document)),
                     Some((Err(errors), document)) => installed.broken.push((document, errors)),
@@ -79,7 +82,10 @@ pub(super) fn roles(cluster: &RemoteCluster) -> Result<RoleIndex> {
 pub struct AdmissionController {
     pub(super) config: Config,
     pub(super) webhook_match: Arc<WebhookMatch>,
-    config_map: ObjectName,
+    pub(super) config_map: ObjectName,
+    pub(super) background_user: Option<String>,
+    /// Its `--clusterName`.
+    pub cluster_name: Option<String>,
     /// Says of each match condition that does not compile that it is ignored, and why.
     pub warnings: Vec<String>,
 }
@@ -88,7 +94,9 @@ impl AdmissionController {
     /// `None` if neither kanon nor Kyverno is installed.
     pub fn read(cluster: &RemoteCluster) -> Result<Option<Self>> {
         let deployments = Collection::new("apps/v1", "deployments").labelled(ADMISSION_LABEL);
-        let deployments = cluster.all(&deployments)?;
+        let (mut deployments, home) =
+            (cluster.all(&deployments)?, cluster.installation_namespace());
+        deployments.sort_by_key(|deployment| ObjectName::of(deployment).namespace != home);
         let found = deployments.iter().find_map(|deployment| {
             let container =
                 deployment.list_at(&["spec", "template", "spec", "containers"]).first()?;
@@ -102,7 +110,11 @@ impl AdmissionController {
         let stored = cluster.find(&maps, &config_map.name)?.unwrap_or_default();
         let exceptions = exception_scope(container).unwrap_or_default();
         let settings = Settings { exceptions, ..Settings::default() };
-        Ok(Some(Self::new(config_map, Config::read(stored.at(&["data"]), settings))))
+        Ok(Some(Self {
+            background_user: installation::background_user(container),
+            cluster_name: DecisionFlags::of_container(container).and_then(|it| it.cluster_name),
+            ..Self::new(config_map, Config::read(stored.at(&["data"]), settings))
+        }))
     }
 
     /// One that runs in the namespace of its ConfigMap.
@@ -115,7 +127,15 @@ impl AdmissionController {
             let errors = webhook_match.add_condition(&condition).err().into_iter().flatten();
             warnings.extend(errors.map(|error| format!("{subject} is ignored: {}", error.cause)));
         }
-        Self { config, webhook_match: Arc::new(webhook_match), config_map, warnings }
+        let webhook_match = Arc::new(webhook_match);
+        Self {
+            config,
+            webhook_match,
+            config_map,
+            background_user: None,
+            cluster_name: None,
+            warnings,
+        }
     }
 
     /// Which of its settings keeps a request of `user` from policies.

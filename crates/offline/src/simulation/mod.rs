@@ -2,23 +2,26 @@
 
 mod exception;
 mod explain;
+mod generated;
 mod installation;
 mod on_server;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use kanon_advisor::impact::enforced;
 use kanon_advisor::workload::{Answer, Submission};
 use kanon_cluster::policies::Key;
 use kanon_engine::admission::AdmissionChain;
-use kanon_engine::{
-    Cause, Compiled, Origin, Outcome, PolicyResult, RoleIndex, Settings, User, classic,
-};
+use kanon_engine::admission::placement::failure_actions;
+use kanon_engine::{Actions, Compiled, Origin, PolicyResult, RoleIndex, Settings, User};
 use kanon_telemetry::Redactor;
 use kanon_value::{Document, Value};
 
 pub use self::exception::{CheckedExceptions, ExceptionError, ExceptionWriter};
+pub(crate) use self::explain::reference_to;
 pub use self::explain::{ExplainOptions, Explanation, NotRun};
+pub use self::generated::GeneratedState;
 pub use self::installation::{AdmissionController, InstalledPolicies};
 pub use self::on_server::OnServer;
 use crate::Result;
@@ -36,6 +39,30 @@ pub fn overlay(base: &[Item], changes: &[Item]) -> Vec<Item> {
     };
     let by_key: BTreeMap<Key, &Item> = base.iter().chain(changes).map(|it| (key(it), it)).collect();
     by_key.into_values().cloned().collect()
+}
+
+/// The policies among `items` that only audit or warn somewhere, made to refuse, and likewise the
+/// bindings.
+pub fn enforce_audited(items: &[Item]) -> Vec<Item> {
+    let audits = |(item, _): &&Item| match item {
+        Compiled::Policy(policy) => {
+            let actions = failure_actions(policy);
+            if policy.kind().has_rules() {
+                actions.audit
+            } else {
+                actions != Actions::default() && !actions.deny
+            }
+        }
+        Compiled::Binding(_) => true,
+        Compiled::Exception(_) => false,
+    };
+    let enforce = |(_, document): &Item| {
+        let denies =
+            document.value.list_at(&["spec", "validationActions"]).contains(&"Deny".into());
+        let compiled = kanon_engine::compile_partly(&enforced(&document.value)).filter(|_| !denies);
+        Some((compiled?.ok()?, document.clone()))
+    };
+    items.iter().filter(audits).filter_map(enforce).collect()
 }
 
 pub struct Simulation {
@@ -84,9 +111,13 @@ impl Simulation {
 
     /// `user`, or else the one who is asking, with the roles that count for `object`.
     pub fn user_for(&self, object: &Value, user: Option<&User>) -> User {
+        self.user_in(object.str_at(&["metadata", "namespace"]), user)
+    }
+
+    pub(crate) fn user_in(&self, namespace: &str, user: Option<&User>) -> User {
         let mut user = user.unwrap_or(&self.world.user).clone();
         if let Some(roles) = &self.roles {
-            roles.fill(&mut user, object.str_at(&["metadata", "namespace"]));
+            roles.fill(&mut user, namespace);
         }
         user
     }
@@ -113,16 +144,6 @@ impl Simulation {
 /// Takes the data of Secrets out of the messages, and gives the means to do so for other texts.
 fn redact(object: &Value, results: &mut [PolicyResult]) -> Redactor {
     let redactor = Redactor::of_results(&[object], results);
-    for rule in results.iter_mut().flat_map(|result| &mut result.rules) {
-        let is_existing_violation =
-            matches!(rule.cause, Cause::Classic(classic::Cause::ExistingViolation));
-        if rule.outcome != Outcome::Pass && !is_existing_violation {
-            let message = rule.message();
-            let redacted = redactor.redact(message.as_str().into());
-            if redacted != message {
-                rule.cause = Cause::Worded(redacted);
-            }
-        }
-    }
+    redactor.redact_results(results);
     redactor
 }

@@ -12,9 +12,11 @@ mod store;
 mod values;
 
 use jiff::Timestamp;
+use kanon_decisions::KeptRequest;
 use kanon_engine::workload::CustomController;
 use kanon_engine::{
-    ApiResource, Catalog, Environment, FieldError, GroupVersionKind, KindSelector, ObjectName, User,
+    ApiResource, Catalog, Environment, FieldError, GroupVersionKind, GroupVersionResource,
+    KindSelector, ObjectName, Request, User,
 };
 use kanon_value::{Str, Value, value};
 use rustc_hash::FxHashMap;
@@ -67,6 +69,8 @@ pub struct World {
     pub http_mocks: HttpMocks,
     pub global_context: FxHashMap<Str, GlobalEntry>,
     pub network: Network,
+    /// The request that each resource is sent in, and whose lookups answer in place of all else.
+    pub kept: Option<(KeptRequest, Request)>,
     /// Answers in place of the stores, if there is one.
     pub cluster: Option<RemoteCluster>,
 }
@@ -88,6 +92,7 @@ impl World {
             http_mocks: HttpMocks::default(),
             global_context: FxHashMap::default(),
             network,
+            kept: None,
             cluster: None,
         }
     }
@@ -105,6 +110,33 @@ impl World {
         };
         let ObjectName { namespace, name } = ObjectName::of(object);
         cluster.find_in(&resource, &namespace, &name)
+    }
+
+    /// The request in `document`, if that is an AdmissionReview.
+    pub(crate) fn review_in(&self, document: &Value) -> Option<Result<Request>> {
+        let GroupVersionKind { group, kind, .. } = GroupVersionKind::of(document);
+        let is_review = group == "admission.k8s.io" && kind == "AdmissionReview";
+        is_review.then(|| {
+            let mut request = Request::from_admission_request(document.at(&["request"]))?;
+            request.kind = self.kind_of(&request.resource).unwrap_or(request.kind);
+            Ok(Request { namespace_object: self.namespace(&request.namespace)?, ..request })
+        })
+    }
+
+    pub(crate) fn kind_of(&self, resource: &GroupVersionResource) -> Option<GroupVersionKind> {
+        let served = self.cluster.as_ref().map(|it| it.connection().lookups.discovery().catalog());
+        served.as_deref().unwrap_or(&self.catalog).kind_of(resource).cloned()
+    }
+
+    /// Whether the cluster or a file says what the Namespace is like.
+    pub(crate) fn describes_namespace(&self, name: &str) -> bool {
+        let stores = [&self.surroundings, &self.namespaces, &self.resources];
+        self.values.namespaces.contains_key(name)
+            || stores.iter().any(|store| store.get("", "Namespace", "", name).is_some())
+            || self
+                .cluster
+                .as_ref()
+                .is_some_and(|it| it.namespace(name).is_ok_and(|it| !it.is_null()))
     }
 
     pub fn add_crds(&mut self, crds: Vec<Value>) {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use kanon_api::builtin;
 use kanon_client::{Collection, Pager};
 use kanon_cluster::environment::Connection;
+use kanon_cluster::installation;
 use kanon_cluster::outbound::{DEFAULT_BLOCKLIST, Guard, HttpClient, HttpOptions};
 use kanon_cluster::registry::{Registries, Session};
 use kanon_engine::{
@@ -77,6 +78,11 @@ impl RemoteCluster {
 
     pub fn connection(&self) -> &Connection {
         &self.connection
+    }
+
+    /// The namespace that kanon runs in.
+    pub fn installation_namespace(&self) -> Str {
+        self.connection.block_on(installation::namespace(self.connection.lookups.client()))
     }
 
     pub(super) fn environment(&self) -> impl Environment {

@@ -35,6 +35,7 @@ const REVIEW: &[&str] = &[
     "resource_namespace",
     "resource_request_operation",
 ];
+const EXCEPTION_USE: &[&str] = &["exception_name", "exception_namespace", "needed", "policy_name"];
 const GAP: &[&str] = &["policy_kind", "policy_name", "policy_namespace", "reason"];
 const RULE: &[&str] = &[
     "policy_background_mode",
@@ -104,6 +105,8 @@ catalogue! {
     IMAGE_RESULTS: Counter "image_validating_policy_results_total" CEL_RESULT, "Results of ImageValidatingPolicies.";
     IMAGE_TIME: Histogram "image_validating_policy_execution_duration_seconds" CEL_RESULT,
         "Each ImageValidatingPolicy's share of an evaluation's time.";
+    EXCEPTION_USES: Counter "policy_exception_uses_total" EXCEPTION_USE, "Rules that an exception applied to in admitted requests.";
+    DECISIONS_DROPPED: Counter "decisions_dropped_total" &["part"], "Decision records and kept requests for which there was no room.";
 
     RULES: Gauge "policy_rule_info_total" RULE, "1 for each rule of a ClusterPolicy or Policy.";
     NOT_ENFORCED: Gauge "policy_not_enforced" GAP, "1 for each stored policy that is not fully enforced.";

@@ -15,7 +15,9 @@ pub(super) use family::{Family, Kind, Reading};
 use jiff::Timestamp;
 use kanon_api::meta::DeletionPropagation;
 use kanon_client::{Catalog, Client, Collection, Mirror, WebhookKind};
-use kanon_engine::{ApiResource, GroupVersionKind, GroupVersionResource, Operation, Policy};
+use kanon_engine::{
+    ApiResource, GroupVersionKind, GroupVersionResource, ObjectName, Operation, Policy,
+};
 use parking_lot::{Mutex, RwLock};
 pub use policies::{evaluation, policies_not_enforced, policy_changed, policy_rules};
 use tokio::time::{Instant, sleep_until};
@@ -162,6 +164,16 @@ pub fn offered(circuit: &'static str) {
 /// Work was dropped because the queue named `circuit` is full.
 pub fn shed(circuit: &'static str) {
     catalogue::BREAKER_DROPS.increment(&[circuit]);
+}
+
+pub fn exception_used(exception: &ObjectName, policy: &Policy, is_needed: bool) {
+    let labels = [&*exception.name, &exception.namespace, flag(is_needed), &policy.name().name];
+    catalogue::EXCEPTION_USES.increment(&labels);
+}
+
+/// There was no room for a decision's record, or for its whole request.
+pub fn decision_dropped(is_request: bool) {
+    catalogue::DECISIONS_DROPPED.increment(&[if is_request { "request" } else { "record" }]);
 }
 
 pub fn event_dropped() {

@@ -1,17 +1,22 @@
 //! Sums up policy reports, and lists the policies that have no results.
 
+mod exceptions;
+
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use kanon_api::FieldError;
 use kanon_api::meta::ObjectReference;
 use kanon_api::report::{Format, ReportResult, Severity, Summary};
-use kanon_engine::{ObjectName, Outcome, Policy, Stage};
+use kanon_engine::admission::placement::failure_actions;
+use kanon_engine::report::{EXCEPTIONS_NEEDED, PARTIAL_EXCEPTIONS};
+use kanon_engine::{Actions, ObjectName, Outcome, Policy, Stage};
 use kanon_value::{FieldPath, Str, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
-const SECONDS_PER_DAY: i64 = 24 * 60 * 60;
+pub use self::exceptions::{ExceptionState, ExceptionSummary};
+use crate::workload::Owners;
 
 /// Whether `document` is a report of either API group and either scope.
 pub fn is_report(document: &Value) -> bool {
@@ -38,6 +43,15 @@ pub struct Row {
     pub source: Str,
     /// The names of those that applied, with commas.
     pub exceptions: Str,
+    /// The resource's last owner or else itself, as `Kind/name`.
+    pub workload: Str,
+    /// Its policy's: `Enforce`, `Audit`, `Warn` or `Enforce and Audit`, if that is known.
+    pub action: &'static str,
+    #[serde(skip)]
+    partial_exceptions: Str,
+    /// Also if that was not found out.
+    #[serde(skip)]
+    needs_exceptions: bool,
 }
 
 /// The results of any number of reports.
@@ -69,6 +83,7 @@ impl Results {
                 [] => std::slice::from_ref(scope.as_ref().unwrap_or(&whole)),
                 listed => listed,
             };
+            let property = |key| entry.properties.get(key).cloned().unwrap_or_default();
             self.rows.extend(resources.iter().map(|resource| Row {
                 result: entry.result,
                 policy: entry.policy.clone(),
@@ -80,10 +95,18 @@ impl Results {
                 name: resource.name.clone(),
                 message: entry.message.clone(),
                 source: entry.source.clone(),
-                exceptions: entry.properties.get("exceptions").cloned().unwrap_or_default(),
+                exceptions: property("exceptions"),
+                workload: Str::default(),
+                action: "",
+                partial_exceptions: property(PARTIAL_EXCEPTIONS),
+                needs_exceptions: property(EXCEPTIONS_NEEDED) != "false",
             }));
         }
         Ok(())
+    }
+
+    pub fn has_kind(&self, kind: &str) -> bool {
+        self.rows.iter().any(|row| row.kind == kind)
     }
 
     pub fn keep_namespace(&mut self, namespace: &str) {
@@ -92,19 +115,28 @@ impl Results {
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Tally {
     #[serde(flatten)]
     pub counts: Summary,
     /// [`Self::exact_rate`], rounded down to one decimal, so that only no failure at all is 100.0.
     pub rate: f64,
+    /// How many have results, and how many of those have one that fails.
+    pub workloads: usize,
+    pub failing_workloads: usize,
 }
 
 impl Tally {
     fn of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Self {
-        let mut counts = Summary::default();
-        rows.into_iter().for_each(|row| counts.count(row.result));
+        let (mut counts, mut workloads) = (Summary::default(), FxHashMap::<_, bool>::default());
+        for row in rows {
+            counts.count(row.result);
+            *workloads.entry((&row.namespace, &row.workload)).or_default() |=
+                row.result == Outcome::Fail;
+        }
+        let failing_workloads = workloads.values().filter(|fails| **fails).count();
         let permille = (counts.pass * 1000).checked_div(counts.pass + counts.fail).unwrap_or(1000);
-        Self { counts, rate: permille as f64 / 10.0 }
+        Self { counts, rate: permille as f64 / 10.0, workloads: workloads.len(), failing_workloads }
     }
 
     /// pass / (pass + fail) as a percentage, and 100 if there is neither.
@@ -119,6 +151,9 @@ impl Tally {
 #[derive(Debug, Serialize)]
 pub struct Group {
     pub name: Str,
+    /// A policy's, if that is known.
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub action: &'static str,
     #[serde(flatten)]
     pub tally: Tally,
 }
@@ -129,7 +164,7 @@ fn grouped(rows: &[Row], key: fn(&Row) -> &Str) -> Vec<Group> {
     rows.iter().for_each(|row| members.entry(key(row)).or_default().push(row));
     let mut groups: Vec<Group> = members
         .into_iter()
-        .map(|(name, rows)| Group { name: name.clone(), tally: Tally::of(rows) })
+        .map(|(name, rows)| Group { name: name.clone(), action: "", tally: Tally::of(rows) })
         .collect();
     groups.sort_by_key(|group| std::cmp::Reverse(group.tally.counts.fail));
     groups
@@ -186,107 +221,45 @@ fn silent_policies(rows: &[Row], policies: &[&Policy]) -> Vec<SilentPolicy> {
     silent
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ExceptionState {
-    Expired,
-    Expiring,
-    /// In force, but no result names it.
-    Unused,
-    Live,
-}
-
-impl std::fmt::Display for ExceptionState {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(match self {
-            Self::Expired => "expired",
-            Self::Expiring => "expiring",
-            Self::Unused => "unused",
-            Self::Live => "live",
-        })
-    }
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ExceptionStatus {
-    pub name: String,
-    #[serde(serialize_with = "crate::serialize_display")]
-    pub state: ExceptionState,
-    pub policies: Vec<Str>,
-    /// How many results it decided.
-    pub results: usize,
-    pub expires_at: Option<Timestamp>,
-    /// A day that has begun counts.
-    pub days_left: Option<i64>,
-}
-
 /// What is known besides the reports.
 pub struct Inventory<'a> {
     pub now: Timestamp,
+    /// What to call the cluster.
+    pub cluster: Option<Str>,
     /// Those that should have results.
     pub policies: Vec<&'a Policy>,
     /// Each one's document, and when it ends.
     pub exceptions: Vec<(&'a Value, Option<Timestamp>)>,
+    pub owners: Owners,
     /// An exception that ends this soon is expiring.
     pub notice: SignedDuration,
+    /// An earlier use of an exception at admission no longer counts.
+    pub used_within: SignedDuration,
 }
 
-fn exception_statuses(rows: &[Row], inventory: &Inventory<'_>) -> Vec<ExceptionStatus> {
-    // A result names an exception without its namespace, and a CEL exception a policy likewise.
-    let bare = |name: &'_ str| Str::from(name.rsplit('/').next().unwrap_or_default());
-    let mut uses: FxHashMap<(&str, Str), BTreeMap<&str, usize>> = FxHashMap::default();
-    for row in rows {
-        for name in row.exceptions.split(',').filter(|name| !name.is_empty()) {
-            let by_namespace = uses.entry((name, bare(&row.policy))).or_default();
-            *by_namespace.entry(&row.namespace).or_default() += 1;
-        }
+/// What a failure does, in the words of a classic policy.
+fn action(policy: &Policy) -> &'static str {
+    match failure_actions(policy) {
+        Actions { deny: true, audit: true, .. } if policy.kind().has_rules() => "Enforce and Audit",
+        Actions { deny: true, .. } => "Enforce",
+        Actions { warn: true, .. } => "Warn",
+        Actions { audit: true, .. } => "Audit",
+        _ => "",
     }
-    let status = |&(document, expires_at): &(&Value, Option<Timestamp>)| {
-        let (name, spec) = (ObjectName::of(document), document.at(&["spec"]));
-        let references = spec.list_at(&["policyRefs"]).iter().map(|it| it.str_at(&["name"]));
-        let entries = spec.list_at(&["exceptions"]).iter().map(|it| it.str_at(&["policyName"]));
-        let mut policies: Vec<Str> = references.chain(entries).map(Str::from).collect();
-        policies.sort();
-        policies.dedup();
-        // Of several with one name, the one in a result's own namespace is taken to have decided it.
-        let is_others = |namespace: &str| {
-            let namesake = ObjectName { namespace: namespace.into(), name: name.name.clone() };
-            namespace != name.namespace
-                && inventory.exceptions.iter().any(|(it, _)| ObjectName::of(it) == namesake)
-        };
-        let counts = policies.iter().filter_map(|it| uses.get(&(name.name.as_str(), bare(it))));
-        let results =
-            counts.flatten().filter(|(at, _)| !is_others(at)).map(|(_, count)| count).sum();
-        // One that only allows images or values lets the policy run, and is named in no result.
-        let is_partial =
-            ["images", "allowedValues"].iter().any(|key| !spec.list_at(&[key]).is_empty());
-        let left = expires_at.map(|end| end.duration_since(inventory.now));
-        let state = match left {
-            Some(left) if !left.is_positive() => ExceptionState::Expired,
-            _ if results == 0 && !is_partial => ExceptionState::Unused,
-            Some(left) if left <= inventory.notice => ExceptionState::Expiring,
-            _ => ExceptionState::Live,
-        };
-        let days_left =
-            left.map(|left| (left.as_secs().max(0) + SECONDS_PER_DAY - 1) / SECONDS_PER_DAY);
-        ExceptionStatus { name: name.to_string(), state, policies, results, expires_at, days_left }
-    };
-    let mut statuses: Vec<ExceptionStatus> = inventory.exceptions.iter().map(status).collect();
-    statuses.sort_by(|a, b| (a.state, &a.name).cmp(&(b.state, &b.name)));
-    statuses
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Compliance {
     pub time: Timestamp,
+    pub cluster: Option<Str>,
     pub summary: Tally,
     pub policies: Vec<Group>,
     /// Cluster-scoped resources are in the one with no name.
     pub namespaces: Vec<Group>,
     pub severities: Vec<Group>,
     pub silent_policies: Vec<SilentPolicy>,
-    pub exceptions: Vec<ExceptionStatus>,
+    pub exceptions: Vec<ExceptionSummary>,
     /// The gravest first.
     pub results: Vec<Row>,
 }
@@ -305,17 +278,37 @@ impl Compliance {
             let place = (&row.namespace, &row.kind, &row.name);
             (gravity, severity_rank(&row.severity), &row.policy, place, &row.rule)
         }
+        let source = |it: &Policy| {
+            (Str::from(it.name().to_string()), Str::from(it.kind().family().report_source()))
+        };
+        let actions =
+            FxHashMap::from_iter(inventory.policies.iter().map(|it| (source(it), action(it))));
+        for row in &mut rows {
+            let (namespace, kind, name) =
+                (row.namespace.clone(), row.kind.clone(), row.name.clone());
+            let resource = ObjectReference { namespace, kind, name, ..ObjectReference::default() };
+            let ObjectReference { kind, name, .. } = inventory.owners.workload_of(&resource);
+            row.workload = format!("{kind}/{name}").into();
+            row.action =
+                actions.get(&(row.policy.clone(), row.source.clone())).copied().unwrap_or_default();
+        }
+        let actions = FxHashMap::from_iter(rows.iter().map(|row| (row.policy.clone(), row.action)));
+        let mut policies = grouped(&rows, |row| &row.policy);
+        policies
+            .iter_mut()
+            .for_each(|it| it.action = actions.get(&it.name).copied().unwrap_or_default());
         rows.sort_by(|a, b| order(a).cmp(&order(b)));
         let mut severities = grouped(&rows, |row| &row.severity);
         severities.sort_by_key(|group| severity_rank(&group.name));
         Self {
             time: inventory.now,
+            cluster: inventory.cluster.clone(),
             summary: Tally::of(&rows),
-            policies: grouped(&rows, |row| &row.policy),
+            policies,
             namespaces: grouped(&rows, |row| &row.namespace),
             severities,
             silent_policies: silent_policies(&rows, &inventory.policies),
-            exceptions: exception_statuses(&rows, inventory),
+            exceptions: exceptions::summaries(&rows, inventory),
             results: rows,
         }
     }
