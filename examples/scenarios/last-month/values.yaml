@@ -1,0 +1,6 @@
+decisions:
+  clusterName: prod
+  database:
+    secretName: decisions
+  keep: all
+  mask: ["*password*", "*_token"]
