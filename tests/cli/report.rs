@@ -5,6 +5,7 @@ use std::process::Command;
 
 use kanon_value::{Value, json, value};
 
+use crate::decisions::record;
 use crate::sandbox::*;
 
 const MARKUP: &str =
@@ -69,13 +70,59 @@ fn each_exception_has_a_state() {
              match: {{any: [{{resources: {{kinds: [Pod]}}}}]}}}}}}\n"
         )
     };
-    let mut skipped = result("p", "skip");
-    skipped.set_at(&["properties", "exceptions"], "a,b,d");
-    let exceptions = [("a", "09"), ("b", "12"), ("c", "30"), ("d", "30")].map(exception).concat();
-    let run = with_report(vec![skipped])
+    let skipped = |properties| value!({"policy": "p", "result": "skip", "properties": properties});
+    let results = [
+        value!({"exceptions": "a,b"}),
+        value!({"partialExceptions": "d", "exceptionsNeeded": "false"}),
+    ];
+    let used = |name, time: &str| {
+        let status =
+            value!({"lastUsed": time, "neededBy": [{"workload": "Job shop/gone", "time": time}]});
+        exception((name, "30")).replacen("spec:", &format!("status: {status}, spec:"), 1)
+    };
+    let exceptions = [("a", "09"), ("b", "12"), ("c", "30"), ("d", "30")].map(exception).concat()
+        + &used("e", "2030-01-10T11:59:00Z")
+        + &used("f", "2029-11-01T00:00:00Z");
+    let run = with_report(results.map(skipped).into())
         .with("e.yaml", exceptions)
         .run("report report.json e.yaml --now 2030-01-10T12:00:00Z -o markdown");
-    run.prints("| x/a | expired | 0 | 1 | p |\n| x/b | expiring | 2 | 1 | p |\n| x/c | unused | 20 | 0 | p |\n| x/d | live | 20 | 1 | p |");
+    run.prints(
+        "| x/a | expired | Pod shop/web |  | 0 | 1 | p |
+| x/d | no longer needed |  |  | 20 | 1 | p |
+| x/c | not seen in these reports |  |  | 20 | 0 | p |
+| x/f | not seen since 2029-11-01T00:00:00Z |  | 2029-11-01T00:00:00Z | 20 | 0 | p |
+| x/b | needed | Pod shop/web |  | 2, expiring | 1 | p |
+| x/e | needed | Job shop/gone | 2030-01-10T11:59:00Z | 20 | 0 | p |",
+    );
+}
+
+#[test]
+fn it_counts_workloads_and_shows_the_action_and_the_cluster() {
+    let owned = |kind: &str, name: &str, owner: (&str, &str)| {
+        let owners = value!([{"kind": owner.0, "name": owner.1, "controller": true}]);
+        format!(
+            "---\n{}\n",
+            value!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": "default", "ownerReferences": owners}})
+        )
+    };
+    let owners = [
+        ("Pod", "good", ("ReplicaSet", "a")),
+        ("Pod", "bad", ("ReplicaSet", "a")),
+        ("ReplicaSet", "a", ("Deployment", "web")),
+    ];
+    let sandbox = Sandbox::new(REQUIRE_TEAM)
+        .with("owners.yaml", owners.map(|(kind, name, owner)| owned(kind, name, owner)).concat());
+    let applied = sandbox.apply("-p").stdout;
+    let sandbox = sandbox.with("report.yaml", applied);
+    sandbox
+        .run("report report.yaml policy.yaml -o markdown")
+        .prints("| require-team | 1 | 1 | 0 | 0 | 0 | 50.0 | 1 of 2 | Audit |");
+    sandbox
+        .run("report report.yaml owners.yaml --cluster-name prod")
+        .prints("Workloads: 1 of 1 failing\nCluster: prod\n");
+    sandbox
+        .run("report report.yaml policy.yaml owners.yaml -o csv")
+        .prints(",Deployment/web,Audit\r\n");
 }
 
 #[test]
@@ -115,8 +162,13 @@ fn the_page_searches_and_filters_50000_results_in_a_browser() {
         let message = if number.is_multiple_of(1000) { MARKUP } else { "plain" };
         value!({"policy": format!("<b>policy-{}", number % 2), "result": outcome, "message": message, "resources": [resource]})
     };
-    let sandbox = with_report((0..50_000).map(entry).collect());
-    let page = sandbox.run("report report.json policy.yaml -o html").exits(0).stdout.clone();
+    let refusals = [("01", "ann", 3), ("01", MARKUP, 4), ("09", "ann", 2)].map(|(day, user, count)| {
+        let time = format!("2030-01-{day}T12:00:00Z");
+        record(value!({"id": count.to_string(), "time": time, "lastTime": time, "user": user, "count": count}))
+    });
+    let sandbox = with_report((0..50_000).map(entry).collect()).with("a.log", refusals.concat());
+    let command = "report report.json policy.yaml --decisions a.log --until 2030-01-20 --cluster-name prod -o html";
+    let page = sandbox.run(command).exits(0).stdout.clone();
     let user = format!("<script>{}</script></body>", include_str!("report_user.js"));
     let sandbox = sandbox.with("page.html", page.replace("</body>", &user));
     let mut browser = Command::new("chromium");
@@ -146,6 +198,10 @@ fn the_page_searches_and_filters_50000_results_in_a_browser() {
         "byNamespace": ["0.0%", "1–100 of 1,250", 100],
         "byOutcomeAndPolicy": ["0.0%", "1–100 of 5,000", 100],
         "silent": "require-team",
+        "heading": "Policy compliance: prod",
+        "workloads": "10,000 of 50,000",
+        "refusals": ["9, at most 7 in one day", 9, "2030-01-01: 7"],
+        "refusalsOfUser": [format!("4 for {MARKUP}, at most 4 in one day"), 9, "2030-01-01: 4"],
         "injected": 0,
         "title": "Policy compliance",
     });

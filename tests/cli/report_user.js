@@ -8,6 +8,10 @@
     control.dispatchEvent(new Event("input", { bubbles: true }));
   };
   const seen = { atFirst: view(), silent: at("#silent strong").textContent };
+  const refusals = () => [at("#refused").textContent, at(".columns").children.length, at(".columns span").title];
+  Object.assign(seen, { heading: at("h1").textContent, workloads: at("#workloads strong").textContent, refusals: refusals() });
+  at("[data-series=users] button:last-child").click();
+  seen.refusalsOfUser = refusals();
   at("#next").click();
   seen.onNextPage = view();
   enter("search", "담당자 APP");

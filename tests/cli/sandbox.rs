@@ -69,6 +69,9 @@ spec:
     image: app:1
 ";
 
+/// A store's file as the first version of its formats has it. Every later release must read it.
+pub const DECISIONS: &str = include_str!("../../examples/decisions.jsonl");
+
 pub const ONE_PASS_ONE_FAIL: &str = "pass: 1, fail: 1, warn: 0, error: 0, skip: 0 \n";
 
 /// A ClusterPolicy called `p` with one rule, `r`, for `kind`. `body` is the rule's other fields, in flow style.

@@ -9,8 +9,8 @@ use kanon_cluster::failure::Failure;
 use kanon_cluster::recording::RecordingEnvironment;
 use kanon_cluster::state::Cluster;
 use kanon_cluster::stored::stored_request;
+use kanon_cluster::transcript::Transcript;
 use kanon_engine::{ApiResource, Effect, Evaluation, Outcome, Policy, PolicySet, Request, Stage};
-use kanon_telemetry::Redactor;
 
 use crate::safeguards::is_filtered;
 
@@ -45,8 +45,11 @@ pub async fn evaluate(
         let _memory = memory;
         let recording = RecordingEnvironment::new(environment);
         let says_delete = |request: &Request, policy| -> Result<bool, Failure> {
-            let result = Evaluation::new(&set, request, &recording, &config.engine)
-                .run_policy(Stage::Delete, policy);
+            let mut transcript = Transcript::default();
+            let result = transcript.of(&recording, |environment| {
+                Evaluation::new(&set, request, environment, &config.engine)
+                    .run_policy(Stage::Delete, policy)
+            });
             let lookups = recording.take_log();
             let interruption = environment.take_interruption();
             let problem = match result.rules.first() {
@@ -59,7 +62,7 @@ pub async fn evaluate(
             };
             problem.map_or(Ok(true), |message| {
                 let failure = Failure { message, is_transient: lookups.outage };
-                Err(failure.redacted(&Redactor::of([&request.object])))
+                Err(failure.redacted(&transcript.redactor([&request.object])))
             })
         };
         let verdict = |object: Unparsed| -> Result<bool, Failure> {

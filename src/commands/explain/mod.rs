@@ -11,9 +11,9 @@ use clap::ArgGroup;
 use kanon_engine::{Operation, Payload};
 use kanon_offline::simulation::{ExplainOptions, Explanation};
 use kanon_offline::world::Emulation;
-use kanon_value::Document;
+use kanon_value::{Document, FieldPath};
 
-use crate::diagnostic::{Failure, Result};
+use crate::diagnostic::{Diagnostic, Failure, Location, Result};
 use crate::headings::REQUEST;
 use crate::load::{ClusterFlag, PayloadOptions, Sources};
 use crate::output::{self, Palette, TextOrJson};
@@ -81,7 +81,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let documents: Vec<Document> = listed.iter().map(|(_, document)| document.clone()).collect();
     let explanations = subjects.iter().map(|&(payload, ref subject)| {
         let options = ExplainOptions { payload, ..options };
-        loaded.simulation.explain(&runner, &documents, subject, options).map_err(Failure::from)
+        loaded.simulation.explain(&runner, &documents, subject, options).map_err(
+            |error| match error {
+                kanon_offline::Error::Review(invalid) => {
+                    let field = FieldPath::of(&Vec::from_iter(invalid.field.split('.')));
+                    Diagnostic::error(invalid).at(Location::of(subject, &field)).into()
+                }
+                other => Failure::from(other),
+            },
+        )
     });
     print(explanations, args).map(|()| ExitCode::SUCCESS)
 }

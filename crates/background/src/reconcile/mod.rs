@@ -16,8 +16,10 @@ use kanon_cluster::failure::Failure;
 use kanon_cluster::policies::Snapshot;
 use kanon_cluster::recording::{LookupLog, RecordingEnvironment};
 use kanon_cluster::state::Cluster;
+use kanon_cluster::transcript::Transcript;
 use kanon_engine::{
-    ApiResource, Effect, Evaluation, GroupVersionKind, Policy, PolicyResult, Request, Stage,
+    ApiResource, Effect, Evaluation, GroupVersionKind, Outcome, Policy, PolicyResult, Request,
+    Stage,
 };
 use kanon_telemetry::{Redactor, metrics};
 use kanon_value::Str;
@@ -174,12 +176,18 @@ impl Job<'_> {
         let config = cluster.config();
         let namespace = self.memory.namespace.clone();
         let evaluated = cluster.evaluate(namespace, LOOKUP_TIMEOUT, move |environment| {
-            let recording = RecordingEnvironment::new(environment);
-            let started = Instant::now();
-            let result = Evaluation::new(&set, &request, &recording, &config.engine)
-                .run_policy(stage, &policy);
+            let (mut transcript, started) = (Transcript::default(), Instant::now());
+            let (mut result, lookups) = transcript.of(environment, |environment| {
+                let recording = RecordingEnvironment::new(environment);
+                let mut evaluation = Evaluation::new(&set, &request, &recording, &config.engine);
+                (evaluation.run_policy(stage, &policy), recording.take_log())
+            });
             metrics::evaluation(&request, std::slice::from_ref(&result), started.elapsed());
-            let evaluated = Evaluated { request, result, lookups: recording.take_log() };
+            // A clone has read Secrets, and mostly has nothing to say.
+            if result.has(Outcome::Error) {
+                transcript.redactor([]).redact_results(std::slice::from_mut(&mut result));
+            }
+            let evaluated = Evaluated { request, result, lookups };
             environment.take_interruption().map_or(Ok(evaluated), Err)
         });
         // An interrupted evaluation may have left out downstreams, so none of its results count.

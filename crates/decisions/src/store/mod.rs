@@ -65,6 +65,8 @@ async fn drain(buffer: &Buffer, mut store: impl Store) {
                 for entry in batch.entries.drain(..) {
                     buffer.note_gap(GapCause::Dropped, &entry.record, entry.added);
                 }
+                // The next one says so.
+                batch.is_last = false;
             }
             tokio::time::sleep(backoff::pause(failures, LONGEST_PAUSE)).await;
         }

@@ -136,9 +136,9 @@ async fn write_records(
             &[&cluster, &ids, &times, &users, &namespaces, &workloads, &causes, &json, &requests],
         )
         .await?;
-    // The last entry of an id has its highest count.
-    let repeated = records.iter().filter(|it| it.count > 1).map(|it| (&it.id, *it));
-    let repeated = Vec::from_iter(BTreeMap::from_iter(repeated).into_values());
+    let mut repeated = Vec::from_iter(records.into_iter().filter(|it| it.count > 1));
+    repeated.sort_by_key(|it| (&it.id, std::cmp::Reverse(it.count)));
+    repeated.dedup_by_key(|it| &it.id);
     if !repeated.is_empty() {
         let (ids, times) =
             (column(&repeated, |it| it.id.as_str()), column(&repeated, |it| it.last_time));

@@ -70,7 +70,7 @@ pub fn compare(items: &[Item], config_map: &Value, objects: &[Value]) -> Vec<Com
 }
 
 /// A cluster that holds the `objects` and their Namespaces.
-fn world(objects: &[Value]) -> World {
+pub fn world(objects: &[Value]) -> World {
     let mut world = World::new(Network::new(false, Vec::new()));
     world.emulation = Emulation::Cluster;
     world.random_seed = Some(1);

@@ -17,10 +17,10 @@ const OBJECTS_OF_A_SUITE: usize = 3;
 /// How many other suites lend their policies: this many that mutate, and as many of any sort.
 const LENDERS: usize = 3;
 
-struct Suite {
-    file: PathBuf,
-    items: Vec<Item>,
-    objects: Vec<Value>,
+pub struct Suite {
+    pub file: PathBuf,
+    pub items: Vec<Item>,
+    pub objects: Vec<Value>,
 }
 
 pub fn find_suites(folder: &Path, files: &mut Vec<PathBuf>) {
@@ -107,16 +107,23 @@ impl Suite {
     }
 }
 
-#[test]
-#[ignore = "needs the public corpus"]
-fn explain_and_impact_predict_the_webhooks_for_the_corpus() {
+pub fn random(number: usize) -> Rng {
+    Rng::with_seed((SEED << 32) | number as u64)
+}
+
+pub fn suites() -> Vec<Suite> {
     let mut files = Vec::new();
     find_suites(Path::new(&std::env::var("KANON_CORPUS").unwrap()), &mut files);
     files.sort();
     let catalog = Catalog::built_in();
-    let random = |number: usize| Rng::with_seed((SEED << 32) | number as u64);
     let load = |(number, file): (usize, &PathBuf)| Suite::load(file, &catalog, &mut random(number));
-    let suites: Vec<Suite> = files.par_iter().enumerate().filter_map(load).collect();
+    files.par_iter().enumerate().filter_map(load).collect()
+}
+
+#[test]
+#[ignore = "needs the public corpus"]
+fn explain_and_impact_predict_the_webhooks_for_the_corpus() {
+    let suites = suites();
     let run = |(number, suite): (usize, &Suite)| {
         let mut random = random(number);
         let mut lenders = random.choose_multiple(suites.iter(), LENDERS);

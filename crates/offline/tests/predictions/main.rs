@@ -1,4 +1,5 @@
 //! `explain` and `impact` predict what the webhooks answer, and a workload's result predicts its Pod's.
+//! A replay repeats what they answered.
 
 #![expect(clippy::unwrap_used, reason = "a test stops at its first surprise")]
 
@@ -6,4 +7,5 @@ mod api_server;
 mod cases;
 mod comparison;
 mod corpus;
+mod replay;
 mod workloads;
