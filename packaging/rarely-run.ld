@@ -9,6 +9,8 @@ SECTIONS {
       /* Registries, signatures, and cloud logins. */
       .text.*kanon_images* .text.*sigstore* .text.*reqsign* .text.*quick_xml* .text.*coset* .text.*ciborium*
       .text.*x509_cert* .text.*cms..* .text._ZN3der* .text.*$u20$der..* .text.*jsonpath_rust* .text.*pest*
+      /* The store of decisions, and reading them. */
+      .text.*postgres* .text.*kanon_decisions*history*
       /* OTLP export. */
       .text.*opentelemetry* .text.*tonic* .text.*prost*
       .text.unlikely.*

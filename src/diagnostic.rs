@@ -227,6 +227,10 @@ impl Failure {
         self
     }
 
+    pub fn into_errors(self) -> Vec<Diagnostic> {
+        self.0
+    }
+
     pub fn print(&self) {
         self.0.iter().take(MOST_SHOWN).for_each(Diagnostic::print);
         if let Some(hidden) = self.0.len().checked_sub(MOST_SHOWN).filter(|hidden| *hidden > 0) {

@@ -113,7 +113,9 @@ class Bench:
         """The library's policies with lookups, a few at a time, and its manifests, through the API server."""
         served = set((kubectl("api-resources", "--no-headers") + kubectl("api-versions")).split())
         wanted = [it for _, it in policies.read(LIBRARY) if it["kind"] in ("ClusterPolicy", "ValidatingPolicy")]
-        wanted = [it for it in wanted if policies.LOOKUP.search(json.dumps(it["spec"])) and policies.subjects(it) <= served]
+        wanted = [
+            it for it in wanted if policies.LOOKUP.search(json.dumps(it["spec"])) and policies.subjects(it) <= served
+        ]
         wanted = [policies.enforced(it) for it in wanted if '"generate"' not in json.dumps(it["spec"])]
         manifests = [it for it in all_manifests() if it.get("kind") in ("Pod", "Deployment")]
         create_namespace("shop")
@@ -121,7 +123,9 @@ class Bench:
         with database(), policies.installed(self.pod_security[:1]), self.serving(KEEP_ALL):
             for number, first in enumerate(range(0, len(wanted), 10)):
                 api = Api()
-                made = [it for it in wanted[first : first + 10] if api.send("POST", policies.collection(it), it)[0] == 201]
+                made = [
+                    it for it in wanted[first : first + 10] if api.send("POST", policies.collection(it), it)[0] == 201
+                ]
                 time.sleep(2)
                 for manifest in (manifests * 3)[number * share :][:share]:
                     manifest["metadata"]["namespace"] = "shop"
@@ -144,7 +148,9 @@ class Bench:
                     LATERAL (SELECT now() - interval '{DAYS} days' * (1 - n::float / {ROWS}) AS at) AS times""")
             sql("VACUUM ANALYZE kanon_decisions")
             sql("CHECKPOINT")
-            print(sql("SELECT count(*), pg_size_pretty(pg_total_relation_size('kanon_decisions')) FROM kanon_decisions"))
+            print(
+                sql("SELECT count(*), pg_size_pretty(pg_total_relation_size('kanon_decisions')) FROM kanon_decisions")
+            )
             day = ["decisions", "--since=8d", "--until=7d"]
             for more in ([], ["--by=policy"], ["--by=user"], ["-n=team-7"], ["--user=user-7"], ["--policy=policy-7"]):
                 first, *later = (self.kanon(*day, *more)[1] for _ in range(4))

@@ -102,10 +102,19 @@ impl HistoryOptions {
             (None, ..) => {
                 let mut archive = Archive::default();
                 for source in sources(files)? {
-                    let source = source?;
-                    if OpenHistory::read(&mut archive, &source, &mut errors) == 0 {
-                        Diagnostic::warning(format!("found no decision in {}", source.name()))
-                            .print();
+                    match source {
+                        Ok(it) if OpenHistory::read(&mut archive, &it, &mut errors) > 0 => {}
+                        Ok(it) => {
+                            Diagnostic::warning(format!("found no decision in {}", it.name()))
+                                .print()
+                        }
+                        Err(unreadable) => {
+                            let help =
+                                "a compressed log can be piped in: zcat FILE | kanon decisions -";
+                            errors.extend(
+                                unreadable.into_errors().into_iter().map(|it| it.help(help)),
+                            );
+                        }
                     }
                 }
                 History::Archive(archive)

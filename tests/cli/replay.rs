@@ -84,7 +84,7 @@ fn an_audit_log_gives_real_users_deletions_and_execs() {
         ]
     );
     sandbox.run("impact policy.yaml --replay audit.log --exit-code").exits(1).prints(
-        "since the log has no object: 1\n  passed over, since they failed for another reason: 1",
+        "since the log has no object: 1 × create pods\n  passed over, since they failed for another reason: 1",
     );
     sandbox.run("impact --replay policy.yaml").exits(1).complains("policies go before --replay");
     let sandbox = sandbox.with("audit.log", log[0].clone() + "{\"kind\":");
@@ -111,4 +111,35 @@ fn what_an_audit_log_lacks_is_unknown_until_it_is_given() {
         flips(&sandbox, "policy.yaml -r shop.yaml --replay audit.log"),
         ["nowRefused CREATE Pod/web ann"]
     );
+}
+
+#[test]
+fn a_policy_that_met_no_request_is_no_all_clear() {
+    Sandbox::new(&REQUIRE_TEAM.replace("[Pod]", "[Service]"))
+        .with("store.jsonl", DECISIONS.replace(r#""late":"#, r#""share":0.05,"late":"#))
+        .run("impact policy.yaml --replay store.jsonl --exit-code")
+        .exits(1)
+        .prints("kinds: 4 × Pod\n  not tried, since no request is of its kinds: require-team")
+        .prints("as few as 5% of the admitted requests");
+}
+
+#[test]
+fn a_verdict_that_hangs_on_a_masked_value_is_unknown() {
+    let masked = DECISIONS
+        .replace(r#""masked":false"#, r#""masked":true"#)
+        .replace(r#""dnsPolicy":"ClusterFirst""#, r#""dnsPolicy":"**REDACTED**""#);
+    let flips_of = |pattern: &str| {
+        let rule = format!(
+            "{{name: r, match: {{resources: {{kinds: [Pod]}}}}, validate: {{pattern: {{spec: {pattern}}}}}}}"
+        );
+        let policy = format!(
+            "{{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {{name: p}}, spec: {{rules: [{rule}]}}}}"
+        );
+        flips(
+            &Sandbox::new(&policy).with("store.jsonl", &masked),
+            "policy.yaml --replay store.jsonl",
+        )
+    };
+    assert!(flips_of("{dnsPolicy: '!ClusterFirst'}").contains(&"unknown CREATE Pod/api ci".into()));
+    assert!(flips_of("{hostPID: true}").contains(&"nowRefused CREATE Pod/api ci".into()));
 }

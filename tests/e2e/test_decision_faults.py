@@ -67,7 +67,9 @@ def test_stored_dropped_and_lost_records_add_up_to_the_answers():
             eventually(lambda: install(cluster_policy("labels", forbids_label("bad"))) or True)
             # A request that is not refused has no record.
             for server in (survivor, victim):
-                eventually(lambda it=server: "forbidden" in it.request("POST", registered("/validate/fail"), review())[1])
+                eventually(
+                    lambda it=server: "forbidden" in it.request("POST", registered("/validate/fail"), review())[1]
+                )
             eventually(lambda: len(stored()) == 2)
             probes, load = stored(), Load([survivor, victim])
             load.await_more(200)
@@ -88,7 +90,9 @@ def test_stored_dropped_and_lost_records_add_up_to_the_answers():
 
     answered = {it: set(ids) for it, ids in load.ids.items()}
     missing = {it: ids - kept for it, ids in answered.items()}
-    print(f"{sum(map(len, answered.values()))} answered: {len(kept)} stored, {dropped} dropped, {len(missing[victim])} lost")
+    print(
+        f"{sum(map(len, answered.values()))} answered: {len(kept)} stored, {dropped} dropped, {len(missing[victim])} lost"
+    )
     assert len(kept - answered[survivor] - answered[victim]) <= 1, "but for the one that the victim died with"
     assert len(missing[survivor]) == dropped["replica-0"] > 0
     # An id starts with its time.

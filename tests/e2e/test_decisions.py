@@ -10,7 +10,9 @@ from cluster import CLUSTER_DIR, KANON, Release, apply, eventually, get, items, 
 from postgres import PASSWORD, Postgres
 from serving import cel_policy, cluster_policy, config_map, forbids_label, install, rule
 
-CANARY = "canary-7f3a9c"
+# JSON and YAML each spell its end in their own way.
+PLAIN_CANARY = "canary-7f3a9c"
+CANARY = PLAIN_CANARY + "&'x"
 POD = {"apiVersion": "v1", "kind": "Pod", "spec": {"containers": [{"name": "a", "image": "a"}]}}
 
 
@@ -115,7 +117,11 @@ def test_a_replay_joins_a_writes_calls_and_never_guesses_a_lookup(database, tmp_
     listed[0]["apiCall"]["urlPath"] = "/api/v1/namespaces/shop/services"
     shell["validate"] = deny("no listing", "{{ request.object.command[0] }}", "ls")
     found = replay(database, saved(tmp_path, cluster_policy("few", audit), cluster_policy("exec", shell)), "-n", "shop")
-    assert [it[:2] for it in flips(found)] == [("nowAdmitted", "CONNECT"), ("nowRefused", "CONNECT"), ("unknown", "CREATE")]
+    assert [it[:2] for it in flips(found)] == [
+        ("nowAdmitted", "CONNECT"),
+        ("nowRefused", "CONNECT"),
+        ("unknown", "CREATE"),
+    ]
     assert "not recorded: GET /api/v1/namespaces/shop/services" in json.dumps(found)
     again = replay(database, "--as-written", "-n", "shop")
     assert again["withLookups"] and not again["different"]
@@ -134,7 +140,9 @@ def test_a_canary_in_a_secret_is_in_no_log_row_or_page(database, release, tmp_pa
     secret = {"apiVersion": "v1", "kind": "Secret", "stringData": {"key": CANARY}}
     apply(secret | {"metadata": {"name": "stored", "namespace": "vault"}})
     paths = {"one": "secrets/stored", "all": "secrets"}
-    context = [{"name": name, "apiCall": {"urlPath": f"/api/v1/namespaces/vault/{path}"}} for name, path in paths.items()]
+    context = [
+        {"name": name, "apiCall": {"urlPath": f"/api/v1/namespaces/vault/{path}"}} for name, path in paths.items()
+    ]
     quote = "quoted {{ one.data.key }} {{ base64_decode(all.items[0].data.key) }}"
     copy = {"patchStrategicMerge": {"metadata": {"annotations": {"copy": "{{ one.data.key }}"}}}}
     rules = [
@@ -148,7 +156,7 @@ def test_a_canary_in_a_secret_is_in_no_log_row_or_page(database, release, tmp_pa
         each["match"]["any"][0]["resources"]["namespaces"] = ["vault"]
     install(cluster_policy("quotes", *rules, background=True, emitWarning=True))
     account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "refused", "namespace": "vault"}}
-    eventually(lambda: CANARY in refusal(account))
+    eventually(lambda: PLAIN_CANARY in refusal(account))
     apply([config_map("c", "vault"), secret | {"metadata": {"name": "other", "namespace": "vault"}}])
     assert apply(secret | {"metadata": {"name": "refused", "namespace": "vault"}}, check=False).returncode
     container = {"name": "a", "image": "a", "env": [{"name": "DB_PASSWORD", "value": f"named-{CANARY}"}]}
@@ -163,8 +171,13 @@ def test_a_canary_in_a_secret_is_in_no_log_row_or_page(database, release, tmp_pa
     assert {it["object"]["kind"] for it in records} >= {"ConfigMap", "Secret", "ServiceAccount", "Pod"}
     for record in records:
         shown[record["id"]] = kanon("explain", "--all", "--database", database.url, "--decision", record["id"])
-    forms = [CANARY, base64.b64encode(CANARY.encode()).decode().rstrip("="), PASSWORD]
-    assert [(name, line[:600]) for name, text in shown.items() for line in text.splitlines() if any(it in line for it in forms)] == []
+    forms = [PLAIN_CANARY, base64.b64encode(CANARY.encode()).decode().rstrip("="), PASSWORD]
+    assert [
+        (name, line[:600])
+        for name, text in shown.items()
+        for line in text.splitlines()
+        if any(it in line for it in forms)
+    ] == []
     assert all("quoted **REDACTED**" in shown[it] for it in ("rows", "page", "admission"))
 
 
@@ -199,7 +212,9 @@ def test_exceptions_say_whether_they_are_needed_and_when_they_end(release):
     eventually(lambda: f"{end}   true" in kubectl("get", "policyexceptions.policies.kyverno.io", "-A").stdout)
     [event] = eventually(lambda: items("events", "-n", "legacy", "--field-selector=reason=ExceptionExpired"))
     assert event["involvedObject"]["name"] == "ending"
-    metrics = subprocess.run(["curl", "-s", f"127.0.0.1:{metrics_port(release)}/metrics"], capture_output=True, text=True, check=True)
+    metrics = subprocess.run(
+        ["curl", "-s", f"127.0.0.1:{metrics_port(release)}/metrics"], capture_output=True, text=True, check=True
+    )
     assert 'exception_name="brief",exception_namespace="legacy",needed="true",policy_name="labels"} 1' in metrics.stdout
 
 

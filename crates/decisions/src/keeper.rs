@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use kanon_cluster::transcript::{Lookup, RANDOM, Transcript};
-use kanon_engine::Request;
 use kanon_engine::admission::AdmissionChain;
+use kanon_engine::{Outcome, PolicyResult, Request};
 use kanon_telemetry::Redactor;
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
@@ -18,11 +18,13 @@ use crate::{Call, Evidence, KeptAnswer, KeptPolicies, KeptRequest};
 /// The most bytes that are searched for Secrets' values in one request.
 const MOST_SEARCHED: usize = 1 << 28;
 
+type PoliciesByNamespace = BTreeMap<Str, Arc<KeptPolicies>>;
+
 pub struct Keeper {
     cluster: Str,
     names: Vec<Str>,
-    /// Those of the latest chain, by namespace.
-    policies: Mutex<(Weak<AdmissionChain>, BTreeMap<Str, Arc<KeptPolicies>>)>,
+    /// Those of the latest chain.
+    policies: Mutex<(Weak<AdmissionChain>, PoliciesByNamespace)>,
 }
 
 /// A call whose Secrets and named values are masked where they stand.
@@ -111,8 +113,10 @@ impl Keeper {
             policies: policies.iter().map(|it| it.id.clone()).collect(),
             late: evidence.is_late,
             masked: is_masked,
+            share: None,
             answer: KeptAnswer {
-                refusal: call.refusal.map(text),
+                refusal: call.refusal.map(|it| redacted_refusal(it, call.results, &redactor)),
+                refused_by: KeptAnswer::rules_refusing(call.results),
                 warnings: call.warnings.iter().map(|it| text(it)).collect(),
                 patch,
             },
@@ -130,7 +134,7 @@ impl Keeper {
         known.1.get("").into_iter().chain(own).cloned().collect()
     }
 
-    fn divided(&self, chain: &AdmissionChain) -> BTreeMap<Str, Arc<KeptPolicies>> {
+    fn divided(&self, chain: &AdmissionChain) -> PoliciesByNamespace {
         let exceptions = chain.set().exceptions().iter().map(|it| it.document());
         let mut documents = BTreeMap::from([("", Vec::from_iter(exceptions))]);
         for policy in chain.set().policies().filter(|policy| !policy.kind().is_native()) {
@@ -153,5 +157,16 @@ impl Keeper {
             (namespace.into(), Arc::new(kept))
         };
         documents.into_iter().map(kept).collect()
+    }
+}
+
+/// A refusal has the rules' messages as YAML, in which a value may look different.
+fn redacted_refusal(refusal: &str, results: &[PolicyResult], redactor: &Redactor) -> Str {
+    let rules = results.iter().flat_map(|it| &it.rules).filter(|_| redactor.searches() > 0);
+    let objecting = rules.filter(|it| !matches!(it.outcome, Outcome::Pass | Outcome::Skip));
+    let messages = Vec::from_iter(objecting.map(|rule| rule.message())).join("; ");
+    match redactor.redact(messages.as_str().into()) {
+        redacted if redacted != messages => redacted,
+        _ => redactor.redact(refusal.into()),
     }
 }

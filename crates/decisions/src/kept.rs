@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use kanon_cluster::transcript::Lookup;
 use kanon_engine::admission::route::ResourceRoute;
 use kanon_engine::admission::{AdmissionChain, AdmissionFlags};
-use kanon_engine::{ExceptionScope, Limits, Request, Settings};
+use kanon_engine::{ExceptionScope, Limits, PolicyResult, Request, Settings};
 use kanon_value::{Str, Value, json};
 use serde::{Deserialize, Serialize};
 
@@ -42,14 +42,30 @@ pub struct KeptRequest {
     pub late: bool,
     /// Whether any value was masked.
     pub masked: bool,
+    /// The share of the admitted requests that was being kept, if not all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<f64>,
     pub answer: KeptAnswer,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KeptAnswer {
     pub refusal: Option<Str>,
+    /// As `policy/rule`.
+    #[serde(default, rename = "refusedBy", skip_serializing_if = "Vec::is_empty")]
+    pub refused_by: Vec<Str>,
     pub warnings: Vec<Str>,
     pub patch: Vec<Value>,
+}
+
+impl KeptAnswer {
+    pub fn rules_refusing(results: &[PolicyResult]) -> Vec<Str> {
+        let rules = results.iter().flat_map(|result| {
+            let refusing = result.rules.iter().filter(|rule| rule.refuses);
+            refusing.map(|rule| format!("{}/{}", result.policy.name(), rule.rule).into())
+        });
+        rules.collect()
+    }
 }
 
 impl KeptRequest {

@@ -66,3 +66,7 @@ fn now() -> jiff::Timestamp {
 fn new_id() -> kanon_value::Str {
     format!("{:08x}{:012x}", now().as_second(), fastrand::u64(..1 << 48)).into()
 }
+
+fn time_of_id(id: &str) -> Option<jiff::Timestamp> {
+    jiff::Timestamp::from_second(i64::from_str_radix(id.get(..8)?, 16).ok()?).ok()
+}

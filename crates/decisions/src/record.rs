@@ -133,7 +133,19 @@ impl Record {
     pub const SCHEMA: &str = "kanon.decision/v1";
 
     pub fn decode(value: &Value) -> Result<Self, FormatError> {
-        crate::decode(value, Self::SCHEMA)
+        // Log systems take `time` for their own, and know only floats.
+        let mut value = value.clone();
+        if value.get("time").is_none()
+            && let Some(time) = crate::time_of_id(value.str_at(&["id"]))
+        {
+            value.set_at(&["time"], time.to_string());
+        }
+        if let Value::Float(count) = value.at(&["count"])
+            && let Ok(count) = count.to_string().parse::<i64>()
+        {
+            value.set_at(&["count"], count);
+        }
+        crate::decode(&value, Self::SCHEMA)
     }
 
     /// The workload, or else the object itself.

@@ -130,7 +130,8 @@ impl Recorder {
             (self.replica.cluster.clone(), self.replica.name.clone());
         let store = self.store.as_ref().filter(|_| is_kept);
         let request = store.and_then(|store| {
-            let (request, policies) = self.keeper.keep(masked, id)?;
+            let (mut request, policies) = self.keeper.keep(masked, id)?;
+            request.share = self.keep.map(|Keep(share)| share).filter(|share| *share < 1.0);
             store.room_for(&record, &request, policies)
         });
         record.kept = request.is_some();

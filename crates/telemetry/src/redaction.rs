@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use kanon_engine::{Cause, Effect, Outcome, PolicyResult, classic};
-use kanon_value::{Str, Value, message};
+use kanon_value::{Str, Value, go, json, message};
 
 pub const MASK: &str = "**REDACTED**";
 
@@ -47,14 +47,10 @@ impl Redactor {
                     .flat_map(|plain| [STANDARD.encode(plain), plain.trim().to_owned()]),
             );
         }
-        let quoted: Vec<String> =
-            values.iter().filter_map(|value| serde_json::to_string(value).ok()).collect();
-        values.extend(
-            quoted
-                .iter()
-                .filter_map(|json| json.strip_prefix('"')?.strip_suffix('"'))
-                .map(str::to_owned),
-        );
+        // A message may quote JSON, or JSON in a string.
+        let once = escaped(values.iter());
+        values.extend(escaped(once.iter().filter(|it| it.len() <= message::MAX_BYTES)));
+        values.extend(once);
         values.retain(|value| !value.is_empty());
         values.sort_unstable_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
         values.dedup();
@@ -117,6 +113,19 @@ impl Redactor {
     }
 }
 
+/// Each value as it stands between the quotes of JSON, of Go's JSON and of Go's `%q`.
+fn escaped<'a>(values: impl Iterator<Item = &'a String>) -> Vec<String> {
+    let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) && !b"\"\\&<>".contains(&byte);
+    let forms = values.filter(|value| !value.bytes().all(is_plain)).flat_map(|text| {
+        let value = Value::from(text.as_str());
+        [json::to_string(&value), go::json(&value), go::quote(text)]
+    });
+    let inner = |quoted: String| Some(quoted.strip_prefix('"')?.strip_suffix('"')?.to_owned());
+    let mut forms = Vec::from_iter(forms.filter_map(inner));
+    forms.dedup();
+    forms
+}
+
 fn mask(text: &str, value: &str) -> String {
     if value.len() >= DISTINCTIVE_LENGTH {
         return text.replace(value, MASK);
@@ -150,6 +159,17 @@ mod tests {
             redacted(&secret, r#"aHVuInRlcjIK hun"ter2 {"a":"hun\"ter2"} plain cGxhaW4="#),
             r#"**REDACTED** **REDACTED** {"a":"**REDACTED**"} **REDACTED** **REDACTED**"#
         );
+    }
+
+    #[test]
+    fn masks_a_value_however_often_and_by_whom_it_was_escaped() {
+        let plain = "canary&<'\"\\\x07\u{a0}\ncanary";
+        let secret = value!({"kind": "Secret", "stringData": {"a": plain}});
+        let escapes: [fn(&str) -> String; 4] =
+            [str::to_owned, go::quote, |it| go::json(&it.into()), |it| json::to_string(&it.into())];
+        for text in escapes.iter().flat_map(|outer| escapes.map(|inner| outer(&inner(plain)))) {
+            assert!(!redacted(&secret, &text).contains("canary"), "{text}");
+        }
     }
 
     #[test]

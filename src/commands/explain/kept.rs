@@ -66,8 +66,14 @@ pub fn run(id: &str, args: &Args) -> Result<ExitCode> {
     let explained = call.explain(&then, shown);
     let (explanation, results) =
         explained.ok_or_else(|| Failure::new(format!("the decision {id} has no object")))?;
+    let is_reproduced = explanation.kept.as_ref().is_some_and(|it| it.recorded_answer.is_none());
     super::print([Ok(explanation)].into_iter(), args)?;
     if let Some(folder) = &options.save_test {
+        if !is_reproduced {
+            return Err(Failure::new(
+                "wrote no suite: it would expect another answer than was given",
+            ));
+        }
         suite::save(folder, &call, &then, &results)?;
     }
     Ok(ExitCode::SUCCESS)

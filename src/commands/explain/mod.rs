@@ -65,6 +65,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let resources = loaded.subjects(named, &args.sources.cluster_options)?;
         subjects.splice(..0, resources.into_iter().map(|it| (Payload::Kubernetes, it)));
     }
+    let is_review =
+        |(_, it): &&(_, Document)| loaded.simulation.world.review_in(&it.value).is_some();
+    if let Some((_, review)) = subjects.iter().find(is_review)
+        && (args.operation.is_some() || args.sources.user.is_some())
+    {
+        let error = "an AdmissionReview has its own user and operation, so none can be given";
+        return Err(Diagnostic::error(error)
+            .at(Location::of(review, &FieldPath::default()))
+            .into());
+    }
     let items = loaded.items();
     let runner = loaded.simulation.runner(&items);
     let options = ExplainOptions {

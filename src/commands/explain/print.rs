@@ -87,6 +87,9 @@ impl<'a> Printer<'a> {
                 self.paint(Tone::Doubtful, "passes as written")
             }
             true => self.paint(Tone::Bad, "refused"),
+            false if explanation.kept.is_some() => {
+                self.paint(Tone::Good, "admitted by this webhook")
+            }
             false if explanation.refused_pods.is_empty() => self.paint(Tone::Good, "admitted"),
             false => self.paint(Tone::Bad, "stored, but its Pods are refused"),
         };

@@ -1,5 +1,7 @@
 //! What a replay found, for a terminal or as JSON.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use kanon_decisions::history::{Filter, Period};
@@ -65,6 +67,11 @@ fn print_group(out: &mut dyn Write, group: &FlipGroup, palette: Palette) -> io::
     writeln!(out, "      last at {time:.0}, id {}", text::line(id))
 }
 
+fn counts(by_name: &BTreeMap<impl Display, usize>) -> String {
+    let counts = Vec::from_iter(by_name.iter().map(|(name, count)| format!("{count} × {name}")));
+    text::line(&counts.join(", ")).into()
+}
+
 pub fn print_flips(
     out: &mut dyn Write,
     format: TextOrJson,
@@ -102,21 +109,34 @@ pub fn print_flips(
         .flipped
         .iter()
         .try_for_each(|(flip, count)| writeln!(out, "  {}: {count}", phrase(*flip).1))?;
+    if flips.requests > 0 {
+        writeln!(out, "  kinds: {}", counts(&flips.kinds))?;
+    }
+    for (policy, _) in flips.tried.iter().filter(|(_, is_tried)| !**is_tried) {
+        let untried = palette.paint(Tone::Doubtful, "not tried");
+        writeln!(out, "  {untried}, since no request is of its kinds: {}", text::line(policy))?;
+    }
     if flips.masked > 0 {
         writeln!(out, "  replayed with masked values: {}", flips.masked)?;
     }
-    for (cause, count) in &flips.passed_over {
+    for (cause, requests) in &flips.passed_over {
         let cause = match cause {
             Unreplayable::NoBody => "the log has no object",
             Unreplayable::Failed => "they failed for another reason",
             Unreplayable::RefusedAlready => "admission refused them already",
         };
-        writeln!(out, "  passed over, since {cause}: {count}")?;
+        writeln!(out, "  passed over, since {cause}: {}", counts(requests))?;
     }
     if flips.requests > 0 && flips.refused_then == flips.requests {
         writeln!(
             out,
             "All of them were refused at the time. To see new refusals, keep admitted requests too."
+        )?;
+    } else if let Some(share) = flips.share {
+        let percent = (share * 1e6).round() / 1e4;
+        writeln!(
+            out,
+            "These are a sample: as few as {percent}% of the admitted requests were kept."
         )?;
     }
     period

@@ -8,8 +8,7 @@ use std::sync::Arc;
 use kanon_decisions::DecisionResult;
 use kanon_decisions::history::{Archive, Filter, History};
 use kanon_offline::replay::{
-    AuditEvent, Flip, Flips, KeptCall, MOST_POLICY_VERSIONS, PolicyChange, PolicyVersions, Write,
-    Writes,
+    AuditEvent, Flips, KeptCall, MOST_POLICY_VERSIONS, PolicyChange, PolicyVersions, Write, Writes,
 };
 use kanon_offline::simulation::{Item, Simulation};
 use kanon_value::{Source, Str, json};
@@ -89,7 +88,11 @@ pub fn run(
         && flips.passed_over.is_empty()
     {
         Failure::check(errors)?;
-        let help = "whole requests are kept with the chart's decisions.keep, or --decisionKeep";
+        let Filter { since, until, cluster, namespace, .. } = filter;
+        let help = match since.or(until).is_some() || cluster.or(namespace).is_some() {
+            true => "there may be some in another period, namespace or cluster",
+            false => "whole requests are kept with the chart's decisions.keep, or --decisionKeep",
+        };
         return Err(Diagnostic::error("found no request to replay").help(help).into());
     }
     let mut out = output::stdout();
@@ -98,7 +101,7 @@ pub fn run(
             print_reproduction(&mut out, args.output, it).map(|()| !it.different.is_empty())
         }
         None => print_flips(&mut out, args.output, &flips, period.as_ref(), &filter)
-            .map(|()| flips.flipped.keys().any(|flip| *flip != Flip::NowAdmitted)),
+            .map(|()| flips.is_disruptive()),
     }?;
     out.flush()?;
     Failure::check(errors)?;
@@ -114,10 +117,10 @@ impl Replay<'_> {
     }
 
     fn judge(&mut self, writes: &[(Write, Arc<PolicyChange>)]) {
-        for ((write, _), flip) in
+        for ((write, change), flip) in
             writes.iter().zip(parallel::map(writes, |(write, change)| change.flip(write)))
         {
-            self.flips.add(write, flip);
+            self.flips.add(write, change, flip);
             self.progress.advance();
         }
     }
@@ -134,11 +137,7 @@ impl Replay<'_> {
                 changes.clear();
             }
             let then = versions.get(&write.policies)?;
-            let change = Arc::new(PolicyChange::new(
-                &then.chain,
-                &then.items,
-                &proposal.applied_to(&then.items),
-            ));
+            let change = Arc::new(PolicyChange::since(&then, &proposal.applied_to(&then.items)));
             changes.insert(write.policies.clone(), change.clone());
             Ok((write, change))
         };
@@ -214,8 +213,14 @@ impl Replay<'_> {
             for event in parallel::map(lines, read) {
                 match event {
                     Ok(AuditEvent::Other) => {}
-                    Ok(AuditEvent::Unreplayable(cause)) => {
-                        *self.flips.passed_over.entry(cause).or_default() += 1
+                    Ok(AuditEvent::Unreplayable(cause, what)) => {
+                        *self
+                            .flips
+                            .passed_over
+                            .entry(cause)
+                            .or_default()
+                            .entry(what)
+                            .or_default() += 1
                     }
                     Ok(AuditEvent::Write(write)) => writes.push((*write, change.clone())),
                     Err(error) => self.errors.push(error),

@@ -98,7 +98,7 @@ function drawBars(chart) {
     return element(
       "button",
       { title, onclick: () => toggle(name, number) },
-      element("span", { className: "name" }, display(name, number), element("small", {}, action(number))),
+      element("span", { className: "name" }, element("span", {}, display(name, number)), element("small", {}, action(number))),
       element("span", { className: "bar", style: `width: ${(100 * total(tally)) / largest}%` }, ...parts),
       element("span", { className: "share" }, rate(tally)),
     );
@@ -166,7 +166,7 @@ function drawRefusals(chosen) {
       element(
         "button",
         { title: label(series), ariaPressed: series === chosen, onclick: () => drawRefusals(series === chosen ? all : series) },
-        element("span", { className: "name" }, label(series)),
+        element("span", { className: "name" }, element("span", {}, label(series))),
         element(
           "span",
           { className: "bar", style: `width: ${(100 * series.total) / list[0].total}%` },

@@ -145,7 +145,9 @@ fn check(suite: &Suite, selector: &Selector, args: &Args, palette: Palette) -> C
     let (mut text, mut warnings) = (Vec::new(), Vec::from_iter(suite.old_schema_notice()));
     let mut coverage = Coverage::default();
     let rows = Fixture::load(suite, args.registry, &mut warnings).and_then(|fixture| {
-        let rows = judge::rows(suite, &fixture, selector, args.strict, &mut warnings)?;
+        // Kyverno's CLI cannot run such a suite, so its leniency is not owed.
+        let is_strict = args.strict || suite.kept_request.is_some();
+        let rows = judge::rows(suite, &fixture, selector, is_strict, &mut warnings)?;
         if args.coverage {
             coverage = coverage::of_suite(&fixture, &rows);
         }

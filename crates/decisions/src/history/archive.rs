@@ -54,7 +54,11 @@ impl Archive {
     }
 
     pub(super) fn period(&self, filter: &Filter) -> Period {
-        Period::new(self.seen, self.gaps.values().cloned(), filter)
+        let is_unknown = filter
+            .cluster
+            .as_ref()
+            .is_some_and(|name| self.records.values().all(|it| it.cluster != *name));
+        Period::new(self.seen.filter(|_| !is_unknown), self.gaps.values().cloned(), filter)
     }
 
     /// The oldest first.

@@ -217,7 +217,7 @@ impl Database {
     pub(super) fn each_kept<E: From<HistoryError>>(
         &self,
         filter: &Filter,
-        consume: &mut dyn FnMut(&[(&str, &str)]) -> Result<(), E>,
+        consume: &mut impl FnMut(&[(&str, &str)]) -> Result<(), E>,
     ) -> Result<(), E> {
         self.each_page(("id, time, request", "request IS NOT NULL"), filter, &mut |page| {
             let texts = page.iter().map(|row| Ok((row.try_get(0)?, row.try_get(2)?)));

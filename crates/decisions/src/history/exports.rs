@@ -4,7 +4,7 @@
 use kanon_value::{Value, json};
 
 use super::Archive;
-use crate::FormatError;
+use crate::{FormatError, Record};
 
 /// What the schemas of all stored lines start with.
 const MARKERS: [&str; 4] = ["kanon.decision", "kanon.gap", "kanon.request", "kanon.policies"];
@@ -37,6 +37,18 @@ impl Archive {
                     }
                 }
             }
+        }
+        let is_split = |line: &str| {
+            line.split([',', ';', '\t']).any(|it| it.trim_matches('"') == Record::SCHEMA)
+        };
+        if reader.found == 0
+            && reader.errors.is_empty()
+            && let Some((line, _)) = (1..).zip(text.lines()).find(|(_, line)| is_split(line))
+        {
+            reader.line = line;
+            reader.fail(FormatError::invalid(
+                "its fields are columns; export each log line whole, or as JSON",
+            ));
         }
         (reader.found, reader.errors)
     }
@@ -82,10 +94,21 @@ impl Reader<'_> {
             [b'"', ..] => {}
             _ => return,
         }
-        // What follows the JSON is the log system's own.
-        match json::parse(rest.as_bytes()).or_else(|error| first_value(rest).ok_or(error)) {
-            Ok(value) => self.value(&value),
-            Err(error) => self.fail(FormatError::Invalid(error.cause)),
+        if let Ok(value) = json::parse(rest.as_bytes()) {
+            return self.value(&value);
+        }
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter();
+        loop {
+            match values.next() {
+                Some(Ok(value)) => self.value(&value),
+                Some(Err(error)) => return self.fail(FormatError::invalid(error)),
+                None => return,
+            }
+            // What follows is the log system's own, unless it is more JSON.
+            if !rest.get(values.byte_offset()..).is_some_and(|it| it.trim_start().starts_with('{'))
+            {
+                return;
+            }
         }
     }
 
@@ -108,10 +131,6 @@ impl Reader<'_> {
 
 fn is_other_log_line(value: &Value) -> bool {
     value.get("logger").is_some_and(|it| it.as_str() != Some("decisions"))
-}
-
-fn first_value(text: &str) -> Option<Value> {
-    serde_json::Deserializer::from_str(text).into_iter().next()?.ok()
 }
 
 #[cfg(test)]
@@ -145,6 +164,18 @@ mod tests {
         for export in exports {
             assert_eq!(read(&export), (1, Vec::new()), "{export}");
         }
+    }
+
+    #[test]
+    fn records_may_share_a_line_and_lose_what_log_systems_take() {
+        let mut other = json::parse(LINE.as_bytes()).unwrap();
+        other.set_at(&["id"], "70dbd880000000000000");
+        other.set_at(&["count"], 2.0);
+        other.remove_at(&["time"]);
+        let other = other.to_string().replace(r#""count":2,"#, r#""count":2.0,"#);
+        assert_eq!(read(&format!("{}{other} host=a", LINE.trim())), (2, Vec::new()));
+        let (_, errors) = read("schema,id\nkanon.decision/v1,70dbd880000000000000");
+        assert!(errors[0].starts_with("2: ") && errors[0].contains("columns"));
     }
 
     #[test]

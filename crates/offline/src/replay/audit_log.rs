@@ -14,7 +14,7 @@ use crate::simulation::Simulation;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Unreplayable {
-    /// The audit policy's level for it is too low.
+    /// The audit policy's level for it is too low, or a deletion was answered with a Status.
     NoBody,
     /// It failed for a reason other than admission.
     Failed,
@@ -25,7 +25,8 @@ pub enum Unreplayable {
 pub enum AuditEvent {
     /// A read, or an earlier stage of a write.
     Other,
-    Unreplayable(Unreplayable),
+    /// With the verb and the resource.
+    Unreplayable(Unreplayable, String),
     Write(Box<Write>),
 }
 
@@ -103,7 +104,9 @@ impl Simulation {
         };
         let object = match object {
             Ok(object) => object,
-            Err(cause) => return Ok(AuditEvent::Unreplayable(cause)),
+            Err(cause) => {
+                return Ok(AuditEvent::Unreplayable(cause, format!("{verb} {}", text("resource"))));
+            }
         };
         let resource = GroupVersionResource {
             group: text("apiGroup"),
@@ -153,10 +156,11 @@ impl Simulation {
                 managed_fields: true,
                 old_object: operation == Operation::Update,
                 namespace: !knows_namespace,
-                secret_data: false,
+                masked_data: false,
             },
             was_refused,
             is_masked: false,
+            share: None,
             policies: Vec::new(),
             request,
         })))

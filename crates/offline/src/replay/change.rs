@@ -9,12 +9,12 @@ use kanon_engine::admission::{AdmissionChain, AdmissionFlags, AdmitOptions, Excl
 use kanon_engine::{
     Compiled, Policy, PolicyId, PolicyResult, PolicySet, Reads, Request, Stage, admit,
 };
-use kanon_telemetry::Redactor;
-use kanon_value::{Str, Value};
+use kanon_telemetry::{MASK, Redactor};
+use kanon_value::{Map, Str, Value};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::Write;
+use super::{PoliciesThen, Write};
 use crate::runner::Runner;
 use crate::simulation::Item;
 
@@ -68,6 +68,8 @@ pub struct PolicyChange {
     removed: Judge,
     added: Judge,
     unchanged: Judge,
+    /// Whether `before` has the policies that gave the recorded answers.
+    is_before_recorded: bool,
 }
 
 fn can_refuse(policy: &Policy) -> bool {
@@ -114,7 +116,18 @@ impl PolicyChange {
             removed: judge(&before, &|it| !is_same(it)),
             added: judge(&after, &|it| !is_same(it)),
             unchanged: judge(&after, &is_same),
+            is_before_recorded: false,
         }
+    }
+
+    /// For the requests that were kept under `then`.
+    pub fn since(then: &PoliciesThen, after: &[Item]) -> Self {
+        Self { is_before_recorded: true, ..Self::new(&then.chain, &then.items, after) }
+    }
+
+    /// The new and changed policies that can refuse.
+    pub(super) fn changed(&self) -> &PolicySet {
+        self.added.chain.set()
     }
 
     /// With the settings of `runner`.
@@ -136,7 +149,12 @@ impl PolicyChange {
                 (self.before.verdict(write, &sent, false), self.after.verdict(write, &sent, false))
             } else if changes(&Stage::Validate) {
                 let verdict = |judge: &Judge| judge.verdict(write, &write.request, true);
-                match (verdict(&self.removed), verdict(&self.added)) {
+                let added = verdict(&self.added);
+                let was_admitted = self.is_before_recorded && !write.was_refused;
+                if was_admitted && matches!(added, Verdict::Admitted) {
+                    return None;
+                }
+                match (verdict(&self.removed), added) {
                     (Verdict::Admitted, Verdict::Admitted)
                     | (Verdict::Refused(_), Verdict::Refused(_)) => return None,
                     (removed, added) => {
@@ -164,8 +182,44 @@ fn is_left_to_api_server(policy: &Policy) -> bool {
         && can_refuse(policy)
 }
 
+/// With a map in place of each masked text, over which a rule that reads the text stumbles.
+fn with_masks_spoiled(value: &Value) -> Value {
+    let mut value = value.clone();
+    if value.as_str().is_some_and(|text| text.contains(MASK)) {
+        return Value::empty_map();
+    }
+    value
+        .as_map_mut()
+        .into_iter()
+        .flat_map(Map::values_mut)
+        .for_each(|it| *it = with_masks_spoiled(it));
+    value.as_list_mut().into_iter().flatten().for_each(|it| *it = with_masks_spoiled(it));
+    value
+}
+
 impl Judge {
     fn verdict(&self, write: &Write, request: &Request, is_mutated: bool) -> Verdict {
+        let verdict = self.verdict_with_masks(write, request, is_mutated);
+        if !write.is_masked {
+            return verdict;
+        }
+        let [object, old_object] = [&request.object, &request.old_object].map(with_masks_spoiled);
+        let spoiled = Request { object, old_object, ..request.clone() };
+        match (verdict, self.verdict_with_masks(write, &spoiled, is_mutated)) {
+            (Verdict::Admitted, Verdict::Refused(reason))
+            | (Verdict::Refused(reason), Verdict::Admitted) => {
+                Verdict::Unknown(Reason { detail: "it reads a masked value".into(), ..reason })
+            }
+            (Verdict::Refused(reason), Verdict::Refused(other))
+                if reason.detail != other.detail =>
+            {
+                Verdict::Unknown(Reason { detail: "it reads a masked value".into(), ..reason })
+            }
+            (verdict, _) => verdict,
+        }
+    }
+
+    fn verdict_with_masks(&self, write: &Write, request: &Request, is_mutated: bool) -> Verdict {
         match self.verdict_as_given(write, request, is_mutated) {
             // So far the update has changed nothing, and a violation that is not new is tolerated.
             Verdict::Admitted if write.unrecorded.old_object => {
@@ -247,7 +301,7 @@ impl Write {
                 unrecorded.namespace && (reads.namespace_object || reads.namespace_labels),
                 "the Namespace",
             ),
-            (unrecorded.secret_data && reads.data, "the Secret's data"),
+            (unrecorded.masked_data && reads.data, "the data, which was masked"),
         ];
         wanted.into_iter().find_map(|(is_lacking, what)| is_lacking.then_some(what))
     }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use kanon_engine::{PolicySet, Request, Stage};
 use kanon_value::Str;
 use serde::Serialize;
 
 use super::change::Reason;
-use super::{Flip, Unreplayable, Write};
+use super::{Flip, PolicyChange, Unreplayable, Write};
 
 /// Like requests. The fields' order is that of the output.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -46,13 +47,23 @@ pub struct Flips {
     pub refused_then: usize,
     pub masked: usize,
     pub flipped: BTreeMap<Flip, usize>,
-    pub passed_over: BTreeMap<Unreplayable, usize>,
+    /// The requests of each kind.
+    pub kinds: BTreeMap<Str, usize>,
+    /// The smallest share of admitted requests that was being kept, if not all.
+    pub share: Option<f64>,
+    /// By verb and resource.
+    pub passed_over: BTreeMap<Unreplayable, BTreeMap<String, usize>>,
+    /// Whether there was a request of its kinds, for each new or changed policy.
+    pub tried: BTreeMap<String, bool>,
     #[serde(skip)]
     groups: BTreeMap<FlipKey, FlipGroup>,
 }
 
 impl Flips {
-    pub fn add(&mut self, write: &Write, flip: Option<(Flip, Reason)>) {
+    pub fn add(&mut self, write: &Write, change: &PolicyChange, flip: Option<(Flip, Reason)>) {
+        self.note_tried(change.changed(), &write.request);
+        *self.kinds.entry(write.request.kind.kind.clone()).or_default() += 1;
+        self.share = self.share.into_iter().chain(write.share).reduce(f64::min);
         self.requests += 1;
         self.refused_then += usize::from(write.was_refused);
         self.masked += usize::from(write.is_masked);
@@ -79,6 +90,24 @@ impl Flips {
             key.clone(),
             FlipGroup { key, count, detail, id: write.id.clone(), time: write.time },
         );
+    }
+
+    fn note_tried(&mut self, changed: &PolicySet, request: &Request) {
+        let stages = [Stage::Validate, Stage::Mutate, Stage::VerifyImages];
+        for policy in changed.policies() {
+            let is_tried = self.tried.entry(policy.name().to_string()).or_default();
+            let is_candidate = |stage: &Stage| {
+                changed.candidates(*stage, request).any(|it| it.id() == policy.id())
+            };
+            *is_tried = *is_tried || stages.iter().any(is_candidate);
+        }
+    }
+
+    /// Whether a request would be refused, or that cannot be ruled out.
+    pub fn is_disruptive(&self) -> bool {
+        let is_untried =
+            self.requests == 0 || !self.tried.is_empty() && self.tried.values().all(|it| !it);
+        is_untried || self.flipped.keys().any(|flip| *flip != Flip::NowAdmitted)
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &FlipGroup> {

@@ -83,11 +83,21 @@ impl KeptCall {
     }
 
     fn agrees_with(&self, decision: &Decision) -> bool {
-        let KeptAnswer { refusal, warnings, patch: operations } = &self.kept.answer;
+        let KeptAnswer { refusal, refused_by, warnings, patch: operations } = &self.kept.answer;
+        let patch = match refusal {
+            Some(_) => operations.clone(),
+            None => patch::diff(&self.request.object, &decision.object),
+        };
+        if self.kept.masked {
+            // The texts were masked too, so only their causes can be compared.
+            let [now, then] = [&patch, operations].map(|it| it.iter().map(|op| op.at(&["path"])));
+            return *refused_by == KeptAnswer::rules_refusing(&decision.results)
+                && warnings.len() == decision.warnings.len()
+                && now.eq(then);
+        }
         refusal.as_deref() == decision.refusal.as_deref()
             && warnings.iter().eq(&decision.warnings)
-            && (refusal.is_some()
-                || patch::diff(&self.request.object, &decision.object) == *operations)
+            && patch == *operations
     }
 
     /// With the results, those of the audit after the answer too.
@@ -99,6 +109,7 @@ impl KeptCall {
         let Self { kept, request, route } = self;
         let (playback, trace) = (Playback::new(kept.clock, &kept.lookups), Trace::default());
         let mut decision = self.decide(then, &playback, Some(&trace));
+        let recorded_answer = (!self.agrees_with(&decision)).then(|| kept.answer.clone());
         let mut results = std::mem::take(&mut decision.results);
         if kept.answer.refusal.is_none() && !request.dry_run {
             let traced = AdmitOptions { trace: Some(&trace), ..AdmitOptions::default() };
@@ -119,7 +130,7 @@ impl KeptCall {
                 cluster: kept.cluster.clone(),
                 webhook: kept.webhook.clone(),
                 masked: kept.masked,
-                recorded_answer: (!self.agrees_with(&decision)).then(|| kept.answer.clone()),
+                recorded_answer,
             }),
             decision,
             ..Explanation::default()

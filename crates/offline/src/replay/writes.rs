@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use kanon_cluster::transcript::Lookup;
 use kanon_engine::Request;
 use kanon_engine::admission::route::ResourceRoute;
+use kanon_telemetry::MASK;
 use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
@@ -30,6 +31,8 @@ pub struct Write {
     pub(super) unrecorded: Unrecorded,
     pub(super) was_refused: bool,
     pub(super) is_masked: bool,
+    /// Of the admitted requests, if only that share was being kept.
+    pub(super) share: Option<f64>,
     /// The ids of those that it was kept under.
     pub policies: Vec<Str>,
 }
@@ -40,7 +43,7 @@ pub(super) struct Unrecorded {
     pub managed_fields: bool,
     pub old_object: bool,
     pub namespace: bool,
-    pub secret_data: bool,
+    pub masked_data: bool,
 }
 
 struct Open {
@@ -106,11 +109,16 @@ impl Write {
             unrecorded: Unrecorded {
                 roles: kept.roles.is_none(),
                 managed_fields: !kept.managed_fields,
-                secret_data: request.kind.kind == "Secret",
+                masked_data: request.kind.kind == "Secret"
+                    || kept.masked
+                        && [&request.object, &request.old_object]
+                            .iter()
+                            .any(|it| it.at(&["data"]).to_string().contains(MASK)),
                 ..Unrecorded::default()
             },
             was_refused: kept.answer.refusal.is_some(),
             is_masked: kept.masked,
+            share: kept.share,
             policies: kept.policies,
             request,
         }

@@ -113,7 +113,7 @@ impl World {
     }
 
     /// The request in `document`, if that is an AdmissionReview.
-    pub(crate) fn review_in(&self, document: &Value) -> Option<Result<Request>> {
+    pub fn review_in(&self, document: &Value) -> Option<Result<Request>> {
         let GroupVersionKind { group, kind, .. } = GroupVersionKind::of(document);
         let is_review = group == "admission.k8s.io" && kind == "AdmissionReview";
         is_review.then(|| {

@@ -9,7 +9,7 @@ use kanon_cluster::transcript::Transcript;
 use kanon_decisions::{Call, Evidence, Keeper, KeptPolicies};
 use kanon_engine::admission::route::{HOOKS, Members, ResourceRoute};
 use kanon_engine::admission::{AdmissionChain, AdmitOptions, Part};
-use kanon_engine::{Compiled, Environment, Origin, Request, admit, patch};
+use kanon_engine::{Compiled, Environment, Operation, Origin, Request, admit, patch};
 use kanon_offline::replay::{KeptCall, PoliciesThen};
 use kanon_offline::runner::{RequestOptions, Runner};
 use kanon_offline::simulation::{Item, overlay};
@@ -21,7 +21,7 @@ use crate::comparison::{item, world};
 use crate::corpus::{Suite, random, suites};
 
 /// Each suite borrows the policies of this many others, and as many policies with lookups.
-const LENDERS: usize = 8;
+const LENDERS: usize = 12;
 
 struct Replayed {
     has_lookups: bool,
@@ -29,8 +29,16 @@ struct Replayed {
     difference: Option<String>,
 }
 
+/// Without a cluster there is no registry and no global context to record.
+fn is_answerable((_, document): &Item) -> bool {
+    let text = document.value.to_string();
+    !["imageRegistry", "image.GetMetadata", "globalReference", "globalContext"]
+        .iter()
+        .any(|it| text.contains(it))
+}
+
 fn looks_up((item, _): &Item) -> bool {
-    matches!(item, Compiled::Policy(it) if it.traits().reads.lookups && it.traits().reads.global_entries.is_empty())
+    matches!(item, Compiled::Policy(it) if it.traits().reads.lookups)
 }
 
 /// The texts of the kept request and of its policies, if a policy had a result.
@@ -91,8 +99,10 @@ fn replay(suite: &Suite, items: &[Item]) -> Vec<Replayed> {
     let (runner, variables, mut replayed) =
         (Runner::new(set(), world), Variables::default(), Vec::new());
     let mut known = std::collections::BTreeMap::new();
-    for submission in suite.objects.iter().flat_map(Submission::all_for) {
-        let (operation, user) = (Some(submission.operation()), submission.user.as_ref());
+    let submissions = suite.objects.iter().flat_map(Submission::all_for);
+    let with_deletion = |it: Submission| [(it.operation(), it.clone()), (Operation::Delete, it)];
+    for (operation, submission) in submissions.flat_map(with_deletion) {
+        let (operation, user) = (Some(operation), submission.user.as_ref());
         let options = RequestOptions { operation, user, ..RequestOptions::default() };
         let request =
             runner.prepare(&submission.object, Origin::Admission, options).unwrap().request;
@@ -139,7 +149,10 @@ fn ten_thousand_kept_requests_get_their_recorded_answers() {
         let lent = Vec::from_iter(
             others.chain(random.choose_multiple(with_lookups.iter().cloned(), LENDERS)),
         );
-        replay(suite, &overlay(&lent, &suite.items))
+        replay(
+            suite,
+            &Vec::from_iter(overlay(&lent, &suite.items).into_iter().filter(is_answerable)),
+        )
     };
     let replayed: Vec<Replayed> = suites.par_iter().enumerate().flat_map_iter(run).collect();
     let count = |holds: fn(&Replayed) -> bool| replayed.iter().filter(|it| holds(it)).count();
