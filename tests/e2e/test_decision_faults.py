@@ -1,5 +1,6 @@
 """PostgreSQL and a replica are killed under load. No request fails, and each is accounted for."""
 
+import http.client
 import itertools
 import json
 import threading
@@ -29,7 +30,7 @@ class Load:
                 answer = json.loads(connection.getresponse().read())["response"]
                 assert "bad is forbidden" in answer["status"]["message"]
                 self.ids[server].append(answer["auditAnnotations"]["decision"])
-            except Exception as error:
+            except (OSError, http.client.HTTPException, AssertionError, KeyError, ValueError) as error:
                 if server in self.servers:
                     self.failures.append(error)
                 return

@@ -129,6 +129,16 @@ pub struct RuleRecord {
 /// A result, and the policy that caused it if one did.
 pub(crate) type Cause = (DecisionResult, Str);
 
+fn restore_integers(value: &mut Value) {
+    if let Value::Float(number) = value
+        && let Ok(whole) = number.to_string().parse::<i64>()
+    {
+        *value = whole.into();
+    }
+    value.as_map_mut().into_iter().flat_map(|it| it.values_mut()).for_each(restore_integers);
+    value.as_list_mut().into_iter().flatten().for_each(restore_integers);
+}
+
 impl Record {
     pub const SCHEMA: &str = "kanon.decision/v1";
 
@@ -140,11 +150,7 @@ impl Record {
         {
             value.set_at(&["time"], time.to_string());
         }
-        if let Value::Float(count) = value.at(&["count"])
-            && let Ok(count) = count.to_string().parse::<i64>()
-        {
-            value.set_at(&["count"], count);
-        }
+        restore_integers(&mut value);
         crate::decode(&value, Self::SCHEMA)
     }
 
