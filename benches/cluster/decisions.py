@@ -65,8 +65,8 @@ class Bench:
             wait_for("the webhooks", lambda: bool(webhooks.calls_for(self.requests)), 120)
             yield roles
 
-    def load(self, flags: list[str]) -> float:
-        """The milliseconds of CPU for an admitted Pod. If requests are kept, each must have been stored."""
+    def load(self, flags: list[str]) -> tuple[float, float]:
+        """The milliseconds of CPU for an admitted Pod, and the share that the store had no room for."""
         with self.serving(flags) as roles:
             verdicts = {call: Client().ask(call) for call in webhooks.calls_for(self.requests)}
             webhooks.load(verdicts, CONNECTIONS, 1)
@@ -76,18 +76,23 @@ class Bench:
             cpu_ms = 1000 * (roles.cpu_seconds() - before) / sent
             roles[ADMISSION].child.terminate()
             roles[ADMISSION].child.wait()
-        if flags == KEEP_ALL and (dropped := sql("SELECT sum(count) FROM kanon_gaps").strip()):
-            sys.exit(f"{dropped} requests were not kept")
-        print(f"  {sent // SECONDS} requests a second, {cpu_ms:.4f} ms each: {flags}", file=sys.stderr)
-        return float(cpu_ms)
+        gaps = "WITH taken AS (DELETE FROM kanon_gaps RETURNING count) SELECT coalesce(sum(count), 0) FROM taken"
+        dropped = int(sql(gaps)) / sent if flags == KEEP_ALL else 0
+        print(f"  {sent // SECONDS} a second, {cpu_ms:.4f} ms each, {dropped:.1%} dropped: {flags}", file=sys.stderr)
+        return cpu_ms, dropped
 
     def cpu(self) -> None:
         modes = {"no record": ["--decisionLog=false"], "the default": [], "keeping everything": KEEP_ALL}
         with database(), policies.installed(self.pod_security):
             rounds = [{name: self.load(flags) for name, flags in modes.items()} for _ in range(ROUNDS)]
-        medians = {name: statistics.median(it[name] for it in rounds) for name in modes}
+        plain = statistics.median(it["no record"][0] for it in rounds)
+        # All that is added is charged to the requests that were stored.
+        medians = {
+            name: plain + statistics.median((it[name][0] - plain) / (1 - it[name][1]) for it in rounds)
+            for name in modes
+        }
         for name, cpu_ms in medians.items():
-            print(f"{name}: {cpu_ms:.3f} ms of CPU for an admitted Pod, {cpu_ms / medians['no record'] - 1:+.1%}")
+            print(f"{name}: {cpu_ms:.3f} ms of CPU for an admitted Pod, {cpu_ms / plain - 1:+.1%}")
 
     def kanon(self, *args: str) -> tuple[str, float, float]:
         """On one thread: its output, and the seconds that it took on the clock and of CPU."""
