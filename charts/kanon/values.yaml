@@ -174,8 +174,24 @@ prometheusRule:
   namespace: ""
   additionalLabels: {}
   additionalAnnotations: {}
-  # The rules of the one group.
+  # The alerts in files/alerts.yaml.
+  builtIn: true
+  # Rules of your own.
   spec: []
+
+# A ConfigMap with the dashboard, for Grafana's sidecar.
+grafana:
+  enabled: false
+  configMapName: '{{ include "kyverno.fullname" . }}-dashboard'
+  namespace: ""
+  annotations: {}
+  labels: {grafana_dashboard: "1"}
+  # For the Grafana Operator.
+  grafanaDashboard:
+    create: false
+    folder: kyverno
+    allowCrossNamespaceImport: true
+    matchLabels: {dashboards: grafana}
 
 # Each becomes a flag of `kanon serve`: files/roles.yaml says which, and for which role.
 features:

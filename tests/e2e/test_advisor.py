@@ -48,8 +48,9 @@ def test_audit_fix_enforce_except():
     assert "on CREATE by someone: refused" in kanon("explain", *agent)
     apply(kanon("exception", *agent))
     eventually(lambda: refused_updates() == set())
-    eventually(lambda: report()["summary"] == {"pass": 3, "fail": 0, "warn": 0, "error": 0, "skip": 1, "rate": 100.0})
-    assert [(it["state"], it["daysLeft"], it["results"]) for it in report()["exceptions"]] == [("live", 30, 1)]
+    counts = {"pass": 3, "fail": 0, "warn": 0, "error": 0, "skip": 1, "rate": 100.0}
+    eventually(lambda: report()["summary"] == counts | {"workloads": 4, "failingWorkloads": 0})
+    assert [(it["state"], it["daysLeft"], it["results"]) for it in report()["exceptions"]] == [("needed", 30, 1)]
 
 
 def test_a_written_exception_admits_the_deployment_and_its_pods():

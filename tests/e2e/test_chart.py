@@ -265,9 +265,20 @@ def test_the_values_that_retire_classic_policies_change_nothing():
 def test_the_notes_name_the_values_that_have_no_effect():
     assert "no effect" not in notes("--set=admissionController.replicas=2") + notes("--set=singleDeployment=true")
     unused = {
-        "grafana": ".enabled",
+        "test": ".enabled",
         "features.policyException": ".enabled",
         "reportsController.networkPolicy": ".enabled",
     }
     text = notes("--set=singleDeployment=true", *(f"--set={key}{rest}=true" for key, rest in unused.items()))
     assert set(text.partition("says why):")[2].split()) == unused.keys()
+
+
+def test_the_operators_get_the_dashboard_and_both_sets_of_alerts():
+    own = ["--set=prometheusRule.enabled=true,prometheusRule.spec[0].alert=Own"]
+    for flags, counts in (([], [1, 5]), (["--set=prometheusRule.builtIn=false"], [1])):
+        assert [
+            len(it["rules"]) for it in render(*own, *flags)["PrometheusRule", "kyverno"]["spec"]["groups"]
+        ] == counts
+    objects = render("--set=grafana.enabled=true,grafana.grafanaDashboard.create=true")
+    source = objects["GrafanaDashboard", "kyverno-dashboard"]["spec"]["configMapRef"]
+    assert json.loads(objects["ConfigMap", source["name"]]["data"][source["key"]])["panels"]

@@ -34,6 +34,9 @@ metadata:
 spec:
   groups:
     - name: {{ include "kyverno.fullname" $ }}
-      rules: {{ toJson .spec }}
+      rules: {{ default list .spec | toJson }}
+    {{- if .builtIn }}
+    - {{ set (first ($.Files.Get "files/alerts.yaml" | fromYaml).groups) "name" (print (include "kyverno.fullname" $) "-built-in") | toJson }}
+    {{- end }}
 {{- end }}
 {{- end }}
