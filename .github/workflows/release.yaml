@@ -1,5 +1,5 @@
 # A tag such as v0.1.0 publishes the binaries on a release, the image in the owner's container
-# registry, and the chart on the gh-pages branch.
+# registry, and the chart on the gh-pages branch. All are signed.
 name: Release
 
 on:
@@ -42,8 +42,26 @@ jobs:
             echo "time=$(date -u +%FT%TZ)"
           } >>"$GITHUB_OUTPUT"
 
+  dependencies:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - name: Check advisories and licences, and list what the binary is made of
+        run: |
+          rustup update stable
+          cargo install --locked cargo-deny@0.19.0 cargo-cyclonedx@0.5.10
+          cargo deny --locked check
+          cargo cyclonedx --format json --spec-version 1.5
+      - uses: actions/upload-artifact@v4
+        with:
+          name: release-sbom
+          path: kanon.cdx.json
+          if-no-files-found: error
+
   build:
-    needs: [test, version]
+    needs: [test, version, dependencies]
     strategy:
       matrix:
         include:
@@ -70,7 +88,7 @@ jobs:
           packaging/archive "$binary" dist
       - uses: actions/upload-artifact@v4
         with:
-          name: archive-${{ matrix.arch }}
+          name: release-${{ matrix.arch }}
           path: dist/*.tar.gz
           if-no-files-found: error
       - name: Build and push the image
@@ -88,6 +106,7 @@ jobs:
     permissions:
       contents: write
       packages: write
+      id-token: write
     env:
       REGISTRY: ${{ needs.version.outputs.registry }}
       VERSION: ${{ needs.version.outputs.version }}
@@ -97,9 +116,12 @@ jobs:
           fetch-depth: 0
       - uses: actions/download-artifact@v4
         with:
-          pattern: archive-*
+          pattern: release-*
           path: dist
           merge-multiple: true
+      - uses: sigstore/cosign-installer@v4.0.0
+        with:
+          cosign-release: v3.0.4
       - name: Publish the image
         env:
           TOKEN: ${{ github.token }}
@@ -107,12 +129,20 @@ jobs:
           image=$REGISTRY/kanon:$VERSION
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
-      - name: Publish the chart
+      - name: Package the chart
         run: |
           git worktree add --detach pages
           git -C pages switch gh-pages || git -C pages switch --orphan gh-pages
           url=https://${GITHUB_REPOSITORY_OWNER,,}.github.io/${GITHUB_REPOSITORY#*/}
-          packaging/chart-repository pages "$url" "$REGISTRY"
+          chart=$(packaging/chart-repository pages "$url" "$REGISTRY")
+          cp "$chart" dist
+      - name: Sign
+        run: |
+          (cd dist && sha256sum -- *.tar.gz *.tgz >SHA256SUMS)
+          digest=$(docker buildx imagetools inspect "$REGISTRY/kanon:$VERSION" --format '{{.Manifest.Digest}}')
+          packaging/sign dist "$REGISTRY/kanon@$digest"
+      - name: Publish the chart
+        run: |
           git -C pages add .
           git -C pages -c user.name="$GITHUB_ACTOR" -c user.email="$GITHUB_ACTOR@users.noreply.github.com" \
             commit --message "Publish the chart $VERSION"
@@ -120,6 +150,4 @@ jobs:
       - name: Publish the binaries
         env:
           GH_TOKEN: ${{ github.token }}
-        run: |
-          (cd dist && sha256sum -- *.tar.gz >SHA256SUMS)
-          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*
+        run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*

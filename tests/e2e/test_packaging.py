@@ -1,5 +1,6 @@
-"""What a release publishes: the archive, and the chart's repository."""
+"""What a release publishes: the archive, the chart's repository, and the signatures."""
 
+import json
 import subprocess
 import tarfile
 import threading
@@ -10,6 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from cluster import KANON, ROOT, items
 from helm import helm
+from registry import Registry
 
 
 def run(*command, check=True):
@@ -49,6 +51,39 @@ def test_the_archive_holds_man_pages_and_completions_that_work(tmp_path):
     (tmp_path / "completion").write_text(script)
     typed = 'COMP_WORDS=(kanon explain --back); COMP_CWORD=2; _kanon kanon --back explain; echo "${COMPREPLY[@]}"'
     assert run("bash", "-c", f"source {tmp_path}/completion; {typed}").stdout == "--background\n"
+
+
+def test_each_file_and_the_image_are_signed(tmp_path, monkeypatch):
+    monkeypatch.setenv("COSIGN_PASSWORD", "")
+    monkeypatch.chdir(tmp_path)
+    run("cosign", "generate-key-pair")
+    dist = tmp_path / "dist"
+    dist.mkdir()
+    files = {"kanon.tar.gz": "binary", "kanon.tgz": "chart", "kanon.cdx.json": json.dumps({"bomFormat": "CycloneDX"})}
+    for name, text in files.items():
+        (dist / name).write_text(text)
+
+    def verifies(command, *args):
+        return not run("cosign", command, "--key=cosign.pub", "--insecure-ignore-tlog", *args, check=False).returncode
+
+    with Registry(tmp_path) as registry:
+        image, other = (registry.push("kanon", [layer]).direct for layer in (b"signed", b"other"))
+        run(
+            ROOT / "packaging/sign",
+            dist,
+            image,
+            "--key=cosign.key",
+            "--use-signing-config=false",
+            "--tlog-upload=false",
+        )
+        assert [verifies("verify", it) for it in (image, other)] == [True, False]
+        assert verifies("verify-attestation", "--type=cyclonedx", image)
+    (dist / "kanon.tgz").write_text("changed")
+    assert [verifies("verify-blob", f"--bundle={dist / it}.sigstore.json", dist / it) for it in files] == [
+        True,
+        False,
+        True,
+    ]
 
 
 def test_cargo_install_from_git_finds_one_package_with_a_binary():
