@@ -67,8 +67,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let is_review =
         |(_, it): &&(_, Document)| loaded.simulation.world.review_in(&it.value).is_some();
-    if let Some((_, review)) = subjects.iter().find(is_review)
-        && (args.operation.is_some() || args.sources.user.is_some())
+    if (args.operation.is_some() || args.sources.user.is_some())
+        && let Some((_, review)) = subjects.iter().find(is_review)
     {
         let error = "an AdmissionReview has its own user and operation, so none can be given";
         return Err(Diagnostic::error(error)

@@ -205,18 +205,17 @@ impl Judge {
         }
         let [object, old_object] = [&request.object, &request.old_object].map(with_masks_spoiled);
         let spoiled = Request { object, old_object, ..request.clone() };
-        match (verdict, self.verdict_with_masks(write, &spoiled, is_mutated)) {
+        let reason = match (verdict, self.verdict_with_masks(write, &spoiled, is_mutated)) {
             (Verdict::Admitted, Verdict::Refused(reason))
-            | (Verdict::Refused(reason), Verdict::Admitted) => {
-                Verdict::Unknown(Reason { detail: "it reads a masked value".into(), ..reason })
-            }
+            | (Verdict::Refused(reason), Verdict::Admitted) => reason,
             (Verdict::Refused(reason), Verdict::Refused(other))
                 if reason.detail != other.detail =>
             {
-                Verdict::Unknown(Reason { detail: "it reads a masked value".into(), ..reason })
+                reason
             }
-            (verdict, _) => verdict,
-        }
+            (verdict, _) => return verdict,
+        };
+        Verdict::Unknown(Reason { detail: "it reads a masked value".into(), ..reason })
     }
 
     fn verdict_with_masks(&self, write: &Write, request: &Request, is_mutated: bool) -> Verdict {
