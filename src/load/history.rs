@@ -6,8 +6,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
-use kanon_decisions::DatabaseUrl;
 use kanon_decisions::history::{Archive, Database, Filter, History, Period, PodLogs, PodLogsError};
+use kanon_decisions::{DatabaseUrl, Gap};
 use kanon_offline::world::RemoteCluster;
 use kanon_value::{Source, Str};
 
@@ -152,6 +152,9 @@ pub fn describe_period(period: &Period, filter: &Filter) -> Vec<String> {
         Some((from, to)) => format!("Seen: from {from:.0} to {to:.0}."),
         None => "Seen: nothing of that period or cluster.".into(),
     };
-    let gaps = period.gaps.iter().map(|gap| format!("Missing: {}.", text::line(&gap.to_string())));
-    [seen].into_iter().chain(gaps).collect()
+    [seen].into_iter().chain(period.gaps.iter().map(describe_gap)).collect()
+}
+
+pub fn describe_gap(gap: &Gap) -> String {
+    format!("Missing: {}.", text::line(&gap.to_string()))
 }

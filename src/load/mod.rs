@@ -16,7 +16,9 @@ mod world;
 pub use context::{ClusterResources, Context};
 pub use fields::{Fields, Written, old_schema_notice};
 pub use git::{Checkout, GitOptions, is_url};
-pub use history::{HistoryOptions, OpenHistory, TimeRange, describe_period, pod_logs, sources};
+pub use history::{
+    HistoryOptions, OpenHistory, TimeRange, describe_gap, describe_period, pod_logs, sources,
+};
 pub use payloads::PayloadOptions;
 pub use place::{Depth, Place, Unparsed};
 pub use policies::{Policies, check_controllers};

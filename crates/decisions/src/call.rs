@@ -60,9 +60,7 @@ impl<'a> Call<'a> {
                 _ if rule.refuses => DecisionResult::Refused,
                 Outcome::Error => DecisionResult::Error,
                 _ if !self.warnings.is_empty() && warns(policy, rule) => DecisionResult::Warned,
-                _ if self.refusal.is_none() && rule.all_exceptions().next().is_some() => {
-                    DecisionResult::Excepted
-                }
+                _ if self.refusal.is_none() && rule.has_exceptions() => DecisionResult::Excepted,
                 _ => return None,
             };
             Some((result, policy, rule))

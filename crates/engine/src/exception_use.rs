@@ -22,7 +22,7 @@ pub fn assess_exceptions(
         .run_policy(result.stage, &result.policy);
     // A CEL policy is one rule, whatever its result is named.
     let is_classic = result.policy.kind().has_rules();
-    for rule in result.rules.iter_mut().filter(|rule| rule.all_exceptions().next().is_some()) {
+    for rule in result.rules.iter_mut().filter(|rule| rule.has_exceptions()) {
         let mut same = without.rules.iter().filter(|it| !is_classic || it.rule == rule.rule);
         let changes = |it: &RuleResult| it.outcome == Outcome::Pass && without.patched.is_some();
         rule.needs_exceptions = Some(same.any(|it| objects(it) || changes(it)));

@@ -167,6 +167,10 @@ impl RuleResult {
         }
     }
 
+    pub fn has_exceptions(&self) -> bool {
+        self.all_exceptions().next().is_some()
+    }
+
     pub fn all_exceptions(&self) -> impl Iterator<Item = &ObjectName> {
         self.exceptions.iter().chain(&self.partial_exceptions)
     }
@@ -233,7 +237,7 @@ impl PolicyResult {
     }
 
     pub fn has_exceptions(&self) -> bool {
-        self.rules.iter().any(|rule| rule.all_exceptions().next().is_some())
+        self.rules.iter().any(RuleResult::has_exceptions)
     }
 
     pub fn refuses(&self) -> bool {

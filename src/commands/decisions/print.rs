@@ -7,7 +7,7 @@ use kanon_decisions::{DecisionResult, Gap, Record, RuleRecord};
 use kanon_value::Str;
 use unicode_width::UnicodeWidthStr;
 
-use crate::load::describe_period;
+use crate::load::{describe_gap, describe_period};
 use crate::output::{self, Cell, Palette, Table, Tone, text};
 
 const COLUMNS: [&str; 9] =
@@ -173,7 +173,7 @@ impl<'a> Printer<'a> {
 
     pub fn gap(&mut self, gap: &Gap) -> io::Result<()> {
         self.flush()?;
-        self.note(&[format!("Missing: {}.", text::line(&gap.to_string()))])
+        self.note(&[describe_gap(gap)])
     }
 
     pub fn record(&mut self, record: Record) -> io::Result<()> {
