@@ -3,8 +3,8 @@ SECTIONS {
   .text.rare : {
     *(
       /* The command line, lints, and backtraces. */
-      .text._ZN5kanon* .text.*kanon..* .text.*kanon_advisor* .text.*kanon_offline* .text.*annotate_snippets* .text.*clap_complete*
-      .text.*clap_mangen* .text.*indicatif* .text.*rayon* .text.*similar* .text.*addr2line* .text.*gimli*
+      .text._ZN5kanon* .text.*kanon..* .text.*kanon_advisor* .text.*kanon_offline* .text.*kanon_compare*
+      .text.*annotate_snippets* .text.*clap_complete* .text.*clap_mangen* .text.*indicatif* .text.*rayon* .text.*similar* .text.*addr2line* .text.*gimli*
       .text.*rustc_demangle*
       /* Registries, signatures, and cloud logins. */
       .text.*kanon_images* .text.*sigstore* .text.*reqsign* .text.*quick_xml* .text.*coset* .text.*ciborium*

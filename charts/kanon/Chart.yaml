@@ -8,7 +8,7 @@ kubeVersion: ">=1.25.0-0"
 annotations:
   artifacthub.io/license: Apache-2.0
 dependencies:
-  # Helm stores a subchart's output but not its files, which keeps the release under 1 MiB.
+  # Helm does not store a subchart's files, which keeps the release under 1 MiB.
   - name: crds
     version: 0.1.0
     condition: crds.install

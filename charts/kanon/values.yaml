@@ -11,6 +11,13 @@ image:
   # Defaults to each controller's own `image.pullPolicy`, or IfNotPresent.
   pullPolicy: ""
 
+# Installs kanon beside Kyverno, in its namespace, to log what it would answer. It admits everything
+# unchanged. See docs/migrating.md.
+shadow:
+  enabled: false
+  # The name of Kyverno's release, from which those of its ConfigMaps follow.
+  release: kyverno
+
 # Runs every enabled role in one Deployment, which takes its settings from `admissionController`.
 singleDeployment: false
 

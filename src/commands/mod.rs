@@ -2,6 +2,7 @@
 
 mod apply;
 mod bench;
+mod compare;
 mod completion;
 mod convert;
 mod crds;
@@ -40,6 +41,7 @@ enum Command {
     Lint(lint::Args),
     Explain(Box<explain::Args>),
     Impact(Box<impact::Args>),
+    Compare(Box<compare::Args>),
     Decisions(Box<decisions::Args>),
     Report(Box<report::Args>),
     Exception(Box<exception::Args>),
@@ -65,6 +67,7 @@ impl Cli {
             Command::Lint(args) => lint::run(&args),
             Command::Explain(args) => explain::run(&args),
             Command::Impact(args) => impact::run(&args),
+            Command::Compare(args) => compare::run(&args),
             Command::Decisions(args) => decisions::run(&args),
             Command::Report(args) => report::run(&args),
             Command::Exception(args) => exception::run(&args),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
+use kanon_cluster::installation::ADMISSION_LABEL;
 use kanon_decisions::history::{Archive, Database, Filter, History, Period, PodLogs, PodLogsError};
 use kanon_decisions::{DatabaseUrl, Gap};
 use kanon_offline::world::RemoteCluster;
@@ -134,7 +135,8 @@ pub fn pod_logs(
     since: Option<Timestamp>,
 ) -> Result<PodLogs> {
     let connection = cluster.connection();
-    let logs = connection.block_on(PodLogs::read(connection.lookups.client(), namespace, since));
+    let client = connection.lookups.client();
+    let logs = connection.block_on(PodLogs::read(client, namespace, ADMISSION_LABEL, since));
     logs.map_err(|error| match error {
         PodLogsError::NoPods(_) => {
             Diagnostic::error(error).help("--kyverno-namespace names another").into()

@@ -10,6 +10,7 @@ mod as_in_a_cluster;
 mod bad_input;
 mod bench;
 mod ci_formats;
+mod compare;
 mod convert;
 mod decisions;
 mod exception;

@@ -1,21 +1,17 @@
 """For the library's own manifests, `kanon explain` without a cluster says what a dry run on the API server does."""
 
-import base64
 import collections
-import concurrent.futures
-import http.client
 import json
 import os
 import re
-import ssl
 import subprocess
-import threading
 from pathlib import Path
 
 import cluster
 import pytest
 import yaml
-from cluster import CORPUS, RELEASE_BINARY, kubectl
+from cluster import RELEASE_BINARY, kubectl
+from library import ApiServer, policies_in, with_action
 
 pytestmark = pytest.mark.corpus
 CHART_BINARY = RELEASE_BINARY
@@ -30,78 +26,18 @@ FAMILIES = {
 }
 
 
-def documents(path):
-    try:
-        found = list(yaml.load_all(path.read_text(encoding="utf-8"), Loader=yaml.CSafeLoader))
-    except yaml.YAMLError:
-        return []
-    return [it for it in found if isinstance(it, dict) and isinstance(it.get("metadata"), dict)]
-
-
-class ApiServer:
-    """Dry runs over kept connections: there are too many for kubectl."""
-
-    def __init__(self, folder):
-        config = json.loads(kubectl("config", "view", "--raw", "--flatten", "--minify", "-o", "json").stdout)
-        user, server = config["users"][0]["user"], config["clusters"][0]["cluster"]
-        self.host = server["server"].removeprefix("https://")
-        self.context = ssl.create_default_context()
-        self.context.check_hostname, self.context.verify_mode = False, ssl.CERT_NONE
-        self.headers = {"Content-Type": "application/json"}
-        if "token" in user:
-            self.headers["Authorization"] = f"Bearer {user['token']}"
-        else:
-            keys = [base64.b64decode(user[it]) for it in ["client-certificate-data", "client-key-data"]]
-            (folder / "client.pem").write_bytes(b"\n".join(keys))
-            self.context.load_cert_chain(folder / "client.pem")
-        self.local = threading.local()
-        self.paths = {}
-        for line in kubectl("api-resources", "--verbs=create", "--no-headers").stdout.splitlines():
-            plural, *_, version, namespaced, kind = line.split()
-            if "kyverno" not in version and "wgpolicy" not in version:
-                root = "/api/v1" if version == "v1" else f"/apis/{version}"
-                self.paths[version, kind] = (root + ("/namespaces/{}" if namespaced == "true" else ""), plural)
-
-    def refusal(self, manifest):
-        if not hasattr(self.local, "connection"):
-            self.local.connection = http.client.HTTPSConnection(self.host, context=self.context)
-        root, plural = self.paths[manifest["apiVersion"], manifest["kind"]]
-        path = f"{root.format(manifest['metadata'].get('namespace'))}/{plural}?dryRun=All&fieldValidation=Ignore"
-        self.local.connection.request("POST", path, json.dumps(manifest, default=str), self.headers)
-        response = self.local.connection.getresponse()
-        body = response.read()
-        return json.loads(body)["message"] if response.status >= 400 else ""
-
-    def refusals(self, manifests):
-        with concurrent.futures.ThreadPoolExecutor(3) as pool:
-            return list(pool.map(self.refusal, manifests))
-
-
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    return ApiServer(tmp_path_factory.mktemp("client"))
+def server():
+    return ApiServer()
 
 
 @pytest.fixture(scope="module")
 def manifests(chart, server):
     """Each distinct manifest of a built-in kind that the server takes while there is no policy."""
-    distinct = {}
-    for path in sorted(it for it in CORPUS.rglob("*.y*ml") if it.is_file()):
-        for it in documents(path):
-            kind = (str(it.get("apiVersion")), str(it.get("kind")))
-            if kind in server.paths and "ustomResourceDefinition" not in kind[1] and "AdmissionPolicy" not in kind[1]:
-                it["metadata"]["name"] = "sample"
-                if "{}" in server.paths[kind][0]:
-                    it["metadata"]["namespace"] = (
-                        NAMESPACE if it["metadata"].get("namespace", "default") != "default" else "default"
-                    )
-                else:
-                    it["metadata"].pop("namespace", None)
-                distinct[json.dumps(it, default=str)] = None
     kubectl("create", "namespace", NAMESPACE)
     for namespace in [NAMESPACE, "default"]:
         cluster.eventually(lambda namespace=namespace: cluster.get("serviceaccount", "default", "-n", namespace))
-    every = [json.loads(it) for it in distinct][::STEP]
+    every = server.library_manifests(NAMESPACE)[::STEP]
     valid = [it for it, refusal in zip(every, server.refusals(every), strict=True) if not refusal]
     print(f"{len(every)} distinct manifests, of which the API server takes {len(valid)}")
     assert len(valid) * STEP > 4000
@@ -110,19 +46,11 @@ def manifests(chart, server):
 
 def enforced(folders):
     """The policies that validate or mutate. One with match conditions gets a webhook of its own, which would race."""
-    for path in sorted(path for folder in folders for path in (CORPUS / "policies" / folder).rglob("*.yaml")):
-        is_policy = path.stem == path.parent.name and not any(part.startswith(".") for part in path.parts[-3:])
-        for policy in documents(path) if is_policy else []:
-            spec = policy["spec"]
-            if policy["kind"] == "ValidatingPolicy":
-                spec["validationActions"] = ["Deny"]
-            if policy["kind"] == "ClusterPolicy":
-                spec["validationFailureAction"] = "Enforce"
-                for rule in spec["rules"]:
-                    rule.get("validate", {}).pop("failureAction", None)
-            if not any("generate" in rule for rule in spec.get("rules", [])):
-                spec |= {"background": False} if "rules" in spec else {"evaluation": {"background": {"enabled": False}}}
-                yield policy
+    for policy in policies_in(folders):
+        spec = with_action(policy, enforces=True)["spec"]
+        if not any("generate" in rule for rule in spec.get("rules", [])):
+            spec |= {"background": False} if "rules" in spec else {"evaluation": {"background": {"enabled": False}}}
+            yield policy
 
 
 def explained(policies, manifests, folder: Path):

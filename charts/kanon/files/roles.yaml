@@ -59,6 +59,16 @@ shared:
   - &pods {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - &secrets {apiGroups: [""], resources: [secrets], verbs: *read}
 
+# What a shadow reads.
+shadow:
+  - *crds
+  - *context
+  - *classic
+  - *cel
+  - {apiGroups: [kyverno.io], resources: [globalcontextentries], verbs: *read}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: *read}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings, clusterroles, rolebindings, roles], verbs: *read}
+
 roles:
   admission:
     features:

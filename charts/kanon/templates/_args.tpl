@@ -54,6 +54,9 @@
 {{- end }}
 {{- end }}
 {{- end }}
+{{- if $c.isShadow }}
+{{- $flags = merge (dict "shadow" true) (omit $flags "foreignReplicas" "decisionFile" "decisionKeep") (dict "admissionRoleName" $c.roleName) }}
+{{- end }}
 {{- $args := list "serve" }}
 {{- /* A flag has several spellings, and the last one counts: so `extraArgs` come last. */}}
 {{- range $flag, $_ := $extra }}{{ $_ := unset $flags $flag }}{{ end }}

@@ -36,7 +36,27 @@ The enabled controllers, as JSON under `all`: each role's values over `controlle
 {{- if ne $host $role }}{{ $_ := set (first $all) "hosts" (append (first $all).hosts $role) }}{{ end }}
 {{- end }}
 {{- end }}
+{{- if include "kanon.isShadow" $ }}
+{{- range $all }}{{ $_ := set . "hosts" list }}{{ end }}
+{{- include "kanon.makeShadow" (list $ (first $all)) }}
+{{- end }}
 {{- dict "all" $all | toJson }}
+{{- end }}
+
+{{/* Gives the admission controller other names, and nothing that it could take from Kyverno's. Takes (root, controller). */}}
+{{- define "kanon.makeShadow" -}}
+{{- $root := first . }}{{ $c := last . }}
+{{- range list "name" "roleName" "account" "serviceName" }}{{ $_ := set $c . "kanon-shadow" }}{{ end }}
+{{- $_ := set $c "hosts" (list "admission") }}
+{{- $_ := set $c "selector" (include "kanon.selector" (list $root "shadow") | fromYaml) }}
+{{- $_ := set $c "ownLabels" (include "kanon.labels" (list $root "shadow") | fromYaml) }}
+{{- $_ := set $c "service" (dict "port" 443 "type" "ClusterIP") }}
+{{- $_ := set $c "replicas" 1 }}
+{{- $off := dict "enabled" false }}
+{{- include "kanon.overlay" (list $c (dict "isShadow" true "autoscaling" $off "certManager" $off "metricsService" (dict "create" false) "metering" (dict "secure" false))) }}
+{{- if $c.hostNetwork }}
+{{- range list $c.server $c.metering }}{{ $_ := set . "port" (add1 .port) }}{{ end }}
+{{- end }}
 {{- end }}
 
 {{/* Lays the second map over the first. Unlike `mergeOverwrite`, `false` wins and null removes. */}}

@@ -4,13 +4,17 @@
 
 {{- define "kyverno.fullname" -}}
 {{- $name := include "kyverno.name" . }}
-{{- $derived := ternary .Release.Name (printf "%s-%s" .Release.Name $name) (contains $name .Release.Name) }}
+{{- /* A shadow reads Kyverno's ConfigMaps, so these names stay those of Kyverno's release. */}}
+{{- $release := .Release.Name }}{{ if include "kanon.isShadow" . }}{{ $release = .Values.shadow.release }}{{ end }}
+{{- $derived := ternary $release (printf "%s-%s" $release $name) (contains $name $release) }}
 {{- default $derived .Values.fullnameOverride | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
 {{- define "kyverno.config.configMapName" }}{{ default (include "kyverno.fullname" .) .Values.config.name }}{{ end }}
 {{- define "kyverno.config.metricsConfigMapName" }}{{ default (print (include "kyverno.fullname" .) "-metrics") .Values.metricsConfig.name }}{{ end }}
 {{- define "kyverno.admission-controller.serviceName" }}{{ print (include "kyverno.fullname" .) "-svc" | trunc 63 | trimSuffix "-" }}{{ end }}
+
+{{- define "kanon.isShadow" }}{{ if (default dict .Values.shadow).enabled }}true{{ end }}{{ end }}
 
 {{/* Each takes (root, role). */}}
 {{- define "kanon.name" }}{{ include "kyverno.name" (first .) }}-{{ last . }}-controller{{ end }}
@@ -37,7 +41,7 @@
 {{- define "kanon.selector" -}}
 app.kubernetes.io/component: {{ last . }}
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
-app.kubernetes.io/part-of: {{ include "kyverno.fullname" (first .) | quote }}
+app.kubernetes.io/part-of: {{ ternary "kanon-shadow" (include "kyverno.fullname" (first .)) (eq (last .) "shadow") | quote }}
 {{- end }}
 
 {{- define "kanon.labels" -}}

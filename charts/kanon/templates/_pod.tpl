@@ -9,6 +9,8 @@ automountServiceAccountToken: {{ $c.rbac.serviceAccount.automountServiceAccountT
 {{- range $key := list "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
 {{- $_ := set $fields $key (default (get (first $).Values.global $key) (get $c $key)) }}
 {{- end }}
+{{- /* A shadow must not push another Pod off its node. */}}
+{{- if $c.isShadow }}{{ $_ := unset $fields "priorityClassName" }}{{ end }}
 {{- $affinity := pick $c "podAffinity" "nodeAffinity" }}
 {{- if $c.antiAffinity.enabled }}
 {{- $apart := dict "weight" 1 "podAffinityTerm" (dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $c.selector)) }}

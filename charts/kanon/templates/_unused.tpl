@@ -1,7 +1,7 @@
 {{/* The keys that were given and that no template reads, one a line: Kyverno's own, and misspelt ones. */}}
 {{- define "kanon.unusedValues" -}}
 {{- $values := .Values }}
-{{- $top := omit $values "image" "singleDeployment" "priorityClass" "nameOverride" "fullnameOverride" "namespaceOverride" "customLabels" "global" "imagePullSecrets" "existingImagePullSecrets" "apiCallToken" "crds" "openreports" "decisions" "rbac" "webhooksCleanup" "config" "metricsConfig" "prometheusRule" "grafana" "features" "controllerDefaults" "admissionController" "backgroundController" "cleanupController" "reportsController" }}
+{{- $top := omit $values "image" "shadow" "singleDeployment" "priorityClass" "nameOverride" "fullnameOverride" "namespaceOverride" "customLabels" "global" "imagePullSecrets" "existingImagePullSecrets" "apiCallToken" "crds" "openreports" "decisions" "rbac" "webhooksCleanup" "config" "metricsConfig" "prometheusRule" "grafana" "features" "controllerDefaults" "admissionController" "backgroundController" "cleanupController" "reportsController" }}
 {{- $unused := dict "" $top "crds." (pick $values.crds "migration") "global." (pick $values.global "crdWatcher" "resyncPeriod" "templating") }}
 {{- $_ := set $unused "decisions." (omit $values.decisions "log" "clusterName" "database" "file" "keep" "mask" "maxAge" "maxSize") }}
 {{- $_ := set $unused "webhooksCleanup." (pick $values.webhooksCleanup "image") }}

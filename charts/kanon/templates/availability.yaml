@@ -1,3 +1,4 @@
+{{- if not (include "kanon.isShadow" .) }}
 {{- range $c := (include "kanon.controllers" . | fromJson).all }}
 {{- $budget := $c.podDisruptionBudget }}
 {{- $fewest := ternary $c.autoscaling.minReplicas (default 1 $c.replicas) $c.autoscaling.enabled }}
@@ -65,5 +66,6 @@ spec:
           serviceAccount: {name: {{ $c.account }}, namespace: {{ include "kyverno.namespace" $ | quote }}}
       resourceRules:
         - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
+{{- end }}
 {{- end }}
 {{- end }}

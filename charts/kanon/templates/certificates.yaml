@@ -1,3 +1,4 @@
+{{- if not (include "kanon.isShadow" .) }}
 {{- $namespace := include "kyverno.namespace" . }}
 {{- range $c := (include "kanon.controllers" . | fromJson).all }}
 {{- $manager := $c.certManager }}
@@ -52,6 +53,7 @@ kind: Secret
 {{ include "kanon.metadata" (list $ $c (print $host ".kyverno-tls-" $suffix) dict dict) }}
 type: kubernetes.io/tls
 data: {tls.crt: {{ b64enc $pair.Cert }}, tls.key: {{ b64enc $pair.Key }}}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -1,7 +1,7 @@
 {{- if eq (include "kyverno.namespace" .) "kube-system" }}
 {{- fail "kanon exempts and trusts its own namespace, so it cannot be installed in kube-system" }}
 {{- end }}
-{{- if (default dict .Values.reportsServer).enabled }}
+{{- if and (default dict .Values.reportsServer).enabled (not (include "kanon.isShadow" .)) }}
 {{- fail "reportsServer.enabled: this chart does not include reports-server, and an upgrade would delete it. Install it as a release of its own and set crds.reportsServer.enabled, or do without it" }}
 {{- end }}
 {{- if not .Values.apiCallToken.audience }}

@@ -1,3 +1,4 @@
+{{- if not (include "kanon.isShadow" .) }}
 {{- $owner := dict "ownLabels" (include "kanon.labels" (list . "config") | fromYaml) }}
 {{- with .Values.config }}
 {{- if .create }}
@@ -50,4 +51,5 @@ kind: Secret
 type: kubernetes.io/dockerconfigjson
 data:
   .dockerconfigjson: {{ dict "auths" (dict $login.registry (dict "auth" (print $login.username ":" $login.password | b64enc))) | toJson | b64enc }}
+{{- end }}
 {{- end }}

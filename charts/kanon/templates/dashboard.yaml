@@ -1,3 +1,4 @@
+{{- if not (include "kanon.isShadow" .) }}
 {{- with .Values.grafana }}
 {{- if .enabled }}
 {{- $source := dict "type" "prometheus" "uid" "${source}" }}
@@ -38,6 +39,7 @@ spec:
   configMapRef: {name: {{ quote $name }}, key: kanon.json}
   instanceSelector: {{ pick .grafanaDashboard "matchLabels" | toJson }}
   {{- include "kanon.setFields" (pick .grafanaDashboard "folder" "allowCrossNamespaceImport") | indent 2 }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -46,7 +46,7 @@ spec:
             {{- if and $c.serves $c.clientAuthentication.ca }}
             - {name: KANON_WEBHOOK_CLIENT_CA, value: {{ $c.clientAuthentication.ca | quote }}}
             {{- end }}
-            {{- with and (eq $c.role "admission") $.Values.decisions.database.secretName }}
+            {{- with and (eq $c.role "admission") (not $c.isShadow) $.Values.decisions.database.secretName }}
             - {name: KANON_DECISION_DATABASE, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: {{ quote $.Values.decisions.database.key }}}}}
             {{- end }}
             {{- range concat (default list $global.extraEnvVars) $c.extraEnvVars }}

@@ -1,3 +1,4 @@
+{{- if not (include "kanon.isShadow" .) }}
 {{- $namespace := include "kyverno.namespace" . }}
 {{- range $c := (include "kanon.controllers" . | fromJson).all }}
 {{- $monitor := $c.serviceMonitor }}
@@ -38,5 +39,6 @@ spec:
     {{- if .builtIn }}
     - {{ set (first ($.Files.Get "files/alerts.yaml" | fromYaml).groups) "name" (print (include "kyverno.fullname" $) "-built-in") | toJson }}
     {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

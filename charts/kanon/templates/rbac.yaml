@@ -1,3 +1,4 @@
+{{- if not (include "kanon.isShadow" .) }}
 {{- $table := .Files.Get "files/roles.yaml" | fromYaml }}
 {{- $namespace := include "kyverno.namespace" . }}
 {{- $read := list "get" "list" "watch" }}
@@ -75,5 +76,6 @@ kind: RoleBinding
 {{ include "kanon.metadata" (list $ $c $c.roleName dict dict) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ quote $c.roleName }}}
 subjects: {{ toJson $subjects }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- if not (include "kanon.isShadow" .) }}
 {{- if .Values.webhooksCleanup.enabled }}
 {{- $c := first (include "kanon.controllers" . | fromJson).all }}
 {{- $own := deepCopy .Values.webhooksCleanup }}
@@ -34,4 +35,5 @@ spec:
           volumeMounts: {{ indent 12 . }}
       volumes: {{ include "kanon.tokenVolume" $c | indent 8 }}
           {{- end }}
+{{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- if not (include "kanon.isShadow" .) }}
 {{- /* What holders of the built-in `admin` and `view` roles may do with policies and reports. */}}
 {{- $cel := list "policyexceptions" }}
 {{- range list "deleting" "generating" "imagevalidating" "mutating" "validating" }}
@@ -27,6 +28,7 @@ rules:
   {{- range $group, $resources := $groups }}
   - {{ dict "apiGroups" (list $group) "resources" $resources "verbs" $verbs | toJson }}
   {{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -1,7 +1,7 @@
 //! The webhooks' URL paths, which are Kyverno's.
 
 use kanon_client::WebhookKind;
-use kanon_engine::admission::route::ResourceRoute;
+use kanon_engine::admission::route::{ResourceRoute, Round};
 
 pub const POLICY: &str = "/policyvalidate";
 pub const POLICY_DEFAULTS: &str = "/policymutate";
@@ -16,8 +16,13 @@ pub fn cleanup_policy(beside_admission: bool) -> &'static str {
     if beside_admission { "/cleanupvalidate" } else { "/validate" }
 }
 
+pub fn shadow(round: Round) -> &'static str {
+    if round == Round::Mutating { "/shadow/mutate" } else { "/shadow/validate" }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Route {
+    Shadow(Round),
     Resource(ResourceRoute),
     /// A policy, exception or GlobalContextEntry is being written.
     Check(&'static str),
@@ -27,6 +32,14 @@ pub enum Route {
 }
 
 impl Route {
+    /// A shadow serves only these, which cannot refuse or change anything.
+    pub fn of_shadow(path: &str) -> Option<Self> {
+        [Round::Mutating, Round::Validating]
+            .into_iter()
+            .find(|it| shadow(*it) == path)
+            .map(Self::Shadow)
+    }
+
     /// `admission` and `cleanup` say which roles the process has.
     pub fn parse(path: &str, admission: bool, cleanup: bool) -> Option<Self> {
         let among = |known: &[&'static str]| known.iter().copied().find(|known| *known == path);
@@ -51,6 +64,7 @@ impl Route {
             Self::Resource(route) => route.hook.path,
             Self::Check(path) | Self::Accept(path) => path,
             Self::Ttl => TTL,
+            Self::Shadow(round) => shadow(*round),
         }
     }
 
@@ -59,6 +73,7 @@ impl Route {
             Self::Resource(route) => WebhookKind::of(route.hook),
             Self::Check(_) | Self::Ttl => WebhookKind::Validating,
             Self::Accept(_) => WebhookKind::Mutating,
+            Self::Shadow(round) => WebhookKind::of_round(*round),
         }
     }
 }

@@ -12,6 +12,7 @@
 //! | `plan` | Pure functions that decide what to create, update, delete or leave |
 //! | `writer` | Makes the writes, each with a precondition where Kubernetes offers one |
 //! | `watches`, `index` | Follow downstreams and sources, and queue the triggers that need a repair |
+//! | `preview` | Says what a start would write, for `kanon compare` |
 //! | `ownership` | A downstream's labels, which count only with kanon's signature |
 //!
 //! Only an admitted request cannot be found again after a crash, so only it needs an UpdateRequest.
@@ -22,6 +23,7 @@ mod index;
 mod memory;
 mod ownership;
 mod plan;
+pub mod preview;
 mod reconcile;
 mod report;
 mod rules;

@@ -29,4 +29,4 @@ pub use list::Pager;
 pub use mirror::{Change, Mirror, Quota};
 pub use unparsed::{Identity, Unparsed};
 pub use watch::WatchEvent;
-pub use webhook_kind::{WEBHOOK_MANAGED_BY, WebhookKind};
+pub use webhook_kind::{WEBHOOK_MANAGED_BY, WebhookKind, webhook_label};

@@ -1,9 +1,11 @@
 //! The settings in the main ConfigMap, which apply without a restart.
 
+use kanon_api::Typed;
+use kanon_api::admission::MatchCondition;
 use kanon_api::meta::{LabelSelector, SelectorOperator};
-use kanon_engine::Settings;
-use kanon_engine::admission::Exclusions;
 use kanon_engine::admission::placement::namespace_selector;
+use kanon_engine::admission::{Exclusions, WebhookMatch};
+use kanon_engine::{FieldError, Settings};
 use kanon_flags::go_bool;
 use kanon_value::{FieldPath, Map, Str, Value};
 
@@ -40,6 +42,17 @@ impl WebhookSettings {
             let others = namespace_selector(SelectorOperator::NotIn, vec![own_namespace.into()]);
             [others, LabelSelector::default()]
         })
+    }
+
+    /// What the API server applies before it calls, and the conditions that do not compile.
+    pub fn webhook_match(&self, own_namespace: &str) -> (WebhookMatch, Vec<(Str, FieldError)>) {
+        let (mut all, mut ignored) =
+            (WebhookMatch::new(self.global_selectors(own_namespace)), Vec::new());
+        for condition in self.match_conditions.iter().map(MatchCondition::read) {
+            let errors = all.add_condition(&condition).err().into_iter().flatten();
+            ignored.extend(errors.map(|error| (condition.name.clone(), error)));
+        }
+        (all, ignored)
     }
 }
 

@@ -6,6 +6,9 @@ use kanon_value::{Str, Value};
 /// Selects the admission controller's Deployment and Pods.
 pub const ADMISSION_LABEL: &str = "app.kubernetes.io/component=admission-controller";
 
+/// Selects the shadow's.
+pub const SHADOW_LABEL: &str = "app.kubernetes.io/component=shadow";
+
 /// The namespace that the webhooks are sent to, or else the usual one. Any tenant can put a label on
 /// a Pod, so only those in this namespace are the controller's.
 pub async fn namespace(client: &Client) -> Str {

@@ -16,6 +16,8 @@ pub enum Role {
 #[derive(Clone, Debug)]
 pub struct ClusterSettings {
     pub roles: Vec<Role>,
+    /// Admission only records what it would answer, beside the engine that does answer.
+    pub is_shadow: bool,
     /// kanon's own, which holds its ConfigMaps, Secrets and Leases.
     pub namespace: String,
     /// The name of the ConfigMap with the live settings; empty if there is none.

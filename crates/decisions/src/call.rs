@@ -174,6 +174,7 @@ impl<'a> Call<'a> {
             omitted_rules,
             duration_ms: self.elapsed.as_micros() as f64 / 1000.0,
             kept: false,
+            shadow: None,
         }
     }
 }

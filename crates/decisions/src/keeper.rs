@@ -46,14 +46,18 @@ impl Keeper {
     }
 
     pub fn mask<'a>(&self, call: Call<'a>, evidence: Option<&'a Evidence>) -> Masked<'a> {
+        let nothing = Transcript::default();
+        Masked { evidence, ..self.mask_with(call, evidence.map_or(&nothing, |it| &it.transcript)) }
+    }
+
+    /// For a call that is not to be kept.
+    pub fn mask_with<'a>(&self, call: Call<'a>, transcript: &Transcript) -> Masked<'a> {
         let mut masker = Masker::new(&self.names);
         let Request { object, old_object, namespace_object, .. } = call.request;
         let objects = [object, old_object, namespace_object].map(|it| masker.masked(it));
         if !call.patch.is_empty() || call.refusal.is_some() {
             masker.masked(call.object);
         }
-        let nothing = Transcript::default();
-        let transcript = evidence.map_or(&nothing, |it| &it.transcript);
         // A seed would give away the password that was made of it.
         let is_secret = call.request.kind.kind == "Secret";
         let lookups =
@@ -63,7 +67,13 @@ impl Keeper {
             let answer = masker.masked(&it.answer);
             Lookup { body, answer, masked: masker.found().len() > known, ..it.clone() }
         }));
-        Masked { call, evidence, objects, lookups, redactor: transcript.redactor(masker.found()) }
+        Masked {
+            call,
+            evidence: None,
+            objects,
+            lookups,
+            redactor: transcript.redactor(masker.found()),
+        }
     }
 
     /// `None` if no policy decided, or there is too much to mask.

@@ -14,6 +14,7 @@ mod kept;
 mod mask;
 mod record;
 mod recorder;
+pub mod shadow;
 mod store;
 
 pub use call::{Call, Evidence};

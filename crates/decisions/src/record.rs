@@ -5,6 +5,7 @@ use kanon_value::{Str, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::FormatError;
+use crate::shadow::Shadowed;
 
 /// The gravest first.
 #[derive(
@@ -83,6 +84,9 @@ pub struct Record {
     /// Whether the whole request is stored beside this.
     #[serde(default)]
     pub kept: bool,
+    /// Set if kanon was a shadow. The request was then admitted, whatever the result says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shadow: Option<Box<Shadowed>>,
 }
 
 fn is_zero(count: &usize) -> bool {
@@ -186,6 +190,9 @@ impl Record {
             |it: &RuleRecord| 256 + it.policy.len() + it.message.len() + 64 * it.exceptions.len();
         let texts =
             self.user.len() + self.object.name.len() + self.workload.len() + self.message.len();
-        2 * size_of::<Self>() + texts + self.rules.iter().map(rule).sum::<usize>()
+        let answer = self.shadow.as_ref().and_then(|it| it.answer.as_ref());
+        let names =
+            answer.map_or(0, |it| it.refused_by.len() + it.warned_by.len() + it.changed.len());
+        2 * size_of::<Self>() + texts + 128 * names + self.rules.iter().map(rule).sum::<usize>()
     }
 }

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kanon_cluster::state::Cluster;
+use kanon_cluster::transcript::Transcript;
 use kanon_runtime::tasks::TaskGroup;
+use kanon_telemetry::Redactor;
 use kanon_value::Str;
 
 use crate::flags::Keep;
 use crate::folding::Folds;
+use crate::shadow::Shadowed;
 use crate::store::{self, Buffer, Replica, WaitingRequest};
 use crate::{
     Call, DecisionFlags, DecisionResult, Evidence, GapCause, Keeper, Record, cluster_name,
@@ -60,7 +63,13 @@ impl Recorder {
         let kube_system = cluster.namespaces.get("", "kube-system").unwrap_or_default();
         let name = cluster_name(flags.cluster_name.as_deref(), &kube_system);
         let replica = Replica::new(name, cluster.settings.pod_name.as_str().into());
-        let recorder = Arc::new(Self::new(replica, flags, cluster.settings.memory.decisions));
+        let bytes = cluster.settings.memory.decisions;
+        let mut recorder = Self::new(replica.clone(), flags, bytes);
+        if cluster.settings.is_shadow {
+            // Every request has a line, and nothing else needs the memory.
+            recorder.log = Some(Buffer::for_log(replica, bytes, false).into());
+        }
+        let recorder = Arc::new(recorder);
         if let Some(buffer) = &recorder.log {
             tasks.spawn("decision log", store::write_log(buffer.clone()));
         }
@@ -91,7 +100,7 @@ impl Recorder {
             keeper: Keeper::new(replica.cluster.clone(), &flags.decision_mask),
             hasher: RandomState::new(),
             folds: Folds::new(part),
-            log: flags.decision_log.then(|| Buffer::for_log(replica.clone(), part).into()),
+            log: flags.decision_log.then(|| Buffer::for_log(replica.clone(), part, true).into()),
             store: has_store.then(|| {
                 Buffer::new(replica.clone(), 6 * part - for_requests, for_requests).into()
             }),
@@ -125,9 +134,7 @@ impl Recorder {
     pub fn close(&self, Ticket { id, entry }: Ticket, call: Call<'_>, evidence: Option<&Evidence>) {
         let TicketEntry::New { fold, is_kept } = entry else { return };
         let masked = self.keeper.mask(call, evidence);
-        let mut record = call.record(id.clone(), &masked.redactor);
-        (record.cluster, record.replica) =
-            (self.replica.cluster.clone(), self.replica.name.clone());
+        let mut record = self.record(call, id.clone(), &masked.redactor);
         let store = self.store.as_ref().filter(|_| is_kept);
         let request = store.and_then(|store| {
             let (mut request, policies) = self.keeper.keep(masked, id)?;
@@ -151,6 +158,19 @@ impl Recorder {
             }
             None => {}
         }
+    }
+
+    /// Logs what a shadow would have answered.
+    pub fn shadowed(&self, call: Call<'_>, transcript: &Transcript, shadowed: Shadowed) {
+        let redactor = self.keeper.mask_with(call, transcript).redactor;
+        let record = self.record(call, crate::new_id(), &redactor);
+        let record = Arc::new(Record { shadow: Some(shadowed.into()), ..record });
+        self.log.iter().for_each(|log| _ = log.offer(record.clone(), None, 1));
+    }
+
+    fn record(&self, call: Call<'_>, id: Str, redactor: &Redactor) -> Record {
+        let Replica { cluster, name, .. } = &self.replica;
+        Record { cluster: cluster.clone(), replica: name.clone(), ..call.record(id, redactor) }
     }
 
     /// Whether the store has room for `record`, which stands for `added` more requests.

@@ -18,6 +18,7 @@ mod fixtures;
 mod history;
 mod index;
 mod plan;
+pub mod preview;
 mod recorder;
 mod repair;
 mod scan;

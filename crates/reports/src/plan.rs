@@ -137,7 +137,7 @@ pub struct Plan {
     pub inputs: Inputs,
     pub targets: BTreeMap<GroupKind, Arc<Target>>,
     /// By an entry's `source` and `policy`.
-    reported: FxHashMap<(Str, Str), Arc<Policy>>,
+    pub reported: FxHashMap<(Str, Str), Arc<Policy>>,
 }
 
 impl Plan {

@@ -31,6 +31,12 @@ pub struct Args {
     /// The roles to run
     #[arg(long, value_delimiter = ',', default_value = "admission,reports,background,cleanup")]
     pub roles: Vec<Role>,
+    /// Run beside Kyverno in place of any role: log what admission would answer, and admit everything
+    #[arg(long, conflicts_with_all = ["decision_store", "decision_keep"])]
+    pub shadow: bool,
+    /// Check that the API server reaches the admission controller, and exit
+    #[arg(long)]
+    pub test_webhooks: bool,
     /// Delete the webhook configurations and exit, so that writes no longer wait for kanon
     #[arg(long)]
     pub remove_webhooks: bool,

@@ -37,6 +37,8 @@ pub enum ServeError {
     #[error(transparent)]
     Removal(#[from] RemovalError),
     #[error(transparent)]
+    Probe(#[from] kanon_webhooks::ProbeError),
+    #[error(transparent)]
     Tracing(#[from] kanon_telemetry::TracingError),
     #[error("--decisionKeep needs --decisionDatabase or --decisionFile")]
     NoDecisionStore,
@@ -71,6 +73,11 @@ async fn connect_and_serve(args: Args) -> Result<(), ServeError> {
         tracing::info!(flag, "this flag has no meaning in kanon, and is ignored");
     }
 
+    if args.test_webhooks {
+        kanon_webhooks::probe(&client, &args.namespace).await?;
+        tracing::info!("the API server reaches the admission controller");
+        return Ok(());
+    }
     if args.remove_webhooks {
         let stop_deployments = args.stop_deployments.as_deref();
         return Ok(kanon_webhooks::remove(&client, &args.namespace, stop_deployments).await?);
@@ -101,13 +108,13 @@ pub async fn serve(
         server.as_ref().map(|_| Recorder::start(&cluster, &args.decisions, &mut controllers));
     let running = async {
         if let Some((server, decisions)) = server.as_ref().zip(decisions) {
-            let triggers = args
-                .has(Role::Admission)
-                .then(|| Box::new(Submitter::start(&cluster, events)) as Box<dyn Triggers>);
+            let triggers = events
+                .filter(|_| args.has(Role::Admission))
+                .map(|events| Box::new(Submitter::start(&cluster, events)) as Box<dyn Triggers>);
             server
                 .open(Service::start(cluster.clone(), args.admission(), triggers, decisions).await);
         }
-        tracing::info!(roles = ?args.roles, policies = cluster.snapshot().set.policies().len(), "started");
+        tracing::info!(roles = ?args.roles(), policies = cluster.snapshot().set.policies().len(), "started");
         std::future::pending::<()>().await
     };
     signalled.run_until_cancelled(running).await;

@@ -10,9 +10,12 @@ use kanon_cluster::state::Cluster;
 use kanon_cluster::{global_context, policy_metrics};
 use kanon_runtime::tasks::{self, TaskGroup};
 use kanon_value::value;
+use kanon_webhooks::Progress;
 use tokio_util::sync::CancellationToken;
 
 use crate::Args;
+
+const SHADOW_LEASE: &str = "kanon-shadow";
 
 /// What the leaders work with.
 #[derive(Clone)]
@@ -25,22 +28,35 @@ struct Leader {
 }
 
 /// Adds the observers and starts the controllers, before the first request is served. Leaders resign
-/// on `signalled`, and the rest end soon after `cluster.shutdown`.
+/// on `signalled`, and the rest end soon after `cluster.shutdown`. A shadow has no events.
 pub fn start(
     args: &Arc<Args>,
     cluster: &Arc<Cluster>,
     certificates: Option<Arc<CertificateManager>>,
     signalled: &CancellationToken,
-) -> (TaskGroup, Events) {
+) -> (TaskGroup, Option<Events>) {
     let mut tasks = TaskGroup::default();
     kanon_telemetry::count_calls(&cluster.client, cluster.discovery.clone());
     tasks::spawn("metrics", export_metrics(args.clone(), cluster.clone()));
+    if args.shadow {
+        global_context::start(cluster, None, args.max_global_context_entries);
+        let (args, cluster, signalled) = (args.clone(), cluster.clone(), signalled.clone());
+        tasks.spawn(SHADOW_LEASE, async move {
+            let work = || async {
+                let (certificates, progress) = (certificates.as_deref(), Progress::default());
+                keep_webhooks(&args, &cluster, certificates, Role::Admission, &progress).await;
+            };
+            cluster.lead(SHADOW_LEASE, &signalled, || Box::pin(work())).await;
+        });
+        return (tasks, None);
+    }
     let events = Events::start(cluster, args.events(), &mut tasks);
     let recorder = kanon_reports::Recorder::start(cluster, args.reports().into(), &mut tasks);
     if cluster.settings.has(Role::Admission) {
         kanon_policy_status::note_exception_uses(cluster, &mut tasks);
     }
-    global_context::start(cluster, events.clone(), args.max_global_context_entries);
+    let health = cluster.settings.has(Role::Admission).then(|| events.clone());
+    global_context::start(cluster, health, args.max_global_context_entries);
     let leader =
         Leader { args: args.clone(), cluster: cluster.clone(), certificates, events, recorder };
     for role in [Role::Admission, Role::Reports, Role::Background, Role::Cleanup] {
@@ -52,7 +68,7 @@ pub fn start(
             });
         }
     }
-    (tasks, leader.events)
+    (tasks, Some(leader.events))
 }
 
 async fn export_metrics(args: Arc<Args>, cluster: Arc<Cluster>) {
@@ -91,13 +107,15 @@ async fn create_namespace(cluster: &Cluster) {
 impl Leader {
     /// What only a role's leader does. The future is dropped when the lease is lost.
     async fn work(&self, role: Role) {
-        let (cluster, progress) = (&self.cluster, kanon_webhooks::Progress::default());
+        let (cluster, progress) = (&self.cluster, Progress::default());
+        let webhooks =
+            keep_webhooks(&self.args, cluster, self.certificates.as_deref(), role, &progress);
         match role {
             Role::Admission => {
                 let statuses =
                     kanon_policy_status::run(cluster.clone(), progress.snapshot.subscribe());
                 tokio::join!(
-                    self.keep_webhooks(role, &progress),
+                    webhooks,
                     kanon_webhooks::beat(cluster),
                     statuses,
                     kanon_policy_status::keep_exception_statuses(cluster, &self.events),
@@ -132,31 +150,31 @@ impl Leader {
                     self.args.ttl_reconciliation_interval,
                 );
                 let statuses = kanon_policy_status::run_for_deleting(cluster.clone());
-                tokio::join!(self.keep_webhooks(role, &progress), deletions, statuses);
+                tokio::join!(webhooks, deletions, statuses);
             }
         }
     }
+}
 
-    async fn keep_webhooks(&self, role: Role, progress: &kanon_webhooks::Progress) {
-        let (args, Some(certificates)) = (&self.args, &self.certificates) else { return };
-        // Where the two roles share a server, its certificates are admission's to renew.
-        let renews = !args.disable_cert_manager_controller
-            && (role == Role::Admission || !args.has(Role::Admission));
-        let renewal = async {
-            if renews {
-                certificates.renew(progress.bundle.subscribe()).await;
-            }
-        };
-        let registration = args.registration(role);
-        tokio::join!(
-            renewal,
-            kanon_webhooks::register(
-                &self.cluster,
-                &registration,
-                role,
-                certificates.bundles(),
-                progress
-            )
-        );
-    }
+async fn keep_webhooks(
+    args: &Args,
+    cluster: &Cluster,
+    certificates: Option<&CertificateManager>,
+    role: Role,
+    progress: &Progress,
+) {
+    let Some(certificates) = certificates else { return };
+    // Where the two roles share a server, its certificates are admission's to renew.
+    let renews = !args.disable_cert_manager_controller
+        && (role == Role::Admission || !args.has(Role::Admission));
+    let renewal = async {
+        if renews {
+            certificates.renew(progress.bundle.subscribe()).await;
+        }
+    };
+    let (registration, bundles) = (args.registration(role), certificates.bundles());
+    tokio::join!(
+        renewal,
+        kanon_webhooks::register(cluster, &registration, role, bundles, progress)
+    );
 }

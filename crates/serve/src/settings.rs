@@ -32,7 +32,8 @@ impl Args {
     pub fn cluster(&self) -> ClusterSettings {
         let memory = Budgets::within(self.memory_limit);
         ClusterSettings {
-            roles: self.roles.clone(),
+            roles: self.roles().to_vec(),
+            is_shadow: self.shadow,
             namespace: self.namespace.clone(),
             config_map: self.config_map.clone(),
             pod_name: self.pod_name.clone(),
@@ -64,8 +65,12 @@ impl Args {
         }
     }
 
+    pub(crate) fn roles(&self) -> &[Role] {
+        if self.shadow { &[Role::Admission] } else { &self.roles }
+    }
+
     pub(crate) fn has(&self, role: Role) -> bool {
-        self.roles.contains(&role)
+        self.roles().contains(&role)
     }
 
     fn service_account_prefix(&self) -> String {
@@ -134,6 +139,7 @@ impl Args {
         };
         Registration {
             namespace: self.namespace.clone(),
+            is_shadow: self.shadow,
             service_name: self.service_name.clone(),
             service_port: self.service_port,
             address: self.webhook_address(),

@@ -91,10 +91,13 @@ async fn converse(stream: TcpStream, tls: Option<&TlsAcceptor>) -> Option<()> {
 
 async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
     let (status, text) = match request.uri().path() {
-        "/metrics" => match tasks::blocking_isolated(|| exposition::render(ALL)).await {
-            Ok(text) => (StatusCode::OK, text),
-            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
-        },
+        "/metrics" => {
+            match tasks::blocking_isolated(|| exposition::render(ALL) + &exposition::memory()).await
+            {
+                Ok(text) => (StatusCode::OK, text),
+                Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+            }
+        }
         _ => (StatusCode::NOT_FOUND, "the metrics are at /metrics\n".to_owned()),
     };
     let mut response = Response::new(Full::from(text));

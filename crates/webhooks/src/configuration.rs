@@ -4,7 +4,7 @@
 use kanon_api::Typed;
 use kanon_api::admission::MatchPolicy;
 use kanon_api::meta::LabelSelector;
-use kanon_client::{WEBHOOK_MANAGED_BY, WebhookKind};
+use kanon_client::{WebhookKind, webhook_label};
 use kanon_cluster::config::WebhookSettings;
 use kanon_engine::FailurePolicy;
 use kanon_value::{Value, value};
@@ -125,7 +125,7 @@ impl Configuration {
         client_config: ClientConfig<'_>,
     ) -> Value {
         let mut object = value!({"metadata": {"name": self.name(), "labels": settings.labels}});
-        object.set_at(&["metadata", "labels", WEBHOOK_MANAGED_BY], "kyverno");
+        object.set_at(&["metadata", "labels", webhook_label(registration.is_shadow)], "kyverno");
         if !settings.annotations.is_empty() {
             object.set_at(&["metadata", "annotations"], settings.annotations.clone());
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kanon_certificates::Bundle;
-use kanon_client::{Change, Collection, Mirror};
+use kanon_client::{Change, Collection, Mirror, webhook_label};
 use kanon_cluster::config::Config;
 use kanon_cluster::policies::Snapshot;
 use kanon_cluster::settings::Role;
@@ -45,7 +45,9 @@ pub async fn register(
     progress: &Progress,
 ) {
     let (sender, mut changes) = mpsc::unbounded_channel();
-    let store = Store::start(cluster.lookups.client(), role == Role::Admission, &sender).await;
+    let label = webhook_label(registration.is_shadow);
+    let store =
+        Store::start(cluster.lookups.client(), label, role == Role::Admission, &sender).await;
     let mut controller = Controller {
         registrar: Registrar { cluster, registration, role, store, refusals: Refusals::default() },
         foreign_replicas: watch_foreign_replicas(cluster, registration, &sender).await,

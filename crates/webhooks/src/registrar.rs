@@ -13,6 +13,8 @@ use crate::resources::{Listed, Planner};
 use crate::store::{Store, with_client_config};
 use crate::{Registration, fixed, owner};
 
+const BOTH_KINDS: &[WebhookKind] = &[WebhookKind::Validating, WebhookKind::Mutating];
+
 pub struct Registrar<'a> {
     pub cluster: &'a Cluster,
     pub registration: &'a Registration,
@@ -46,10 +48,8 @@ impl Registrar<'_> {
         self.refusals.forget_changed(snapshot);
         let planner = Planner { registration, settings, catalog: &catalog };
         let (resources, fixed): (&[_], _) = match self.role {
-            Role::Admission => (
-                &[WebhookKind::Validating, WebhookKind::Mutating],
-                fixed::of_admission(registration, settings),
-            ),
+            Role::Admission if registration.is_shadow => (BOTH_KINDS, Vec::new()),
+            Role::Admission => (BOTH_KINDS, fixed::of_admission(registration, settings)),
             _ => (&[], fixed::of_cleanup(registration, settings)),
         };
         let resources = resources.iter().map(|kind| (planner.configuration(*kind, &[]), true));
@@ -105,6 +105,7 @@ impl Registrar<'_> {
         let mut wanted = plan(&self.refusals.accepted(snapshot));
         // The webhooks are then the operator's, but for what the API server needs to call them.
         if planner.registration.options.fixed_webhooks
+            && !planner.registration.is_shadow
             && let Some(stored) = self.store.get(kind, wanted.str_at(&["metadata", "name"]))
         {
             wanted.set_at(

@@ -14,11 +14,11 @@ use kanon_engine::cel_policy::{CelPolicy, Spec};
 use kanon_engine::{FailurePolicy, Policy, PolicyFamily, PolicySet};
 use kanon_value::{Str, Value, value};
 
-use crate::Registration;
 use crate::configuration::{ClientConfig, Configuration, Webhook};
 use crate::namespaced::{self, Wanted};
 use crate::rules::{self, EVERY_OPERATION, Rule, WRITES};
 use crate::versions::{self, Versioned};
+use crate::{Registration, shadow};
 
 const MAX_NAME_LENGTH: usize = 253;
 /// Beyond this a path stands for its policies instead of naming them.
@@ -99,7 +99,8 @@ impl Planner<'_> {
         }
         let subject =
             if kind == WebhookKind::Mutating { "resource-mutating" } else { "resource-validating" };
-        Configuration { subject, kind, webhooks }
+        let real = Configuration { subject, kind, webhooks };
+        if self.registration.is_shadow { shadow::configuration(real, self) } else { real }
     }
 
     /// The webhooks for just what the policies match.

@@ -8,6 +8,8 @@ use crate::Address;
 #[derive(Clone, Debug)]
 pub struct Registration {
     pub namespace: String,
+    /// Register a shadow's webhooks, in configurations that the chart made.
+    pub is_shadow: bool,
     pub service_name: String,
     pub service_port: u16,
     /// Where the API server reaches this process, in place of the Service.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kanon_client::{ApiError, Change, Client, Mirror, WEBHOOK_MANAGED_BY, WebhookKind, metadata};
+use kanon_client::{ApiError, Change, Client, Mirror, WebhookKind, metadata};
 use kanon_value::Value;
 use tokio::sync::mpsc;
 
@@ -31,12 +31,12 @@ pub struct Store {
 impl Store {
     pub async fn start(
         client: &Client,
+        label: &str,
         mutates: bool,
         changes: &mpsc::UnboundedSender<Change>,
     ) -> Self {
-        let mirror = |kind: WebhookKind| {
-            Mirror::start(client, kind.configurations().labelled(WEBHOOK_MANAGED_BY))
-        };
+        let mirror =
+            |kind: WebhookKind| Mirror::start(client, kind.configurations().labelled(label));
         let validating = mirror(WebhookKind::Validating);
         let mutating = mutates.then(|| mirror(WebhookKind::Mutating));
         for mirror in mutating.iter().chain([&validating]) {

@@ -38,6 +38,7 @@ fn catalog() -> Catalog {
 
 fn registration() -> Registration {
     Registration {
+        is_shadow: false,
         namespace: "kyverno".into(),
         service_name: "kyverno-svc".into(),
         service_port: 443,

@@ -27,6 +27,7 @@ type Refusal = (StatusCode, String);
 pub struct Handler {
     admission: bool,
     cleanup: bool,
+    is_shadow: bool,
     default_timeout: Duration,
     certificates: Arc<CertificateManager>,
     paths: Arc<RegisteredPaths>,
@@ -48,6 +49,7 @@ impl Handler {
         Self {
             admission: settings.has(Role::Admission),
             cleanup: settings.has(Role::Cleanup),
+            is_shadow: settings.is_shadow,
             default_timeout,
             certificates,
             paths,
@@ -113,8 +115,11 @@ impl Handler {
             return Err((StatusCode::UNAUTHORIZED, "a review needs a client certificate".into()));
         }
         let unknown = || (StatusCode::NOT_FOUND, "no webhook has this path".to_owned());
-        let route =
-            Route::parse(without_secret(path), self.admission, self.cleanup).ok_or_else(unknown)?;
+        let route = match self.is_shadow {
+            true => Route::of_shadow(without_secret(path)),
+            false => Route::parse(without_secret(path), self.admission, self.cleanup),
+        };
+        let route = route.ok_or_else(unknown)?;
         match self.paths.contains(path).await {
             Ok(true) => Ok(route),
             Ok(false) => Err(unknown()),

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kanon_client::{ApiError, Client, Collection, Mirror, WEBHOOK_MANAGED_BY, WebhookKind};
+use kanon_client::{ApiError, Client, Collection, Mirror, WebhookKind, webhook_label};
 use kanon_cluster::settings::{ClusterSettings, Role};
 use kanon_runtime::tasks;
 use kanon_value::{Str, Value};
@@ -111,7 +111,7 @@ impl RegisteredPaths {
         let paths = Arc::new(Self {
             client: client.clone(),
             collections: kinds
-                .map(|kind| kind.configurations().labelled(WEBHOOK_MANAGED_BY))
+                .map(|kind| kind.configurations().labelled(webhook_label(settings.is_shadow)))
                 .collect(),
             known: watch::Sender::default(),
             listing: Mutex::new(Listing { began: Instant::now(), outcome: Ok(()) }),

@@ -149,11 +149,7 @@ impl ReviewContext for WebhookCall<'_> {
         }
         self.note_subject(&parsed.request);
         let (pool, dependency) =
-            match needs.lookups.then(|| dependency(chain, route, &parsed.request)) {
-                None => (&service.slow, None),
-                Some(None) => (&service.namespaced_lookups, None),
-                Some(dependency) => (&service.lookups, dependency),
-            };
+            service.pool_for(needs.lookups.then(|| dependency(chain, route, &parsed.request)));
         let weight = parsed.weight();
         let request = parsed.request;
         // A request that hangs must not keep other large bodies from being read.
@@ -232,7 +228,7 @@ fn transcribed(
 
 /// Stands for the policies whose lookups the answer waits for. It is `None` if a namespaced policy is
 /// among them: those have one share between them, however many their authors write.
-fn dependency(
+pub(super) fn dependency(
     chain: &AdmissionChain,
     route: &ResourceRoute,
     request: &Request,

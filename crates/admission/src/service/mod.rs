@@ -2,6 +2,7 @@
 
 mod call;
 mod follow_up;
+mod shadow;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -25,7 +26,7 @@ use tracing::Instrument;
 
 use self::call::WebhookCall;
 use crate::cost::SlowNamespaces;
-use crate::pool::{Job, Pool, RequestBacklog};
+use crate::pool::{Dependency, Job, Pool, RequestBacklog};
 use crate::resource_webhook::{self, Answered, Failure, Parsed, ReviewContext};
 use crate::review::Answer;
 use crate::roles::Bindings;
@@ -58,6 +59,18 @@ pub struct Service {
     decisions: Arc<Recorder>,
 }
 
+fn chain(cluster: &Cluster, config: &Config, settings: &AdmissionSettings) -> AdmissionChain {
+    let set = cluster.snapshot().set.clone();
+    let chain = resource_webhook::chain(set, config, settings.options.clone());
+    // A shadow has one webhook for many, so the API server cannot apply each one's conditions.
+    match cluster.settings.is_shadow {
+        true => chain.with_webhook_match(
+            config.webhooks.webhook_match(&cluster.settings.namespace).0.into(),
+        ),
+        false => chain,
+    }
+}
+
 impl Service {
     /// Returns once everything that the current policies need is in memory.
     pub async fn start(
@@ -71,11 +84,7 @@ impl Service {
         let audits = settings.max_audit_workers.saturating_add(settings.max_audit_capacity);
         let mut config = cluster.config();
         let service = Arc::new(Self {
-            chain: ArcSwap::from_pointee(resource_webhook::chain(
-                cluster.snapshot().set.clone(),
-                &config,
-                settings.options.clone(),
-            )),
+            chain: ArcSwap::from_pointee(chain(&cluster, &config, &settings)),
             bindings: Bindings::new(cluster.lookups.client().clone()),
             backlog: RequestBacklog::new(cluster.settings.memory.reviews),
             lookups: Pool::new("admission lookups", 96, 48),
@@ -112,8 +121,7 @@ impl Service {
         let set = self.cluster.snapshot().set.clone();
         let old_config = std::mem::replace(config, self.cluster.config());
         if !(Arc::ptr_eq(self.chain.load().set(), &set) && Arc::ptr_eq(&old_config, config)) {
-            let chain = resource_webhook::chain(set, config, self.settings.options.clone());
-            self.chain.store(Arc::new(chain));
+            self.chain.store(Arc::new(chain(&self.cluster, config, &self.settings)));
             if self.watches_roles() {
                 self.bindings.start();
             }
@@ -138,6 +146,9 @@ impl Service {
         let call = WebhookCall { service: self, namespace, deadline, subject };
         let answered = match route {
             Route::Resource(route) => resource_webhook::answer(&call, route, received.body).await,
+            Route::Shadow(round) => {
+                return Ok(self.shadow(round, call.parse(received.body).await?).await);
+            }
             route => self.check(&route, call.parse(received.body).await?, deadline).await,
         };
         let elapsed = began.elapsed();
@@ -152,6 +163,15 @@ impl Service {
         let follow_up = self.clone().follow_up(answered, ticket, webhook, elapsed);
         tasks::spawn_isolated(follow_up.in_current_span());
         Ok(response)
+    }
+
+    /// The pool for an evaluation that has `lookups`, or that is merely slow.
+    fn pool_for(&self, lookups: Option<Option<Dependency>>) -> (&Pool, Option<Dependency>) {
+        match lookups {
+            None => (&self.slow, None),
+            Some(None) => (&self.namespaced_lookups, None),
+            Some(dependency) => (&self.lookups, dependency),
+        }
     }
 
     /// Runs `work` for a request of `weight` bytes on one of `pool`'s threads. Boxed, so that it adds

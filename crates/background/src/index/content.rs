@@ -2,7 +2,10 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use kanon_value::{Map, Value};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use kanon_engine::patch;
+use kanon_value::{Map, Str, Value};
 
 use crate::ownership::signature;
 
@@ -70,6 +73,36 @@ pub fn is_covered(desired: &Value, stored: &Value) -> bool {
         }
     }
     within(&content(desired), &content(stored))
+}
+
+/// The fields that writing `desired` would change, apart from its owner's labels. One that only `stored`
+/// has may be a default, so it counts only where the API server sets none.
+pub fn changed_fields(desired: &Value, stored: &Value, keeps_others: bool) -> Vec<Str> {
+    let mut desired = desired.clone();
+    for (key, text) in desired.remove_at(&["stringData"]).iter().filter_map(Value::as_map).flatten()
+    {
+        desired.set_at(&["data", key], BASE64_STANDARD.encode(text.as_str().unwrap_or_default()));
+    }
+    let changes = |operation: &Value| {
+        let path = operation.str_at(&["path"]);
+        let is_item = path.rsplit('/').next().is_some_and(|last| last.parse::<usize>().is_ok());
+        let is_never_default =
+            is_item || ["/metadata/", "/data", "/binaryData"].iter().any(|it| path.starts_with(it));
+        let is_void = match operation.at(&["value"]) {
+            Value::Map(map) => map.is_empty(),
+            value => value.is_null() || value.as_list().is_some_and(<[Value]>::is_empty),
+        };
+        let changes = match operation.str_at(&["op"]) {
+            "remove" => {
+                is_never_default && !keeps_others && !path.ends_with("kubernetes.io~1metadata.name")
+            }
+            "add" => !is_void,
+            _ => true,
+        };
+        (changes && !path.starts_with("/metadata/labels/generate.kyverno.io~1"))
+            .then(|| path.into())
+    };
+    patch::diff(&content(stored), &content(&desired)).iter().filter_map(changes).collect()
 }
 
 /// `desired` with the preconditions that let it be written only over `stored`.

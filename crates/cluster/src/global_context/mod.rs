@@ -38,7 +38,7 @@ impl Drop for Loaded {
 
 struct Store {
     cluster: Arc<Cluster>,
-    events: Events,
+    events: Option<Events>,
     runtime: Handle,
     documents: Mirror,
     budget: MemoryBudget,
@@ -51,8 +51,8 @@ fn collection() -> Collection {
     Collection::new("kyverno.io/v2beta1", "globalcontextentries")
 }
 
-/// Makes the entries available to this process's evaluations.
-pub fn start(cluster: &Arc<Cluster>, events: Events, max_entries: usize) {
+/// Makes the entries available to this process's evaluations. With `events` it also reports their health.
+pub fn start(cluster: &Arc<Cluster>, events: Option<Events>, max_entries: usize) {
     let store = Arc::new(Store {
         documents: Mirror::start_trimmed(&cluster.client, collection(), definition),
         budget: MemoryBudget::new(cluster.settings.memory.global_context),
@@ -115,8 +115,8 @@ impl Store {
         let (entry, _runtime) = (Arc::new(Entry::new(document)), self.runtime.enter());
         let feed = feed::run(self.cluster.clone(), entry.clone(), self.budget.clone());
         let mut tasks = vec![tasks::spawn("global context entry", feed)];
-        if self.cluster.settings.has(Role::Admission) {
-            let status = status::run(self.cluster.clone(), self.events.clone(), entry.clone());
+        if let Some(events) = &self.events {
+            let status = status::run(self.cluster.clone(), events.clone(), entry.clone());
             tasks.push(tasks::spawn("global context status", status));
         }
         loaded.insert(name, Loaded { entry: entry.clone(), tasks });

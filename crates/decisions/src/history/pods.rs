@@ -2,7 +2,6 @@
 
 use jiff::{SignedDuration, Timestamp};
 use kanon_client::{ApiError, Client, Collection};
-use kanon_cluster::installation::ADMISSION_LABEL;
 use kanon_value::{Str, Value, json};
 
 use super::Archive;
@@ -34,14 +33,15 @@ pub struct PodLogs {
 }
 
 impl PodLogs {
-    /// Reads each log from `since`, or else as far back as the kubelet has it. It is an error only
+    /// Reads the log of each Pod with `label` from `since`, or else as far back as the kubelet has it. It is an error only
     /// if none can be read.
     pub async fn read(
         client: &Client,
         namespace: &str,
+        label: &str,
         since: Option<Timestamp>,
     ) -> Result<Self, PodLogsError> {
-        let pods = Collection::new("v1", "pods").in_namespace(namespace).labelled(ADMISSION_LABEL);
+        let pods = Collection::new("v1", "pods").in_namespace(namespace).labelled(label);
         let pods =
             client.list(&pods).await.map_err(|it| PodLogsError::List(namespace.into(), it))?;
         let (mut logs, mut starts, now) = (Self::default(), Vec::new(), crate::now());

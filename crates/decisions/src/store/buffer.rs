@@ -87,9 +87,9 @@ impl Buffer {
         }
     }
 
-    pub fn for_log(replica: Replica, bytes: usize) -> Self {
+    pub fn for_log(replica: Replica, bytes: usize, limits_lines: bool) -> Self {
         let buffer = Self { worth_writing: 1, ..Self::new(replica, bytes, 0) };
-        buffer.state.lock().lines = Some((Instant::now(), FxHashMap::default()));
+        buffer.state.lock().lines = limits_lines.then(|| (Instant::now(), FxHashMap::default()));
         buffer
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::placement::asks_for_reinvocation;
-use super::route::{HOOKS, Hook, Members, ResourceRoute};
+use super::route::{HOOKS, Hook, Members, ResourceRoute, Round};
 use super::{AdmissionChain, AdmitOptions, Decision, Exclusion, Part, merge_audited, messages};
 use crate::trace::{Event, Tracer};
 use crate::{Environment, Outcome, Policy, PolicyFamily, PolicyId, PolicyResult, Request, Stage};
@@ -48,15 +48,17 @@ pub(super) fn admit(
 ) -> Decision {
     let decision = Decision::default();
     let mut server = ApiServer { chain, environment, options, request: request.clone(), decision };
-    if !matches!(options.part, Part::Answer { is_mutated: true }) {
+    if !matches!(options.part, Part::Answer { is_mutated: true } | Part::Round(Round::Validating)) {
         server.mutate();
     }
     let mutations = server.decision.results.len();
-    let native = server.run_native_policies(Stage::Validate, |policy| policy.kind().is_native());
-    server.adopt(native, server.decision.is_allowed());
-    let called = server.call_validating_webhooks();
-    if matches!(options.part, Part::WholeRequest) {
-        server.run_background_work(&called);
+    if !matches!(options.part, Part::Round(Round::Mutating)) {
+        let native = server.run_native_policies(Stage::Validate, |it| server.runs_itself(it));
+        server.adopt(native, server.decision.is_allowed());
+        let called = server.call_validating_webhooks();
+        if matches!(options.part, Part::WholeRequest) {
+            server.run_background_work(&called);
+        }
     }
     // These do not depend on each other, and a cluster runs them in no particular order.
     if let Some(rest) = server.decision.results.get_mut(mutations..) {
@@ -66,6 +68,10 @@ pub(super) fn admit(
 }
 
 impl ApiServer<'_> {
+    fn runs_itself(&self, policy: &Policy) -> bool {
+        policy.kind().is_native() && !matches!(self.options.part, Part::Round(_))
+    }
+
     fn policies(&self, stage: Stage) -> Vec<&Arc<Policy>> {
         let set = &self.chain.set;
         // A trace also says why the policies for other kinds do not match.
@@ -152,7 +158,7 @@ impl ApiServer<'_> {
     /// The native policies and then the webhooks, one after the other. Those that ask for it are
     /// called a second time if another has changed the object since.
     fn mutate(&mut self) {
-        let native = self.policies(Stage::Mutate).into_iter().filter(|it| it.kind().is_native());
+        let native = self.policies(Stage::Mutate).into_iter().filter(|it| self.runs_itself(it));
         let native = native
             .map(|it| Invocation::new(Callee::NativePolicy(it.id()), asks_for_reinvocation(it)));
         let webhooks = self.webhooks(|hook| hook.is_mutating).into_iter();

@@ -6,7 +6,7 @@ use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
 use super::placement::Placement;
-use super::route::ResourceRoute;
+use super::route::{ResourceRoute, Round};
 use super::{AdmitOptions, Decision, Exclusions, WebhookMatch, messages};
 use crate::labels::is_managed;
 use crate::{
@@ -198,6 +198,18 @@ impl AdmissionChain {
             }
         }
         needs
+    }
+
+    /// What all the webhooks of `round` need together.
+    pub fn needs_of_round(&self, round: Round, request: &Request) -> Needs {
+        let each = round.routes().map(|route| self.needs(&route, request));
+        each.fold(Needs::default(), |all, needs| Needs {
+            roles: all.roles || needs.roles,
+            managed_fields: all.managed_fields || needs.managed_fields,
+            lookups: all.lookups || needs.lookups,
+            audit: false,
+            confinement: all.confinement || needs.confinement,
+        })
     }
 
     /// The policies whose lookups the answer waits for.

@@ -148,3 +148,50 @@ pub fn of_native_policies(results: &[PolicyResult]) -> Messages {
     let warned = findings(results).filter(|it| it.is_bad() && it.rule.actions.warn);
     (findings(results).find(|it| it.rule.refuses).map(message), warned.map(message).collect())
 }
+
+/// The names of the policies in a webhook's refusal, whether Kyverno or kanon worded it.
+pub fn policies_refusing(refusal: &str) -> Vec<&str> {
+    if let Some((_, reasons)) = refusal.split_once(" was blocked due to the following policies") {
+        let keys = reasons.lines().filter_map(|line| line.strip_suffix(':'));
+        return keys.filter(|key| !key.starts_with(' ')).map(|key| key.trim_matches('"')).collect();
+    }
+    if let Some(rest) = refusal.strip_prefix("mutation policy ") {
+        return rest.split(' ').take(1).collect();
+    }
+    let starts = refusal.match_indices("Policy ").filter_map(|(at, _)| refusal.get(at..));
+    starts.filter_map(cel_policy_named).collect()
+}
+
+/// The policy that a warning names. That of a MutatingPolicy names none.
+pub fn policy_warning(warning: &str) -> Option<&str> {
+    match warning.strip_prefix("policy ") {
+        Some(rest) => Some(rest.split_once(": ")?.0.rsplit_once('.')?.0),
+        None => cel_policy_named(warning),
+    }
+}
+
+fn cel_policy_named(message: &str) -> Option<&str> {
+    let (name, rest) = message.strip_prefix("Policy ")?.split_once(' ')?;
+    let is_verdict = rest.starts_with("failed:") || rest.starts_with("error:");
+    if is_verdict { Some(name) } else { name.strip_suffix(':') }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_wording_gives_its_policies() {
+        let classic = "\n\nresource Pod/a/b was blocked due to the following policies \n\n\
+            first:\n  r: 'validation error: see\n    below:'\n\"123\":\n  r: no\n";
+        assert_eq!(policies_refusing(classic), ["first", "123"]);
+        assert_eq!(policies_refusing("mutation policy p error: failed to apply policy p"), ["p"]);
+        assert_eq!(
+            policies_refusing("Policy a failed: Policy is this; Policy b error: x"),
+            ["a", "b"]
+        );
+        assert_eq!(policies_refusing("Resource: a/b, Kind: Pod, Errors: [Policy m: x]"), ["m"]);
+        assert_eq!(policy_warning("policy a.b.rule: x: y"), Some("a.b"));
+        assert_eq!([policy_warning("Policy v failed: x"), policy_warning("x")], [Some("v"), None]);
+    }
+}

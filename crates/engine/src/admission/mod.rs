@@ -16,8 +16,8 @@ use kanon_value::Value;
 
 pub use self::chain::{AdmissionChain, AdmissionFlags, Needs};
 pub use self::exclusions::{Exclusion, Exclusions, ResourceFilter, UserPatterns, WebhookMatch};
-pub use self::messages::warns;
-use self::route::ResourceRoute;
+pub use self::messages::{policies_refusing, policy_warning, warns};
+use self::route::{ResourceRoute, Round};
 use crate::stopwatch::Stopwatch;
 use crate::trace::Trace;
 use crate::{Environment, PolicyResult, Request};
@@ -31,6 +31,8 @@ pub enum Part<'a> {
     /// As much of the whole request as its answer depends on. An object that `is_mutated` is only
     /// validated.
     Answer { is_mutated: bool },
+    /// The answers of the webhooks in one round. The API server runs the native policies itself.
+    Round(Round),
     /// One call of one webhook. The rules that only audit and need a lookup are left to
     /// [`AdmissionChain::audit`], and the work that follows to the background controller.
     Webhook(&'a ResourceRoute),
@@ -77,7 +79,7 @@ pub fn admit(
     options: AdmitOptions<'_>,
 ) -> Decision {
     match options.part {
-        Part::WholeRequest | Part::Answer { .. } => {
+        Part::WholeRequest | Part::Answer { .. } | Part::Round(_) => {
             api_server::admit(chain, request, environment, options)
         }
         Part::Webhook(route) => chain

@@ -4,8 +4,25 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use kanon_value::Str;
+use serde::{Deserialize, Serialize};
 
 use crate::{FailurePolicy, ObjectName, PolicyFamily, PolicyKind, Stage};
+
+/// The API server calls the mutating webhooks one after the other, and then the validating ones together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Round {
+    Mutating,
+    Validating,
+}
+
+impl Round {
+    /// A route for each of its hooks, with all of that hook's policies.
+    pub fn routes(self) -> impl Iterator<Item = ResourceRoute> {
+        let hooks = HOOKS.iter().filter(move |hook| hook.is_mutating == (self == Self::Mutating));
+        hooks.map(|hook| ResourceRoute { hook, members: Members::All })
+    }
+}
 
 /// One type of resource webhook.
 #[derive(Debug, PartialEq, Eq)]

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use kanon_advisor::explain::rendered;
 use kanon_api::Typed;
-use kanon_api::admission::MatchCondition;
 use kanon_client::Collection;
 use kanon_cluster::config::Config;
 use kanon_cluster::exception_flags::exception_scope;
@@ -15,7 +14,7 @@ use kanon_engine::{
     ApiResource, Compiled, FieldError, GroupVersionKind, ObjectName, PolicyKind, RoleIndex,
     Settings, User,
 };
-use kanon_value::{Document, Value};
+use kanon_value::{Document, Str, Value};
 
 use super::Item;
 use crate::Result;
@@ -30,10 +29,15 @@ pub struct InstalledPolicies {
 }
 
 impl InstalledPolicies {
+    /// Where policies, exceptions and bindings are stored.
+    pub fn collections(cluster: &RemoteCluster) -> Vec<Collection> {
+        cluster.listable().iter().filter(|it| holds_policies(it)).map(Collection::of).collect()
+    }
+
     pub fn read(cluster: &RemoteCluster) -> Result<Self> {
         let mut installed = Self::default();
-        for resource in cluster.listable().iter().filter(|resource| holds_policies(resource)) {
-            for mut object in cluster.all(&Collection::of(resource))? {
+        for collection in Self::collections(cluster) {
+            for mut object in cluster.all(&collection)? {
                 // A native policy that was generated from another is judged as that other.
                 let owners = object.list_at(&["metadata", "ownerReferences"]);
                 if owners.iter().any(|it| PolicyKind::of(it).is_some()) && is_native(&object) {
@@ -119,14 +123,11 @@ impl AdmissionController {
 
     /// One that runs in the namespace of its ConfigMap.
     pub fn new(config_map: ObjectName, config: Config) -> Self {
-        let selectors = config.webhooks.global_selectors(&config_map.namespace);
-        let mut webhook_match = WebhookMatch::new(selectors);
-        let mut warnings = Vec::new();
-        for condition in config.webhooks.match_conditions.iter().map(MatchCondition::read) {
-            let subject = condition_of(&condition.name, &config_map);
-            let errors = webhook_match.add_condition(&condition).err().into_iter().flatten();
-            warnings.extend(errors.map(|error| format!("{subject} is ignored: {}", error.cause)));
-        }
+        let (webhook_match, ignored) = config.webhooks.webhook_match(&config_map.namespace);
+        let warn = |(name, error): &(Str, FieldError)| {
+            format!("{} is ignored: {}", condition_of(name, &config_map), error.cause)
+        };
+        let warnings = ignored.iter().map(warn).collect();
         let webhook_match = Arc::new(webhook_match);
         Self {
             config,

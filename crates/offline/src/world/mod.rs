@@ -116,11 +116,14 @@ impl World {
     pub fn review_in(&self, document: &Value) -> Option<Result<Request>> {
         let GroupVersionKind { group, kind, .. } = GroupVersionKind::of(document);
         let is_review = group == "admission.k8s.io" && kind == "AdmissionReview";
-        is_review.then(|| {
-            let mut request = Request::from_admission_request(document.at(&["request"]))?;
-            request.kind = self.kind_of(&request.resource).unwrap_or(request.kind);
-            Ok(Request { namespace_object: self.namespace(&request.namespace)?, ..request })
-        })
+        is_review
+            .then(|| self.complete(Request::from_admission_request(document.at(&["request"]))?))
+    }
+
+    /// Adds what an AdmissionReview lacks: the Namespace, and the kind of a subresource's parent.
+    pub fn complete(&self, mut request: Request) -> Result<Request> {
+        request.kind = self.kind_of(&request.resource).unwrap_or(request.kind);
+        Ok(Request { namespace_object: self.namespace(&request.namespace)?, ..request })
     }
 
     pub(crate) fn kind_of(&self, resource: &GroupVersionResource) -> Option<GroupVersionKind> {

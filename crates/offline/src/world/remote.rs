@@ -198,11 +198,11 @@ impl RemoteCluster {
 
     /// The objects of `resource` in `namespace`, or in all if that is empty.
     pub fn list(&self, resource: &ApiResource, namespace: &str, page_size: usize) -> Listing<'_> {
-        let pager = self
-            .connection
-            .lookups
-            .client()
-            .pager(Collection::of(resource).in_namespace(namespace));
+        self.listing(Collection::of(resource).in_namespace(namespace), page_size)
+    }
+
+    fn listing(&self, collection: Collection, page_size: usize) -> Listing<'_> {
+        let pager = self.connection.lookups.client().pager(collection);
         Listing { cluster: self, pager: pager.page_size(page_size), page_size }
     }
 
@@ -213,15 +213,22 @@ impl RemoteCluster {
         namespace: &str,
         consume: &mut dyn FnMut(Vec<Value>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut listing =
-            self.list(resource, if resource.namespaced { namespace } else { "" }, PAGE_SIZE);
+        let namespace = if resource.namespaced { namespace } else { "" };
+        self.each_page_of(Collection::of(resource).in_namespace(namespace), consume)
+    }
+
+    pub fn each_page_of<E: From<Error>>(
+        &self,
+        collection: Collection,
+        consume: &mut dyn FnMut(Vec<Value>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let plural = Str::from(collection.plural());
+        let mut listing = self.listing(collection, PAGE_SIZE);
         loop {
             match listing.next_page() {
                 Ok(page) if page.is_empty() => return Ok(()),
                 Ok(page) => consume(page)?,
-                Err(cause) => {
-                    return Err(Error::List { plural: resource.plural.clone(), cause }.into());
-                }
+                Err(cause) => return Err(Error::List { plural, cause }.into()),
             }
         }
     }

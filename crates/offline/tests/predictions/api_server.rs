@@ -36,6 +36,7 @@ pub struct ApiServer<'a> {
 impl<'a> ApiServer<'a> {
     pub fn new(world: &'a World, set: &Arc<PolicySet>, config: &Config) -> Self {
         let registration = Registration {
+            is_shadow: false,
             namespace: NAMESPACE.into(),
             service_name: "kyverno-svc".into(),
             service_port: 443,

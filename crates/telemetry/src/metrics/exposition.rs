@@ -15,6 +15,17 @@ pub fn render(families: &[&Family]) -> String {
     text
 }
 
+/// Under the name that every Prometheus client gives it. Empty on a system without `/proc`.
+pub fn memory() -> String {
+    const NAME: &str = "process_resident_memory_bytes";
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    let kibibytes = resident.and_then(|number| number.trim().parse::<u64>().ok());
+    kibibytes.map_or_else(String::new, |it| {
+        format!("# HELP {NAME} Resident memory.\n# TYPE {NAME} gauge\n{NAME} {}\n", it << 10)
+    })
+}
+
 fn write_family(text: &mut String, family: &Family) -> fmt::Result {
     let (name, Reading { bounds, series }) = (family.name, family.read());
     if series.is_empty() {
