@@ -87,7 +87,9 @@
       reason: Correct
       policies: >-
         text.matches(r'"AnyNotIn","value":("?[0-9]|"\{\{)')
-      symptom: kyverno.result in ['pass', 'skip'] && kanon.result in ['fail', 'pass']
+      symptom: >-
+        kyverno.result in ['pass', 'skip'] && kanon.result in ['fail', 'pass']
+        && conditions.exists(it, it.operator == 'AnyNotIn' && json.marshal(it.value).matches('^"?-?[0-9.]+"?$'))
     - name: offline-anchors
       kyverno: >-
         `X(key): null` passes on the command line; `AnyIn` misses a large number in a list
@@ -99,7 +101,8 @@
       kanon: They are there
       reason: Correct
       policies: classic && text.matches(r'request\.(name|kind)\b')
-      symptom: scan
+      symptom: >-
+        scan && (kyverno.result in ['error', 'skip'] || text.matches(r'request\.(name|kind)\b[^}]*\|\|'))
     - name: anchor-like-text
       kyverno: A resource whose text resembles an anchor's error turns a failure into a skip
       kanon: Only an anchor skips
@@ -315,8 +318,6 @@
       kanon: In UTC
       reason: Stable
       policies: text.contains('time_now(')
-      symptom: >-
-        true
     - name: arithmetic-overflow
       kyverno: JMESPath arithmetic wraps around or gives NaN
       kanon: Overflow is an error; `avg([])` and `to_number('inf')` are null

@@ -74,7 +74,7 @@ fn a_log_may_be_shuffled_repeated_prefixed_or_wrapped() {
 
 #[test]
 fn a_cut_line_is_named_and_is_never_a_yes() {
-    let cut = format!("{LOG}{}\n", &LOG[..400]);
+    let cut = format!("{LOG}{}\n", LOG.split_at(400).0);
     run(POLICIES, &cut, ACCEPT)
         .exits(1)
         .complains(&format!("kyverno.log:{}: cannot read this request", cut.lines().count()))

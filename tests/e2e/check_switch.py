@@ -82,7 +82,7 @@ def test_writes_end_as_without_a_shadow_and_each_is_accounted_for(before: tuple[
     await_shadow()
     admission = compare("--log", LOG, "--shadow")["admission"]
     print(fault, admission)
-    assert admission["findings"] == [] and admission["users"][USER] == WRITES
+    assert admission["findings"] == [] and admission["users"][USER] == shadow.requests_in(LOG) >= WRITES
     assert (admission["shadowed"] == admission["requests"]["same"]) == (fault is None)
     assert compare("--log", LOG)["admission"]["requests"] == admission["requests"]
 

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from cluster import CLUSTER_DIR, KANON, ROOT, Json, apply, eventually, get, items, kubectl, refusal
@@ -132,6 +133,18 @@ def compare(*args: object) -> Any:
     comparison = json.loads(done.stdout)
     assert done.returncode == (not comparison["conclusion"]["switch"])
     return comparison
+
+
+def requests_in(log: Path) -> int:
+    """How many requests by USER reached validation. The API server repeats a patch that lost a race."""
+    seen = set()
+    for line in re.sub(r"\x1b\[[0-9;]*m", "", log.read_text()).splitlines():
+        if "admission request dump" in line and re.search(r"webhooks/(resource|vpol)/validate", line):
+            fields = json.JSONDecoder().raw_decode(line[line.index("{") :])[0]
+            request = fields.get("admission.request", fields)
+            if request["userInfo"]["username"] == USER:
+                seen.add(json.dumps([request[key] for key in ("operation", "object", "oldObject")], sort_keys=True))
+    return len(seen)
 
 
 def written_by_shadow() -> set[tuple[str, str]]:

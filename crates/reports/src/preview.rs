@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kanon_api::report::ReportResult;
+use kanon_engine::trace::Trace;
 use kanon_engine::{ApiResource, Environment, GroupVersionKind, Policy, PolicyResult};
 use kanon_value::Value;
 
@@ -39,12 +40,13 @@ impl Preview {
         object: &Value,
         namespace: &Value,
         environment: &dyn Environment,
+        trace: Option<&Trace>,
     ) -> (Vec<ReportResult>, Vec<PolicyResult>) {
         let mut object = object.clone();
         if !view.reads_managed_fields() {
             object.remove_at(&["metadata", "managedFields"]);
         }
-        let results = scan::evaluate(&self.0, view, &object, namespace, environment);
+        let results = scan::evaluate(&self.0, view, &object, namespace, environment, trace);
         let mut entries = scan::entries(&results, &object, self.0.inputs.now);
         entries.retain(|entry| self.0.allows(entry));
         (entries, results)

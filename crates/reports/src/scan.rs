@@ -6,6 +6,7 @@ use kanon_api::report::ReportResult;
 use kanon_cluster::events::MAX_NOTE;
 use kanon_cluster::transcript::Transcript;
 use kanon_engine::scan::ScanOptions;
+use kanon_engine::trace::Trace;
 use kanon_engine::{Cause, Environment, Origin, Outcome, PolicyResult, Request, Stage};
 use kanon_telemetry::shortened;
 use kanon_telemetry::{Redactor, metrics};
@@ -21,6 +22,7 @@ pub fn evaluate(
     object: &Value,
     namespace: &Value,
     environment: &dyn Environment,
+    trace: Option<&Trace>,
 ) -> Vec<PolicyResult> {
     let Inputs { set, config, settings, .. } = &plan.inputs;
     let started = Instant::now();
@@ -33,7 +35,7 @@ pub fn evaluate(
             Stage::ALL.into_iter().filter(|stage| !coverage::is_enabled(settings, *stage)),
         ),
         assesses_exceptions: true,
-        trace: None,
+        trace,
     };
     let mut transcript = Transcript::default();
     let mut results = transcript
@@ -93,7 +95,7 @@ mod tests {
         let pod = value!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": "a"}, "spec": {}});
         let view = plan.targets[&group_kind(&resource("Pod").kind)].views("a").next().unwrap();
         entries(
-            &evaluate(&plan, view, &pod, &Value::Null, &Isolated::default()),
+            &evaluate(&plan, view, &pod, &Value::Null, &Isolated::default(), None),
             &pod,
             plan.inputs.now,
         )

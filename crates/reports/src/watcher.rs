@@ -354,7 +354,7 @@ impl Watcher {
             let _held = (memory, evaluator);
             let of_view = |view: &View| {
                 let version = versions.get(&view.resource).unwrap_or(&object);
-                scan::evaluate(&plan, view, version, &namespace, environment)
+                scan::evaluate(&plan, view, version, &namespace, environment, None)
             };
             let mut results: Vec<_> = target.views(&home).flat_map(of_view).collect();
             if let Some(cause) = &unreadable {

@@ -10,6 +10,7 @@ use kanon_decisions::Record;
 use kanon_decisions::shadow::{RoundAnswer, essence};
 use kanon_engine::admission::route::Round;
 use kanon_engine::admission::{AdmitOptions, Decision, Part, policies_refusing, policy_warning};
+use kanon_engine::trace::{Event, Trace};
 use kanon_engine::{Environment, Outcome, Policy, PolicyFamily, Request, Stage, admit, patch};
 use kanon_offline::world::Variables;
 use kanon_telemetry::shortened;
@@ -34,6 +35,7 @@ struct Disagreement<'a> {
     request: Request,
     decision: Decision,
     transcript: Transcript,
+    events: Vec<Event>,
 }
 
 pub fn compare(
@@ -47,15 +49,18 @@ pub fn compare(
         return Ok(Vec::new());
     }
     let request = kyverno.world.complete(logged.request.clone())?;
-    let decide = |environment: &dyn Environment| {
-        let options = AdmitOptions { part: Part::Round(logged.round), ..AdmitOptions::default() };
+    let trace = Trace::default();
+    let decide = |environment: &dyn Environment, trace| {
+        let options =
+            AdmitOptions { part: Part::Round(logged.round), trace, ..AdmitOptions::default() };
         admit(&kyverno.chain, &request, environment, options)
     };
     let (variables, mut transcript) = (Variables::default(), Transcript::new(true));
-    let mut decision = transcript.of(&kyverno.world.environment(&variables), decide);
+    let mut decision = transcript.of(&kyverno.world.environment(&variables), |it| decide(it, None));
     let answer = |decision: &Decision| RoundAnswer::of(logged.round, &request, decision);
     if answer(&decision) != theirs {
-        let then = decide(&Playback::new(logged.time, transcript.lookups()).environment());
+        let then =
+            decide(&Playback::new(logged.time, transcript.lookups()).environment(), Some(&trace));
         decision = if answer(&then) == theirs { then } else { decision };
     }
     let ours = shadowed.unwrap_or_else(|| answer(&decision));
@@ -66,8 +71,17 @@ pub fn compare(
     let is_admitted = theirs.refused_by.is_empty() && ours.refused_by.is_empty();
     let has_other_object =
         is_admitted && (&theirs.object, &theirs.changed) != (&ours.object, &ours.changed);
-    let found =
-        Disagreement { kyverno, logged, record, theirs, ours, request, decision, transcript };
+    let found = Disagreement {
+        kyverno,
+        logged,
+        record,
+        theirs,
+        ours,
+        request,
+        decision,
+        transcript,
+        events: trace.take(),
+    };
     let of_policies = names.iter().map(|name| found.of_policy(name));
     Ok(of_policies.chain(has_other_object.then(|| found.of_object())).collect())
 }
@@ -224,6 +238,7 @@ impl Disagreement<'_> {
             mutation: (self.logged.round == Round::Mutating).then_some(mutating),
             kyverno,
             kanon,
+            events: &self.events,
             is_stopped: decision.results.iter().any(|it| it.stop().is_some()),
         };
         match policies.iter().find_map(|policy| self.kyverno.explain(policy, &symptom)) {

@@ -2,6 +2,7 @@
 
 use kanon_engine::admission::placement::failure_actions;
 use kanon_engine::scan::rule_named;
+use kanon_engine::trace::Event;
 use kanon_engine::workload::PodTemplate;
 use kanon_engine::{Operation, Policy, PolicyFamily, Stage};
 use kanon_value::{Map, Str, Value, value};
@@ -34,6 +35,7 @@ pub const NAMES: &[&str] = &[
     "verifiesImages",
     // Of the result.
     "bareTemplate",
+    "conditions",
     "kanon",
     "kyverno",
     "mutatingPolicies",
@@ -56,12 +58,29 @@ pub struct Symptom<'a> {
     /// Each engine's result as a report would have it, or `none`, and its message.
     pub kyverno: (&'a str, &'a str),
     pub kanon: (&'a str, &'a str),
+    /// The steps of kanon's evaluation.
+    pub events: &'a [Event],
     /// Whether kanon ran into one of its limits.
     pub is_stopped: bool,
 }
 
 fn fields(value: Value) -> Map {
     value.as_map().cloned().unwrap_or_default()
+}
+
+/// The classic conditions of `policy` that were evaluated, after substitution.
+fn conditions(policy: &Policy, events: &[Event]) -> Value {
+    let mut is_own = false;
+    Value::from_iter(events.iter().filter_map(|event| match event {
+        Event::PolicyStarted { policy: started, .. } => {
+            is_own = started.id() == policy.id();
+            None
+        }
+        Event::Condition { key, operator, value, .. } if is_own => {
+            Some(value!({"key": *key, "operator": *operator, "value": *value}))
+        }
+        _ => None,
+    }))
 }
 
 impl Kyverno {
@@ -81,6 +100,7 @@ impl Kyverno {
             "object": *object,
             "workload": !templates.is_empty(),
             "bareTemplate": templates.iter().any(is_bare),
+            "conditions": conditions(policy, symptom.events),
             "scan": symptom.operation.is_none(),
             "operation": symptom.operation.map_or("", Operation::as_str),
             "mutation": symptom.mutation.is_some(),

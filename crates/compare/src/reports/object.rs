@@ -8,6 +8,7 @@ use kanon_api::meta::ObjectReference;
 use kanon_api::report::ReportResult;
 use kanon_client::Collection;
 use kanon_cluster::transcript::{Playback, Transcript};
+use kanon_engine::trace::{Event, Trace};
 use kanon_engine::{ApiResource, ObjectName, Outcome, Policy, PolicyKind};
 use kanon_offline::world::{RemoteCluster, Variables};
 use kanon_reports::preview::{Preview, View, slot};
@@ -58,6 +59,7 @@ struct Subject<'a> {
 #[derive(Default)]
 struct Rescan {
     transcript: Transcript,
+    events: Vec<Event>,
     is_stopped: bool,
     /// Whether it gives Kyverno's result when the clock is set back to then.
     agreed_then: bool,
@@ -78,7 +80,7 @@ impl Judge<'_> {
         let (variables, mut pairs) = (Variables::default(), BTreeMap::<_, Pair<'_>>::new());
         let environment = self.kyverno.world.environment(&variables);
         for (view, object) in &subject.views {
-            for entry in self.preview.scan(view, object, &subject.namespace, &environment).0 {
+            for entry in self.preview.scan(view, object, &subject.namespace, &environment, None).0 {
                 pairs.insert(slot(&entry), Pair { kyverno: None, kanon: Some(entry) });
             }
         }
@@ -151,6 +153,7 @@ impl Judge<'_> {
                     mutation: None,
                     kyverno: (kyverno.result, &kyverno.message),
                     kanon: (kanon.result, &kanon.message),
+                    events: &rescan.events,
                     is_stopped: rescan.is_stopped,
                 };
                 let hint =
@@ -207,17 +210,19 @@ impl Judge<'_> {
         };
         let view = View { resource: view.resource.clone(), policies: vec![policy.clone()] };
         let (variables, mut transcript) = (Variables::default(), Transcript::new(true));
-        let (_, results) = transcript
-            .of(&self.kyverno.world.environment(&variables), |environment| {
-                self.preview.scan(&view, object, &subject.namespace, environment)
+        let trace = Trace::default();
+        let (_, results) =
+            transcript.of(&self.kyverno.world.environment(&variables), |environment| {
+                self.preview.scan(&view, object, &subject.namespace, environment, Some(&trace))
             });
         let agreed_then = pair.kyverno.is_some_and(|(theirs, time)| {
             let then = Playback::new(time, transcript.lookups());
             let (entries, _) =
-                self.preview.scan(&view, object, &subject.namespace, &then.environment());
+                self.preview.scan(&view, object, &subject.namespace, &then.environment(), None);
             entries.iter().any(|it| slot(it) == slot(theirs) && it.result == theirs.result)
         });
-        Rescan { is_stopped: results.iter().any(|it| it.stop().is_some()), agreed_then, transcript }
+        let is_stopped = results.iter().any(|it| it.stop().is_some());
+        Rescan { transcript, events: trace.take(), is_stopped, agreed_then }
     }
 
     /// Why the two results say nothing about the engines.
