@@ -90,3 +90,50 @@ fn the_page_keeps_names_and_messages_as_text() {
     page.exits(1).prints("&lt;script&gt;").prints("CREATE by &lt;img&gt;");
     assert!(!page.stdout.contains("<script") && !page.stdout.contains("<img"));
 }
+
+#[test]
+fn equal_answers_are_unchecked_if_the_replay_lacks_what_kyverno_had() {
+    let looks_up = POLICIES.replace(
+        "      validate:",
+        "      context: [{name: c, configMap: {name: c, namespace: a}}]\n      validate:",
+    );
+    assert!(outcome(&looks_up, LOG).1.contains(&"unchecked scratch refused refused".into()));
+
+    let secrets = LOG.replace("ConfigMap", "Secret").replace("configmaps", "secrets");
+    assert_eq!(outcome(POLICIES, &secrets), outcome(POLICIES, LOG));
+    let reads_data = POLICIES.replace("pattern: {", "pattern: {=(data): {X(key): null}, ");
+    assert!(
+        outcome(&reads_data, &secrets).1.contains(&"unchecked prices admitted admitted".into())
+    );
+}
+
+#[test]
+fn the_values_that_a_mutation_gives_a_secret_are_compared() {
+    let policies = |value: &str| {
+        let patch = format!("{{annotations: {{owner: {value}}}}}");
+        POLICIES.replace("{labels: {+(zone): a}}", &patch)
+    };
+    let line = LOG.lines().find(|it| it.contains("name=prices") && it.contains("/mutate")).unwrap();
+    // [{"op":"add","path":"/metadata/annotations","value":{"owner":"web"}}]
+    let patch = "W3sib3AiOiJhZGQiLCJwYXRoIjoiL21ldGFkYXRhL2Fubm90YXRpb25zIiwidmFsdWUiOnsib3duZXIiOiJ3ZWIifX1d";
+    let log = line
+        .replace(r#""allowed":true"#, &format!(r#""allowed":true,"patch":"{patch}""#))
+        .replace("ConfigMap", "Secret")
+        .replace("configmaps", "secrets");
+    assert_eq!(outcome(&policies("web"), &log), (1, vec![]));
+    assert_eq!(
+        outcome(&policies("other"), &log),
+        (0, vec!["unchecked prices mutated mutated".into()])
+    );
+}
+
+#[test]
+fn a_shadow_that_saw_none_of_the_requests_is_a_no() {
+    let shadow = r#"{"schema":"kanon.decision/v1","id":"1","time":"2020-01-01T00:00:00Z","lastTime":"2020-01-01T00:00:00Z","count":1,"result":"admitted","operation":"CREATE","object":{"kind":"Pod"},"shadow":{"round":"mutating","request":"0","answer":{}}}"#;
+    let sandbox = Sandbox::new(POLICIES).with("kyverno.log", LOG).with("shadow.log", shadow);
+    sandbox
+        .run(&format!("{COMPARE} {ACCEPT} --shadow shadow.log"))
+        .exits(1)
+        .prints("Not compared: 1 of the shadow's records")
+        .prints("the shadow has a record of none of these requests");
+}

@@ -46,6 +46,8 @@ pub struct Conclusion {
     /// Of results and requests together.
     pub same: usize,
     pub compared: usize,
+    /// The stale and the unchecked.
+    pub left_out: usize,
     /// Whether nothing would change but what was accepted.
     pub switch: bool,
     /// Why not.
@@ -113,6 +115,9 @@ impl Comparison {
         ];
         let counts = counts.iter().filter(|(_, count)| *count > 0);
         let mut reasons = Vec::from_iter(counts.map(|(what, count)| format!("{what}: {count}")));
+        if self.admission.as_ref().is_some_and(|it| it.has_shadow && it.shadowed == 0) {
+            reasons.push("the shadow has a record of none of these requests".into());
+        }
         for (unit, tally, _) in self.parts() {
             let left_out = tally.total() - tally.compared();
             if tally.compared() == 0 {
@@ -127,6 +132,7 @@ impl Comparison {
         self.conclusion = Conclusion {
             same: self.parts().map(|(_, tally, _)| tally.same).sum(),
             compared: self.parts().map(|(_, tally, _)| tally.compared()).sum(),
+            left_out: self.parts().map(|(_, tally, _)| tally.total() - tally.compared()).sum(),
             switch: reasons.is_empty(),
             reasons,
             accepted: accepted.to_vec(),

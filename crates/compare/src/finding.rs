@@ -5,6 +5,9 @@ use kanon_api::meta::ObjectReference;
 use kanon_value::Str;
 use serde::Serialize;
 
+/// The hint for a fault in an object that has no report. No policy may match it there, or it waits its turn.
+pub const NOT_SCANNED: &str = "Kyverno has no report on the object, and may still be at work";
+
 /// What one engine said.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Said {

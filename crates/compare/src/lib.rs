@@ -22,7 +22,7 @@ mod values;
 
 pub use admission::{AdmissionComparison, DumpError, DumpLog};
 pub use comparison::{Comparison, Conclusion, Reachable};
-pub use finding::{Cause, Finding, Said, Tally};
+pub use finding::{Cause, Finding, NOT_SCANNED, Said, Tally};
 pub use generated::{Generated, GeneratedChange};
 pub use installation::Kyverno;
 pub use obstacles::Obstacle;

@@ -16,6 +16,13 @@ fn cluster_of<'a>(kyverno: &'a Kyverno, flag: &str) -> Result<&'a RemoteCluster>
     kyverno.cluster().ok_or_else(|| Failure::new(format!("with --policy, {flag} needs a file")))
 }
 
+fn place(files: &[PathBuf]) -> String {
+    match files {
+        [] => "its Pods' logs".into(),
+        _ => Vec::from_iter(files.iter().map(|it| it.to_string_lossy())).join(", "),
+    }
+}
+
 /// A line that cannot be read is added to `errors`.
 pub fn of_kyverno(
     files: &[PathBuf],
@@ -54,7 +61,9 @@ pub fn of_kyverno(
     if log.is_empty() {
         Failure::check(std::mem::take(errors))?;
         let help = "Kyverno logs them with the values features.dumpPayload.enabled=true and features.logging.verbosity=4";
-        return Err(Diagnostic::error("found no request in Kyverno's log").help(help).into());
+        return Err(Diagnostic::error(format!("found no request to Kyverno in {}", place(files)))
+            .help(help)
+            .into());
     }
     Ok(log)
 }
@@ -82,7 +91,7 @@ pub fn of_shadow(
         archive = logs.archive;
     }
     if records(&archive).is_empty() {
-        return Err(Failure::new("found no record of a shadow"));
+        return Err(Failure::new(format!("found no record of a shadow in {}", place(files))));
     }
     Ok(archive)
 }

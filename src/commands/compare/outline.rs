@@ -3,7 +3,7 @@
 use kanon_api::meta::ObjectReference;
 use kanon_compare::{
     AdmissionComparison, Cause, ChartValues, Comparison, Conclusion, Finding, Generated,
-    GeneratedChange, Obstacle, Reachable, ReportComparison, Said, Tally, Usage,
+    GeneratedChange, NOT_SCANNED, Obstacle, Reachable, ReportComparison, Said, Tally, Usage,
 };
 
 use crate::output::Tone;
@@ -43,7 +43,7 @@ impl Section {
 impl Outline {
     pub fn of(comparison: &Comparison) -> Self {
         let Comparison { time, cluster, image, policies, differences, conclusion, .. } = comparison;
-        let Conclusion { same, compared, switch, reasons, accepted } = conclusion;
+        let Conclusion { same, compared, left_out, switch, reasons, accepted } = conclusion;
         let sections = [
             (!differences.is_empty()).then(|| reachable(differences)),
             comparison.values.as_ref().map(values),
@@ -60,6 +60,8 @@ impl Outline {
         let share = (same * 10_000)
             .checked_div(*compared)
             .map(|it| format!(" ({}.{:02}%)", it / 100, it % 100));
+        let more = (*left_out > 0).then(|| format!(" {left_out} more could not be compared."));
+        let more = more.unwrap_or_default();
         Self {
             subject: format!(
                 "{}, with {}, on {time}",
@@ -67,12 +69,15 @@ impl Outline {
                 count(*policies, "policy", "policies")
             ),
             sections: sections.into_iter().flatten().collect(),
-            figure: format!("{same} of {compared} are the same{}.", share.unwrap_or_default()),
+            figure: format!(
+                "{same} of {compared} are the same{}.{more}",
+                share.unwrap_or_default()
+            ),
             is_yes: *switch,
             answer: match (switch, accepted.join(", ").as_str()) {
                 (false, _) => "Ready to switch: no".into(),
                 (true, "") => "Ready to switch: yes".into(),
-                (true, names) => format!("Ready to switch: yes, if you accept {names}"),
+                (true, names) => format!("Ready to switch: yes, with {names} accepted"),
             },
             reasons: reasons.clone(),
         }
@@ -194,7 +199,17 @@ fn reports(reports: &ReportComparison, differences: &[Reachable]) -> Section {
 }
 
 fn admission(admission: &AdmissionComparison, differences: &[Reachable]) -> Section {
-    let AdmissionComparison { from, to, requests, shadowed, findings, usage, .. } = admission;
+    let AdmissionComparison {
+        from,
+        to,
+        requests,
+        shadowed,
+        acted_on,
+        outside_log,
+        findings,
+        usage,
+        ..
+    } = admission;
     let period =
         from.zip(*to).map(|(from, to)| format!(" from {from:.0} to {to:.0}")).unwrap_or_default();
     let mut lines = vec![format!(
@@ -202,11 +217,15 @@ fn admission(admission: &AdmissionComparison, differences: &[Reachable]) -> Sect
         count(requests.total(), "request", "requests"),
         tally(*requests)
     )];
+    lines.push(format!("Kyverno refused, warned about or changed {acted_on} of them."));
     lines.push(match requests.total() - shadowed {
         0 => "The shadow has a record of each.".into(),
         replayed if *shadowed > 0 => format!("The shadow has a record of {shadowed}. The other {replayed} were replayed under today's policies."),
         _ => "They were replayed under today's policies.".into(),
     });
+    lines.extend((*outside_log > 0).then(|| {
+        format!("Not compared: {outside_log} of the shadow's records, from before or after Kyverno's log.")
+    }));
     let unread = usage.iter().flatten().find_map(|it| it.unread.as_ref());
     lines.extend(
         unread.map(|cause| format!("Cannot read the latency and memory of every Pod: {cause}")),
@@ -240,7 +259,7 @@ fn resource(ObjectReference { kind, namespace, name, .. }: &ObjectReference) -> 
 
 fn rule(policy: &str, rule: &str) -> String {
     match (policy, rule) {
-        ("", _) => "several policies".into(),
+        ("", _) => "the whole request".into(),
         (_, "") => policy.into(),
         _ => format!("{policy}/{rule}"),
     }
@@ -248,7 +267,10 @@ fn rule(policy: &str, rule: &str) -> String {
 
 /// Real differences are grouped by rule and results, and the others only by why they do not count.
 fn groups(findings: &[Finding], differences: &[Reachable]) -> Vec<Group> {
-    let is_real = |it: &Finding| matches!(it.cause, Cause::Unexplained(_) | Cause::Deliberate(_));
+    let is_real = |it: &Finding| match &it.cause {
+        Cause::Unexplained(hint) => hint != NOT_SCANNED,
+        other => matches!(other, Cause::Deliberate(_)),
+    };
     let results = |it: &Finding| {
         format!(
             "{}: Kyverno {}, kanon {}",
@@ -267,7 +289,20 @@ fn groups(findings: &[Finding], differences: &[Reachable]) -> Vec<Group> {
             let message = Vec::from_iter(message.split_whitespace()).join(" ");
             (!message.is_empty()).then(|| format!("{who} on the first: {message}"))
         };
+        let by_reason = |tone, label: &str, reason: &str| {
+            let items = like.iter().map(|it| format!("{}, {}", subject(it), results(it))).collect();
+            Some(Group {
+                tone,
+                label: label.into(),
+                title: reason.into(),
+                notes: Vec::new(),
+                items,
+            })
+        };
         let (tone, label, mut notes) = match &first.cause {
+            Cause::Unexplained(hint) if !is_real(first) => {
+                return by_reason(Tone::Bad, "unexplained", hint);
+            }
             Cause::Unexplained(hint) => (
                 Tone::Bad,
                 "unexplained",
@@ -277,19 +312,8 @@ fn groups(findings: &[Finding], differences: &[Reachable]) -> Vec<Group> {
                 let known = differences.iter().find(|it| it.difference.name == *name);
                 (Tone::Doubtful, name.as_str(), known.map(both_sides).unwrap_or_default())
             }
-            Cause::Stale(reason) | Cause::Unchecked(reason) => {
-                let label =
-                    if matches!(first.cause, Cause::Stale(_)) { "stale" } else { "unchecked" };
-                let items =
-                    like.iter().map(|it| format!("{}, {}", subject(it), results(it))).collect();
-                return Some(Group {
-                    tone: Tone::Heading,
-                    label: label.into(),
-                    title: reason.to_string(),
-                    notes: Vec::new(),
-                    items,
-                });
-            }
+            Cause::Stale(reason) => return by_reason(Tone::Heading, "stale", reason),
+            Cause::Unchecked(reason) => return by_reason(Tone::Heading, "unchecked", reason),
         };
         notes
             .extend(said("Kyverno", &first.kyverno).into_iter().chain(said("kanon", &first.kanon)));

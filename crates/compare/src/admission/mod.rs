@@ -31,6 +31,13 @@ pub struct AdmissionComparison {
     pub shadowed: usize,
     /// The shadow's records of calls that Kyverno did not get, and that kanon would admit unchanged.
     pub only_shadow: usize,
+    /// The shadow's records from before or after Kyverno's log.
+    pub outside_log: usize,
+    /// Whether a shadow's records were given.
+    #[serde(skip)]
+    pub has_shadow: bool,
+    /// The requests that Kyverno refused, warned about or changed.
+    pub acted_on: usize,
     /// The requests, by user.
     pub users: std::collections::BTreeMap<Str, usize>,
     pub findings: Vec<Finding>,
@@ -56,6 +63,7 @@ struct Judged<'a> {
     user: Str,
     findings: Vec<Finding>,
     is_shadowed: bool,
+    is_acted_on: bool,
     records: Vec<&'a str>,
 }
 
@@ -76,11 +84,15 @@ impl AdmissionComparison {
         let mut all = Self {
             from: log.period.map(|it| it.0),
             to: log.period.map(|it| it.1),
+            has_shadow: !records.is_empty(),
             ..Self::default()
         };
         let mut joined = FxHashSet::default();
-        for Judged { user, findings, is_shadowed, records } in judged.collect::<Result<Vec<_>>>()? {
+        for Judged { user, findings, is_shadowed, is_acted_on, records } in
+            judged.collect::<Result<Vec<_>>>()?
+        {
             all.shadowed += usize::from(is_shadowed);
+            all.acted_on += usize::from(is_acted_on);
             joined.extend(records);
             all.add(user, findings);
         }
@@ -89,9 +101,9 @@ impl AdmissionComparison {
                 record.time.duration_since(from).min(to.duration_since(record.time)) > MARGIN
             })
         };
-        for record in records.iter().filter(|it| !joined.contains(it.id.as_str()) && is_covered(it))
-        {
+        for record in records.iter().filter(|it| !joined.contains(it.id.as_str())) {
             match record.shadow.as_ref().and_then(|it| it.answer.as_ref()) {
+                _ if !is_covered(record) => all.outside_log += 1,
                 Some(answer) if *answer != RoundAnswer::default() => {
                     all.shadowed += 1;
                     all.add(record.user.clone(), vec![not_asked(record, answer)]);
@@ -115,6 +127,7 @@ fn judge<'a>(kyverno: &Kyverno, write: &[LoggedRound], shadow: &Shadow<'a>) -> R
         user: Str::default(),
         findings: Vec::new(),
         is_shadowed: true,
+        is_acted_on: write.iter().any(|it| it.answer() != RoundAnswer::default()),
         records: Vec::new(),
     };
     for round in write {

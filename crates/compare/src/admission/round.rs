@@ -11,7 +11,9 @@ use kanon_decisions::shadow::{RoundAnswer, essence};
 use kanon_engine::admission::route::Round;
 use kanon_engine::admission::{AdmitOptions, Decision, Part, policies_refusing, policy_warning};
 use kanon_engine::trace::{Event, Trace};
-use kanon_engine::{Environment, Outcome, Policy, PolicyFamily, Request, Stage, admit, patch};
+use kanon_engine::{
+    Environment, Outcome, Policy, PolicyFamily, PolicyResult, Request, Stage, admit, patch,
+};
 use kanon_offline::world::Variables;
 use kanon_telemetry::shortened;
 use kanon_value::{Str, Value};
@@ -24,6 +26,9 @@ use crate::{Cause, Finding, Kyverno, Result, Said};
 /// Two engines do not hear of a changed policy at the same moment.
 const TIME_TO_LOAD: SignedDuration = SignedDuration::from_secs(5);
 const MESSAGE_BYTES: usize = 1024;
+const SECRET_IS_HIDDEN: &str = "the log hides a Secret's data and annotations";
+const LOOKUP_IS_PAST: &str =
+    "the policy makes a lookup, and only a shadow gets the answer of that moment";
 
 /// One round on which the engines differ, with a replay of it.
 struct Disagreement<'a> {
@@ -45,7 +50,9 @@ pub fn compare(
 ) -> Result<Vec<Finding>> {
     let theirs = logged.answer();
     let shadowed = record.and_then(|it| it.shadow.as_ref()?.answer.clone());
-    if shadowed.as_ref() == Some(&theirs) {
+    // An answer's digest leaves out a Secret's values, so only a replay can compare those.
+    let hides_values = logged.request.kind.kind == "Secret" && !theirs.changed.is_empty();
+    if shadowed.as_ref() == Some(&theirs) && !hides_values {
         return Ok(Vec::new());
     }
     let request = kyverno.world.complete(logged.request.clone())?;
@@ -82,6 +89,9 @@ pub fn compare(
         transcript,
         events: trace.take(),
     };
+    if names.is_empty() && !has_other_object {
+        return Ok(Vec::from_iter(found.of_chance_agreement(hides_values)));
+    }
     let of_policies = names.iter().map(|name| found.of_policy(name));
     Ok(of_policies.chain(has_other_object.then(|| found.of_object())).collect())
 }
@@ -99,6 +109,12 @@ pub fn result_of(answer: &RoundAnswer, policy: &str) -> &'static str {
 pub fn recorded(record: &Record, policy: &str) -> (Str, Str, bool) {
     let rule = record.rules.iter().find(|it| it.policy.rsplit('/').next() == Some(policy));
     rule.map(|it| (it.rule.clone(), it.message.clone(), it.outcome == "error")).unwrap_or_default()
+}
+
+/// Whether it names a field of a Secret that the log hides. The annotations that a mutation sets are compared.
+fn may_read_hidden(policy: &Policy, round: Round) -> bool {
+    let text = policy.document().at(&["spec"]).to_string().replace("metadata", "");
+    text.contains("data") || round == Round::Validating && text.contains("annotations")
 }
 
 impl Disagreement<'_> {
@@ -192,6 +208,39 @@ impl Disagreement<'_> {
         self.finding(cause, policy, Str::default(), kyverno, kanon)
     }
 
+    /// If equal answers do not show that the engines agree.
+    fn of_chance_agreement(&self, hides_values: bool) -> Option<Finding> {
+        let Self { logged, decision, .. } = self;
+        let unchecked = |policy: Str, reason: &str| {
+            let said = Said { result: result_of(&self.theirs, &policy), message: Str::default() };
+            self.finding(
+                Cause::Unchecked(reason.into()),
+                policy,
+                Str::default(),
+                said.clone(),
+                said,
+            )
+        };
+        if hides_values && essence(&logged.object) != essence(&decision.object) {
+            return Some(unchecked(Str::default(), SECRET_IS_HIDDEN));
+        }
+        let mut replayed = decision.results.iter().filter(|_| self.record.is_none());
+        replayed.find_map(|PolicyResult { policy, rules, .. }| {
+            let has_failed = || {
+                self.kyverno.cluster().is_none()
+                    || failed_lookup(&self.transcript).is_some()
+                    || rules.iter().any(|it| it.outcome == Outcome::Error)
+            };
+            let reason = match () {
+                () if rules.is_empty() => return None,
+                () if self.is_secret() && may_read_hidden(policy, logged.round) => SECRET_IS_HIDDEN,
+                () if policy.traits().reads.lookups && has_failed() => LOOKUP_IS_PAST,
+                () => return None,
+            };
+            Some(unchecked(policy.name().name.clone(), reason))
+        })
+    }
+
     fn replayed(&self, policy: &str) -> (Str, Str, bool) {
         let results = self.decision.results.iter().filter(|it| it.policy.name().name == policy);
         let mut objecting = results
@@ -246,10 +295,7 @@ impl Disagreement<'_> {
             None if self.record.is_none()
                 && policies.iter().any(|it| it.traits().reads.lookups) =>
             {
-                Cause::Unchecked(
-                    "the policy makes a lookup, and only a shadow gets the answer of that moment"
-                        .into(),
-                )
+                Cause::Unchecked(LOOKUP_IS_PAST.into())
             }
             None => Cause::Unexplained(Str::default()),
         }
@@ -282,9 +328,7 @@ impl Disagreement<'_> {
             () if reads.lookups && is_newer(lookups_changed_at(transcript)) => {
                 Some(Cause::Stale("an object that the policy looks up has changed since".into()))
             }
-            () if self.is_secret() => {
-                Some(Cause::Unchecked("the log hides a Secret's data and annotations".into()))
-            }
+            () if self.is_secret() => Some(Cause::Unchecked(SECRET_IS_HIDDEN.into())),
             () if kyverno.cluster().is_none() && (reads.lookups || reads_namespace) => {
                 Some(Cause::Unchecked("the policy reads the cluster, and there is none".into()))
             }

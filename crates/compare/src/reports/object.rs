@@ -17,7 +17,7 @@ use kanon_value::{Str, Value};
 use super::stored::StoredReport;
 use crate::changes::{changed_at, failed_lookup, lookups_changed_at};
 use crate::differences::Symptom;
-use crate::{Cause, Finding, Kyverno, Result, Said};
+use crate::{Cause, Finding, Kyverno, NOT_SCANNED, Result, Said};
 
 /// Kyverno takes a while to report a new object or policy.
 const TIME_TO_REPORT: SignedDuration = SignedDuration::from_mins(5);
@@ -160,9 +160,7 @@ impl Judge<'_> {
                     match (self.kyverno.explain(policy, &symptom), rescan.transcript.lookups()) {
                         (Some(name), _) => return Cause::Deliberate(name),
                         _ if !self.is_reported => return self.unreported(),
-                        _ if subject.reported.is_none() => {
-                            "Kyverno has not scanned the object, and may still be at work"
-                        }
+                        _ if subject.reported.is_none() => NOT_SCANNED,
                         (_, [_, ..]) => {
                             "the policy makes a lookup, whose answer may have changed since"
                         }
