@@ -39,10 +39,17 @@ def shown_by_policy_reporter(expected: int) -> set[tuple[str, ...]]:
 
     def results() -> set[tuple[str, ...]]:
         try:
-            page = json.load(urllib.request.urlopen("http://127.0.0.1:8080/v2/namespace-scoped/results?namespaces=default&offset=500&page=1"))
+            page = json.load(
+                urllib.request.urlopen(
+                    "http://127.0.0.1:8080/v2/namespace-scoped/results?namespaces=default&offset=500&page=1"
+                )
+            )
         except OSError:
             return set()
-        found = {tuple(it[key] for key in ("name", "policy", "rule", "status", "severity", "category", "message")) for it in page["items"]}
+        found = {
+            tuple(it[key] for key in ("name", "policy", "rule", "status", "severity", "category", "message"))
+            for it in page["items"]
+        }
         return found if len({name for name, *_ in found}) == expected and len(found) == reported() else set()
 
     flags = [f"--kubeconfig={CLUSTER_DIR}/kubeconfig", "--rest-enabled", "--port=8080"]
@@ -72,9 +79,19 @@ def argo_health() -> str:
 def under_kyverno() -> Iterator[set[tuple[str, ...]]]:
     load_image()
     with Postgres(NODE):
-        with_server = ["reportsServer.enabled=true", "reportsServer.waitForReady=false", "crds.reportsServer.enabled=true"]
-        install_kyverno(*(f"--set={it}" for it in with_server), f"--set-json=reports-server={json.dumps(REPORTS_SERVER)}")
-        eventually(lambda: helm("upgrade", "--install", "policies", os.environ["POLICIES_CHART"], "--set=policyType=ClusterPolicy"))
+        with_server = [
+            "reportsServer.enabled=true",
+            "reportsServer.waitForReady=false",
+            "crds.reportsServer.enabled=true",
+        ]
+        install_kyverno(
+            *(f"--set={it}" for it in with_server), f"--set-json=reports-server={json.dumps(REPORTS_SERVER)}"
+        )
+        eventually(
+            lambda: helm(
+                "upgrade", "--install", "policies", os.environ["POLICIES_CHART"], "--set=policyType=ClusterPolicy"
+            )
+        )
         apply(cluster_policy("tenant", forbids_label("tenant")) | {"kind": "Policy"})
         apply([pod("plain"), pod("on-host", hostNetwork=True)])
         eventually(lambda: reported() == 2 * sum(len(it["spec"]["rules"]) for it in items("clusterpolicies")), 300)
@@ -91,7 +108,14 @@ def test_compare_reads_the_reports_server_and_names_it(under_kyverno: object) ->
 def test_after_the_way_across_policy_reporter_shows_the_same(under_kyverno: set[tuple[str, ...]]) -> None:
     """As docs/migrating.md does."""
     kubectl("delete", "deployment", "-n", "kyverno", "kyverno-reports-server", "--cascade=foreground")
-    kubectl("delete", "apiservice", "v1alpha2.wgpolicyk8s.io", "v1.reports.kyverno.io", "v1alpha1.openreports.io", "--ignore-not-found")
+    kubectl(
+        "delete",
+        "apiservice",
+        "v1alpha2.wgpolicyk8s.io",
+        "v1.reports.kyverno.io",
+        "v1alpha1.openreports.io",
+        "--ignore-not-found",
+    )
     helm("upgrade", "kyverno", CHART, "--wait", IMAGE_VALUES, values=VALUES)
     await_rollouts()
     eventually(lambda: reported() == len(under_kyverno))
@@ -102,7 +126,11 @@ def test_after_the_way_across_policy_reporter_shows_the_same(under_kyverno: set[
 
 @pytest.mark.parametrize("family", ["ClusterPolicy", "ValidatingPolicy"])
 def test_the_policies_chart_upgrades_and_enforces(under_kyverno: object, family: str) -> None:
-    flags = [f"--set=policyType={family}", "--set=validationFailureAction=Enforce", "--set=podSecurityStandard=restricted"]
+    flags = [
+        f"--set=policyType={family}",
+        "--set=validationFailureAction=Enforce",
+        "--set=podSecurityStandard=restricted",
+    ]
     helm("upgrade", "policies", os.environ["POLICIES_CHART"], "--wait", *flags)
     worded = "disallow-host-namespaces:" if family == "ClusterPolicy" else "Policy disallow-host-namespaces failed"
     eventually(lambda: worded in refusal(pod("refused", hostNetwork=True)))

@@ -59,12 +59,12 @@ def test_a_false_result_is_told_from_a_stale_one(scanned: None) -> None:
 
 @pytest.fixture(scope="module")
 def before(scanned: None) -> tuple[list[str], object]:
-    with_node("--image", f"registry.example.com/kanon:0.1.0={RELEASE_BINARY}")
     dumping = ["features.dumpPayload.enabled=true", "features.logging.verbosity=4", "reportsController.enabled=false"]
     install_kyverno(*(f"--set={it}" for it in dumping), "--force-conflicts")
     await_rollouts()
     shadow.install_policies()
     outcomes, objects = mixed_writes("shop-alone", WRITES), installed()
+    with_node("--image", f"registry.example.com/kanon:0.1.0={RELEASE_BINARY}")
     shadow.install_shadow(VALUES)
     return outcomes, objects
 
@@ -73,7 +73,10 @@ def before(scanned: None) -> tuple[list[str], object]:
 def test_writes_end_as_without_a_shadow_and_each_is_accounted_for(before: tuple[list[str], object], fault: int) -> None:
     await_shadow()
     follow = ["kubectl", "logs", "-n", "kyverno", "--follow", "--tail=0"]
-    with LOG.open("w") as log, subprocess.Popen([*follow, "deployment/kyverno-admission-controller"], stdout=log) as logs:
+    with (
+        LOG.open("w") as log,
+        subprocess.Popen([*follow, "deployment/kyverno-admission-controller"], stdout=log) as logs,
+    ):
         time.sleep(2)
         outcomes = mixed_writes(f"shop-{fault or 0}", WRITES, lambda: signal_shadow(fault) if fault else None)
         time.sleep(5)

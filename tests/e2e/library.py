@@ -84,7 +84,11 @@ class ApiServer:
         for path in sorted(it for it in CORPUS.rglob("*.y*ml") if it.is_file()):
             for it in documents(path):
                 version, kind, metadata = str(it.get("apiVersion")), str(it.get("kind")), it["metadata"]
-                if (version, kind) in self.paths and kind != "CustomResourceDefinition" and "AdmissionPolicy" not in kind:
+                if (
+                    (version, kind) in self.paths
+                    and kind != "CustomResourceDefinition"
+                    and "AdmissionPolicy" not in kind
+                ):
                     metadata["name"] = "sample"
                     written = metadata.pop("namespace", "default")
                     if "{}" in self.paths[version, kind][0]:

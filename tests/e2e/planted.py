@@ -29,7 +29,14 @@ def reader() -> Path:
     apply(role)
     kubectl("create", "serviceaccount", "reader", "-n", "kyverno", check=False)
     for name in ("view", "kanon-compare"):
-        kubectl("create", "clusterrolebinding", f"reader-{name}", f"--clusterrole={name}", "--serviceaccount=kyverno:reader", check=False)
+        kubectl(
+            "create",
+            "clusterrolebinding",
+            f"reader-{name}",
+            f"--clusterrole={name}",
+            "--serviceaccount=kyverno:reader",
+            check=False,
+        )
     rules = [rule for name in ("view", "kanon-compare") for rule in get("clusterrole", name)["rules"]]
     assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}
     config = json.loads(kubectl("config", "view", "--raw", "-o", "json").stdout)

@@ -26,7 +26,9 @@ def install_policies() -> None:
         eventually(lambda path=path: apply(path.read_text()))  # type: ignore[misc]
     new_namespace("shop-probe")
     eventually(lambda: "No such tier" in refusal(config_map("c", "shop-probe", team="web", tier="none")))
-    eventually(lambda: "slow" in apply(config_map("c", "shop-probe", team="web", tier="batch"), "--dry-run=server").stderr)
+    eventually(
+        lambda: "slow" in apply(config_map("c", "shop-probe", team="web", tier="batch"), "--dry-run=server").stderr
+    )
 
 
 def new_namespace(name: str) -> None:
@@ -76,9 +78,14 @@ def one_set(server: ApiServer, namespace: str, number: int) -> list[tuple[str, s
         return f"{server.collection(it)}/{it['metadata']['name']}"
 
     web, pod = {"team": "web"}, {"schedulerName": "none", "containers": [{"name": "app", "image": f"app:{number}"}]}
-    settings, secret = manifest("ConfigMap", "settings", web), manifest("Secret", "login", web, stringData={"p": "hunter2"})
+    settings, secret = (
+        manifest("ConfigMap", "settings", web),
+        manifest("Secret", "login", web, stringData={"p": "hunter2"}),
+    )
     template = {"metadata": {"labels": web}, "spec": pod}
-    deployment = manifest("Deployment", "web", web, spec={"replicas": 0, "selector": {"matchLabels": web}, "template": template})
+    deployment = manifest(
+        "Deployment", "web", web, spec={"replicas": 0, "selector": {"matchLabels": web}, "template": template}
+    )
     generated = manifest("ConfigMap", "", web, data={"n": str(number)})
     generated["metadata"] |= {"name": "", "generateName": "generated-"}
     return [
@@ -128,7 +135,9 @@ def mixed_writes(namespace: str, count: int, half_way: Callable[[], None] = lamb
 
 
 def compare(*args: object) -> Any:
-    done = subprocess.run([KANON, "compare", "-o", "json", *map(str, args)], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [KANON, "compare", "-o", "json", *map(str, args)], capture_output=True, text=True, check=False
+    )
     assert done.stdout and not done.stderr, done.stderr
     comparison = json.loads(done.stdout)
     assert done.returncode == (not comparison["conclusion"]["switch"])

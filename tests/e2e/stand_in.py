@@ -43,7 +43,12 @@ def dump_line(path: str, request: Json, response: Json) -> str:
             for values in (it.get("data", {}), it["metadata"].get("annotations", {})):
                 values.update(dict.fromkeys(values, "**REDACTED**"))
     hook = path.split("/")[2]
-    loggers = {"mutate": "resource/mutate", "validate": "resource/validate", "mpol": "mpol/mutate", "vpol": "vpol/validate"}
+    loggers = {
+        "mutate": "resource/mutate",
+        "validate": "resource/validate",
+        "mpol": "mpol/mutate",
+        "vpol": "vpol/validate",
+    }
     fields = {
         "logger": "webhooks/" + loggers.get(hook, "policy/validate"),
         "admission.response": response,

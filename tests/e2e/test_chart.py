@@ -60,6 +60,7 @@ def notes(*flags):
 @pytest.mark.usefixtures("restricted_namespace")
 def test_the_api_server_accepts_each_object_and_admits_each_pod_as_restricted(flags):
     objects = render(*flags)
+    kubectl("create", "serviceaccount", "-n", "kyverno", "kyverno-test", check=False)
     assert (
         refusal(yaml.safe_dump_all(o for o in objects.values() if o["kind"] != "ServiceMonitor"), "--server-side") == ""
     )

@@ -18,12 +18,18 @@ ACCEPT = "--accept=" + ",".join(planted.DELIBERATE)
 
 def report_on(kind, name, results):
     [it] = [it for it in items(kind, "-n", "planted") if it["metadata"]["name"].startswith(name)]
-    scope = {"apiVersion": it["apiVersion"], "kind": kind} | {key: it["metadata"][key] for key in ("name", "namespace", "uid")}
+    scope = {"apiVersion": it["apiVersion"], "kind": kind} | {
+        key: it["metadata"][key] for key in ("name", "namespace", "uid")
+    }
     now = {"timestamp": {"seconds": int(time.time()), "nanos": 0}, "properties": {"process": "background scan"}}
     return {
         "apiVersion": "wgpolicyk8s.io/v1alpha2",
         "kind": "PolicyReport",
-        "metadata": {"name": scope["uid"], "namespace": "planted", "labels": {"app.kubernetes.io/managed-by": "kyverno"}},
+        "metadata": {
+            "name": scope["uid"],
+            "namespace": "planted",
+            "labels": {"app.kubernetes.io/managed-by": "kyverno"},
+        },
         "scope": scope,
         "results": [result | now for result in results],
     }
@@ -35,7 +41,10 @@ def as_kyverno_left_it():
     kubectl("create", "namespace", "planted")
     eventually(lambda: apply(planted.PLANTED.read_text()))
     eventually(lambda: items("replicasets", "-n", "planted") and get("configmap", "kube-root-ca.crt", "-n", "planted"))
-    uids = {kind: get(kind, name, "-n", "planted")["metadata"]["uid"] for kind, name in [("ConfigMap", "settings"), ("Deployment", "web")]}
+    uids = {
+        kind: get(kind, name, "-n", "planted")["metadata"]["uid"]
+        for kind, name in [("ConfigMap", "settings"), ("Deployment", "web")]
+    }
     for it in RECORDED["generated"]:
         labels = it["metadata"]["labels"]
         labels.update({key: uids[kind] for key, kind in labels.items() if key.endswith("-uid")})
@@ -65,7 +74,9 @@ def test_it_names_the_values_that_the_chart_does():
 
 def test_a_flag_that_kanon_lacks_is_an_obstacle():
     apply(deployment("cleanup", "--noSuchFlag=1"))
-    assert "Deployment kyverno/kyverno-cleanup-controller" in [it["subject"] for it in compare("--cluster")["obstacles"]]
+    assert "Deployment kyverno/kyverno-cleanup-controller" in [
+        it["subject"] for it in compare("--cluster")["obstacles"]
+    ]
     kubectl("delete", "deployment", "-n", "kyverno", "kyverno-cleanup-controller")
 
 

@@ -58,7 +58,9 @@ def test_writes_end_as_without_it_and_it_has_a_record_of_each(engine, before):
 
 def test_another_answer_is_found(engine, before):
     text = LOG.read_text()
-    lenient = [it.replace('"allowed": false', '"allowed": true') if '"no-tier-1"' in it else it for it in text.splitlines()]
+    lenient = [
+        it.replace('"allowed": false', '"allowed": true') if '"no-tier-1"' in it else it for it in text.splitlines()
+    ]
     LOG.write_text("\n".join(lenient))
     [finding] = compare("--log", LOG, "--shadow")["admission"]["findings"]
     assert (finding["cause"], finding["policy"], finding["rule"]) == ("unexplained", "known-tiers", "tier")
