@@ -60,7 +60,7 @@ def test_scaling_to_zero_keeps_the_webhooks_and_an_uninstall_without_the_hook_do
     await_rollouts()
     assert "failed calling webhook" in refusal(config_map("c"))
     assert helm("test", "kyverno", check=False).returncode
-    assert "a valid policy is not admitted" in kubectl("logs", "-n", "kyverno", "kyverno-test").stdout
+    assert "failed calling webhook" in kubectl("logs", "-n", "kyverno", "kyverno-test").stdout
     kubectl("delete", "pod", "-n", "kyverno", "kyverno-test")
     helm("uninstall", "kyverno", "--no-hooks")
     assert_no_webhook_is_left()

@@ -16,7 +16,14 @@ pub enum ProbeError {
 /// Sends a valid and an invalid Policy as dry runs. Only a webhook can tell them apart.
 pub async fn probe(client: &Client, namespace: &str) -> Result<(), ProbeError> {
     let policies = Collection::new("kyverno.io/v1", "policies").in_namespace(namespace);
-    let policy = |rules: Value| value!({"metadata": {"generateName": "helm-test-"}, "spec": {"background": false, "rules": rules}});
+    let policy = |rules: Value| {
+        value!({
+            "apiVersion": "kyverno.io/v1",
+            "kind": "Policy",
+            "metadata": {"generateName": "helm-test-"},
+            "spec": {"background": false, "rules": rules},
+        })
+    };
     let rule = value!({
         "name": "test",
         "match": {"any": [{"resources": {"kinds": ["ConfigMap"]}}]},
