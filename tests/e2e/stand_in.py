@@ -7,6 +7,7 @@ import http.server
 import json
 import ssl
 import threading
+from contextlib import closing
 from typing import Self
 
 from cluster import CLUSTER_DIR, Json, apply, eventually, get
@@ -70,14 +71,11 @@ class DumpingProxy(http.server.ThreadingHTTPServer):
         class Handler(http.server.BaseHTTPRequestHandler):
             protocol_version, wbufsize = "HTTP/1.1", -1
 
-            def setup(self) -> None:
-                super().setup()
-                self.behind = http.client.HTTPSConnection("127.0.0.1", 9444, context=unverified)
-
             def do_POST(self) -> None:
                 review = self.rfile.read(int(self.headers["Content-Length"]))
-                self.behind.request("POST", self.path, review, {"Content-Type": "application/json"})
-                answer = self.behind.getresponse().read()
+                with closing(http.client.HTTPSConnection("127.0.0.1", 9444, context=unverified)) as behind:
+                    behind.request("POST", self.path, review, {"Content-Type": "application/json"})
+                    answer = behind.getresponse().read()
                 lines.append(dump_line(self.path, json.loads(review)["request"], json.loads(answer)["response"]))
                 self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n")
                 self.wfile.write(b"Content-Length: %d\r\n\r\n%s" % (len(answer), answer))
