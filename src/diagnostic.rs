@@ -1,11 +1,13 @@
 //! Errors and warnings that point into the user's files.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use kanon_advisor::lint::Severity;
 use kanon_api::FieldError;
 use kanon_value::{Document, FieldPath, LoadError, Position, Source};
 
@@ -20,6 +22,7 @@ const MOST_SHOWN: usize = 20;
 const MOST_QUOTED: usize = 1024;
 
 static PRINTED_WARNINGS: AtomicUsize = AtomicUsize::new(0);
+static HAS_DEFERRED: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 pub struct WarningOptions {
@@ -41,25 +44,22 @@ impl WarningOptions {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Severity {
-    Error,
-    Warning,
-}
-
 /// Bytes of a source.
 #[derive(Clone, Debug)]
 pub struct Location {
     source: Arc<Source>,
     span: Range<usize>,
+    /// Whether its line may be printed.
+    is_quotable: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Diagnostic {
     severity: Severity,
-    code: Option<&'static str>,
+    code: Option<Cow<'static, str>>,
     message: String,
     location: Option<Location>,
+    notes: Vec<String>,
     help: Option<String>,
 }
 
@@ -70,6 +70,7 @@ impl Diagnostic {
             code: None,
             message: message.to_string(),
             location: None,
+            notes: Vec::new(),
             help: None,
         }
     }
@@ -84,7 +85,7 @@ impl Diagnostic {
         let letters = source.text().get(line..).unwrap_or_default().chars();
         let start =
             line + letters.take(error.column.saturating_sub(1)).map(char::len_utf8).sum::<usize>();
-        Self::error(&error.cause).at(Location { source: source.clone(), span: start..start })
+        Self::error(&error.cause).at(Location::new(source, start..start))
     }
 
     pub fn warning(message: impl ToString) -> Self {
@@ -107,8 +108,23 @@ impl Diagnostic {
     }
 
     #[must_use]
-    pub fn code(self, code: &'static str) -> Self {
-        Self { code: Some(code), ..self }
+    pub fn code(self, code: impl Into<Cow<'static, str>>) -> Self {
+        Self { code: Some(code.into()), ..self }
+    }
+
+    #[must_use]
+    pub fn note(mut self, note: impl ToString) -> Self {
+        self.notes.push(note.to_string());
+        self
+    }
+
+    #[must_use]
+    pub fn severity(self, severity: Severity) -> Self {
+        Self { severity, ..self }
+    }
+
+    pub fn help_text(&self) -> Option<&str> {
+        self.help.as_deref()
     }
 
     pub fn message(&self) -> &str {
@@ -140,24 +156,36 @@ impl Diagnostic {
         };
         let message = kanon_value::message::abridged(&self.message);
         let title = level.primary_title(text::lines(&message));
-        let group =
-            Group::with_title(self.code.into_iter().fold(title, |title, code| title.id(code)))
-                .elements(self.location.iter().map(Location::element))
-                .elements(self.help.as_deref().map(|help| Level::HELP.message(text::lines(help))));
+        let group = Group::with_title(
+            self.code.iter().fold(title, |title, code| title.id(text::line(code))),
+        )
+        .elements(self.location.iter().map(Location::element))
+        .elements(self.notes.iter().map(|note| Level::NOTE.message(text::line(note))))
+        .elements(self.help.as_deref().map(|help| Level::HELP.message(text::lines(help))));
         renderer.render(&[group])
     }
 }
 
 impl Location {
+    pub fn new(source: &Arc<Source>, span: Range<usize>) -> Self {
+        Self { source: source.clone(), span, is_quotable: true }
+    }
+
+    /// For a place in a Secret, any line of which may hold its data.
+    #[must_use]
+    pub fn unquoted(self) -> Self {
+        Self { is_quotable: false, ..self }
+    }
+
     /// The field at `path`, or the nearest one above it that was written.
     pub fn of(document: &Document, path: &FieldPath) -> Self {
         let (key, value) = (document.key_span(path), document.span(path));
-        Self { source: document.source().clone(), span: key.start..value.end.max(key.end) }
+        Self::within(document, key.start..value.end.max(key.end))
     }
 
     /// Bytes of the source that `document` is in.
     pub fn within(document: &Document, span: Range<usize>) -> Self {
-        Self { source: document.source().clone(), span }
+        Self::new(document.source(), span)
     }
 
     pub fn spot(&self) -> Spot {
@@ -174,7 +202,7 @@ impl Location {
         let rest = after.lines().next().unwrap_or_default().trim_end();
         let (marked, tail) =
             rest.split_at(rest.floor_char_boundary(self.span.end.saturating_sub(start)));
-        if lead.len() > MOST_QUOTED {
+        if lead.len() > MOST_QUOTED || !self.is_quotable {
             let Position { line, column } = self.source.position(start);
             return annotate_snippets::Origin::path(text::line(self.source.name()))
                 .line(line)
@@ -231,6 +259,16 @@ impl Failure {
         self.0
     }
 
+    /// Prints it and lets the command go on, which then exits with 1.
+    pub fn defer(&self) {
+        HAS_DEFERRED.store(true, Ordering::Relaxed);
+        self.print();
+    }
+
+    pub fn any_deferred() -> bool {
+        HAS_DEFERRED.load(Ordering::Relaxed)
+    }
+
     pub fn print(&self) {
         self.0.iter().take(MOST_SHOWN).for_each(Diagnostic::print);
         if let Some(hidden) = self.0.len().checked_sub(MOST_SHOWN).filter(|hidden| *hidden > 0) {
@@ -271,7 +309,7 @@ mod tests {
 
     fn render(text: &str, span: Range<usize>) -> String {
         let source = Source::new("a.yaml", text).unwrap();
-        Diagnostic::error("bad").at(Location { source, span }).render(&Renderer::plain())
+        Diagnostic::error("bad").at(Location::new(&source, span)).render(&Renderer::plain())
     }
 
     #[test]

@@ -12,6 +12,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::commands::Cli;
+use crate::diagnostic::Failure;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -30,8 +31,12 @@ fn main() -> ExitCode {
             return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    cli.run().unwrap_or_else(|failure| {
-        failure.print();
-        ExitCode::FAILURE
-    })
+    match cli.run() {
+        Ok(_) if Failure::any_deferred() => ExitCode::FAILURE,
+        Ok(code) => code,
+        Err(failure) => {
+            failure.print();
+            ExitCode::FAILURE
+        }
+    }
 }

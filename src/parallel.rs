@@ -27,3 +27,11 @@ pub fn map<'a, T: Sync, R: Send>(
         _ => items.par_iter().map(work).collect(),
     }
 }
+
+/// As [`map`], for items that take so long that each is worth a task of its own.
+pub fn each<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync + Send) -> Vec<R> {
+    match items.len() {
+        0 | 1 => items.into_iter().map(work).collect(),
+        _ => items.into_par_iter().with_max_len(1).map(work).collect(),
+    }
+}

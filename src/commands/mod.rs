@@ -2,6 +2,7 @@
 
 mod apply;
 mod bench;
+mod check;
 mod compare;
 mod completion;
 mod convert;
@@ -36,6 +37,7 @@ pub struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    Check(Box<check::Args>),
     Apply(Box<apply::Args>),
     Test(test::Args),
     Lint(lint::Args),
@@ -62,6 +64,7 @@ enum Command {
 impl Cli {
     pub fn run(self) -> Result<ExitCode> {
         match self.command {
+            Command::Check(args) => check::run(&args),
             Command::Apply(args) => apply::run(&args),
             Command::Test(args) => test::run(&args),
             Command::Lint(args) => lint::run(&args),

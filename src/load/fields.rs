@@ -100,6 +100,13 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// Refuses a file that a later release has written.
+    pub fn expect_version(&mut self, known: i64) {
+        if let Some(other) = self.integer("version").filter(|version| *version != known) {
+            self.refuse("version", format!("this kanon reads version {known}, found {other}"));
+        }
+    }
+
     pub fn refuse(&mut self, name: &'static str, cause: impl ToString) {
         let path = self.find(name).map_or_else(|| self.path.join(name), |(_, path)| path);
         self.errors.push(FieldError::new(&path, cause));

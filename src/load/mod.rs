@@ -1,5 +1,6 @@
 //! Reads the user's files, remembering where everything came from.
 
+mod admission;
 mod context;
 mod fields;
 mod git;
@@ -7,12 +8,15 @@ mod history;
 mod payloads;
 mod place;
 mod policies;
+pub mod repository;
 pub mod resources;
+pub mod settings;
 mod sources;
 mod user_info;
 pub mod values;
 mod world;
 
+pub use admission::{AdmissionOptions, ClusterOptions, Surroundings, installed_policies};
 pub use context::{ClusterResources, Context};
 pub use fields::{Fields, Written, old_schema_notice};
 pub use git::{Checkout, GitOptions, is_url};
@@ -22,8 +26,7 @@ pub use history::{
 pub use payloads::PayloadOptions;
 pub use place::{Depth, Place, Unparsed};
 pub use policies::{Policies, check_controllers};
-pub use sources::{
-    ClusterFlag, ClusterOptions, Sources, duration, installed_policies, load_policies,
-};
+pub use repository::FolderOptions;
+pub use sources::{ClusterFlag, Loaded, Sources, duration, load_policies};
 pub use user_info::user_info;
 pub use world::{Kubeconfig, WorldOptions};

@@ -1,6 +1,7 @@
 //! Where a file is: on disk, in a cloned repository, or on standard input.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::fs::FileType;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -36,6 +37,10 @@ pub struct Unparsed {
 }
 
 impl Unparsed {
+    pub fn all_in(source: &Arc<Source>) -> Vec<Self> {
+        source.pieces().into_iter().map(|piece| Self { source: source.clone(), piece }).collect()
+    }
+
     fn parse(&self) -> Result<Option<Document>> {
         self.piece.parse().map_err(|error| Diagnostic::syntax(&self.source, &error).into())
     }
@@ -51,7 +56,7 @@ impl Unparsed {
 }
 
 /// Resolves `.` and `..` without looking at the disk, as Kyverno does.
-fn clean(path: &Path) -> PathBuf {
+pub(super) fn clean(path: &Path) -> PathBuf {
     let mut cleaned = PathBuf::new();
     for part in path.components() {
         match part {
@@ -63,13 +68,13 @@ fn clean(path: &Path) -> PathBuf {
     cleaned
 }
 
-fn is_manifest(name: &OsStr) -> bool {
+pub(super) fn is_manifest(name: &OsStr) -> bool {
     let extension = Path::new(name).extension().unwrap_or_default();
     !is_hidden(name)
         && ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
-fn is_hidden(name: &OsStr) -> bool {
+pub(super) fn is_hidden(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b".")
 }
 
@@ -85,13 +90,23 @@ impl Place {
 
     /// What `path` means in a file that is here.
     pub fn sibling(&self, path: &str) -> Self {
-        let folder = self.path.parent().unwrap_or(&self.path);
         // Test files that were written on Windows separate with backslashes.
-        Self {
-            path: clean(&folder.join(path.replace('\\', "/"))),
-            checkout: self.checkout.clone(),
-            is_argument: false,
-        }
+        self.join("..").join(path.replace('\\', "/"))
+    }
+
+    /// What `path` means in this folder.
+    pub fn join(&self, path: impl AsRef<Path>) -> Self {
+        let path = clean(&self.path.join(path));
+        Self { path, checkout: self.checkout.clone(), is_argument: false }
+    }
+
+    pub fn file_name(&self) -> &OsStr {
+        self.path.file_name().unwrap_or_default()
+    }
+
+    /// The absolute path, without links.
+    pub fn canonical(&self) -> Result<PathBuf> {
+        self.on_disk().and_then(fs::canonicalize).map_err(|error| self.unreadable(&error))
     }
 
     pub fn is_stdin(&self) -> bool {
@@ -112,7 +127,7 @@ impl Place {
         }
     }
 
-    fn unreadable(&self, error: &io::Error) -> Failure {
+    pub(super) fn unreadable(&self, error: &io::Error) -> Failure {
         let cause = error.to_string();
         Failure::new(format!(
             "cannot read {self}: {}",
@@ -132,12 +147,7 @@ impl Place {
                 .help("pipe the documents in")
                 .into());
         }
-        let source = self.source()?;
-        Ok(source
-            .pieces()
-            .into_iter()
-            .map(|piece| Unparsed { source: source.clone(), piece })
-            .collect())
+        Ok(Unparsed::all_in(&self.source()?))
     }
 
     /// This file's documents that are not empty.
@@ -159,7 +169,7 @@ impl Place {
         Failure::check(documents.next().map(surplus)).map(|()| first)
     }
 
-    fn bytes(&self) -> io::Result<Vec<u8>> {
+    pub(super) fn bytes(&self) -> io::Result<Vec<u8>> {
         let too_large =
             || io::Error::other(format!("it is larger than {} MiB", LARGEST_FILE_BYTES >> 20));
         let (reader, length): (Box<dyn Read>, u64) = if self.is_stdin() {
@@ -219,16 +229,9 @@ impl Place {
         let (mut files, mut folders) =
             (Vec::new(), vec![Self { path: clean(&self.path), ..self.clone() }]);
         while let Some(folder) = folders.pop() {
-            let unreadable = |error| folder.unreadable(&error);
-            for entry in folder.on_disk().and_then(fs::read_dir).map_err(unreadable)? {
-                let entry = entry.map_err(unreadable)?;
-                let name = entry.file_name();
-                let place = || Self {
-                    path: folder.path.join(&name),
-                    checkout: folder.checkout.clone(),
-                    is_argument: false,
-                };
-                if entry.file_type().map_err(unreadable)?.is_dir() {
+            for (name, file_type) in folder.entries()? {
+                let place = || folder.join(&name);
+                if file_type.is_dir() {
                     folders.extend(enter(&name).then(place));
                 } else if wanted(&name) {
                     files.push(place());
@@ -237,6 +240,17 @@ impl Place {
         }
         files.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(files)
+    }
+
+    /// What this folder holds, sorted by name.
+    pub(super) fn entries(&self) -> Result<Vec<(OsString, FileType)>> {
+        let typed = |entry: io::Result<fs::DirEntry>| {
+            entry.and_then(|entry| Ok((entry.file_name(), entry.file_type()?)))
+        };
+        let entries = self.on_disk().and_then(fs::read_dir).and_then(|it| it.map(typed).collect());
+        let mut entries: Vec<(OsString, FileType)> = entries.map_err(|it| self.unreadable(&it))?;
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(entries)
     }
 }
 

@@ -8,7 +8,8 @@ use kanon_engine::{Compiled, Policy, PolicyKind, PolicySet, checks};
 use kanon_offline::world::World;
 use kanon_value::{Document, FieldPath, Str};
 
-use super::{Depth, Place, Unparsed, resources};
+use super::repository::Reading;
+use super::{Depth, FolderOptions, Place, Unparsed, resources};
 use crate::diagnostic::{Diagnostic, Failure, Location, Result};
 use crate::parallel;
 
@@ -66,8 +67,36 @@ impl Policies {
             )
         };
         let unparsed = resources::unparsed(place, Depth::Recursive)?;
-        let is_folder = place.is_folder();
         let loaded = Failure::gather(parallel::map(&unparsed, load))?;
+        self.take(loaded, place, warnings);
+        Ok(())
+    }
+
+    /// As [`Self::add`], but a folder is read as a repository.
+    pub fn find(
+        &mut self,
+        place: &Place,
+        folders: &FolderOptions,
+        reading: Reading,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<()> {
+        if !place.is_folder() {
+            return self.add(place, true, warnings);
+        }
+        let mut found = folders.open(place, reading, true)?;
+        // What cannot be rendered may hold policies, and surely does if nothing else is there.
+        let is_alone = found.units.is_empty();
+        let errors = found.problems.extract_if(.., |it| it.is_in_policy || is_alone);
+        Failure::check(errors.map(|it| it.error))?;
+        warnings.extend(found.problems.drain(..).map(|it| it.error.into_warning()));
+        let documents = Vec::from_iter(found.into_documents());
+        let loaded = parallel::map(&documents, |(document, _)| load(document.clone()));
+        self.take(vec![Failure::gather(loaded)?], place, warnings);
+        Ok(())
+    }
+
+    fn take(&mut self, loaded: Vec<Vec<Loaded>>, place: &Place, warnings: &mut Vec<Diagnostic>) {
+        let is_folder = place.is_folder();
         let is_stray = |it: &Loaded| matches!(it, Loaded::Other(it) if !is_in_kyverno_group(it) && !has_policy_kind(it));
         if !is_folder && loaded.iter().flatten().all(is_stray) {
             let error = Diagnostic::error(format!("{place} is given as a policy, and holds none"));
@@ -76,7 +105,7 @@ impl Policies {
                 Some(Loaded::Other(first)) => error.at(kind_of(first)).help(help),
                 _ => error,
             });
-            return Ok(());
+            return;
         }
         for loaded in loaded.into_iter().flatten() {
             match loaded {
@@ -96,7 +125,6 @@ impl Policies {
                 Loaded::Other(document) => warnings.push(ignored(&document)),
             }
         }
-        Ok(())
     }
 
     /// Adds a file or folder of exceptions. A file may hold nothing else.

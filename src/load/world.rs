@@ -52,7 +52,7 @@ pub struct WorldOptions {
     crd_paths: Vec<String>,
     /// Let policies read images from their registries, with Docker's credentials
     #[arg(long, help_heading = VARIABLES)]
-    registry: bool,
+    pub registry: bool,
 }
 
 impl WorldOptions {

@@ -49,7 +49,13 @@ pub fn stderr() -> impl Write {
 
 /// Writes beside the file and renames, so that a failure leaves it whole. It keeps its permissions.
 pub fn replace_file(path: &Path, text: &str) -> io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    let mut builder = tempfile::Builder::new();
+    // A new file gets those of any other, and not those of a temporary one.
+    #[cfg(unix)]
+    if !path.exists() {
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    }
+    let mut draft = builder.tempfile_in(path.parent().unwrap_or(path))?;
     draft.write_all(text.as_bytes())?;
     if let Ok(metadata) = path.metadata() {
         draft.as_file().set_permissions(metadata.permissions())?;

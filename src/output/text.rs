@@ -61,6 +61,21 @@ pub fn markdown(text: &str) -> String {
     escaped
 }
 
+/// For a cell of a table on a pull request, where plain text could still mention people or be a link.
+pub fn markdown_code(text: &str) -> String {
+    let text = words(text);
+    let longest_run = text.split(|it| it != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run + 1);
+    // Readers disagree on whether a second backslash takes the effect from the first.
+    let text = line(&text).replace("\\|", "\\ |").replace('|', "\\|");
+    if text.is_empty() { text } else { format!("{fence} {text} {fence}") }
+}
+
+/// With one space between its words.
+pub fn words(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
 /// For a field of a CSV file. A spreadsheet would run one that starts like a formula.
 pub fn csv(text: &str) -> String {
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };

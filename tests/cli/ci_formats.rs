@@ -1,8 +1,8 @@
-//! SARIF, JUnit and GitHub annotations, from `apply` and `lint`.
+//! The formats that CI systems read, from `check`, `lint` and `apply`.
 
 use kanon_value::Value;
 
-use crate::sandbox::{ADD_TEAM, PODS, REQUIRE_TEAM, Run, Sandbox};
+use crate::sandbox::{ADD_TEAM, NO_HOST, PODS, REQUIRE_TEAM, Run, Sandbox, deployment};
 
 /// Each result's rule, level and places.
 fn sarif(run: &Run) -> Vec<String> {
@@ -96,4 +96,58 @@ fn lint_has_the_same_formats() {
         .prints("::warning file=policy.yaml,line=11,col=19,title=K101::");
     sandbox.run("lint . -o junit").prints(r#"tests="2" failures="0""#);
     sandbox.run("lint . -o junit --strict").exits(1).prints(r#"tests="2" failures="1""#);
+}
+
+/// One error, with markup in its file's name, its object's name and its message, and one warning.
+fn marked_up() -> Sandbox {
+    let message = r#""@team | `a` <img> [x](y)\n::error::\e""#;
+    let annotations = "name: no-host\n  annotations: {policies.kyverno.io/severity: high, policies.kyverno.io/description: Why not}";
+    let policy =
+        NO_HOST.replace("The host is shared", message).replace("name: no-host", annotations);
+    let sandbox = Sandbox::empty().with("policy.yaml", policy).with("team.yaml", REQUIRE_TEAM);
+    sandbox.with("a,b #1.yaml", deployment("\"<b>|\\n::warning::\"", "hostPID: true"))
+}
+
+#[test]
+fn check_keeps_names_and_messages_text_in_every_format() {
+    let check = |format: &str| {
+        let run = marked_up().run(&format!("check -o {format}"));
+        assert!(!run.exits(1).stdout.contains('\u{1b}'), "{format}");
+        run
+    };
+    for format in ["text", "json", "gitlab"] {
+        assert!(
+            check(format).stdout.lines().all(|it| !it.trim_start().starts_with("::")),
+            "{format}"
+        );
+    }
+    assert_eq!(check("github").prints("file=a%2Cb #1.yaml,line=9,").stdout.lines().count(), 2);
+    check("junit").prints("&lt;b&gt;|").prints("&lt;img&gt;").prints(r#"tests="2" failures="1""#);
+    check("sarif").prints(r"\\[x\\](y)").prints("a%2Cb%20%231.yaml");
+    let markdown = check("markdown");
+    markdown
+        .prints("### kanon check: 1 error, 1 warning")
+        .prints(r"`` @team \| `a` <img> [x](y) ::error::\u001b ``");
+    assert_eq!(markdown.stdout.lines().count(), 6);
+}
+
+#[test]
+fn fingerprints_stay_when_lines_move_and_differ_between_findings() {
+    let fingerprints = |sandbox: &Sandbox| {
+        let issues = sandbox.run("check -o gitlab").documents().remove(0);
+        let of = |it: &Value| [it.str_at(&["severity"]), it.str_at(&["fingerprint"])].join(" ");
+        Vec::from_iter(issues.list_at(&[]).iter().map(of))
+    };
+    let sandbox = marked_up();
+    let (before, text) = (fingerprints(&sandbox), sandbox.read("a,b #1.yaml"));
+    assert!(before[0].starts_with("critical ") && before[1].starts_with("minor "), "{before:?}");
+    let sandbox = sandbox.with("a,b #1.yaml", format!("\n\n{text}"));
+    assert_eq!(fingerprints(&sandbox), before);
+    let sarif = sandbox.run("check -o sarif");
+    sarif
+        .prints(before[0].split_once(' ').unwrap().1)
+        .prints(r#""security-severity":"8.0""#)
+        .prints("Why not");
+    let twice = fingerprints(&sandbox.with("copy.yaml", text));
+    assert_eq!(std::collections::BTreeSet::from_iter(twice).len(), 4);
 }

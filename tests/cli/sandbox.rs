@@ -47,6 +47,29 @@ spec:
             +(team): platform
 ";
 
+pub const NO_HOST: &str = "\
+apiVersion: kyverno.io/v1
+kind: ClusterPolicy
+metadata:
+  name: no-host
+spec:
+  rules:
+  - name: namespaces
+    match: {any: [{resources: {kinds: [Pod]}}]}
+    validate:
+      failureAction: Enforce
+      message: The host is shared
+      pattern: {spec: {hostname: '?*', =(hostNetwork): false, =(hostPID): false}}
+";
+
+/// A Deployment that [`NO_HOST`] admits. Its line 9 is `line`, in the Pod's `spec`.
+pub fn deployment(name: &str, line: &str) -> String {
+    format!(
+        "apiVersion: apps/v1\nkind: Deployment\nmetadata:\n  name: {name}\nspec:\n  template:\n    spec:\n      \
+         hostname: a\n      {line}\n      containers:\n      - name: app\n        image: app:1\n"
+    )
+}
+
 pub const PODS: &str = "\
 apiVersion: v1
 kind: Pod
@@ -104,7 +127,11 @@ pub struct Sandbox(TempDir);
 impl Sandbox {
     /// Holds `policy` as `policy.yaml`, and [`PODS`] as `pods.yaml`.
     pub fn new(policy: &str) -> Self {
-        Self(tempfile::tempdir().unwrap()).with("policy.yaml", policy).with("pods.yaml", PODS)
+        Self::empty().with("policy.yaml", policy).with("pods.yaml", PODS)
+    }
+
+    pub fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
     }
 
     pub fn with(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
@@ -134,6 +161,23 @@ impl Sandbox {
 
     pub fn run(&self, arguments: &str) -> Run {
         Run::of(&mut self.command(arguments))
+    }
+
+    /// Each finding of `kanon check`, as `FILE:LINE SEVERITY CHECK`.
+    pub fn findings(&self, arguments: &str) -> Vec<String> {
+        let describe = |it: &Value| {
+            let [file, severity, check] =
+                ["file", "severity", "check"].map(|key| it.str_at(&[key]));
+            format!("{file}:{} {severity} {check}", it.at(&["line"]))
+        };
+        self.check(arguments).list_at(&["findings"]).iter().map(describe).collect()
+    }
+
+    /// The JSON of `kanon check`.
+    pub fn check(&self, arguments: &str) -> Value {
+        let run = self.run(&format!("check -o json {arguments}"));
+        assert_eq!(run.stdout.chars().next(), Some('{'), "{}", run.stderr);
+        run.documents().remove(0)
     }
 
     /// Applies `policy.yaml` to `pods.yaml`.

@@ -1,5 +1,6 @@
 //! Advice about policies, drawn from what the engine does with them. Like the engine, it has no I/O and no clock.
 
+pub mod address;
 pub mod compliance;
 pub mod convert;
 pub mod coverage;

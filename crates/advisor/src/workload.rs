@@ -7,7 +7,7 @@ use kanon_api::meta::ObjectReference;
 use kanon_engine::admission::Decision;
 use kanon_engine::workload::PodTemplate;
 use kanon_engine::{GroupVersionKind, Operation, PolicyResult, RuleResult, User};
-use kanon_value::{Str, Value, value};
+use kanon_value::{FieldPath, Str, Value, value};
 
 /// The API server cuts a `generateName` to this length.
 const LONGEST_NAME_PREFIX: usize = 58;
@@ -19,13 +19,20 @@ const CUSTOM_CONTROLLER: &str = "system:serviceaccount:unknown:controller";
 pub fn next_creations(owner: &Value) -> Vec<Submission> {
     let Some(controller) = controller_of(&GroupVersionKind::of(owner)) else {
         let templates = PodTemplate::all_in(owner).unwrap_or_default().into_iter();
-        let pod = |it: PodTemplate| creation(it.content, ("v1", "Pod"), owner, CUSTOM_CONTROLLER);
+        let pod = |it: PodTemplate| Submission {
+            template: it.path,
+            ..creation(it.content, ("v1", "Pod"), owner, CUSTOM_CONTROLLER)
+        };
         return templates.map(pod).collect();
     };
-    let object = match controller.creates.1 {
-        "Job" => owner.at(&["spec", "jobTemplate"]).clone(),
-        "Pod" => owner.at(&["spec", "template"]).clone(),
-        _ => {
+    let keys: &[&str] = match controller.creates.1 {
+        "Job" => &["spec", "jobTemplate"],
+        "Pod" => &["spec", "template"],
+        _ => &[],
+    };
+    let object = match keys {
+        [_, ..] => owner.at(keys).clone(),
+        [] => {
             let (spec, template) = (owner.at(&["spec"]), owner.at(&["spec", "template"]));
             value!({
                 "metadata": {"labels": template.at(&["metadata", "labels"])},
@@ -34,7 +41,8 @@ pub fn next_creations(owner: &Value) -> Vec<Submission> {
         }
     };
     let user = format!("system:serviceaccount:kube-system:{}", controller.service_account);
-    vec![creation(object, controller.creates, owner, &user)]
+    let made = creation(object, controller.creates, owner, &user);
+    vec![Submission { template: FieldPath::of(keys), ..made }]
 }
 
 fn creation(
@@ -60,6 +68,7 @@ fn creation(
         request_kind: RequestKind::CreateByController,
         object,
         user: Some(user_named(user)),
+        template: FieldPath::root(),
     }
 }
 
@@ -122,7 +131,7 @@ impl Owners {
 }
 
 /// Whether one of Kubernetes' controllers made `object` from its owner's template.
-pub(crate) fn is_made_by_controller(object: &Value) -> bool {
+pub fn is_made_by_controller(object: &Value) -> bool {
     owner_of(object).is_some_and(|owner| {
         controller_of(&GroupVersionKind::new(&owner.api_version, &owner.kind)).is_some()
     })
@@ -152,12 +161,19 @@ pub struct Submission {
     pub object: Value,
     /// `None` for whoever is asking.
     pub user: Option<User>,
+    /// The field of its owner that a controller makes it from.
+    pub template: FieldPath,
 }
 
 impl Submission {
     /// An update and a creation of `object`, then the creations that lead from it to a Pod.
     pub fn all_for(object: &Value) -> Vec<Self> {
-        let own = |request_kind| Self { request_kind, object: object.clone(), user: None };
+        let own = |request_kind| Self {
+            request_kind,
+            object: object.clone(),
+            user: None,
+            template: FieldPath::root(),
+        };
         let first = if is_made_by_controller(object) { Vec::new() } else { next_creations(object) };
         let made = first.into_iter().flat_map(|first| {
             std::iter::successors(Some(first), |made| next_creations(&made.object).pop())

@@ -6,7 +6,7 @@ use kanon_value::Document;
 
 use crate::diagnostic::Location;
 use crate::load::Policies;
-use crate::output::ci::Record;
+use crate::output::ci::{Check, Record};
 
 /// Points at the resource's field and then at the policy's. A cluster's resource has no `document`.
 pub fn of_rule(
@@ -16,12 +16,6 @@ pub fn of_rule(
     policies: &Policies,
 ) -> Record {
     let policy = response.policy;
-    let has_name = policy.kind().has_rules() && !rule.rule.is_empty();
-    let check = if has_name {
-        format!("{}/{}", policy.name(), rule.rule)
-    } else {
-        policy.name().to_string()
-    };
     let field = rule.cause.resource_path().unwrap_or_default();
     // Finding a line means scanning the document again, which a pass is not worth.
     let spots = if matches!(outcome, Outcome::Pass | Outcome::Skip) {
@@ -35,8 +29,8 @@ pub fn of_rule(
             .collect()
     };
     Record {
-        summary: policy.annotation("policies.kyverno.io/title").unwrap_or(&check).into(),
-        check,
+        check: Check::of_rule(policy, &rule.rule),
+        detail: String::new(),
         subject: label.trim_start_matches('/').into(),
         outcome,
         message: rule.message(),
@@ -47,8 +41,8 @@ pub fn of_rule(
 pub fn of_rejected(policies: &Policies) -> impl Iterator<Item = Record> {
     policies.rejected.iter().flat_map(|policy| {
         policy.diagnostics().map(|error| Record {
-            check: policy.name.to_string(),
-            summary: "The policy is invalid".into(),
+            check: Check::new(policy.name.as_str(), "The policy is invalid"),
+            detail: String::new(),
             subject: format!("policy {}", policy.name),
             outcome: Outcome::Error,
             message: error.message().into(),

@@ -56,7 +56,7 @@ struct Ranking {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let loaded = args.sources.load(args.cluster.is_given(), Emulation::ApiCalls, &[])?;
     let named = args.cluster.object();
-    let subjects = loaded.subjects(named, &args.sources.cluster_options)?;
+    let subjects = loaded.subjects(named, &args.sources.admission.cluster_options)?;
     let runner = loaded.simulation.runner(&loaded.items());
     if runner.set.policies().len() == 0 {
         return Err(Failure::new("found no policy"));

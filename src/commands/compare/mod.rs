@@ -115,7 +115,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 fn read_kyverno(args: &Args) -> Result<Kyverno> {
     if !args.policies.is_empty() {
-        let items = load::load_policies(&args.policies, &[])?;
+        let items = load::load_policies(&args.policies, &[], &Default::default())?;
         let documents = items.into_iter().map(|(_, document)| document.value).collect();
         return Ok(Kyverno::of_files(World::new(Network::new(false, Vec::new())), documents)?);
     }

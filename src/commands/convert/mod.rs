@@ -15,7 +15,8 @@ use kanon_value::{FieldPath, Value};
 
 use self::samples::Samples;
 use crate::diagnostic::{Diagnostic, Failure, Result};
-use crate::load::{Place, Policies, resources};
+use crate::load::repository::Reading;
+use crate::load::{FolderOptions, Place, Policies, resources};
 use crate::output::Syntax;
 
 /// Rewrites classic validate policies and their exceptions as ValidatingPolicies
@@ -34,8 +35,10 @@ pub struct Args {
     #[arg(long, value_name = "PATH", value_delimiter = ',')]
     crd_paths: Vec<PathBuf>,
     /// The format of the output
-    #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+    #[arg(short, long, alias = "output-format", value_name = "FORMAT", default_value = "yaml")]
     output: Syntax,
+    #[command(flatten)]
+    folders: FolderOptions,
 }
 
 /// One rule's two verdicts on one resource.
@@ -73,9 +76,9 @@ impl Entry<'_> {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let (mut policies, mut warnings) = (Policies::default(), Vec::new());
-    Failure::gather(
-        args.paths.iter().map(|path| policies.add(&Place::new(path), true, &mut warnings)),
-    )?;
+    Failure::gather(args.paths.iter().map(|path| {
+        policies.find(&Place::new(path), &args.folders, Reading::AsWritten, &mut warnings)
+    }))?;
     Failure::check(policies.rejected.iter().flat_map(|policy| policy.diagnostics()))?;
     let crds =
         Failure::gather(args.crd_paths.iter().map(|path| resources::crds(&Place::new(path))))?

@@ -9,7 +9,7 @@ use kanon_offline::world::{Network, World};
 use kanon_value::Value;
 
 use super::{Args, Checked};
-use crate::commands::test::{Fixture, Suite, find_suites};
+use crate::commands::test::{Fixture, Reach, Suite, find_suites};
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::{Place, resources};
 
@@ -26,9 +26,8 @@ impl Group {
     fn of_files(args: &Args, crds: &[Value]) -> Result<Self> {
         let mut world = World::new(Network::new(false, Default::default()));
         world.add_crds(crds.to_vec());
-        let load = |path| resources::load(&Place::new(path), &world.catalog);
-        let documents = Failure::gather(args.resources.iter().map(load))?;
-        let objects = documents.into_iter().flatten().map(|document| document.value).collect();
+        let documents = resources::find(&args.resources, &args.folders, &mut world)?;
+        let objects = documents.into_iter().map(|document| document.value).collect();
         Ok(Self {
             runner: Runner::new(PolicySet::from_iter([]), world),
             objects,
@@ -37,7 +36,7 @@ impl Group {
     }
 
     fn of_suite(suite: &Suite, warnings: &mut Vec<Diagnostic>) -> Result<Self> {
-        let Fixture { runner, triggers, .. } = Fixture::load(suite, false, warnings)?;
+        let Fixture { runner, triggers, .. } = Fixture::load(suite, Reach::Services, warnings)?;
         let resources =
             triggers.into_iter().filter(|subject| subject.payload == Payload::Kubernetes);
         let operations =

@@ -33,7 +33,7 @@ pub fn run(id: &str, args: &Args) -> Result<ExitCode> {
     let cluster = args
         .cluster
         .is_given()
-        .then(|| args.sources.cluster_options.kubeconfig.connect())
+        .then(|| args.sources.admission.cluster_options.kubeconfig.connect())
         .transpose()?;
     let OpenHistory { history, errors } =
         options.history.open(&options.decisions, cluster.as_ref())?;

@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(short, long)]
     all: bool,
     /// The format of the output
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    #[arg(short, long, alias = "output-format", value_name = "FORMAT", default_value = "text")]
     output: TextOrJson,
 }
 
@@ -62,12 +62,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let named = args.cluster.object();
     let mut subjects = args.payloads.load()?;
     if subjects.is_empty() || !args.sources.resources.is_empty() {
-        let resources = loaded.subjects(named, &args.sources.cluster_options)?;
+        let resources = loaded.subjects(named, &args.sources.admission.cluster_options)?;
         subjects.splice(..0, resources.into_iter().map(|it| (Payload::Kubernetes, it)));
     }
     let is_review =
         |(_, it): &&(_, Document)| loaded.simulation.world.review_in(&it.value).is_some();
-    if (args.operation.is_some() || args.sources.user.is_some())
+    if (args.operation.is_some() || args.sources.admission.user.is_some())
         && let Some((_, review)) = subjects.iter().find(is_review)
     {
         let error = "an AdmissionReview has its own user and operation, so none can be given";

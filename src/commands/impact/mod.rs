@@ -59,12 +59,12 @@ pub struct Args {
     #[arg(long)]
     exit_code: bool,
     /// The format of the output
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    #[arg(short, long, alias = "output-format", value_name = "FORMAT", default_value = "text")]
     output: TextOrJson,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let baseline = load::load_policies(&args.baseline, &[])?;
+    let baseline = load::load_policies(&args.baseline, &[], &args.sources.admission.folders)?;
     let loaded = args.sources.load(args.cluster, Emulation::Cluster, &baseline)?;
     let simulation = &loaded.simulation;
     let given =
@@ -99,7 +99,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
         Ok(())
     };
-    let namespace = args.sources.cluster_options.namespace.as_deref();
+    let namespace = args.sources.admission.cluster_options.namespace.as_deref();
     if let Some(cluster) = &simulation.world.cluster {
         let mut resources = affected(cluster, &before.set, &after.set)?;
         resources.retain(|resource| resource.namespaced || namespace.is_none());
@@ -107,7 +107,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             cluster.each_page(resource, namespace.unwrap_or_default(), &mut consume)?;
         }
     } else {
-        let subjects = loaded.subjects(None, &args.sources.cluster_options)?;
+        let subjects = loaded.subjects(None, &args.sources.admission.cluster_options)?;
         let objects = subjects.into_iter().map(|document| document.value);
         let is_in_scope =
             |it: &Value| namespace.is_none_or(|name| it.str_at(&["metadata", "namespace"]) == name);
@@ -153,7 +153,7 @@ fn enforce((written, document): &Item) -> Result<Item> {
 
 /// The resources that a policy could match which is not the same in both sets, and if that includes
 /// something that a controller makes, the controllers.
-fn affected(
+pub(super) fn affected(
     cluster: &RemoteCluster,
     before: &PolicySet,
     after: &PolicySet,

@@ -41,7 +41,7 @@ pub fn run(
     base: Option<Vec<Item>>,
     proposal: &Proposal,
 ) -> Result<ExitCode> {
-    let namespace = args.sources.cluster_options.namespace.as_deref();
+    let namespace = args.sources.admission.cluster_options.namespace.as_deref();
     let filter = Filter { results: DecisionResult::ALL.into(), ..args.range.filter(namespace)? };
     let change = |base: &[Item]| {
         Arc::new(PolicyChange::in_cluster_of(

@@ -1,19 +1,22 @@
 //! Reads what `lint` checks, and tells the linter what surrounds it.
 
+use std::path::PathBuf;
+
 use kanon_advisor::lint::Linter;
 use kanon_client::Collection;
 use kanon_engine::{ApiResource, ObjectName, PolicyKind};
 use kanon_value::{Document, Source, Value, yaml};
 
 use super::Args;
+use crate::commands::check::ignored_by;
 use crate::diagnostic::{Failure, Result};
-use crate::load::{Depth, Place, Unparsed, resources};
+use crate::load::repository::{Finder, Reading};
+use crate::load::resources::{self, CRD};
+use crate::load::{Place, Unparsed};
 use crate::parallel;
 
-const CRD: &str = "CustomResourceDefinition";
-
-pub fn load(args: &Args, linter: &mut Linter) -> Result<Vec<Document>> {
-    let read = args.paths.iter().map(|path| read(&Place::new(path)));
+pub(super) fn load(args: &Args, linter: &mut Linter) -> Result<Vec<Document>> {
+    let read = args.paths.iter().map(|path| read(&Place::new(path), args));
     let mut documents: Vec<Document> = Failure::gather(read)?.into_iter().flatten().collect();
     if args.cluster {
         let cluster = args.kubeconfig.connect()?;
@@ -39,20 +42,21 @@ pub fn load(args: &Args, linter: &mut Linter) -> Result<Vec<Document>> {
     Ok(documents)
 }
 
-/// A folder may hold templates and other text that is not YAML. That is an error only in what seems
-/// to be a policy.
-fn read(place: &Place) -> Result<Vec<Document>> {
-    let is_folder = place.is_folder();
-    let names_policy_api = |line: &str| {
-        line.contains("apiVersion")
-            && ["kyverno.io/", "admissionregistration.k8s.io/"].iter().any(|it| line.contains(it))
-    };
-    let parse = |unparsed: &Unparsed| match unparsed.parse_items() {
-        Err(_) if is_folder && !unparsed.text().lines().any(names_policy_api) => Ok(Vec::new()),
-        parsed => parsed,
-    };
-    let parsed = parallel::map(&resources::unparsed(place, Depth::Recursive)?, parse);
-    Ok(Failure::gather(parsed)?.into_iter().flatten().collect())
+/// The codes that the flag and the settings leave out.
+pub(super) fn ignored(args: &Args) -> Result<Vec<&'static str>> {
+    let start = Place::new(args.paths.first().map_or(".".as_ref(), PathBuf::as_path));
+    Ok([ignored_by(&Finder::new(&args.folders, &start)?.settings)?, args.ignore.clone()].concat())
+}
+
+/// In a folder, a broken file is an error only if it seems to hold a policy, and hides no other.
+fn read(place: &Place, args: &Args) -> Result<Vec<Document>> {
+    if !place.is_folder() {
+        return Ok(Failure::gather(parallel::map(&place.split()?, Unparsed::parse_items))?.concat());
+    }
+    let mut found = args.folders.open(place, Reading::AsWritten, false)?;
+    let errors = found.problems.drain(..).filter(|it| it.is_in_policy).map(|it| it.error);
+    Failure::check(errors).unwrap_or_else(|it| it.defer());
+    Ok(found.into_documents().map(|it| it.0).collect())
 }
 
 fn is_wanted(resource: &ApiResource) -> bool {

@@ -9,23 +9,16 @@ use std::process::ExitCode;
 
 use clap::ArgGroup;
 use jiff::Timestamp;
-use kanon_advisor::lint::{Finding, LINTS, Lint, Linter, Severity};
+use kanon_advisor::lint::{Finding, Linter, Severity};
 use kanon_value::Document;
 
+use super::check::ignorable;
 use crate::diagnostic::{Failure, Result};
 use crate::headings::CLUSTER;
-use crate::load::Kubeconfig;
+use crate::load::{FolderOptions, Kubeconfig};
+use crate::output::ci::FindingsFormat;
 use crate::output::{self, Palette};
 use crate::parallel;
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Sarif,
-    Junit,
-    Github,
-}
 
 /// Finds mistakes in policies and exceptions, without running them
 ///
@@ -47,29 +40,19 @@ pub struct Args {
     #[arg(long, value_name = "PATH", value_delimiter = ',')]
     crd_paths: Vec<PathBuf>,
     /// Warnings to leave out, by code or name
-    #[arg(long, value_name = "LINT", value_delimiter = ',', value_parser = warning_lint)]
-    ignore: Vec<&'static Lint>,
+    #[arg(long, value_name = "LINT", value_delimiter = ',', value_parser = |word: &str| ignorable(word, false))]
+    ignore: Vec<&'static str>,
     /// Also exit with 1 if there is a warning
     #[arg(long)]
     strict: bool,
     /// How to print the findings
     #[arg(short, long, alias = "output", value_name = "FORMAT", default_value = "text")]
-    output_format: Format,
+    output_format: FindingsFormat,
     /// Print without colour
     #[arg(long)]
     remove_color: bool,
-}
-
-fn warning_lint(word: &str) -> Result<&'static Lint, String> {
-    match LINTS.iter().copied().find(|lint| lint.is_called(word)) {
-        Some(lint) if lint.severity == Severity::Warning => Ok(lint),
-        Some(_) => Err("a cluster refuses what this lint finds, so it cannot be ignored".into()),
-        None => {
-            let warnings = LINTS.iter().filter(|lint| lint.severity == Severity::Warning);
-            let known: Vec<_> = warnings.map(|it| format!("{} {}", it.code, it.name)).collect();
-            Err(format!("expected one of {}", known.join(", ")))
-        }
-    }
+    #[command(flatten)]
+    folders: FolderOptions,
 }
 
 struct Checked<'a> {
@@ -81,11 +64,6 @@ impl Args {
     fn fails_on(&self, finding: &Finding) -> bool {
         self.strict || finding.severity == Severity::Error
     }
-
-    fn ignores(&self, finding: &Finding) -> bool {
-        finding.severity == Severity::Warning
-            && self.ignore.iter().any(|lint| lint.code == finding.lint.code)
-    }
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -94,9 +72,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let mut linter = Linter::new(Timestamp::now());
     let documents = inputs::load(args, &mut linter)?;
+    let ignored = inputs::ignored(args)?;
     let checked = parallel::map(&documents, |document| {
         let mut findings = linter.check(&document.value)?;
-        findings.retain(|finding| !args.ignores(finding));
+        findings.retain(|finding| {
+            finding.severity == Severity::Error || !ignored.contains(&finding.lint.code)
+        });
         findings.sort_by_cached_key(|finding| finding.span(document).start);
         Some(Checked { document, findings })
     });

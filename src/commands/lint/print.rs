@@ -5,18 +5,16 @@ use kanon_engine::{ObjectName, Outcome};
 use kanon_value::{Document, FieldPath};
 use serde_json::json;
 
-use super::{Args, Checked, Format};
+use super::{Args, Checked};
 use crate::diagnostic::{Diagnostic, Location};
-use crate::output::ci::{self, Log, Record, Spot};
+use crate::output::ci::{self, Check, FindingsFormat, Log, Record, Spot};
 use crate::output::{Palette, text};
 
 pub fn write(args: &Args, checked: &[Checked<'_>], out: &mut dyn Write) -> io::Result<()> {
-    match args.output_format {
-        Format::Text => snippets(checked, out),
-        Format::Json => as_json(checked, out),
-        Format::Sarif => for_ci(args, ci::Format::Sarif, checked, out),
-        Format::Junit => for_ci(args, ci::Format::Junit, checked, out),
-        Format::Github => for_ci(args, ci::Format::Github, checked, out),
+    match (args.output_format, args.output_format.for_ci()) {
+        (_, Some(format)) => for_ci(args, format, checked, out),
+        (FindingsFormat::Json, _) => as_json(checked, out),
+        _ => snippets(checked, out),
     }
 }
 
@@ -36,12 +34,11 @@ fn snippets(checked: &[Checked<'_>], out: &mut dyn Write) -> io::Result<()> {
     for (document, finding) in findings(checked) {
         let replacement =
             finding.replacement.iter().map(|yaml| format!(":\n\n{}", yaml.trim_end()));
-        let error = Diagnostic::error(&finding.message)
+        let diagnostic = Diagnostic::error(&finding.message)
+            .severity(finding.severity)
             .code(finding.lint.code)
             .at(location(document, finding))
             .help(format!("{}{}", finding.help, replacement.collect::<String>()));
-        let diagnostic =
-            if finding.severity == Severity::Error { error } else { error.into_warning() };
         diagnostic.write(out, Palette::for_stdout())?;
     }
     writeln!(
@@ -104,8 +101,8 @@ fn for_ci(
             format!("{} {}", document.value.str_at(&["kind"]), ObjectName::of(&document.value));
         if findings.is_empty() {
             log.add(Record {
-                check: "lint".into(),
-                summary: String::new(),
+                check: Check::new("lint", ""),
+                detail: String::new(),
                 subject: subject.clone(),
                 outcome: Outcome::Pass,
                 message: String::new(),
@@ -114,8 +111,8 @@ fn for_ci(
         }
         for finding in findings {
             log.add(Record {
-                check: finding.lint.code.into(),
-                summary: finding.lint.summary.into(),
+                check: Check::of_lint(finding.lint),
+                detail: String::new(),
                 subject: format!("{subject}, {}", finding.path),
                 outcome: if args.fails_on(finding) { Outcome::Fail } else { Outcome::Warn },
                 message: format!("{}\nhelp: {}", finding.message, finding.help),

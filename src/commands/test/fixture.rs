@@ -45,6 +45,15 @@ impl Subject {
     }
 }
 
+/// What a suite's policies may call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Nothing,
+    /// And registries, to verify an image.
+    Services,
+    Registries,
+}
+
 /// All that a suite needs to run.
 pub struct Fixture {
     pub policies: Policies,
@@ -56,9 +65,9 @@ pub struct Fixture {
 }
 
 impl Fixture {
-    pub fn load(suite: &Suite, registry: bool, warnings: &mut Vec<Diagnostic>) -> Result<Self> {
+    pub fn load(suite: &Suite, reach: Reach, warnings: &mut Vec<Diagnostic>) -> Result<Self> {
         let policies = load_policies(suite, warnings)?;
-        let mut world = load_world(suite, registry, warnings)?;
+        let mut world = load_world(suite, reach, warnings)?;
         let unparsed =
             suite.open_all(&suite.resources, |it| resources::unparsed(it, Depth::Flat))?;
         unparsed.iter().for_each(|documents| resources::learn_from(documents, &mut world));
@@ -123,10 +132,13 @@ fn load_policies(suite: &Suite, warnings: &mut Vec<Diagnostic>) -> Result<Polici
     Ok(policies)
 }
 
-fn load_world(suite: &Suite, registry: bool, warnings: &mut Vec<Diagnostic>) -> Result<World> {
+fn load_world(suite: &Suite, reach: Reach, warnings: &mut Vec<Diagnostic>) -> Result<World> {
     let context =
         suite.open_all(suite.context.as_slice(), Context::load)?.pop().unwrap_or_default();
-    let mut world = World::new(Network::new(registry, context.images));
+    let mut world = World::new(Network::new(reach == Reach::Registries, context.images));
+    if reach == Reach::Nothing {
+        world.network.close();
+    }
     world.surroundings.extend(context.resources);
     world.values = match (&suite.values, &suite.values_file) {
         (Some(inline), _) => inline.clone(),

@@ -7,7 +7,7 @@ use kanon_engine::report;
 use kanon_engine::{ObjectName, Operation, Outcome, Policy, PolicyKind, RuleResult, Stage};
 use kanon_offline::runner::{self, RequestOptions, Response};
 use kanon_offline::world::is_rule_or_its_autogen;
-use kanon_value::{Str, Value};
+use kanon_value::{FieldPath, Str, Value};
 use rustc_hash::FxHashMap;
 
 use super::compare::{Comparison, ExpectedObjects};
@@ -43,6 +43,8 @@ pub struct Row {
     pub verdict: Verdict,
     pub reason: Str,
     pub message: Str,
+    /// The item of the suite's `results`.
+    pub expected_at: FieldPath,
     /// The result that was compared, if the rule ran.
     pub checked: Option<(Arc<Policy>, RuleResult)>,
 }
@@ -115,6 +117,7 @@ fn fail_unchecked(expectation: &Expectation, never_ran: bool, rows: &mut Vec<Row
         verdict: Verdict::Fail,
         reason: "Not checked".into(),
         message: "a part of this result is not checked: see the warning".into(),
+        expected_at: expectation.path.clone(),
         checked: None,
     });
 }
@@ -147,6 +150,7 @@ impl Judge<'_> {
             verdict,
             reason: reason.into(),
             message: message.into(),
+            expected_at: expectation.path.clone(),
             checked: None,
         };
         let responses =
@@ -263,6 +267,7 @@ impl Judge<'_> {
             verdict,
             reason,
             message,
+            expected_at: expectation.path.clone(),
             checked: Some((response.policy.clone(), rule.clone())),
         }
     }

@@ -18,8 +18,9 @@ use std::process::ExitCode;
 
 use kanon_advisor::coverage::Coverage;
 
-pub(super) use self::fixture::Fixture;
-use self::judge::{Row, Verdict};
+pub(super) use self::fixture::{Fixture, Reach};
+pub(super) use self::judge::Row;
+use self::judge::Verdict;
 use self::print::Format;
 use self::selector::Selector;
 pub(super) use self::suite::Suite;
@@ -141,10 +142,20 @@ pub(super) fn find_suites(places: &[Place], file_name: &OsStr) -> Result<Vec<Sui
     Ok(Failure::gather(parallel::map(&files, Suite::load))?.into_iter().flatten().collect())
 }
 
+/// `None` if a row fails for want of the network.
+pub(super) fn failed_rows(suite: &Suite, reach: Reach) -> Result<Option<Vec<Row>>> {
+    let fixture = Fixture::load(suite, reach, &mut Vec::new())?;
+    let (all, is_strict) = (Selector::parse(""), suite.kept_request.is_some());
+    let mut rows = judge::rows(suite, &fixture, &all, is_strict, &mut Vec::new())?;
+    rows.retain(|row| row.verdict == Verdict::Fail);
+    Ok(Some(rows).filter(|rows| rows.is_empty() || !fixture.runner.world.network.was_missed()))
+}
+
 fn check(suite: &Suite, selector: &Selector, args: &Args, palette: Palette) -> Checked {
     let (mut text, mut warnings) = (Vec::new(), Vec::from_iter(suite.old_schema_notice()));
     let mut coverage = Coverage::default();
-    let rows = Fixture::load(suite, args.registry, &mut warnings).and_then(|fixture| {
+    let reach = if args.registry { Reach::Registries } else { Reach::Services };
+    let rows = Fixture::load(suite, reach, &mut warnings).and_then(|fixture| {
         // Kyverno's CLI cannot run such a suite, so its leniency is not owed.
         let is_strict = args.strict || suite.kept_request.is_some();
         let rows = judge::rows(suite, &fixture, selector, is_strict, &mut warnings)?;

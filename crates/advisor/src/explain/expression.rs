@@ -3,25 +3,45 @@
 use std::ops::Range;
 
 use kanon_engine::trace::SubExpression;
-use kanon_engine::workload::PodTemplate;
-use kanon_value::{FieldPath, Value};
+use kanon_value::Value;
 
 use super::Evaluated;
-use super::field::{PolicyContext, path_within};
+use super::field::PolicyContext;
 
 const MOST_PARTS: usize = 24;
 const MOST_ELEMENTS: usize = 3;
 
-type Outcome = Result<Value, String>;
+pub(super) type Outcome = Result<Value, String>;
 
-struct Node<'a> {
-    span: Range<usize>,
-    value: &'a Outcome,
-    children: Vec<Node<'a>>,
+pub(super) struct Node<'a> {
+    pub span: Range<usize>,
+    pub value: &'a Outcome,
+    pub children: Vec<Node<'a>>,
+}
+
+/// An `all` or `exists` on a list.
+pub(super) struct Quantifier<'a> {
+    pub variable: &'a str,
+    pub range: &'a Node<'a>,
+    pub elements: &'a [Value],
+    pub rounds: &'a [Node<'a>],
+}
+
+impl Node<'_> {
+    pub fn quantifier<'n>(&'n self, source: &'n str) -> Option<Quantifier<'n>> {
+        let (range, rounds) = self.children.split_first()?;
+        let head = source.get(range.span.end..rounds.first()?.span.start)?;
+        let (method, names) = head.split_once('(')?;
+        let method = method.trim_matches(|letter: char| !letter.is_alphabetic());
+        let variable = names.rsplit(',').nth(1)?.trim();
+        let elements = range.value.as_ref().ok()?.as_list()?;
+        (matches!(method, "all" | "exists") && rounds.len() <= elements.len())
+            .then_some(Quantifier { variable, range, elements, rounds })
+    }
 }
 
 /// Parts arrive children first. The rounds of a loop have equal spans, and so stay siblings.
-fn tree<'a>(source: &str, value: &'a Outcome, parts: &'a [SubExpression]) -> Node<'a> {
+pub(super) fn tree<'a>(source: &str, value: &'a Outcome, parts: &'a [SubExpression]) -> Node<'a> {
     let mut stack: Vec<Node<'a>> = Vec::new();
     for SubExpression { span, value } in parts {
         let is_inside = |node: &&Node<'_>| {
@@ -43,34 +63,21 @@ pub(super) struct ExplainedExpression<'a> {
     pub values: Vec<Evaluated>,
     /// The smallest part that gave the whole its value.
     pub culprit: &'a str,
-    /// The field of the resource that this part read.
-    pub field: Option<FieldPath>,
 }
 
 struct ExpressionExplainer<'a> {
     scene: &'a PolicyContext<'a>,
-    template: Option<&'a PodTemplate>,
     source: &'a str,
-    /// The variables in scope, and for those that are parts of the resource, where.
-    bindings: Vec<(&'a str, Option<FieldPath>)>,
     story: ExplainedExpression<'a>,
 }
 
 pub(super) fn tell<'a>(
     scene: &'a PolicyContext<'a>,
-    template: Option<&'a PodTemplate>,
     source: &'a str,
     value: &Outcome,
     parts: &[SubExpression],
 ) -> ExplainedExpression<'a> {
-    let bindings = vec![("object", Some(FieldPath::root()))];
-    let mut teller = ExpressionExplainer {
-        scene,
-        template,
-        source,
-        bindings,
-        story: ExplainedExpression::default(),
-    };
+    let mut teller = ExpressionExplainer { scene, source, story: ExplainedExpression::default() };
     teller.visit(&tree(source, value, parts), 0, true);
     teller.story
 }
@@ -96,16 +103,13 @@ impl<'a> ExpressionExplainer<'a> {
         }
         self.list(text, depth, node.value);
         if decides {
-            let element = self.bindings.iter().skip(1).rev().find_map(|(_, path)| path.clone());
-            (self.story.culprit, self.story.field) = (text, self.field_read_by(node).or(element));
+            self.story.culprit = text;
         }
-        if let Some((name, elements, rounds)) = self.quantifier(node) {
+        if let Some(Quantifier { variable, elements, rounds, .. }) = node.quantifier(self.source) {
             let telling = elements.iter().zip(rounds).filter(|(_, round)| agree(round, node));
             for (count, (element, round)) in telling.take(MOST_ELEMENTS).enumerate() {
-                self.list(name, depth + 1, &Ok(element.clone()));
-                self.bindings.push((name, path_within(self.scene.object, element)));
+                self.list(variable, depth + 1, &Ok(element.clone()));
                 self.visit(round, depth + 1, decides && count == 0);
-                self.bindings.pop();
             }
             return;
         }
@@ -121,33 +125,9 @@ impl<'a> ExpressionExplainer<'a> {
             }
         }
     }
-
-    /// For `all` or `exists` on a list: the variable, the elements, and the body's rounds.
-    fn quantifier<'n>(&self, node: &'n Node<'n>) -> Option<(&'a str, &'n [Value], &'n [Node<'n>])> {
-        let (range, rounds) = node.children.split_first()?;
-        let head = self.text(&(range.span.end..rounds.first()?.span.start));
-        let (method, names) = head.split_once('(')?;
-        let method = method.trim_matches(|letter: char| !letter.is_alphabetic());
-        let name = names.rsplit(',').nth(1)?.trim();
-        let elements = range.value.as_ref().ok()?.as_list()?;
-        (matches!(method, "all" | "exists") && rounds.len() <= elements.len())
-            .then_some((name, elements, rounds))
-    }
-
-    fn field_read_by(&self, node: &Node<'_>) -> Option<FieldPath> {
-        let text = self.text(&node.span).trim_start_matches(['!', '(', ' ']);
-        let (root, rest) = split_word(text.strip_prefix("has(").unwrap_or(text));
-        match self.bindings.iter().rfind(|(name, _)| *name == root) {
-            Some((_, base)) => base.clone().map(|base| match self.template {
-                Some(template) if base.is_root() => template.locate(&follow(base, rest)),
-                _ => follow(base, rest),
-            }),
-            None => node.children.iter().find_map(|child| self.field_read_by(child)),
-        }
-    }
 }
 
-fn agree(child: &Node<'_>, parent: &Node<'_>) -> bool {
+pub(super) fn agree(child: &Node<'_>, parent: &Node<'_>) -> bool {
     match (child.value, parent.value) {
         (Ok(Value::Bool(own)), Ok(Value::Bool(whole))) => own == whole,
         (own, whole) => own.is_err() && whole.is_err(),
@@ -158,46 +138,4 @@ fn is_literal(text: &str, node: &Node<'_>) -> bool {
     let is_spelt_out =
         text.starts_with(|first: char| "'\"[{-".contains(first) || first.is_ascii_digit());
     matches!(text, "true" | "false" | "null") || is_spelt_out && node.children.is_empty()
-}
-
-fn split_word(text: &str) -> (&str, &str) {
-    let end = text.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
-    text.split_at(end.unwrap_or(text.len()))
-}
-
-/// Adds the selections and constant indexes that `text` starts with.
-pub(super) fn follow(mut path: FieldPath, mut text: &str) -> FieldPath {
-    loop {
-        if let Some(rest) = text.strip_prefix('.') {
-            let (name, rest) = split_word(rest.trim_start_matches('?'));
-            if name.is_empty() || rest.starts_with('(') {
-                return path;
-            }
-            path.push(name);
-            text = rest;
-        } else if let Some((key, rest)) = text.strip_prefix('[').and_then(|it| it.split_once(']')) {
-            let key = key.trim_start_matches('?');
-            match key.parse::<usize>() {
-                Ok(index) => path.push(index),
-                Err(_) if key.starts_with(['\'', '"']) => path.push(key.trim_matches(['\'', '"'])),
-                Err(_) => return path,
-            }
-            text = rest;
-        } else {
-            return path;
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_ends_where_the_expression_starts_to_compute() {
-        let path = |text| follow(FieldPath::root(), text).pointer();
-        assert_eq!(path(".spec.containers[0].image.endsWith(':1')"), "/spec/containers/0/image");
-        assert_eq!(path(".metadata.?labels[?'a.b/c'].orValue('')"), "/metadata/labels/a.b~1c");
-        assert_eq!(path(".data[key].size()"), "/data");
-    }
 }

@@ -2,9 +2,11 @@
 
 mod change;
 mod clause;
+mod deciding;
 mod exception;
 mod expression;
 mod field;
+mod focus;
 mod rule;
 mod steps;
 
@@ -14,6 +16,7 @@ use kanon_value::{Document, Str, Value};
 use serde::Serialize;
 
 pub use self::change::Change;
+pub use self::deciding::{Fault, faults};
 use self::field::PolicyContext;
 pub use self::field::{Field, Role, rendered};
 

@@ -1,11 +1,11 @@
 //! Conditions, patterns and expressions, with the values that they saw.
 
 use kanon_engine::trace::{Event, SubExpression};
-use kanon_engine::workload::PodTemplate;
 use kanon_engine::{Outcome, Stage};
 use kanon_value::{FieldPath, Segment, Value};
 
-use super::field::{Field, PolicyContext, Role, path_within};
+use super::field::{Field, PolicyContext, Role};
+use super::focus::Focus;
 use super::{Computed, Evaluated, Step, expression};
 
 /// A `foreach` over a long list repeats its steps. The last are kept, since a failure ends it.
@@ -25,11 +25,7 @@ pub(super) struct Steps<'a> {
     steps: Vec<Step>,
     /// Those evaluated since the last step, which the next one reads.
     variables: Vec<Evaluated>,
-    /// Whether the patterns of the current `foreach` apply to its elements.
-    is_element_scoped: bool,
-    element: Option<(usize, Value)>,
-    /// The one whose Pod is being checked, under autogen.
-    template: Option<PodTemplate>,
+    focus: Focus<'a>,
 }
 
 impl<'a> Steps<'a> {
@@ -39,18 +35,8 @@ impl<'a> Steps<'a> {
         document: &'a Value,
         outcome: Option<Outcome>,
     ) -> Self {
-        let (steps, variables, is_element_scoped, element, template) = Default::default();
-        Self {
-            scene,
-            role,
-            document,
-            outcome,
-            steps,
-            variables,
-            is_element_scoped,
-            element,
-            template,
-        }
+        let focus = Focus::new(scene.object, document);
+        Self { scene, role, document, outcome, steps: Vec::new(), variables: Vec::new(), focus }
     }
 
     fn field(&self, path: &FieldPath) -> Option<Field> {
@@ -66,6 +52,7 @@ impl<'a> Steps<'a> {
     }
 
     pub fn add(&mut self, event: &Event) {
+        self.focus.follow(event);
         let step = match event {
             Event::Variable { expression, value } => {
                 let (expression, outcome) = (expression.to_string(), self.scene.computed(value));
@@ -76,27 +63,19 @@ impl<'a> Steps<'a> {
                 return;
             }
             Event::PodTemplate(template) => {
-                (self.template, self.element) = (Some(template.clone()), None);
                 self.variables.clear();
                 let text = format!("the object is the Pod that {} makes", template.path);
                 Step { decisive: false, ..Step::decisive(text, []) }
             }
-            Event::Element { index, value } => {
+            Event::Element { .. } => {
                 // A failure ends the loop, so the earlier elements had no part in it.
                 if !self.is_unmet() {
                     self.steps.iter_mut().for_each(|step| step.decisive = false);
                     self.variables.clear();
                 }
-                self.element = Some((*index, value.clone()));
                 return;
             }
             Event::List { path, length } => {
-                let mut scope = path.clone();
-                scope.pop();
-                scope.push("elementScope");
-                self.is_element_scoped =
-                    self.document.resolve(&scope).and_then(Value::as_bool) != Some(false);
-                self.element = None;
                 let text = match length {
                     0 => "the foreach list is empty".into(),
                     length => format!("the foreach list has a length of {length}"),
@@ -114,7 +93,6 @@ impl<'a> Steps<'a> {
                 self.mismatch(path, resource_path, wanted, found.as_ref())
             }
             Event::NoResult(reason) => {
-                self.element = None;
                 Step { decisive: self.outcome.is_none(), ..Step::decisive(*reason, []) }
             }
             _ => return,
@@ -124,7 +102,7 @@ impl<'a> Steps<'a> {
 
     fn push(&mut self, mut step: Step) {
         step.values.append(&mut self.variables);
-        if let Some((index, _)) = &self.element {
+        if let Some((index, _)) = &self.focus.element {
             step.text = format!("for element {index}, {}", step.text);
         }
         if self.steps.len() == MOST_STEPS {
@@ -145,15 +123,6 @@ impl<'a> Steps<'a> {
         self.steps
     }
 
-    fn element_path(&self) -> Option<FieldPath> {
-        path_within(self.scene.object, &self.element.as_ref()?.1)
-    }
-
-    /// Where a field of the object that the policy saw is in the resource.
-    fn locate(&self, field: FieldPath) -> FieldPath {
-        self.template.as_ref().map(|template| template.locate(&field)).unwrap_or(field)
-    }
-
     fn condition(&self, path: &FieldPath, sides: [&Value; 2], operator: &str, holds: bool) -> Step {
         let deletes = self.role == Role::Policy && self.scene.result.stage == Stage::Delete;
         let (name, decisive) = if has_key(path, "preconditions") {
@@ -165,17 +134,8 @@ impl<'a> Steps<'a> {
         };
         let [key, value] = sides.map(|side| self.scene.brief(side));
         let verb = if holds { "holds" } else { "does not hold" };
-        let read = self.variables.iter().find_map(|variable| {
-            let (root, rest) = ["request.object", "element"]
-                .into_iter()
-                .find_map(|root| Some((root, variable.expression.trim().strip_prefix(root)?)))?;
-            let path = match root {
-                "element" => expression::follow(self.element_path()?, rest),
-                _ => self.locate(expression::follow(FieldPath::root(), rest)),
-            };
-            Some(path).filter(|path| !path.is_root())
-        });
-        let in_resource = read.or_else(|| self.element_path());
+        let queries = self.variables.iter().map(|it| it.expression.as_str());
+        let in_resource = self.focus.of_condition(queries);
         let fields = [self.field(path), in_resource.and_then(|path| self.scene.in_resource(&path))];
         Step {
             decisive,
@@ -190,7 +150,7 @@ impl<'a> Steps<'a> {
         value: &Result<Value, String>,
         parts: &[SubExpression],
     ) -> Step {
-        let story = expression::tell(self.scene, self.template.as_ref(), source, value, parts);
+        let story = expression::tell(self.scene, source, value, parts);
         // In the HTTP and Envoy modes a validation gives a response, or null to go on.
         let responds =
             has_key(path, "validations") && path.segments().last() == Some(&"expression".into());
@@ -207,7 +167,7 @@ impl<'a> Steps<'a> {
         let lines = [story.culprit, source].map(first_line);
         let mut texts: Vec<&str> = lines.iter().map(String::as_str).collect();
         texts.extend(story.culprit.split_whitespace().next());
-        let in_resource = story.field.filter(|path| decisive && !path.is_root());
+        let in_resource = self.focus.of_expression(source, value, parts).pop().filter(|_| decisive);
         let fields = [
             self.field(path).map(|field| field.narrowed(&texts)),
             in_resource.and_then(|path| self.scene.in_resource(&path)),
@@ -222,12 +182,7 @@ impl<'a> Steps<'a> {
         wanted: &Value,
         found: Option<&Value>,
     ) -> Step {
-        let is_in_element = self.is_element_scoped
-            && self.element.as_ref().is_some_and(|(_, element)| element.as_map().is_some());
-        let whole = match is_in_element {
-            true => self.element_path().map(|element| element.concat(resource_path)),
-            false => Some(self.locate(resource_path.clone())),
-        };
+        let whole = self.focus.of_mismatch(resource_path);
         let name = whole.as_ref().unwrap_or(resource_path);
         let found = found.map_or("missing".into(), |found| self.scene.brief(found));
         let is_forbidden =

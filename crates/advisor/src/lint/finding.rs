@@ -4,7 +4,7 @@ use kanon_value::{Document, FieldPath, Str};
 
 use super::Lint;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Severity {
     /// A cluster refuses the document.
     Error,

@@ -44,6 +44,11 @@ impl Linter {
         self.known_kinds = Kinds::new(resources.into_iter().collect(), true);
     }
 
+    /// Knows the kinds of `catalog`, and that there may be others.
+    pub fn learn_kinds(&mut self, catalog: &Catalog) {
+        self.known_kinds = Kinds::new(catalog.clone(), false);
+    }
+
     /// Remembers a CustomResourceDefinition, or a policy that exceptions may name. Of two policies
     /// with one name, the later counts.
     pub fn learn(&mut self, document: &Value) {
@@ -62,6 +67,11 @@ impl Linter {
         findings.splice(..0, lints::refused::unexplained(&subject, &findings));
         Some(findings)
     }
+}
+
+/// Whether [`Linter::check`] has anything to say of such a document.
+pub fn is_about_policy(document: &Value) -> bool {
+    subject::DocumentType::of(document).is_some()
 }
 
 /// What the policy webhook says about a document that it accepts: only what is serious and sure.

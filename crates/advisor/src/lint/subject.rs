@@ -27,7 +27,7 @@ pub(super) enum DocumentType {
 }
 
 impl DocumentType {
-    fn of(document: &Value) -> Option<Self> {
+    pub fn of(document: &Value) -> Option<Self> {
         let group = document.str_at(&["apiVersion"]).split('/').next().unwrap_or_default();
 
         Some(match (PolicyKind::of(document), group, document.str_at(&["kind"])) {

@@ -1,6 +1,6 @@
 //! A Pod as the controls see it, and the fields of it that break one.
 
-use kanon_value::{Str, Value, go};
+use kanon_value::{FieldPath, Segment, Str, Value, go};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Container {
@@ -32,6 +32,15 @@ impl Offence {
             Problem::Forbidden(Value::List(items)) => items.iter().map(go::display).collect(),
             Problem::Forbidden(value) => vec![go::display(value)],
         }
+    }
+
+    pub fn path(&self) -> FieldPath {
+        let annotation = self.field.strip_prefix("metadata.annotations[");
+        if let Some(key) = annotation.and_then(|it| it.strip_suffix(']')) {
+            return FieldPath::of(&["metadata", "annotations", key]);
+        }
+        let words = self.field.split(['.', '[', ']']).filter(|it| !it.is_empty());
+        words.map(|word| word.parse().map_or_else(|_| word.into(), Segment::Index)).collect()
     }
 
     /// The field as an exclusion names it, with `*` for each number.

@@ -34,6 +34,20 @@ impl PodSecurityReport {
         })
     }
 
+    /// Each field of the object that breaks a control, and what is wrong with it.
+    pub fn offences(&self) -> impl Iterator<Item = (FieldPath, String)> {
+        self.broken.iter().flat_map(move |Broken { control, offences, .. }| {
+            let (level, version) = (self.level(), self.version);
+            let message = format!("violates PodSecurity \"{level}:{version}\": {}", control.reason);
+            // Containers lack a field only because the Pod's own has the wrong value.
+            let is_inherited = offences.iter().any(|it| it.container.is_none());
+            let own = offences.iter().filter(move |it| {
+                !(is_inherited && it.container.is_some() && it.problem == Problem::Missing)
+            });
+            own.map(move |it| (self.template_path.concat(&it.path()), message.clone()))
+        })
+    }
+
     pub(crate) fn weight(&self) -> usize {
         let count =
             |it: &Broken| it.offences.len() + it.before_exclusions.as_ref().map_or(0, Vec::len);

@@ -14,8 +14,9 @@ use kanon_engine::scan::ScanOptions;
 use kanon_engine::stopwatch::Stopwatch;
 use kanon_engine::trace::Trace;
 use kanon_engine::{
-    ApiResource, Environment, GroupVersionKind, Operation, Origin, Payload, Policy, PolicyResult,
-    PolicySet, Request, Settings, Stage, User, admit, assess_exceptions, scan,
+    ApiResource, Environment, Evaluation, GroupVersionKind, ObjectName, Operation, Origin, Payload,
+    Policy, PolicyResult, PolicySet, Request, RuleResult, Settings, Stage, User, admit,
+    assess_exceptions, scan,
 };
 use kanon_value::{Map, Str, Value};
 
@@ -70,6 +71,19 @@ impl<'a> RequestOptions<'a> {
 pub struct Prepared {
     pub request: Request,
     variables: Variables,
+}
+
+impl Prepared {
+    /// Keeps lookups from finding the request's own object, which a cluster has not stored yet.
+    pub(crate) fn hide_object(&mut self) {
+        let Request { kind, object, .. } = &self.request;
+        self.variables.unborn = Some((kind.kind.clone(), ObjectName::of(object)));
+    }
+
+    /// Whether `policy` has made a lookup that the files could not answer.
+    pub(crate) fn lacks_lookup(&self, policy: &Policy) -> bool {
+        self.variables.is_unanswered(policy)
+    }
 }
 
 pub struct Runner {
@@ -130,7 +144,7 @@ impl Runner {
         for variables in [&shared].into_iter().chain(own.iter().map(|(_, variables)| variables)) {
             overlay(&mut request, variables);
         }
-        Ok(Prepared { request, variables: Variables { shared, own } })
+        Ok(Prepared { request, variables: Variables { shared, own, ..Variables::default() } })
     }
 
     /// What a cluster would do with the request.
@@ -145,6 +159,21 @@ impl Runner {
                 || result.policy.kind().has_rules()
         });
         decision
+    }
+
+    /// What the validations of one `policy` say if the request has this `object`.
+    pub(crate) fn validate(
+        &self,
+        prepared: &Prepared,
+        policy: &Arc<Policy>,
+        object: &Value,
+        trace: Option<&Trace>,
+    ) -> Vec<RuleResult> {
+        let environment = self.world.environment(&prepared.variables);
+        let request = Request { object: object.clone(), ..prepared.request.clone() };
+        let evaluation = Evaluation::new(&self.set, &request, &environment, self.chain.settings());
+        let mut evaluation = trace.into_iter().fold(evaluation, Evaluation::traced);
+        evaluation.run_policy(Stage::Validate, policy).rules
     }
 
     pub(crate) fn exclusions_of(&self, prepared: &Prepared) -> Vec<Exclusion> {
@@ -182,7 +211,7 @@ impl Runner {
             let Some(payload) = first.presents(payload) else { continue };
             let (request, variables) =
                 self.manifest(object, payload, own_variables(first), options)?;
-            let variables = Variables { shared: variables, own: Vec::new() };
+            let variables = Variables { shared: variables, ..Variables::default() };
             let (of_world, as_kept) =
                 (self.world.environment(&variables), playback.as_ref().map(Playback::environment));
             let environment = as_kept.as_ref().map_or(&of_world as &dyn Environment, |it| it);

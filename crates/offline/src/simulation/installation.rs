@@ -14,11 +14,18 @@ use kanon_engine::{
     ApiResource, Compiled, FieldError, GroupVersionKind, ObjectName, PolicyKind, RoleIndex,
     Settings, User,
 };
-use kanon_value::{Document, Str, Value};
+use kanon_value::{Document, Str, Value, value};
 
 use super::Item;
 use crate::Result;
 use crate::world::RemoteCluster;
+
+/// The chart's default `config.resourceFilters`, but for the release's own objects.
+const CHART_FILTERS: &str = "[Event,*,*] [*/*,kube-system,*] [*/*,kube-public,*] \
+    [*/*,kube-node-lease,*] [Node,*,*] [Node/?*,*,*] [APIService,*,*] [APIService/?*,*,*] \
+    [TokenReview,*,*] [SubjectAccessReview,*,*] [SelfSubjectAccessReview,*,*] [Binding,*,*] \
+    [Pod/binding,*,*] [ReplicaSet,*,*] [ReplicaSet/?*,*,*] [EphemeralReport,*,*] \
+    [ClusterEphemeralReport,*,*]";
 
 #[derive(Default)]
 pub struct InstalledPolicies {
@@ -121,6 +128,12 @@ impl AdmissionController {
         }))
     }
 
+    /// As the chart installs it by default, in the namespace `kyverno`.
+    pub fn of_chart() -> Self {
+        let config = Config::read(&value!({"resourceFilters": CHART_FILTERS}), Settings::default());
+        Self::new(ObjectName { namespace: "kyverno".into(), name: "kyverno".into() }, config)
+    }
+
     /// One that runs in the namespace of its ConfigMap.
     pub fn new(config_map: ObjectName, config: Config) -> Self {
         let (webhook_match, ignored) = config.webhooks.webhook_match(&config_map.namespace);
@@ -163,4 +176,12 @@ impl AdmissionController {
 
 fn condition_of(name: &str, config_map: &ObjectName) -> String {
     format!("the match condition {name} of the ConfigMap {config_map}")
+}
+
+#[test]
+fn the_filters_are_those_of_the_chart() {
+    let values = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/kanon/values.yaml");
+    let values = kanon_value::yaml::parse(&std::fs::read_to_string(values).unwrap()).unwrap();
+    let listed = values.list_at(&["config", "resourceFilters"]).iter().filter_map(Value::as_str);
+    assert!(listed.filter(|it| it.starts_with('[')).eq(CHART_FILTERS.split(' ')));
 }

@@ -1,10 +1,12 @@
-//! Predicts what a cluster does with an object, for `explain`, `impact`, `exception` and `bench`.
+//! Predicts what a cluster does with an object, for `check`, `explain`, `impact`, `exception` and `bench`.
 
+mod deployment;
 mod exception;
 mod explain;
 mod generated;
 mod installation;
 mod on_server;
+mod validity;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,12 +20,14 @@ use kanon_engine::{Actions, Compiled, Origin, PolicyResult, RoleIndex, Settings,
 use kanon_telemetry::Redactor;
 use kanon_value::{Document, Value};
 
+pub use self::deployment::{Deployment, Verdict, Violation};
 pub use self::exception::{CheckedExceptions, ExceptionError, ExceptionWriter};
 pub(crate) use self::explain::reference_to;
 pub use self::explain::{ExplainOptions, Explanation, NotRun};
 pub use self::generated::GeneratedState;
 pub use self::installation::{AdmissionController, InstalledPolicies};
 pub use self::on_server::OnServer;
+pub use self::validity::{Flaw, FlawKind};
 use crate::Result;
 use crate::runner::{RequestOptions, Runner};
 use crate::world::{GlobalEntry, World};

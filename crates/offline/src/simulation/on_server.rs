@@ -5,20 +5,15 @@ use std::collections::BTreeSet;
 use kanon_cluster::config::Config;
 use kanon_engine::admission::{AdmissionChain, Decision, Exclusion};
 use kanon_engine::{Outcome, PolicyResult};
-use kanon_value::{Value, value};
+use kanon_value::Value;
 use serde::Serialize;
 
+use super::AdmissionController;
 use crate::Result;
 use crate::runner::{Prepared, Runner};
 use crate::world::{ChangeCause, ServerChange, ServerChanges};
 
 const MOST_SHOWN: usize = 10;
-/// The chart's default `config.resourceFilters`, but for the release's own objects.
-const CHART_FILTERS: &str = "[Event,*,*] [*/*,kube-system,*] [*/*,kube-public,*] \
-    [*/*,kube-node-lease,*] [Node,*,*] [Node/?*,*,*] [APIService,*,*] [APIService/?*,*,*] \
-    [TokenReview,*,*] [SubjectAccessReview,*,*] [SelfSubjectAccessReview,*,*] [Binding,*,*] \
-    [Pod/binding,*,*] [ReplicaSet,*,*] [ReplicaSet/?*,*,*] [EphemeralReport,*,*] \
-    [ClusterEphemeralReport,*,*]";
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,8 +54,7 @@ impl OnServer {
         let (native, own): (Vec<_>, Vec<_>) =
             results.iter().partition(|it| it.policy.kind().is_native());
         let passing = Some(Vec::from_iter(failing(own))).filter(|it| !it.is_empty())?;
-        let Config { engine: settings, exclusions, .. } =
-            Config::read(&value!({"resourceFilters": CHART_FILTERS}), Default::default());
+        let Config { engine: settings, exclusions, .. } = AdmissionController::of_chart().config;
         let chain =
             AdmissionChain::new(Default::default(), settings, exclusions, Default::default());
         let exclusions = Runner::of_chain(chain, runner.world.clone()).exclusions_of(prepared);
@@ -117,12 +111,4 @@ impl OnServer {
             ..Self::default()
         }))
     }
-}
-
-#[test]
-fn the_filters_are_those_of_the_chart() {
-    let values = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/kanon/values.yaml");
-    let values = kanon_value::yaml::parse(&std::fs::read_to_string(values).unwrap()).unwrap();
-    let listed = values.list_at(&["config", "resourceFilters"]).iter().filter_map(Value::as_str);
-    assert!(listed.filter(|it| it.starts_with('[')).eq(CHART_FILTERS.split(' ')));
 }

@@ -58,6 +58,16 @@ impl<'a> WorldEnvironment<'a> {
         selected
     }
 
+    /// That the files lack something is no evidence that a cluster does.
+    fn unanswered<T>(&self, guess: T) -> T {
+        self.policy.inspect(|policy| self.variables.note_unanswered(policy));
+        guess
+    }
+
+    fn check_network(&self) -> Result<(), LookupError> {
+        self.world.network.check_open().map_err(|error| self.unanswered(error))
+    }
+
     fn policy_name(&self) -> &str {
         self.policy.map_or("", |policy| &policy.name().name)
     }
@@ -77,7 +87,8 @@ impl<'a> WorldEnvironment<'a> {
     }
 
     fn stored(&self, group: &str, kind: &str, namespace: &str, name: &str) -> Option<Value> {
-        self.stores().find_map(|store| store.get(group, kind, namespace, name)).cloned()
+        let found = self.stores().find_map(|store| store.get(group, kind, namespace, name));
+        found.filter(|it| !self.variables.hides(kind, it)).cloned()
     }
 
     /// `None` if no file has an object of that kind, which is no evidence that a cluster has none.
@@ -86,17 +97,20 @@ impl<'a> WorldEnvironment<'a> {
         let mut of_kind =
             self.stores().filter_map(|store| store.of_kind(&kind.group, &kind.kind)).peekable();
         if of_kind.peek().is_none() && self.world.emulation != Emulation::Cluster {
-            return None;
+            return self.unanswered(None);
         }
         let mut seen = FxHashSet::default();
         let selected = of_kind.flatten().filter(|(name, object)| {
             (query.namespace.is_empty() || name.namespace == query.namespace)
                 && seen.insert(name)
+                && !self.variables.hides(&kind.kind, object)
                 && query
                     .selector
                     .is_none_or(|selector| selector.matches(object.at(&["metadata", "labels"])))
         });
-        Some(selected.map(|(_, object)| object.clone()).collect())
+        let objects = Vec::from_iter(selected.map(|(_, object)| object.clone()));
+        let is_guess = objects.is_empty() && self.world.cluster.is_none();
+        Some(if is_guess { self.unanswered(objects) } else { objects })
     }
 
     fn answer_from_files(&self, method: Method, path: &str) -> Result<Value, LookupError> {
@@ -145,7 +159,7 @@ impl Environment for WorldEnvironment<'_> {
             Some(cluster) => cluster.environment().discover(name),
             None => {
                 let known = self.known_resources(name);
-                if known.is_empty() { Err(NO_CLUSTER) } else { Ok(known) }
+                if known.is_empty() { self.unanswered(Err(NO_CLUSTER)) } else { Ok(known) }
             }
         }
     }
@@ -163,7 +177,8 @@ impl Environment for WorldEnvironment<'_> {
             (Some(object), _) => Ok(object),
             (None, Some(cluster)) => cluster.environment().get(resource, namespace, name),
             (None, None) => {
-                Err(LookupError::NotFound(format!("{} {name:?} not found", qualified(resource))))
+                let cause = format!("{} {name:?} not found", qualified(resource));
+                self.unanswered(Err(LookupError::NotFound(cause)))
             }
         }
     }
@@ -174,7 +189,7 @@ impl Environment for WorldEnvironment<'_> {
             (_, Some(cluster)) => cluster.environment().config_map(namespace, name),
             (Some(given), None) => Ok(given.clone()),
             (None, None) if world.emulation == Emulation::Cluster => {
-                (self.stored("", "ConfigMap", namespace, name))
+                (self.stored("", "ConfigMap", namespace, name).or_else(|| self.unanswered(None)))
                     .ok_or_else(|| LookupError::NotFound(format!("configmaps {name:?} not found")))
             }
             (None, None) => Err(NO_CLUSTER),
@@ -183,7 +198,11 @@ impl Environment for WorldEnvironment<'_> {
 
     fn list(&self, query: ResourceQuery<'_>) -> Result<Vec<Value>, LookupError> {
         match (&self.world.cluster, self.stored_list(query)) {
-            (Some(cluster), _) => cluster.environment().list(query),
+            (Some(cluster), _) => {
+                let mut objects = cluster.environment().list(query)?;
+                objects.retain(|it| !self.variables.hides(&query.resource.kind.kind, it));
+                Ok(objects)
+            }
             (None, Some(objects)) => Ok(objects),
             (None, None)
                 if self.is_classic()
@@ -210,13 +229,19 @@ impl Environment for WorldEnvironment<'_> {
                 Err(LookupError::Failed(format!("HTTP {status} from the mock of {path}")))
             }
             (None, Some(cluster)) => {
-                cluster.environment().call_api(method, &harmless(method, path), body)
+                let mut answer =
+                    cluster.environment().call_api(method, &harmless(method, path), body)?;
+                let kind = answer.str_at(&["kind"]).trim_end_matches("List").to_owned();
+                if let Some(items) = answer.get_mut("items").and_then(Value::as_list_mut) {
+                    items.retain(|it| !self.variables.hides(&kind, it));
+                }
+                Ok(answer)
             }
             (None, None) if self.world.emulation == Emulation::None => Err(NO_CLUSTER),
             (None, None) => self.answer_from_files(method, path).map_err(|error| {
                 let left_to_values =
                     self.is_classic() && self.world.values.has_variables_for(self.policy_name());
-                if left_to_values { NO_CLUSTER } else { error }
+                self.unanswered(if left_to_values { NO_CLUSTER } else { error })
             }),
         }
     }
@@ -234,18 +259,19 @@ impl Environment for WorldEnvironment<'_> {
             None if self.is_classic() && self.world.emulation == Emulation::None => {
                 Err(LookupError::Offline("the network"))
             }
-            None => self.world.network.call(request),
+            None => self.check_network().and_then(|()| self.world.network.call(request)),
         }
     }
 
     fn resolve_host(&self, name: &str) -> Result<Vec<IpAddr>, LookupError> {
+        self.check_network()?;
         host::resolve(name).map_err(LookupError::Failed)
     }
 
     fn global_context(&self, name: &str, projection: &str) -> Result<Value, LookupError> {
         match self.world.global_context.get(name) {
-            Some(entry) => entry.get(projection),
-            None => Err(LookupError::Offline("the global context")),
+            Some(entry) => entry.get(projection).map_err(|error| self.unanswered(error)),
+            None => self.unanswered(Err(LookupError::Offline("the global context"))),
         }
     }
 
@@ -257,6 +283,7 @@ impl Environment for WorldEnvironment<'_> {
                     PolicyKind::ImageValidatingPolicy | PolicyKind::NamespacedImageValidatingPolicy
                 )
         });
+        let verifies = self.check_network().is_ok() && verifies;
         Ok(self.world.network.registries(verifies, self.world.cluster.as_ref()))
     }
 

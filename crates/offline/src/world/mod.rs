@@ -157,6 +157,10 @@ impl World {
             .or_else(|| self.catalog.find(kind).cloned())
     }
 
+    pub(crate) fn is_served(&self, kind: &GroupVersionKind) -> bool {
+        self.cluster.as_ref().is_some_and(|cluster| cluster.resource_of(kind).is_some())
+    }
+
     /// Fails if the cluster lacks this kind. Without one, only if the files show or suggest that.
     pub fn check_controller(&self, controller: &CustomController) -> Result<(), FieldError> {
         let served = self.cluster.as_ref().map(RemoteCluster::served);

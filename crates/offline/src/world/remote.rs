@@ -1,6 +1,7 @@
 //! The real cluster, services and registries. Nothing here starts a runtime until it is used.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -33,6 +34,8 @@ fn http_client() -> Result<HttpClient, String> {
 pub struct Network {
     http: Result<Arc<HttpClient>, String>,
     registry: bool,
+    is_closed: bool,
+    was_missed: AtomicBool,
     known_images: Vec<Value>,
     online: OnceLock<Session>,
     offline: OnceLock<Session>,
@@ -42,7 +45,30 @@ impl Network {
     /// `known_images` are described without asking. Others are only if `registry` is set.
     pub fn new(registry: bool, known_images: Vec<Value>) -> Self {
         let http = http_client().map(Arc::new);
-        Self { http, registry, known_images, online: OnceLock::new(), offline: OnceLock::new() }
+        let (is_closed, was_missed, online, offline) = Default::default();
+        Self { http, registry, is_closed, was_missed, known_images, online, offline }
+    }
+
+    /// From now on no service, registry or name server is asked.
+    pub fn close(&mut self) {
+        (self.is_closed, self.registry) = (true, false);
+    }
+
+    pub fn allow_registries(&mut self) {
+        self.registry = true;
+    }
+
+    /// Whether a policy has asked for it since it was closed.
+    pub fn was_missed(&self) -> bool {
+        self.was_missed.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn check_open(&self) -> Result<(), LookupError> {
+        if !self.is_closed {
+            return Ok(());
+        }
+        self.was_missed.store(true, Ordering::Relaxed);
+        Err(LookupError::Failed("the network is not used without --allow-network".into()))
     }
 
     pub(super) fn call(&self, request: &HttpRequest) -> Result<HttpResponse, LookupError> {

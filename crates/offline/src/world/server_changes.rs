@@ -1,9 +1,12 @@
 //! What the API server does to a manifest that the command line does not: defaults and pruning.
-//! They depend on the server's version and plugins, so they only explain a verdict, and decide none.
+//! They are those of Kubernetes 1.34 with its default plugins.
+
+use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kanon_api::schema::{Schema, Type};
 use kanon_value::{FieldPath, ImageReference, Segment, Str, Value, json, value};
+use rustc_hash::FxHashMap;
 
 /// A type of Kubernetes' API, and what it gets for the fields that are not set.
 const DEFAULTS: &[(&str, &str)] = &[
@@ -85,7 +88,7 @@ pub enum ChangeCause {
 #[derive(Debug)]
 pub struct ServerChange {
     pub cause: ChangeCause,
-    path: FieldPath,
+    pub path: FieldPath,
     /// `None` removes the field.
     value: Option<Value>,
 }
@@ -137,6 +140,13 @@ impl ServerChanges {
             "v1:Secret" => found.encode_secret(object),
             _ => {}
         }
+        found
+    }
+
+    /// For a Pod whose template has had its own.
+    pub fn of_made_pod(pod: &Value) -> Self {
+        let mut found = Self::default();
+        found.complete_pod(pod.at(&["spec"]));
         found
     }
 
@@ -271,10 +281,13 @@ fn is_omitted(key: &str, value: &Value, schema: &Schema) -> bool {
 }
 
 fn defaults(value: &Value, schema: &Schema) -> Vec<(Str, Value)> {
-    let listed = DEFAULTS.iter().find(|(name, _)| *name == schema.type_name());
-    let listed = listed.and_then(|(_, text)| json::parse(text.as_bytes()).ok()).unwrap_or_default();
+    static LISTED: LazyLock<FxHashMap<&str, Value>> = LazyLock::new(|| {
+        let parse = |text: &str| json::parse(text.as_bytes()).unwrap_or_default();
+        DEFAULTS.iter().map(|(name, text)| (*name, parse(text))).collect()
+    });
+    let listed = LISTED.get(schema.type_name()).and_then(Value::as_map);
     let mut defaults = schema.declared_defaults();
-    defaults.extend(listed.as_map().into_iter().flatten().cloned());
+    defaults.extend(listed.into_iter().flatten().cloned());
     let computed = match schema.type_name() {
         "core.v1.Container" => {
             Some(("imagePullPolicy", pull_policy(value.str_at(&["image"])).into()))

@@ -1,6 +1,8 @@
 //! What a values file supplies in place of a cluster: variables, namespaces and subresources.
 
-use kanon_engine::{GroupVersionKind, Operation, Presets};
+use std::sync::{Mutex, PoisonError};
+
+use kanon_engine::{GroupVersionKind, ObjectName, Operation, Policy, PolicyId, Presets};
 use kanon_value::{Map, Str, Value};
 use rustc_hash::FxHashMap;
 
@@ -31,15 +33,34 @@ pub struct Values {
     pub subresources: Vec<Subresource>,
 }
 
-/// The classic policies' variables for one request.
+/// The classic policies' variables for one request, and what concerns its lookups.
 #[derive(Default)]
 pub struct Variables {
     pub(crate) shared: Map,
     /// By the policy's name, in place of the shared ones.
     pub(crate) own: Vec<(Str, Map)>,
+    /// The kind and name of an object that is being created, though the files or the cluster have it.
+    pub(crate) unborn: Option<(Str, ObjectName)>,
+    /// The policies that asked for something which only a cluster or the network could tell.
+    pub(crate) unanswered: Mutex<Vec<PolicyId>>,
 }
 
 impl Variables {
+    pub(super) fn note_unanswered(&self, policy: &Policy) {
+        let mut policies = self.unanswered.lock().unwrap_or_else(PoisonError::into_inner);
+        if !policies.contains(&policy.id()) {
+            policies.push(policy.id());
+        }
+    }
+
+    pub(crate) fn is_unanswered(&self, policy: &Policy) -> bool {
+        self.unanswered.lock().is_ok_and(|policies| policies.contains(&policy.id()))
+    }
+
+    pub(super) fn hides(&self, kind: &str, object: &Value) -> bool {
+        self.unborn.as_ref().is_some_and(|it| it.0 == kind && it.1 == ObjectName::of(object))
+    }
+
     pub(super) fn of(&self, policy: &str) -> &Map {
         self.own.iter().find(|(name, _)| name == policy).map_or(&self.shared, |(_, own)| own)
     }

@@ -1,0 +1,190 @@
+//! What a cluster says to a new manifest, and to the Pods that follow from it.
+
+use std::sync::Arc;
+
+use kanon_advisor::address::Address;
+use kanon_advisor::explain::{Fault, faults};
+use kanon_advisor::lint::is_about_policy;
+use kanon_advisor::workload::{Submission, controller_of, next_creations};
+use kanon_api::schema::Schema;
+use kanon_engine::admission::Decision;
+use kanon_engine::{
+    GroupVersionKind, Operation, Origin, Outcome, Policy, PolicyResult, RuleResult, Stage, User,
+};
+use kanon_telemetry::Redactor;
+use kanon_value::{FieldPath, Str, Value};
+
+use super::Simulation;
+use super::validity::{Flaw, FlawKind, receive};
+use crate::Result;
+use crate::runner::{Prepared, RequestOptions, Runner};
+use crate::world::{ServerChanges, Store};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    /// The rule needs a cluster or a network that is not at hand.
+    Undecided,
+    Audited,
+    Refused,
+}
+
+/// One field that one rule objects to.
+#[derive(Debug)]
+pub struct Violation {
+    pub policy: Arc<Policy>,
+    /// As the policy names it. It is empty in a CEL policy.
+    pub rule: Str,
+    pub policy_path: Arc<FieldPath>,
+    pub verdict: Verdict,
+    pub message: String,
+    /// In the manifest, which may lack it.
+    pub field: Address,
+    /// Whether the policy saw a value there, which may be a default or a mutation's.
+    pub has_value: bool,
+    /// The kind that the rule objects to, if that is something that a controller makes.
+    pub made_kind: Option<Str>,
+}
+
+#[derive(Debug, Default)]
+pub struct Deployment {
+    pub flaws: Vec<Flaw>,
+    pub violations: Vec<Violation>,
+    /// Whether the admission controller's settings keep the manifest from its policies.
+    pub is_excluded: bool,
+}
+
+/// One request on the way from a manifest to its Pods.
+struct Creation {
+    object: Value,
+    user: Option<User>,
+    /// The part of the manifest that it is made from, unless it is the manifest.
+    template: Option<Address>,
+}
+
+impl Simulation {
+    /// `namespaces` go before those of the world.
+    pub fn deploy(
+        &self,
+        runner: &Runner,
+        manifest: &Value,
+        namespaces: &Store,
+    ) -> Result<Deployment> {
+        let mut object = manifest.clone();
+        let mut found =
+            Deployment { flaws: receive(&mut object, &self.world), ..Default::default() };
+        if found.flaws.iter().any(|it| it.kind != FlawKind::UnknownField) {
+            return Ok(found);
+        }
+        let mut pending = vec![Creation { object, user: None, template: None }];
+        while let Some(creation) = pending.pop() {
+            let user = self.user_for(&creation.object, creation.user.as_ref());
+            let operation = Some(Operation::Create);
+            let options = RequestOptions { operation, user: Some(&user), ..Default::default() };
+            let mut prepared = runner.prepare(&creation.object, Origin::Admission, options)?;
+            prepared.hide_object();
+            if let Some(own) = namespaces.get("", "Namespace", "", &prepared.request.namespace) {
+                prepared.request.namespace_object = own.clone();
+            }
+            let Decision { object, results, .. } = runner.admit(&prepared, options);
+            if creation.template.is_none() && results.is_empty() {
+                found.is_excluded = !runner.exclusions_of(&prepared).is_empty();
+            }
+            let template = creation.template.clone().unwrap_or_default();
+            let earlier = found.violations.len();
+            for result in &results {
+                let PolicyResult { policy, stage, .. } = result;
+                for failure in &result.rules {
+                    let Some(verdict) = verdict(result, failure, &prepared) else { continue };
+                    let rule = written_name(policy, failure);
+                    let mut of_owners = found.violations.iter().take(earlier);
+                    if of_owners.any(|it| {
+                        it.policy.id() == policy.id() && it.rule == rule && it.verdict >= verdict
+                    }) {
+                        continue;
+                    }
+                    let faults = match (stage, verdict) {
+                        (Stage::Validate, Verdict::Audited | Verdict::Refused) => {
+                            faults(policy, failure, &object, &|trial, trace| {
+                                runner.validate(&prepared, policy, trial, trace)
+                            })
+                        }
+                        _ => vec![Fault::of_object(failure)],
+                    };
+                    let redactor = Redactor::of_results(&[manifest, &object], &results);
+                    let made_kind = creation.template.as_ref().map(|_| &prepared.request.kind.kind);
+                    let faults = faults
+                        .into_iter()
+                        .map(|it| with_written_cause(it, &template, &object, manifest));
+                    found.violations.extend(faults.map(|fault| Violation {
+                        has_value: object.resolve(&fault.field).is_some(),
+                        policy: policy.clone(),
+                        rule: rule.clone(),
+                        policy_path: failure.policy_path.clone(),
+                        verdict,
+                        message: redactor.redact(fault.message.into()).into(),
+                        field: template.concat(&Address::of(&object, &fault.field)),
+                        made_kind: made_kind.cloned(),
+                    }));
+                }
+            }
+            pending.extend(made_from(&object, &template));
+        }
+        Ok(found)
+    }
+}
+
+/// `None` if the rule is content.
+fn verdict(result: &PolicyResult, rule: &RuleResult, prepared: &Prepared) -> Option<Verdict> {
+    let classic = result.policy.as_rules().map(|it| it.rules());
+    let own = classic.and_then(|rules| rules.iter().find(|it| *it.name() == rule.rule));
+    let looks_up = own.is_none_or(|it| it.reads().lookups);
+    match rule.outcome {
+        _ if result.stage > Stage::Validate || !rule.exceptions.is_empty() => None,
+        _ if looks_up && prepared.lacks_lookup(&result.policy) => Some(Verdict::Undecided),
+        Outcome::Pass | Outcome::Skip => None,
+        _ if rule.refuses => Some(Verdict::Refused),
+        _ => Some(Verdict::Audited),
+    }
+}
+
+/// The API server gives a `hostPort` to each port of a Pod on the host's network.
+fn with_written_cause(fault: Fault, template: &Address, judged: &Value, manifest: &Value) -> Fault {
+    let is_added = fault.field.segments().last() == Some(&"hostPort".into())
+        && judged.at(&["spec", "hostNetwork"]).as_bool() == Some(true)
+        && template.concat(&Address::of(judged, &fault.field)).value_in(manifest).is_none();
+    if is_added { Fault { field: FieldPath::of(&["spec", "hostNetwork"]), ..fault } } else { fault }
+}
+
+/// The name of the rule that `result` is from, which autogen may have changed.
+fn written_name(policy: &Policy, result: &RuleResult) -> Str {
+    let rules = policy.as_rules().map(|it| it.rules()).unwrap_or_default();
+    let own = rules.iter().find(|it| *it.name() == result.rule);
+    let written = own.and_then(|own| rules.iter().find(|it| it.path() == own.path()));
+    written.map(|it| it.name().clone()).unwrap_or_default()
+}
+
+/// What a controller sends for `owner`, which is the part of the manifest at `address`.
+fn made_from(owner: &Value, address: &Address) -> Vec<Creation> {
+    let is_built_in = controller_of(&GroupVersionKind::of(owner)).is_some();
+    // A policy's pattern and a chart's values are no templates, and an operator completes one whose
+    // containers lack an image.
+    let is_whole = |made: &Submission| {
+        let containers = made.object.list_at(&["spec", "containers"]);
+        let is_values = ["values", "valuesObject"]
+            .iter()
+            .any(|it| made.template.segments().contains(&(*it).into()));
+        !(is_values || is_about_policy(owner))
+            && containers.iter().all(|it| it.get("image").is_some())
+    };
+    let creation = |Submission { mut object, user, template, .. }| {
+        let changes = match object.str_at(&["kind"]) {
+            "Pod" if is_built_in => Some(ServerChanges::of_made_pod(&object)),
+            "Pod" => Schema::of("v1", "Pod").map(|schema| ServerChanges::of(&object, &schema)),
+            _ => None,
+        };
+        changes.iter().flat_map(|it| &it.changes).for_each(|change| change.apply(&mut object));
+        Creation { object, user, template: Some(address.concat(&Address::of(owner, &template))) }
+    };
+    let made = next_creations(owner).into_iter();
+    made.filter(|it| is_built_in || is_whole(it)).map(creation).collect()
+}

@@ -1,0 +1,130 @@
+//! The cluster that a repository describes: its kinds, Namespaces, policies and exceptions.
+
+use std::path::PathBuf;
+
+use kanon_advisor::lint::{Linter, is_about_policy};
+use kanon_client::Collection;
+use kanon_engine::admission::placement::failure_actions;
+use kanon_engine::{Compiled, GroupVersionKind, checks};
+use kanon_offline::runner::Runner;
+use kanon_offline::simulation::{AdmissionController, Item, Simulation, overlay};
+use kanon_offline::world::{Emulation, Store};
+use rustc_hash::FxHashMap;
+
+use super::Args;
+use crate::diagnostic::Result;
+use crate::load::repository::{Object, Unit};
+use crate::load::settings::Settings;
+use crate::load::{Surroundings, load_policies, resources};
+use crate::parallel;
+
+pub struct Cluster {
+    pub simulation: Simulation,
+    pub linter: Linter,
+    /// All that count for some unit.
+    pub items: Vec<Item>,
+    runner: Runner,
+    /// By the unit's position, for those that deploy Namespaces or policies of their own.
+    own: FxHashMap<usize, (Store, Option<Runner>)>,
+    no_namespaces: Store,
+}
+
+impl Cluster {
+    /// Also makes of each of the units' objects what is sent to the API server.
+    pub fn load(args: &Args, settings: &Settings, units: &mut [Unit]) -> Result<Self> {
+        let options = &args.admission;
+        let named = settings.policies.iter().map(|it| PathBuf::from(it.to_string()));
+        let named = Vec::from_iter(named.chain(args.policies.iter().cloned()));
+        let given = load_policies(&named, &options.exceptions, &options.folders)?;
+        let Surroundings { mut world, installed, controller } =
+            options.load(args.cluster, Emulation::Cluster)?;
+        match (options.world.registry, options.folders.allow_network) {
+            (false, false) => world.network.close(),
+            _ => world.network.allow_registries(),
+        }
+        let mut linter = Linter::new(world.now);
+        if let Some(cluster) = &world.cluster {
+            let crds = cluster
+                .all(&Collection::new("apiextensions.k8s.io/v1", "customresourcedefinitions"))?;
+            crds.iter().for_each(|crd| world.catalog.add_crd(crd));
+        }
+        resources::learn(
+            units.iter().flat_map(|it| &it.objects).map(|it| &it.document.value),
+            &mut world,
+        );
+        let fallback = options.cluster_options.namespace.as_deref().unwrap_or_default();
+        for Unit { namespace, objects, .. } in units.iter_mut() {
+            let namespace = if namespace.is_empty() { fallback } else { namespace };
+            for value in objects.iter_mut().map(|it| &mut it.document.value) {
+                // Kustomize gives a namespace to every custom kind, and the API server takes it away.
+                if !world.catalog.is_namespaced(&GroupVersionKind::of(value)) {
+                    value.remove_at(&["metadata", "namespace"]);
+                }
+                resources::send_to(namespace, value, &world.catalog);
+            }
+        }
+        let of_units: Vec<Vec<Item>> =
+            parallel::map(units, |it| it.objects.iter().filter_map(accepted).collect());
+        let manifests = || units.iter().flat_map(|it| &it.objects).map(|it| &it.document.value);
+        linter.learn_kinds(&world.catalog);
+        let elsewhere = installed.iter().chain(&given).map(|it| &it.1.value);
+        elsewhere
+            .chain(manifests().filter(|it| is_about_policy(it)))
+            .for_each(|it| linter.learn(it));
+        // Of the repository's namesakes, one that refuses counts.
+        let mut found = of_units.concat();
+        found.sort_by_key(
+            |(it, _)| matches!(it, Compiled::Policy(policy) if failure_actions(policy).deny),
+        );
+        let all = installed.iter().chain(&found).chain(&given);
+        if all.clone().any(|(it, _)| looks_up(it)) {
+            world.resources.extend(manifests().cloned());
+        }
+        let controller = controller.or_else(|| Some(AdmissionController::of_chart()));
+        let simulation = options.simulate(world, controller, all)?;
+        let items = overlay(&overlay(&installed, &found), &given);
+        let own =
+            units.iter().zip(&of_units).enumerate().filter_map(|(position, (unit, policies))| {
+                let namespaces = unit.objects.iter().map(|it| &it.document.value);
+                let namespaces = Vec::from_iter(
+                    namespaces.filter(|it| it.str_at(&["kind"]) == "Namespace").cloned(),
+                );
+                let differs =
+                    policies.iter().any(|own| items.iter().all(|it| it.1.value != own.1.value));
+                let runner = differs
+                    .then(|| simulation.runner(&overlay(&overlay(&items, policies), &given)));
+                let (is_needed, mut store) = (differs || !namespaces.is_empty(), Store::default());
+                store.extend(namespaces);
+                is_needed.then_some((position, (store, runner)))
+            });
+        let (own, runner) = (own.collect(), simulation.runner(&items));
+        Ok(Self { simulation, linter, items, runner, own, no_namespaces: Store::default() })
+    }
+
+    /// An overlay's own Namespaces and policies go before their namesakes in other overlays.
+    pub fn seen_by(&self, unit: usize) -> (&Runner, &Store) {
+        match self.own.get(&unit) {
+            Some((namespaces, runner)) => (runner.as_ref().unwrap_or(&self.runner), namespaces),
+            None => (&self.runner, &self.no_namespaces),
+        }
+    }
+
+    pub fn policies(&self) -> usize {
+        self.runner.set.policies().len()
+    }
+}
+
+/// Lint says what is wrong with the others.
+fn accepted(Object { document, .. }: &Object) -> Option<Item> {
+    let compiled = kanon_engine::compile(&document.value)?.ok()?;
+    checks::offline(&compiled).is_empty().then(|| (compiled, document.clone()))
+}
+
+fn looks_up(item: &Compiled) -> bool {
+    match item {
+        Compiled::Policy(policy) => policy.traits().reads.lookups,
+        Compiled::Exception(exception) => exception.reads().lookups,
+        // It may name parameters.
+        Compiled::Binding(_) => true,
+    }
+}

@@ -1,0 +1,195 @@
+//! `kanon check`: what a cluster would refuse of all that a repository deploys.
+
+mod baseline;
+mod cluster;
+mod finding;
+mod objects;
+mod print;
+mod suites;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use kanon_advisor::lint::{LINTS, Severity};
+
+use self::baseline::{Baseline, Sifted};
+use self::cluster::Cluster;
+use self::finding::{Finding, NO_POLICY, Subject, UNREADABLE, UNRENDERED};
+pub(super) use self::finding::{ignorable, ignored_by};
+use self::objects::Inspection;
+use crate::diagnostic::{Diagnostic, Result};
+use crate::headings::{CLUSTER, INPUT};
+use crate::load::repository::{Finder, Problem, Reading, Repository};
+use crate::load::settings::Settings;
+use crate::load::{AdmissionOptions, Place};
+use crate::output::ci::FindingsFormat;
+use crate::output::{self, Palette, Progress, text};
+use crate::parallel;
+
+const OBJECTS_PER_BATCH: usize = 1024;
+
+/// Checks a whole repository: its manifests, overlays, charts, policies and suites
+///
+/// An enforced policy's failure is an error, and an audited one's a warning. Exits with 1 if there is
+/// an error that the baseline does not hold.
+#[derive(clap::Args)]
+#[command(mut_arg("namespace", |arg| arg.help("The namespace of the objects that name none [default: default]").help_heading(INPUT)))]
+#[command(mut_arg("kubeconfig", |arg| arg.requires("cluster")))]
+#[command(mut_arg("context", |arg| arg.requires("cluster")))]
+pub struct Args {
+    /// Files or folders, or - for standard input [default: the settings' paths, or else .]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Files, folders or git URLs of policies that are not among the PATHs
+    #[arg(short, long = "policy", value_name = "PATH", value_delimiter = ',', help_heading = INPUT)]
+    policies: Vec<PathBuf>,
+    /// Use a cluster's policies, settings and kinds too
+    #[arg(short, long, help_heading = CLUSTER)]
+    cluster: bool,
+    /// The findings to accept [default: kanon-baseline.json beside the settings]
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Record today's findings there, so that only new ones are reported
+    #[arg(long)]
+    write_baseline: bool,
+    /// Report the baseline's findings too
+    #[arg(long, conflicts_with_all = ["baseline", "write_baseline"])]
+    no_baseline: bool,
+    /// Lints and checks to leave out, by code or name
+    #[arg(long, value_name = "LINT", value_delimiter = ',', value_parser = |word: &str| ignorable(word, true))]
+    ignore: Vec<&'static str>,
+    /// Also exit with 1 if there is a warning
+    #[arg(long)]
+    strict: bool,
+    /// Show every finding as text, however many there are
+    #[arg(short, long)]
+    all: bool,
+    /// How to print the findings
+    #[arg(short, long, alias = "output", value_name = "FORMAT", default_value = "text")]
+    output_format: FindingsFormat,
+    /// Print without colour
+    #[arg(long)]
+    remove_color: bool,
+    #[command(flatten)]
+    admission: AdmissionOptions,
+}
+
+/// What a run came to.
+#[derive(Default)]
+struct Report {
+    findings: Vec<Finding>,
+    objects: usize,
+    policies: usize,
+    linted: usize,
+    /// The objects that the admission controller's settings keep from its policies.
+    excluded: usize,
+    baseline: Sifted,
+}
+
+impl Report {
+    fn count(&self, severity: Severity) -> usize {
+        self.findings.iter().filter(|it| it.severity == severity).count()
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    if args.remove_color {
+        Palette::remove_color();
+    }
+    let mut places = Vec::from_iter(args.paths.iter().map(Place::new));
+    let finder = Finder::new(&args.admission.folders, places.first().unwrap_or(&Place::new(".")))?;
+    let settings = &finder.settings;
+    if places.is_empty() {
+        places =
+            if settings.paths.is_empty() { vec![Place::new(".")] } else { settings.paths.clone() };
+    }
+    let ignored = [ignored_by(settings)?, args.ignore.clone()].concat();
+    let path = args
+        .baseline
+        .clone()
+        .unwrap_or_else(|| settings.folder.join(baseline::FILE_NAME).to_string().into());
+    let baseline = (!args.no_baseline)
+        .then(|| Baseline::read(path, args.baseline.is_some() && !args.write_baseline));
+    let baseline = baseline.transpose()?;
+
+    let mut repository = finder.find(&places, Reading::Deployed)?;
+    let mut report = inspect(args, settings, &mut repository)?;
+    if report.objects == 0 && repository.suites.is_empty() && report.findings.is_empty() {
+        let names = Vec::from_iter(places.iter().map(Place::to_string));
+        let error = Diagnostic::error(format!("found nothing to check in {}", names.join(", ")));
+        let notes = repository.passed_over_lines().take(if args.admission.folders.verbose {
+            usize::MAX
+        } else {
+            5
+        });
+        return Err(notes.fold(error, Diagnostic::note).into());
+    }
+    // A cluster refuses a policy for some of a lint's findings, which stay.
+    let is_refusal = |it: &Finding| {
+        it.severity == Severity::Error && LINTS.iter().any(|lint| lint.code == it.check.id)
+    };
+    report.findings.retain(|it| is_refusal(it) || !ignored.contains(&it.check.id.as_str()));
+    report.findings = finding::merge(report.findings);
+    if let Some(mut baseline) = baseline {
+        if args.write_baseline {
+            baseline.rewrite(&report.findings, &repository, settings)?;
+            let entries = text::count(baseline.len(), "entry", "entries");
+            writeln!(
+                output::stderr(),
+                "Wrote {entries} to {}",
+                text::line(&baseline.path.to_string_lossy())
+            )?;
+        }
+        report.baseline = baseline.sift(&mut report.findings, &repository, settings);
+    }
+    let mut out = output::stdout();
+    print::write(args, &report, &repository, &mut out)?;
+    out.flush()?;
+    let fails = report.findings.iter().any(|it| args.strict || it.severity == Severity::Error);
+    Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn inspect(args: &Args, settings: &Settings, repository: &mut Repository) -> Result<Report> {
+    let cluster = Cluster::load(args, settings, &mut repository.units)?;
+    let units = repository.units.iter().enumerate();
+    let cluster = &cluster;
+    let inspections = Vec::from_iter(units.flat_map(|unit| {
+        unit.1.objects.iter().map(move |object| Inspection { cluster, settings, unit, object })
+    }));
+    let findings = repository.problems.iter().map(|it| of_problem(it, settings)).collect();
+    let mut report = Report {
+        findings,
+        objects: inspections.len(),
+        policies: cluster.policies(),
+        ..Report::default()
+    };
+    let mut progress = Progress::new("objects", Some(inspections.len()));
+    parallel::in_order(&inspections, OBJECTS_PER_BATCH, Inspection::run, |checked| {
+        progress.advance();
+        let mut checked = checked?;
+        report.linted += usize::from(checked.is_linted);
+        report.excluded += usize::from(checked.is_excluded);
+        report.findings.append(&mut checked.findings);
+        Ok(())
+    })?;
+    drop(progress);
+    let is_open = args.admission.folders.allow_network || args.admission.world.registry;
+    report.findings.extend(
+        parallel::map(&repository.suites, |it| suites::run(it, is_open, settings)).concat(),
+    );
+    if report.policies == 0 && report.objects > report.linted {
+        let subject = Subject { label: ".".into(), ..Subject::default() };
+        let message = "found no policy, so only the kinds and fields are checked";
+        let finding = Finding::new(NO_POLICY.check(), Severity::Warning, message, subject);
+        report
+            .findings
+            .push(Finding { help: Some("give --policy or --cluster".into()), ..finding });
+    }
+    Ok(report)
+}
+
+fn of_problem(problem: &Problem, settings: &Settings) -> Finding {
+    let check = if problem.is_in_rendering { &UNRENDERED } else { &UNREADABLE };
+    Finding::of_error(check, &problem.error, &problem.file, settings)
+}

@@ -1,0 +1,138 @@
+//! The findings of one object: from lint, from the API server's reading of it, and from admission.
+
+use std::path::Path;
+
+use kanon_advisor::address::Address;
+use kanon_advisor::lint::Severity;
+use kanon_advisor::workload::label;
+use kanon_api::meta::ObjectReference;
+use kanon_engine::Compiled;
+use kanon_offline::simulation::{Deployment, Flaw, FlawKind, Verdict, Violation};
+use kanon_value::FieldPath;
+
+use super::cluster::Cluster;
+use super::finding::{Finding, INVALID_VALUE, Subject, UNDECIDED, UNKNOWN_FIELD, UNKNOWN_KIND};
+use crate::diagnostic::{Location, Result};
+use crate::load::repository::{Object, Unit};
+use crate::load::settings::Settings;
+use crate::output::ci::Check;
+
+#[derive(Default)]
+pub struct Checked {
+    pub findings: Vec<Finding>,
+    pub is_linted: bool,
+    pub is_excluded: bool,
+}
+
+pub struct Inspection<'a> {
+    pub cluster: &'a Cluster,
+    pub settings: &'a Settings,
+    /// With its position.
+    pub unit: (usize, &'a Unit),
+    pub object: &'a Object,
+}
+
+impl Inspection<'_> {
+    pub fn run(&self) -> Result<Checked> {
+        let (Self { cluster, unit, .. }, manifest) = (self, &self.object.document.value);
+        let (runner, namespaces) = cluster.seen_by(unit.0);
+        let Deployment { flaws, violations, is_excluded } =
+            cluster.simulation.deploy(runner, manifest, namespaces)?;
+        let lints = cluster.linter.check(manifest);
+        let is_linted = lints.is_some();
+        let mut findings: Vec<Finding> = match lints {
+            Some(lints) => lints.iter().map(|it| self.of_lint(it)).collect(),
+            None => flaws.iter().map(|it| self.of_flaw(it)).collect(),
+        };
+        findings.extend(violations.iter().map(|it| self.of_violation(it)));
+        Ok(Checked { findings, is_linted, is_excluded })
+    }
+
+    fn at(&self, field: &Address, check: Check, severity: Severity, message: &str) -> Finding {
+        let (unit, manifest) = (self.unit.1, &self.object.document.value);
+        let subject = Subject {
+            label: label(&ObjectReference::of(manifest)).trim().into(),
+            unit: unit.name.clone(),
+            file: self.settings.name_of(&unit.file.path),
+        };
+        Finding {
+            location: Some(unit.locate(self.object, field)),
+            field: field.to_string(),
+            is_missing: field.value_in(manifest).is_none(),
+            ..Finding::new(check, severity, message, subject)
+        }
+    }
+
+    fn address(&self, path: &FieldPath) -> Address {
+        Address::of(&self.object.document.value, path)
+    }
+
+    fn of_lint(&self, lint: &kanon_advisor::lint::Finding) -> Finding {
+        let document = &self.object.document;
+        let found = self.at(
+            &self.address(&lint.path),
+            Check::of_lint(lint.lint),
+            lint.severity,
+            &lint.message,
+        );
+        let exact =
+            self.unit.1.is_as_written().then(|| Location::within(document, lint.span(document)));
+        Finding {
+            help: Some(lint.help.clone()),
+            location: exact.or(found.location),
+            is_missing: false,
+            ..found
+        }
+    }
+
+    fn of_flaw(&self, Flaw { kind, field, message, meant }: &Flaw) -> Finding {
+        let check = match kind {
+            FlawKind::UnknownKind => &UNKNOWN_KIND,
+            FlawKind::UnknownField => &UNKNOWN_FIELD,
+            FlawKind::InvalidValue => &INVALID_VALUE,
+        };
+        let found = self.at(&self.address(field), check.check(), Severity::Error, message);
+        Finding {
+            help: meant.as_ref().map(|it| format!("did you mean `{it}`?")),
+            is_missing: false,
+            ..found
+        }
+    }
+
+    fn of_violation(&self, violation: &Violation) -> Finding {
+        let Violation { policy, rule, policy_path, verdict, message, field, has_value, made_kind } =
+            violation;
+        let is_it = |it: &Compiled| matches!(it, Compiled::Policy(own) if own.name() == policy.name() && own.kind() == policy.kind());
+        let written = self.cluster.items.iter().find(|it| is_it(&it.0));
+        let in_policy = written.map(|it| Location::of(&it.1, policy_path));
+        let check = Check::of_rule(policy, rule);
+        let severity =
+            if *verdict == Verdict::Refused { Severity::Error } else { Severity::Warning };
+        let mut finding = match verdict {
+            Verdict::Undecided => {
+                let message = format!(
+                    "{} is not checked: it looks up something that the files do not hold",
+                    check.id
+                );
+                let found = self.at(&Address::default(), UNDECIDED.check(), severity, &message);
+                let help =
+                    "--cluster lets it ask a cluster, and --allow-network registries and services";
+                // It is said once, at the policy, where that is a file.
+                let in_file = written.filter(|it| Path::new(it.1.source().name()).is_file());
+                let location =
+                    in_file.map(|it| Location::of(&it.1, &FieldPath::of(&["metadata", "name"])));
+                Finding { help: Some(help.into()), location, field: check.id, ..found }
+            }
+            _ => {
+                let mut found = self.at(field, check, severity, message);
+                if found.is_missing && *has_value {
+                    found.help = Some("the policy saw the value of a default or a mutation".into());
+                }
+                found
+            }
+        };
+        finding.policy_spot = in_policy.map(|it| it.spot());
+        finding.made_kind = made_kind.as_ref().map(ToString::to_string);
+        finding
+    }
+}

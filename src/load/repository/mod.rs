@@ -1,0 +1,318 @@
+//! Finds what the folders of a repository deploy, and what in them is no business of kanon's.
+
+mod content;
+mod deployers;
+mod fixtures;
+mod helm;
+mod kustomization;
+mod kustomize;
+mod origin;
+mod plan;
+mod survey;
+mod tool;
+mod walk;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use kanon_advisor::address::Address;
+use kanon_value::{Document, Str};
+
+use self::origin::Origin;
+use self::plan::{Job, Plan};
+pub use self::walk::File;
+use super::settings::Settings;
+use super::{Place, Unparsed};
+use crate::diagnostic::{Diagnostic, Failure, Location, Result};
+use crate::headings::FOLDERS;
+use crate::output::{self, Progress, text};
+use crate::parallel;
+
+#[derive(Clone, Default, clap::Args)]
+pub struct FolderOptions {
+    /// The settings file [default: the nearest kanon.yaml]
+    #[arg(long, value_name = "FILE", help_heading = FOLDERS)]
+    config: Option<PathBuf>,
+    /// Files and folders to pass over, as in a .gitignore
+    #[arg(long, value_name = "PATTERN", help_heading = FOLDERS)]
+    exclude: Vec<String>,
+    /// Also read what .gitignore files name
+    #[arg(long, help_heading = FOLDERS)]
+    no_ignore: bool,
+    /// Let kustomize fetch remote bases, and in `check`, let policies call registries and services
+    #[arg(long, help_heading = FOLDERS)]
+    pub allow_network: bool,
+    /// Let kustomize run plugins and render charts. A repository can then run any program
+    #[arg(long, help_heading = FOLDERS)]
+    allow_plugins: bool,
+    /// Say which files are passed over, and why
+    #[arg(long, help_heading = FOLDERS)]
+    pub verbose: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reading {
+    /// Overlays and charts are rendered, and tests' files left out.
+    Deployed,
+    /// Every file that holds whole objects is read by itself.
+    AsWritten,
+}
+
+/// Why a file or folder is passed over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    Other,
+    Ignored,
+    Excluded,
+    Hidden,
+    Link,
+    Template,
+    Fixture,
+    Partial,
+    Part,
+    Unlisted,
+}
+
+impl Reason {
+    /// A stable word, and a sentence.
+    pub fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Other => ("other", "it holds no Kubernetes manifest"),
+            Self::Ignored => ("ignored", "a .gitignore names it"),
+            Self::Excluded => ("excluded", "the settings or --exclude name it"),
+            Self::Hidden => ("hidden", "it is in a hidden folder"),
+            Self::Link => ("link", "it is a link to a folder"),
+            Self::Template => ("template", "it is a template"),
+            Self::Fixture => ("fixture", "it belongs to a test"),
+            Self::Partial => ("partial", "a Chainsaw test takes it as a part of an object"),
+            Self::Part => ("part", "it is deployed only as a part of something else"),
+            Self::Unlisted => ("unlisted", "the kustomization beside it does not list it"),
+        }
+    }
+}
+
+pub struct Object {
+    pub document: Document,
+    /// For a rendered one, the base or template.
+    written_in: Option<PathBuf>,
+}
+
+/// What is deployed together: a plain file, an overlay, or a release of a chart.
+pub struct Unit {
+    pub file: File,
+    /// Of an overlay or a release, such as `charts/web with prod.yaml`.
+    pub name: Option<String>,
+    /// For its objects that name none. It may be empty.
+    pub namespace: Str,
+    pub objects: Vec<Object>,
+    origin: Origin,
+}
+
+impl Unit {
+    fn of_files(
+        file: File,
+        name: Option<String>,
+        namespace: Str,
+        documents: Vec<Document>,
+    ) -> Self {
+        let objects = documents.into_iter().map(|document| Object { document, written_in: None });
+        Self { file, name, namespace, objects: objects.collect(), origin: Origin::Files }
+    }
+
+    /// The line to change for a field of one of its objects.
+    pub fn locate(&self, object: &Object, field: &Address) -> Location {
+        self.origin.locate(object, field)
+    }
+
+    pub fn is_as_written(&self) -> bool {
+        matches!(self.origin, Origin::Files)
+    }
+
+    pub fn is_chart(&self) -> bool {
+        matches!(self.origin, Origin::Helm(_))
+    }
+}
+
+/// A file that cannot be read, or a folder that cannot be rendered.
+pub struct Problem {
+    pub file: File,
+    pub error: Diagnostic,
+    pub is_in_rendering: bool,
+    pub is_in_policy: bool,
+}
+
+#[derive(Default)]
+pub struct Repository {
+    /// The absolute paths that were searched.
+    pub scope: Vec<PathBuf>,
+    pub units: Vec<Unit>,
+    pub suites: Vec<File>,
+    pub problems: Vec<Problem>,
+    pub passed_over: Vec<(Place, Reason)>,
+}
+
+impl Repository {
+    fn cannot_read(&mut self, file: &File, failure: Failure, is_in_policy: bool) {
+        let problem =
+            |error| Problem { file: file.clone(), error, is_in_rendering: false, is_in_policy };
+        self.problems.extend(failure.into_errors().into_iter().map(problem));
+    }
+
+    fn add_rendered(&mut self, (file, rendered): (File, Result<Unit>)) {
+        let problem = |error| Problem {
+            file: file.clone(),
+            error,
+            is_in_rendering: true,
+            is_in_policy: false,
+        };
+        match rendered {
+            Ok(unit) => self.units.push(unit),
+            Err(failure) => self.problems.extend(failure.into_errors().into_iter().map(problem)),
+        }
+    }
+
+    fn add_plain(&mut self, mut plan: Plan) {
+        for (file, content) in std::mem::take(&mut plan.plain) {
+            for (error, is_in_policy) in content.errors {
+                self.cannot_read(&file, error.into(), is_in_policy);
+            }
+            let mut namespaces = plan.namespaces_of(&file);
+            let last = namespaces.pop_last().unwrap_or_default();
+            let copies = namespaces
+                .into_iter()
+                .map(|it| Unit::of_files(file.clone(), None, it, content.manifests.clone()));
+            self.units.extend(copies);
+            self.units.push(Unit::of_files(file, None, last, content.manifests));
+        }
+    }
+
+    /// With the namespace of its unit, where a document has none.
+    pub fn into_documents(self) -> impl Iterator<Item = (Document, Str)> {
+        self.units.into_iter().flat_map(|unit| {
+            unit.objects.into_iter().map(move |it| (it.document, unit.namespace.clone()))
+        })
+    }
+
+    pub fn passed_over_lines(&self) -> impl Iterator<Item = String> {
+        self.passed_over.iter().map(|(place, reason)| {
+            format!("passed over {}: {}", text::line(&place.to_string()), reason.describe().1)
+        })
+    }
+}
+
+pub struct Finder {
+    pub options: FolderOptions,
+    pub settings: Settings,
+}
+
+impl Finder {
+    /// With the settings that count at `start`.
+    pub fn new(options: &FolderOptions, start: &Place) -> Result<Self> {
+        Ok(Self {
+            options: options.clone(),
+            settings: Settings::find(start, options.config.as_deref())?,
+        })
+    }
+
+    pub fn find(&self, places: &[Place], reading: Reading) -> Result<Repository> {
+        self.search(places, reading, false)
+    }
+
+    /// With `is_whole`, a kustomization in the one folder is all that counts, as for `kubectl apply -k`.
+    pub fn search(&self, places: &[Place], reading: Reading, is_whole: bool) -> Result<Repository> {
+        let mut found = Repository::default();
+        let files = walk::files(self, places, &mut found)?;
+        let mut plan = survey::survey(self, files, reading, &mut found);
+        if reading == Reading::AsWritten {
+            plan.deployers.clear();
+        } else {
+            let own = found
+                .scope
+                .first()
+                .filter(|_| is_whole)
+                .and_then(|it| plan.kustomizations.sound.get(it));
+            let jobs = match own
+                .filter(|it| !it.is_component())
+                .map(|it| plan.overlay(it, Str::default()))
+            {
+                Some(job) => {
+                    plan.plain.clear();
+                    vec![job]
+                }
+                None => plan.jobs(&self.settings, &mut found),
+            };
+            for (folder, errors) in std::mem::take(&mut plan.kustomizations.broken).into_values() {
+                errors
+                    .into_iter()
+                    .for_each(|it| found.add_rendered((folder.clone(), Err(it.into()))));
+            }
+            let progress = Mutex::new(Progress::new("overlays and charts", Some(jobs.len())));
+            let rendered = parallel::each(jobs, |job| {
+                let rendered = self.render(job);
+                progress.lock().iter_mut().for_each(|it| it.advance());
+                rendered
+            });
+            rendered.into_iter().for_each(|it| found.add_rendered(it));
+        }
+        found.add_plain(plan);
+        found.units.sort_by(|a, b| a.file.path.cmp(&b.file.path));
+        found.passed_over.sort_by_cached_key(|it| it.0.to_string());
+        Ok(found)
+    }
+
+    fn render(&self, job: Job) -> (File, Result<Unit>) {
+        let file = match &job {
+            Job::Listing(folder, ..) => folder.clone(),
+            Job::Kustomize(overlay, _) => overlay.folder.clone(),
+            Job::Helm(chart, _) => chart.folder.clone(),
+        };
+        let name = self.settings.name_of(&file.path);
+        let output = format!("{} (rendered)", file.place);
+        let unit = |name, namespace, objects, origin| Unit {
+            file: file.clone(),
+            name: Some(name),
+            namespace,
+            objects,
+            origin,
+        };
+        let rendered = match job {
+            Job::Listing(folder, files, namespace) => {
+                let read = |file: &File| {
+                    Failure::gather(file.place.split()?.iter().map(Unparsed::parse_items))
+                };
+                Failure::gather(files.iter().map(read)).map(|documents| {
+                    Unit::of_files(folder, Some(name), namespace, documents.concat().concat())
+                })
+            }
+            Job::Kustomize(overlay, namespace) => overlay.render(self, output).map(|objects| {
+                unit(name, namespace, objects, Origin::Kustomize(overlay, Default::default()))
+            }),
+            Job::Helm(chart, release) => {
+                let values =
+                    Vec::from_iter(release.values.iter().map(|it| self.settings.name_of(it)));
+                let name = if values.is_empty() {
+                    name
+                } else {
+                    format!("{name} with {}", values.join(" and "))
+                };
+                let objects = chart.render(&release, self, output);
+                objects.map(|objects| unit(name, release.namespace, objects, Origin::Helm(chart)))
+            }
+        };
+        (file, rendered)
+    }
+}
+
+impl FolderOptions {
+    /// What one folder holds, for a command that is not about the whole repository.
+    pub fn open(&self, folder: &Place, reading: Reading, is_whole: bool) -> Result<Repository> {
+        let found =
+            Finder::new(self, folder)?.search(std::slice::from_ref(folder), reading, is_whole)?;
+        if self.verbose {
+            let mut notes = output::stderr();
+            found.passed_over_lines().try_for_each(|line| writeln!(notes, "{line}"))?;
+        }
+        Ok(found)
+    }
+}
