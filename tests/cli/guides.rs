@@ -23,10 +23,9 @@ fn output(command: &str, folder: &Path) -> String {
 fn check(scenario: &str) {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let folder = tempfile::tempdir().unwrap();
-    for file in fs::read_dir(root.join("examples/scenarios").join(scenario)).unwrap() {
-        let file = file.unwrap();
-        fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
-    }
+    let mut copy = Command::new("cp");
+    copy.arg("-R").arg(root.join("examples/scenarios").join(scenario).join(".")).arg(folder.path());
+    assert!(copy.status().unwrap().success());
     let guide = root.join(format!("docs/scenarios/{scenario}.md"));
     let written = fs::read_to_string(&guide).unwrap();
     let (mut recorded, mut in_console) = (String::new(), false);
@@ -70,6 +69,12 @@ fn four_rule_types() {
 #[test]
 fn policies_in_ci() {
     check("policies-in-ci");
+}
+
+#[test]
+#[ignore = "needs kubectl and helm"]
+fn overlays_and_charts() {
+    check("overlays-and-charts");
 }
 
 struct Registry(Child);

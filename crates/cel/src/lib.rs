@@ -21,7 +21,7 @@ mod val;
 
 pub use env::{Env, Libraries};
 pub use error::{CompileError, EvalError, Issue};
-pub use eval::{Arena, Evaluation, Step};
+pub use eval::{Arena, Derivation, Evaluation, Step};
 pub use host::{
     AccessCheck, AccessDecision, Activation, Host, HostError, HttpCall, HttpReply, ResourceRef,
 };

@@ -94,6 +94,13 @@ pub enum Event {
         value: Result<Value, String>,
         parts: Vec<SubExpression>,
     },
+    /// The parts of a CEL variable, before the first expression that reads it.
+    Derivation {
+        name: Str,
+        source: Str,
+        value: Result<Value, String>,
+        parts: Vec<SubExpression>,
+    },
     /// A `foreach` list was evaluated.
     List {
         path: FieldPath,

@@ -2,10 +2,13 @@
 
 use kanon_engine::trace::{Event, SubExpression};
 use kanon_engine::workload::PodTemplate;
-use kanon_value::{FieldPath, Value};
+use kanon_value::{FieldPath, Str, Value};
 
 use super::expression::{Node, Outcome, Quantifier, agree, tree};
 use super::field::path_within;
+
+/// Variables that read each other could otherwise double them at each level.
+const MOST_FIELDS: usize = 32;
 
 /// The part of the resource that a rule is looking at.
 pub(super) struct Focus<'a> {
@@ -17,14 +20,35 @@ pub(super) struct Focus<'a> {
     pub element: Option<(usize, Value)>,
     /// The one whose Pod is being checked, under autogen.
     template: Option<PodTemplate>,
+    variables: Vec<Variable>,
+}
+
+/// One of a CEL policy's `variables`.
+struct Variable {
+    name: Str,
+    /// The field that it holds, or starts from.
+    field: Option<FieldPath>,
+    /// Those that gave it its value.
+    deciding: Vec<FieldPath>,
 }
 
 /// The CEL variables in scope, and for those that are parts of the resource, where.
 type Bindings<'a> = Vec<(&'a str, Option<FieldPath>)>;
 
+fn of_object() -> Bindings<'static> {
+    vec![("object", Some(FieldPath::root()))]
+}
+
 impl<'a> Focus<'a> {
     pub fn new(object: &'a Value, document: &'a Value) -> Self {
-        Self { object, document, is_element_scoped: false, element: None, template: None }
+        Self {
+            object,
+            document,
+            is_element_scoped: false,
+            element: None,
+            template: None,
+            variables: Vec::new(),
+        }
     }
 
     pub fn follow(&mut self, event: &Event) {
@@ -41,6 +65,12 @@ impl<'a> Focus<'a> {
                 self.element = None;
             }
             Event::NoResult(_) => self.element = None,
+            Event::Derivation { name, source, value, parts } => {
+                let field = self.field_read_by(&tree(source, value, parts), source, &of_object());
+                let deciding = self.of_expression(source, value, parts);
+                self.variables.retain(|it| it.name != *name);
+                self.variables.push(Variable { name: name.clone(), field, deciding });
+            }
             _ => {}
         }
     }
@@ -86,9 +116,15 @@ impl<'a> Focus<'a> {
         parts: &[SubExpression],
     ) -> Vec<FieldPath> {
         let (root, mut fields) = (tree(source, value, parts), Vec::new());
-        self.collect(&root, source, &mut vec![("object", Some(FieldPath::root()))], &mut fields);
+        self.collect(&root, source, &mut of_object(), &mut fields);
         fields.retain(|it| !it.is_root());
-        fields
+        fields.split_off(fields.len().saturating_sub(MOST_FIELDS))
+    }
+
+    /// The variable that `text` starts with, and the rest.
+    fn variable<'t>(&self, text: &'t str) -> Option<(&Variable, &'t str)> {
+        let (name, rest) = split_word(text.strip_prefix("variables.")?);
+        Some((self.variables.iter().find(|it| it.name == name)?, rest))
     }
 
     fn collect<'n>(
@@ -98,6 +134,16 @@ impl<'a> Focus<'a> {
         bindings: &mut Bindings<'n>,
         fields: &mut Vec<FieldPath>,
     ) {
+        let text = source.get(node.span.clone()).unwrap_or_default().trim_start_matches(['(', ' ']);
+        if let Some((variable, "")) = self.variable(text.trim_end_matches([')', ' '])) {
+            return fields.extend_from_slice(&variable.deciding);
+        }
+        if let ([operand], Ok(Value::Bool(own))) = (node.children.as_slice(), node.value)
+            && text.starts_with('!')
+            && *operand.value == Ok((!own).into())
+        {
+            return self.collect(operand, source, bindings, fields);
+        }
         if let Some(Quantifier { variable, range, elements, rounds }) = node.quantifier(source) {
             let list = self.field_read_by(range, source, bindings);
             let mut telling = elements.iter().zip(rounds).enumerate();
@@ -139,7 +185,11 @@ impl<'a> Focus<'a> {
         bindings: &Bindings<'_>,
     ) -> Option<FieldPath> {
         let text = source.get(node.span.clone())?.trim_start_matches(['!', '(', ' ']);
-        let (root, rest) = split_word(text.strip_prefix("has(").unwrap_or(text));
+        let text = text.strip_prefix("has(").unwrap_or(text);
+        if let Some((Variable { field: Some(field), .. }, rest)) = self.variable(text) {
+            return Some(follow(field.clone(), rest));
+        }
+        let (root, rest) = split_word(text);
         match bindings.iter().rfind(|(name, _)| *name == root).and_then(|it| it.1.clone()) {
             Some(base) if base.is_root() => Some(self.locate(follow(base, rest))),
             Some(base) => Some(follow(base, rest)),

@@ -30,6 +30,15 @@ pub struct Step {
     pub value: Result<Value, String>,
 }
 
+/// How one of `variables` came to its value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Derivation {
+    pub name: Str,
+    pub source: Str,
+    pub value: Result<Value, String>,
+    pub steps: Vec<Step>,
+}
+
 /// The state that a policy's expressions share for one request: the cost budget, and the values of
 /// `variables`.
 pub struct Evaluation<'a> {
@@ -40,6 +49,7 @@ pub struct Evaluation<'a> {
     variables: RefCell<Vec<Option<(&'a Variable, Outcome<'a>)>>>,
     pub(crate) random_state: Cell<Option<u64>>,
     steps: RefCell<Vec<Step>>,
+    derivations: RefCell<Vec<Derivation>>,
     /// How much the steps' values weigh.
     traced_size: Cell<usize>,
 }
@@ -55,6 +65,7 @@ impl<'a> Evaluation<'a> {
 
             random_state: Cell::default(),
             steps: RefCell::default(),
+            derivations: RefCell::default(),
             traced_size: Cell::default(),
         }
     }
@@ -76,7 +87,7 @@ impl<'a> Evaluation<'a> {
     }
 
     /// As [`run`](Self::run), and appends each part of the expression as it finishes, up to a
-    /// thousand. Constants are left out, and so are the parts of `variables.*`.
+    /// thousand. Constants are left out, and the parts of `variables.*` are in their derivations.
     pub fn trace(
         &self,
         program: &'a Program,
@@ -94,6 +105,22 @@ impl<'a> Evaluation<'a> {
         let known = self.variables.borrow();
         let known = known.iter().flatten();
         known.map(|(variable, outcome)| (variable.name.clone(), describe(outcome))).collect()
+    }
+
+    /// Those of the variables that traces have evaluated since the last call, each after those it reads.
+    pub fn take_derivations(&self) -> Vec<Derivation> {
+        self.derivations.take()
+    }
+
+    #[cold]
+    fn derive(&self, Variable { name, program, .. }: &'a Variable) -> Outcome<'a> {
+        let outer = self.steps.take();
+        let outcome = self.charge(0).and_then(|()| self.eval::<true>(&program.0.root, None));
+        let (name, source, steps) =
+            (name.clone(), (*program.0.source).into(), self.steps.replace(outer));
+        let value = steps.last().map_or(Ok(Value::Null), |it| it.value.clone());
+        self.derivations.borrow_mut().push(Derivation { name, source, value, steps });
+        outcome
     }
 
     fn record(&self, node: &Node, outcome: &Outcome<'a>) {
@@ -132,14 +159,16 @@ impl<'a> Evaluation<'a> {
         Converter { size: 0, budget: Some(self.budget) }.convert(output.0)
     }
 
-    fn variable(&self, variable: &'a Variable) -> Outcome<'a> {
+    fn variable<const TRACE: bool>(&self, variable: &'a Variable) -> Outcome<'a> {
         // Two clones of an environment may have given one slot to different variables.
         if let Some(Some((known, outcome))) = self.variables.borrow().get(variable.slot)
             && std::ptr::eq(*known, variable)
         {
             return outcome.clone();
         }
-        let outcome = self.run_node(&variable.program.0.root).map_err(|cause| {
+        let outcome =
+            if TRACE { self.derive(variable) } else { self.run_node(&variable.program.0.root) };
+        let outcome = outcome.map_err(|cause| {
             if cause.is_limit() || !variable.named_in_errors {
                 return cause;
             }

@@ -71,7 +71,7 @@ impl<'a> Evaluation<'a> {
             Op::Constant(constant) => return Ok(constant.value()),
             Op::Input { slot, name } => self.input(*slot, name),
             Op::Local(distance) => self.local::<TRACE>(*distance, scope),
-            Op::Variable(variable) => self.variable(variable),
+            Op::Variable(variable) => self.variable::<TRACE>(variable),
             Op::Path(path) => self.path::<TRACE>(path, scope),
             Op::Not(operand) => truth(self.eval::<TRACE>(operand, scope)).map(|it| Val::Bool(!it)),
             Op::Negate(operand) => self.eval::<TRACE>(operand, scope).and_then(operators::negate),

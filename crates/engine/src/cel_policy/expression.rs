@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use kanon_api::admission::MatchCondition;
-use kanon_cel::{Effect, EvalError, Evaluation, Libraries, Output, Program, Step};
+use kanon_cel::{Derivation, Effect, EvalError, Evaluation, Libraries, Output, Program, Step};
 use kanon_value::{Budget, FieldPath, Str, Value};
 
 use super::cause::Fault;
@@ -124,6 +124,18 @@ impl<'a> Scope<'a> {
             Ok(value) if hidden && value.as_bool().is_none() => Ok("(hidden)".into()),
             other => other,
         };
+        let parts = |steps: Vec<Step>| {
+            let part = |Step { span, value }| SubExpression { span, value: shown(value) };
+            steps.into_iter().map(part).collect()
+        };
+        for Derivation { name, source, value, steps } in self.evaluation.take_derivations() {
+            tracer.record(|| Event::Derivation {
+                name,
+                source,
+                value: shown(value),
+                parts: parts(steps),
+            });
+        }
         let mut traced = self.traced_variables.borrow_mut();
         for (name, value) in self.evaluation.variables() {
             if !traced.contains(&name) {
@@ -138,10 +150,7 @@ impl<'a> Scope<'a> {
             path: FieldPath::clone(&expression.path),
             source: expression.source.clone(),
             value: shown(output.clone().map(Output::describe).map_err(|error| error.to_string())),
-            parts: steps
-                .into_iter()
-                .map(|Step { span, value }| SubExpression { span, value: shown(value) })
-                .collect(),
+            parts: parts(steps),
         });
         output
     }

@@ -1,0 +1,1 @@
+watchesHost: false

@@ -1,0 +1,4 @@
+namespace: production
+resources: [../base]
+patches:
+  - path: network.yaml
