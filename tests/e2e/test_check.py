@@ -122,7 +122,7 @@ def policies(request, tmp_path_factory):
     for policy in enforced:
         await_ready(policy["kind"], policy["metadata"]["name"])
     yield file
-    kubectl("delete", "-f", str(file))
+    kubectl("delete", "-f", str(file), "--ignore-not-found")
     eventually(lambda: not refusal(workload("Deployment", "probe", hostPID=True)))
 
 

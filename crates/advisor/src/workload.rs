@@ -7,7 +7,7 @@ use kanon_api::meta::ObjectReference;
 use kanon_engine::admission::Decision;
 use kanon_engine::workload::PodTemplate;
 use kanon_engine::{GroupVersionKind, Operation, PolicyResult, RuleResult, User};
-use kanon_value::{FieldPath, Str, Value, value};
+use kanon_value::{FieldPath, Map, Str, Value};
 
 /// The API server cuts a `generateName` to this length.
 const LONGEST_NAME_PREFIX: usize = 58;
@@ -34,10 +34,11 @@ pub fn next_creations(owner: &Value) -> Vec<Submission> {
         [_, ..] => owner.at(keys).clone(),
         [] => {
             let (spec, template) = (owner.at(&["spec"]), owner.at(&["spec", "template"]));
-            value!({
-                "metadata": {"labels": template.at(&["metadata", "labels"])},
-                "spec": {"replicas": spec.at(&["replicas"]), "selector": spec.at(&["selector"]), "template": template},
-            })
+            let kept =
+                ["replicas", "selector", "template"].map(|key| (key, spec.at(&[key]).clone()));
+            let metadata =
+                Map::from_iter([("labels", template.at(&["metadata", "labels"]).clone())]);
+            Map::from_iter([("metadata", metadata), ("spec", Map::from_iter(kept))]).into()
         }
     };
     let user = format!("system:serviceaccount:kube-system:{}", controller.service_account);
@@ -60,10 +61,10 @@ fn creation(
     if kind == "Pod" {
         object.set_at(&["metadata", "generateName"], prefix);
     }
-    let reference = value!([{
-        "apiVersion": owner.at(&["apiVersion"]), "kind": owner.at(&["kind"]), "name": name, "uid": uid, "controller": true,
-    }]);
-    object.set_at(&["metadata", "ownerReferences"], reference);
+    let of_owner = ["apiVersion", "kind"].map(|key| (key, owner.at(&[key]).clone()));
+    let rest = [("controller", true.into()), ("name", name.into()), ("uid", uid.into())];
+    let reference = Map::from_iter(of_owner.into_iter().chain(rest));
+    object.set_at(&["metadata", "ownerReferences"], vec![Value::from(reference)]);
     Submission {
         request_kind: RequestKind::CreateByController,
         object,
@@ -208,6 +209,8 @@ impl Answer {
 
 #[cfg(test)]
 mod tests {
+    use kanon_value::value;
+
     use super::*;
 
     fn chain(object: &Value) -> Vec<String> {

@@ -27,6 +27,8 @@ struct Posting {
 
 #[derive(Debug, Default)]
 struct Index {
+    /// Most sets have no policy for most stages, and each request asks about all.
+    stages: Vec<Stage>,
     by_kind: FxHashMap<Str, Vec<Posting>>,
     by_resource: FxHashMap<Str, Vec<Posting>>,
     anything: Vec<Posting>,
@@ -34,6 +36,9 @@ struct Index {
 
 impl Index {
     fn add(&mut self, entry: usize, interest: &Interest) {
+        if !self.stages.contains(&interest.stage) {
+            self.stages.push(interest.stage);
+        }
         let postings = match &interest.resource {
             ResourceKey::Kind(kind) => self.by_kind.entry(kind.clone()).or_default(),
             ResourceKey::Resource(plural) => self.by_resource.entry(plural.clone()).or_default(),
@@ -179,13 +184,13 @@ impl PolicySet {
         request: &Request,
     ) -> impl Iterator<Item = &IndexedPolicy> + use<'_> {
         let indexes = [Some(&self.cluster_wide), self.by_namespace.get(&request.namespace)];
-        let mut numbers: Vec<usize> = (indexes.into_iter().flatten())
-            .flat_map(|index| index.postings(request))
-            .filter(|posting| {
-                posting.stage == stage && posting.operations.contains(request.operation)
-            })
-            .map(|posting| posting.entry)
-            .collect();
+        let mut numbers = Vec::new();
+        for index in indexes.into_iter().flatten().filter(|it| it.stages.contains(&stage)) {
+            let postings = index.postings(request);
+            let due = postings
+                .filter(|it| it.stage == stage && it.operations.contains(request.operation));
+            due.for_each(|posting| numbers.push(posting.entry));
+        }
         numbers.sort_unstable();
         numbers.dedup();
         numbers.into_iter().filter_map(|number| self.entries.get(number))

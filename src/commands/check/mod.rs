@@ -147,6 +147,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     print::write(args, &report, &repository, &mut out)?;
     out.flush()?;
     let fails = report.findings.iter().any(|it| args.strict || it.severity == Severity::Error);
+    // The process ends here, and freeing every object would only delay that.
+    std::mem::forget((report, repository));
     Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 

@@ -18,7 +18,7 @@ use kanon_engine::{
     ApiResource, Catalog, Environment, FieldError, GroupVersionKind, GroupVersionResource,
     KindSelector, ObjectName, Request, User,
 };
-use kanon_value::{Str, Value, value};
+use kanon_value::{Map, Str, Value};
 use rustc_hash::FxHashMap;
 
 use self::environment::WorldEnvironment;
@@ -191,9 +191,12 @@ impl World {
             (None, Some(cluster)) => Some(cluster.namespace(name)?).filter(|it| !it.is_null()),
             (None, None) => None,
         };
-        let mut namespace = described.or_else(in_files).unwrap_or_else(
-            || value!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
-        );
+        let mut namespace = described.or_else(in_files).unwrap_or_else(|| {
+            let mut bare =
+                Value::from(Map::from_iter([("apiVersion", "v1"), ("kind", "Namespace")]));
+            bare.set_at(&["metadata", "name"], name);
+            bare
+        });
         add_name_label(&mut namespace);
         Ok(namespace)
     }

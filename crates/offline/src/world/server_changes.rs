@@ -74,6 +74,12 @@ const KEPT_IF_EMPTY: &[&str] = &["apiGroup", "storageClassName", "type"];
 
 const TOKEN_VOLUME: &str = "kube-api-access";
 const TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+static TOKEN_MOUNTS: LazyLock<Value> =
+    LazyLock::new(|| value!([{"name": TOKEN_VOLUME, "mountPath": TOKEN_FOLDER, "readOnly": true}]));
+static TOKEN_VOLUMES: LazyLock<Value> = LazyLock::new(|| {
+    let sources = value!([{"serviceAccountToken": {"path": "token"}}]);
+    value!([{"name": TOKEN_VOLUME, "projected": {"sources": sources}}])
+});
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ChangeCause {
@@ -95,15 +101,16 @@ pub struct ServerChange {
 
 impl ServerChange {
     pub fn apply(&self, object: &mut Value) {
-        let mut parent = self.path.clone();
-        let (Some(Segment::Key(key)), Some(parent)) = (parent.pop(), object.resolve_mut(&parent))
-        else {
-            return;
-        };
-        match (&self.value, parent.get_mut(&key).and_then(Value::as_list_mut)) {
+        let Some((Segment::Key(key), parents)) = self.path.segments().split_last() else { return };
+        let parent = parents.iter().try_fold(object, |value, segment| match segment {
+            Segment::Key(key) => value.get_mut(key),
+            Segment::Index(index) => value.as_list_mut()?.get_mut(*index),
+        });
+        let Some(parent) = parent else { return };
+        match (&self.value, parent.get_mut(key).and_then(Value::as_list_mut)) {
             (Some(added), Some(items)) => items.extend(added.list_at(&[]).iter().cloned()),
-            (Some(value), None) => parent.set_at(&[&key], value.clone()),
-            (None, _) => drop(parent.remove_at(&[&key])),
+            (Some(value), None) => parent.set_at(&[key], value.clone()),
+            (None, _) => drop(parent.remove_at(&[key])),
         }
     }
 
@@ -225,20 +232,21 @@ impl ServerChanges {
                 }
                 let mut mounts = container.list_at(&["volumeMounts"]).iter();
                 if wants_token && mounts.all(|it| it.str_at(&["mountPath"]) != TOKEN_FOLDER) {
-                    let mount = value!([{"name": TOKEN_VOLUME, "mountPath": TOKEN_FOLDER, "readOnly": true}]);
                     self.add(
                         ChangeCause::ServiceAccountToken,
                         path.join("volumeMounts"),
-                        Some(mount),
+                        Some(TOKEN_MOUNTS.clone()),
                     );
                     mounts_token = true;
                 }
             }
         }
         if mounts_token {
-            let sources = value!([{"serviceAccountToken": {"path": "token"}}]);
-            let volume = value!([{"name": TOKEN_VOLUME, "projected": {"sources": sources}}]);
-            self.add(ChangeCause::ServiceAccountToken, at_spec.join("volumes"), Some(volume));
+            self.add(
+                ChangeCause::ServiceAccountToken,
+                at_spec.join("volumes"),
+                Some(TOKEN_VOLUMES.clone()),
+            );
         }
     }
 
