@@ -1,6 +1,5 @@
 //! Errors and warnings that point into the user's files.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
@@ -56,11 +55,11 @@ pub struct Location {
 #[derive(Clone, Debug)]
 pub struct Diagnostic {
     severity: Severity,
-    code: Option<Cow<'static, str>>,
+    code: Option<Box<str>>,
     message: String,
     location: Option<Location>,
     notes: Vec<String>,
-    help: Option<String>,
+    help: Option<Box<str>>,
 }
 
 impl Diagnostic {
@@ -104,11 +103,11 @@ impl Diagnostic {
 
     #[must_use]
     pub fn help(self, help: impl ToString) -> Self {
-        Self { help: Some(help.to_string()), ..self }
+        Self { help: Some(help.to_string().into()), ..self }
     }
 
     #[must_use]
-    pub fn code(self, code: impl Into<Cow<'static, str>>) -> Self {
+    pub fn code(self, code: &str) -> Self {
         Self { code: Some(code.into()), ..self }
     }
 

@@ -31,6 +31,8 @@ pub struct Settings {
     pub root: PathBuf,
     /// The top of the git repository, or else `root`.
     pub top: PathBuf,
+    /// Whether git or a settings file marks `root` as one.
+    pub is_repository: bool,
     pub paths: Vec<Place>,
     pub policies: Vec<Place>,
     pub exclude: Vec<(Str, Location)>,
@@ -60,6 +62,7 @@ impl Settings {
             root: folder.canonical()?,
             folder,
             top: top.into(),
+            is_repository: git.is_some() || file.is_some(),
             paths: Vec::new(),
             policies: Vec::new(),
             exclude: Vec::new(),

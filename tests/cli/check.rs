@@ -355,3 +355,29 @@ fn standard_input_is_checked() {
         .exits(1)
         .prints("<stdin>:9");
 }
+
+#[test]
+fn each_document_in_a_file_of_manifests_counts() {
+    let good = deployment("good", "");
+    for (other, finding) in [("a: [b\n", "error C001"), ("- name: x\n", "error C005")] {
+        let findings = repository().with("a.yaml", format!("{good}---\n{other}")).findings("");
+        assert!(matches!(&findings[..], [one] if one.ends_with(finding)), "{findings:?}");
+    }
+    let mixed = format!("{}---\n{}", bad(), deployment("{{ name }}", ""));
+    assert_eq!(
+        repository().with("a.yaml", mixed).findings(""),
+        ["a.yaml:9 error no-host/namespaces"]
+    );
+}
+
+#[test]
+fn a_part_of_a_repository_meets_the_policies_of_the_whole() {
+    let sandbox = repository()
+        .with(".git/HEAD", "")
+        .with("apps/web.yaml", bad())
+        .with("apps/old/web.yaml", bad());
+    let inside = Run::of(
+        sandbox.command("check --exclude old/web.yaml").current_dir(sandbox.path().join("apps")),
+    );
+    inside.exits(1).prints("Checked 1 object against 1 policy: 1 error");
+}

@@ -95,3 +95,20 @@ fn exceptions_whose_names_would_clash_are_told_apart() {
     let names = Vec::from_iter(exceptions.iter().map(|it| it.str_at(&["metadata", "name"])));
     assert_eq!(names, ["no-host-deployment-a-b", "2-no-host-deployment-a-b"]);
 }
+
+#[test]
+fn the_entries_of_what_a_run_leaves_out_are_kept() {
+    for flags in ["a", "--exclude b", "--exclude policy.yaml"] {
+        let sandbox = accepted();
+        sandbox.run(&format!("check {flags} --write-baseline"));
+        assert_eq!(sandbox.read("kanon-baseline.json"), VERSION_1, "{flags}");
+    }
+}
+
+#[test]
+fn an_overlay_may_be_renamed() {
+    let sandbox = accepted().with("a/kustomization.yaml", "resources: [web.yaml]\n");
+    sandbox.run("check --write-baseline");
+    std::fs::rename(sandbox.path().join("a"), sandbox.path().join("c")).unwrap();
+    sandbox.run("check").exits(0).prints("2 in the baseline");
+}

@@ -192,7 +192,7 @@ fn nothing_is_fetched_run_or_read_from_outside_unless_allowed() {
 fn what_flux_changes_counts() {
     let flux = |path: &str, rest: &str| {
         format!(
-            "apiVersion: kustomize.toolkit.fluxcd.io/v1\nkind: Kustomization\nmetadata: {{name: a}}\nspec:\n  path: ./{path}\n  {rest}\n"
+            "apiVersion: kustomize.toolkit.fluxcd.io/v1\nkind: Kustomization\nmetadata: {{name: a}}\nspec:\n  path: ./{path}\n  {rest}\n  sourceRef: {{kind: GitRepository, name: own}}\n"
         )
     };
     let patch = "patches:\n  - target: {kind: Deployment}\n    patch: |\n      - {op: add, path: /spec/template/spec/hostPID, value: true}";
@@ -256,4 +256,128 @@ fn a_chart_that_does_not_render_is_a_finding() {
     let sandbox = with_chart()
         .with("chart/templates/a.yaml", "{{ required \"give a domain\" .Values.domain }}");
     sandbox.run("check").exits(1).prints("error[C002]").prints("give a domain");
+}
+
+#[test]
+fn an_overlays_exception_does_not_count_for_its_sibling() {
+    let sandbox = with_base("hostPID: true").with(".git/HEAD", "");
+    let exception = sandbox.run("exception policy.yaml -r base/web.yaml").stdout;
+    let sandbox = sandbox
+        .with("dev/exception.yaml", exception)
+        .with("dev/kustomization.yaml", "resources: [../base, exception.yaml]\n");
+    let sandbox = sandbox.with("prod/kustomization.yaml", "resources: [../base]\n");
+    for paths in ["", "prod"] {
+        sandbox
+            .run(&format!("check {paths}"))
+            .exits(1)
+            .prints("for Deployment default/web in prod\n");
+    }
+    sandbox.run("check dev").exits(0).prints("against 1 policy");
+}
+
+#[test]
+fn an_object_that_is_listed_twice_is_a_finding() {
+    let sandbox = with_base("")
+        .with("base/copy.yaml", deployment("web", ""))
+        .with("base/kustomization.yaml", "resources: [web.yaml, copy.yaml]\n");
+    assert_eq!(sandbox.findings(""), ["base/copy.yaml:4 error C002"]);
+}
+
+#[test]
+fn a_patch_is_never_judged_as_an_object() {
+    let sandbox = with_base("").with("base/old/patch.yaml", PATCH);
+    assert_eq!(sandbox.findings(""), [""; 0]);
+    let sandbox = sandbox.with(
+        "base/kustomization.yaml",
+        "resources: [web.yaml]\npatches: [{path: old/patch.yaml}]\n",
+    );
+    sandbox
+        .run("check base/old/patch.yaml -p policy.yaml")
+        .exits(1)
+        .complains("only as a part of something else");
+}
+
+#[test]
+fn the_path_of_another_repository_means_nothing_here() {
+    let flux = "apiVersion: source.toolkit.fluxcd.io/v1\nkind: GitRepository\nmetadata: {name: theirs}\nspec: {url: 'https://example.com/them/app'}\n---\n\
+        apiVersion: kustomize.toolkit.fluxcd.io/v1\nkind: Kustomization\nmetadata: {name: a}\n\
+        spec: {path: base, targetNamespace: kube-system, sourceRef: {kind: GitRepository, name: theirs}}\n";
+    let argo = "apiVersion: argoproj.io/v1alpha1\nkind: Application\nmetadata: {name: a}\n\
+        spec: {source: {repoURL: 'https://example.com/them/app', path: base}, destination: {namespace: kube-system}}\n";
+    let with_remote = |url: &str| {
+        with_base("hostPID: true")
+            .with(".git/config", format!("[remote \"origin\"]\n\turl = {url}\n"))
+    };
+    for deployer in [flux, argo] {
+        assert_eq!(
+            with_remote("git@example.com:us/app.git").with("a.yaml", deployer).findings("").len(),
+            1
+        );
+    }
+    assert_eq!(
+        with_remote("git@example.com:them/app.git").with("a.yaml", argo).findings(""),
+        [""; 0]
+    );
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn two_uses_of_one_base_have_their_own_patches() {
+    let patches = "patches: [{path: patch.yaml}]\n";
+    let sandbox = with_base("")
+        .with("all/kustomization.yaml", "resources: [../a, ../b]\n")
+        .with("a/patch.yaml", PATCH)
+        .with("b/patch.yaml", PATCH);
+    let sandbox = sandbox
+        .with("a/kustomization.yaml", overlay("a", patches))
+        .with("b/kustomization.yaml", overlay("b", patches));
+    assert_eq!(
+        sandbox.findings(""),
+        ["a/patch.yaml:7 error no-host/namespaces", "b/patch.yaml:7 error no-host/namespaces"]
+    );
+}
+
+#[test]
+#[ignore = "needs kubectl"]
+fn a_kustomizations_own_setting_is_pointed_at() {
+    let pinned = NO_HOST.replace("hostname: '?*'", "containers: [{image: '!*:latest'}]");
+    let images = "images:\n- {name: other, newTag: '2'}\n- {name: app, newTag: latest}\n";
+    let with = |rest| {
+        with_base("")
+            .with("policy.yaml", &pinned)
+            .with("prod/kustomization.yaml", overlay("prod", rest))
+    };
+    assert_eq!(with(images).findings(""), ["prod/kustomization.yaml:6 error no-host/namespaces"]);
+    assert_eq!(with("replcas: []\n").findings(""), ["prod/kustomization.yaml:4 error C002"]);
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_field_is_traced_to_its_own_document_of_a_subcharts_template() {
+    let documents = [("a", false), ("b", true), ("c", false)]
+        .map(|it| deployment(it.0, &format!("hostPID: {}", it.1)));
+    let parent = format!("{CHART}dependencies: [{{name: part, version: 1.0.0, alias: other}}]\n");
+    let sandbox = with_chart()
+        .with("chart/Chart.yaml", parent)
+        .with("chart/charts/part/Chart.yaml", CHART.replace("web", "part"));
+    let findings =
+        sandbox.with("chart/charts/part/templates/all.yaml", documents.join("---\n")).findings("");
+    assert_eq!(findings, ["chart/charts/part/templates/all.yaml:22 error no-host/namespaces"]);
+}
+
+#[test]
+#[ignore = "needs kubectl and helm"]
+fn a_helm_release_gets_the_values_that_its_overlay_gives_it() {
+    let release = "apiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease\nmetadata: {name: shop}\n\
+        spec: {chart: {spec: {chart: ./chart, sourceRef: {kind: GitRepository, name: flux-system}}}}\n";
+    let patch = "patches: [{target: {kind: HelmRelease}, patch: '- {op: add, path: /spec/values, value: {host: true}}'}]\n";
+    let sandbox = with_chart()
+        .with("base/release.yaml", release)
+        .with("base/kustomization.yaml", "resources: [release.yaml]\n");
+    sandbox.run("check").exits(0);
+    sandbox
+        .with("prod/kustomization.yaml", overlay("prod", patch))
+        .run("check")
+        .exits(1)
+        .prints("for Deployment prod/prod-shop in chart");
 }

@@ -102,7 +102,11 @@ def refused_in(unit, manifests):
         if kind in WORKLOADS and not message:
             message = why_no_pod(manifest)
             kubectl("delete", "-n", namespace, ",".join(WORKLOADS), "--all")
-            eventually(lambda at=namespace: kubectl("delete", "-n", at, "pods,events", "--all", "--force") and not items("pods", "-n", at))
+            eventually(
+                lambda at=namespace: (
+                    kubectl("delete", "-n", at, "pods,events", "--all", "--force") and not items("pods", "-n", at)
+                )
+            )
         if message:
             yield unit, f"{kind} {namespace}/{metadata['name']}", policies_in_refusal(message)
 

@@ -5,16 +5,16 @@ use std::path::PathBuf;
 use kanon_advisor::lint::{Linter, is_about_policy};
 use kanon_client::Collection;
 use kanon_engine::admission::placement::failure_actions;
-use kanon_engine::{Compiled, GroupVersionKind, checks};
+use kanon_engine::{Compiled, GroupVersionKind, PolicyKind, checks};
 use kanon_offline::runner::Runner;
 use kanon_offline::simulation::{AdmissionController, Item, Simulation, overlay};
 use kanon_offline::world::{Emulation, Store};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Args;
+use super::variants::{Variants, is_exception};
 use crate::diagnostic::Result;
-use crate::load::repository::{Object, Unit};
-use crate::load::settings::Settings;
+use crate::load::repository::{Finder, Object, Reading, Repository, Unit};
 use crate::load::{Surroundings, load_policies, resources};
 use crate::parallel;
 
@@ -31,12 +31,18 @@ pub struct Cluster {
 
 impl Cluster {
     /// Also makes of each of the units' objects what is sent to the API server.
-    pub fn load(args: &Args, settings: &Settings, units: &mut [Unit]) -> Result<Self> {
-        let options = &args.admission;
+    pub fn load(args: &Args, finder: &Finder, repository: &mut Repository) -> Result<Self> {
+        let (options, settings) = (&args.admission, &finder.settings);
         let named = settings.policies.iter().map(|it| PathBuf::from(it.to_string()));
         let named = Vec::from_iter(named.chain(args.policies.iter().cloned()));
         let given = load_policies(&named, &options.exceptions, &options.folders)?;
-        let Surroundings { mut world, installed, controller } =
+        let rest = if named.is_empty() && !args.cluster {
+            rest_of(finder, repository)?
+        } else {
+            Vec::new()
+        };
+        let units = &mut repository.units;
+        let Surroundings { mut world, mut installed, controller } =
             options.load(args.cluster, Emulation::Cluster)?;
         match (options.world.registry, options.folders.allow_network) {
             (false, false) => world.network.close(),
@@ -49,7 +55,7 @@ impl Cluster {
             crds.iter().for_each(|crd| world.catalog.add_crd(crd));
         }
         resources::learn(
-            units.iter().flat_map(|it| &it.objects).map(|it| &it.document.value),
+            units.iter().chain(&rest).flat_map(|it| &it.objects).map(|it| &it.document.value),
             &mut world,
         );
         let fallback = options.cluster_options.namespace.as_deref().unwrap_or_default();
@@ -65,6 +71,17 @@ impl Cluster {
         }
         let of_units: Vec<Vec<Item>> =
             parallel::map(units, |it| it.objects.iter().filter_map(accepted).collect());
+        let sources = FxHashSet::from_iter(units.iter().flat_map(Unit::sources));
+        for unit in &rest {
+            let is_rival = unit.sources().any(|it| sources.contains(it));
+            installed.extend(
+                unit.objects
+                    .iter()
+                    .filter_map(accepted)
+                    .filter(|it| !(is_rival && is_exception(it))),
+            );
+        }
+        installed.sort_by_key(refuses);
         let manifests = || units.iter().flat_map(|it| &it.objects).map(|it| &it.document.value);
         linter.learn_kinds(&world.catalog);
         let elsewhere = installed.iter().chain(&given).map(|it| &it.1.value);
@@ -73,9 +90,7 @@ impl Cluster {
             .for_each(|it| linter.learn(it));
         // Of the repository's namesakes, one that refuses counts.
         let mut found = of_units.concat();
-        found.sort_by_key(
-            |(it, _)| matches!(it, Compiled::Policy(policy) if failure_actions(policy).deny),
-        );
+        found.sort_by_key(refuses);
         let all = installed.iter().chain(&found).chain(&given);
         if all.clone().any(|(it, _)| looks_up(it)) {
             world.resources.extend(manifests().cloned());
@@ -83,17 +98,19 @@ impl Cluster {
         let controller = controller.or_else(|| Some(AdmissionController::of_chart()));
         let simulation = options.simulate(world, controller, all)?;
         let items = overlay(&overlay(&installed, &found), &given);
+        let common = overlay(&[], &found);
+        let variants = Variants::new(units, &of_units, &common);
         let own =
             units.iter().zip(&of_units).enumerate().filter_map(|(position, (unit, policies))| {
-                let namespaces = unit.objects.iter().map(|it| &it.document.value);
+                let manifests = unit.objects.iter().map(|it| &it.document.value);
                 let namespaces = Vec::from_iter(
-                    namespaces.filter(|it| it.str_at(&["kind"]) == "Namespace").cloned(),
+                    manifests.filter(|it| it.str_at(&["kind"]) == "Namespace").cloned(),
                 );
-                let differs =
-                    policies.iter().any(|own| items.iter().all(|it| it.1.value != own.1.value));
-                let runner = differs
-                    .then(|| simulation.runner(&overlay(&overlay(&items, policies), &given)));
-                let (is_needed, mut store) = (differs || !namespaces.is_empty(), Store::default());
+                let runner = variants
+                    .of(unit, policies)
+                    .map(|own| simulation.runner(&overlay(&overlay(&installed, &own), &given)));
+                let (is_needed, mut store) =
+                    (runner.is_some() || !namespaces.is_empty(), Store::default());
                 store.extend(namespaces);
                 is_needed.then_some((position, (store, runner)))
             });
@@ -109,9 +126,26 @@ impl Cluster {
         }
     }
 
-    pub fn policies(&self) -> usize {
-        self.runner.set.policies().len()
+    /// Their names.
+    pub fn policies(&self) -> Vec<String> {
+        self.runner.set.policies().map(|it| it.name().to_string()).collect()
     }
+}
+
+/// The whole repository, if only a part of it is checked, and that part holds no policy.
+fn rest_of(finder: &Finder, part: &Repository) -> Result<Vec<Unit>> {
+    let settings = &finder.settings;
+    let mut objects = part.units.iter().flat_map(|it| &it.objects);
+    let is_part = settings.is_repository
+        && part.scope.iter().all(|it| it.starts_with(&settings.root) && *it != settings.root);
+    if !is_part || objects.any(|it| PolicyKind::of(&it.document.value).is_some()) {
+        return Ok(Vec::new());
+    }
+    Ok(finder.find(std::slice::from_ref(&settings.folder), Reading::Deployed)?.units)
+}
+
+fn refuses((item, _): &Item) -> bool {
+    matches!(item, Compiled::Policy(policy) if failure_actions(policy).deny)
 }
 
 /// Lint says what is wrong with the others.

@@ -63,7 +63,9 @@ pub fn ignorable(word: &str, has_own: bool) -> Result<&'static str, String> {
         }
         None => {
             let known = Vec::from_iter(known.map(|(code, name)| format!("{code} {name}")));
-            Err(format!("expected one of {}", known.join(", ")))
+            let advice =
+                if has_own { "; to accept a policy's findings, use --write-baseline" } else { "" };
+            Err(format!("expected one of {}{advice}", known.join(", ")))
         }
     }
 }

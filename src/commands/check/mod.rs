@@ -6,6 +6,7 @@ mod finding;
 mod objects;
 mod print;
 mod suites;
+mod variants;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 
 use kanon_advisor::lint::{LINTS, Severity};
 
-use self::baseline::{Baseline, Sifted};
+use self::baseline::{Baseline, Reach, Sifted};
 use self::cluster::Cluster;
 use self::finding::{Finding, NO_POLICY, Subject, UNREADABLE, UNRENDERED};
 pub(super) use self::finding::{ignorable, ignored_by};
@@ -80,7 +81,7 @@ pub struct Args {
 struct Report {
     findings: Vec<Finding>,
     objects: usize,
-    policies: usize,
+    policies: Vec<String>,
     linted: usize,
     /// The objects that the admission controller's settings keep from its policies.
     excluded: usize,
@@ -114,7 +115,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let baseline = baseline.transpose()?;
 
     let mut repository = finder.find(&places, Reading::Deployed)?;
-    let mut report = inspect(args, settings, &mut repository)?;
+    let mut report = inspect(args, &finder, &mut repository)?;
     if report.objects == 0 && repository.suites.is_empty() && report.findings.is_empty() {
         let names = Vec::from_iter(places.iter().map(Place::to_string));
         let error = Diagnostic::error(format!("found nothing to check in {}", names.join(", ")));
@@ -132,8 +133,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     report.findings.retain(|it| is_refusal(it) || !ignored.contains(&it.check.id.as_str()));
     report.findings = finding::merge(report.findings);
     if let Some(mut baseline) = baseline {
+        let reach = Reach::new(args, settings, &repository, &report.policies);
         if args.write_baseline {
-            baseline.rewrite(&report.findings, &repository, settings)?;
+            baseline.rewrite(&report.findings, &reach)?;
             let entries = text::count(baseline.len(), "entry", "entries");
             writeln!(
                 output::stderr(),
@@ -141,7 +143,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 text::line(&baseline.path.to_string_lossy())
             )?;
         }
-        report.baseline = baseline.sift(&mut report.findings, &repository, settings);
+        report.baseline = baseline.sift(&mut report.findings, &reach);
     }
     let mut out = output::stdout();
     print::write(args, &report, &repository, &mut out)?;
@@ -152,8 +154,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn inspect(args: &Args, settings: &Settings, repository: &mut Repository) -> Result<Report> {
-    let cluster = Cluster::load(args, settings, &mut repository.units)?;
+fn inspect(args: &Args, finder: &Finder, repository: &mut Repository) -> Result<Report> {
+    let (cluster, settings) = (Cluster::load(args, finder, repository)?, &finder.settings);
     let units = repository.units.iter().enumerate();
     let cluster = &cluster;
     let inspections = Vec::from_iter(units.flat_map(|unit| {
@@ -180,13 +182,14 @@ fn inspect(args: &Args, settings: &Settings, repository: &mut Repository) -> Res
     report.findings.extend(
         parallel::map(&repository.suites, |it| suites::run(it, is_open, settings)).concat(),
     );
-    if report.policies == 0 && report.objects > report.linted {
+    if report.policies.is_empty() && report.objects > report.linted {
         let subject = Subject { label: ".".into(), ..Subject::default() };
         let message = "found no policy, so only the kinds and fields are checked";
         let finding = Finding::new(NO_POLICY.check(), Severity::Warning, message, subject);
-        report
-            .findings
-            .push(Finding { help: Some("give --policy or --cluster".into()), ..finding });
+        report.findings.push(Finding {
+            help: Some("give --policy or --cluster, or `policies` in kanon.yaml".into()),
+            ..finding
+        });
     }
     Ok(report)
 }

@@ -50,8 +50,12 @@ impl Inspection<'_> {
 
     fn at(&self, field: &Address, check: Check, severity: Severity, message: &str) -> Finding {
         let (unit, manifest) = (self.unit.1, &self.object.document.value);
+        let mut reference = ObjectReference::of(manifest);
+        if reference.name.is_empty() {
+            reference.name = manifest.str_at(&["metadata", "generateName"]).into();
+        }
         let subject = Subject {
-            label: label(&ObjectReference::of(manifest)).trim().into(),
+            label: label(&reference).trim().into(),
             unit: unit.name.clone(),
             file: self.settings.name_of(&unit.file.path),
         };

@@ -66,9 +66,8 @@ fn snippets(args: &Args, report: &Report, out: &mut dyn Write) -> io::Result<()>
             continue;
         };
         *room -= 1;
-        let title = Diagnostic::error(&finding.message)
-            .severity(finding.severity)
-            .code(finding.check.id.clone());
+        let title =
+            Diagnostic::error(&finding.message).severity(finding.severity).code(&finding.check.id);
         let is_file = |it: &Subject| it.label == it.file || it.file.is_empty();
         let subjects = (!finding.subjects.iter().all(is_file))
             .then(|| format!("for {}", subjects_of(finding)));
@@ -142,7 +141,7 @@ fn summary(
         out,
         "Checked {} against {}{}: {}, {}{}",
         text::count(report.objects, "object", "objects"),
-        text::count(report.policies, "policy", "policies"),
+        text::count(report.policies.len(), "policy", "policies"),
         if others.is_empty() { others } else { format!(" ({others})") },
         text::count(report.count(Severity::Error), "error", "errors"),
         text::count(report.count(Severity::Warning), "warning", "warnings"),
@@ -159,7 +158,7 @@ fn obsolete(entries: &[Entry], shows_all: bool, out: &mut dyn Write) -> io::Resu
     }
     let count = text::count(entries.len(), "entry", "entries");
     writeln!(out, "{count} of the baseline can go, with --write-baseline:")?;
-    for Entry { file, identity } in
+    for Entry { file, identity, .. } in
         entries.iter().take(if shows_all { usize::MAX } else { MOST_SHOWN })
     {
         let Identity { check, subject, field, .. } = identity;
@@ -208,7 +207,7 @@ fn as_json(report: &Report, repository: &Repository, out: &mut dyn Write) -> io:
             "warnings": report.count(Severity::Warning),
             "objects": report.objects,
             "excluded": report.excluded,
-            "policies": report.policies,
+            "policies": report.policies.len(),
             "kustomizations": kustomizations,
             "charts": charts,
             "suites": repository.suites.len(),

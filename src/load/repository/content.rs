@@ -70,25 +70,36 @@ impl Content {
             return content;
         }
         let is_ytt = |line: &str| line.starts_with("#@") && !line.starts_with("#@schema");
-        content.is_template = text.contains("#@") && text.lines().any(is_ytt);
-        for unparsed in Unparsed::all_in(source) {
-            let text = unparsed.text();
-            match unparsed.parse_items() {
-                Ok(documents) => documents.into_iter().for_each(|it| content.add(it)),
-                Err(_) if has_template_marks(text) => content.is_template = true,
-                Err(failure) if has_key(text, "apiVersion") && has_key(text, "kind") => {
-                    content.add_errors(failure, text);
-                }
-                Err(_) => {}
+        // An annotation of ytt may stand above a `---`, and be meant for the document below.
+        if text.contains("#@") && text.lines().any(is_ytt) {
+            return Self { is_template: true, ..content };
+        }
+        let (mut parsed, mut broken) = (Vec::new(), Vec::new());
+        let pieces = Unparsed::all_in(source);
+        for piece in &pieces {
+            let is_templated =
+                |it: &Document| it.value.str_at(&["metadata", "name"]).contains("{{");
+            match piece.parse_items() {
+                Ok(documents) if documents.iter().any(is_templated) => content.is_template = true,
+                Ok(documents) => parsed.push((documents, piece.text())),
+                Err(_) if has_template_marks(piece.text()) => content.is_template = true,
+                Err(failure) => broken.push((failure, piece.text())),
+            }
+        }
+        let whole = parsed.into_iter().filter(|it| !(content.is_template && it.1.contains("{{")));
+        (content.manifests, content.others) =
+            whole.flat_map(|it| it.0).partition(|it| is_manifest(&it.value));
+        // `kubectl` refuses a file of manifests for any one document that it cannot read.
+        let is_deployed = !(content.manifests.is_empty() || content.is_template);
+        let untyped =
+            content.others.extract_if(.., |it| is_deployed && it.value.get("apiVersion").is_none());
+        content.manifests.extend(untyped);
+        for (failure, text) in broken {
+            if is_deployed || has_key(text, "apiVersion") && has_key(text, "kind") {
+                content.add_errors(failure, text);
             }
         }
         content
-    }
-
-    fn add(&mut self, document: Document) {
-        let is_manifest = is_manifest(&document.value);
-        self.is_template |= document.value.str_at(&["metadata", "name"]).contains("{{");
-        if is_manifest { &mut self.manifests } else { &mut self.others }.push(document);
     }
 
     fn add_errors(&mut self, failure: Failure, text: &str) {
@@ -101,11 +112,17 @@ impl Content {
     }
 
     pub fn why_not_manifests(&self) -> Option<Reason> {
-        match self {
-            Self { is_template: true, .. } => Some(Reason::Template),
-            _ if self.manifests.is_empty() && self.errors.is_empty() => Some(Reason::Other),
-            _ => None,
-        }
+        let reason = if self.is_template { Reason::Template } else { Reason::Other };
+        (self.manifests.is_empty() && self.errors.is_empty()).then_some(reason)
+    }
+
+    /// Whether each is a workload without the selector that every whole one has.
+    pub fn holds_only_parts(&self) -> bool {
+        let is_part = |it: &Value| {
+            it.str_at(&["apiVersion"]).starts_with("apps/")
+                && it.at(&["spec", "selector"]).is_null()
+        };
+        self.errors.is_empty() && self.manifests.iter().all(|it| is_part(&it.value))
     }
 }
 

@@ -71,7 +71,7 @@ impl Chart {
             // Helm names a file of CRDs only above its first.
             let named =
                 piece.text().lines().find_map(|it| it.strip_prefix("# Source: ")?.split_once('/'));
-            written_in = named.map(|(_, path)| self.folder.path.join(path.trim())).or(written_in);
+            written_in = named.map(|(_, path)| self.file_of(path.trim())).or(written_in);
             objects.extend(
                 documents
                     .into_iter()
@@ -79,6 +79,15 @@ impl Chart {
             );
         }
         Ok(objects)
+    }
+
+    /// Helm calls the folder of a subchart by its alias.
+    fn file_of(&self, source: &str) -> PathBuf {
+        let unaliased = self.document.value.list_at(&["dependencies"]).iter().find_map(|it| {
+            let rest = source.strip_prefix(&format!("charts/{}/", it.get("alias")?.as_str()?))?;
+            Some(format!("charts/{}/{rest}", it.str_at(&["name"])))
+        });
+        self.folder.path.join(unaliased.as_deref().unwrap_or(source))
     }
 
     fn arguments(&self, release: &Release, inline_values: Option<&Path>) -> Vec<OsString> {

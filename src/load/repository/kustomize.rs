@@ -4,7 +4,11 @@ use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use kanon_advisor::workload::label;
+use kanon_api::meta::ObjectReference;
+use kanon_engine::{GroupVersionKind, ObjectName};
 use kanon_value::{Document, FieldPath, Map, Source, Value, value, yaml};
+use rustc_hash::FxHashSet;
 
 use super::kustomization::{Kustomization, Role, Target};
 use super::tool::{self, ToolError};
@@ -42,7 +46,9 @@ impl Overlay {
             ToolError::NotInstalled => failed(&"neither kustomize nor kubectl is on the PATH")
                 .help("install one of them, or exclude the folder"),
             ToolError::Failed(cause) => {
-                let error = failed(&innermost(&cause, &finder.settings.top));
+                let error = self
+                    .unknown_field(&cause)
+                    .unwrap_or_else(|| failed(&innermost(&cause, &finder.settings.top)));
                 let needs_plugins = ["--enable-helm", "plugins disabled", "unable to find plugin"];
                 match needs_plugins.iter().any(|it| cause.contains(it))
                     && !finder.options.allow_plugins
@@ -55,6 +61,13 @@ impl Overlay {
         let documents =
             Failure::gather(Unparsed::all_in(&source).iter().map(Unparsed::parse_items))?;
         Ok(documents.into_iter().flatten().map(|it| with_origin(it, &home)).collect())
+    }
+
+    fn unknown_field(&self, error: &str) -> Option<Diagnostic> {
+        let (name, _) = error.split_once("unknown field \"")?.1.split_once('"')?;
+        let layer = self.tree.iter().find(|it| it.document.value.get(name).is_some())?;
+        let error = Diagnostic::error(format!("a kustomization has no field `{name}`"));
+        Some(error.at(Location::of(&layer.document, &FieldPath::of(&[name]))))
     }
 
     /// Says what is missing or remote at its own line, which kustomize would not.
@@ -148,6 +161,36 @@ impl Overlay {
     }
 }
 
+/// The objects of a kustomization that only lists `files`. Kustomize refuses two of one name.
+pub(super) fn read_listed(files: &[File]) -> Result<Vec<Object>> {
+    let read = |file: &File| {
+        let documents =
+            Failure::gather(file.place.split()?.iter().map(Unparsed::parse_items))?.concat();
+        Ok(Vec::from_iter(
+            documents
+                .into_iter()
+                .map(|document| Object { document, written_in: Some(file.path.clone()) }),
+        ))
+    };
+    let (objects, mut seen) = (
+        Vec::from_iter(Failure::gather(files.iter().map(read))?.into_iter().flatten()),
+        FxHashSet::default(),
+    );
+    let documents = objects
+        .iter()
+        .map(|it| &it.document)
+        .filter(|it| !ObjectName::of(&it.value).name.is_empty());
+    let repeated = documents
+        .filter(|it| !seen.insert((GroupVersionKind::of(&it.value), ObjectName::of(&it.value))));
+    Failure::check(repeated.map(|it| {
+        let error =
+            format!("the kustomization lists {} twice", label(&ObjectReference::of(&it.value)));
+        Diagnostic::error(error)
+            .at(Location::of(it, &FieldPath::of(&["metadata", "name"])).unquoted())
+    }))?;
+    Ok(objects)
+}
+
 /// Whether the configuration of a built-in plugin has it read a file from a URL.
 fn names_url(file: &File) -> bool {
     let is_url = |it: &Value| it.get("path").unwrap_or(it).str_at(&[]).contains("://");
@@ -161,7 +204,9 @@ fn names_url(file: &File) -> bool {
 fn innermost(error: &str, top: &Path) -> String {
     let last =
         error.rsplit_once("recursed accumulation of path '").and_then(|it| it.1.split_once("': "));
-    last.map_or(error, |it| it.1).replace(&format!("{}/", top.display()), "")
+    // The wrapper reaches the repository by climbing to the root.
+    let top = format!("{}/", top.display());
+    last.map_or(error, |it| it.1).split(&top).map(|it| it.trim_end_matches(['.', '/'])).collect()
 }
 
 fn with_origin(mut document: Document, home: &Path) -> Object {

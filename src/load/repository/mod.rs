@@ -9,21 +9,24 @@ mod kustomize;
 mod origin;
 mod plan;
 mod survey;
+mod template;
 mod tool;
 mod walk;
 
+use std::collections::BTreeSet;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use kanon_advisor::address::Address;
 use kanon_value::{Document, Str};
 
+use self::kustomize::read_listed;
 use self::origin::Origin;
 use self::plan::{Job, Plan};
 pub use self::walk::File;
+use super::Place;
 use super::settings::Settings;
-use super::{Place, Unparsed};
 use crate::diagnostic::{Diagnostic, Failure, Location, Result};
 use crate::headings::FOLDERS;
 use crate::output::{self, Progress, text};
@@ -34,9 +37,9 @@ pub struct FolderOptions {
     /// The settings file [default: the nearest kanon.yaml]
     #[arg(long, value_name = "FILE", help_heading = FOLDERS)]
     config: Option<PathBuf>,
-    /// Files and folders to pass over, as in a .gitignore
+    /// Files and folders to pass over, as in a .gitignore in the working directory
     #[arg(long, value_name = "PATTERN", help_heading = FOLDERS)]
-    exclude: Vec<String>,
+    pub exclude: Vec<String>,
     /// Also read what .gitignore files name
     #[arg(long, help_heading = FOLDERS)]
     no_ignore: bool,
@@ -94,7 +97,7 @@ impl Reason {
 
 pub struct Object {
     pub document: Document,
-    /// For a rendered one, the base or template.
+    /// For one of an overlay or a chart, the base or template.
     written_in: Option<PathBuf>,
 }
 
@@ -110,14 +113,14 @@ pub struct Unit {
 }
 
 impl Unit {
-    fn of_files(
-        file: File,
-        name: Option<String>,
-        namespace: Str,
-        documents: Vec<Document>,
-    ) -> Self {
+    fn of_file(file: File, namespace: Str, documents: Vec<Document>) -> Self {
         let objects = documents.into_iter().map(|document| Object { document, written_in: None });
-        Self { file, name, namespace, objects: objects.collect(), origin: Origin::Files }
+        Self { file, name: None, namespace, objects: objects.collect(), origin: Origin::Files }
+    }
+
+    /// The bases and templates that its objects come from.
+    pub fn sources(&self) -> impl Iterator<Item = &Path> {
+        self.objects.iter().filter_map(|it| it.written_in.as_deref())
     }
 
     /// The line to change for a field of one of its objects.
@@ -145,7 +148,7 @@ pub struct Problem {
 #[derive(Default)]
 pub struct Repository {
     /// The absolute paths that were searched.
-    pub scope: Vec<PathBuf>,
+    pub scope: BTreeSet<PathBuf>,
     pub units: Vec<Unit>,
     pub suites: Vec<File>,
     pub problems: Vec<Problem>,
@@ -181,9 +184,9 @@ impl Repository {
             let last = namespaces.pop_last().unwrap_or_default();
             let copies = namespaces
                 .into_iter()
-                .map(|it| Unit::of_files(file.clone(), None, it, content.manifests.clone()));
+                .map(|it| Unit::of_file(file.clone(), it, content.manifests.clone()));
             self.units.extend(copies);
-            self.units.push(Unit::of_files(file, None, last, content.manifests));
+            self.units.push(Unit::of_file(file, last, content.manifests));
         }
     }
 
@@ -227,38 +230,36 @@ impl Finder {
         if reading == Reading::AsWritten {
             plan.deployers.clear();
         } else {
-            let own = found
-                .scope
-                .first()
-                .filter(|_| is_whole)
-                .and_then(|it| plan.kustomizations.sound.get(it));
-            let jobs = match own
-                .filter(|it| !it.is_component())
-                .map(|it| plan.overlay(it, Str::default()))
-            {
-                Some(job) => {
-                    plan.plain.clear();
-                    vec![job]
+            let own = found.scope.first().and_then(|it| plan.kustomizations.sound.get(it));
+            if let Some(own) = own.filter(|it| is_whole && !it.is_component()) {
+                self.render_all(vec![plan.overlay(own, Str::default())], "overlays", &mut found);
+                plan.plain.clear();
+            } else {
+                self.render_all(plan.overlay_jobs(&mut found), "overlays", &mut found);
+                self.render_all(plan.chart_jobs(&self.settings, &mut found), "charts", &mut found);
+                for (folder, errors) in
+                    std::mem::take(&mut plan.kustomizations.broken).into_values()
+                {
+                    errors
+                        .into_iter()
+                        .for_each(|it| found.add_rendered((folder.clone(), Err(it.into()))));
                 }
-                None => plan.jobs(&self.settings, &mut found),
-            };
-            for (folder, errors) in std::mem::take(&mut plan.kustomizations.broken).into_values() {
-                errors
-                    .into_iter()
-                    .for_each(|it| found.add_rendered((folder.clone(), Err(it.into()))));
             }
-            let progress = Mutex::new(Progress::new("overlays and charts", Some(jobs.len())));
-            let rendered = parallel::each(jobs, |job| {
-                let rendered = self.render(job);
-                progress.lock().iter_mut().for_each(|it| it.advance());
-                rendered
-            });
-            rendered.into_iter().for_each(|it| found.add_rendered(it));
         }
         found.add_plain(plan);
         found.units.sort_by(|a, b| a.file.path.cmp(&b.file.path));
         found.passed_over.sort_by_cached_key(|it| it.0.to_string());
         Ok(found)
+    }
+
+    fn render_all(&self, jobs: Vec<Job>, noun: &'static str, found: &mut Repository) {
+        let progress = Mutex::new(Progress::new(noun, Some(jobs.len())));
+        let rendered = parallel::each(jobs, |job| {
+            let rendered = self.render(job);
+            progress.lock().iter_mut().for_each(|it| it.advance());
+            rendered
+        });
+        rendered.into_iter().for_each(|it| found.add_rendered(it));
     }
 
     fn render(&self, job: Job) -> (File, Result<Unit>) {
@@ -277,13 +278,8 @@ impl Finder {
             origin,
         };
         let rendered = match job {
-            Job::Listing(folder, files, namespace) => {
-                let read = |file: &File| {
-                    Failure::gather(file.place.split()?.iter().map(Unparsed::parse_items))
-                };
-                Failure::gather(files.iter().map(read)).map(|documents| {
-                    Unit::of_files(folder, Some(name), namespace, documents.concat().concat())
-                })
+            Job::Listing(_, files, namespace) => {
+                read_listed(&files).map(|objects| unit(name, namespace, objects, Origin::Files))
             }
             Job::Kustomize(overlay, namespace) => overlay.render(self, output).map(|objects| {
                 unit(name, namespace, objects, Origin::Kustomize(overlay, Default::default()))

@@ -4,13 +4,13 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use kanon_advisor::address::Address;
+use kanon_engine::ObjectName;
 use kanon_value::{Budget, Document, FieldPath, Segment, Source, Value, re2};
-use similar::{Algorithm, DiffOp, capture_diff_slices};
 
 use super::helm::Chart;
 use super::kustomization::{Kustomization, Role};
 use super::kustomize::Overlay;
-use super::{File, Object};
+use super::{File, Object, template};
 use crate::diagnostic::Location;
 
 /// The fields of an object that a kustomization's own settings change, each with that setting.
@@ -38,8 +38,9 @@ struct Patch {
     /// A part of an object, or a list of JSON Patch operations.
     document: Document,
     target: Value,
-    /// For one that is written in a kustomization: that, and the field.
-    within: Option<(Document, FieldPath)>,
+    layer: Arc<Kustomization>,
+    /// The field of its kustomization, if it is written there.
+    within: Option<FieldPath>,
 }
 
 /// How well a file accounts for a field: how far down it has it, and whether with the same value.
@@ -55,8 +56,9 @@ impl Origin {
                 sources.get_or_init(|| Sources::read(overlay)).locate(overlay, object, field)
             }
             Self::Helm(chart) => {
-                let template =
-                    written_in.as_deref().and_then(|it| in_template(chart, it, document, field));
+                let template = written_in
+                    .as_deref()
+                    .and_then(|it| template::locate(chart, it, document, field));
                 template.or_else(|| Some(Location::of(&chart.document, &FieldPath::of(&["name"]))))
             }
         };
@@ -75,7 +77,7 @@ impl Sources {
             file.place.documents().unwrap_or_default().iter().flat_map(Document::items).collect()
         };
         let bases = files.map(|file| (file.clone(), items(file))).collect();
-        Self { bases, patches: overlay.tree.iter().flat_map(|it| patches_of(it)).collect() }
+        Self { bases, patches: overlay.tree.iter().flat_map(patches_of).collect() }
     }
 
     fn locate(&self, overlay: &Overlay, object: &Object, field: &Address) -> Option<Location> {
@@ -89,23 +91,46 @@ impl Sources {
             let own = it.value.str_at(&["metadata", "name"]);
             (name.contains(own), own.len())
         });
-        let Some(base) = base else { return Some(generator_of(overlay, path)?) };
+        let Some(base) = base else { return generator_of(overlay, path) };
         let value = field.value_in(rendered);
         let in_base = field.nearest_in(&base.value);
         let mut best = (fit(field, &base.value, value), Location::of(base, &in_base));
         let names = [name, base.value.str_at(&["metadata", "name"])];
-        for patch in self.patches.iter().filter(|it| it.is_for(kind, names)) {
+        let mut patches = Vec::from_iter(self.patches.iter().filter(|it| it.is_for(kind, names)));
+        patches.sort_by_key(|it| !it.is_of_branch(rendered));
+        for patch in patches {
             if let Some((fit, path)) = patch.fit(field, rendered).filter(|it| it.0 > best.0) {
                 best = (fit, patch.locate(&path));
             }
         }
-        let key = field.nearest_in(rendered).pop().map(|it| it.to_string());
-        let settings = SET_BY.iter().filter(|it| Some(it.0) == key.as_deref() && !best.0.1);
-        let mut set = settings
-            .flat_map(|(_, setting)| overlay.tree.iter().map(move |it| (&it.document, *setting)));
-        let set = set.find(|(layer, setting)| layer.value.get(setting).is_some());
-        Some(set.map_or(best.1, |(layer, setting)| Location::of(layer, &FieldPath::of(&[setting]))))
+        let setting = value
+            .filter(|_| !best.0.1)
+            .and_then(|it| setting_of(overlay, &field.nearest_in(rendered), it));
+        Some(setting.unwrap_or(best.1))
     }
+}
+
+/// The setting of a kustomization that may have put `value` in `field`.
+fn setting_of(overlay: &Overlay, field: &FieldPath, value: &Value) -> Option<Location> {
+    let key = field.segments().last()?.to_string();
+    let settings = SET_BY.iter().filter(|it| it.0 == key).map(|it| it.1);
+    let is_scalar = value.as_map().is_none() && value.as_list().is_none();
+    settings.chain(is_scalar.then_some("replacements")).find_map(|setting| {
+        let layer =
+            &overlay.tree.iter().find(|it| it.document.value.get(setting).is_some())?.document;
+        let names = |entry: &Value| {
+            entry
+                .get("newName")
+                .or(entry.get("name"))
+                .and_then(Value::as_str)
+                .is_some_and(|it| value.str_at(&[]).starts_with(it))
+        };
+        let entry = layer.value.list_at(&[setting]).iter().position(names);
+        Some(Location::of(
+            layer,
+            &entry.into_iter().fold(FieldPath::of(&[setting]), |it, index| it.join(index)),
+        ))
+    })
 }
 
 /// For an object that no file holds, such as a generated ConfigMap or one of a remote base.
@@ -127,7 +152,7 @@ fn fit(field: &Address, written: &Value, value: Option<&Value>) -> Fit {
     )
 }
 
-fn patches_of(layer: &Kustomization) -> Vec<Patch> {
+fn patches_of(layer: &Arc<Kustomization>) -> Vec<Patch> {
     let mut patches = Vec::new();
     for list in ["patches", "patchesStrategicMerge", "patchesJson6902"] {
         for (index, entry) in layer.document.value.list_at(&[list]).iter().enumerate() {
@@ -146,7 +171,8 @@ fn patches_of(layer: &Kustomization) -> Vec<Patch> {
             patches.extend(documents.map(|document| Patch {
                 document,
                 target: entry.at(&["target"]).clone(),
-                within: is_inline.then(|| (layer.document.clone(), field.clone())),
+                layer: layer.clone(),
+                within: is_inline.then(|| field.clone()),
             }));
         }
     }
@@ -154,6 +180,14 @@ fn patches_of(layer: &Kustomization) -> Vec<Patch> {
 }
 
 impl Patch {
+    /// An overlay may include one base twice, under different names or in different namespaces.
+    fn is_of_branch(&self, rendered: &Value) -> bool {
+        let (own, ObjectName { namespace, name }) =
+            (&self.layer.document.value, ObjectName::of(rendered));
+        own.get("namespace").is_none_or(|it| it.as_str() == Some(&namespace))
+            && ["namePrefix", "nameSuffix"].iter().all(|it| name.contains(own.str_at(&[it])))
+    }
+
     fn is_for(&self, kind: &str, names: [&str; 2]) -> bool {
         let own = &self.document.value;
         if self.target.is_null() {
@@ -211,7 +245,8 @@ impl Patch {
     }
 
     fn locate(&self, path: &FieldPath) -> Location {
-        let Some((layer, field)) = &self.within else { return Location::of(&self.document, path) };
+        let Some(field) = &self.within else { return Location::of(&self.document, path) };
+        let layer = &self.layer.document;
         // The patch's lines are the kustomization's, indented.
         let mut own = self.document.source().text().lines().map(str::trim);
         let before = Vec::from_iter(own.by_ref().take(self.document.position(path).line - 1));
@@ -226,58 +261,9 @@ impl Patch {
 }
 
 /// Each line from an offset on, trimmed, with where it then starts.
-fn lines_of(source: &Source, mut offset: usize) -> impl Iterator<Item = (usize, &str)> {
+pub(super) fn lines_of(source: &Source, mut offset: usize) -> impl Iterator<Item = (usize, &str)> {
     source.text().get(offset..).unwrap_or_default().split_inclusive('\n').map(move |line| {
         offset += line.len();
         (offset - line.trim_start().len(), line.trim())
     })
-}
-
-/// Lines up the template with what it made, key by key. A field that comes from an included template
-/// or from the values gets the line of its nearest parent.
-fn in_template(
-    chart: &Chart,
-    path: &Path,
-    document: &Document,
-    field: &Address,
-) -> Option<Location> {
-    let template: Arc<Source> =
-        chart.folder.place.join(path.strip_prefix(&chart.folder.path).ok()?).source().ok()?;
-    let whole = document.span(&FieldPath::root());
-    let made =
-        Vec::from_iter(lines_of(document.source(), whole.start).take_while(|it| it.0 < whole.end));
-    let written = Vec::from_iter(lines_of(&template, 0));
-    let keys = |source: &Source, lines: &[(usize, &str)]| -> Vec<(usize, String)> {
-        let key = |(start, line): &(usize, &str)| {
-            let key = line.split_once(':').map(|it| it.0).filter(|it| *it != "kind");
-            (source.position(*start).column, key.unwrap_or(line).to_owned())
-        };
-        lines.iter().map(key).collect()
-    };
-    let changes = capture_diff_slices(
-        Algorithm::Myers,
-        &keys(document.source(), &made),
-        &keys(&template, &written),
-    );
-    let counterpart = |line: usize| {
-        changes.iter().find_map(|change| match *change {
-            DiffOp::Equal { old_index, new_index, len }
-                if (old_index..old_index + len).contains(&line) =>
-            {
-                written.get(new_index + line - old_index)
-            }
-            _ => None,
-        })
-    };
-    let mut path = field.nearest_in(&document.value);
-    let (start, line) = loop {
-        let offset = document.key_span(&path).start;
-        let line = made.partition_point(|it| it.0 <= offset).saturating_sub(1);
-        match counterpart(line) {
-            Some(found) => break found,
-            None if path.pop().is_none() => break written.iter().find(|it| !it.1.is_empty())?,
-            None => {}
-        }
-    };
-    Some(Location::new(&template, *start..start + line.len()))
 }

@@ -8,7 +8,7 @@ use kanon_value::Str;
 use rustc_hash::FxHashMap;
 
 use super::content::Content;
-use super::deployers::Deployer;
+use super::deployers::{Deployer, OwnSources};
 use super::helm::Chart;
 use super::kustomization::{Kustomization, Kustomizations, Role};
 use super::kustomize::Overlay;
@@ -29,6 +29,7 @@ pub(super) struct Plan {
     /// The folders of those that the walk found.
     pub found: BTreeSet<PathBuf>,
     pub charts: Vec<Chart>,
+    pub sources: Option<OwnSources>,
     pub deployers: BTreeMap<PathBuf, (File, Vec<Deployer>)>,
     /// The files that hold manifests, and belong to no test.
     pub plain: Vec<(File, Content)>,
@@ -47,25 +48,49 @@ impl Plan {
     }
 
     /// Leaves in `plain` what no job covers.
-    pub fn jobs(&mut self, settings: &Settings, repository: &mut Repository) -> Vec<Job> {
+    pub fn overlay_jobs(&mut self, repository: &mut Repository) -> Vec<Job> {
         let roles = self.roles();
-        self.plain.retain(|(file, _)| {
-            let is_beside = file.path.parent().is_some_and(|it| self.kustomizations.has(it));
-            let is_named = repository.scope.contains(&file.path);
-            if is_beside && !is_named && !roles.contains_key(&file.path) {
+        self.plain.retain(|(file, content)| {
+            let mut above = file.path.ancestors().skip(1).map(|it| self.kustomizations.has(it));
+            let is_beside = above.next() == Some(true);
+            // Further down, a file may be deployed by other means, unless it can only be a patch.
+            let is_of_overlay = is_beside || content.holds_only_parts() && above.any(|it| it);
+            let (is_named, is_listed) =
+                (repository.scope.contains(&file.path), roles.contains_key(&file.path));
+            if is_of_overlay && !is_named && !is_listed {
                 repository.passed_over.push((file.place.clone(), Reason::Unlisted));
             }
-            is_named || !is_beside && !roles.contains_key(&file.path)
+            is_named || !(is_of_overlay || is_listed)
         });
         let mut jobs = self.flux_folders();
         jobs.extend(self.overlays(&jobs, repository));
-        let sound = self.kustomizations.sound.values();
-        let mut included = BTreeSet::from_iter(sound.flat_map(|it| it.charts()));
+        jobs
+    }
+
+    /// These come after the overlays, which may patch the values of a release.
+    pub fn chart_jobs(&self, settings: &Settings, repository: &mut Repository) -> Vec<Job> {
+        let rendered = repository.units.iter().flat_map(|it| &it.objects).map(|it| &it.document);
+        let deployed = rendered.chain(self.plain.iter().flat_map(|it| &it.1.manifests));
+        let deployers =
+            deployed.flat_map(|it| self.sources.iter().flat_map(|own| own.deployers_in(it)));
+        let of_deployers =
+            Vec::from_iter(deployers.filter_map(|(folder, deployer)| match deployer {
+                Deployer::Release(release) => Some((folder.path, release)),
+                Deployer::Kustomization(_) => None,
+            }));
+        let mut included =
+            BTreeSet::from_iter(self.kustomizations.sound.values().flat_map(|it| it.charts()));
         included.extend(self.charts.iter().flat_map(Chart::dependencies));
+        let mut jobs = Vec::new();
         for chart in &self.charts {
-            let releases = self.releases_of(&chart.folder.path, settings);
-            let is_part = chart.is_library() || included.contains(&chart.folder.path);
-            if releases.is_empty() && is_part {
+            let among = |all: &[(PathBuf, Release)]| {
+                Vec::from_iter(
+                    all.iter().filter(|it| it.0 == chart.folder.path).map(|it| it.1.clone()),
+                )
+            };
+            let releases = [among(&settings.charts), among(&of_deployers)].concat();
+            if releases.is_empty() && (chart.is_library() || included.contains(&chart.folder.path))
+            {
                 repository.passed_over.push((chart.folder.place.clone(), Reason::Part));
             } else if releases.is_empty() {
                 jobs.push(Job::Helm(chart.clone(), Release::default()));
@@ -77,18 +102,6 @@ impl Plan {
 
     fn deployers_of(&self, folder: &Path) -> &[Deployer] {
         self.deployers.get(folder).map_or(&[], |it| &it.1)
-    }
-
-    /// The settings go before Argo CD's Applications.
-    fn releases_of(&self, chart: &Path, settings: &Settings) -> Vec<Release> {
-        let named = Vec::from_iter(
-            settings.charts.iter().filter(|it| it.0 == chart).map(|it| it.1.clone()),
-        );
-        let of_argo = self.deployers_of(chart).iter().filter_map(|it| match it {
-            Deployer::Argo(release) => Some(release.clone()),
-            Deployer::Flux(_) => None,
-        });
-        if named.is_empty() { of_argo.collect() } else { named }
     }
 
     /// The namespaces that Argo CD puts a plain file in. It is empty for the default one.

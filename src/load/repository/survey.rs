@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 use kanon_value::Document;
 
 use super::content::Content;
-use super::deployers::Deployer;
+use super::deployers::OwnSources;
 use super::fixtures::Fixtures;
 use super::helm::{Chart, OWN_FOLDERS};
 use super::kustomization::{FILE_NAMES, Role};
 use super::plan::Plan;
 use super::walk::SUITE_NAMES;
 use super::{File, Finder, Reading, Reason, Repository};
-use crate::load::Place;
 use crate::parallel;
 
 pub(super) fn survey(
@@ -23,15 +22,20 @@ pub(super) fn survey(
     found: &mut Repository,
 ) -> Plan {
     let mut plan = Plan::default();
+    let named = found.scope.clone();
     take_charts(&mut files, &mut plan, reading, found);
     for folder in files.iter().filter(|it| it.is_called(&FILE_NAMES)).map(File::folder) {
         plan.kustomizations.add(&folder);
         plan.found.insert(folder.path);
     }
+    // A file that is named may be the patch of a kustomization that is not.
+    for file in files.iter().filter(|it| named.contains(&it.path) && it.path.is_file()) {
+        [file.folder(), file.folder().folder()].iter().for_each(|it| plan.kustomizations.add(it));
+    }
     files.retain(|it| !(it.is_called(&FILE_NAMES) && plan.kustomizations.has(&it.folder().path)));
     let contents = parallel::map(&files, Content::read);
     let mut fixtures = Fixtures::default();
-    let (roles, named) = (plan.roles(), BTreeSet::from_iter(found.scope.clone()));
+    let roles = plan.roles();
     let files = Vec::from_iter(files.into_iter().zip(contents).filter(|(file, content)| {
         content.others.iter().for_each(|it| fixtures.add_cluster_test(file, it));
         let is_suite = file.is_called(&SUITE_NAMES) || content.others.iter().any(is_suite);
@@ -45,11 +49,16 @@ pub(super) fn survey(
         let of_test = fixtures.role_of(&file.path).filter(|_| !named.contains(&file.path));
         let reason = match roles.get(&file.path) {
             Some(Role::Resource) => None,
-            Some(Role::Input | Role::Plugin) if reading == Reading::Deployed => continue,
+            Some(Role::Input | Role::Plugin)
+                if reading == Reading::Deployed && !named.contains(&file.path) =>
+            {
+                continue;
+            }
             Some(Role::Input | Role::Plugin) => Some(Reason::Part),
             None => of_test.filter(|it| *it == Reason::Partial || reading == Reading::Deployed),
         };
-        let is_listed = roles.contains_key(&file.path) && reading == Reading::Deployed;
+        let is_listed =
+            roles.get(&file.path) == Some(&Role::Resource) && reading == Reading::Deployed;
         match content.why_not_manifests().or(reason) {
             Some(_) if is_listed => {}
             Some(reason) => found.passed_over.push((file.place, reason)),
@@ -95,27 +104,17 @@ fn take_charts(files: &mut Vec<File>, plan: &mut Plan, reading: Reading, found: 
 }
 
 fn add_deployers(finder: &Finder, plan: &mut Plan) {
-    let settings = &finder.settings;
-    let steps = settings.root.strip_prefix(&settings.top).map(|it| it.components().count());
-    let top = steps.map_or_else(
-        |_| Place::new(&settings.top),
-        |steps| settings.folder.join("../".repeat(steps)),
-    );
-    for document in plan.plain.iter().flat_map(|it| &it.1.manifests) {
-        for (folder, deployer) in Deployer::all_in(document, &top, settings) {
-            if let Some(spec) = deployer.changes() {
-                let components = spec
-                    .value
-                    .list_at(&["components"])
-                    .iter()
-                    .map(|it| folder.place.join(it.str_at(&[])));
-                components.flat_map(File::at).for_each(|it| plan.kustomizations.add(&it));
-            }
-            plan.deployers
-                .entry(folder.path.clone())
-                .or_insert((folder, Vec::new()))
-                .1
-                .push(deployer);
+    let manifests = plan.plain.iter().flat_map(|it| &it.1.manifests);
+    let sources = OwnSources::new(&finder.settings, manifests.clone());
+    for (folder, deployer) in manifests.flat_map(|it| sources.deployers_in(it)) {
+        let components =
+            deployer.changes().map(|it| it.value.list_at(&["components"])).unwrap_or_default();
+        for component in
+            components.iter().flat_map(|it| File::at(folder.place.join(it.str_at(&[]))))
+        {
+            plan.kustomizations.add(&component);
         }
+        plan.deployers.entry(folder.path.clone()).or_insert((folder, Vec::new())).1.push(deployer);
     }
+    plan.sources = Some(sources);
 }

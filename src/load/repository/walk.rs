@@ -6,7 +6,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustc_hash::FxHashSet;
 
 use super::{Finder, Reason, Repository};
-use crate::diagnostic::{Diagnostic, Failure, Result};
+use crate::diagnostic::{Diagnostic, Failure, Location, Result};
 use crate::load::Place;
 use crate::load::place::{is_hidden, is_manifest};
 
@@ -38,7 +38,7 @@ impl File {
 }
 
 struct Walk<'a> {
-    excluded: Gitignore,
+    excluded: [Gitignore; 2],
     /// Those of the folders from the repository's top down, unless they do not count.
     ignores: Option<Vec<Gitignore>>,
     seen: FxHashSet<PathBuf>,
@@ -59,7 +59,7 @@ pub(super) fn files(
             let is_pipe = place.is_stdin()
                 || Path::new(&place.to_string()).metadata().is_ok_and(|it| !it.is_file());
             let path = if is_pipe { PathBuf::new() } else { place.canonical()? };
-            walk.repository.scope.push(path.clone());
+            walk.repository.scope.insert(path.clone());
             walk.add(File { place: place.clone(), path });
             continue;
         }
@@ -69,22 +69,31 @@ pub(super) fn files(
         let mut ignores = Vec::from_iter(above.filter_map(gitignore_of));
         ignores.reverse();
         walk.ignores = (!finder.options.no_ignore).then_some(ignores);
-        walk.repository.scope.push(folder.path.clone());
+        walk.repository.scope.insert(folder.path.clone());
         walk.enter(&folder, false);
     }
     Ok(walk.files)
 }
 
-fn exclusions(finder: &Finder) -> Result<Gitignore> {
-    let mut builder = GitignoreBuilder::new(&finder.settings.root);
-    let written = finder.settings.exclude.iter().map(|(it, at)| (it.as_str(), Some(at.clone())));
-    for (pattern, at) in written.chain(finder.options.exclude.iter().map(|it| (it.as_str(), None)))
-    {
-        // To git `./a` matches nothing, and people mean `/a`.
-        let pattern = pattern.strip_prefix('.').filter(|it| it.starts_with('/')).unwrap_or(pattern);
-        builder.add_line(None, pattern).map_err(|error| Diagnostic::error(error).at(at))?;
-    }
-    builder.build().map_err(Failure::new)
+/// Those of the settings, and those of the flag.
+fn exclusions(finder: &Finder) -> Result<[Gitignore; 2]> {
+    let build = |folder: &Path, patterns: &mut dyn Iterator<Item = (&str, Option<Location>)>| {
+        let mut builder = GitignoreBuilder::new(folder);
+        for (pattern, at) in patterns {
+            // To git `./a` matches nothing, and people mean `/a`.
+            let pattern =
+                pattern.strip_prefix('.').filter(|it| it.starts_with('/')).unwrap_or(pattern);
+            builder.add_line(None, pattern).map_err(|error| Diagnostic::error(error).at(at))?;
+        }
+        builder.build().map_err(Failure::new)
+    };
+    let mut written =
+        finder.settings.exclude.iter().map(|(it, at)| (it.as_str(), Some(at.clone())));
+    let mut given = finder.options.exclude.iter().map(|it| (it.as_str(), None));
+    Ok([
+        build(&finder.settings.root, &mut written)?,
+        build(&Place::new(".").canonical()?, &mut given)?,
+    ])
 }
 
 /// Like git, this passes over a line that is no pattern.
@@ -102,7 +111,7 @@ impl Walk<'_> {
     fn why_not(&self, path: &Path, is_folder: bool) -> Option<Reason> {
         let mut verdicts =
             self.ignores.iter().flatten().rev().map(|it| it.matched(path, is_folder));
-        if self.excluded.matched(path, is_folder).is_ignore() {
+        if self.excluded.iter().any(|it| it.matched(path, is_folder).is_ignore()) {
             Some(Reason::Excluded)
         } else {
             verdicts.find(|it| !it.is_none()).filter(|it| it.is_ignore()).map(|_| Reason::Ignored)
