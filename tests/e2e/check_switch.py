@@ -12,7 +12,7 @@ import time
 import planted
 import pytest
 import shadow
-from cluster import CLUSTER_DIR, RELEASE_BINARY, apply, eventually, items, kubectl, refusal
+from cluster import CLUSTER_DIR, RELEASE_BINARY, apply, eventually, kubectl, refusal
 from helm import helm
 from library import ApiServer
 from node import await_rollouts, with_node
@@ -25,6 +25,17 @@ WRITES = 2000
 LOG = CLUSTER_DIR / "kyverno.log"
 
 
+def await_scan() -> None:
+    """Kyverno writes no new report while it scans the others again, so only a long pause ends the wait."""
+    scale("reports", 1)
+    waiting = [-1]
+    while waiting[-1] != 0 and waiting[-30:] != waiting[-1:] * 30:
+        time.sleep(60)
+        unexplained = planted.found(compare("--cluster"), "unexplained")
+        waiting.append(sum("may still be at work" in it["reason"] for it in unexplained))
+    scale("reports", 0)
+
+
 @pytest.fixture(scope="module")
 def scanned() -> None:
     install_kyverno()
@@ -34,12 +45,7 @@ def scanned() -> None:
     kubectl("create", "namespace", "planted")
     apply(planted.PLANTED.read_text())
     apply(list(library_policies()), "--server-side")
-    scale("reports", 1)
-    counts = [-1, 0]
-    while counts[-1] != counts[-2]:
-        time.sleep(120)
-        counts.append(len(items("policyreports", "-A")))
-    scale("reports", 0)
+    await_scan()
 
 
 def test_a_reader_finds_each_planted_difference_and_none_unexplained(scanned: None) -> None:
