@@ -21,6 +21,9 @@ OTHERS = [it for it in os.environ.get("KANON_REPOSITORIES", "").split(":") if it
 WORKLOADS = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "CronJob"]
 NODE = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "one", "labels": {"kubernetes.io/os": "linux"}}}
 
+# PyYAML has no meaning for a bare `=`, which CRDs list among their operators.
+yaml.CSafeLoader.add_constructor("tag:yaml.org,2002:value", lambda _, node: node.value)
+
 
 def workload(kind, name, namespace="default", **pod):
     template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "a", "image": "a:1"}], **pod}}
