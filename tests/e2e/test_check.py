@@ -58,11 +58,13 @@ def printed(*command):
 
 def deployed(root):
     """Each overlay, chart and plain file with its objects, found without kanon."""
-    listed = {}
+    listed, components = {}, set()
     for file in root.rglob("kustomization.yaml"):
-        listed[file.parent] = {(file.parent / it).resolve() for it in yaml.safe_load(file.read_text())["resources"]}
+        kustomization = yaml.safe_load(file.read_text())
+        listed[file.parent] = {(file.parent / it).resolve() for it in kustomization.get("resources") or []}
+        components |= {file.parent} if kustomization.get("kind") == "Component" else set()
     included, charts = set().union(*listed.values()), [it.parent for it in root.rglob("Chart.yaml")]
-    for folder in sorted(set(listed) - included):
+    for folder in sorted(set(listed) - included - components):
         yield str(folder.relative_to(root)), printed("kubectl", "kustomize", folder)
     for chart in charts:
         yield str(chart.relative_to(root)), printed("helm", "template", "--skip-tests", chart.name, chart)
@@ -99,7 +101,7 @@ def refused_in(unit, manifests):
         dry_run = [] if kind in [*WORKLOADS, "CustomResourceDefinition"] else ["--dry-run=server"]
         done = apply(manifest, "--server-side", "--force-conflicts", *dry_run, check=False)
         message, namespace = done.stderr if done.returncode else "", metadata.get("namespace", "default")
-        if "ensure CRDs are installed" in message and "." in manifest["apiVersion"]:
+        if "ensure CRDs are installed" in message and kind not in WORKLOADS:
             print("no CRD for", kind, metadata["name"])
             continue
         if kind in WORKLOADS and not message:
