@@ -14,6 +14,7 @@ import pytest
 import yaml
 from cluster import KANON, ROOT, apply, await_ready, eventually, items, kanon, kubectl, refusal
 from library import documents, policies_in, with_action
+from serving import cel_policy, config_map
 
 pytestmark = [pytest.mark.corpus, pytest.mark.usefixtures("chart")]
 CHART_VALUES = ["features.policyExceptions.enabled=true", "features.policyExceptions.namespace=*"]
@@ -156,6 +157,16 @@ def test_the_errors_are_what_the_server_refuses(policies, folder, tmp_path):
     assert set(found) == set(refused) and (folder or refused)
     # Of several webhooks that refuse, the API server quotes one.
     assert all(names <= found[key] for key, names in refused.items()), (found, refused)
+
+
+def test_a_list_that_the_cluster_answers_decides(tmp_path):
+    expression = "resource.List('v1', 'services', 'default').items.size() == 0"
+    policy = cel_policy(
+        "ValidatingPolicy", "lists", validationActions=["Deny"], validations=[{"expression": expression}]
+    )
+    (tmp_path / "all.yaml").write_text(yaml.safe_dump_all([policy, config_map("c")]))
+    assert errors(tmp_path, "--cluster") == {(None, "ConfigMap default/c"): {"lists"}}
+    assert errors(tmp_path) == {}
 
 
 def test_exceptions_for_all_let_in_todays_violators_and_no_other(tmp_path):

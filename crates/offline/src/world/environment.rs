@@ -109,8 +109,7 @@ impl<'a> WorldEnvironment<'a> {
                     .is_none_or(|selector| selector.matches(object.at(&["metadata", "labels"])))
         });
         let objects = Vec::from_iter(selected.map(|(_, object)| object.clone()));
-        let is_guess = objects.is_empty() && self.world.cluster.is_none();
-        Some(if is_guess { self.unanswered(objects) } else { objects })
+        Some(if objects.is_empty() { self.unanswered(objects) } else { objects })
     }
 
     fn answer_from_files(&self, method: Method, path: &str) -> Result<Value, LookupError> {
@@ -197,20 +196,19 @@ impl Environment for WorldEnvironment<'_> {
     }
 
     fn list(&self, query: ResourceQuery<'_>) -> Result<Vec<Value>, LookupError> {
-        match (&self.world.cluster, self.stored_list(query)) {
-            (Some(cluster), _) => {
-                let mut objects = cluster.environment().list(query)?;
-                objects.retain(|it| !self.variables.hides(&query.resource.kind.kind, it));
-                Ok(objects)
-            }
-            (None, Some(objects)) => Ok(objects),
-            (None, None)
-                if self.is_classic()
-                    || self.policy.is_some_and(|policy| policy.kind().is_native()) =>
+        if let Some(cluster) = &self.world.cluster {
+            let mut objects = cluster.environment().list(query)?;
+            objects.retain(|it| !self.variables.hides(&query.resource.kind.kind, it));
+            return Ok(objects);
+        }
+        match self.stored_list(query) {
+            Some(objects) => Ok(objects),
+            None if self.is_classic()
+                || self.policy.is_some_and(|policy| policy.kind().is_native()) =>
             {
                 Ok(Vec::new())
             }
-            (None, None) => Err(LookupError::Failed(format!(
+            None => Err(LookupError::Failed(format!(
                 "{} resource not found",
                 qualified(query.resource)
             ))),
