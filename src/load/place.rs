@@ -10,6 +10,7 @@ use std::{fmt, fs};
 use kanon_value::{Document, FieldPath, Piece, Source};
 
 use crate::diagnostic::{Diagnostic, Failure, Location, Result};
+use crate::parallel;
 
 const LARGEST_FILE_BYTES: u64 = 1 << 30;
 /// Enough to tell a device or a damaged file before the rest is read.
@@ -156,6 +157,12 @@ impl Place {
             .into_iter()
             .flatten()
             .collect())
+    }
+
+    /// This file's documents, with each `List` as its items.
+    pub fn items(&self) -> Result<Vec<Document>> {
+        let parsed = Failure::gather(parallel::map(&self.split()?, Unparsed::parse_items))?;
+        Ok(parsed.into_iter().flatten().collect())
     }
 
     /// The document of a file that may have only one.

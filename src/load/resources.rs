@@ -73,8 +73,7 @@ pub fn find(
                 .unwrap_or_else(|it| it.defer());
             found.into_documents().map(|(it, namespace)| (it, Some(namespace))).collect()
         } else {
-            let parsed = Failure::gather(parallel::map(&place.split()?, Unparsed::parse_items))?;
-            parsed.into_iter().flatten().map(|it| (it, None)).collect()
+            place.items()?.into_iter().map(|it| (it, None)).collect()
         };
         if documents.is_empty() {
             Diagnostic::warning(format!("found no resource in {place}")).print();

@@ -44,9 +44,10 @@ impl Cluster {
         let units = &mut repository.units;
         let Surroundings { mut world, mut installed, controller } =
             options.load(args.cluster, Emulation::Cluster)?;
-        match (options.world.registry, options.folders.allow_network) {
-            (false, false) => world.network.close(),
-            _ => world.network.allow_registries(),
+        if args.allows_network() {
+            world.network.allow_registries();
+        } else {
+            world.network.close();
         }
         let mut linter = Linter::new(world.now);
         if let Some(cluster) = &world.cluster {

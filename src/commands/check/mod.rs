@@ -76,6 +76,12 @@ pub struct Args {
     admission: AdmissionOptions,
 }
 
+impl Args {
+    fn allows_network(&self) -> bool {
+        self.admission.folders.allow_network || self.admission.world.registry
+    }
+}
+
 /// What a run came to.
 #[derive(Default)]
 struct Report {
@@ -178,7 +184,7 @@ fn inspect(args: &Args, finder: &Finder, repository: &mut Repository) -> Result<
         Ok(())
     })?;
     drop(progress);
-    let is_open = args.admission.folders.allow_network || args.admission.world.registry;
+    let is_open = args.allows_network();
     report.findings.extend(
         parallel::map(&repository.suites, |it| suites::run(it, is_open, settings)).concat(),
     );

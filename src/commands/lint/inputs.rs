@@ -10,10 +10,9 @@ use kanon_value::{Document, Source, Value, yaml};
 use super::Args;
 use crate::commands::check::ignored_by;
 use crate::diagnostic::{Failure, Result};
+use crate::load::Place;
 use crate::load::repository::{Finder, Reading};
 use crate::load::resources::{self, CRD};
-use crate::load::{Place, Unparsed};
-use crate::parallel;
 
 pub(super) fn load(args: &Args, linter: &mut Linter) -> Result<Vec<Document>> {
     let read = args.paths.iter().map(|path| read(&Place::new(path), args));
@@ -51,7 +50,7 @@ pub(super) fn ignored(args: &Args) -> Result<Vec<&'static str>> {
 /// In a folder, a broken file is an error only if it seems to hold a policy, and hides no other.
 fn read(place: &Place, args: &Args) -> Result<Vec<Document>> {
     if !place.is_folder() {
-        return Ok(Failure::gather(parallel::map(&place.split()?, Unparsed::parse_items))?.concat());
+        return place.items();
     }
     let mut found = args.folders.open(place, Reading::AsWritten, false)?;
     let errors = found.problems.drain(..).filter(|it| it.is_in_policy).map(|it| it.error);

@@ -164,8 +164,7 @@ impl Overlay {
 /// The objects of a kustomization that only lists `files`. Kustomize refuses two of one name.
 pub(super) fn read_listed(files: &[File]) -> Result<Vec<Object>> {
     let read = |file: &File| {
-        let documents =
-            Failure::gather(file.place.split()?.iter().map(Unparsed::parse_items))?.concat();
+        let documents = file.place.items()?;
         Ok(Vec::from_iter(
             documents
                 .into_iter()

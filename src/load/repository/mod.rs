@@ -227,9 +227,7 @@ impl Finder {
         let mut found = Repository::default();
         let files = walk::files(self, places, &mut found)?;
         let mut plan = survey::survey(self, files, reading, &mut found);
-        if reading == Reading::AsWritten {
-            plan.deployers.clear();
-        } else {
+        if reading == Reading::Deployed {
             let own = found.scope.first().and_then(|it| plan.kustomizations.sound.get(it));
             if let Some(own) = own.filter(|it| is_whole && !it.is_component()) {
                 self.render_all(vec![plan.overlay(own, Str::default())], "overlays", &mut found);

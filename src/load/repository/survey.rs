@@ -65,7 +65,9 @@ pub(super) fn survey(
             None => plan.plain.push((file, content)),
         }
     }
-    add_deployers(finder, &mut plan);
+    if reading == Reading::Deployed {
+        add_deployers(finder, &mut plan);
+    }
     plan
 }
 
