@@ -38,6 +38,10 @@ def digest_of(content: bytes) -> str:
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
+def base64url(content: bytes) -> str:
+    return base64.urlsafe_b64encode(content).decode().rstrip("=")
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
@@ -219,24 +223,27 @@ class Key:
     def sign_bytes(self, message: bytes) -> bytes:
         return run("openssl", "dgst", "-sha256", "-sign", self.pem, stdin=message)
 
+    def sign_jws(self, message: str) -> bytes:
+        """An ES256 signature: its two numbers side by side, not in DER."""
+        der = self.sign_bytes(message.encode())
+        halves = der[4 : 4 + der[3]], der[6 + der[3] :]
+        return b"".join(half[-32:].rjust(32, b"\0") for half in halves)
+
+    @property
+    def x5c(self) -> list[str]:
+        return [key.certificate.read_text().split("-----")[2].replace("\n", "") for key in (self, self.issuer) if key]
+
     def notarise(self, subject: Image, authority: "TimestampAuthority | None" = None) -> Image:
         """Attaches a Notary signature in a JWS envelope."""
-
-        def encode(content: bytes) -> str:
-            return base64.urlsafe_b64encode(content).decode().rstrip("=")
-
         scheme = "io.cncf.notary.signingScheme"
         header = {"alg": "ES256", "cty": "application/vnd.cncf.notary.payload.v1+json", "crit": [scheme]}
-        protected = encode(json.dumps(header | {scheme: "notary.x509"}).encode())
-        payload = encode(json.dumps({"targetArtifact": subject.descriptor}).encode())
-        der = self.sign_bytes(f"{protected}.{payload}".encode())
-        halves = der[4 : 4 + der[3]], der[6 + der[3] :]
-        signature = b"".join(half[-32:].rjust(32, b"\0") for half in halves)
-        chain = [key.certificate.read_text().split("-----")[2].replace("\n", "") for key in (self, self.issuer) if key]
-        unsigned: Json = {"x5c": chain}
+        protected = base64url(json.dumps(header | {scheme: "notary.x509"}).encode())
+        payload = base64url(json.dumps({"targetArtifact": subject.descriptor}).encode())
+        signature = self.sign_jws(f"{protected}.{payload}")
+        unsigned: Json = {"x5c": self.x5c}
         if authority:
             unsigned["io.cncf.notary.timestampSignature"] = base64.b64encode(authority.token(signature)).decode()
-        envelope = {"protected": protected, "payload": payload, "signature": encode(signature), "header": unsigned}
+        envelope = {"protected": protected, "payload": payload, "signature": base64url(signature), "header": unsigned}
         kinds = "application/vnd.cncf.notary.signature", "application/jose+json"
         subject.registry.refer(subject, *kinds, json.dumps(envelope).encode())
         return subject
