@@ -25,7 +25,7 @@ from differential import Bench
 from image_policies import ISSUER, SCAN, SUBJECT
 from registry import Image, Json, serve
 from timestamps import Stamper
-from transparency import Rekor, compact, with_certificate_timestamp
+from transparency import Rekor, compact, rekor_2_entry, with_certificate_timestamp
 
 WORKFLOW_REF = "refs/tags/v1"
 # cosign cannot log what it signs with these in every layout.
@@ -124,6 +124,12 @@ class Scene:
     def log(self, hours: float = 0) -> None:
         """Logs the signature as it now is, so that the entry is not a second thing wrong with it."""
         self.signature.entry = self.signature.logged(self.rekor.key, hours)
+
+    def log_in_rekor_2(self, kind: str = "hashedrekord") -> None:
+        """Only a trusted root can name such a log."""
+        one, self.trust.source = self.signature, "root"
+        content, signer = one.payload if kind == "dsse" else one.message, one.chain[0] if one.chain else one.key
+        one.entry = rekor_2_entry(self.rekor.key, kind, content, one.value, signer)
 
     def sign(self) -> None:
         self.signature.sign()

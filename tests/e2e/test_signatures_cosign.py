@@ -34,7 +34,10 @@ case = Cases(LAYOUTS)
 # One layout for each of cosign's two verifiers, for damage to what all the layouts of a kind share.
 BOTH = SIG_TAG, ATT_BUNDLE
 OTHER_DIGEST = sha256(b"another image").hex()
-BAD_SIGNATURE = "invalid signature|accepted signatures do not match threshold|verification error|Invalid IEEE_P1363|: failed to verify signature\n"
+BAD_SIGNATURE = (
+    "invalid signature|accepted signatures do not match threshold|verification error"
+    "|Invalid IEEE_P1363|: failed to verify signature\n"
+)
 BAD_DIGEST = "invalid or missing digest in claim|no matching subject digest|artifact digests? does not match"
 BAD_ENTRY = "comparing public key PEMs|transparency log certificate does not match"
 NOTHING = "no signatures found|no matching attestations: *\n"
@@ -284,6 +287,20 @@ def a_signature_stands_for_an_attestation(s):
 @case("no signatures found", [SIG_TAG])
 def a_legacy_attestation_stands_for_a_signature(s):
     s.attached = [Scene(s.sigstore, ATT_TAG).signature]
+
+
+@case(ACCEPTED, [SIG_BUNDLE])
+def a_bad_legacy_signature_is_beside_a_good_bundle(s):
+    legacy = Scene(s.sigstore, SIG_TAG).signature
+    s.attached.append(replace(legacy, value=flipped(legacy.value)))
+
+
+@case(BAD_SIGNATURE, BUNDLES)
+def a_bad_bundle_is_beside_a_good_legacy_signature(s):
+    s.attached.append(Scene(s.sigstore, SIG_TAG if s.layout == SIG_BUNDLE else ATT_TAG).signature)
+    a_bit_of_the_signature_is_flipped(s)
+    # As in Kyverno, the default type starts from the tag.
+    s.unlike = ["rule"]
 
 
 # Annotations
@@ -597,6 +614,7 @@ def logged_elsewhere(s):
 
 
 @case(BAD_PROMISE, LEGACY)
+@case(BAD_PROMISE, BUNDLES)
 @case(BAD_PROMISE, BUNDLES, keyless=True)
 def a_bit_of_the_promise_is_flipped(s):
     s.signature.entry.promise = flipped(s.signature.entry.promise)
@@ -666,6 +684,39 @@ def the_checkpoint_is_of_another_tree(s):
 @case("threshold not met for verified log entry integrated timestamps", BUNDLES, keyless=True)
 def the_promise_is_removed(s):
     s.signature.entry.promise = b""
+
+
+@case(ACCEPTED, BUNDLES)
+@case(ACCEPTED, BUNDLES, keyless=True, stamped=True)
+@case("threshold not met for verified log entry integrated timestamps", BUNDLES, keyless=True)
+def logged_in_rekor_2(s):
+    s.log_in_rekor_2()
+
+
+@case(ACCEPTED, BUNDLES)
+@case(ACCEPTED, BUNDLES, keyless=True, stamped=True)
+def logged_in_rekor_2_as_an_envelope(s):
+    s.log_in_rekor_2("dsse")
+
+
+@case("transparency log signature does not match", BUNDLES, keyless=True, stamped=True)
+def rekor_2_logged_another_signature(s):
+    stamped = s.signature.value
+    s.signature.sign()
+    s.log_in_rekor_2()
+    s.signature.value = stamped
+
+
+@case("calculated root", BUNDLES, keyless=True, stamped=True)
+def a_hash_of_rekor_2s_proof_is_flipped(s):
+    s.log_in_rekor_2()
+    a_hash_of_the_proof_is_flipped(s)
+
+
+@case("no verifiable signatures", BUNDLES, keyless=True, stamped=True)
+def rekor_2s_checkpoint_is_another_logs(s):
+    s.log_in_rekor_2()
+    s.signature.entry.checkpoint = checkpoint(new_key(), s.signature.entry.root, "127.0.0.1")
 
 
 # A private instance, named by a trusted root or by the environment

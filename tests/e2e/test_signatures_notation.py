@@ -12,7 +12,7 @@ from certificates import AUTHORITY, CODE_SIGNING, Holder, at, changed, flipped, 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID
-from differential import ACCEPTED, UNDECIDED, Bench, Cases
+from differential import ACCEPTED, STRICTER, UNDECIDED, Bench, Cases
 from notary_envelopes import COSE, EXPIRY, JWS, MEDIA_TYPES, PLUGIN, SCHEME, SIGNING_TIME
 from notary_scene import NOTATION, Notary, Scene
 from registry import INDEX, Registry, digest_of
@@ -161,6 +161,12 @@ def a_critical_header_is_absent(s):
 @case(ACCEPTED)
 def an_unknown_header_is_not_critical(s):
     s.protect({"test.note": "x"})
+
+
+# notation looks at critical headers that it does not know only when a plugin is named.
+@case(ACCEPTED, kanon=STRICTER)
+def an_unknown_header_is_critical(s):
+    s.protect({"test.note": "x", "crit": [SCHEME, "test.note"]})
 
 
 # Payloads and annotations
@@ -614,6 +620,17 @@ def the_answer_is_a_strangers(s):
 def the_answer_is_a_delegates(s):
     delegate = Holder("responder", s.authority, [usages("OCSP_SIGNING")])
     s.certify(s.publisher.responders(ocsp_answer(s.leaf, signer=delegate)))
+
+
+# notation lets any certificate of the issuer answer, even the one in question.
+@case(ACCEPTED, OTHER, kanon=UNDECIDED)
+def the_answer_is_by_a_certificate_for_code(s):
+    s.certify(s.publisher.responders(ocsp_answer(s.leaf, signer=s.leaf)))
+
+
+@case("unknown status via OCSP" + UNKNOWN, ONE, kanon=UNDECIDED)
+def one_responder_says_unknown_and_the_next_good(s):
+    s.certify(s.publisher.responders(ocsp_answer(s.leaf, "UNKNOWN"), ocsp_answer(s.leaf)))
 
 
 @case(ACCEPTED, OTHER)

@@ -25,8 +25,8 @@ def hashed(content: bytes) -> Json:
     return {"algorithm": "sha256", "value": sha256(content).hex()}
 
 
-def checkpoint(key: PrivateKey, root: bytes, size: int = LEAVES) -> str:
-    note = f"127.0.0.1 - 1\n{size}\n{b64(root)}\n"
+def checkpoint(key: PrivateKey, root: bytes, origin: str = "127.0.0.1 - 1") -> str:
+    note = f"{origin}\n{LEAVES}\n{b64(root)}\n"
     return f"{note}\n\N{EM DASH} 127.0.0.1 {b64(log_id(key)[:4] + sign(key, note.encode()))}\n"
 
 
@@ -82,8 +82,8 @@ def envelope_body(envelope: bytes, verifier: str) -> bytes:
     return body_of("dsse", hashes | {"signatures": signatures})
 
 
-def body_of(kind: str, spec: Json) -> bytes:
-    return compact({"apiVersion": "0.0.1", "kind": kind, "spec": spec}, sort=True)
+def body_of(kind: str, spec: Json, version: str = "0.0.1") -> bytes:
+    return compact({"apiVersion": version, "kind": kind, "spec": spec}, sort=True)
 
 
 def body_for(proposal: Json) -> bytes:
@@ -99,6 +99,19 @@ def entry_for(body: bytes, key: PrivateKey, hours: float = 0) -> Entry:
     root = sha256(b"\1" + left + sha256(b"\1" + sha256(b"\0" + body) + right))
     entry = Entry(body, int(at(hours).timestamp()), 1002, log_id(key), [right, left], root, checkpoint(key, root))
     return replace(entry, promise=sign(key, compact(entry.promised, sort=True)))
+
+
+def rekor_2_entry(key: PrivateKey, kind: str, content: bytes, signature: bytes, signer: Holder | PrivateKey) -> Entry:
+    """It has no time and no promise. `content` is the payload for `dsse`, and else all that the key signed."""
+    name, raw = ("x509Certificate", signer.der) if isinstance(signer, Holder) else ("publicKey", public_der(signer))
+    verifier = {"keyDetails": "PKIX_ECDSA_P256_SHA_256", name: {"rawBytes": b64(raw)}}
+    signed = {"content": b64(signature), "verifier": verifier}
+    digest = {"algorithm": "SHA2_256", "digest": b64(sha256(content))}
+    spec: Json = {"hashedRekordV002": {"data": digest, "signature": signed}}
+    if kind == "dsse":
+        spec = {"dsseV002": {"payloadHash": digest, "signatures": [signed]}}
+    entry = entry_for(body_of(kind, spec, "0.0.2"), key)
+    return replace(entry, time=0, index=LEAF, promise=b"", checkpoint=checkpoint(key, entry.root, "127.0.0.1"))
 
 
 class Rekor:
