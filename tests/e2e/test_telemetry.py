@@ -26,6 +26,13 @@ CHART_VALUES = [
     "reportsController.metering.config=grpc",
     "reportsController.metering.collector=127.0.0.1",
 ]
+VARIABLES = {
+    "OTEL_EXPORTER_OTLP_HEADERS": "x-tenant=a%20b",
+    "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
+    "OTEL_RESOURCE_ATTRIBUTES": "cluster=blue",
+}
+for number, (name, value) in enumerate(VARIABLES.items()):
+    CHART_VALUES += [f"global.extraEnvVars[{number}].name={name}", f"global.extraEnvVars[{number}].value={value}"]
 POLICY = """
 apiVersion: kyverno.io/v1
 kind: ClusterPolicy
@@ -44,13 +51,20 @@ spec:
 
 class Collector:
     def __init__(self):
-        self.spans, self.metrics = [], []
+        self.spans, self.metrics, self.senders = [], [], set()
 
-    def export_spans(self, request, _):
+    def note_sender(self, resource, context):
+        described = attributes(resource.resource)
+        tenant = dict(context.invocation_metadata()).get("x-tenant")
+        self.senders.add((described["service.name"], described.get("cluster"), tenant))
+
+    def export_spans(self, request, context):
+        self.note_sender(request.resource_spans[0], context)
         self.spans += [span for resource in request.resource_spans for span in resource.scope_spans[0].spans]
         return trace_service_pb2.ExportTraceServiceResponse()
 
-    def export_metrics(self, request, _):
+    def export_metrics(self, request, context):
+        self.note_sender(request.resource_metrics[0], context)
         self.metrics += [it for resource in request.resource_metrics for it in resource.scope_metrics[0].metrics]
         return metrics_service_pb2.ExportMetricsServiceResponse()
 
@@ -59,7 +73,7 @@ class Collector:
 def collector(chart):
     """Takes traces over TLS and metrics in plain text, and installs the policy."""
     key, certificate = CLUSTER_DIR / "collector.key", CLUSTER_DIR / "collector.crt"
-    extensions = ["-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=critical,CA:FALSE"]
+    extensions = ["-addext", "subjectAltName=DNS:localhost"]
     openssl = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost", *extensions]
     subprocess.run([*openssl, "-keyout", key, "-out", certificate], check=True, capture_output=True)
     received, server = Collector(), grpc.server(ThreadPoolExecutor(2))
@@ -146,6 +160,10 @@ def test_scan_metrics_reach_a_collector(collector):
     assert point.count == sum(point.bucket_counts) == 1 and point.sum > 0
     assert len(point.bucket_counts) == len(point.explicit_bounds) + 1 and point.explicit_bounds[0] == 0.005
     assert latest("kyverno_info").gauge.data_points[0].as_int == 1
+
+
+def test_opentelemetrys_variables_apply_to_spans_and_metrics(collector):
+    assert collector.senders == {("kyverno-admission-controller", "blue", "a b"), ("kyverno", "blue", "a b")}
 
 
 def test_metrics_are_served_over_tls_under_their_own_ca():

@@ -105,7 +105,7 @@ impl std::str::FromStr for Provider {
 pub struct Credentials {
     pub secrets: Vec<SecretName>,
     pub providers: Vec<Provider>,
-    /// Whether plain HTTP may be used with any registry.
+    /// Whether a registry may use plain HTTP, or a certificate that nobody vouches for.
     pub allow_insecure: bool,
 }
 
@@ -156,8 +156,10 @@ pub enum KeySource {
     Pem(Str),
     /// The `cosign.pub` of a Secret.
     Secret(SecretName),
-    /// A cosign key URI, such as `awskms:///alias/name`.
+    /// A cosign key URI, such as `awskms:///alias/name` or `file:///keys/cosign.pub`.
     Kms(Str),
+    /// What one of those holds, in PEM. Any of its versions may have signed.
+    Versions(Vec<Str>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -171,7 +173,7 @@ pub enum Pattern {
 /// Who a certificate must have been issued to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Identity {
-    /// If there are any, one must match one of the certificate's alternative names.
+    /// For the certificate's alternative names. A bundle's must match all, an older signature's one.
     pub subjects: Vec<Pattern>,
     /// All must match.
     pub issuers: Vec<Pattern>,
@@ -234,7 +236,8 @@ pub enum Layout {
     /// The `.sig` and `.att` tags, then referrers. A bundle signs an image if `cosign sign` made it.
     #[default]
     TagsFirst,
-    /// Referrers, then the tags. Any bundle about an image signs it.
+    /// Referrers, then the tags unless there are bundles and all fail. Any statement about an image
+    /// signs it.
     BundlesFirst,
     /// Any bundle about an image signs it, and nothing else does.
     BundlesOnly,
@@ -288,10 +291,21 @@ pub struct Attestor {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Reuse {
     Nothing,
+    /// Only signatures that passed, since a statement may be what a policy refuses.
     #[default]
     Passes,
-    /// For a first try, so that no request is made if the other attestors suffice.
+    /// Everything, for a first try, so that no request is made if the policy passes on that.
     PassesAndRefusals,
+}
+
+impl Reuse {
+    pub fn allows(self, verdict: &Result<Vec<Value>, Failure>) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Passes => verdict.as_ref().is_ok_and(Vec::is_empty),
+            Self::PassesAndRefusals => true,
+        }
+    }
 }
 
 /// Did `attestor` sign `image`, or attest something about it?
@@ -306,7 +320,7 @@ pub struct Check {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Answer {
-    /// The verified in-toto statements, or the referrer's content. Empty for a signature.
+    /// The verified in-toto statements, oldest first, or the referrer's content. Empty for a signature.
     pub verdict: Result<Vec<Value>, Failure>,
     /// Whether this comes from an earlier request.
     pub reused: bool,

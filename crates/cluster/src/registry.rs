@@ -15,7 +15,9 @@ use kanon_client::{ApiError, Client, Collection};
 use kanon_engine::LookupError;
 use kanon_engine::images::ImageService;
 pub use kanon_images::{Artifact, Layer};
-use kanon_images::{Network, Options, Request, Response, SecretData, Secrets, Transport};
+use kanon_images::{
+    Network, Options, Request, Response, SecretData, Secrets, SendError, Transport,
+};
 use kanon_value::{Str, Value};
 use tokio::runtime::{Handle, Runtime};
 
@@ -146,7 +148,7 @@ impl Session {
     }
 
     fn wait<T>(&self, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        self.wait_all(vec![call]).pop().unwrap_or_else(|| Err(late()))
+        self.wait_all(vec![call]).pop().unwrap_or_else(|| Err(Failure::unavailable("no answer")))
     }
 
     /// Runs `calls` on this thread. One that misses the deadline does not cost the others their results.
@@ -156,11 +158,7 @@ impl Session {
     ) -> Vec<Result<T, Failure>> {
         let (count, deadline) =
             (calls.len(), self.deadline.unwrap_or_else(|| Instant::now() + COMMAND_LINE_TIMEOUT));
-        let bounded = calls.into_iter().map(|call| async move {
-            tokio::time::timeout_at(deadline.into(), Box::pin(call))
-                .await
-                .unwrap_or_else(|_| Err(late()))
-        });
+        let bounded = calls.into_iter().map(|call| kanon_images::within(deadline, Box::pin(call)));
         let all = futures::stream::iter(bounded).buffered(PARALLEL_CHECKS).collect();
         if let Some(handle) = &self.shared.handle {
             return handle.block_on(all);
@@ -174,12 +172,6 @@ impl Session {
             Err(error) => (0..count).map(|_| Err(Failure::unavailable(error))).collect(),
         }
     }
-}
-
-fn late() -> Failure {
-    Failure::unavailable(
-        "the registry, or a service that verification needs, did not answer in time",
-    )
 }
 
 impl ImageService for Session {
@@ -229,13 +221,13 @@ impl ImageService for Session {
 struct Guarded(Result<Arc<HttpClient>, String>);
 
 impl Transport for Guarded {
-    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, Failure>> {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, SendError>> {
         Box::pin(async {
             match self.0.as_ref().map_err(Failure::unavailable)?.pool_for(&request.url, None).await
             {
                 Ok(pool) => Network::send_with(&pool, request).await,
-                Err(LookupError::Forbidden(cause)) => Err(Failure::Refused(cause)),
-                Err(error) => Err(Failure::unavailable(error)),
+                Err(LookupError::Forbidden(cause)) => Err(Failure::Refused(cause).into()),
+                Err(error) => Err(Failure::unavailable(error).into()),
             }
         })
     }

@@ -3,12 +3,18 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+use crate::deadline;
 
 const MAX_BYTES: usize = 32 << 20;
+/// How long a caller waits for a new token while the old one is still good.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(3);
+const RENEWAL_PAUSE: Duration = Duration::from_secs(10);
 
 /// How long a loaded value may be reused, and what keeping it costs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,6 +35,8 @@ struct CachedValue<V> {
     value: V,
     keep: Keep,
     loaded: Instant,
+    /// The age at which a token is next renewed.
+    renewal: Duration,
     used: u64,
 }
 
@@ -65,6 +73,17 @@ impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {
         self.state.lock().get(key)
     }
 
+    pub fn insert(&self, key: &K, value: &V, keep: Keep) {
+        self.state.lock().finish(key, value, keep, self.capacity);
+    }
+
+    /// Drops the value if `is_suspect` of it and the time at which it was loaded, and says so.
+    pub fn forget_if(&self, key: &K, is_suspect: impl FnOnce(&V, Instant) -> bool) -> bool {
+        let entries = &mut self.state.lock().entries;
+        entries.get(key).is_some_and(|it| is_suspect(&it.value, it.loaded))
+            && entries.remove(key).is_some()
+    }
+
     /// The kept value, or else a loaded one. Only successes are kept, for `lifetime`.
     pub async fn get_or_load<T, E>(
         &self,
@@ -99,14 +118,48 @@ impl<K: Clone + Eq + Hash, V: Clone> Cache<K, V> {
         };
         let load = async {
             let (value, keep) = load.await;
-            self.state.lock().finish(key, &value, keep, self.capacity);
+            self.insert(key, &value, keep);
             value
         };
         cell.get_or_init(|| load).await.clone()
     }
 }
 
+impl<K: Clone + Eq + Hash, T: Clone, E: Clone> Cache<K, Result<T, E>> {
+    /// A token, which `load` gives with its lifetime. Towards the end of that, one caller at a time
+    /// tries to renew it, and all go on with the old one until that succeeds.
+    pub async fn get_or_renew(
+        &self,
+        key: &K,
+        load: impl Future<Output = Result<(T, Duration), E>>,
+    ) -> Result<T, E> {
+        let load = async {
+            match load.await {
+                // A token must not run out on its way to the server.
+                Ok((token, lifetime)) => (Ok(token), Keep::small(lifetime - lifetime / 20)),
+                Err(error) => (Err(error), Keep::NOT),
+            }
+        };
+        let due = self.state.lock().claim_renewal(key);
+        let Some(old @ Ok(_)) = due else {
+            return self.get_usable_or_load(key, |_| true, load).await;
+        };
+        let Some((new @ Ok(_), keep)) = deadline::briefly(RENEWAL_TIMEOUT, load).await else {
+            return old;
+        };
+        self.insert(key, &new, keep);
+        new
+    }
+}
+
 impl<K: Clone + Eq + Hash, V: Clone> CacheState<K, V> {
+    fn claim_renewal(&mut self, key: &K) -> Option<V> {
+        let entry = self.entries.get_mut(key).filter(|entry| entry.is_fresh())?;
+        let age = Some(entry.loaded.elapsed()).filter(|age| *age >= entry.renewal)?;
+        entry.renewal = age + RENEWAL_PAUSE;
+        Some(entry.value.clone())
+    }
+
     fn get(&mut self, key: &K) -> Option<V> {
         let entry = self.entries.get_mut(key).filter(|entry| entry.is_fresh())?;
         self.uses += 1;
@@ -130,10 +183,9 @@ impl<K: Clone + Eq + Hash, V: Clone> CacheState<K, V> {
             return;
         }
         self.uses += 1;
-        self.entries.insert(
-            key.clone(),
-            CachedValue { value: value.clone(), keep, loaded: Instant::now(), used: self.uses },
-        );
+        let (loaded, renewal) = (Instant::now(), keep.lifetime - keep.lifetime / 5);
+        let entry = CachedValue { value: value.clone(), keep, loaded, renewal, used: self.uses };
+        self.entries.insert(key.clone(), entry);
         while self.entries.len() > capacity
             || self.entries.values().map(|entry| entry.keep.bytes).sum::<usize>() > MAX_BYTES
         {

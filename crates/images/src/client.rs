@@ -5,19 +5,18 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kanon_api::trust::{
-    Answer, Attestor, Check, Credentials, Failure, Image, ImageData, KeySource, Reuse, Scheme,
-    SecretName, Signer, TrustRoot,
+    Answer, Check, Credentials, Failure, Image, ImageData, Reuse, Scheme, SecretName, TrustRoot,
 };
 use kanon_value::{Str, Value};
+use tokio::time::Instant;
 
 use crate::cache::{Cache, Keep};
 use crate::cloud::Clouds;
+use crate::keys::FetchedKey;
 use crate::notary::{self, Notary};
 use crate::registry::{Artifact, Connections, Layer, Location, Repository, TagOrDigest};
-use crate::trust_root::Root;
-use crate::{Network, Result, SecretData, Secrets, Transport, cosign, refuse};
+use crate::{Network, Result, SecretData, Secrets, Transport, cosign, refuse, trust_root};
 
-const KMS_KEY_LIFETIME: Duration = Duration::from_secs(300);
 /// A parsed JSON document takes about this many times the bytes of its text.
 const PARSED_SIZE: usize = 3;
 const MAX_REASONS: usize = 5;
@@ -34,7 +33,7 @@ pub struct Options {
     /// How many verdicts are kept, and for how long.
     pub cache_size: usize,
     pub cache_lifetime: Duration,
-    /// The variables that configure Docker and the clouds.
+    /// The variables that configure Docker, the clouds and a private Sigstore.
     pub environment: HashMap<String, String>,
 }
 
@@ -51,6 +50,10 @@ impl Options {
             cache_lifetime: Duration::from_secs(3600),
             environment: HashMap::new(),
         }
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 }
 
@@ -79,9 +82,9 @@ pub struct Client {
     pub(crate) connections: Connections,
     pub(crate) clouds: Clouds,
     pub(crate) secrets: Cache<SecretName, Result<Arc<SecretData>>>,
-    pub(crate) roots: Cache<TrustRoot, Result<Arc<Root>>>,
+    pub(crate) roots: trust_root::Sources,
     pub(crate) searches: Cache<cosign::SignatureLocation, cosign::FoundSignatures>,
-    kms_keys: Cache<Str, Result<Str>>,
+    pub(crate) keys: Cache<Str, Result<FetchedKey>>,
     tags: Cache<Image, Result<Str>>,
     descriptions: Cache<Image, Result<ImageData>>,
     /// The key holds the digest, the public key itself, and every other setting.
@@ -92,11 +95,11 @@ impl Client {
     pub fn new(options: Options) -> Self {
         Self {
             connections: Connections::default(),
-            clouds: Clouds::default(),
+            clouds: Clouds::new(&options),
             secrets: Cache::new(64),
-            roots: Cache::new(32),
+            roots: trust_root::Sources::default(),
             searches: Cache::new(0),
-            kms_keys: Cache::new(256),
+            keys: Cache::new(256),
             tags: Cache::new(0),
             descriptions: Cache::new(options.cache_size),
             verdicts: Cache::new(options.cache_size),
@@ -134,6 +137,19 @@ impl Client {
     }
 
     pub async fn verify(&self, check: &Check, reuse: Reuse) -> Answer {
+        let started = Instant::now();
+        let answer = self.answer(check, reuse).await;
+        // The key may have been replaced since it was fetched.
+        let is_refused = matches!(answer.verdict, Err(Failure::Refused(_))) && !answer.reused;
+        if is_refused && self.forget_key(&check.attestor, started) {
+            let again = self.answer(check, Reuse::PassesAndRefusals).await;
+            // With the same key, what is kept is the refusal from a moment ago.
+            return Answer { reused: again.reused && again.verdict != answer.verdict, ..again };
+        }
+        answer
+    }
+
+    async fn answer(&self, check: &Check, reuse: Reuse) -> Answer {
         let check = match self.with_key(&check.attestor).await {
             Ok(Cow::Borrowed(_)) => Cow::Borrowed(check),
             Ok(Cow::Owned(attestor)) => Cow::Owned(Check { attestor, ..check.clone() }),
@@ -141,8 +157,7 @@ impl Client {
         };
         let mut reused = false;
         let usable = |verdict: &Result<_>| {
-            reused =
-                reuse == Reuse::PassesAndRefusals || (reuse == Reuse::Passes && verdict.is_ok());
+            reused = reuse.allows(verdict);
             reused
         };
         let load = async {
@@ -166,10 +181,6 @@ impl Client {
         Ok(self.repository(&location).push(&target, artifact).await?.as_str().into())
     }
 
-    pub(crate) fn variable(&self, name: &str) -> Option<&str> {
-        self.options.environment.get(name).map(String::as_str).filter(|value| !value.is_empty())
-    }
-
     fn repository<'a>(&'a self, location: &'a Location) -> Repository<'a> {
         Repository { client: self, location }
     }
@@ -191,44 +202,20 @@ impl Client {
         }
     }
 
-    /// `attestor`, with the key itself in place of its name.
-    pub(crate) async fn with_key<'a>(&self, attestor: &'a Attestor) -> Result<Cow<'a, Attestor>> {
-        let Scheme::Cosign(trust) = &attestor.scheme else { return Ok(Cow::Borrowed(attestor)) };
-        let (pem, origin) = match &trust.signer {
-            Signer::Key(KeySource::Secret(name)) => {
-                let pem =
-                    self.secret(name).await.and_then(|secret| match secret.get("cosign.pub") {
-                        Some(pem) => Ok(String::from_utf8_lossy(pem).as_ref().into()),
-                        None => refuse!("the Secret has no cosign.pub"),
-                    });
-                (pem, format!("k8s://{}/{}", name.namespace, name.name))
-            }
-            Signer::Key(KeySource::Kms(uri)) => (
-                self.kms_keys.get_or_load(uri, KMS_KEY_LIFETIME, Box::pin(self.kms_key(uri))).await,
-                uri.to_string(),
-            ),
-            _ => return Ok(Cow::Borrowed(attestor)),
-        };
-        let pem = pem.map_err(|failure| {
-            failure.context(format_args!("failed to load public key from {origin}"))
-        })?;
-        let mut trust = trust.clone();
-        trust.signer = Signer::Key(KeySource::Pem(pem));
-        Ok(Cow::Owned(Attestor { scheme: Scheme::Cosign(trust), ..attestor.clone() }))
-    }
-
     async fn prove(&self, Check { image, attestor, attestation }: &Check) -> Result<Verification> {
-        let (mut location, TagOrDigest::Digest(subject)) = Location::of(image)? else {
+        let (home, TagOrDigest::Digest(subject)) = Location::of(image)? else {
             refuse!("the image has no digest")
         };
-        if !attestor.repository.is_empty() {
-            location = Location::parse(&attestor.repository, &image.credentials)?.0;
-        }
+        let location = match attestor.repository.as_str() {
+            "" => home.clone(),
+            other => Location::parse(other, &image.credentials)?.0,
+        };
+        let home = self.repository(&home);
         let (repository, subject, annotations) =
             (self.repository(&location), &subject, attestor.annotations.as_slice());
         match (&attestor.scheme, attestation.as_deref()) {
             (Scheme::Cosign(trust), predicate_type) => {
-                cosign::Question { repository, subject, trust, annotations, predicate_type }
+                cosign::Question { home, repository, subject, trust, annotations, predicate_type }
                     .answer()
                     .await
             }

@@ -9,7 +9,9 @@ use docker_credential::{CredentialRetrievalError, DockerCredential};
 use futures_util::future::BoxFuture;
 use kanon_api::trust::{Failure, Provider, SecretName};
 use kanon_value::Value;
+use tokio::time::Instant;
 
+use crate::client::summarise;
 use crate::registry::Location;
 use crate::{Client, Result, decode_base64, encode_base64};
 
@@ -67,19 +69,26 @@ impl Client {
     }
 
     /// The first login that there is. A source that fails is passed over, since the image may be
-    /// public, and its failure is returned too.
-    pub(crate) async fn find_login(&self, location: &Location) -> (Option<Login>, Option<Failure>) {
+    /// public, and its failure is returned too. Nothing is used that was read before `denied_at`.
+    pub(crate) async fn find_login(
+        &self,
+        location: &Location,
+        denied_at: Option<Instant>,
+    ) -> (Option<Login>, Option<Failure>) {
         let sources = [&location.credentials, &self.options.credentials];
-        let mut setback = None;
-        for name in sources
-            .iter()
-            .flat_map(|source| &source.secrets)
-            .filter(|_| self.options.secrets.is_some())
-        {
-            match self.secret(name).await.map(|secret| pull_secret_login(&secret, location)) {
-                Ok(None) => {}
-                Ok(login) => return (login, setback),
-                Err(failure) => setback = Some(failure),
+        let mut failures = Vec::new();
+        let setback = |failures: Vec<Failure>| (!failures.is_empty()).then(|| summarise(failures));
+        for source in sources.iter().filter(|_| self.options.secrets.is_some()) {
+            let mut found = Vec::new();
+            for name in &source.secrets {
+                self.secrets.forget_if(name, |_, loaded| Some(loaded) < denied_at);
+                match self.secret(name).await {
+                    Ok(secret) => found.extend(pull_secret_logins(&secret, location)),
+                    Err(failure) => failures.push(failure),
+                }
+            }
+            if let Some(login) = most_specific(found) {
+                return (Some(login), setback(failures));
             }
         }
         let named: Vec<Provider> =
@@ -90,25 +99,38 @@ impl Client {
         for provider in Provider::ALL.into_iter().filter(is_wanted) {
             let found = match provider {
                 Provider::Default => self.docker_login(&location.host).await,
-                cloud => self.cloud_login(cloud, &location.host).await,
+                cloud => self.cloud_login(cloud, &location.host, denied_at).await,
             };
             match found {
                 Ok(None) => {}
-                Ok(login) => return (login, setback),
-                Err(failure) => setback = Some(failure),
+                Ok(login) => return (login, setback(failures)),
+                Err(failure) => failures.push(failure),
             }
         }
-        (None, setback)
+        (None, setback(failures))
+    }
+
+    /// The first that exists of Docker's file and Podman's.
+    async fn docker_config(&self) -> Option<(PathBuf, Vec<u8>)> {
+        let named = |name| self.options.variable(name).map(PathBuf::from);
+        let in_home = |folder| named("HOME").map(|home| home.join(folder));
+        let podman = |folder: PathBuf| folder.join("containers/auth.json");
+        let paths = [
+            named("DOCKER_CONFIG").or_else(|| in_home(".docker")).map(|it| it.join("config.json")),
+            named("REGISTRY_AUTH_FILE"),
+            named("XDG_RUNTIME_DIR").map(podman),
+            named("XDG_CONFIG_HOME").or_else(|| in_home(".config")).map(podman),
+        ];
+        for path in paths.into_iter().flatten() {
+            if let Ok(config) = tokio::fs::read(&path).await {
+                return Some((path, config));
+            }
+        }
+        None
     }
 
     async fn docker_login(&self, host: &str) -> Result<Option<Login>> {
-        let in_home = || self.variable("HOME").map(|home| PathBuf::from(home).join(".docker"));
-        let Some(folder) = self.variable("DOCKER_CONFIG").map(PathBuf::from).or_else(in_home)
-        else {
-            return Ok(None);
-        };
-        let path = folder.join("config.json");
-        let Ok(config) = tokio::fs::read(&path).await else { return Ok(None) };
+        let Some((path, config)) = self.docker_config().await else { return Ok(None) };
         let server =
             if host == "index.docker.io" { "https://index.docker.io/v1/" } else { host }.to_owned();
         let find =
@@ -132,15 +154,28 @@ impl Client {
     }
 }
 
-/// As in the kubelet, the most specific entry wins.
-fn pull_secret_login(secret: &SecretData, location: &Location) -> Option<Login> {
+/// An exact host comes before a pattern, and then a longer path before a shorter.
+type Specificity = (bool, usize);
+
+/// As in the kubelet, the most specific entry of all Secrets wins, and of equals the first.
+fn most_specific(logins: Vec<(Specificity, Login)>) -> Option<Login> {
+    logins.into_iter().rev().max_by_key(|(specificity, _)| *specificity).map(|(_, login)| login)
+}
+
+fn pull_secret_logins(secret: &SecretData, location: &Location) -> Vec<(Specificity, Login)> {
     let parse = |key: &str| serde_json::from_slice::<Value>(secret.get(key)?).ok();
     let entries = parse(".dockerconfigjson")
         .map(|config| config.at(&["auths"]).clone())
-        .or_else(|| parse(".dockercfg"))?;
-    let covering = entries.as_map()?.iter().filter(|(server, _)| covers(server, location));
-    let (_, entry) =
-        covering.max_by_key(|(server, _)| (!server.contains('*'), split_server(server).1.len()))?;
+        .or_else(|| parse(".dockercfg"))
+        .unwrap_or_default();
+    let covering = entries.as_map().into_iter().flatten().filter(|it| covers(&it.0, location));
+    let ranked = covering.filter_map(|(server, entry)| {
+        Some(((!server.contains('*'), split_server(server).1.len()), login_of(entry)?))
+    });
+    ranked.collect()
+}
+
+fn login_of(entry: &Value) -> Option<Login> {
     let field = |key| Some(entry.str_at(&[key])).filter(|value| !value.is_empty());
     (field("registrytoken").map(|token| Login::Bearer(token.into())))
         .or_else(|| field("identitytoken").map(|token| Login::Refresh(token.into())))
@@ -163,7 +198,7 @@ fn covers(server: &str, location: &Location) -> bool {
     let [wanted, found] = labels();
     labels().map(Iterator::count).is_sorted_by(|a, b| a == b)
         && wanted.zip(found).all(|(wanted, found)| kanon_value::wildcard::matches(wanted, found))
-        && (prefix.is_empty() || format!("{}/", location.path).starts_with(&format!("{prefix}/")))
+        && location.path.starts_with(prefix)
 }
 
 #[cfg(test)]
@@ -178,7 +213,8 @@ mod tests {
             "a.corp.test/team": {"username": "team", "password": "p"}}}"#;
         let secret = SecretData::from([(".dockerconfigjson".into(), config.into())]);
         let (location, _) = Location::parse(image, &Default::default()).unwrap();
-        let Login::Password { user, .. } = pull_secret_login(&secret, &location)? else { panic!() };
+        let login = most_specific(pull_secret_logins(&secret, &location))?;
+        let Login::Password { user, .. } = login else { panic!() };
         Some(user)
     }
 
@@ -187,7 +223,8 @@ mod tests {
         for (image, user) in [
             ("nginx", "hub"),
             ("b.corp.test/x", "any"),
-            ("a.corp.test/teams/x", "host"),
+            ("a.corp.test/other/x", "host"),
+            ("a.corp.test/teams/x", "team"),
             ("a.corp.test/team/x", "team"),
         ] {
             assert_eq!(user_for(image).as_deref(), Some(user), "{image}");

@@ -1,23 +1,58 @@
-//! The one way out to the network. Every response has a size limit.
+//! The one way out to the network. Every response has a size limit, and every call one policy for
+//! retries.
 
-use std::error::Error;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION, RETRY_AFTER};
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use kanon_api::trust::Failure;
+use kanon_runtime::backoff;
+use kanon_runtime::tls::Trust;
 use kanon_value::Value;
-use url::{Host, Url};
+use url::Url;
 
-use crate::{OrRefuse, Result, parse_json};
+use crate::{OrRefuse, Result, deadline, parse_json};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_REDIRECTS: usize = 5;
+pub(crate) const MAX_REDIRECTS: usize = 5;
+const MAX_RETRIES: u32 = 2;
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// For tokens, keys and other small answers.
 pub(crate) const SMALL: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Route {
+    Trusting(Trust),
+    /// To a cloud's metadata server, which no proxy can reach for us.
+    Metadata,
+}
+
+#[derive(Debug)]
+pub enum SendError {
+    /// There is no such host, nothing listens there, or it is not to be trusted.
+    Unreachable(String),
+    /// The connection broke, and another may not.
+    Interrupted(String),
+    Failed(Failure),
+}
+
+impl From<Failure> for SendError {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<SendError> for Failure {
+    fn from(error: SendError) -> Self {
+        match error {
+            SendError::Unreachable(cause) | SendError::Interrupted(cause) => {
+                Self::Unavailable(cause)
+            }
+            SendError::Failed(failure) => failure,
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -27,22 +62,24 @@ pub struct Request {
     pub body: Bytes,
     /// The most bytes that the response's body may have.
     pub limit: usize,
+    pub route: Route,
 }
 
 pub type Response = http::Response<Bytes>;
 
 /// Sends one request, and follows no redirect.
 pub trait Transport: Send + Sync {
-    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response>>;
+    fn send(&self, request: Request) -> BoxFuture<'_, std::result::Result<Response, SendError>>;
 }
 
 impl Request {
     pub(crate) fn new(method: Method, url: &str) -> Result<Self> {
         let url = Url::parse(url).or_refuse(&format!("invalid URL {url:?}"))?;
-        Ok(Self { method, url, headers: http::HeaderMap::new(), body: Bytes::new(), limit: SMALL })
+        let (headers, body) = Default::default();
+        Ok(Self { method, url, headers, body, limit: SMALL, route: Route::Trusting(Trust::System) })
     }
 
-    pub(crate) fn get(url: &str) -> Result<Self> {
+    pub fn get(url: &str) -> Result<Self> {
         Self::new(Method::GET, url)
     }
 
@@ -74,31 +111,72 @@ impl Request {
         format!("{} {}{}", self.method, self.url.origin().ascii_serialization(), self.url.path())
     }
 
-    /// Follows redirects to wherever `allowed` agrees. Credentials stay with their origin.
+    /// Tries again after a broken connection or a passing fault, if the deadline leaves time for it.
+    pub(crate) async fn send(
+        &self,
+        transport: &dyn Transport,
+    ) -> std::result::Result<Response, SendError> {
+        for failures in 1..=MAX_RETRIES {
+            let answer = transport.send(self.clone()).await;
+            let asked = match &answer {
+                Err(SendError::Interrupted(_)) => None,
+                Ok(response) if is_transient(response) => header(response, RETRY_AFTER)
+                    .and_then(|seconds| seconds.parse().ok())
+                    .map(Duration::from_secs),
+                _ => return answer,
+            };
+            let pause = asked.unwrap_or_else(|| backoff::pause(failures, LONGEST_PAUSE));
+            if pause > LONGEST_PAUSE || pause >= deadline::time_left() {
+                return answer;
+            }
+            tokio::time::sleep(pause).await;
+        }
+        transport.send(self.clone()).await
+    }
+
+    /// The request that `response` redirects to. Credentials stay with their origin, and so does a
+    /// body, which may hold one.
+    pub(crate) fn redirected(
+        &self,
+        response: &Response,
+        allowed: &(dyn Fn(&Url) -> bool + Sync),
+    ) -> Result<Option<Self>> {
+        let location = header(response, LOCATION).filter(|_| response.status().is_redirection());
+        let Some(location) = location else { return Ok(None) };
+        let refused = |place| {
+            Err(Failure::Unavailable(format!("{}: redirected to {place}", self.describe())))
+        };
+        let Some(url) = self.url.join(location).ok().filter(allowed) else {
+            return refused("an insecure address");
+        };
+        let mut next = Self { url, ..self.clone() };
+        if next.url.origin() != self.url.origin() {
+            if !next.body.is_empty() {
+                return refused("another host");
+            }
+            next.headers.remove(AUTHORIZATION);
+        }
+        Ok(Some(next))
+    }
+
+    pub(crate) fn too_many_redirects(&self) -> Failure {
+        Failure::Unavailable(format!("{}: too many redirects", self.describe()))
+    }
+
+    /// Follows redirects to wherever `allowed` agrees.
     pub(crate) async fn follow(
         mut self,
         transport: &dyn Transport,
         allowed: &(dyn Fn(&Url) -> bool + Sync),
     ) -> Result<Response> {
         for _ in 0..=MAX_REDIRECTS {
-            let response = transport.send(self.clone()).await?;
-            let Some(location) =
-                header(&response, LOCATION).filter(|_| response.status().is_redirection())
-            else {
-                return Ok(response);
-            };
-            let Some(next) = self.url.join(location).ok().filter(allowed) else {
-                return Err(Failure::Unavailable(format!(
-                    "{}: redirected to an insecure address",
-                    self.describe()
-                )));
-            };
-            if next.origin() != self.url.origin() {
-                self.headers.remove(AUTHORIZATION);
+            let response = self.send(transport).await?;
+            match self.redirected(&response, allowed)? {
+                Some(next) => self = next,
+                None => return Ok(response),
             }
-            self.url = next;
         }
-        Err(Failure::Unavailable(format!("{}: too many redirects", self.describe())))
+        Err(self.too_many_redirects())
     }
 
     /// The body, or `None` if there is no such resource.
@@ -111,166 +189,71 @@ impl Request {
             status if status.is_success() => Ok(Some(response.into_body())),
             // Object stores answer 403 for a file that they do not have.
             StatusCode::NOT_FOUND | StatusCode::FORBIDDEN => Ok(None),
-            status => Err(failure_of(status, &description)),
+            _ => Err(failure_of(&response, &description)),
         }
     }
 
     /// Calls an API that answers in JSON.
     pub(crate) async fn json(self, transport: &dyn Transport) -> Result<Value> {
-        let description = self.describe();
-        let response = transport.send(self).await?;
-        if !response.status().is_success() {
-            return Err(failure_of(response.status(), &description));
-        }
-        parse_json(response.body(), "the answer")
-            .map_err(|error| Failure::unavailable(error).context(description))
+        json_of(&self.send(transport).await?, &self.describe())
     }
+}
+
+pub(crate) fn json_of(response: &Response, description: &str) -> Result<Value> {
+    if !response.status().is_success() {
+        return Err(failure_of(response, description));
+    }
+    parse_json(response.body(), "the answer")
+        .map_err(|error| Failure::unavailable(error).context(description))
+}
+
+/// The content of a file or a URL, or `None` if there is none.
+pub(crate) async fn read(
+    transport: &dyn Transport,
+    location: &str,
+    limit: usize,
+) -> Result<Option<Vec<u8>>> {
+    use tokio::io::AsyncReadExt;
+    if location.starts_with("https://") || location.starts_with("http://") {
+        return Ok(Request::get(location)?.limit(limit).download(transport).await?.map(Into::into));
+    }
+    let file =
+        match tokio::fs::File::open(location.strip_prefix("file://").unwrap_or(location)).await {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            opened => opened.or_refuse(location)?,
+        };
+    let mut bytes = Vec::new();
+    file.take(limit as u64).read_to_end(&mut bytes).await.or_refuse(location)?;
+    Ok(Some(bytes))
 }
 
 pub(crate) fn header(response: &Response, name: impl http::header::AsHeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-/// Whether trying again could give another answer.
-pub(crate) fn is_transient(status: StatusCode) -> bool {
-    status.is_server_error() || matches!(status.as_u16(), 408 | 429 | 499)
+/// OAuth's `expires_in`, which Azure's metadata server gives as a string.
+pub(crate) fn lifetime_of(token: &Value) -> Option<Duration> {
+    let seconds = token.at(&["expires_in"]);
+    let seconds = seconds.as_i64().or_else(|| seconds.as_str()?.parse().ok())?;
+    u32::try_from(seconds).ok().filter(|it| *it > 0).map(|it| Duration::from_secs(it.into()))
 }
 
-pub(crate) fn failure_of(status: StatusCode, description: &str) -> Failure {
-    let cause = format!("{description}: {status}");
-    if status.is_client_error() && !is_transient(status) {
+/// Whether trying again could give another answer.
+pub(crate) fn is_transient(response: &Response) -> bool {
+    // Amazon's APIs report these with a 400.
+    const AMAZON: [&str; 3] = ["Throttling", "RequestLimitExceeded", "IDPCommunicationError"];
+    match response.status().as_u16() {
+        400 => AMAZON.iter().any(|code| String::from_utf8_lossy(response.body()).contains(code)),
+        501 => false,
+        status => matches!(status, 408 | 429 | 499..),
+    }
+}
+
+pub(crate) fn failure_of(response: &Response, description: &str) -> Failure {
+    let cause = format!("{description}: {}", response.status());
+    if response.status().is_client_error() && !is_transient(response) {
         Failure::Refused(cause)
     } else {
         Failure::Unavailable(cause)
-    }
-}
-
-/// The real network, with the system's certificate authorities and proxy settings.
-#[derive(Default)]
-pub struct Network {
-    secure: Clients,
-    /// Loading the authorities costs more than a verification, so plain HTTP does without.
-    plain: Clients,
-}
-
-#[derive(Default)]
-struct Clients {
-    /// For loopback, which no proxy could reach.
-    direct: OnceLock<Result<reqwest::Client>>,
-    proxied: OnceLock<Result<reqwest::Client>>,
-}
-
-impl Network {
-    fn client(&self, url: &Url) -> Result<&reqwest::Client> {
-        let (secure, direct) = (url.scheme() == "https", Reach::of(url) == Reach::Loopback);
-        let build = || {
-            let builder = reqwest::Client::builder()
-                .user_agent(concat!("kanon/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(CONNECT_TIMEOUT)
-                .redirect(reqwest::redirect::Policy::none());
-            let builder = if secure { builder } else { builder.tls_certs_only([]) };
-            let builder = if direct { builder.no_proxy() } else { builder };
-            builder.build().map_err(|error| root_cause(&error).context("cannot set up TLS"))
-        };
-        let clients = if secure { &self.secure } else { &self.plain };
-        let client = if direct { &clients.direct } else { &clients.proxied };
-        client.get_or_init(build).as_ref().map_err(Clone::clone)
-    }
-
-    /// Sends `request` with a client that is set up elsewhere, and must follow no redirect.
-    pub async fn send_with(client: &reqwest::Client, request: Request) -> Result<Response> {
-        let description = request.describe();
-        let failed = |error: reqwest::Error| root_cause(&error).context(&description);
-        let Request { method, url, headers, body, limit } = request;
-        let mut answer =
-            client.request(method, url).headers(headers).body(body).send().await.map_err(failed)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = answer.chunk().await.map_err(failed)? {
-            if body.len() + chunk.len() > limit {
-                return Err(Failure::Unavailable(format!(
-                    "{description}: the answer is larger than {limit} bytes"
-                )));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        let mut response = Response::new(body.into());
-        *response.status_mut() = answer.status();
-        *response.headers_mut() = std::mem::take(answer.headers_mut());
-        Ok(response)
-    }
-}
-
-impl Transport for Network {
-    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response>> {
-        Box::pin(async { Self::send_with(self.client(&request.url)?, request).await })
-    }
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> Failure {
-    Failure::unavailable(
-        std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error),
-    )
-}
-
-/// How near a host is, by its name alone.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Reach {
-    Loopback,
-    /// Where clouds keep their metadata services.
-    LinkLocal,
-    Private,
-    Public,
-}
-
-impl Reach {
-    pub fn of(url: &Url) -> Self {
-        let host = match url.host() {
-            Some(Host::Domain(name)) => Some(Host::Domain(name.trim_end_matches('.'))),
-            other => other,
-        };
-        match host {
-            Some(Host::Domain(name)) if name == "localhost" || name.ends_with(".localhost") => {
-                Self::Loopback
-            }
-            // A connection to the unspecified address reaches this machine too.
-            Some(Host::Ipv4(address)) if address.is_loopback() || address.is_unspecified() => {
-                Self::Loopback
-            }
-            Some(Host::Ipv6(address)) if address.is_loopback() || address.is_unspecified() => {
-                Self::Loopback
-            }
-            Some(Host::Ipv4(address)) if address.is_link_local() => Self::LinkLocal,
-            Some(Host::Ipv6(address))
-                if address.is_unicast_link_local() || address.to_ipv4_mapped().is_some() =>
-            {
-                Self::LinkLocal
-            }
-            Some(Host::Domain("metadata.google.internal")) => Self::LinkLocal,
-            Some(Host::Domain(name)) if name.ends_with(".local") => Self::Private,
-            Some(Host::Ipv4(address)) if address.is_private() => Self::Private,
-            _ => Self::Public,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_local_names_and_private_addresses_are_near() {
-        let reach = |host| Reach::of(&Url::parse(&format!("http://{host}/")).unwrap());
-        for host in ["localhost:5000", "localhost.", "[::1]:5000", "0.0.0.0", "[::]"] {
-            assert_eq!(reach(host), Reach::Loopback, "{host}");
-        }
-        assert_eq!(
-            ["10.1.2.3", "r.svc.cluster.local:80"].map(reach),
-            [Reach::Private, Reach::Private]
-        );
-        assert_eq!(
-            ["169.254.0.7", "[::ffff:169.254.0.7]"].map(reach),
-            [Reach::LinkLocal, Reach::LinkLocal]
-        );
-        assert_eq!(["localhost.test", "127.0.0.1.test"].map(reach), [Reach::Public, Reach::Public]);
     }
 }

@@ -1,16 +1,18 @@
 //! Registries and image signatures: cosign, Sigstore bundles and Notary.
 //!
-//! A [`Client`] answers the questions in [`kanon_api::trust`]. It sets no deadline of its own: drop
-//! a future to give up on it.
+//! A [`Client`] answers the questions in [`kanon_api::trust`]. It sets no deadline of its own: call
+//! it [`within`] one.
 
 mod cache;
 mod client;
 mod cloud;
 mod cosign;
 mod credentials;
+mod deadline;
 mod http;
-mod kms;
+mod keys;
 mod manifests;
+mod network;
 mod notary;
 mod pki;
 mod registry;
@@ -18,7 +20,9 @@ mod trust_root;
 
 pub use client::{Client, Options};
 pub use credentials::{SecretData, Secrets};
-pub use http::{Network, Request, Response, Transport};
+pub use deadline::within;
+pub use http::{Request, Response, Route, SendError, Transport};
+pub use network::{Network, client_builder};
 pub use registry::{Artifact, Layer};
 
 type Result<T> = std::result::Result<T, kanon_api::trust::Failure>;

@@ -1,10 +1,12 @@
-//! What every part of the server needs to run its tasks: their supervisor, retry pauses and fair
-//! shares. Nothing here knows Kubernetes.
+//! What every part of the server needs to run its tasks: their supervisor, retry pauses, fair
+//! shares, and how a client reaches a server. Nothing here knows Kubernetes.
 
 pub mod backoff;
 pub mod listen;
+pub mod proxy;
 pub mod share;
 pub mod tasks;
+pub mod tls;
 
 /// More threads than this cost memory on a large node, and an API server cannot keep them busy.
 const MAX_THREADS: usize = 8;

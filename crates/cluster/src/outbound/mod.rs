@@ -14,18 +14,17 @@ use http::StatusCode;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
 use kanon_client::Allowance;
 use kanon_engine::{HttpRequest, HttpResponse, LookupError, Method};
-use kanon_runtime::with_causes;
+use kanon_runtime::tls::Trust;
+use kanon_runtime::{proxy, with_causes};
 use kanon_value::Str;
 use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use rustc_hash::FxHashMap;
 use tokio::runtime::Runtime;
-use url::{Host, Url};
+use url::Url;
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_POOLS: usize = 32;
-const PROXY_VARIABLES: [&str; 6] =
-    ["HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
 
 #[derive(Clone, Debug)]
 pub struct HttpOptions {
@@ -49,17 +48,11 @@ impl HttpOptions {
     }
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct PoolKey {
-    ca_bundle: Option<Str>,
-    direct: bool,
-}
-
 pub struct HttpClient {
     options: HttpOptions,
     resolver: GuardedResolver,
     /// Made on first use: reading the system's certificates costs memory.
-    pools: Mutex<FxHashMap<PoolKey, reqwest::Client>>,
+    pools: Mutex<FxHashMap<Trust, reqwest::Client>>,
     own_runtime: OnceLock<std::io::Result<Runtime>>,
 }
 
@@ -169,20 +162,16 @@ impl HttpClient {
         ca_bundle: Option<Str>,
     ) -> Result<reqwest::Client, LookupError> {
         self.options.guard.check_url(url)?;
-        let is_local = match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            _ => url.domain() == Some("localhost"),
-        };
-        let direct =
-            is_local || !PROXY_VARIABLES.iter().any(|name| std::env::var_os(name).is_some());
         // A proxy resolves the name itself, and may know names that this host does not.
-        if let Some(name) = url.domain().filter(|_| !direct)
+        if let Some(name) = url.domain().filter(|_| proxy::for_url(url).is_some())
             && let Err(refusal @ LookupError::Forbidden(_)) = self.resolver.addresses(name).await
         {
             return Err(refusal);
         }
-        let key = PoolKey { ca_bundle: ca_bundle.filter(|bundle| !bundle.is_empty()), direct };
+        let key = match ca_bundle.filter(|bundle| !bundle.is_empty()) {
+            Some(bundle) => Trust::Only(bundle.as_bytes().into()),
+            None => Trust::System,
+        };
         if let Some(pool) = self.pools.lock().get(&key) {
             return Ok(pool.clone());
         }
@@ -195,23 +184,10 @@ impl HttpClient {
         Ok(pool)
     }
 
-    fn new_pool(&self, key: &PoolKey) -> Result<reqwest::Client, LookupError> {
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("kanon/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .dns_resolver(self.resolver.clone())
-            .pool_max_idle_per_host(8);
-        if key.direct {
-            builder = builder.no_proxy();
-        }
-        if let Some(bundle) = &key.ca_bundle {
-            let roots = reqwest::Certificate::from_pem_bundle(bundle.as_bytes())
-                .ok()
-                .filter(|roots| !roots.is_empty());
-            builder = builder.tls_certs_only(
-                roots.ok_or_else(|| LookupError::Failed("failed to parse PEM CA bundle".into()))?,
-            );
-        }
+    fn new_pool(&self, trust: &Trust) -> Result<reqwest::Client, LookupError> {
+        let builder = kanon_images::client_builder(trust)
+            .map_err(|_| LookupError::Failed("failed to parse PEM CA bundle".into()))?;
+        let builder = builder.dns_resolver(self.resolver.clone()).pool_max_idle_per_host(8);
         builder.build().map_err(|error| failed(&error))
     }
 

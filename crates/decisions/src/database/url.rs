@@ -3,14 +3,10 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::TypedValueParser;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
-use rustls_platform_verifier::BuilderVerifierExt;
+use kanon_runtime::tls::Trust;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -103,26 +99,17 @@ impl DatabaseUrl {
     }
 
     pub(super) fn tls(&self) -> Result<MakeRustlsConnect, DatabaseError> {
-        let failed = |error: &dyn fmt::Display| DatabaseError::Tls(error.to_string());
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let builder =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let (builder, mut roots) = (builder.map_err(|it| failed(&it))?, RootCertStore::empty());
-        let builder = match &self.root_certificates {
-            _ if self.config.get_ssl_mode() == SslMode::Disable => {
-                builder.with_root_certificates(roots)
-            }
-            None => builder.with_platform_verifier().map_err(|it| failed(&it))?,
-            Some(path) => {
-                let read = CertificateDer::pem_file_iter(path)
-                    .and_then(Iterator::collect::<Result<Vec<_>, _>>);
-                roots.add_parsable_certificates(
-                    read.map_err(|it| failed(&format!("{}: {it}", path.display())))?,
-                );
-                builder.with_root_certificates(roots)
-            }
+        let trust = match &self.root_certificates {
+            _ if self.config.get_ssl_mode() == SslMode::Disable => Ok(Trust::Nobody),
+            None => Ok(Trust::System),
+            Some(path) => std::fs::read(path).map(|pem| Trust::Only(pem.into())),
         };
-        Ok(MakeRustlsConnect::new(builder.with_no_client_auth()))
+        let failed = |error: &dyn fmt::Display| match &self.root_certificates {
+            Some(path) => DatabaseError::Tls(format!("{}: {error}", path.display())),
+            None => DatabaseError::Tls(error.to_string()),
+        };
+        let config = trust.map_err(|it| failed(&it))?.client_config();
+        Ok(MakeRustlsConnect::new(config.map_err(|it| failed(&it))?))
     }
 }
 

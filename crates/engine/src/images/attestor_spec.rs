@@ -7,7 +7,7 @@ use kanon_api::trust::{
 };
 use kanon_value::Str;
 
-use super::attestors::pairs;
+use super::attestors::{pairs, patterns};
 use super::lookup;
 use crate::evaluation::Run;
 
@@ -109,7 +109,11 @@ fn signer(run: &Run<'_>, spec: &api::Cosign) -> Result<Signer, Failure> {
     match (&spec.keyless, &spec.key, &spec.certificate) {
         (Some(keyless), ..) => Ok(Signer::Authority {
             roots: keyless.roots.clone(),
-            identities: keyless.identities.iter().map(identity).collect(),
+            identities: match keyless.identities.as_slice() {
+                // Unlike a certificate chain, a keyless attestor is meant to name someone.
+                [] => vec![Identity::default()],
+                named => named.iter().map(identity).collect(),
+            },
             extensions: pairs(&keyless.additional_extensions),
         }),
         (_, Some(key), _) if key.data.is_empty() => lookup::key(run, &key.kms),
@@ -122,14 +126,9 @@ fn signer(run: &Run<'_>, spec: &api::Cosign) -> Result<Signer, Failure> {
 }
 
 fn identity(source: &api::Identity) -> Identity {
-    let pattern = |exact: &Str, regex: &Str| match (exact.is_empty(), regex.is_empty()) {
-        (_, false) => vec![Pattern::Regex(regex.clone())],
-        (false, true) => vec![Pattern::Exact(exact.clone())],
-        (true, true) => Vec::new(),
-    };
     Identity {
-        subjects: pattern(&source.subject, &source.subject_reg_exp),
-        issuers: pattern(&source.issuer, &source.issuer_reg_exp),
+        subjects: patterns(Pattern::Exact, &source.subject, &source.subject_reg_exp),
+        issuers: patterns(Pattern::Exact, &source.issuer, &source.issuer_reg_exp),
     }
 }
 

@@ -259,17 +259,16 @@ fn notary(entry: &api::Attestor, is_attestation: bool) -> Result<Scheme, Failure
     }
 }
 
+/// Those of the two that are set. `kind` says how `plain` is read.
+pub fn patterns(kind: fn(Str) -> Pattern, plain: &Str, regex: &Str) -> Vec<Pattern> {
+    let both = [(plain, kind), (regex, Pattern::Regex)].into_iter();
+    both.filter(|(text, _)| !text.is_empty()).map(|(text, kind)| kind(text.clone())).collect()
+}
+
 fn keyless_signer(keyless: &api::KeylessAttestor) -> Signer {
-    let patterns = |wildcard: &Str, regex: &Str| {
-        let both = [(wildcard, Pattern::Wildcard as fn(Str) -> Pattern), (regex, Pattern::Regex)];
-        both.into_iter()
-            .filter(|(text, _)| !text.is_empty())
-            .map(|(text, pattern)| pattern(text.clone()))
-            .collect()
-    };
     let (subjects, issuers) = (
-        patterns(&keyless.subject, &keyless.subject_reg_exp),
-        patterns(&keyless.issuer, &keyless.issuer_reg_exp),
+        patterns(Pattern::Wildcard, &keyless.subject, &keyless.subject_reg_exp),
+        patterns(Pattern::Wildcard, &keyless.issuer, &keyless.issuer_reg_exp),
     );
     let extensions = pairs(&keyless.additional_extensions);
     Signer::Authority {

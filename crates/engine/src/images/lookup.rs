@@ -44,16 +44,21 @@ pub fn credentials(
     })
 }
 
-/// A key in PEM, or a URI of one.
+/// A key in PEM, or a URI or path of one.
 pub fn key(run: &Run<'_>, text: &Str) -> Result<Signer, Failure> {
     Ok(Signer::Key(match text.trim().split_once("://") {
         Some(("k8s", name)) => KeySource::Secret(secret(run, name)?),
         Some(_) if !text.contains("-----BEGIN") => KeySource::Kms(text.trim().into()),
+        None if is_path(text.trim()) => KeySource::Kms(format!("file://{}", text.trim()).into()),
         _ if text.contains("-----BEGIN PGP") => {
             return Err(Failure::refused("PGP keys are not supported"));
         }
         _ => KeySource::Pem(text.clone()),
     }))
+}
+
+fn is_path(text: &str) -> bool {
+    !text.contains("-----BEGIN") && (text.starts_with('/') || text.contains('.'))
 }
 
 /// A certificate, or with only a chain, any certificate under that.
@@ -80,6 +85,11 @@ pub fn confine(run: &Run<'_>, trust: &mut Cosign) -> Result<(), Failure> {
         if let TufRoot::Location(location) = root {
             locations.push(location);
         }
+    }
+    if let Signer::Key(KeySource::Kms(uri)) = &trust.signer
+        && matches!(uri.split_once("://"), Some(("https" | "http" | "file" | "env", _)))
+    {
+        locations.push(uri);
     }
     if let Some(file) = locations
         .iter()
@@ -154,7 +164,7 @@ pub fn no_answer() -> Failure {
     Failure::unavailable("the image service gave no answer")
 }
 
-/// A refusal from an earlier request, which a new signature may have overturned.
+/// A refusal or a statement from an earlier request, which a new signature may have overturned.
 pub fn is_stale(answer: &Answer) -> bool {
-    answer.reused && answer.verdict.is_err()
+    answer.reused && !Reuse::Passes.allows(&answer.verdict)
 }

@@ -18,6 +18,7 @@ use crate::{
 const DIGEST: &str = "sha256:1111111111111111111111111111111111111111111111111111111111111111";
 
 /// The key `good` has signed every image, `new` did so after a refusal was kept, and `down` has no answer.
+/// `rescanned` replaced a failing scan that was kept, and `worsened` added one to a clean scan.
 /// Nor has the registry about a tag with `dead` in its name.
 #[derive(Default)]
 struct Service {
@@ -61,8 +62,12 @@ impl ImageService for Service {
         let answer = |check: &Check| {
             let Scheme::Cosign(trust) = &check.attestor.scheme else { panic!() };
             let Signer::Key(KeySource::Pem(key)) = &trust.signer else { panic!() };
-            let reused = key == "new" && reuse == Reuse::PassesAndRefusals;
+            let reused =
+                ["new", "rescanned"].contains(&&**key) && reuse == Reuse::PassesAndRefusals;
+            let scan = |is_clean| value!({"predicate": {"clean": is_clean}});
             let verdict = match key.as_str() {
+                "rescanned" => Ok(vec![scan(!reused)]),
+                "worsened" => Ok(vec![scan(true), scan(false)]),
                 "good" | "new" if !reused => Ok(Vec::new()),
                 "down" => Err(Failure::unavailable("down")),
                 _ => Err(Failure::refused("unsigned")),
@@ -177,6 +182,31 @@ fn an_attestor_without_an_answer_is_an_error_only_if_it_could_matter() {
         last_result(&[classic(2, &["down", "bad"])], &pinned_pod(), Stage::Validate)
             .starts_with("fail")
     );
+}
+
+#[test]
+fn a_kept_statement_that_fails_is_asked_for_again_and_an_old_one_hides_nothing() {
+    let rule = |key: &str, on_attestation: &str, on_entry: &str| {
+        let attestors = format!("attestors: [{{entries: [{{keys: {{publicKeys: {key}}}}}]}}]");
+        let entry = format!(
+            "attestations: [{{name: scan, type: t, {attestors}{on_attestation}}}]{on_entry}"
+        );
+        rules("ClusterPolicy", "").replace("attestors: []", &entry)
+    };
+    let conditions = ", conditions: [{all: [{key: '{{clean}}', operator: Equals, value: true}]}]";
+    let deny = ", validate: {deny: {conditions: {all: [{key: '{{scan.clean}}', operator: Equals, value: false}]}}}";
+    let validation = "images.containers.all(i, verifyAttestationSignatures(i, attestations.scan, [attestors.a]) > 0 && extractPayload(i, attestations.scan).predicate.clean)";
+    for (key, outcome) in [("rescanned", "pass"), ("worsened", "fail")] {
+        let attestor = format!("{{name: a, cosign: {{key: {{data: {key}}}}}}}");
+        let cel = expressions("ImageValidatingPolicy", &attestor, validation).replace(
+            "validations:",
+            "attestations: [{name: scan, intoto: {type: t}}], validations:",
+        );
+        for policy in [rule(key, conditions, ""), rule(key, "", deny), cel] {
+            let found = last_result(std::slice::from_ref(&policy), &pinned_pod(), Stage::Validate);
+            assert!(found.starts_with(outcome), "{policy}: {found}");
+        }
+    }
 }
 
 #[test]
@@ -348,6 +378,9 @@ fn a_namespaced_policy_reaches_no_other_namespace_file_or_address() {
             "HTTP calls are not allowed",
         ),
         (tenant("key: {data: good}, tuf: {root: {path: root.json}}"), "may not read the file"),
+        (rules("Policy", "{entries: [{keys: {publicKeys: /etc/k.pub}}]}"), "may not read the file"),
+        (tenant("key: {kms: 'env://KEY'}"), "may not read the file"),
+        (tenant("key: {kms: 'https://keys.test/k.pub'}"), "HTTP calls are not allowed"),
     ] {
         let service = Service::default();
         let (results, _) =

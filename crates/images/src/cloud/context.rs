@@ -1,29 +1,57 @@
-//! Gives `reqsign` our network, environment and cryptography.
+//! Gives `reqsign` our network, environment and cryptography, and keeps the failures that it drops.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use aws_lc_rs::{digest, hmac, rand, signature};
 use bytes::Bytes;
+use kanon_api::trust::Failure;
+use parking_lot::Mutex;
 use reqsign_core::crypto::CryptoProvider;
 use reqsign_core::{Context, Error, FileRead, HttpSend, Result, StaticEnv};
 
-use crate::http::{Request, Transport};
+use super::metadata::MetadataServer;
+use crate::http::{Request, Transport, failure_of};
 use crate::{Options, pki};
 
-/// A metadata server is on the same machine. Where there is none, its address may swallow requests.
-pub const METADATA_TIMEOUT: Duration = Duration::from_secs(1);
-
-pub fn new(options: &Options) -> Context {
-    let envs = options.environment.clone();
-    Context::new()
-        .with_env(StaticEnv { home_dir: envs.get("HOME").map(Into::into), envs })
-        .with_http_send(Sender(options.transport.clone()))
-        .with_file_read(System)
-        .with_crypto(System)
+/// One search for credentials.
+pub struct Search {
+    pub context: Context,
+    sender: Sender,
 }
 
-struct Sender(Arc<dyn Transport>);
+impl Search {
+    pub fn new(options: &Options, metadata: &Arc<MetadataServer>) -> Self {
+        let envs = options.environment.clone();
+        let sender = Sender {
+            transport: options.transport.clone(),
+            metadata: metadata.clone(),
+            last_failure: Arc::default(),
+        };
+        let context = Context::new()
+            .with_env(StaticEnv { home_dir: envs.get("HOME").map(Into::into), envs })
+            .with_http_send(sender.clone())
+            .with_file_read(System)
+            .with_crypto(System);
+        Self { context, sender }
+    }
+
+    /// What was found, or else what really went wrong.
+    pub fn conclude<T>(&self, found: Result<Option<T>>) -> crate::Result<T> {
+        match (found, self.sender.last_failure.lock().take()) {
+            (Ok(Some(found)), _) => Ok(found),
+            (_, Some(failure)) => Err(failure),
+            (Err(error), None) => Err(Failure::refused(kanon_runtime::with_causes(&error))),
+            (Ok(None), None) => Err(Failure::refused("none are configured")),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Sender {
+    transport: Arc<dyn Transport>,
+    metadata: Arc<MetadataServer>,
+    last_failure: Arc<Mutex<Option<Failure>>>,
+}
 
 impl std::fmt::Debug for Sender {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -33,11 +61,24 @@ impl std::fmt::Debug for Sender {
 
 impl HttpSend for Sender {
     async fn http_send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>> {
+        // The next source would be another identity, which must not stand in during an outage.
+        if let Some(outage @ Failure::Unavailable(_)) = &*self.last_failure.lock() {
+            return Err(unexpected(outage));
+        }
         let (head, body) = request.into_parts();
         let request = Request::new(head.method, &head.uri.to_string()).map_err(unexpected)?;
-        let timeout = if request.url.scheme() == "http" { METADATA_TIMEOUT } else { Duration::MAX };
-        let sent = self.0.send(Request { headers: head.headers, body, ..request });
-        tokio::time::timeout(timeout, sent).await.map_err(unexpected)?.map_err(unexpected)
+        let request = Request { headers: head.headers, body, ..request };
+        let description = request.describe();
+        let answer = match request.url.scheme() {
+            "http" => self.metadata.ask(&*self.transport, request).await,
+            _ => request.send(&*self.transport).await.map_err(Failure::from),
+        };
+        *self.last_failure.lock() = match &answer {
+            Ok(response) if response.status().is_success() => None,
+            Ok(response) => Some(failure_of(response, &description)),
+            Err(failure) => Some(failure.clone()),
+        };
+        answer.map_err(unexpected)
     }
 }
 

@@ -1,36 +1,62 @@
 //! The controller's own identity at Amazon, Google and Azure. Each identity is only ever shown to
 //! that cloud's hosts.
 
+mod amazon;
 mod azure;
 mod context;
+mod google;
+mod metadata;
 
-use std::sync::OnceLock;
+use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::AUTHORIZATION;
-use http::{HeaderName, Method};
-use kanon_api::trust::{Failure, HashAlgorithm, Provider};
-use kanon_value::{Str, Value};
-use reqsign_core::{Signer, SigningCredential};
+use futures_util::future::LocalBoxFuture;
+use kanon_api::trust::{Failure, Provider};
+use kanon_value::Str;
+use reqsign_core::SignRequest;
+use tokio::time::Instant;
 
+use self::amazon::Ecr;
+use self::context::Search;
+use self::metadata::MetadataServer;
 use crate::cache::{Cache, Keep};
 use crate::credentials::Login;
 use crate::http::Request;
-use crate::{Client, OrRefuse, Result, pki};
+use crate::{Client, Options, OrRefuse, Result, deadline};
 
-const LOGIN_LIFETIME: Duration = Duration::from_secs(120);
-/// Outside its cloud a provider always fails, and slowly; public images should not wait for that each time.
+/// Outside its cloud a provider always fails, and slowly. Public images should not wait for that
+/// each time, so it is asked again only for an image that is denied.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(30);
+/// A denied login may have been revoked, but anyone can cause denials.
+const SHORTEST_LOGIN: Duration = Duration::from_secs(60);
+const PUBLIC_LOGIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Clouds {
-    amazon: OnceLock<Signer<reqsign_aws_v4::Credential>>,
-    google: OnceLock<Signer<reqsign_google::Credential>>,
+    amazon: Cache<(), Result<reqsign_aws_v4::Credential>>,
+    google: Cache<(), Result<String>>,
+    /// By audience.
+    azure: Cache<String, Result<String>>,
+    /// By registry.
     logins: Cache<Str, Result<Login>>,
+    amazon_metadata: Arc<MetadataServer>,
+    google_metadata: Arc<MetadataServer>,
+    azure_metadata: Arc<MetadataServer>,
 }
 
-impl Default for Clouds {
-    fn default() -> Self {
-        Self { amazon: OnceLock::new(), google: OnceLock::new(), logins: Cache::new(64) }
+impl Clouds {
+    pub fn new(options: &Options) -> Self {
+        let server = |names: &[&str]| {
+            Arc::new(MetadataServer::new(names.iter().any(|it| options.variable(it).is_some())))
+        };
+        Self {
+            amazon: Cache::new(1),
+            google: Cache::new(1),
+            azure: Cache::new(8),
+            logins: Cache::new(64),
+            amazon_metadata: server(&amazon::METADATA_VARIABLES),
+            google_metadata: server(&["GCE_METADATA_HOST"]),
+            azure_metadata: server(&["AZURE_POD_IDENTITY_AUTHORITY_HOST"]),
+        }
     }
 }
 
@@ -40,123 +66,60 @@ impl Client {
         &self,
         provider: Provider,
         host: &Str,
+        denied_at: Option<Instant>,
     ) -> Result<Option<Login>> {
-        let login: futures_util::future::LocalBoxFuture<'_, _> =
-            match (provider, amazon_registry(host)) {
-                (Provider::Amazon, Some(region)) => Box::pin(self.amazon_login(region)),
-                (Provider::Azure, _) if azure::is_registry(host) => {
-                    Box::pin(self.azure_login(host))
-                }
-                (Provider::Google, _)
-                    if host == "gcr.io"
-                        || host.ends_with(".gcr.io")
-                        || host.ends_with(".pkg.dev") =>
-                {
-                    Box::pin(async {
-                        Ok(Login::password("oauth2accesstoken", &self.google_token().await?))
-                    })
-                }
-                (Provider::GitHub, _) if host == "ghcr.io" => {
-                    let user = self.variable("GITHUB_ACTOR").unwrap_or("unset");
-                    return Ok(self
-                        .variable("GITHUB_TOKEN")
-                        .map(|token| Login::password(user, token)));
-                }
-                _ => return Ok(None),
-            };
-        let load = async {
-            let login = login.await.map_err(|failure| {
-                Failure::Refused(format!("no {provider:?} credentials: {failure}"))
+        let ecr = Ecr::of(host);
+        let login: LocalBoxFuture<'_, _> = match (provider, ecr) {
+            (Provider::Amazon, Some(Ecr::Public)) => Box::pin(async {
+                let login = deadline::briefly(PUBLIC_LOGIN_TIMEOUT, self.amazon_login(Ecr::Public));
+                login.await.unwrap_or_else(|| Err(Failure::unavailable("no answer in time")))
+            }),
+            (Provider::Amazon, Some(ecr)) => Box::pin(self.amazon_login(ecr)),
+            (Provider::Azure, _) if azure::is_registry(host) => Box::pin(self.azure_login(host)),
+            (Provider::Google, _) if google::is_registry(host) => Box::pin(self.google_login()),
+            (Provider::GitHub, _) if host == "ghcr.io" => {
+                let user = self.options.variable("GITHUB_ACTOR").unwrap_or("unset");
+                let token = self.options.variable("GITHUB_TOKEN");
+                return Ok(token.map(|token| Login::password(user, token)));
+            }
+            _ => return Ok(None),
+        };
+        let logins = &self.clouds.logins;
+        if let Some(denied_at) = denied_at {
+            logins.forget_if(host, |login, loaded| {
+                loaded + login.as_ref().map_or(Duration::ZERO, |_| SHORTEST_LOGIN) <= denied_at
             });
-            let keep = Keep::small(if login.is_ok() { LOGIN_LIFETIME } else { FAILURE_LIFETIME });
-            (login, keep)
-        };
-        self.clouds.logins.get_usable_or_load(host, |_| true, load).await.map(Some)
-    }
-
-    async fn amazon_login(&self, region: &str) -> Result<Login> {
-        let url = self.amazon_endpoint("api.ecr", region);
-        let action = "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken";
-        let request = self.amazon_request(&url, "ecr", region, action, &Value::empty_map()).await?;
-        let answer = request.json(&*self.options.transport).await?;
-        let token = answer
-            .list_at(&["authorizationData"])
-            .first()
-            .map(|data| data.str_at(&["authorizationToken"]));
-        token.and_then(Login::decode).ok_or_else(|| Failure::unavailable("ECR gave no token"))
-    }
-
-    pub(crate) fn amazon_endpoint(&self, service: &str, region: &str) -> String {
-        let country = if region.starts_with("cn-") { ".cn" } else { "" };
-        let standard = || format!("https://{service}.{region}.amazonaws.com{country}/");
-        self.variable("AWS_ENDPOINT_URL").map_or_else(standard, str::to_owned)
-    }
-
-    /// A signed call of one of Amazon's JSON APIs.
-    pub(crate) async fn amazon_request(
-        &self,
-        url: &str,
-        service: &str,
-        region: &str,
-        action: &str,
-        body: &Value,
-    ) -> Result<Request> {
-        use reqsign_aws_v4::{DefaultCredentialProvider, RequestSigner};
-        let body = body.to_string();
-        let body_hash = hex::encode(pki::hash(HashAlgorithm::Sha256, body.as_bytes()));
-        let request = Request::post(url, "application/x-amz-json-1.1", body)?
-            .header(HeaderName::from_static("x-amz-target"), action)?
-            .header(HeaderName::from_static("x-amz-content-sha256"), &body_hash)?;
-        let for_service = || RequestSigner::new(service, region);
-        let create = || {
-            Signer::new(
-                context::new(&self.options),
-                DefaultCredentialProvider::new(),
-                for_service(),
-            )
-        };
-        sign(
-            &self.clouds.amazon.get_or_init(create).clone().with_request_signer(for_service()),
-            request,
-        )
-        .await
-    }
-
-    pub(crate) async fn google_token(&self) -> Result<String> {
-        use reqsign_google::{DefaultCredentialProvider, RequestSigner};
-        let create = || {
-            Signer::new(
-                context::new(&self.options),
-                DefaultCredentialProvider::new(),
-                RequestSigner::new(""),
-            )
-        };
-        // The library gives its token only as a header of a request, which is not sent.
-        let request = Request::new(Method::GET, "https://www.googleapis.com/")?;
-        let request = sign(self.clouds.google.get_or_init(create), request).await?;
-        let token = request
-            .headers
-            .get(AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        token.map(str::to_owned).ok_or_else(|| Failure::unavailable("Google gave no token"))
+        }
+        let was_kept = logins.get(host).is_some();
+        let login = logins.get_or_renew(host, login).await;
+        if login.is_err() && !was_kept {
+            logins.insert(host, &login, Keep::small(FAILURE_LIFETIME));
+        }
+        match login {
+            // Everything there is public. A login only raises the rate limit.
+            Err(_) if ecr == Some(Ecr::Public) => Ok(None),
+            Err(failure) => Err(failure.context(format_args!("no {provider:?} credentials"))),
+            Ok(login) => Ok(Some(login)),
+        }
     }
 }
 
-async fn sign<C: SigningCredential>(signer: &Signer<C>, request: Request) -> Result<Request> {
+async fn sign<S: SignRequest>(
+    search: &Search,
+    signer: S,
+    credential: &S::Credential,
+    request: Request,
+) -> Result<Request> {
     let head =
         http::Request::builder().method(request.method.clone()).uri(request.url.as_str()).body(());
     let (mut head, ()) = head.or_refuse("invalid URL")?.into_parts();
     head.headers = request.headers;
-    Box::pin(signer.sign(&mut head, None)).await.map_err(Failure::unavailable)?;
+    let signed = Box::pin(signer.sign_request(&search.context, &mut head, Some(credential), None));
+    search.conclude(signed.await.map(Some))?;
     Ok(Request { headers: head.headers, ..request })
 }
 
-/// The region of an ECR registry.
-fn amazon_registry(host: &str) -> Option<&str> {
-    match host.split('.').collect::<Vec<_>>().as_slice() {
-        [_, "dkr", "ecr" | "ecr-fips", region, "amazonaws", "com"]
-        | [_, "dkr", "ecr", region, "amazonaws", "com", "cn"]
-        | [_, "dkr-ecr" | "dkr-ecr-fips", region, "on", "aws"] => Some(region),
-        _ => None,
-    }
+fn time_until(second: i64) -> Duration {
+    let left = second.saturating_sub(jiff::Timestamp::now().as_second());
+    Duration::from_secs(left.try_into().unwrap_or_default())
 }

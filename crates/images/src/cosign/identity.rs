@@ -21,13 +21,25 @@ const NAMES: [&str; 6] = [
 const ISSUER: usize = 1;
 const ISSUER_IN_DER: usize = 8;
 
+/// With half an identity, anyone who has an account at the issuer could sign.
+pub fn require_whole(identities: &[Identity]) -> Result<()> {
+    let is_partial = |it: &Identity| it.subjects.is_empty() || it.issuers.is_empty();
+    if identities.is_empty() || identities.iter().any(is_partial) {
+        refuse!("a keyless attestor needs both a subject and an issuer to verify a bundle");
+    }
+    Ok(())
+}
+
 pub fn check(
     certificate: &Certificate,
     identities: &[Identity],
     extensions: &[(Str, Str)],
+    is_bundle: bool,
 ) -> Result<()> {
-    let mismatches: Vec<Failure> =
-        identities.iter().map_while(|one| check_identity(certificate, one).err()).collect();
+    let mismatches: Vec<Failure> = identities
+        .iter()
+        .map_while(|one| check_identity(certificate, one, is_bundle).err())
+        .collect();
     if !identities.is_empty() && mismatches.len() == identities.len() {
         return Err(Failure::join(&mismatches));
     }
@@ -44,23 +56,33 @@ pub fn check(
     Ok(())
 }
 
-fn check_identity(certificate: &Certificate, identity: &Identity) -> Result<()> {
-    if let Some(first) = identity.subjects.first() {
-        let names = certificate.alternative_names();
-        let pairs = identity
-            .subjects
-            .iter()
-            .flat_map(|pattern| names.iter().map(move |name| (pattern, name)));
-        if !pairs
-            .map(|(pattern, name)| matches(pattern, name))
-            .collect::<Result<Vec<_>>>()?
-            .contains(&true)
-        {
-            refuse!("subject mismatch: expected {}, received {}", text(first), names.join(", "));
+/// For a bundle, every pattern must match. For an older signature, one of a subject's is enough, and
+/// a regular expression takes the place of an exact value.
+fn check_identity<'a>(
+    certificate: &Certificate,
+    identity: &'a Identity,
+    is_bundle: bool,
+) -> Result<()> {
+    let in_force = |patterns: &'a [Pattern]| match patterns {
+        [Pattern::Exact(_), regex @ ..] if !is_bundle && !regex.is_empty() => regex,
+        all => all,
+    };
+    let (subjects, names) =
+        (in_force(identity.subjects.as_slice()), certificate.alternative_names());
+    let mut unmatched = Vec::new();
+    for pattern in subjects {
+        let results = names.iter().map(|name| matches(pattern, name));
+        if !results.collect::<Result<Vec<_>>>()?.contains(&true) {
+            unmatched.push(pattern);
         }
     }
+    if let Some(first) =
+        unmatched.first().filter(|_| is_bundle || unmatched.len() == subjects.len())
+    {
+        refuse!("subject mismatch: expected {}, received {}", text(first), names.join(", "));
+    }
     let issuer = extension(certificate, ISSUER);
-    for pattern in &identity.issuers {
+    for pattern in in_force(&identity.issuers) {
         if !matches(pattern, &issuer)? {
             refuse!("issuer mismatch: expected {}, received {issuer}", text(pattern));
         }

@@ -8,11 +8,12 @@ mod verifier;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kanon_api::trust::{Cosign, Failure, Layout};
+use kanon_api::trust::{Cosign, Layout};
 use kanon_value::{Str, Value};
 
 use self::evidence::Content;
 pub use self::evidence::Evidence;
+use self::verifier::Signed;
 pub use self::verifier::Verifier;
 use crate::client::{Verification, check_annotations, summarise};
 use crate::registry::{Digest, Location, MAX_ITEMS, Repository, TagOrDigest};
@@ -34,10 +35,19 @@ pub struct SignatureLocation {
     predicate_type: Option<Str>,
 }
 
-/// Each is a signature, or why it cannot be read.
-pub type FoundSignatures = Result<Arc<Vec<Result<Evidence>>>>;
+pub struct Signatures {
+    /// Each is a signature, or why it cannot be read.
+    all: Vec<Result<Evidence>>,
+    /// Those of other predicate types count too.
+    has_bundles: bool,
+}
+
+pub type FoundSignatures = Result<Arc<Signatures>>;
 
 pub struct Question<'a> {
+    /// Where the image is.
+    pub home: Repository<'a>,
+    /// Where its signatures are.
     pub repository: Repository<'a>,
     pub subject: &'a Digest,
     pub trust: &'a Cosign,
@@ -47,72 +57,70 @@ pub struct Question<'a> {
 }
 
 impl Question<'_> {
+    /// One signature is enough. Conditions must hold for every attestation, so none may be missed.
     pub async fn answer(&self) -> Result<Verification> {
         let verifier = Verifier::new(self.repository.client, self.trust).await?;
-        let tag = Some(self.subject.tag(
-            &self.trust.tag_prefix,
-            if self.predicate_type.is_some() { ".att" } else { ".sig" },
-        ));
+        let is_attestation = self.predicate_type.is_some();
+        let suffix = if is_attestation { ".att" } else { ".sig" };
+        let tag = Some(self.subject.tag(&self.trust.tag_prefix, suffix));
         let places = match self.trust.layout {
             Layout::TagsFirst => vec![tag, None],
             Layout::BundlesFirst => vec![None, tag],
             Layout::BundlesOnly => vec![None],
         };
-        let mut failures = Vec::new();
+        let (mut verified, mut failures) = (Vec::new(), Vec::new());
         for tag in places {
-            match self.search(tag).await {
-                Ok(found) => {
-                    if let Some(proof) = self.examine(&verifier, &found, &mut failures).await {
-                        return proof;
-                    }
+            let found = match self.search(tag).await {
+                Ok(found) => found,
+                Err(failure) if failure.is_unavailable() || is_attestation => return Err(failure),
+                Err(failure) => {
+                    failures.push(failure);
+                    continue;
                 }
-                Err(failure) if failure.is_unavailable() => return Err(failure),
-                Err(failure) => failures.push(failure),
+            };
+            for evidence in &found.all {
+                match self.examine(&verifier, evidence).await {
+                    Ok(None) => {}
+                    Ok(Some(Verified { signed: Signed { until, .. }, .. })) if !is_attestation => {
+                        return Ok(Verification { until, ..Verification::default() });
+                    }
+                    Ok(Some(attestation)) => verified.push(attestation),
+                    Err(failure) if failure.is_unavailable() && is_attestation => {
+                        return Err(failure);
+                    }
+                    Err(failure) => failures.push(failure),
+                }
+            }
+            // As in cosign 3, an older signature does not make up for bundles that fail.
+            if self.trust.layout == Layout::BundlesFirst && found.has_bundles && verified.is_empty()
+            {
+                break;
             }
         }
-        Err(match (self.predicate_type, failures.is_empty()) {
-            (None, true) => Failure::refused("no signatures found"),
-            (None, false) => summarise(failures).context("no matching signatures"),
-            (Some(wanted), true) => {
-                Failure::Refused(format!("attestions not found for predicate type {wanted}"))
-            }
-            (Some(_), false) => summarise(failures).context("no matching attestations"),
-        })
+        match (self.predicate_type, failures.is_empty()) {
+            _ if !verified.is_empty() => Ok(oldest_first(verified)),
+            (None, true) => refuse!("no signatures found"),
+            (None, false) => Err(summarise(failures).context("no matching signatures")),
+            (Some(wanted), true) => refuse!("attestions not found for predicate type {wanted}"),
+            (Some(_), false) => Err(summarise(failures).context("no matching attestations")),
+        }
     }
 
-    /// One signature is enough. Conditions must hold for every attestation, so none may be missed.
+    /// `None` if `evidence` is not the kind of thing asked for.
     async fn examine(
         &self,
         verifier: &Verifier<'_>,
-        found: &[Result<Evidence>],
-        failures: &mut Vec<Failure>,
-    ) -> Option<Result<Verification>> {
-        let mut proof = Verification::default();
-        for evidence in found {
-            let checked = async {
-                let evidence = evidence.as_ref().map_err(Clone::clone)?;
-                let Some(signed_content) = self.signed_content(evidence)? else { return Ok(None) };
-                let until = verifier.verify(evidence, self.subject).await?;
-                check_annotations(&signed_content.annotations, self.annotations)?;
-                Ok::<_, Failure>(Some((signed_content, until)))
-            };
-            match checked.await {
-                Ok(None) => {}
-                Ok(Some((_, until))) if self.predicate_type.is_none() => {
-                    return Some(Ok(Verification { until, ..proof }));
-                }
-                Ok(Some((signed_content, until))) => {
-                    proof.until = proof.until.into_iter().chain(until).min();
-                    proof.bytes += signed_content.bytes;
-                    proof.statements.push(signed_content.statement);
-                }
-                Err(failure) if failure.is_unavailable() && self.predicate_type.is_some() => {
-                    return Some(Err(failure));
-                }
-                Err(failure) => failures.push(failure),
-            }
+        evidence: &Result<Evidence>,
+    ) -> Result<Option<Verified>> {
+        let evidence = evidence.as_ref().map_err(Clone::clone)?;
+        let Some(content) = self.signed_content(evidence)? else { return Ok(None) };
+        let signed = verifier.verify(evidence, self.subject).await?;
+        check_annotations(&content.annotations, self.annotations)?;
+        // Whoever names the image chooses the digest, and a signature of a free hash can be forged.
+        if matches!(evidence.content, Content::Manifest) {
+            self.home.descriptor(self.subject).await?;
         }
-        (!proof.statements.is_empty()).then_some(Ok(proof))
+        Ok(Some(Verified { content, signed, is_bundle: evidence.is_bundle() }))
     }
 
     /// What `evidence` says about the image, or `None` if it is not the kind of thing asked for.
@@ -122,7 +130,10 @@ impl Question<'_> {
         }
         match (&evidence.content, self.predicate_type) {
             (Content::Message(_) | Content::Manifest, Some(_)) => Ok(None),
-            (Content::Manifest, None) => Ok(Some(SignedContent::default())),
+            (Content::Manifest, None) if self.trust.layout == Layout::BundlesOnly => {
+                Ok(Some(SignedContent::default()))
+            }
+            (Content::Manifest, None) => refuse!("bundle does not contain a DSSE envelope"),
             (Content::Message(payload), None) => {
                 let payload = parse_json(payload, "the signed payload")?;
                 // Go reads JSON keys in any case, and early versions of cosign capitalised them.
@@ -194,8 +205,25 @@ struct SignedContent {
     bytes: usize,
 }
 
+struct Verified {
+    content: SignedContent,
+    signed: Signed,
+    is_bundle: bool,
+}
+
+/// A policy that reads one statement reads the last. Without times to go by, bundles are the newer.
+fn oldest_first(mut verified: Vec<Verified>) -> Verification {
+    let has_times = verified.iter().all(|it| it.signed.time.is_some());
+    verified.sort_by_key(|it| (it.signed.time.filter(|_| has_times), it.is_bundle));
+    Verification {
+        until: verified.iter().filter_map(|it| it.signed.until).min(),
+        bytes: verified.iter().map(|it| it.content.bytes).sum(),
+        statements: verified.into_iter().map(|it| it.content.statement).collect(),
+    }
+}
+
 impl SignatureLocation {
-    async fn fetch(&self, repository: Repository<'_>) -> Result<Vec<Result<Evidence>>> {
+    async fn fetch(&self, repository: Repository<'_>) -> Result<Signatures> {
         let manifests = match &self.tag {
             Some(tag) => Vec::from_iter(repository.manifest(&TagOrDigest::Tag(tag.clone())).await?),
             None => {
@@ -227,6 +255,9 @@ impl SignatureLocation {
                 Evidence::of_layer(layer, bytes?)
             }
         };
-        Ok(layers.iter().zip(contents).map(read).collect())
+        Ok(Signatures {
+            all: layers.iter().zip(contents).map(read).collect(),
+            has_bundles: manifests.iter().any(|it| it.artifact_type().starts_with(BUNDLE_TYPE)),
+        })
     }
 }

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use kanon_api::trust::HashAlgorithm;
 use kanon_value::{Value, value};
+use sigstore_verify::types::Sha256Hash;
 
 use super::evidence::{Content, Evidence};
 use crate::http::{Request, Transport};
@@ -40,6 +41,10 @@ impl LogEntry {
         })
     }
 
+    pub fn log_id(&self) -> Result<Vec<u8>> {
+        hex::decode(self.fields.str_at(&["logID"])).or_refuse("invalid log ID")
+    }
+
     /// The time at which the log took in `logged`.
     pub fn verify(&self, logged: &VerifiedSignature<'_>, root: &Root) -> Result<Timestamp> {
         let time = self
@@ -51,8 +56,7 @@ impl LogEntry {
         else {
             refuse!("the log entry has no valid time");
         };
-        let id = hex::decode(self.fields.str_at(&["logID"])).or_refuse("invalid log ID")?;
-        let Some(key) = root.rekor_key(&id, time) else {
+        let Some(key) = root.rekor_key(&self.log_id()?, time) else {
             refuse!("rekor log public key not found for payload")
         };
         // Compact JSON with sorted keys is the canonical form of these four fields.
@@ -103,13 +107,12 @@ impl VerifiedSignature<'_> {
     fn is_signer(&self, encoded_pem: &str) -> bool {
         let pem = String::from_utf8(decode_base64(encoded_pem, "").unwrap_or_default())
             .unwrap_or_default();
-        match (
-            Certificate::all_in(&pem).unwrap_or_default().first(),
-            self.evidence.certificates.first(),
-        ) {
-            (Some(logged), Some(ours)) => logged == ours,
-            (Some(logged), None) => logged.key().is_ok_and(|key| key == *self.key),
-            (None, _) => PublicKey::from_pem(&pem).is_ok_and(|key| key == *self.key),
+        // Whoever watches the log for a key or an identity must find the signature there.
+        match self.evidence.certificates.first() {
+            Some(ours) => {
+                Certificate::all_in(&pem).is_ok_and(|logged| logged.first() == Some(ours))
+            }
+            None => PublicKey::from_pem(&pem).is_ok_and(|key| key == *self.key),
         }
     }
 
@@ -156,10 +159,26 @@ impl VerifiedSignature<'_> {
         let entries = by_uuid.flat_map(|entries| entries.values());
         entries
             .map(|entry| {
+                check_inclusion(entry)?;
                 LogEntry::new(entry, entry.str_at(&["verification", "signedEntryTimestamp"]))
             })
             .collect()
     }
+}
+
+fn check_inclusion(entry: &Value) -> Result<()> {
+    const FAILED: &str = "verifying inclusion proof";
+    let proof = entry.at(&["verification", "inclusionProof"]);
+    let number = |key| proof.at(&[key]).as_i64().and_then(|it| u64::try_from(it).ok());
+    let Some((index, size)) = number("logIndex").zip(number("treeSize")) else {
+        refuse!("{FAILED}: the log gave none")
+    };
+    let node =
+        |hex: &Value| Sha256Hash::from_hex(hex.as_str().unwrap_or_default()).or_refuse(FAILED);
+    let path = proof.list_at(&["hashes"]).iter().map(node).collect::<Result<Vec<_>>>()?;
+    let leaf = sigstore_merkle::hash_leaf(&decode_base64(entry.str_at(&["body"]), "the entry")?);
+    let root = node(proof.at(&["rootHash"]))?;
+    sigstore_merkle::verify_inclusion_proof(&leaf, index, size, &path, &root).or_refuse(FAILED)
 }
 
 fn is_hash(signed_content: &Value, bytes: &[u8]) -> bool {

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kanon_api::trust::{Cosign, Failure, HashAlgorithm, KeySource, Log, Signer};
+use kanon_api::trust::{Cosign, Failure, HashAlgorithm, KeySource, Signer, TrustRoot};
+use kanon_value::Str;
 use sigstore_verify::types::{Artifact, ArtifactDigest, Bundle, DerPublicKey, KindVersion, pae};
 use sigstore_verify::{PublicKeyVerificationPolicy, VerificationPolicy};
 use x509_cert::der::oid::db::rfc5280::ID_KP_CODE_SIGNING;
+use x509_cert::ext::pkix::SignedCertificateTimestampList;
 
 use super::evidence::{Content, Evidence, LogProof};
 use super::identity;
@@ -19,10 +21,20 @@ use crate::{Client, OrRefuse, Result, refuse};
 pub struct Verifier<'a> {
     client: &'a Client,
     trust: &'a Cosign,
-    /// The one key that may have signed, if the policy names one.
-    key: Option<PublicKey>,
+    /// The only keys that may have signed, if the policy names any.
+    keys: Vec<PublicKey>,
+    /// These four stand in for their part of the trust root.
     roots: Option<Authority>,
     timestamp_authority: Option<Authority>,
+    rekor_key: String,
+    certificate_log_key: String,
+}
+
+/// When an authentic signature was made, if a log or an authority says, and when the answer changes.
+#[derive(Debug)]
+pub struct Signed {
+    pub time: Option<Timestamp>,
+    pub until: Option<Timestamp>,
 }
 
 impl<'a> Verifier<'a> {
@@ -32,17 +44,44 @@ impl<'a> Verifier<'a> {
             let parsed = (!pem.is_empty()).then(|| Authority::from_pem(pem)).transpose();
             parsed.map_err(|failure| failure.context(format_args!("failed to load {what}")))
         };
-        let timestamp_authority = authority(&trust.timestamp_chain, "the TSA certificate chain")?;
-        let mut verifier = Self { client, trust, key: None, roots: None, timestamp_authority };
+        // cosign's variables name a private instance's files, for policies that name no other.
+        let or_file = async |own: &str, variable: &str| match client.options.variable(variable) {
+            Some(file) if own.is_empty() && trust.root == TrustRoot::Configured => {
+                let text = tokio::fs::read_to_string(file).await;
+                match text.or_refuse(&format!("{variable}: {file}"))? {
+                    text if text.is_empty() => refuse!("{variable}: {file} is empty"),
+                    text => Ok(text),
+                }
+            }
+            _ => Ok(own.to_owned()),
+        };
+        let timestamps = or_file(&trust.timestamp_chain, "SIGSTORE_TSA_CERTIFICATE_FILE").await?;
+        let mut verifier = Self {
+            client,
+            trust,
+            keys: Vec::new(),
+            roots: None,
+            timestamp_authority: authority(&timestamps, "the TSA certificate chain")?,
+            rekor_key: or_file(&trust.rekor.key, "SIGSTORE_REKOR_PUBLIC_KEY").await?,
+            certificate_log_key: or_file(
+                &trust.certificate_log.key,
+                "SIGSTORE_CT_LOG_PUBLIC_KEY_FILE",
+            )
+            .await?,
+        };
+        let key = |pem: &Str| {
+            PublicKey::from_pem(pem)
+                .map_err(|failure| failure.context("failed to load public key from PEM"))
+        };
         match &trust.signer {
-            Signer::Key(KeySource::Pem(pem)) => {
-                let key = PublicKey::from_pem(pem)
-                    .map_err(|failure| failure.context("failed to load public key from PEM"))?;
-                verifier.key = Some(key);
+            Signer::Key(KeySource::Pem(pem)) => verifier.keys = vec![key(pem)?],
+            Signer::Key(KeySource::Versions(all)) if !all.is_empty() => {
+                verifier.keys = all.iter().map(key).collect::<Result<_>>()?
             }
             Signer::Key(_) => refuse!("the key was not fetched"),
             Signer::Authority { roots, .. } => {
-                verifier.roots = authority(roots, "Root certificates")?
+                let roots = or_file(roots, "SIGSTORE_ROOT_FILE").await?;
+                verifier.roots = authority(&roots, "Root certificates")?
             }
             Signer::Certificate { certificate, chain } => {
                 let certificates = authority(certificate, "the certificate")?
@@ -55,46 +94,73 @@ impl<'a> Verifier<'a> {
                 if verifier.roots.is_some() {
                     verifier.check_certificate(leaf, intermediates, &[leaf.not_before()]).await?;
                 }
-                verifier.key = Some(leaf.key()?);
+                verifier.keys = vec![leaf.key()?];
             }
         }
         Ok(verifier)
     }
 
-    /// `subject` is what a bundle must be about. Returns the time at which the answer would change.
-    pub async fn verify(&self, evidence: &Evidence, subject: &Digest) -> Result<Option<Timestamp>> {
-        let key = match (&self.key, evidence.certificates.first()) {
-            (Some(key), _) => key.clone(),
-            (None, Some(leaf)) => leaf.key()?,
-            (None, None) => refuse!("no certificate found on signature"),
+    /// `subject` is what a bundle must be about.
+    pub async fn verify(&self, evidence: &Evidence, subject: &Digest) -> Result<Signed> {
+        let certified;
+        let keys = match (self.keys.as_slice(), evidence.certificates.first()) {
+            ([], None) => refuse!("no certificate found on signature"),
+            ([], Some(leaf)) => {
+                certified = [leaf.key()?];
+                &certified
+            }
+            (keys, _) => keys,
         };
-        let Some(signature) =
-            evidence.signatures.iter().find(|one| self.is_signature(one, &key, evidence, subject))
+        let mut pairs =
+            keys.iter().flat_map(|key| evidence.signatures.iter().map(move |it| (key, it)));
+        let Some((key, signature)) =
+            pairs.find(|(key, signature)| self.is_signature(signature, key, evidence, subject))
         else {
             refuse!("invalid signature when validating ASN.1 encoded signature");
         };
+        self.check_signer(evidence, key)?;
         let mut times = self.stamped_times(evidence, signature).await?;
         if !self.trust.rekor.ignored {
             times.extend(
-                self.logged_time(&VerifiedSignature { evidence, signature, key: &key }, subject)
-                    .await?,
+                self.logged_time(&VerifiedSignature { evidence, signature, key }, subject).await?,
             );
         }
+        let time = times.iter().copied().min();
         let Some((leaf, intermediates)) = evidence.certificates.split_first() else {
-            return Ok(None);
+            return Ok(Signed { time, until: None });
         };
-        if times.is_empty() && self.key.is_none() && !self.trust.rekor.ignored {
+        if times.is_empty() && self.keys.is_empty() && !self.trust.rekor.ignored {
             refuse!("the signature has no trusted timestamp");
         }
         let until = times.is_empty().then(|| leaf.not_after());
         times.extend(until.map(|_| Timestamp::now()));
-        if let Signer::Authority { identities, extensions, .. } = &self.trust.signer {
+        times.iter().try_for_each(|time| leaf.check_valid_at(*time))?;
+        if self.keys.is_empty() {
             self.check_certificate(leaf, intermediates, &times).await?;
-            identity::check(leaf, identities, extensions)?;
-        } else {
-            times.iter().try_for_each(|time| leaf.check_valid_at(*time))?;
         }
-        Ok(until)
+        Ok(Signed { time, until })
+    }
+
+    /// What needs no service comes first, so that no outage can hide a wrong signer.
+    fn check_signer(&self, evidence: &Evidence, key: &PublicKey) -> Result<()> {
+        let Some(leaf) = evidence.certificates.first() else { return Ok(()) };
+        match &self.trust.signer {
+            // A chain of the policy's own says by itself who may sign.
+            Signer::Authority { roots, identities, extensions } => {
+                if evidence.is_bundle() && (roots.is_empty() || !identities.is_empty()) {
+                    identity::require_whole(identities)?;
+                }
+                identity::check(leaf, identities, extensions, evidence.is_bundle())
+            }
+            Signer::Key(_) if evidence.is_bundle() => {
+                refuse!("expected key signature, not certificate")
+            }
+            // One ECDSA signature fits several keys, so the log's entry could name another.
+            _ if (evidence.is_bundle() || !self.trust.rekor.ignored) && leaf.key()? != *key => {
+                refuse!("both public key and certificate were provided but did not match")
+            }
+            _ => Ok(()),
+        }
     }
 
     fn is_signature(
@@ -122,7 +188,7 @@ impl<'a> Verifier<'a> {
     /// If the policy names a timestamp authority, the timestamps must verify against it. The trust
     /// root's authorities only supply a time, which a bare key does not need.
     async fn stamped_times(&self, evidence: &Evidence, signature: &[u8]) -> Result<Vec<Timestamp>> {
-        let is_required = self.timestamp_authority.is_some()
+        let is_required = !self.trust.timestamp_chain.is_empty()
             && (evidence.is_bundle() || !evidence.timestamps.is_empty());
         let stamped = match &evidence.content {
             Content::Envelope { encoded, .. } if !evidence.is_bundle() => encoded,
@@ -133,7 +199,7 @@ impl<'a> Verifier<'a> {
             Some(own) => std::slice::from_ref(own),
             None if evidence.timestamps.is_empty() || evidence.certificates.is_empty() => &[],
             None => {
-                root = self.root().await?;
+                root = self.root(|_| true).await?;
                 root.timestamp_authorities.as_slice()
             }
         };
@@ -171,7 +237,9 @@ impl<'a> Verifier<'a> {
         };
         let mut verified = Err(Failure::refused("signature not found in transparency log"));
         for entry in entries {
-            verified = verified.or(entry.verify(logged, &*self.log_root(&self.trust.rekor).await?));
+            let id = entry.log_id()?;
+            let root = self.log_root(&self.rekor_key, &[], |root| root.has_rekor(&id)).await?;
+            verified = verified.or(entry.verify(logged, &root));
         }
         verified.map(Some)
     }
@@ -190,7 +258,14 @@ impl<'a> Verifier<'a> {
         if material.tlog_entries.is_empty() {
             refuse!("signature not found in transparency log");
         }
-        let mut root = self.log_root(&self.trust.rekor).await?.document().clone();
+        let entries = &material.tlog_entries;
+        let checkpoints =
+            entries.iter().filter_map(|it| it.inclusion_proof.as_ref()?.checkpoint.checkpoint());
+        let mut origins = Vec::from_iter(checkpoints.map(|checkpoint| checkpoint.origin()));
+        origins.dedup();
+        let knows =
+            |root: &Root| entries.iter().all(|it| root.has_rekor(it.log_id.key_id.as_bytes()));
+        let mut root = self.log_root(&self.rekor_key, &origins, knows).await?.document().clone();
         // The library refuses timestamps of authorities that it does not know, but wants one for a certificate in Rekor 2.
         if !has_certificate
             || material
@@ -199,9 +274,11 @@ impl<'a> Verifier<'a> {
                 .any(|entry| entry.kind_version != KindVersion::HashedRekordV002)
         {
             material.timestamp_verification_data.rfc3161_timestamps.clear();
-        } else if !self.trust.rekor.key.is_empty() {
+        } else if let Some(own) = &self.timestamp_authority {
+            root.timestamp_authorities = vec![own.as_timestamp_authority()?];
+        } else if !self.rekor_key.is_empty() {
             root.timestamp_authorities
-                .clone_from(&self.root().await?.document().timestamp_authorities);
+                .clone_from(&self.root(|_| true).await?.document().timestamp_authorities);
         }
         let artifact = || -> Result<Artifact<'static>> {
             let hashed = sigstore_verify::types::Sha256Hash::from_hex(subject.parts().1)
@@ -235,7 +312,13 @@ impl<'a> Verifier<'a> {
         let authorities = if let Some(own) = &self.roots {
             std::slice::from_ref(own)
         } else {
-            root = self.root().await?;
+            let knows = |root: &Root| {
+                let mut trusted = root.authorities.iter().flat_map(|one| &one.certificates);
+                trusted.any(|it| {
+                    [leaf].into_iter().chain(intermediates).any(|own| own.is_issued_by(it))
+                })
+            };
+            root = self.root(knows).await?;
             root.authorities.as_slice()
         };
         let mut issuer_key = Vec::new();
@@ -254,15 +337,28 @@ impl<'a> Verifier<'a> {
         if self.trust.certificate_log.ignored {
             return Ok(());
         }
-        let logs = self.log_root(&self.trust.certificate_log).await?;
-        sct::verify(leaf, &issuer_key, &|id, time| logs.certificate_log_key(id, time))
+        let check = |logs: &Root| {
+            sct::verify(leaf, &issuer_key, &|id, time| logs.certificate_log_key(id, time))
+        };
+        let has_none = leaf.extension::<SignedCertificateTimestampList>().is_none();
+        let knows = |root: &Root| has_none || check(root).is_ok();
+        check(&*self.log_root(&self.certificate_log_key, &[], knows).await?)
     }
 
-    async fn root(&self) -> Result<Arc<Root>> {
-        self.client.trust_root(&self.trust.root).await
+    async fn root(&self, knows: impl Fn(&Root) -> bool) -> Result<Arc<Root>> {
+        self.client.trust_root(&self.trust.root, knows).await
     }
 
-    async fn log_root(&self, log: &Log) -> Result<Arc<Root>> {
-        if log.key.is_empty() { self.root().await } else { Root::of_log(log).map(Arc::new) }
+    async fn log_root(
+        &self,
+        key: &str,
+        origins: &[&str],
+        knows: impl Fn(&Root) -> bool,
+    ) -> Result<Arc<Root>> {
+        if key.is_empty() {
+            self.root(knows).await
+        } else {
+            Root::of_log(key, origins).map(Arc::new)
+        }
     }
 }

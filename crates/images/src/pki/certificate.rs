@@ -53,6 +53,10 @@ impl Certificate {
         blocks.iter().map(|der| Self::from_der(der)).collect()
     }
 
+    pub fn der(&self) -> &[u8] {
+        &self.der
+    }
+
     pub fn to_pem(&self) -> String {
         pem("CERTIFICATE", &self.der)
     }

@@ -50,7 +50,7 @@ impl PublicKey {
             "P-256" => rfc5912::SECP_256_R_1,
             "P-384" => rfc5912::SECP_384_R_1,
             "P-521" => rfc5912::SECP_521_R_1,
-            "Ed25519" => return Self::from_parts(rfc8410::ID_ED_25519, None, &field("x")?),
+            "Ed25519" => return Self::of_ed25519(&field("x")?),
             "" => {
                 let (modulus, exponent) = (field("n")?, field("e")?);
                 let encode = || [UintRef::new(&modulus)?, UintRef::new(&exponent)?].to_der();
@@ -60,6 +60,10 @@ impl PublicKey {
         };
         let uncompressed = [vec![4], field("x")?, field("y")?].concat();
         Self::from_parts(rfc5912::ID_EC_PUBLIC_KEY, Some(Any::from(&curve)), &uncompressed)
+    }
+
+    pub fn of_ed25519(bits: &[u8]) -> Result<Self> {
+        Self::from_parts(rfc8410::ID_ED_25519, None, bits)
     }
 
     fn from_parts(oid: ObjectIdentifier, parameters: Option<Any>, key: &[u8]) -> Result<Self> {
@@ -90,6 +94,10 @@ impl PublicKey {
 
     pub(super) fn bits(&self) -> &[u8] {
         self.info.subject_public_key.raw_bytes()
+    }
+
+    pub fn ed25519_bits(&self) -> Option<&[u8]> {
+        (self.kind == Kind::Ed25519).then(|| self.bits())
     }
 
     pub fn to_pem(&self) -> String {

@@ -92,7 +92,7 @@ impl Repository<'_> {
         let put = put.header(CONTENT_TYPE, "application/octet-stream")?;
         let description = put.describe();
         let response = if is_elsewhere {
-            self.client.options.transport.send(put).await
+            put.send(&*self.client.options.transport).await.map_err(Into::into)
         } else {
             self.send(put).await
         };

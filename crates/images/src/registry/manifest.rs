@@ -6,7 +6,7 @@ use kanon_value::Str;
 use serde::{Deserialize, Deserializer};
 
 use crate::pki::hash;
-use crate::{OrRefuse, Result, refuse};
+use crate::{Result, refuse};
 
 /// `algorithm:hex`, which is safe to put in a URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -105,7 +105,9 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        serde_json::from_slice(bytes).or_refuse("invalid manifest")
+        // A proxy's page of apology comes with a 200 too, and must not read as "not signed".
+        serde_json::from_slice(bytes)
+            .map_err(|error| Failure::unavailable(error).context("invalid manifest"))
     }
 
     pub fn artifact_type(&self) -> &str {

@@ -1,20 +1,24 @@
 //! The OCI distribution protocol. Whatever is fetched by digest is checked against it.
 
 mod artifact;
+mod authorization;
 mod connection;
 mod manifest;
+mod reach;
 mod referrers;
 
+use std::collections::HashMap;
+
 use bytes::Bytes;
-use http::header::ACCEPT;
+use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, StatusCode};
-use kanon_api::trust::{Credentials, Failure, Image, ImageData};
+use kanon_api::trust::{Credentials, Image, ImageData};
 use kanon_value::{Str, Value};
 
 pub use self::artifact::{Artifact, Layer};
 pub(crate) use self::connection::Connections;
 pub(crate) use self::manifest::{Descriptor, Digest, Manifest};
-use crate::http::{SMALL, header};
+use crate::http::{Response, SMALL, header, is_transient};
 use crate::{Client, OrRefuse, Result, parse_json, refuse};
 
 const DOCKER_HUB: &str = "index.docker.io";
@@ -23,7 +27,7 @@ const MAX_BLOB: usize = 32 << 20;
 /// The most that one image's signatures or attestations may add up to.
 const MAX_TOTAL: usize = 64 << 20;
 /// The most signatures, attestations or referrers of one kind that an image may have.
-pub(crate) const MAX_ITEMS: usize = 256;
+pub(crate) const MAX_ITEMS: usize = 1000;
 const PARALLEL_FETCHES: usize = 8;
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json, \
@@ -89,17 +93,17 @@ impl Repository<'_> {
         }
         // A HEAD is free of Docker Hub's pull limit. The digest needs no proof: it is what gets verified and pinned.
         let request = self.request(Method::HEAD, &format!("manifests/{}", target.as_str())).await?;
+        let description = request.describe();
         let response = self.send(request.header(ACCEPT, MANIFEST_TYPES)?).await?;
         match header(&response, "docker-content-digest").map(Digest::parse) {
             Some(Ok(digest)) if response.status().is_success() => Ok(digest),
+            _ if is_transient(&response) => Err(connection::failure(&response, &description)),
             _ => Ok(Digest::of(&self.required_manifest(target).await?)),
         }
     }
 
-    async fn manifest_bytes(
-        self,
-        target: &TagOrDigest,
-    ) -> Result<std::result::Result<Bytes, Failure>> {
+    /// The inner failure says that there is no such manifest.
+    async fn manifest_response(self, target: &TagOrDigest) -> Result<Result<Response>> {
         let request = self.request(Method::GET, &format!("manifests/{}", target.as_str())).await?;
         let description = request.describe();
         let response =
@@ -107,20 +111,30 @@ impl Repository<'_> {
         if response.status() == StatusCode::NOT_FOUND {
             return Ok(Err(connection::failure(&response, &description)));
         }
-        let bytes = connection::success(response, &description)?.into_body();
+        let response = connection::success(response, &description)?;
         if let TagOrDigest::Digest(digest) = target {
-            digest.check(&bytes).map_err(|failure| failure.context(description))?;
+            digest.check(response.body()).map_err(|failure| failure.context(description))?;
         }
-        Ok(Ok(bytes))
+        Ok(Ok(response))
     }
 
     async fn required_manifest(self, target: &TagOrDigest) -> Result<Bytes> {
-        self.manifest_bytes(target).await?
+        self.manifest_response(target).await?.map(Response::into_body)
+    }
+
+    /// What the registry has under `digest`, which must exist.
+    pub async fn descriptor(self, digest: &Digest) -> Result<Descriptor> {
+        let response = self.manifest_response(&TagOrDigest::Digest(digest.clone())).await??;
+        let media_type = header(&response, CONTENT_TYPE).and_then(|it| it.split(';').next());
+        let mut descriptor = Descriptor::default();
+        descriptor.media_type = media_type.unwrap_or_default().trim().into();
+        (descriptor.digest, descriptor.size) = (digest.as_str().into(), response.body().len());
+        Ok(descriptor)
     }
 
     /// `None` if the registry has none.
     pub async fn manifest(self, target: &TagOrDigest) -> Result<Option<Manifest>> {
-        self.manifest_bytes(target).await?.ok().map(|bytes| Manifest::parse(&bytes)).transpose()
+        self.manifest_response(target).await?.ok().map(|it| Manifest::parse(it.body())).transpose()
     }
 
     pub async fn blob(self, descriptor: &Descriptor) -> Result<Bytes> {
@@ -148,7 +162,12 @@ impl Repository<'_> {
         if descriptors.len() > max_count || fetched.sum::<usize>() > MAX_TOTAL {
             refuse!("too many layers: the limit is {max_count}, with {MAX_TOTAL} bytes in all");
         }
-        Ok(in_parallel(descriptors.iter().map(|descriptor| self.blob(descriptor)).collect()).await)
+        // Every signature of an image usually has the same payload.
+        let key = |descriptor: &Descriptor| (descriptor.digest.clone(), descriptor.size);
+        let distinct: HashMap<_, _> = descriptors.iter().map(|it| (key(it), *it)).collect();
+        let contents = in_parallel(distinct.values().map(|it| self.blob(it)).collect()).await;
+        let contents: HashMap<_, _> = distinct.into_keys().zip(contents).collect();
+        Ok(descriptors.iter().filter_map(|it| contents.get(&key(it)).cloned()).collect())
     }
 
     /// Of an index, the manifest for linux/amd64, or else the first for a real platform.

@@ -7,7 +7,7 @@ use super::{
     Descriptor, Digest, MAX_ITEMS, MAX_MANIFEST, Manifest, Repository, TagOrDigest, connection,
     in_parallel,
 };
-use crate::http::{Request, header, is_transient};
+use crate::http::{Request, header};
 use crate::{Result, refuse};
 
 const MAX_PAGES: usize = 16;
@@ -58,10 +58,11 @@ impl Repository<'_> {
             let response = self.send(request.clone()).await?;
             let is_index =
                 header(&response, CONTENT_TYPE).is_some_and(|kind| kind.contains("json"));
-            if page == 0
-                && !is_transient(response.status())
-                && !(response.status().is_success() && is_index)
-            {
+            let lacks_api = match response.status().as_u16() {
+                200..300 => !is_index,
+                status => matches!(status, 400 | 404 | 405 | 406 | 501),
+            };
+            if page == 0 && lacks_api {
                 let index = self.manifest(&TagOrDigest::Tag(subject.tag("", ""))).await?;
                 return Ok(index.unwrap_or_default().manifests);
             }

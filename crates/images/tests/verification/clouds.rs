@@ -11,9 +11,9 @@ use crate::internet::{Internet, header, json_reply, reply};
 use crate::signing::{base64, new_key, sign_image, without_logs};
 use crate::{Verdict, assert_refused, cosign, image, verify};
 
-const AMAZON: &[(&str, &str)] =
+pub const AMAZON: &[(&str, &str)] =
     &[("AWS_ACCESS_KEY_ID", "AKID"), ("AWS_SECRET_ACCESS_KEY", "secret")];
-const GOOGLE: &[(&str, &str)] = &[("GCE_METADATA_HOST", "google.test")];
+pub const GOOGLE: &[(&str, &str)] = &[("GCE_METADATA_HOST", "google.test")];
 const AZURE: &[(&str, &str)] = &[
     ("AZURE_AUTHORITY_HOST", "https://entra.test/"),
     ("AZURE_TENANT_ID", "t"),
@@ -21,7 +21,7 @@ const AZURE: &[(&str, &str)] = &[
     ("AZURE_CLIENT_SECRET", "s"),
 ];
 
-fn client(internet: &Arc<Internet>, variables: &[(&str, &str)]) -> Client {
+pub fn client(internet: &Arc<Internet>, variables: &[(&str, &str)]) -> Client {
     let environment =
         variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
     Client::new(Options { environment, ..internet.options() })
@@ -32,7 +32,7 @@ fn form(request: &Request, key: &str) -> String {
 }
 
 /// The services that give tokens.
-fn identities() -> Arc<Internet> {
+pub fn identities() -> Arc<Internet> {
     let internet = Internet::new();
     let token = |token: &str| json_reply(&json!({"access_token": token, "expires_in": 3600}));
     internet.serve(
@@ -55,18 +55,32 @@ fn identities() -> Arc<Internet> {
         assert!(header(request, "authorization").contains("/eu-west-1/ecr/aws4_request"));
         json_reply(&json!({"authorizationData": [{"authorizationToken": base64("AWS:ecr")}]}))
     });
+    for api in [
+        "https://ecr-fips.us-east-1.amazonaws.com/",
+        "https://api.ecr.eusc-de-east-1.amazonaws.eu/",
+        "https://api.ecr.us-iso-east-1.c2s.ic.gov/",
+        "https://api.ecr-public.us-east-1.amazonaws.com/",
+    ] {
+        let data = json!({"authorizationToken": base64(format!("AWS:{}", api.split('.').nth(1).unwrap()))});
+        internet.serve(api, move |_| json_reply(&json!({"authorizationData": data})));
+    }
     internet
 }
 
-/// Whether a registry at `host` that admits only `login` lets the providers in.
-async fn logs_in(host: &str, variables: &[(&str, &str)], login: &str) -> bool {
-    let (internet, expected) = (identities(), format!("Basic {}", base64(login)));
-    internet.image("v1");
+pub fn require_login(internet: &Internet, login: &str) {
+    let expected = format!("Basic {}", base64(login));
     internet.handle(move |request| {
         let is_denied =
             request.url.path().starts_with("/v2/") && header(request, "authorization") != expected;
         is_denied.then(|| reply(401, &[("www-authenticate", "Basic")], ""))
     });
+}
+
+/// Whether a registry at `host` that admits only `login` lets the providers in.
+async fn logs_in(host: &str, variables: &[(&str, &str)], login: &str) -> bool {
+    let internet = identities();
+    internet.image("v1");
+    require_login(&internet, login);
     let credentials = Credentials { providers: Provider::ALL.into(), ..Credentials::default() };
     client(&internet, variables)
         .resolve(&Image { credentials, ..image(&format!("{host}/app:v1")) })
@@ -80,6 +94,10 @@ async fn each_cloud_logs_in_to_its_own_registries_only() {
     let managed = [("AZURE_POD_IDENTITY_AUTHORITY_HOST", "http://identity.test")];
     for (host, variables, login) in [
         ("123456789012.dkr.ecr.eu-west-1.amazonaws.com", AMAZON, "AWS:ecr"),
+        ("123456789012.dkr.ecr-fips.us-east-1.amazonaws.com", AMAZON, "AWS:us-east-1"),
+        ("123456789012.dkr.ecr.eusc-de-east-1.amazonaws.eu", AMAZON, "AWS:ecr"),
+        ("123456789012.dkr.ecr.us-iso-east-1.c2s.ic.gov", AMAZON, "AWS:ecr"),
+        ("public.ecr.aws", AMAZON, "AWS:ecr-public"),
         ("europe-docker.pkg.dev", GOOGLE, "oauth2accesstoken:google"),
         ("corp.azurecr.io", AZURE, azure_login),
         ("corp.azurecr.io", &managed, "00000000-0000-0000-0000-000000000000:true"),
@@ -122,6 +140,15 @@ async fn credentials_are_read_from_files() {
         )
         .await
     );
+
+    let podman = json!({"auths": {"registry.test": {"auth": base64("me:podman")}}}).to_string();
+    std::fs::create_dir(folder.path().join("containers")).unwrap();
+    let named = file("containers/auth.json", podman);
+    for variable in
+        [("REGISTRY_AUTH_FILE", &*named), ("XDG_RUNTIME_DIR", folder.path().to_str().unwrap())]
+    {
+        assert!(logs_in("registry.test", &[variable], "me:podman").await);
+    }
 
     file(
         "config.json",
@@ -213,5 +240,90 @@ async fn a_key_uri_cannot_send_a_token_elsewhere() {
         let (verdict, internet) = verify_with(uri, AZURE).await;
         assert_refused(verdict, cause);
         assert_eq!(internet.count("/"), 0, "{uri}");
+    }
+}
+
+/// An image that `key` signed, and the question whether the key at `uri` did.
+fn signed(internet: &Internet, key: &KeyPair, uri: &str) -> kanon_api::trust::Check {
+    let digest = internet.image(&crate::internet::sha256(key.public_key_raw()));
+    sign_image(internet, &digest, key);
+    cosign(&digest, without_logs(Signer::Key(KeySource::Kms(uri.into()))))
+}
+
+#[tokio::test]
+async fn a_key_service_says_which_hash_its_key_uses() {
+    let internet = identities();
+    let key = KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA384, rcgen::RsaKeySize::_3072).unwrap();
+    let google = json!({"pem": key.public_key_pem(), "algorithm": "RSA_SIGN_PKCS1_3072_SHA384"});
+    internet.serve("https://cloudkms.googleapis.com", move |_| json_reply(&google));
+    let amazon = json!({"PublicKey": base64(key.subject_public_key_info()), "SigningAlgorithms": ["RSASSA_PKCS1_V1_5_SHA_384"]});
+    internet.serve("https://kms.", move |_| json_reply(&amazon));
+    let modulus = &key.public_key_raw()[9..9 + 384];
+    let modulus = base64::Engine::encode(&base64::prelude::BASE64_URL_SAFE_NO_PAD, modulus);
+    let azure = json!({"key": {"n": modulus, "e": "AQAB"}});
+    internet.serve("https://corp.vault.azure.net", move |_| json_reply(&azure));
+    for (uri, variables) in [
+        ("gcpkms://projects/p/locations/l/keyRings/r/cryptoKeys/k/versions/1", GOOGLE),
+        ("awskms:///arn:aws:kms:eu-west-1:123456789012:alias/k", AMAZON),
+        ("azurekms://corp.vault.azure.net/k", AZURE),
+    ] {
+        let verdict = verify(&client(&internet, variables), &signed(&internet, &key, uri)).await;
+        assert_eq!(verdict, Ok(Vec::new()), "{uri}");
+    }
+}
+
+#[tokio::test]
+async fn a_rotated_vault_key_verifies_at_once_and_its_first_version_still_does() {
+    let (internet, home) = (Internet::new(), tempfile::tempdir().unwrap());
+    std::fs::write(home.path().join(".vault-token"), "root\n").unwrap();
+    let keys = [(); 3].map(|()| KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap());
+    let checks = keys.each_ref().map(|key| signed(&internet, key, "hashivault://k"));
+    let rotate_to = |newest: usize| {
+        let listed = (1..=newest).map(|it| {
+            (it.to_string(), json!({"public_key": base64(keys[it - 1].public_key_raw())}))
+        });
+        let data = json!({"type": "ed25519", "latest_version": newest, "keys": serde_json::Map::from_iter(listed)});
+        internet.serve("https://vault.test", move |request| {
+            assert_eq!(header(request, "x-vault-token"), "root");
+            json_reply(&json!({"data": data}))
+        });
+    };
+    let variables = [("VAULT_ADDR", "https://vault.test"), ("HOME", home.path().to_str().unwrap())];
+    let accepted = async |client: &Client| {
+        let mut accepted = Vec::new();
+        for check in checks.iter().rev() {
+            accepted.insert(0, verify(client, check).await.is_ok());
+        }
+        accepted
+    };
+    let usual = client(&internet, &variables);
+    rotate_to(1);
+    assert_eq!(accepted(&usual).await, [true, false, false]);
+    rotate_to(3);
+    assert_eq!(accepted(&usual).await, [true, false, true]);
+    let pinned =
+        client(&internet, &[variables[0], variables[1], ("VAULT_KEY_PREFIX", "vault:v2:")]);
+    assert_eq!(accepted(&pinned).await, [false, true, false]);
+}
+
+#[tokio::test]
+async fn a_key_may_be_at_a_url_in_a_file_in_a_variable_or_in_gitlab() {
+    let (internet, key, file) =
+        (Internet::new(), new_key(), tempfile::NamedTempFile::new().unwrap());
+    let pem = key.public_key_pem();
+    std::fs::write(&file, &pem).unwrap();
+    let (text, variable) = (pem.clone(), json!({"value": pem}));
+    internet.serve("https://keys.test/cosign.pub", move |_| reply(200, &[], text.clone()));
+    internet.serve("https://gitlab.com/api/v4/projects", |_| reply(404, &[], ""));
+    internet
+        .serve("https://gitlab.com/api/v4/groups/a%2Fb/variables", move |_| json_reply(&variable));
+    let client = client(&internet, &[("KEY", &pem), ("GITLAB_TOKEN", "t")]);
+    let path = format!("file://{}", file.path().display());
+    for uri in ["https://keys.test/cosign.pub", &path, "env://KEY", "gitlab://a/b"] {
+        assert_eq!(verify(&client, &signed(&internet, &key, uri)).await, Ok(Vec::new()), "{uri}");
+        assert_refused(
+            verify(&client, &signed(&internet, &new_key(), uri)).await,
+            "invalid signature",
+        );
     }
 }

@@ -13,7 +13,6 @@ use crate::signing::*;
 use crate::{Verdict, assert_refused, assert_unavailable, cosign, verify};
 
 const BUNDLE: &str = "dev.sigstore.cosign/bundle";
-const CERTIFICATE: &str = "dev.sigstore.cosign/certificate";
 const SUBJECT: &str = "https://git.test/org/app/release.yml@refs/tags/v1";
 /// 2024-01-01, at noon.
 const LOGGED_AT: i64 = 1_704_110_400;
@@ -88,7 +87,10 @@ async fn a_signature_without_an_entry_is_looked_up() {
             panic!()
         };
         let mut entry = found.remove("Payload").unwrap();
-        entry["verification"] = json!({"signedEntryTimestamp": found["SignedEntryTimestamp"]});
+        let leaf = sha256(format!("\0{}", asked["entries"][0]));
+        let proof = json!({"logIndex": 0, "treeSize": 1, "hashes": [], "rootHash": leaf});
+        entry["verification"] =
+            json!({"signedEntryTimestamp": found["SignedEntryTimestamp"], "inclusionProof": proof});
         json_reply(&json!([{"uuid": entry}]))
     });
     verify(&client, &online).await.unwrap();
@@ -279,4 +281,50 @@ async fn every_kind_of_key_signs() {
             "invalid signature",
         );
     }
+}
+
+#[tokio::test]
+async fn the_logged_certificate_must_hold_the_attestors_key() {
+    let (key, rekor) = (new_key(), new_key());
+    let attempt = async |certified: &KeyPair| {
+        let (internet, leaf) = (Internet::new(), issue(&authority(), certified, |_| {}).pem());
+        let digest = internet.image("v1");
+        let signature = sign(&key, payload(&digest));
+        let entry = logged(&rekor, &hashed_record(&digest, &signature, &leaf), LOGGED_AT);
+        let annotations =
+            json!({SIGNATURE: signature, CERTIFICATE: leaf, BUNDLE: entry.to_string()});
+        attach(&internet, &digest, "sig", &payload(&digest), annotations);
+        verify(&internet.client(), &cosign(&digest, with_log(trusting(&key), &rekor, ""))).await
+    };
+    attempt(&key).await.unwrap();
+    assert_refused(attempt(&new_key()).await, "did not match");
+}
+
+#[tokio::test]
+async fn cosigns_variables_name_a_private_log_and_authority() {
+    let (internet, key, rekor, root) = (Internet::new(), new_key(), new_key(), authority());
+    let (digest, leaf) = (internet.image("v1"), issue(&root, &key, |_| {}).pem());
+    let signature = sign(&key, payload(&digest));
+    let entry = logged(&rekor, &hashed_record(&digest, &signature, &leaf), LOGGED_AT);
+    let annotations = json!({SIGNATURE: signature, CERTIFICATE: leaf, BUNDLE: entry.to_string()});
+    attach(&internet, &digest, "sig", &payload(&digest), annotations);
+    let mut trust = without_logs(anyone());
+    trust.rekor.ignored = false;
+    let attempt = async |log: String, authority: String| {
+        let files = [log, authority].map(|pem| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, pem).unwrap();
+            file
+        });
+        let [log, authority] = files.each_ref().map(|file| file.path().to_str().unwrap());
+        let variables = [("SIGSTORE_REKOR_PUBLIC_KEY", log), ("SIGSTORE_ROOT_FILE", authority)];
+        verify(&crate::clouds::client(&internet, &variables), &cosign(&digest, trust.clone())).await
+    };
+    attempt(rekor.public_key_pem(), root.pem()).await.unwrap();
+    assert_refused(attempt(new_key().public_key_pem(), root.pem()).await, "public key not found");
+    assert_refused(attempt(rekor.public_key_pem(), authority().pem()).await, "cert verification");
+    assert_refused(attempt(rekor.public_key_pem(), String::new()).await, "is empty");
+    assert_eq!(internet.count("tuf"), 0);
+    // Without them, only a newer public root could say whether this log is Sigstore's.
+    assert_unavailable(verify(&internet.client(), &cosign(&digest, trust)).await, "no newer one");
 }

@@ -5,12 +5,16 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use futures_util::future::BoxFuture;
-use kanon_api::trust::Failure;
-use kanon_images::{Client, Options, Request, Response, Transport};
+use kanon_images::{Client, Options, Request, Response, SendError, Transport};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub const REPOSITORY: &str = "registry.test/app";
+
+/// A status that stands for a broken connection.
+pub const RESET: u16 = 999;
+/// A header that holds back its response, in seconds.
+pub const DELAY: &str = "delay";
 
 type Handler = Box<dyn Fn(&Request) -> Option<Response> + Send>;
 
@@ -122,14 +126,17 @@ impl Internet {
         digest
     }
 
-    fn answer(&self, request: &Request) -> Result<Response, Failure> {
+    fn answer(&self, request: &Request) -> Result<Response, SendError> {
         if let Some(response) =
             self.handlers.lock().iter().rev().find_map(|handler| handler(request))
         {
+            if response.status() == RESET {
+                return Err(SendError::Interrupted("connection reset".into()));
+            }
             return Ok(response);
         }
         let Some(path) = request.url.path().strip_prefix("/v2/app/") else {
-            return Err(Failure::unavailable("no such host"));
+            return Err(SendError::Unreachable("no such host".into()));
         };
         Ok(match self.stored.lock().get(path) {
             Some(body) => reply(
@@ -147,12 +154,17 @@ impl Internet {
 }
 
 impl Transport for Internet {
-    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, Failure>> {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Response, SendError>> {
         Box::pin(async move {
             self.requests.lock().push(request.clone());
             // Lets concurrent callers overlap, as a network would.
             tokio::task::yield_now().await;
-            self.answer(&request)
+            let answer = self.answer(&request)?;
+            if let Some(seconds) = answer.headers().get(DELAY) {
+                let seconds = seconds.to_str().unwrap().parse().unwrap();
+                tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
+            }
+            Ok(answer)
         })
     }
 }

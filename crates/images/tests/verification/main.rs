@@ -8,12 +8,14 @@
     reason = "helpers of tests"
 )]
 
+mod bundles;
 mod caching;
 mod clouds;
 mod corpus;
 mod cosign;
 mod internet;
 mod notary;
+mod outages;
 mod registries;
 mod signing;
 mod tuf;

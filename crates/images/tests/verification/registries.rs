@@ -14,9 +14,15 @@ struct PullSecret;
 
 impl Secrets for PullSecret {
     fn read<'a>(&'a self, name: &'a SecretName) -> BoxFuture<'a, Result<SecretData, Failure>> {
-        let config =
-            json!({"auths": {"registry.test": {"auth": base64("ci:hunter2")}}}).to_string();
-        let data = (name.name == "pull")
+        let login = json!({"auth": base64("ci:hunter2")});
+        let logins = match name.name.as_str() {
+            "pull" => json!({"registry.test": login, "10.0.0.1": login, "harbor.local": login}),
+            "broad" => json!({"*.test": {"auth": base64("other:word")}}),
+            "refresh" => json!({"registry.test": {"identitytoken": "hunter2"}}),
+            _ => json!(null),
+        };
+        let config = json!({"auths": logins}).to_string();
+        let data = (!logins.is_null())
             .then(|| SecretData::from([(".dockerconfigjson".into(), config.into())]));
         Box::pin(async { data.ok_or_else(|| Failure::refused("no such Secret")) })
     }
@@ -111,7 +117,7 @@ async fn an_absent_image_is_a_verdict_and_a_rate_limit_is_retried_and_then_an_er
 #[tokio::test]
 async fn too_much_is_refused_before_it_is_fetched() {
     for (layers, size, cause) in
-        [(1, 33 << 20, "exceeds"), (3, 30 << 20, "too many layers"), (257, 1, "too many layers")]
+        [(1, 33 << 20, "exceeds"), (3, 30 << 20, "too many layers"), (1001, 1, "too many layers")]
     {
         let internet = Internet::new();
         let digest = internet.image("v1");
@@ -129,20 +135,15 @@ async fn too_much_is_refused_before_it_is_fetched() {
 #[tokio::test]
 async fn the_network_stops_reading_at_the_limit() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}/", listener.local_addr().unwrap()).parse().unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         let (mut stream, _) = listener.accept().unwrap();
         assert!(stream.read(&mut [0; 1024]).unwrap() > 0);
         stream.write_all(&[b"HTTP/1.1 200 OK\r\n\r\n".as_slice(), &[b'x'; 4096]].concat())
     });
-    let request = Request {
-        method: http::Method::GET,
-        url,
-        headers: Default::default(),
-        body: Default::default(),
-        limit: 100,
-    };
-    assert_unavailable(Network::default().send(request).await, "larger than 100 bytes");
+    let request = Request { limit: 100, ..Request::get(&url).unwrap() };
+    let answer = Network::default().send(request).await;
+    assert_unavailable(answer.map_err(Failure::from), "larger than 100 bytes");
 }
 
 #[tokio::test]
@@ -188,4 +189,109 @@ async fn an_index_is_described_by_its_amd64_image() {
         ),
         (&*digest, "amd64", 2)
     );
+}
+
+/// Whether anything that the pull secrets hold or bought was sent to `host`.
+fn has_seen_credentials(internet: &Internet, host: &str) -> bool {
+    let requests = internet.requests.lock();
+    requests.iter().filter(|request| request.url.host_str() == Some(host)).any(|request| {
+        let authorization = header(request, "authorization");
+        authorization.starts_with("Basic")
+            || authorization == "Bearer good"
+            || !request.body.is_empty()
+    })
+}
+
+#[tokio::test]
+async fn a_registry_that_is_redirected_to_gets_only_an_anonymous_token() {
+    for secret in ["pull", "refresh"] {
+        let internet = Internet::new();
+        internet.image("v1");
+        let challenge =
+            r#"Bearer realm="https://second.test/token",scope="repository:upstream:pull""#;
+        internet.handle(move |request| match (request.url.host_str()?, request.url.path()) {
+            ("registry.test", path) => {
+                Some(reply(307, &[("location", &format!("https://second.test{path}"))], ""))
+            }
+            (_, "/token") => {
+                let scope = request.url.query_pairs().find(|(name, _)| name == "scope")?.1;
+                Some(json_reply(&json!({"token": scope})))
+            }
+            _ => (header(request, "authorization") != "Bearer repository:upstream:pull")
+                .then(|| reply(401, &[("www-authenticate", challenge)], "")),
+        });
+        let client =
+            Client::new(Options { secrets: Some(Arc::new(PullSecret)), ..internet.options() });
+        client.describe(&tagged(secret)).await.unwrap();
+        internet
+            .serve("https://second.test/v2", |_| reply(401, &[("www-authenticate", "Basic")], ""));
+        assert_unavailable(
+            client.resolve(&tagged(secret)).await,
+            "second.test/v2/app/manifests/v1: 401",
+        );
+        assert!(!has_seen_credentials(&internet, "second.test"));
+    }
+}
+
+#[tokio::test]
+async fn a_refresh_token_follows_no_redirect_and_is_not_needed_where_oauth_is_unknown() {
+    let (internet, client) = with_tokens("https://auth.test/token");
+    internet
+        .serve("https://auth.test", |_| reply(307, &[("location", "https://second.test/")], ""));
+    assert_unavailable(client.resolve(&tagged("refresh")).await, "redirected to another host");
+    assert_eq!(internet.count("second.test"), 0);
+    internet.serve("https://auth.test", |request| match request.method {
+        http::Method::POST => reply(404, &[], ""),
+        _ => json_reply(&json!({"token": "good"})),
+    });
+    client.resolve(&tagged("refresh")).await.unwrap();
+}
+
+#[tokio::test]
+async fn plain_http_gets_a_login_only_on_request() {
+    for (host, cause) in [("10.0.0.1", "only with allowInsecureRegistry"), ("harbor.local", "")] {
+        let internet = Internet::new();
+        internet.image("v1");
+        crate::clouds::require_login(&internet, "ci:hunter2");
+        internet.serve("https://", |_| reply(crate::internet::RESET, &[], ""));
+        let client =
+            Client::new(Options { secrets: Some(Arc::new(PullSecret)), ..internet.options() });
+        let mut image = Image { reference: format!("{host}/app:v1").into(), ..tagged("pull") };
+        assert!(client.resolve(&image).await.unwrap_err().to_string().contains(cause));
+        assert!(!has_seen_credentials(&internet, host));
+        image.credentials.allow_insecure = true;
+        client.resolve(&image).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn the_most_specific_entry_of_all_secrets_wins() {
+    let (_, client) = with_tokens("https://auth.test/token");
+    let mut image = tagged("broad");
+    image.credentials.secrets.push(SecretName::parse("pull", "shop"));
+    client.resolve(&image).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_token_is_kept_for_its_lifetime_but_not_after_a_denial() {
+    let (internet, client) = with_tokens("https://auth.test/token");
+    let give = |token: &'static str| {
+        internet.serve("https://auth.test", move |_| {
+            json_reply(&json!({"token": token, "expires_in": 3600}))
+        });
+    };
+    internet.handle(|request| {
+        (header(request, "authorization") == "Bearer weak").then(|| reply(403, &[], ""))
+    });
+    give("weak");
+    assert_refused(client.resolve(&tagged("pull")).await, "403");
+    give("good");
+    client.resolve(&tagged("pull")).await.unwrap();
+    internet.requests.lock().clear();
+    for (minutes, tokens) in [(40, 0), (10, 1), (20, 1)] {
+        tokio::time::advance(std::time::Duration::from_secs(minutes * 60)).await;
+        client.resolve(&tagged("pull")).await.unwrap();
+        assert_eq!(internet.count("auth.test"), tokens);
+    }
+    assert_eq!(internet.count("registry.test"), 3);
 }

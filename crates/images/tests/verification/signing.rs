@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::internet::Internet;
 
 pub const SIGNATURE: &str = "dev.cosignproject.cosign/signature";
+pub const CERTIFICATE: &str = "dev.sigstore.cosign/certificate";
 
 pub fn base64(bytes: impl AsRef<[u8]>) -> String {
     BASE64_STANDARD.encode(bytes)
@@ -39,6 +40,11 @@ pub fn without_logs(signer: Signer) -> Cosign {
     trust
 }
 
+/// Any certificate of the trust root's authorities.
+pub fn anyone() -> Signer {
+    Signer::Authority { roots: "".into(), identities: Vec::new(), extensions: Vec::new() }
+}
+
 pub fn trusting(key: &KeyPair) -> Cosign {
     without_logs(Signer::Key(KeySource::Pem(key.public_key_pem().into())))
 }
@@ -54,6 +60,22 @@ pub fn attach(internet: &Internet, digest: &str, suffix: &str, content: &str, an
     let mut layer = internet.blob(media_type, content);
     layer["annotations"] = annotations;
     internet.append(&format!("{}.{suffix}", digest.replace(':', "-")), "layers", layer);
+}
+
+/// `content` has the bundle's `dsseEnvelope` or `messageSignature`.
+pub fn attach_bundle(
+    internet: &Internet,
+    digest: &str,
+    certificate: Option<&rcgen::Certificate>,
+    mut content: Value,
+) {
+    const TYPE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
+    content["mediaType"] = TYPE.into();
+    content["verificationMaterial"] = match certificate {
+        Some(certificate) => json!({"certificate": {"rawBytes": base64(certificate.der())}}),
+        None => json!({"publicKey": {"hint": "key"}}),
+    };
+    internet.refer(digest, TYPE, internet.blob(TYPE, content.to_string()));
 }
 
 pub fn sign_image(internet: &Internet, digest: &str, key: &KeyPair) {

@@ -1,27 +1,34 @@
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use kanon_api::trust::{Cosign, Signer, TrustRoot, TufRoot};
+use kanon_api::trust::{Check, Cosign, Reuse, TrustRoot, TufRoot};
+use kanon_images::Client;
 use rcgen::{KeyPair, SigningKey};
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
-use crate::internet::{Internet, reply, sha256};
-use crate::signing::{
-    SIGNATURE, attach, authority, base64, issue, new_key, payload, sign, without_logs,
-};
+use crate::internet::{DELAY, Internet, reply, sha256};
+use crate::signing::*;
 use crate::{Verdict, assert_refused, assert_unavailable, cosign, verify};
 
 const FUTURE: &str = "2999-01-01T00:00:00Z";
+const TARGET: &str = "trusted_root.json";
+
+type Files = HashMap<String, String>;
+
+fn tuf_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap()
+}
 
 /// The files of a repository with one target and one key, by path.
-fn repository(target: &str, content: &str, expires: &str) -> HashMap<String, String> {
+fn repository(key: &KeyPair, version: u32, target: &str, content: &str, expires: &str) -> Files {
     let canonical =
         |value: &Value| sigstore_tuf::canonical_json::to_canonical_bytes(value).unwrap();
-    let key = KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
     let public = json!({"keytype": "ed25519", "scheme": "ed25519", "keyval": {"public": hex::encode(key.public_key_raw())}});
     let id = sha256(canonical(&public));
     let file = |role: &str, mut signed: Value| {
-        let common =
-            json!({"_type": role, "spec_version": "1.0.31", "version": 1, "expires": expires});
+        let common = json!({"_type": role, "spec_version": "1.0.31", "version": version, "expires": expires});
         signed.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
         let signature = hex::encode(key.sign(&canonical(&signed)).unwrap());
         (
@@ -33,8 +40,8 @@ fn repository(target: &str, content: &str, expires: &str) -> HashMap<String, Str
     let roles = json!({"root": role, "timestamp": role, "snapshot": role, "targets": role});
     HashMap::from([
         file("root", json!({"consistent_snapshot": false, "keys": {&id: public}, "roles": roles})),
-        file("timestamp", json!({"meta": {"snapshot.json": {"version": 1}}})),
-        file("snapshot", json!({"meta": {"targets.json": {"version": 1}}})),
+        file("timestamp", json!({"meta": {"snapshot.json": {"version": version}}})),
+        file("snapshot", json!({"meta": {"targets.json": {"version": version}}})),
         file(
             "targets",
             json!({"targets": {target: {"length": content.len(), "hashes": {"sha256": sha256(content)}}}}),
@@ -43,41 +50,42 @@ fn repository(target: &str, content: &str, expires: &str) -> HashMap<String, Str
     ])
 }
 
-/// Verifies a keyless signature against a mirror that publishes its authority as `target`.
-async fn through_mirror(
-    target: &str,
-    expires: &str,
-    alter: fn(&mut HashMap<String, String>),
-) -> Verdict {
-    let (internet, key, root) = (Internet::new(), new_key(), authority());
-    let digest = internet.image("v1");
-    let annotations = json!({SIGNATURE: sign(&key, payload(&digest)), "dev.sigstore.cosign/certificate": issue(&root, &key, |_| {}).pem()});
-    attach(&internet, &digest, "sig", &payload(&digest), annotations);
+/// With no `uri`, as protobuf's JSON has it when that is empty.
+fn trusted_root(authority: &Authority) -> String {
     let authorities =
-        json!([{"uri": "", "certChain": {"certificates": [{"rawBytes": base64(root.der())}]}}]);
-    let content = if target.ends_with(".pem") {
-        root.pem()
-    } else {
-        json!({"mediaType": "", "certificateAuthorities": authorities}).to_string()
-    };
-    let mut files = repository(target, &content, expires);
-    let first_root = TufRoot::Base64(base64(&files["/root.json"]).into());
-    alter(&mut files);
+        json!([{"certChain": {"certificates": [{"rawBytes": base64(authority.der())}]}}]);
+    json!({"mediaType": "", "certificateAuthorities": authorities}).to_string()
+}
+
+fn publish(internet: &Internet, files: Files) {
     internet.serve("https://tuf.test/", move |request| {
         files
             .get(request.url.path())
             .map_or(reply(404, &[], ""), |file| reply(200, &[], file.clone()))
     });
-    let anyone = without_logs(Signer::Authority {
-        roots: "".into(),
-        identities: Vec::new(),
-        extensions: Vec::new(),
-    });
-    let trust = Cosign {
-        root: TrustRoot::Tuf { mirror: "https://tuf.test/".into(), root: first_root },
-        ..anyone
-    };
-    verify(&internet.client(), &cosign(&digest, trust)).await
+}
+
+/// Signs a new image under `authority`, and asks about it with the mirror that has `files`.
+fn signed_under(internet: &Internet, authority: &Authority, files: &Files) -> Check {
+    let key = new_key();
+    let digest = internet.image(&sha256(authority.der()));
+    let certificate = issue(authority, &key, |_| {}).pem();
+    let annotations = json!({SIGNATURE: sign(&key, payload(&digest)), CERTIFICATE: certificate});
+    attach(internet, &digest, "sig", &payload(&digest), annotations);
+    let first_root = TufRoot::Base64(base64(&files["/root.json"]).into());
+    let root = TrustRoot::Tuf { mirror: "https://tuf.test/".into(), root: first_root };
+    cosign(&digest, Cosign { root, ..without_logs(anyone()) })
+}
+
+/// Verifies a keyless signature against a mirror that publishes its authority as `target`.
+async fn through_mirror(target: &str, expires: &str, alter: fn(&mut Files)) -> Verdict {
+    let (internet, root) = (Internet::new(), authority());
+    let content = if target.ends_with(".pem") { root.pem() } else { trusted_root(&root) };
+    let mut files = repository(&tuf_key(), 1, target, &content, expires);
+    let check = signed_under(&internet, &root, &files);
+    alter(&mut files);
+    publish(&internet, files);
+    verify(&internet.client(), &check).await
 }
 
 #[tokio::test]
@@ -101,7 +109,86 @@ async fn a_mirror_that_is_stale_or_altered_is_an_error() {
         "trusted root",
     );
     let other_keys = |files: &mut HashMap<String, String>| {
-        *files = repository("trusted_root.json", "{}", FUTURE)
+        *files = repository(&tuf_key(), 1, "trusted_root.json", "{}", FUTURE)
     };
     assert_unavailable(through_mirror("trusted_root.json", FUTURE, other_keys).await, "signature");
+}
+
+/// A mirror whose second version replaces its first's authority, and a signature under each.
+struct Rotation {
+    internet: Arc<Internet>,
+    client: Client,
+    versions: [Files; 2],
+    checks: [Check; 2],
+}
+
+impl Rotation {
+    fn new() -> Self {
+        let (internet, key, authorities) = (Internet::new(), tuf_key(), [authority(), authority()]);
+        let versions = [1, 2].map(|version| {
+            let root = trusted_root(&authorities[version as usize - 1]);
+            repository(&key, version, TARGET, &root, FUTURE)
+        });
+        let checks = authorities.map(|it| signed_under(&internet, &it, &versions[0]));
+        publish(&internet, versions[0].clone());
+        Self { client: internet.client(), internet, versions, checks }
+    }
+
+    async fn verdict(&self, authority: usize) -> Verdict {
+        self.client.verify(&self.checks[authority], Reuse::Nothing).await.verdict
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_good_root_serves_through_an_outage_but_gives_no_refusal() {
+    for fault in
+        [|| reply(503, &[], ""), || reply(200, &[], "{}"), || reply(200, &[(DELAY, "99")], "")]
+    {
+        let mirror = Rotation::new();
+        mirror.verdict(0).await.unwrap();
+        mirror.internet.serve("https://tuf.test/", move |_| fault());
+        for _ in 0..3 {
+            sleep(Duration::from_secs(7200)).await;
+            let started = tokio::time::Instant::now();
+            mirror.verdict(0).await.unwrap();
+            assert_eq!(started.elapsed(), Duration::ZERO);
+        }
+        assert_unavailable(mirror.verdict(1).await, "no newer one came");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_root_is_refreshed_for_an_unknown_authority_and_never_rolled_back() {
+    let mirror = Rotation::new();
+    assert_refused(mirror.verdict(1).await, "cert verification failed");
+    publish(&mirror.internet, mirror.versions[1].clone());
+    sleep(Duration::from_secs(10)).await;
+    mirror.verdict(1).await.unwrap();
+    assert_refused(mirror.verdict(0).await, "cert verification failed");
+    publish(&mirror.internet, mirror.versions[0].clone());
+    sleep(Duration::from_secs(7200)).await;
+    assert_unavailable(mirror.verdict(0).await, "rollback");
+    mirror.verdict(1).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_withdrawn_authority_is_noticed_in_the_background() {
+    let mirror = Rotation::new();
+    mirror.verdict(0).await.unwrap();
+    publish(&mirror.internet, mirror.versions[1].clone());
+    sleep(Duration::from_secs(7200)).await;
+    mirror.verdict(0).await.unwrap();
+    sleep(Duration::from_secs(1)).await;
+    assert_refused(mirror.verdict(0).await, "cert verification failed");
+}
+
+#[tokio::test]
+async fn cosigns_variables_name_a_mirror() {
+    let (mirror, file) = (Rotation::new(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&file, &mirror.versions[0]["/root.json"]).unwrap();
+    let variables =
+        [("TUF_MIRROR", "https://tuf.test"), ("TUF_ROOT_JSON", file.path().to_str().unwrap())];
+    let attestor = cosign("", without_logs(anyone())).attestor;
+    let check = Check { attestor, ..mirror.checks[0].clone() };
+    verify(&crate::clouds::client(&mirror.internet, &variables), &check).await.unwrap();
 }

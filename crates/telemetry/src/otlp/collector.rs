@@ -8,9 +8,9 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use hyper_util::rt::TokioIo;
 use kanon_client::{Client, Collection};
+use kanon_runtime::tls::Trust;
 use kanon_runtime::with_causes;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::Channel;
@@ -86,22 +86,10 @@ impl Connector {
             return Ok(Box::new(stream));
         }
         let secret = self.client.get(&self.secrets, &self.ca_secret).await?;
-        let mut roots = rustls::RootCertStore::empty();
-        for certificate in
-            CertificateDer::pem_slice_iter(&STANDARD.decode(secret.str_at(&["data", "ca.pem"]))?)
-        {
-            roots.add(certificate?)?;
-        }
-        if roots.is_empty() {
-            return Err(
-                format!("the Secret {} has no certificate under ca.pem", self.ca_secret).into()
-            );
-        }
-        let provider = rustls::crypto::aws_lc_rs::default_provider().into();
-        let mut config = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        let pem = STANDARD.decode(secret.str_at(&["data", "ca.pem"]))?;
+        let mut config = Trust::Only(pem.into())
+            .client_config()
+            .map_err(|error| format!("ca.pem of the Secret {}: {error}", self.ca_secret))?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         let name = ServerName::try_from(self.host.clone())?;
         Ok(Box::new(TlsConnector::from(Arc::new(config)).connect(name, stream).await?))

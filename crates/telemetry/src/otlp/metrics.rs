@@ -1,7 +1,8 @@
-//! Sends the metrics at intervals.
+//! Sends the metrics at intervals. They are cumulative, so the next export makes up for a lost one.
 
 use std::time::Duration;
 
+use http::{HeaderMap, HeaderName, HeaderValue};
 use jiff::Timestamp;
 use kanon_client::Client;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
@@ -15,9 +16,11 @@ use opentelemetry_proto::tonic::metrics::v1::{
     ResourceMetrics, ScopeMetrics, Sum,
 };
 use opentelemetry_proto::tonic::resource::v1::Resource;
+use tonic::codec::CompressionEncoding;
+use tonic::metadata::MetadataMap;
 
 use super::collector::Collector;
-use super::{SCOPE, resource_attributes};
+use super::{SCOPE, resource, variable};
 use crate::metrics::{ALL, Family, Kind, Reading, counting_since};
 use crate::{Endpoint, TelemetrySettings};
 
@@ -31,16 +34,40 @@ pub async fn send(settings: &TelemetrySettings, client: &Client, endpoint: &Endp
         Err(error) => return tracing::error!(host = endpoint.host, %error, "cannot send metrics"),
     };
     let mut service = MetricsServiceClient::new(collector.channel.clone());
-    let attributes = resource_attributes(settings).map(|(key, text)| attribute(key, &text));
-    let resource = Resource { attributes: attributes.into(), ..Resource::default() };
+    if setting("COMPRESSION").is_some_and(|it| it == "gzip") {
+        service = service.send_compressed(CompressionEncoding::Gzip);
+    }
+    let headers = MetadataMap::from_headers(headers(&setting("HEADERS").unwrap_or_default()));
+    // Kyverno's metrics name this service in every controller, and dashboards select by it.
+    let described = resource(settings, SCOPE);
+    let attributes = described.iter().map(|(key, value)| attribute(key.as_str(), &value.as_str()));
+    let resource = Resource { attributes: attributes.collect(), ..Resource::default() };
     loop {
         tokio::time::sleep(PERIOD).await;
         for family in ALL {
             for metric in encode(family) {
-                collector.note(&service.export(request(resource.clone(), metric)).await);
+                let mut request = tonic::Request::new(request(resource.clone(), metric));
+                *request.metadata_mut() = headers.clone();
+                collector.note(&service.export(request).await);
             }
         }
     }
+}
+
+/// The variable for metrics, or else the one for every signal.
+fn setting(name: &str) -> Option<String> {
+    variable(&format!("OTEL_EXPORTER_OTLP_METRICS_{name}"))
+        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+}
+
+/// Reads `name=value,name=value`, whose values are percent-encoded.
+fn headers(list: &str) -> HeaderMap {
+    let header = |pair: &str| {
+        let (name, value) = pair.split_once('=')?;
+        let value = Vec::from_iter(percent_encoding::percent_decode_str(value.trim()));
+        Some((HeaderName::try_from(name.trim()).ok()?, HeaderValue::try_from(value).ok()?))
+    };
+    list.split(',').filter_map(header).collect()
 }
 
 fn request(resource: Resource, metric: Metric) -> ExportMetricsServiceRequest {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use kanon_client::Client;
-use opentelemetry::KeyValue;
 use opentelemetry_otlp::WithTonicConfig;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
@@ -13,10 +12,9 @@ use opentelemetry_sdk::trace::{
 use tower::BoxError;
 
 use super::collector::Collector;
-use super::resource_attributes;
+use super::{resource, variable};
 use crate::{Endpoint, TelemetrySettings};
 
-const MAX_QUEUED_SPANS: usize = 2048;
 const SPANS_PER_BATCH: usize = 128;
 const BATCH_PAUSE: Duration = Duration::from_millis(500);
 
@@ -30,18 +28,21 @@ pub fn provider(
         .with_tonic()
         .with_channel(collector.channel.clone())
         .build()?;
-    let batches = BatchConfigBuilder::default()
-        .with_max_queue_size(MAX_QUEUED_SPANS)
-        .with_max_export_batch_size(SPANS_PER_BATCH)
-        .with_scheduled_delay(BATCH_PAUSE);
+    // The builder starts from the `OTEL_BSP_*` variables.
+    let mut batches = BatchConfigBuilder::default();
+    if variable("OTEL_BSP_MAX_EXPORT_BATCH_SIZE").is_none() {
+        batches = batches.with_max_export_batch_size(SPANS_PER_BATCH);
+    }
+    if variable("OTEL_BSP_SCHEDULE_DELAY").is_none() {
+        batches = batches.with_scheduled_delay(BATCH_PAUSE);
+    }
     let processor = BatchSpanProcessor::builder(Exporter { otlp, collector })
         .with_batch_config(batches.build());
-    let attributes = resource_attributes(settings).map(|(key, text)| KeyValue::new(key, text));
     Ok(SdkTracerProvider::builder()
         .with_span_processor(processor.build())
         // Also where the API server's own trace is not sampled.
         .with_sampler(Sampler::AlwaysOn)
-        .with_resource(Resource::builder_empty().with_attributes(attributes).build())
+        .with_resource(resource(settings, &settings.deployment_name))
         .build())
 }
 

@@ -71,7 +71,7 @@ pub struct Functions<'a> {
     answers: RefCell<FxHashMap<VerificationKey, Answer>>,
     /// By image and attestation; `None` if verification was tried and failed.
     payloads: RefCell<FxHashMap<(Str, Str), Option<Value>>>,
-    /// Whether a count of attestors used a cached refusal.
+    /// Whether a cached refusal or statement was used.
     pub is_stale: Cell<bool>,
     /// Why a count may be too low.
     pub undercounted: RefCell<Option<Failure>>,
@@ -320,10 +320,12 @@ impl<'a> Functions<'a> {
         let answer = lookup::answers(
             &self.run,
             &[Check { image, attestor, attestation: Some(referrer) }],
-            Reuse::Passes,
+            self.reuse,
         )
-        .pop();
-        answer.ok_or_else(lookup::no_answer)?.verdict?.pop().ok_or_else(lookup::no_answer)
+        .pop()
+        .ok_or_else(lookup::no_answer)?;
+        self.is_stale.set(self.is_stale.get() || lookup::is_stale(&answer));
+        answer.verdict?.pop().ok_or_else(lookup::no_answer)
     }
 }
 

@@ -182,8 +182,8 @@ impl Plan<'_> {
             let mut ask = |path: &str, index| {
                 let predicates: Vec<Value> =
                     verdict(index)?.iter().map(|statement| self.predicate(statement)).collect();
-                if let Some(first) = predicates.first().filter(|_| !attestation.name.is_empty()) {
-                    named.insert(attestation.name.clone(), first.clone());
+                if let Some(newest) = predicates.last().filter(|_| !attestation.name.is_empty()) {
+                    named.insert(attestation.name.clone(), newest.clone());
                 }
                 let frame = rule.scope.with_values(named.clone());
                 let subject = format!("{image} and predicate {}", attestation.r#type);

@@ -352,7 +352,7 @@ struct ImageToVerify<'a> {
     verdict: &'a mut Option<(Outcome, Cause)>,
 }
 
-/// Verifies all images in one batch. Returns those that may have failed because of a cached refusal.
+/// Verifies all images in one batch. Returns those that may have failed because of a cached answer.
 fn judge<'a>(
     rule: &RuleRun<'_>,
     plan: &Plan<'_>,
