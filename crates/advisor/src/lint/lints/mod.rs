@@ -7,6 +7,7 @@ mod dangling_exception;
 mod expired_exception;
 mod invalid_cel;
 mod invalid_jmespath;
+mod loose_identity;
 mod never_matches;
 mod never_scanned;
 mod optional_pattern;
@@ -42,6 +43,7 @@ pub static LINTS: &[&Lint] = &[
     &autogen_off::LINT,
     &wildcard_kind::LINT,
     &uncovered_workload::LINT,
+    &loose_identity::LINT,
     &unknown_path::LINT,
     &undefined_variable::LINT,
     &invalid_jmespath::LINT,

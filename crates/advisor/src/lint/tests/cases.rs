@@ -429,3 +429,50 @@ fn the_deepest_expressions_fit_the_stack() {
         assert!(!lint(&on_resource("pods", &expression)).is_empty());
     }
 }
+
+#[test]
+fn loose_identities() {
+    let verifying = |entry: &str| {
+        on_kind("Pod", &format!("verifyImages: [{{imageReferences: ['*'], {entry}}}]"))
+    };
+    let keyless =
+        |fields: &str| verifying(&format!("attestors: [{{entries: [{{keyless: {{{fields}}}}}]}}]"));
+    let identities = |list: &str| {
+        let rest = format!(
+            "attestors: [{{name: a, cosign: {{keyless: {{identities: [{list}]}}}}}}], validations: [{{expression: 'true'}}]"
+        );
+        cel("apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]", &rest)
+            .replace("ValidatingPolicy", "ImageValidatingPolicy")
+    };
+    for (document, is_loose) in [
+        (keyless("subject: me"), true),
+        (keyless("subject: '*', issuer: i"), true),
+        (keyless("subjectRegExp: '^https://github\\.com/.+$', issuer: i"), true),
+        (keyless("subject: 'https://github.com/org/*', issuerRegExp: i"), false),
+        (
+            keyless(
+                "subject: '*', issuer: i, additionalExtensions: {githubWorkflowRepository: o/r}",
+            ),
+            false,
+        ),
+        (verifying("issuer: i"), true),
+        (
+            verifying("attestors: [{entries: [{attestor: {entries: [{keyless: {issuer: i}}]}}]}]"),
+            true,
+        ),
+        (verifying("attestations: [{type: t}]"), true),
+        (
+            verifying(
+                "attestations: [{type: t, attestors: [{entries: [{keyless: {issuer: i}}]}]}]",
+            ),
+            true,
+        ),
+        (verifying("type: Notary, attestations: [{type: t}]"), false),
+        (identities(""), true),
+        (identities("{subject: me, issuer: i}, {issuer: i}"), true),
+        (identities("{subjectExpression: \"'me'\", issuer: i}"), false),
+    ] {
+        let findings = lint(&document);
+        assert_eq!(findings.iter().any(|it| it.lint.code == "K107"), is_loose, "{document}");
+    }
+}
