@@ -24,7 +24,7 @@ pub use history::{
     HistoryOptions, OpenHistory, TimeRange, describe_gap, describe_period, pod_logs, sources,
 };
 pub use payloads::PayloadOptions;
-pub use place::{Depth, Place, Unparsed};
+pub use place::{Depth, Place, STDIN_NAME, Unparsed};
 pub use policies::{Policies, check_controllers};
 pub use repository::FolderOptions;
 pub use sources::{ClusterFlag, Loaded, Sources, duration, load_policies};

@@ -12,6 +12,7 @@ use kanon_value::{Document, FieldPath, Piece, Source};
 use crate::diagnostic::{Diagnostic, Failure, Location, Result};
 use crate::parallel;
 
+pub const STDIN_NAME: &str = "<stdin>";
 const LARGEST_FILE_BYTES: u64 = 1 << 30;
 /// Enough to tell a device or a damaged file before the rest is read.
 const FIRST_BYTES: u64 = 4096;
@@ -264,7 +265,7 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.path.as_os_str() {
-            _ if self.is_stdin() => formatter.write_str("<stdin>"),
+            _ if self.is_stdin() => formatter.write_str(STDIN_NAME),
             empty if empty.is_empty() => formatter.write_str("."),
             path => path.display().fmt(formatter),
         }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Spool, text};
+use crate::load::STDIN_NAME;
 
 const ESCAPED_IN_URI: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
@@ -141,7 +142,9 @@ impl Log {
         Self { format, items, checks, counts, fingerprints, markdown_bytes: 0, left_out: 0 }
     }
 
-    pub fn add(&mut self, record: Record) -> io::Result<()> {
+    pub fn add(&mut self, mut record: Record) -> io::Result<()> {
+        // CI systems show a result at its first place, which must be a file of the repository.
+        record.spots.sort_by_key(|spot| spot.file == STDIN_NAME);
         *self.counts.entry(record.outcome).or_default() += 1;
         let level = match record.outcome {
             Outcome::Fail | Outcome::Error => Some("error"),

@@ -34,6 +34,17 @@ fn wrong_team() -> Sandbox {
 }
 
 #[test]
+fn a_piped_resource_is_reported_at_the_policy() {
+    let sandbox = wrong_team();
+    let mut command = sandbox.command("apply policy.yaml -r - --output-format sarif");
+    let results = sarif(Run::of(command.write_stdin(PODS)).exits(1));
+    assert!(
+        results.len() == 2 && results.iter().all(|it| it.contains(" error policy.yaml:")),
+        "{results:?}"
+    );
+}
+
+#[test]
 fn apply_points_at_the_resource_and_the_policy() {
     let results = sarif(wrong_team().apply("--output-format sarif").exits(1));
     assert_eq!(results.len(), 2);
