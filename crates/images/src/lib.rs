@@ -9,6 +9,7 @@ mod cloud;
 mod cosign;
 mod credentials;
 mod deadline;
+mod gzip;
 mod http;
 mod keys;
 mod manifests;

@@ -2,7 +2,6 @@
 
 use std::io::Read;
 
-use flate2::read::GzDecoder;
 use kanon_api::trust::{
     Attestor, Check, Cosign, Failure, Image, ManifestSignature, ManifestSource, Reuse, Scheme,
     SignedManifests,
@@ -11,12 +10,9 @@ use kanon_value::{Str, Value};
 
 use crate::client::summarise;
 use crate::cosign::{Evidence, Verifier};
+use crate::gzip::{MAX_UNPACKED, gunzip};
 use crate::registry::{Digest, Location};
 use crate::{Client, OrRefuse, Result, decode_base64, refuse};
-
-/// The most that a message, or all of an archive, may unpack to.
-const MAX_UNPACKED: usize = 16 << 20;
-const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 impl Client {
     /// The manifests in `source`. They are only unpacked once `attestor`'s signature is verified.
@@ -92,21 +88,6 @@ impl Client {
 
 fn unpack_annotation(encoded: &str, what: &str) -> Result<Vec<u8>> {
     gunzip(&decode_base64(encoded, what)?)
-}
-
-fn gunzip(bytes: &[u8]) -> Result<Vec<u8>> {
-    if !bytes.starts_with(&GZIP) {
-        return Ok(bytes.to_vec());
-    }
-    let mut unpacked = Vec::new();
-    GzDecoder::new(bytes)
-        .take(MAX_UNPACKED as u64 + 1)
-        .read_to_end(&mut unpacked)
-        .or_refuse("invalid gzip")?;
-    if unpacked.len() > MAX_UNPACKED {
-        refuse!("the signed manifests are larger than {MAX_UNPACKED} bytes");
-    }
-    Ok(unpacked)
 }
 
 /// The documents of a YAML file, or of the YAML files in a tar archive.
