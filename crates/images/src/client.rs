@@ -222,6 +222,7 @@ impl Client {
             (Scheme::Notary { certificates, timestamp_certificates }, artifact_type) => {
                 let notary =
                     Notary::new(repository, certificates, timestamp_certificates, annotations)?;
+                let subject = &home.descriptor(subject).await?;
                 match artifact_type {
                     Some(artifact_type) => {
                         notary::referrer(repository, subject, artifact_type, Some(&notary)).await
@@ -230,7 +231,7 @@ impl Client {
                 }
             }
             (Scheme::Unsigned, Some(artifact_type)) => {
-                notary::referrer(repository, subject, artifact_type, None).await
+                notary::referrer(repository, &home.descriptor(subject).await?, artifact_type, None).await
             }
             (Scheme::Unsigned, None) => refuse!("the attestor names no signer"),
         }

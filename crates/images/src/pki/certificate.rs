@@ -3,11 +3,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rustls_pki_types::{CertificateDer, UnixTime};
 use x509_cert::TbsCertificate;
-use x509_cert::der::asn1::Utf8StringRef;
+use x509_cert::der::asn1::{UintRef, Utf8StringRef};
 use x509_cert::der::oid::AssociatedOid;
-use x509_cert::der::{Decode, DecodeOwned};
+use x509_cert::der::oid::db::rfc5912;
+use x509_cert::der::{Decode, DecodeOwned, Encode};
 use x509_cert::ext::pkix::name::GeneralName;
-use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, SubjectAltName};
+use x509_cert::ext::pkix::{
+    AuthorityInfoAccessSyntax, BasicConstraints, CrlDistributionPoints, ExtendedKeyUsage, KeyUsage,
+    SubjectAltName,
+};
 use x509_cert::spki::ObjectIdentifier;
 
 use super::{PublicKey, instant, pem, pem_blocks};
@@ -61,6 +65,10 @@ impl Certificate {
         pem("CERTIFICATE", &self.der)
     }
 
+    pub fn der(&self) -> &[u8] {
+        &self.der
+    }
+
     pub(super) fn fields(&self) -> &TbsCertificate {
         &self.parsed.tbs_certificate
     }
@@ -74,6 +82,13 @@ impl Certificate {
 
     pub fn key(&self) -> Result<PublicKey> {
         PublicKey::from_info(self.fields().subject_public_key_info.clone())
+    }
+
+    /// The size of the modulus in whole bytes, if the key is RSA.
+    pub fn rsa_key_bytes(&self) -> Option<usize> {
+        let key = &self.fields().subject_public_key_info;
+        let [modulus, _] = <[UintRef<'_>; 2]>::from_der(key.subject_public_key.raw_bytes()).ok()?;
+        (key.algorithm.oid == rfc5912::RSA_ENCRYPTION).then_some(modulus.as_bytes().len())
     }
 
     pub fn not_before(&self) -> Timestamp {
@@ -97,6 +112,21 @@ impl Certificate {
 
     pub fn extension<T: DecodeOwned + AssociatedOid>(&self) -> Option<T> {
         self.fields().get().ok().flatten().map(|(_, extension)| extension)
+    }
+
+    pub fn is_critical<T: AssociatedOid>(&self) -> bool {
+        self.fields().extensions.iter().flatten().any(|one| one.extn_id == T::OID && one.critical)
+    }
+
+    /// [`Self::extension`] finds none that is malformed or repeated, which would lift its restriction.
+    pub fn check_extensions(&self) -> Result<()> {
+        let fields = self.fields();
+        (fields.get::<BasicConstraints>().and(fields.get::<KeyUsage>()))
+            .and(fields.get::<ExtendedKeyUsage>())
+            .and(fields.get::<AuthorityInfoAccessSyntax>())
+            .and(fields.get::<CrlDistributionPoints>())
+            .map(drop)
+            .or_refuse(&format!("certificate {:?} has an invalid extension", self.name()))
     }
 
     pub fn raw_extension(&self, oid: ObjectIdentifier) -> Option<&[u8]> {
@@ -128,17 +158,21 @@ impl Certificate {
         names.into_iter().filter_map(text).collect()
     }
 
+    pub fn is_self_issued(&self) -> bool {
+        self.fields().issuer == self.fields().subject
+    }
+
     pub fn is_issued_by(&self, issuer: &Self) -> bool {
         let x509_cert::Certificate { tbs_certificate, signature_algorithm, signature } =
             &self.parsed;
         tbs_certificate.issuer == issuer.fields().subject
+            && tbs_certificate.signature == *signature_algorithm
             && issuer
                 .key()
                 .is_ok_and(|key| key.verifies_x509(signature_algorithm, tbs_certificate, signature))
     }
 
-    /// Finds a path to one of `trusted` that is valid at `time` for `usage`, and returns the DER of the
-    /// key that signed this certificate.
+    /// As [`Self::path_to`], but returns the DER of the key that signed this certificate.
     pub fn verify_path(
         &self,
         trusted: &[&Self],
@@ -146,35 +180,43 @@ impl Certificate {
         usage: &'static ObjectIdentifier,
         time: Timestamp,
     ) -> Result<Vec<u8>> {
+        let path = self.path_to(trusted, intermediates, usage, time)?;
+        let issuer = path.get(1).unwrap_or(self);
+        issuer.fields().subject_public_key_info.to_der().or_refuse("invalid public key")
+    }
+
+    /// The chain from this certificate to one of `trusted` that is valid at `time` for `usage`.
+    pub(super) fn path_to(
+        &self,
+        trusted: &[&Self],
+        intermediates: &[Self],
+        usage: &'static ObjectIdentifier,
+        time: Timestamp,
+    ) -> Result<Vec<Self>> {
         self.check_valid_at(time)?;
         // A pinned leaf certificate is trusted itself, but not as an issuer.
-        let anchors: Vec<_> = (trusted.iter())
-            .filter(|anchor| {
-                (anchor.is_authority() || **anchor == self) && anchor.check_valid_at(time).is_ok()
-            })
-            .filter_map(|anchor| webpki::anchor_from_trusted_cert(&anchor.der).ok())
-            .collect();
-        let intermediates: Vec<_> =
-            intermediates.iter().map(|certificate| certificate.der.clone()).collect();
+        let (trusted, anchors): (Vec<&Self>, Vec<_>) = (trusted.iter().copied())
+            .filter(|one| (one.is_authority() || *one == self) && one.check_valid_at(time).is_ok())
+            .filter_map(|one| Some((one, webpki::anchor_from_trusted_cert(&one.der).ok()?)))
+            .unzip();
+        let encoded = Vec::from_iter(intermediates.iter().map(|one| one.der.clone()));
         let time = UnixTime::since_unix_epoch(Duration::from_secs(
             time.as_second().try_into().unwrap_or_default(),
         ));
         let usage = webpki::KeyUsage::required_if_present(usage.as_bytes());
         let leaf = webpki::EndEntityCert::try_from(&self.der).or_refuse("invalid certificate")?;
-        match leaf.verify_for_usage(
-            webpki::ALL_VERIFICATION_ALGS,
-            &anchors,
-            &intermediates,
-            time,
-            usage,
-            None,
-            None,
-        ) {
-            Ok(path) => Ok(path.issuer_spki().to_vec()),
-            Err(webpki::Error::UnknownIssuer) => {
-                refuse!("cert verification failed: certificate signed by unknown authority")
-            }
-            Err(error) => refuse!("cert verification failed: {error}"),
-        }
+        let algorithms = webpki::ALL_VERIFICATION_ALGS;
+        let path =
+            match leaf.verify_for_usage(algorithms, &anchors, &encoded, time, usage, None, None) {
+                Err(webpki::Error::UnknownIssuer) => {
+                    refuse!("cert verification failed: certificate signed by unknown authority")
+                }
+                path => path.or_refuse("cert verification failed")?,
+            };
+        let between = (path.intermediate_certificates())
+            .filter_map(|used| intermediates.iter().find(|one| one.der == used.der()));
+        let root = trusted.into_iter().zip(&anchors).find(|(_, anchor)| *anchor == path.anchor());
+        let root = root.map(|(root, _)| root).filter(|root| *root != self);
+        Ok(std::iter::once(self).chain(between).chain(root).cloned().collect())
     }
 }

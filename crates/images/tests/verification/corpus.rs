@@ -1,22 +1,18 @@
-//! Sigstore's conformance bundles and Notary's test layouts, each verified as an image's referrer.
+//! Notary's test layouts, and an entry of public Rekor. `src/vectors` has the corpus's bundles.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kanon_api::trust::{
-    Cosign, Failure, Identity, KeySource, Layout, ManifestSignature, ManifestSource, Pattern,
-    Scheme, Signer, TrustRoot,
-};
+use kanon_api::trust::{Cosign, ManifestSignature, ManifestSource, Scheme, Signer};
 use serde_json::{Value, json};
 
 use crate::internet::{Internet, sha256};
+use crate::notarising::publish_as;
 use crate::signing::base64;
 use crate::{Verdict, assert_refused, check, cosign, verify};
 
-const BUNDLE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
 const IDENTITY: &str = "https://github.com/sigstore-conformance/extremely-dangerous-public-oidc-beacon/.github/workflows/extremely-dangerous-oidc-beacon.yml@refs/heads/main";
-const ISSUER: &str = "https://token.actions.githubusercontent.com";
 
 fn corpus(folder: &str) -> PathBuf {
     Path::new(&std::env::var_os("KANON_CORPUS").expect("KANON_CORPUS names the public corpus"))
@@ -29,72 +25,6 @@ fn folders(parent: &Path) -> Vec<PathBuf> {
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.is_dir())
         .collect()
-}
-
-async fn verify_bundle(case: &Path, adjust: impl FnOnce(&mut Cosign)) -> Verdict {
-    let text = |name: &str| fs::read_to_string(case.join(name)).ok();
-    let exact = |name: &str, default: &str| {
-        vec![Pattern::Exact(text(name).as_deref().unwrap_or(default).trim().into())]
-    };
-    let identities =
-        vec![Identity { subjects: exact("identity", IDENTITY), issuers: exact("issuer", ISSUER) }];
-    let keyless = Signer::Authority { roots: "".into(), identities, extensions: Vec::new() };
-    let signer = text("key.pub").map_or(keyless, |pem| Signer::Key(KeySource::Pem(pem.into())));
-    let root = text("trusted_root.json")
-        .map_or(TrustRoot::Configured, |json| TrustRoot::Inline(json.into()));
-    let artifact =
-        fs::read(case.join("artifact")).or_else(|_| fs::read(case.join("../a.txt"))).unwrap();
-    let (internet, digest) = (Internet::new(), format!("sha256:{}", sha256(artifact)));
-    internet.refer(
-        &digest,
-        BUNDLE,
-        internet.blob(BUNDLE, fs::read(case.join("bundle.sigstore.json")).unwrap()),
-    );
-    let mut trust = Cosign { root, layout: Layout::BundlesOnly, ..Cosign::new(signer) };
-    adjust(&mut trust);
-    verify(&internet.client(), &cosign(&digest, trust)).await
-}
-
-#[tokio::test]
-#[ignore = "needs the public corpus"]
-async fn each_sigstore_bundle_gets_the_verdict_in_its_name() {
-    let (cases, mut wrong) = (folders(&corpus("sigstore")), Vec::new());
-    for case in &cases {
-        let (name, verdict) =
-            (case.file_name().unwrap().to_string_lossy(), verify_bundle(case, |_| {}).await);
-        println!("{name}: {verdict:?}");
-        if !matches!(
-            (name.ends_with("_fail"), &verdict),
-            (true, Err(Failure::Refused(_))) | (false, Ok(_))
-        ) {
-            wrong.push(name);
-        }
-    }
-    assert_eq!((cases.len(), wrong), (70, Vec::new()));
-}
-
-#[tokio::test]
-#[ignore = "needs the public corpus"]
-async fn a_policys_own_log_keys_replace_the_trust_roots() {
-    let root: Value =
-        serde_json::from_str(sigstore_trust_root::SIGSTORE_PRODUCTION_TRUSTED_ROOT).unwrap();
-    let keys = |logs: &str| -> String {
-        let each = root[logs].as_array().unwrap().iter();
-        each.map(|log| {
-            pem(log["publicKey"]["rawBytes"].as_str().unwrap()).replace("CERTIFICATE", "PUBLIC KEY")
-        })
-        .collect()
-    };
-    let attempt = async |rekor: &str, certificate_log: &str| {
-        let with_keys = |trust: &mut Cosign| {
-            (trust.rekor.key, trust.certificate_log.key) =
-                (keys(rekor).into(), keys(certificate_log).into())
-        };
-        verify_bundle(&corpus("sigstore/happy-path-v0.3"), with_keys).await
-    };
-    attempt("tlogs", "ctlogs").await.unwrap();
-    assert_refused(attempt("ctlogs", "ctlogs").await, "unknown transparency log");
-    assert_refused(attempt("tlogs", "tlogs").await, "no SCT in the certificate");
 }
 
 /// The corpus has no legacy signature from public Sigstore, so this makes one out of a bundle.
@@ -146,6 +76,9 @@ async fn verify_layout(name: &str, certificate: Option<&str>, with_timestamp: bo
             .iter()
             .for_each(|kind| internet.store(&format!("{kind}/{digest}"), &content));
         let document: Value = serde_json::from_slice(&content).unwrap_or_default();
+        if let Some(media_type) = document["mediaType"].as_str() {
+            publish_as(&internet, media_type, content);
+        }
         if let Some(subject) = document["subject"]["digest"].as_str() {
             internet.append(&subject.replace(':', "-"), "manifests", json!({"digest": digest}));
         }

@@ -9,15 +9,19 @@
 )]
 
 mod bundles;
+mod asn1;
 mod caching;
 mod clouds;
 mod corpus;
 mod cosign;
 mod internet;
+mod notarising;
 mod notary;
 mod outages;
 mod registries;
+mod revocation;
 mod signing;
+mod timestamps;
 mod tuf;
 
 use kanon_api::trust::{Attestor, Check, Cosign, Failure, Image, Reuse, Scheme};
