@@ -18,6 +18,8 @@ mod notary;
 mod pki;
 mod registry;
 mod trust_root;
+#[cfg(test)]
+mod vectors;
 
 pub use client::{Client, Options};
 pub use credentials::{SecretData, Secrets};
