@@ -237,7 +237,9 @@ class Key:
         """Attaches a Notary signature in a JWS envelope."""
         scheme = "io.cncf.notary.signingScheme"
         header = {"alg": "ES256", "cty": "application/vnd.cncf.notary.payload.v1+json", "crit": [scheme]}
-        protected = base64url(json.dumps(header | {scheme: "notary.x509"}).encode())
+        signed_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        header |= {scheme: "notary.x509", "io.cncf.notary.signingTime": signed_at}
+        protected = base64url(json.dumps(header).encode())
         payload = base64url(json.dumps({"targetArtifact": subject.descriptor}).encode())
         signature = self.sign_jws(f"{protected}.{payload}")
         unsigned: Json = {"x5c": self.x5c}

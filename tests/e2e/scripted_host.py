@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import socket
 import ssl
 import struct
@@ -15,6 +16,8 @@ from typing import BinaryIO, Literal, Self
 from registry import Key, Reply
 
 TLS_HANDSHAKE = b"\x16"
+# The kernel would give out a port again, and kanon remembers its verdicts by host and port.
+PORTS = itertools.count(20000)
 
 
 @dataclass
@@ -74,8 +77,8 @@ class Listener:
     """Gives each connection a thread, and ends them all when it is closed."""
 
     def __init__(self, address: str) -> None:
-        self.socket = socket.create_server((address, 0))
-        self.port: int = self.socket.getsockname()[1]
+        self.port = next(PORTS)
+        self.socket = socket.create_server((address, self.port))
         self.host = f"{address}:{self.port}"
         self.open = {self.socket}
 

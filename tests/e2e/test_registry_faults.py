@@ -1,6 +1,7 @@
 """`kanon apply` against a private registry whose proxy resets, throttles or redirects, at each step."""
 
 import itertools
+import resource
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,6 +11,10 @@ from private_images import KINDS, VERDICTS, Result, pod_for, private_images
 from registry_faults import PASSING_FAULTS, STEPS, Proxy, redirect_to, step_of
 from scripted_host import Host
 from token_registry import LOGINS, TokenRegistry
+
+# Second hosts that serve anyone, and those that ask for a login, named by their challenge.
+WILLING = ["a store", "a store on another port", "a public registry"]
+DEMANDING = ["its own realm", "the first host's realm", "a password"]
 
 each_step = pytest.mark.parametrize("step", STEPS)
 each_duration = pytest.mark.parametrize("lasts", [False, True], ids=["once", "lasting"])
@@ -21,6 +26,10 @@ PODS = [
     ("wrongly-signed", "cel", "password"),
     ("unsigned", "classic", "refresh token"),
 ]
+
+
+def steps_but(left_out):
+    return [step for step in STEPS if step != left_out]
 
 
 @dataclass
@@ -35,7 +44,8 @@ class Trial:
     result: Result | None = None
 
     def expect(self, *outcomes):
-        assert self.result.outcome in outcomes, f"{self.image}, {self.kind}, {self.login}: {self.result}"
+        found = self.result.outcome.split(" and ")
+        assert set(found) <= set(outcomes), f"{self.image}, {self.kind}, {self.login}: {self.result}"
 
     @property
     def verdict(self):
@@ -79,6 +89,9 @@ def second_hosts(lab):
 @pytest.fixture(scope="module")
 def trials(lab, second_hosts):
     """The trials of a fault or a second host. One run of kanon makes those of every step, so their waits overlap."""
+    # Their sockets come close to the usual limit of 1,024.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
     def run(name):
         made = []
@@ -126,7 +139,7 @@ def test_a_single_fault_is_retried(trials, fault, step):
         trial.expect(trial.verdict)
 
 
-@pytest.mark.parametrize("step", [step for step in STEPS if step != "ping"])
+@pytest.mark.parametrize("step", steps_but("ping"))
 def test_a_retry_waits_as_long_as_the_registry_asks(trials, step):
     proxy = trials("429 for a second", step, lasts=False)[0].proxy
     first, second, *_ = (request.time for request in proxy.heard if step_of(request) == step)
@@ -145,11 +158,7 @@ def test_a_lasting_fault_is_an_error(trials, fault, step):
         else:
             trial.expect("error")
             assert f"{trial.proxy.host}/{trial.image}" in trial.result.message
-        assert len(trial.proxy.struck) <= 12, "the retries are not bounded"
-
-
-WILLING = ["a store", "a store on another port", "a public registry"]
-DEMANDING = ["its own realm", "the first host's realm", "a password"]
+        assert len(trial.proxy.struck) <= 12, "a registry in trouble is asked too often"
 
 
 @each_duration
@@ -158,19 +167,24 @@ DEMANDING = ["its own realm", "the first host's realm", "a password"]
 def test_a_second_host_gets_no_credential(lab, trials, second, step, lasts):
     for trial in trials(second, step, lasts):
         assert lab.registry.credentials_in(trial.second.heard) == set()
-        if trial.verdict == "fail":
-            trial.expect("fail", "error")
 
 
 @each_duration
-@pytest.mark.parametrize("step", [step for step in STEPS if step != "token"])
+@pytest.mark.parametrize("step", steps_but("token"))
 @pytest.mark.parametrize("second", WILLING)
 def test_a_redirect_to_a_host_that_needs_no_login_is_followed(trials, second, step, lasts):
     for trial in trials(second, step, lasts):
         trial.expect(trial.verdict)
 
 
-@pytest.mark.parametrize("step", [step for step in STEPS if step != "ping"])
+@each_duration
+@pytest.mark.parametrize(("second", "step"), [*itertools.product(DEMANDING, STEPS), *((it, "token") for it in WILLING)])
+def test_a_second_host_that_refuses_causes_no_wrong_verdict(trials, second, step, lasts):
+    for trial in trials(second, step, lasts):
+        trial.expect(trial.verdict, "error")
+
+
+@pytest.mark.parametrize("step", steps_but("ping"))
 def test_a_redirect_to_plain_http_is_an_error(trials, step):
     for trial in trials("plain HTTP", step, lasts=True):
         trial.expect("error" if trial.proxy.struck else trial.verdict)
