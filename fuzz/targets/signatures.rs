@@ -13,8 +13,8 @@ use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair
 use base64::prelude::{BASE64_STANDARD, Engine};
 use internet::{Internet, REPOSITORY, sha256};
 use kanon_api::trust::{
-    Attestor, Check, Cosign, Image, KeySource, Layout, ManifestSignature, ManifestSource, Reuse,
-    Scheme, Signer, TrustRoot,
+    Attestor, Check, Cosign, Identity, Image, KeySource, Layout, ManifestSignature, ManifestSource,
+    Pattern, Reuse, Scheme, Signer, TrustRoot,
 };
 use kanon_fuzz::tree;
 use kanon_value::{Str, json};
@@ -54,7 +54,9 @@ async fn read(kind: u8, bytes: &[u8]) {
     let subject = document.at(&["subject"]).as_str().filter(|it| it.len() == 71);
     let digest = subject.map_or_else(|| format!("sha256:{}", sha256("")), String::from);
     let anyone = || {
-        Cosign::new(Signer::Authority { roots: "".into(), identities: vec![], extensions: vec![] })
+        let any = vec![Pattern::Wildcard("*".into())];
+        let identities = vec![Identity { subjects: any.clone(), issuers: any }];
+        Cosign::new(Signer::Authority { roots: "".into(), identities, extensions: vec![] })
     };
     let cosign = |trust| Scheme::Cosign(Box::new(Cosign { layout: Layout::BundlesFirst, ..trust }));
     let refer = |artifact_type, media_type| {
@@ -66,10 +68,17 @@ async fn read(kind: u8, bytes: &[u8]) {
             cosign(anyone())
         }
         b'n' | b'c' => {
+            // A Notary signature is opened only for a manifest that exists.
+            let digest = internet.image("v1");
+            let refer =
+                |kind, media_type| internet.refer(&digest, kind, internet.blob(media_type, bytes));
             refer(NOTARY, if kind == b'n' { "application/jose+json" } else { "application/cose" });
             let root = document.list_at(&["header", "x5c"]).last().and_then(|it| it.as_str());
             let certificates = root.map_or(AUTHORITY.into(), |root| pem("CERTIFICATE", root));
-            Scheme::Notary { timestamp_certificates: certificates.clone(), certificates }
+            let scheme =
+                Scheme::Notary { timestamp_certificates: certificates.clone(), certificates };
+            verifies(&internet, &digest, scheme).await;
+            return;
         }
         b'm' => {
             internet.blob("", "");

@@ -277,7 +277,7 @@ def test_notary_asks_whether_the_certificate_is_revoked(lab):
     index = lab.folder / "index.txt"
 
     def respond(_method, _path, _headers, query):
-        signer = ["-CA", lab.root.certificate, "-rsigner", lab.root.certificate, "-rkey", lab.root.pem]
+        signer = ["-CA", lab.root.certificate, "-rsigner", lab.root.certificate, "-rkey", lab.root.pem, "-ndays", "1"]
         return 200, {}, run("openssl", "ocsp", "-index", index, *signer, "-reqin", "-", "-respout", "-", stdin=query)
 
     leaf = lab.root.issue("revocable", f"authorityInfoAccess=OCSP;URI:http://{serve(respond)}")

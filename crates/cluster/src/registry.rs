@@ -27,6 +27,8 @@ use crate::outbound::HttpClient;
 const PARALLEL_CHECKS: usize = 32;
 /// For each batch on the command line, where no webhook sets a deadline.
 const COMMAND_LINE_TIMEOUT: Duration = Duration::from_secs(60);
+/// An evaluation that reaches its own deadline loses its results, which say what was late.
+const TIME_TO_CONCLUDE: Duration = Duration::from_millis(200);
 const OFFLINE: &str = "the image registry is not available offline: pass --registry";
 
 #[derive(Clone, Debug, Default)]
@@ -102,6 +104,7 @@ impl Registries {
 
     /// Its calls block, so it is not for an async thread.
     pub fn until(&self, deadline: Instant) -> Session {
+        let deadline = deadline.checked_sub(TIME_TO_CONCLUDE).unwrap_or(deadline);
         Session { deadline: Some(deadline), ..self.session() }
     }
 

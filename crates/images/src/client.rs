@@ -222,16 +222,15 @@ impl Client {
             (Scheme::Notary { certificates, timestamp_certificates }, artifact_type) => {
                 let notary =
                     Notary::new(repository, certificates, timestamp_certificates, annotations)?;
-                let subject = &home.descriptor(subject).await?;
                 match artifact_type {
                     Some(artifact_type) => {
                         notary::referrer(repository, subject, artifact_type, Some(&notary)).await
                     }
-                    None => notary.verify(subject).await,
+                    None => notary.verify(&home.descriptor(subject).await?).await,
                 }
             }
             (Scheme::Unsigned, Some(artifact_type)) => {
-                notary::referrer(repository, &home.descriptor(subject).await?, artifact_type, None).await
+                notary::referrer(repository, subject, artifact_type, None).await
             }
             (Scheme::Unsigned, None) => refuse!("the attestor names no signer"),
         }

@@ -163,17 +163,17 @@ impl Request {
         Failure::Unavailable(format!("{}: too many redirects", self.describe()))
     }
 
-    /// Follows redirects to wherever `allowed` agrees.
+    /// Follows redirects to wherever `allowed` agrees. Also returns the request that was answered.
     pub(crate) async fn follow(
         mut self,
         transport: &dyn Transport,
         allowed: &(dyn Fn(&Url) -> bool + Sync),
-    ) -> Result<Response> {
+    ) -> Result<(Self, Response)> {
         for _ in 0..=MAX_REDIRECTS {
             let response = self.send(transport).await?;
             match self.redirected(&response, allowed)? {
                 Some(next) => self = next,
-                None => return Ok(response),
+                None => return Ok((self, response)),
             }
         }
         Err(self.too_many_redirects())
@@ -182,7 +182,7 @@ impl Request {
     /// The body, or `None` if there is no such resource.
     pub(crate) async fn download(self, transport: &dyn Transport) -> Result<Option<Bytes>> {
         let (description, origin) = (self.describe(), self.url.origin());
-        let response = self
+        let (_, response) = self
             .follow(transport, &|url| url.scheme() == "https" || url.origin() == origin)
             .await?;
         match response.status() {

@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 use kanon_value::Value;
-use sigstore_verify::types::{Bundle, SignatureContent, VerificationMaterialContent};
+use sigstore_verify::types::{Bundle, SignatureContent};
 
+use super::envelope_entry::EnvelopeEntry;
 use super::rekor::LogEntry;
 use crate::pki::{Certificate, pem_blocks};
 use crate::registry::Descriptor;
@@ -23,7 +24,7 @@ pub enum Content {
 pub enum LogProof {
     Absent,
     Entry(LogEntry),
-    Bundle(Box<Bundle>),
+    Bundle(Box<Bundle>, Vec<EnvelopeEntry>),
 }
 
 pub struct Evidence {
@@ -93,9 +94,10 @@ impl Evidence {
     }
 
     pub fn of_bundle(bytes: &[u8]) -> Result<Self> {
-        let bundle: Bundle = serde_json::from_slice(bytes)
-            .and_then(|json| serde_json::from_value(unfolded(json)))
-            .or_refuse("invalid bundle")?;
+        const INVALID: &str = "invalid bundle";
+        let mut json = unfolded(serde_json::from_slice(bytes).or_refuse(INVALID)?);
+        let envelope_entries = EnvelopeEntry::take_from(&mut json).or_refuse(INVALID)?;
+        let bundle: Bundle = serde_json::from_value(json).or_refuse(INVALID)?;
         let (content, signature) = match &bundle.content {
             SignatureContent::MessageSignature(signed) => (Content::Manifest, &signed.signature),
             SignatureContent::DsseEnvelope(envelope) => {
@@ -109,19 +111,9 @@ impl Evidence {
             _ => refuse!("invalid bundle: unsupported content"),
         };
         let material = &bundle.verification_material;
-        let certificates = match &material.content {
-            VerificationMaterialContent::X509CertificateChain { certificates } => {
-                Certificate::chain(
-                    certificates.iter().map(|certificate| certificate.raw_bytes.as_bytes()),
-                )?
-            }
-            _ => Certificate::chain(
-                bundle.signing_certificate().map(|certificate| certificate.as_bytes()),
-            )?,
-        };
-        if certificates.iter().skip(1).any(|certificate| certificate.is_issued_by(certificate)) {
-            refuse!("invalid bundle: its chain includes a root certificate");
-        }
+        // As in cosign, the rest of the chain must come from the trust root.
+        let certificates =
+            Certificate::chain(bundle.signing_certificate().map(|it| it.as_bytes()))?;
         let timestamps = material.timestamp_verification_data.rfc3161_timestamps.iter().take(16);
         Ok(Self {
             content,
@@ -130,12 +122,12 @@ impl Evidence {
             timestamps: timestamps
                 .map(|timestamp| timestamp.signed_timestamp.as_bytes().to_vec())
                 .collect(),
-            log: LogProof::Bundle(Box::new(bundle)),
+            log: LogProof::Bundle(Box::new(bundle), envelope_entries),
         })
     }
 
     pub fn is_bundle(&self) -> bool {
-        matches!(self.log, LogProof::Bundle(_))
+        matches!(self.log, LogProof::Bundle(..))
     }
 }
 

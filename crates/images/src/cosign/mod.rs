@@ -1,5 +1,6 @@
 //! Cosign's signatures and attestations: where they are stored, and what they must say.
 
+mod envelope_entry;
 mod evidence;
 mod identity;
 mod rekor;

@@ -1,11 +1,14 @@
 //! Whether one signature is authentic: its key, the time at which it was made, and its certificate.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use kanon_api::trust::{Cosign, Failure, HashAlgorithm, KeySource, Signer, TrustRoot};
 use kanon_value::Str;
-use sigstore_verify::types::{Artifact, ArtifactDigest, Bundle, DerPublicKey, KindVersion, pae};
+use sigstore_verify::types::{
+    self, Artifact, ArtifactDigest, Bundle, DerPublicKey, KindVersion, TransparencyLogEntry, pae,
+};
 use sigstore_verify::{PublicKeyVerificationPolicy, VerificationPolicy};
 use x509_cert::der::oid::db::rfc5280::ID_KP_CODE_SIGNING;
 use x509_cert::ext::pkix::SignedCertificateTimestampList;
@@ -121,8 +124,10 @@ impl<'a> Verifier<'a> {
         self.check_signer(evidence, key)?;
         let mut times = self.stamped_times(evidence, signature).await?;
         if !self.trust.rekor.ignored {
+            let stamped = times.first().copied();
             times.extend(
-                self.logged_time(&VerifiedSignature { evidence, signature, key }, subject).await?,
+                self.logged_time(&VerifiedSignature { evidence, signature, key }, subject, stamped)
+                    .await?,
             );
         }
         let time = times.iter().copied().min();
@@ -225,11 +230,20 @@ impl<'a> Verifier<'a> {
         &self,
         logged: &VerifiedSignature<'_>,
         subject: &Digest,
+        stamped: Option<Timestamp>,
     ) -> Result<Option<Timestamp>> {
         let url = &self.trust.rekor.url;
         let entries = match &logged.evidence.log {
-            LogProof::Bundle(bundle) => {
-                return self.check_bundle_log(bundle, logged.key, subject).await;
+            LogProof::Bundle(bundle, envelope_entries) => {
+                for entry in envelope_entries {
+                    let root = self.rekor_root(std::slice::from_ref(&entry.0)).await?;
+                    entry.verify(logged, &root, stamped.unwrap_or_else(Timestamp::now))?;
+                }
+                let has_others = !bundle.verification_material.tlog_entries.is_empty();
+                if envelope_entries.is_empty() || has_others {
+                    return self.check_bundle_log(bundle, logged.key, subject).await;
+                }
+                return Ok(None);
             }
             LogProof::Entry(entry) => vec![entry.clone()],
             LogProof::Absent if url.is_empty() => Vec::new(),
@@ -258,14 +272,7 @@ impl<'a> Verifier<'a> {
         if material.tlog_entries.is_empty() {
             refuse!("signature not found in transparency log");
         }
-        let entries = &material.tlog_entries;
-        let checkpoints =
-            entries.iter().filter_map(|it| it.inclusion_proof.as_ref()?.checkpoint.checkpoint());
-        let mut origins = Vec::from_iter(checkpoints.map(|checkpoint| checkpoint.origin()));
-        origins.dedup();
-        let knows =
-            |root: &Root| entries.iter().all(|it| root.has_rekor(it.log_id.key_id.as_bytes()));
-        let mut root = self.log_root(&self.rekor_key, &origins, knows).await?.document().clone();
+        let mut root = self.rekor_root(&material.tlog_entries).await?.document().clone();
         // The library refuses timestamps of authorities that it does not know, but wants one for a certificate in Rekor 2.
         if !has_certificate
             || material
@@ -281,9 +288,12 @@ impl<'a> Verifier<'a> {
                 .clone_from(&self.root(|_| true).await?.document().timestamp_authorities);
         }
         let artifact = || -> Result<Artifact<'static>> {
-            let hashed = sigstore_verify::types::Sha256Hash::from_hex(subject.parts().1)
-                .or_refuse(FAILED)?;
-            Ok(Artifact::Digest(ArtifactDigest::from(hashed)))
+            let algorithm = match subject.algorithm() {
+                HashAlgorithm::Sha512 => types::HashAlgorithm::Sha2512,
+                _ => types::HashAlgorithm::Sha2256,
+            };
+            let hashed = hex::decode(subject.parts().1).or_refuse(FAILED)?;
+            Ok(Artifact::Digest(ArtifactDigest::new(algorithm, hashed).or_refuse(FAILED)?))
         };
         let library = sigstore_verify::Verifier::new(&root).or_refuse("invalid trusted root")?;
         let verified = if has_certificate {
@@ -347,6 +357,15 @@ impl<'a> Verifier<'a> {
 
     async fn root(&self, knows: impl Fn(&Root) -> bool) -> Result<Arc<Root>> {
         self.client.trust_root(&self.trust.root, knows).await
+    }
+
+    async fn rekor_root(&self, entries: &[TransparencyLogEntry]) -> Result<Arc<Root>> {
+        let checkpoints =
+            entries.iter().filter_map(|it| it.inclusion_proof.as_ref()?.checkpoint.checkpoint());
+        let origins = BTreeSet::from_iter(checkpoints.map(|checkpoint| checkpoint.origin()));
+        let knows =
+            |root: &Root| entries.iter().all(|it| root.has_rekor(it.log_id.key_id.as_bytes()));
+        self.log_root(&self.rekor_key, &Vec::from_iter(origins), knows).await
     }
 
     async fn log_root(

@@ -84,12 +84,12 @@ fn check_target(target: &Value, subject: &Descriptor) -> Result<()> {
 /// The content of the first referrer of `artifact_type` that `notary`, if there is one, accepts.
 pub async fn referrer(
     repository: Repository<'_>,
-    subject: &Descriptor,
+    subject: &Digest,
     artifact_type: &str,
     notary: Option<&Notary<'_>>,
 ) -> Result<Verification> {
-    let (subject, mut failures) = (Digest::parse(&subject.digest)?, Vec::new());
-    for (digest, manifest) in repository.referrers(&subject, &|kind| kind == artifact_type).await? {
+    let mut failures = Vec::new();
+    for (digest, manifest) in repository.referrers(subject, &|kind| kind == artifact_type).await? {
         match read_referrer(repository, &digest, &manifest, notary).await {
             // After an outage this may still be the first, and a later one may say otherwise.
             Err(failure) if !failure.is_unavailable() => failures.push(failure),

@@ -57,10 +57,6 @@ impl Certificate {
         blocks.iter().map(|der| Self::from_der(der)).collect()
     }
 
-    pub fn der(&self) -> &[u8] {
-        &self.der
-    }
-
     pub fn to_pem(&self) -> String {
         pem("CERTIFICATE", &self.der)
     }
@@ -193,9 +189,22 @@ impl Certificate {
         usage: &'static ObjectIdentifier,
         time: Timestamp,
     ) -> Result<Vec<Self>> {
+        const FAILED: &str = "cert verification failed";
         self.check_valid_at(time)?;
+        // `openssl req -x509` makes an authority, which webpki refuses as a signer even if it is pinned.
+        if trusted.contains(&self) && self.is_issued_by(self) && self.is_authority() {
+            if !self.usages().is_empty() && !self.usages().contains(usage) {
+                refuse!("{FAILED}: certificate {:?} is for another purpose", self.name());
+            }
+            return Ok(vec![self.clone()]);
+        }
+        // webpki asks nothing of an anchor, so whatever another trusted certificate issued is none.
+        let (lower, top): (Vec<&Self>, Vec<&Self>) = trusted.iter().partition(|one| {
+            !one.is_self_issued() && trusted.iter().any(|other| one.is_issued_by(other))
+        });
+        let intermediates = Vec::from_iter(lower.into_iter().chain(intermediates));
         // A pinned leaf certificate is trusted itself, but not as an issuer.
-        let (trusted, anchors): (Vec<&Self>, Vec<_>) = (trusted.iter().copied())
+        let (trusted, anchors): (Vec<&Self>, Vec<_>) = (top.into_iter())
             .filter(|one| (one.is_authority() || *one == self) && one.check_valid_at(time).is_ok())
             .filter_map(|one| Some((one, webpki::anchor_from_trusted_cert(&one.der).ok()?)))
             .unzip();
@@ -209,14 +218,24 @@ impl Certificate {
         let path =
             match leaf.verify_for_usage(algorithms, &anchors, &encoded, time, usage, None, None) {
                 Err(webpki::Error::UnknownIssuer) => {
-                    refuse!("cert verification failed: certificate signed by unknown authority")
+                    refuse!("{FAILED}: certificate signed by unknown authority")
                 }
-                path => path.or_refuse("cert verification failed")?,
+                path => path.or_refuse(FAILED)?,
             };
         let between = (path.intermediate_certificates())
-            .filter_map(|used| intermediates.iter().find(|one| one.der == used.der()));
+            .filter_map(|used| intermediates.iter().copied().find(|one| one.der == used.der()));
         let root = trusted.into_iter().zip(&anchors).find(|(_, anchor)| *anchor == path.anchor());
         let root = root.map(|(root, _)| root).filter(|root| *root != self);
-        Ok(std::iter::once(self).chain(between).chain(root).cloned().collect())
+        let limit = root.and_then(|root| root.extension::<BasicConstraints>()?.path_len_constraint);
+        if limit.is_some_and(|limit| path.intermediate_certificates().count() > limit.into()) {
+            refuse!("{FAILED}: the chain is longer than its root allows");
+        }
+        let issuers = Vec::from_iter(between.chain(root));
+        let may_issue =
+            |one: &Self| one.extension::<KeyUsage>().is_none_or(|it| it.key_cert_sign());
+        if let Some(unfit) = issuers.iter().find(|one| !may_issue(one)) {
+            refuse!("{FAILED}: certificate {:?} may not issue certificates", unfit.name());
+        }
+        Ok(std::iter::once(self).chain(issuers).cloned().collect())
     }
 }

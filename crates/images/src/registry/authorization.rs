@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::Repository;
-use super::connection::success;
+use super::connection::{failure, success};
 use crate::credentials::Login;
 use crate::http::{Request, Response, lifetime_of};
 use crate::{Result, refuse};
@@ -74,6 +74,7 @@ impl Repository<'_> {
             (None, None)
         };
         if !self.may_log_in_at(&request.url) && login.take().is_some() {
+            self.forget_scheme();
             setback = Some(Failure::refused(
                 "credentials are sent over plain HTTP only with allowInsecureRegistry",
             ));
@@ -112,10 +113,15 @@ impl Repository<'_> {
         let scopes = Vec::from_iter(scopes.chain([own_scope.as_str()]));
         let ask = async |request: Request| {
             let request = Request { route: self.route(), ..request };
-            let description = request.describe();
+            let origin = request.url.origin();
             let allowed = |to: &Url| self.may_visit(&denied.url, to);
-            let response = request.follow(&*self.client.options.transport, &allowed).await?;
-            Ok::<_, Failure>((response, description))
+            let (last, response) =
+                request.follow(&*self.client.options.transport, &allowed).await?;
+            // Another host was not shown the login, so its refusal is not one of that login.
+            if last.url.origin() != origin && !response.status().is_success() {
+                return Err(Failure::unavailable(failure(&response, &last.describe())));
+            }
+            Ok((response, last.describe()))
         };
         if let Some(Login::Refresh(token)) = login {
             let fields = [

@@ -10,7 +10,7 @@ use url::{Host, Url};
 
 use super::Repository;
 use crate::Result;
-use crate::http::{Request, Route, failure_of};
+use crate::http::{Request, Route, SendError, failure_of};
 
 const SCHEME_LIFETIME: Duration = Duration::from_secs(600);
 
@@ -63,24 +63,34 @@ impl Repository<'_> {
         };
         let probe = async {
             match self.ping(first).await {
-                Err(failure) => {
-                    self.ping(second).await.map_err(|other| Failure::join(&[failure, other]))
+                // Whoever can break a connection must not be able to turn TLS off.
+                Err(error @ SendError::Interrupted(_))
+                    if first == "https" && !self.is_insecure() =>
+                {
+                    Err(error.into())
                 }
-                reached => reached,
+                Err(error) => (self.ping(second).await)
+                    .map_err(|other| Failure::join(&[error.into(), other.into()])),
+                Ok(scheme) => Ok(scheme),
             }
         };
         let key = (host.clone(), self.is_insecure());
         self.client.connections.schemes.get_or_load(&key, SCHEME_LIFETIME, Box::pin(probe)).await
     }
 
-    async fn ping(self, scheme: &'static str) -> Result<&'static str> {
+    pub(super) fn forget_scheme(self) {
+        let key = (self.location.host.clone(), self.is_insecure());
+        self.client.connections.schemes.forget_if(&key, |_, _| true);
+    }
+
+    async fn ping(self, scheme: &'static str) -> std::result::Result<&'static str, SendError> {
         let request = Request::get(&format!("{scheme}://{}/v2/", self.location.host))?;
         let request = Request { route: self.route(), ..request };
         let response = request.send(&*self.client.options.transport).await?;
         // Another server on port 80 knows no images, so each would seem to be unsigned.
         let is_registry = matches!(response.status(), StatusCode::OK | StatusCode::UNAUTHORIZED);
         if scheme == "http" && !is_registry {
-            return Err(Failure::unavailable(failure_of(&response, &request.describe())));
+            return Err(Failure::unavailable(failure_of(&response, &request.describe())).into());
         }
         Ok(scheme)
     }

@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use kanon_api::trust::{Cosign, Failure, Identity, KeySource, Layout, Pattern, Signer, TrustRoot};
+use kanon_api::trust::{Cosign, Identity, KeySource, Layout, Pattern, Signer, TrustRoot};
 
 use super::Expected::{self, Refused, Valid};
 use super::{Surprises, corpus, read, read_text};
 use crate::cosign::{Evidence, Verifier};
 use crate::registry::Digest;
-use crate::{Client, Options, Request, Response, Result, Transport, parse_json};
+use crate::{Client, Options, Request, Response, Result, SendError, Transport, parse_json};
 
 const BEACON: &str = "https://github.com/sigstore-conformance/extremely-dangerous-public-oidc-beacon/.github/workflows/extremely-dangerous-oidc-beacon.yml@refs/heads/main";
 const RELEASE: &str =
@@ -113,14 +113,6 @@ const CASES: [Case; 8] = [
     },
 ];
 
-/// Valid bundles that are still refused, and with what words. One that passes must leave this list.
-const OPEN: [(&str, &str); 4] = [
-    ("/bundle-provenance.json", "its chain includes a root certificate"),
-    ("/dsse.sigstore.json", "its chain includes a root certificate"),
-    ("/bundle-publish.json", "SHA-256 hash must be 32 bytes"),
-    ("/sigstore.js@2.0.0-provenance.sigstore.json", "SHA-256 hash must be 32 bytes"),
-];
-
 pub fn files() -> impl Iterator<Item = String> {
     CASES.into_iter().flat_map(|case| [case.bundle, case.root]).map(String::from)
 }
@@ -128,8 +120,8 @@ pub fn files() -> impl Iterator<Item = String> {
 struct Offline;
 
 impl Transport for Offline {
-    fn send(&self, _: Request) -> BoxFuture<'_, Result<Response>> {
-        Box::pin(async { Err(Failure::unavailable("no such host")) })
+    fn send(&self, _: Request) -> BoxFuture<'_, std::result::Result<Response, SendError>> {
+        Box::pin(async { Err(SendError::Unreachable("no such host".into())) })
     }
 }
 
@@ -165,7 +157,7 @@ impl Case {
         let root = TrustRoot::Inline(read_text(self.root).into());
         let mut trust = Cosign { root, ..Cosign::new(signer) };
         if let SignedBy::StampedKey(_) = self.signer {
-            let root = client().trust_root(&trust.root).await?;
+            let root = client().trust_root(&trust.root, |_| true).await?;
             let chain = root.timestamp_authorities.iter().flat_map(|one| &one.certificates);
             trust.timestamp_chain = chain.map(|one| one.to_pem()).collect::<String>().into();
             trust.rekor.ignored = true;
@@ -179,9 +171,7 @@ impl Case {
 async fn each_bundle_gets_its_projects_verdict() {
     let mut surprises = Surprises::default();
     for case in CASES {
-        let open = OPEN.into_iter().find(|(name, _)| case.bundle.ends_with(name));
-        let expected = open.map_or(case.expected, |(_, words)| Refused(words));
-        surprises.compare(case.bundle, case.verify().await, expected);
+        surprises.compare(case.bundle, case.verify().await, case.expected);
     }
     surprises.assert_none();
 }

@@ -328,3 +328,16 @@ async fn cosigns_variables_name_a_private_log_and_authority() {
     // Without them, only a newer public root could say whether this log is Sigstore's.
     assert_unavailable(verify(&internet.client(), &cosign(&digest, trust)).await, "no newer one");
 }
+
+#[tokio::test]
+async fn a_self_signed_authority_may_be_its_own_chain() {
+    let (internet, own) = (Internet::new(), authority());
+    let digest = internet.image("v1");
+    sign_image(&internet, &digest, own.key());
+    let attempt = async |chain: String| {
+        let signer = Signer::Certificate { certificate: own.pem().into(), chain: chain.into() };
+        verify(&internet.client(), &cosign(&digest, without_logs(signer))).await
+    };
+    attempt(own.pem()).await.unwrap();
+    assert_refused(attempt(authority().pem()).await, "cert verification failed");
+}

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 
 pub const REPOSITORY: &str = "registry.test/app";
 
-/// A status that stands for a broken connection.
+/// Statuses that stand for a broken connection, and for a port where nothing listens.
 pub const RESET: u16 = 999;
+pub const CLOSED: u16 = 998;
 /// A header that holds back its response, in seconds.
 pub const DELAY: &str = "delay";
 
@@ -130,10 +131,11 @@ impl Internet {
         if let Some(response) =
             self.handlers.lock().iter().rev().find_map(|handler| handler(request))
         {
-            if response.status() == RESET {
-                return Err(SendError::Interrupted("connection reset".into()));
-            }
-            return Ok(response);
+            return match response.status().as_u16() {
+                RESET => Err(SendError::Interrupted("connection reset".into())),
+                CLOSED => Err(SendError::Unreachable("connection refused".into())),
+                _ => Ok(response),
+            };
         }
         let Some(path) = request.url.path().strip_prefix("/v2/app/") else {
             return Err(SendError::Unreachable("no such host".into()));

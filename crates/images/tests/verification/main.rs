@@ -8,8 +8,8 @@
     reason = "helpers of tests"
 )]
 
-mod bundles;
 mod asn1;
+mod bundles;
 mod caching;
 mod clouds;
 mod corpus;

@@ -6,7 +6,7 @@ use kanon_api::trust::{Check, Credentials, Failure, Image, Scheme, SecretName};
 use kanon_images::{Client, Network, Options, Request, SecretData, Secrets, Transport};
 use serde_json::json;
 
-use crate::internet::{Internet, REPOSITORY, header, json_reply, reply, sha256};
+use crate::internet::{CLOSED, Internet, REPOSITORY, header, json_reply, reply, sha256};
 use crate::signing::{base64, new_key, payload, sign_image, trusting};
 use crate::{assert_refused, assert_unavailable, check, cosign, image, verify};
 
@@ -253,7 +253,7 @@ async fn plain_http_gets_a_login_only_on_request() {
         let internet = Internet::new();
         internet.image("v1");
         crate::clouds::require_login(&internet, "ci:hunter2");
-        internet.serve("https://", |_| reply(crate::internet::RESET, &[], ""));
+        internet.serve("https://", |_| reply(CLOSED, &[], ""));
         let client =
             Client::new(Options { secrets: Some(Arc::new(PullSecret)), ..internet.options() });
         let mut image = Image { reference: format!("{host}/app:v1").into(), ..tagged("pull") };
