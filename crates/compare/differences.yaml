@@ -418,6 +418,22 @@
       reason: Safety
       policies: >-
         verifiesImages && text.matches('keyless|"publicKeys":""')
+    - name: newest-attestation
+      kyverno: A rule reads statements of one layout, and a policy that reads one statement gets any
+      kanon: Both layouts count, and that one is the newest
+      reason: Safety
+      policies: verifiesImages && text.contains('attestations')
+    - name: plain-registry-login
+      kyverno: A registry at a private address gets its login over plain HTTP
+      kanon: Only with `allowInsecureRegistry`
+      reason: Safety
+      policies: verifiesImages || text.contains('imageRegistry')
+      symptom: kanon.message.contains('allowInsecureRegistry')
+    - name: notary-strictness
+      kyverno: A Notary signature may have an unknown critical header, and its certificate may vouch for itself by OCSP
+      kanon: Refused; an error
+      reason: Safety
+      policies: verifiesImages && text.matches('[Nn]otary')
     - name: notary-subjects
       kyverno: A Notary attestation's subject is not checked; `extractPayload` returns an unverified referrer
       kanon: Checked; an error
@@ -457,6 +473,11 @@
       kanon: With the default, the key's usual hash works too
       reason: Accepts more
       policies: verifiesImages && text.contains('PUBLIC KEY')
+    - name: vault-key-versions
+      kyverno: A Vault key verifies with its first version, unless `VAULT_KEY_PREFIX` is set
+      kanon: With its newest too
+      reason: Accepts more
+      policies: text.matches('(hashivault|openbao)://')
     - name: other-attestations
       kyverno: Another identity's attestation fails the rule; nested sets do not work for attestations
       kanon: It is ignored; they work

@@ -326,7 +326,7 @@ pub struct Args {
     /// Secrets with registry credentials, in kanon's namespace
     #[arg(long, value_delimiter = ',', help_heading = "Images")]
     pub image_pull_secrets: Vec<String>,
-    /// Allow registries without TLS
+    /// Allow registries without TLS, or with a certificate that is not trusted
     #[arg(long, help_heading = "Images")]
     pub allow_insecure_registry: bool,
     /// The credential helpers to use: default, google, amazon, azure, github

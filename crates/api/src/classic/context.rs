@@ -108,7 +108,7 @@ records! {
     /// How to reach a registry.
     #[derive(Hash)]
     pub struct ImageRegistryCredentials {
-        /// Allows plain HTTP.
+        /// Allows plain HTTP, and a certificate that is not trusted.
         pub allow_insecure_registry: bool,
         /// Credential helpers to ask.
         pub providers: Vec<CredentialProvider>,

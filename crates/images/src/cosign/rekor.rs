@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kanon_api::trust::HashAlgorithm;
 use kanon_value::{Value, value};
-use sigstore_verify::types::Sha256Hash;
+use sigstore_verify::types::{Sha256Hash, TransparencyLogEntry};
 
 use super::evidence::{Content, Evidence};
 use crate::http::{Request, Transport};
@@ -164,6 +164,18 @@ impl VerifiedSignature<'_> {
             })
             .collect()
     }
+}
+
+/// The library lets such an entry stand for the certificate's bare key, and cosign does not.
+pub fn names_certificate(entry: &TransparencyLogEntry) -> bool {
+    let body = parse_json(entry.canonicalized_body.as_bytes(), "").unwrap_or_default();
+    let spec = body.at(&["spec"]);
+    let is_certificate = |pem: &str| Certificate::all_in(pem).is_ok();
+    is_certificate(spec.str_at(&["signature", "publicKey", "content"]))
+        || spec.list_at(&["signatures"]).iter().any(|it| is_certificate(it.str_at(&["verifier"])))
+        || (spec.list_at(&["content", "envelope", "signatures"]).iter())
+            .any(|it| is_certificate(it.str_at(&["publicKey"])))
+        || !spec.at(&["hashedRekordV002", "signature", "verifier", "x509Certificate"]).is_null()
 }
 
 fn check_inclusion(entry: &Value) -> Result<()> {

@@ -15,7 +15,7 @@ use x509_cert::ext::pkix::SignedCertificateTimestampList;
 
 use super::evidence::{Content, Evidence, LogProof};
 use super::identity;
-use super::rekor::VerifiedSignature;
+use super::rekor::{self, VerifiedSignature};
 use crate::pki::{Certificate, PublicKey, sct, timestamp};
 use crate::registry::Digest;
 use crate::trust_root::{Authority, Root};
@@ -271,6 +271,9 @@ impl<'a> Verifier<'a> {
         let material = &mut bundle.verification_material;
         if material.tlog_entries.is_empty() {
             refuse!("signature not found in transparency log");
+        }
+        if !has_certificate && material.tlog_entries.iter().any(rekor::names_certificate) {
+            refuse!("the log entry is of another signature");
         }
         let mut root = self.rekor_root(&material.tlog_entries).await?.document().clone();
         // The library refuses timestamps of authorities that it does not know, but wants one for a certificate in Rekor 2.
