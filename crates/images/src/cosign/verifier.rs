@@ -122,6 +122,10 @@ impl<'a> Verifier<'a> {
             refuse!("invalid signature when validating ASN.1 encoded signature");
         };
         self.check_signer(evidence, key)?;
+        if let (true, [leaf, intermediates @ ..]) = (self.keys.is_empty(), &*evidence.certificates)
+        {
+            self.check_authority(leaf, intermediates).await?;
+        }
         let mut times = self.stamped_times(evidence, signature).await?;
         if !self.trust.rekor.ignored {
             let stamped = times.first().copied();
@@ -166,6 +170,28 @@ impl<'a> Verifier<'a> {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Anyone can make an authority, so an unknown one is refused even if no newer root can be had.
+    async fn check_authority(
+        &self,
+        leaf: &Certificate,
+        intermediates: &[Certificate],
+    ) -> Result<()> {
+        let is_under = |authorities: &[Authority]| {
+            leaf.descends_from(authorities.iter().flat_map(|one| &one.certificates), intermediates)
+        };
+        let is_known = match &self.roots {
+            Some(own) => is_under(std::slice::from_ref(own)),
+            None => match self.root(|root| is_under(&root.authorities)).await {
+                Ok(root) => is_under(&root.authorities),
+                Err(_) => is_under(&self.root(|_| true).await?.authorities),
+            },
+        };
+        if !is_known {
+            refuse!("cert verification failed: certificate signed by unknown authority");
+        }
+        Ok(())
     }
 
     fn is_signature(
@@ -325,13 +351,7 @@ impl<'a> Verifier<'a> {
         let authorities = if let Some(own) = &self.roots {
             std::slice::from_ref(own)
         } else {
-            let knows = |root: &Root| {
-                let mut trusted = root.authorities.iter().flat_map(|one| &one.certificates);
-                trusted.any(|it| {
-                    [leaf].into_iter().chain(intermediates).any(|own| own.is_issued_by(it))
-                })
-            };
-            root = self.root(knows).await?;
+            root = self.root(|_| true).await?;
             root.authorities.as_slice()
         };
         let mut issuer_key = Vec::new();

@@ -168,6 +168,23 @@ impl Certificate {
                 .is_ok_and(|key| key.verifies_x509(signature_algorithm, tbs_certificate, signature))
     }
 
+    /// Whether signatures lead from here to one of `trusted`, at whatever time and for whatever use.
+    pub fn descends_from<'a>(
+        &self,
+        trusted: impl Iterator<Item = &'a Self> + Clone,
+        intermediates: &[Self],
+    ) -> bool {
+        let mut unused = Vec::from_iter(intermediates.iter().filter(|one| one.is_authority()));
+        let mut reached = vec![self];
+        while let Some(next) = reached.pop() {
+            if trusted.clone().any(|one| one == next || next.is_issued_by(one)) {
+                return true;
+            }
+            reached.extend(unused.extract_if(.., |one| next.is_issued_by(one)));
+        }
+        false
+    }
+
     /// As [`Self::path_to`], but returns the DER of the key that signed this certificate.
     pub fn verify_path(
         &self,

@@ -124,7 +124,7 @@ impl Source {
             (Some(root), _) if knows(&root) => Ok(root),
             (None, Some(failure)) => Err(failure),
             (_, failure) => Err(Failure::Unavailable(format!(
-                "the last known one lacks the signature's log or authority, and no newer one came: {}",
+                "the last known one lacks the signature's log, and no newer one came: {}",
                 failure.unwrap_or_else(late)
             ))),
         }

@@ -325,7 +325,12 @@ async fn cosigns_variables_name_a_private_log_and_authority() {
     assert_refused(attempt(rekor.public_key_pem(), authority().pem()).await, "cert verification");
     assert_refused(attempt(rekor.public_key_pem(), String::new()).await, "is empty");
     assert_eq!(internet.count("tuf"), 0);
-    // Without them, only a newer public root could say whether this log is Sigstore's.
+    // With Sigstore out of reach, a stranger is still refused. Only a trusted signer's log is in doubt.
+    assert_refused(
+        verify(&internet.client(), &cosign(&digest, trust.clone())).await,
+        "unknown authority",
+    );
+    let trust = Cosign { signer: trusting(&key).signer, ..trust };
     assert_unavailable(verify(&internet.client(), &cosign(&digest, trust)).await, "no newer one");
 }
 

@@ -140,7 +140,7 @@ impl Rotation {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_last_good_root_serves_through_an_outage_but_gives_no_refusal() {
+async fn the_last_good_root_serves_through_an_outage() {
     for fault in
         [|| reply(503, &[], ""), || reply(200, &[], "{}"), || reply(200, &[(DELAY, "99")], "")]
     {
@@ -153,7 +153,7 @@ async fn the_last_good_root_serves_through_an_outage_but_gives_no_refusal() {
             mirror.verdict(0).await.unwrap();
             assert_eq!(started.elapsed(), Duration::ZERO);
         }
-        assert_unavailable(mirror.verdict(1).await, "no newer one came");
+        assert_refused(mirror.verdict(1).await, "unknown authority");
     }
 }
 
@@ -167,7 +167,7 @@ async fn a_root_is_refreshed_for_an_unknown_authority_and_never_rolled_back() {
     assert_refused(mirror.verdict(0).await, "cert verification failed");
     publish(&mirror.internet, mirror.versions[0].clone());
     sleep(Duration::from_secs(7200)).await;
-    assert_unavailable(mirror.verdict(0).await, "rollback");
+    assert_refused(mirror.verdict(0).await, "unknown authority");
     mirror.verdict(1).await.unwrap();
 }
 
