@@ -83,15 +83,22 @@ impl ApiServer<'_> {
 
     /// The webhooks that have a policy for this request, in the order of their names, and whether
     /// each is reinvoked.
-    fn webhooks(&self, is_wanted: fn(&Hook) -> bool) -> Vec<(ResourceRoute, bool)> {
+    fn webhooks(&self, is_mutating: bool) -> Vec<(ResourceRoute, bool)> {
         let mut by_name = BTreeMap::new();
-        for hook in HOOKS.iter().filter(|hook| is_wanted(hook)) {
-            for &stage in hook.stages().iter().chain(hook.triggers()) {
-                for policy in self.policies(stage) {
-                    let placement = self.chain.placement(policy);
-                    let Some(placement) = placement.filter(|it| it.belongs_to(policy, hook)) else {
-                        continue;
-                    };
+        for stage in Stage::ALL.into_iter().filter(|it| it.is_mutating() == is_mutating) {
+            let mut previous = None;
+            for policy in self.policies(stage) {
+                let Some(placement) = self.chain.placement(policy) else { continue };
+                // Most policies share the webhooks of the one before.
+                let placed = Some((policy.kind(), placement));
+                if std::mem::replace(&mut previous, placed) == placed && !placement.fine_grained {
+                    continue;
+                }
+                let runs = |hook: &&Hook| {
+                    placement.belongs_to(policy, hook)
+                        && (hook.stages().contains(&stage) || hook.triggers().contains(&stage))
+                };
+                for hook in HOOKS.iter().filter(runs) {
                     let name = (hook.name, placement.name_suffix(policy), hook.path);
                     by_name.entry(name).or_insert_with(|| {
                         let members = placement.members(policy);
@@ -161,7 +168,7 @@ impl ApiServer<'_> {
         let native = self.policies(Stage::Mutate).into_iter().filter(|it| self.runs_itself(it));
         let native = native
             .map(|it| Invocation::new(Callee::NativePolicy(it.id()), asks_for_reinvocation(it)));
-        let webhooks = self.webhooks(|hook| hook.is_mutating).into_iter();
+        let webhooks = self.webhooks(true).into_iter();
         let webhooks =
             webhooks.map(|(route, reinvoked)| Invocation::new(Callee::Webhook(route), reinvoked));
         let mut invocations = Vec::from_iter(native.chain(webhooks));
@@ -224,7 +231,7 @@ impl ApiServer<'_> {
     fn call_validating_webhooks(&mut self) -> Vec<ResourceRoute> {
         let has_asked = self.decision.is_allowed();
         let mut called = Vec::new();
-        for (route, _) in self.webhooks(|hook| !hook.is_mutating) {
+        for (route, _) in self.webhooks(false) {
             if let Some(answer) = self.call_and_audit(&route) {
                 self.adopt(answer, has_asked);
                 called.push(route);

@@ -13,7 +13,7 @@ use crate::cel_policy::{CelPolicy, Spec};
 use crate::classic::RulePolicy;
 use crate::{Actions, FailurePolicy, Policy, PolicyFamily, PolicyKind, Stage};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
     pub family: PolicyFamily,
     /// After `--forceFailurePolicyIgnore`.

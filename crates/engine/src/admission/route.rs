@@ -168,6 +168,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_hook_has_only_the_stages_of_its_round() {
+        for hook in HOOKS.iter() {
+            let mut stages = hook.stages().iter().chain(hook.triggers());
+            assert!(stages.all(|it| it.is_mutating() == hook.is_mutating), "{hook:?}");
+        }
+    }
+
+    #[test]
     fn a_path_reads_back_as_it_was_written() {
         for path in [
             "/validate",
