@@ -25,6 +25,21 @@ pub enum Type {
     Any,
 }
 
+impl Type {
+    fn called(name: &str) -> Self {
+        match name {
+            "object" => Self::Object,
+            "array" => Self::List,
+            "string" => Self::String,
+            "integer" => Self::Integer,
+            "number" => Self::Number,
+            "boolean" => Self::Boolean,
+            "scalar" => Self::Scalar,
+            _ => Self::Any,
+        }
+    }
+}
+
 /// How server-side apply merges a list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ListType {
@@ -61,12 +76,12 @@ impl Schema {
     /// The schema of one of Kubernetes' own kinds. For a version that it no longer serves, such as a
     /// `batch/v1beta1` CronJob, this is the preferred version's.
     pub fn of(api_version: &str, kind: &str) -> Option<Self> {
-        let entry = FieldType::named(&format!("{api_version}:{kind}")).or_else(|| {
+        let entry = FieldType::of(&format!("{api_version}:{kind}")).or_else(|| {
             let (group, _) = api_version.split_once('/')?;
             let preferred = builtin::resources()
                 .iter()
                 .find(|other| other.kind == kind && other.group == group)?;
-            FieldType::named(&format!("{}:{kind}", preferred.api_version()))
+            FieldType::of(&format!("{}:{kind}", preferred.api_version()))
         });
         entry.map(Self::builtin)
     }
@@ -87,7 +102,7 @@ impl Schema {
 
     /// The schema of a type of Kubernetes' API, such as `core.v1.Container`.
     pub fn of_type(name: &str) -> Option<Self> {
-        FieldType::named(name).map(Self::builtin)
+        FieldType::of(name).map(Self::builtin)
     }
 
     /// As [`Self::of_type`] takes it, or `v1:Pod` for a kind. It is empty in a CRD's schema.
@@ -117,26 +132,15 @@ impl Schema {
     }
 
     pub fn value_type(&self) -> Type {
-        let name = match &self.0 {
-            Source::Builtin(entry) if entry.named.is_some() => return Type::Object,
-            Source::Builtin(entry) if entry.type_name.starts_with("[]") => return Type::List,
-            Source::Builtin(entry) if entry.type_name.starts_with("{}") => return Type::Map,
-            Source::Builtin(entry) => entry.type_name,
+        match &self.0 {
+            Source::Builtin(entry) => entry.value_type,
             Source::OpenApi { schema, .. } if is_set(schema, "x-kubernetes-int-or-string") => {
-                return Type::Scalar;
+                Type::Scalar
             }
-            Source::OpenApi { schema, .. } => schema.str_at(&["type"]),
-        };
-        match name {
-            "object" if self.values().is_some() => Type::Map,
-            "object" => Type::Object,
-            "array" => Type::List,
-            "string" => Type::String,
-            "integer" => Type::Integer,
-            "number" => Type::Number,
-            "boolean" => Type::Boolean,
-            "scalar" => Type::Scalar,
-            _ => Type::Any,
+            Source::OpenApi { schema, .. } => match Type::called(schema.str_at(&["type"])) {
+                Type::Object if self.values().is_some() => Type::Map,
+                other => other,
+            },
         }
     }
 
@@ -144,10 +148,10 @@ impl Schema {
     pub fn field(&self, name: &str) -> Option<Self> {
         let declared = match &self.0 {
             Source::Builtin(entry) => {
-                entry.named.and_then(|named| named.field(name)).map(Self::builtin)
+                entry.named().and_then(|named| named.field(name)).map(Self::builtin)
             }
             Source::OpenApi { is_resource: true, .. } if name == "metadata" => {
-                FieldType::named(OBJECT_META).map(Self::builtin)
+                FieldType::of(OBJECT_META).map(Self::builtin)
             }
             Source::OpenApi { is_resource: true, .. } if matches!(name, "apiVersion" | "kind") => {
                 Some(Self::builtin(FieldType::parse("string")))
@@ -166,8 +170,8 @@ impl Schema {
             Source::Builtin(entry) => {
                 names.extend(
                     entry
-                        .named
-                        .iter()
+                        .named()
+                        .into_iter()
                         .flat_map(|named| named.fields())
                         .map(|(name, _)| Str::new_static(name)),
                 );
@@ -290,7 +294,7 @@ impl Schema {
         match &self.0 {
             _ if self.value_type() == Type::List => self.list_type() == ListType::Atomic,
             Source::Builtin(entry) => {
-                entry.has("atomic") || entry.named.is_some_and(|named| named.is_atomic())
+                entry.has("atomic") || entry.named().is_some_and(|named| named.is_atomic())
             }
             Source::OpenApi { schema, .. } => schema.str_at(&["x-kubernetes-map-type"]) == "atomic",
         }

@@ -4,7 +4,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use kanon_value::json;
 
-use super::ListKey;
+use super::{ListKey, Type};
 
 static TYPES: LazyLock<Vec<NamedType>> = LazyLock::new(|| {
     let lines =
@@ -34,10 +34,8 @@ impl NamedType {
     }
 
     pub fn field(&self, name: &str) -> Option<FieldType> {
-        let fields = self.fields();
-        fields
-            .get(fields.binary_search_by_key(&name, |(name, _)| name).ok()?)
-            .map(|(_, entry)| *entry)
+        // Most names differ in length, which is cheaper to compare than their order.
+        self.fields().iter().find(|it| it.0 == name).map(|it| it.1)
     }
 }
 
@@ -45,24 +43,45 @@ impl NamedType {
 #[derive(Clone, Copy, Debug)]
 pub struct FieldType {
     pub type_name: &'static str,
-    pub named: Option<&'static NamedType>,
+    pub value_type: Type,
+    /// The type itself, or what it is a list or a map of.
+    element: Option<&'static NamedType>,
     options: &'static str,
 }
 
 impl FieldType {
-    pub fn named(name: &str) -> Option<Self> {
+    pub fn of(name: &str) -> Option<Self> {
         let named = TYPES.get(TYPES.binary_search_by_key(&name, |named| named.name).ok()?)?;
-        Some(Self { type_name: named.name, named: Some(named), options: "" })
+        Some(Self::new(named.name, Some(named), ""))
     }
 
     pub fn parse(text: &'static str) -> Self {
         let (type_name, options) = text.split_once(';').unwrap_or((text, ""));
-        Self { type_name, named: Self::named(type_name).and_then(|entry| entry.named), options }
+        let element = Self::of(type_name.trim_start_matches(['[', ']', '{', '}']));
+        Self::new(type_name, element.and_then(|entry| entry.element), options)
+    }
+
+    fn new(
+        type_name: &'static str,
+        element: Option<&'static NamedType>,
+        options: &'static str,
+    ) -> Self {
+        let value_type = match type_name.as_bytes() {
+            [b'[', ..] => Type::List,
+            [b'{', ..] => Type::Map,
+            _ if element.is_some() => Type::Object,
+            _ => Type::called(type_name),
+        };
+        Self { type_name, value_type, element, options }
+    }
+
+    pub fn named(&self) -> Option<&'static NamedType> {
+        self.element.filter(|_| self.value_type == Type::Object)
     }
 
     /// What a list (`[]`) or map (`{}`) holds.
     pub fn contents(&self, brackets: &str) -> Option<Self> {
-        self.type_name.strip_prefix(brackets).map(Self::parse)
+        self.type_name.strip_prefix(brackets).map(|name| Self::new(name, self.element, ""))
     }
 
     pub fn has(&self, flag: &str) -> bool {
@@ -98,7 +117,7 @@ mod tests {
                 let plain =
                     ["string", "integer", "number", "boolean", "scalar", "any"].contains(&inner);
                 assert!(
-                    plain || FieldType::named(inner).is_some(),
+                    plain || FieldType::of(inner).is_some(),
                     "{}.{field} is a {inner}",
                     named.name
                 );
