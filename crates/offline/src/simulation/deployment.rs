@@ -18,7 +18,7 @@ use super::Simulation;
 use super::validity::{Flaw, FlawKind, receive};
 use crate::Result;
 use crate::runner::{Prepared, RequestOptions, Runner};
-use crate::world::{ServerChanges, Store};
+use crate::world::{ServerChange, ServerChanges, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -182,7 +182,7 @@ fn made_from(owner: &Value, address: &Address) -> Vec<Creation> {
             "Pod" => Schema::of("v1", "Pod").map(|schema| ServerChanges::of(&object, &schema)),
             _ => None,
         };
-        changes.iter().flat_map(|it| &it.changes).for_each(|change| change.apply(&mut object));
+        changes.inspect(|it| ServerChange::apply_all(&it.changes, &mut object));
         Creation { object, user, template: Some(address.concat(&Address::of(owner, &template))) }
     };
     let made = next_creations(owner).into_iter();

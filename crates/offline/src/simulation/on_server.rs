@@ -85,7 +85,7 @@ impl OnServer {
         let admit_with = |causes: &BTreeSet<&ChangeCause>| {
             let mut changed = object.clone();
             let made = changes.iter().filter(|it| causes.contains(&it.cause));
-            made.for_each(|change| change.apply(&mut changed));
+            ServerChange::apply_all(made, &mut changed);
             admit(&changed)
         };
         let decision = admit_with(&causes)?;

@@ -5,7 +5,7 @@ use kanon_api::schema::Schema;
 use kanon_engine::{Catalog, GroupVersionKind};
 use kanon_value::{FieldPath, Segment, Value};
 
-use crate::world::{ChangeCause, ServerChanges, World};
+use crate::world::{ChangeCause, ServerChange, ServerChanges, World};
 
 /// Kubernetes' own groups that have a dot. No CRD adds a kind to these, or to a group without one.
 const CLOSED_GROUPS: [&str; 9] = [
@@ -61,7 +61,7 @@ pub(super) fn receive(object: &mut Value, world: &World) -> Vec<Flaw> {
     let unknown = changes.iter().filter(|it| it.cause == ChangeCause::UnknownField);
     let unknown = unknown.filter_map(|it| unknown_field(&kind, &schema, &it.path));
     let flaws = mistyped.chain(unknown).collect();
-    changes.iter().for_each(|change| change.apply(object));
+    ServerChange::apply_all(&changes, object);
     flaws
 }
 

@@ -100,13 +100,27 @@ pub struct ServerChange {
 }
 
 impl ServerChange {
-    pub fn apply(&self, object: &mut Value) {
-        let Some((Segment::Key(key), parents)) = self.path.segments().split_last() else { return };
-        let parent = parents.iter().try_fold(object, |value, segment| match segment {
-            Segment::Key(key) => value.get_mut(key),
-            Segment::Index(index) => value.as_list_mut()?.get_mut(*index),
-        });
-        let Some(parent) = parent else { return };
+    pub fn apply_all<'a>(changes: impl IntoIterator<Item = &'a Self>, object: &mut Value) {
+        let mut changes = changes.into_iter().peekable();
+        while let Some(parents) = changes.peek().map(|it| it.parents()) {
+            let mut parent =
+                parents.iter().try_fold(&mut *object, |value, segment| match segment {
+                    Segment::Key(key) => value.get_mut(key),
+                    Segment::Index(index) => value.as_list_mut()?.get_mut(*index),
+                });
+            // The defaults of one map follow each other, and share the way down.
+            while let Some(change) = changes.next_if(|it| it.parents() == parents) {
+                parent.iter_mut().for_each(|parent| change.apply_in(parent));
+            }
+        }
+    }
+
+    fn parents(&self) -> &[Segment] {
+        self.path.segments().split_last().map_or(&[], |it| it.1)
+    }
+
+    fn apply_in(&self, parent: &mut Value) {
+        let Some(Segment::Key(key)) = self.path.segments().last() else { return };
         match (&self.value, parent.get_mut(key).and_then(Value::as_list_mut)) {
             (Some(added), Some(items)) => items.extend(added.list_at(&[]).iter().cloned()),
             (Some(value), None) => parent.set_at(&[key], value.clone()),
@@ -161,18 +175,23 @@ impl ServerChanges {
         self.changes.push(ServerChange { cause, path, value });
     }
 
-    fn set(&mut self, parent: &FieldPath, key: &str, value: impl Into<Value>) {
-        self.add(ChangeCause::Default(key.into()), parent.join(key), Some(value.into()));
+    fn set(&mut self, parent: &FieldPath, key: impl Into<Str>, value: impl Into<Value>) {
+        let key = key.into();
+        self.add(ChangeCause::Default(key.clone()), parent.join(key), Some(value.into()));
     }
 
     fn visit(&mut self, value: &Value, schema: &Schema, path: &mut FieldPath) {
         if let Some(needed) = needed_type(value, schema) {
             return self.mistyped.push((path.clone(), needed));
         }
-        for (index, item) in value.list_at(&[]).iter().enumerate() {
-            path.push(index);
-            schema.items().inspect(|schema| self.visit(item, schema, path));
-            path.pop();
+        if let Some(items) = value.as_list()
+            && let Some(schema) = schema.items()
+        {
+            for (index, item) in items.iter().enumerate() {
+                path.push(index);
+                self.visit(item, &schema, path);
+                path.pop();
+            }
         }
         let Some(fields) = value.as_map() else { return };
         let is_struct = schema.value_type() == Type::Object;
@@ -190,11 +209,11 @@ impl ServerChanges {
             }
             path.pop();
         }
-        for (key, default) in defaults(value, schema) {
-            if value.get(&key).is_none() {
-                self.set(path, &key, default);
+        for_each_default(value, schema, |key, default| {
+            if value.get(key).is_none() {
+                self.set(path, key.clone(), default.clone());
             }
-        }
+        });
     }
 
     /// What a Pod gets, and its template does not.
@@ -288,14 +307,15 @@ fn is_omitted(key: &str, value: &Value, schema: &Schema) -> bool {
     is_empty && !schema.type_name().is_empty()
 }
 
-fn defaults(value: &Value, schema: &Schema) -> Vec<(Str, Value)> {
+fn for_each_default(value: &Value, schema: &Schema, mut visit: impl FnMut(&Str, &Value)) {
     static LISTED: LazyLock<FxHashMap<&str, Value>> = LazyLock::new(|| {
         let parse = |text: &str| json::parse(text.as_bytes()).unwrap_or_default();
         DEFAULTS.iter().map(|(name, text)| (*name, parse(text))).collect()
     });
     let listed = LISTED.get(schema.type_name()).and_then(Value::as_map);
-    let mut defaults = schema.declared_defaults();
-    defaults.extend(listed.into_iter().flatten().cloned());
+    for (key, default) in schema.declared_defaults().iter().chain(listed.into_iter().flatten()) {
+        visit(key, default);
+    }
     let computed = match schema.type_name() {
         "core.v1.Container" => {
             Some(("imagePullPolicy", pull_policy(value.str_at(&["image"])).into()))
@@ -306,8 +326,7 @@ fn defaults(value: &Value, schema: &Schema) -> Vec<(Str, Value)> {
         }
         _ => None,
     };
-    defaults.extend(computed.map(|(key, default)| (key.into(), default)));
-    defaults
+    computed.inspect(|(key, default)| visit(&Str::new_static(key), default));
 }
 
 fn pull_policy(image: &str) -> &'static str {
@@ -322,7 +341,7 @@ mod tests {
     use super::*;
 
     fn changed(mut object: Value, schema: &Schema) -> Value {
-        ServerChanges::of(&object, schema).changes.iter().for_each(|it| it.apply(&mut object));
+        ServerChange::apply_all(&ServerChanges::of(&object, schema).changes, &mut object);
         object
     }
 
