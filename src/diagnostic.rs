@@ -46,10 +46,16 @@ impl WarningOptions {
 /// Bytes of a source.
 #[derive(Clone, Debug)]
 pub struct Location {
-    source: Arc<Source>,
-    span: Range<usize>,
+    extent: Extent,
     /// Whether its line may be printed.
     is_quotable: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Extent {
+    Bytes(Arc<Source>, Range<usize>),
+    /// Finding it takes a second parse of the document.
+    Field(Box<(Document, FieldPath)>),
 }
 
 #[derive(Clone, Debug)]
@@ -167,7 +173,7 @@ impl Diagnostic {
 
 impl Location {
     pub fn new(source: &Arc<Source>, span: Range<usize>) -> Self {
-        Self { source: source.clone(), span, is_quotable: true }
+        Self { extent: Extent::Bytes(source.clone(), span), is_quotable: true }
     }
 
     /// For a place in a Secret, any line of which may hold its data.
@@ -178,8 +184,35 @@ impl Location {
 
     /// The field at `path`, or the nearest one above it that was written.
     pub fn of(document: &Document, path: &FieldPath) -> Self {
-        let (key, value) = (document.key_span(path), document.span(path));
-        Self::within(document, key.start..value.end.max(key.end))
+        Self::within(document, span_of(document, path))
+    }
+
+    /// As [`Self::of`], for one that may never be shown.
+    pub fn deferred(document: &Document, path: FieldPath) -> Self {
+        Self { extent: Extent::Field(Box::new((document.clone(), path))), is_quotable: true }
+    }
+
+    /// Does the work that was deferred.
+    #[must_use]
+    pub fn found(self) -> Self {
+        let (source, span) = self.bytes();
+        Self { extent: Extent::Bytes(source.clone(), span), ..self }
+    }
+
+    fn bytes(&self) -> (&Arc<Source>, Range<usize>) {
+        match &self.extent {
+            Extent::Bytes(source, span) => (source, span.clone()),
+            Extent::Field(field) => (field.0.source(), span_of(&field.0, &field.1)),
+        }
+    }
+
+    /// The first and the last that [`Self::spot`] could be, which takes no parse to tell.
+    pub fn bounds(&self) -> [(&str, Position); 2] {
+        let (source, range) = match &self.extent {
+            Extent::Bytes(source, span) => (source, span.start..span.start),
+            Extent::Field(field) => (field.0.source(), field.0.range()),
+        };
+        [range.start, range.end].map(|it| (source.name(), source.position(it)))
     }
 
     /// Bytes of the source that `document` is in.
@@ -188,22 +221,24 @@ impl Location {
     }
 
     pub fn spot(&self) -> Spot {
-        let Position { line, column } = self.source.position(self.span.start);
-        Spot { file: self.source.name().into(), line, column }
+        let (source, span) = self.bytes();
+        let Position { line, column } = source.position(span.start);
+        Spot { file: source.name().into(), line, column }
     }
 
     /// The line on which the span starts, or only its place if that is far into the line.
     fn element(&self) -> annotate_snippets::Element<'_> {
-        let whole = self.source.text();
-        let start = whole.floor_char_boundary(self.span.start.min(whole.trim_end().len()));
+        let (source, span) = self.bytes();
+        let whole = source.text();
+        let start = whole.floor_char_boundary(span.start.min(whole.trim_end().len()));
         let (before, after) = whole.split_at(start);
         let lead = before.rsplit('\n').next().unwrap_or_default();
         let rest = after.lines().next().unwrap_or_default().trim_end();
         let (marked, tail) =
-            rest.split_at(rest.floor_char_boundary(self.span.end.saturating_sub(start)));
+            rest.split_at(rest.floor_char_boundary(span.end.saturating_sub(start)));
         if lead.len() > MOST_QUOTED || !self.is_quotable {
-            let Position { line, column } = self.source.position(start);
-            return annotate_snippets::Origin::path(text::line(self.source.name()))
+            let Position { line, column } = source.position(start);
+            return annotate_snippets::Origin::path(text::line(source.name()))
                 .line(line)
                 .char_column(column)
                 .into();
@@ -211,11 +246,16 @@ impl Location {
         let [lead, marked, tail] = [lead, marked, tail]
             .map(|part| text::line(part.split_at(part.floor_char_boundary(MOST_QUOTED)).0));
         Snippet::source(format!("{lead}{marked}{tail}"))
-            .path(text::line(self.source.name()))
-            .line_start(self.source.position(start).line)
+            .path(text::line(source.name()))
+            .line_start(source.position(start).line)
             .annotation(AnnotationKind::Primary.span(lead.len()..lead.len() + marked.len()))
             .into()
     }
+}
+
+fn span_of(document: &Document, path: &FieldPath) -> Range<usize> {
+    let (key, value) = (document.key_span(path), document.span(path));
+    key.start..value.end.max(key.end)
 }
 
 /// Why a command stopped: at least one error.

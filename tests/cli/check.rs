@@ -350,6 +350,23 @@ fn text_stays_short() {
 }
 
 #[test]
+fn findings_that_are_not_shown_are_merged_and_sorted_like_the_others() {
+    let pod = |number: usize| {
+        let spec = "spec: {hostname: a, zone: 1, area: 1}";
+        format!("apiVersion: v1\nkind: Pod\nmetadata: {{name: a{number}}}\n{spec}\n")
+    };
+    let many = Vec::from_iter((0..60).map(pod)).join("---\n");
+    let sandbox = repository()
+        .with("base/many.yaml", many)
+        .with("base/kustomization.yaml", "resources: [many.yaml]")
+        .with("a/kustomization.yaml", "resources: [../base]")
+        .with("b/kustomization.yaml", "resources: [../base]");
+    let (first, all) = (sandbox.run("check"), sandbox.run("check --all"));
+    first.prints("20 more findings are not shown").prints("(2 kustomizations): 120 errors");
+    assert!(all.stdout.starts_with(first.stdout.split("20 more").next().unwrap()));
+}
+
+#[test]
 fn standard_input_is_checked() {
     Run::of(repository().command("check - -p policy.yaml").write_stdin(bad()))
         .exits(1)

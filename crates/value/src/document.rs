@@ -30,6 +30,11 @@ impl Document {
         &self.origin.piece.source
     }
 
+    /// The bytes of the source's text that every span is within.
+    pub fn range(&self) -> Range<usize> {
+        self.origin.piece.range()
+    }
+
     /// The bytes of the source's text that hold the value at `path`, or its nearest ancestor.
     pub fn span(&self, path: &FieldPath) -> Range<usize> {
         self.in_source(&self.locate(path).value)

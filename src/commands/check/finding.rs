@@ -1,8 +1,10 @@
 //! What `check` has to say, and the checks that are its own.
 
+use std::collections::BTreeMap;
+
 use kanon_advisor::lint::{LINTS, Severity};
 use kanon_value::Source;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::diagnostic::{Diagnostic, Failure, Location, Result};
 use crate::load::repository::File;
@@ -179,4 +181,48 @@ pub fn merge(findings: Vec<Finding>) -> Vec<Finding> {
     }
     merged.sort_by_cached_key(|it| (it.spot(), it.check.id.clone()));
     merged
+}
+
+/// As [`merge`], but only the first `most` of each severity are in order. The others are merely
+/// counted, so their lines are found only where two may be one.
+pub fn merge_sorting_first(findings: Vec<Finding>, most: usize) -> Vec<Finding> {
+    let (mut merged, mut counts) = (Vec::with_capacity(findings.len()), BTreeMap::new());
+    for group in neighbours(findings) {
+        let mut seen = FxHashSet::default();
+        let needs_no_line = group.iter().all(|it| {
+            counts.get(&it.severity).is_some_and(|count| *count >= most)
+                && seen.insert((&it.check.id, it.severity, &it.field))
+        });
+        let mut group = if needs_no_line { group } else { merge(group) };
+        group.iter().for_each(|it| *counts.entry(it.severity).or_insert(0_usize) += 1);
+        merged.append(&mut group);
+    }
+    merged
+}
+
+/// Groups of findings, each wholly before the next. Most are those of one document.
+fn neighbours(findings: Vec<Finding>) -> Vec<Vec<Finding>> {
+    let bounds = Vec::from_iter(
+        findings
+            .iter()
+            .map(|it| it.location.as_ref().map_or([None; 2], |it| it.bounds().map(Some))),
+    );
+    let mut reaches = bounds.clone();
+    reaches.sort();
+    reaches.dedup_by(|[start, end], [_, reached]| {
+        let overlaps = *start <= *reached;
+        if overlaps {
+            *reached = (*reached).max(*end);
+        }
+        overlaps
+    });
+    let position = |[start, _]: &[_; 2]| reaches.partition_point(|[_, end]| end < start);
+    let positions = Vec::from_iter(bounds.iter().map(position));
+    let mut groups = vec![Vec::new(); reaches.len()];
+    for (finding, position) in findings.into_iter().zip(positions) {
+        if let Some(group) = groups.get_mut(position) {
+            group.push(finding);
+        }
+    }
+    groups
 }

@@ -121,7 +121,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let baseline = baseline.transpose()?;
 
     let mut repository = finder.find(&places, Reading::Deployed)?;
-    let mut report = inspect(args, &finder, &mut repository)?;
+    // Which finding an entry of the baseline takes depends on the order of all.
+    let is_sifted = args.write_baseline || baseline.as_ref().is_some_and(|it| it.len() > 0);
+    let most_placed = print::most_shown(args).filter(|_| !is_sifted);
+    let mut report = inspect(args, &finder, &mut repository, most_placed.is_none())?;
     if report.objects == 0 && repository.suites.is_empty() && report.findings.is_empty() {
         let names = Vec::from_iter(places.iter().map(Place::to_string));
         let error = Diagnostic::error(format!("found nothing to check in {}", names.join(", ")));
@@ -137,7 +140,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         it.severity == Severity::Error && LINTS.iter().any(|lint| lint.code == it.check.id)
     };
     report.findings.retain(|it| is_refusal(it) || !ignored.contains(&it.check.id.as_str()));
-    report.findings = finding::merge(report.findings);
+    report.findings = match most_placed {
+        Some(most) => finding::merge_sorting_first(report.findings, most),
+        None => finding::merge(report.findings),
+    };
     if let Some(mut baseline) = baseline {
         let reach = Reach::new(args, settings, &repository, &report.policies);
         if args.write_baseline {
@@ -160,12 +166,23 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn inspect(args: &Args, finder: &Finder, repository: &mut Repository) -> Result<Report> {
+fn inspect(
+    args: &Args,
+    finder: &Finder,
+    repository: &mut Repository,
+    places_all: bool,
+) -> Result<Report> {
     let (cluster, settings) = (Cluster::load(args, finder, repository)?, &finder.settings);
     let units = repository.units.iter().enumerate();
     let cluster = &cluster;
     let inspections = Vec::from_iter(units.flat_map(|unit| {
-        unit.1.objects.iter().map(move |object| Inspection { cluster, settings, unit, object })
+        unit.1.objects.iter().map(move |object| Inspection {
+            cluster,
+            settings,
+            unit,
+            object,
+            places_all,
+        })
     }));
     let findings = repository.problems.iter().map(|it| of_problem(it, settings)).collect();
     let mut report = Report {

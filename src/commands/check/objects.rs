@@ -30,6 +30,8 @@ pub struct Inspection<'a> {
     /// With its position.
     pub unit: (usize, &'a Unit),
     pub object: &'a Object,
+    /// Whether every finding will need its line, which is then found on this thread.
+    pub places_all: bool,
 }
 
 impl Inspection<'_> {
@@ -59,8 +61,9 @@ impl Inspection<'_> {
             unit: unit.name.clone(),
             file: self.settings.name_of(&unit.file.path),
         };
+        let location = unit.locate(self.object, field);
         Finding {
-            location: Some(unit.locate(self.object, field)),
+            location: Some(if self.places_all { location.found() } else { location }),
             field: field.to_string(),
             is_missing: field.value_in(manifest).is_none(),
             ..Finding::new(check, severity, message, subject)

@@ -18,6 +18,11 @@ use crate::output::{self, Palette, text};
 const MOST_SHOWN: usize = 100;
 const MOST_NAMED: usize = 3;
 
+/// How many findings of one severity may be shown, unless all are.
+pub fn most_shown(args: &Args) -> Option<usize> {
+    (args.output_format == FindingsFormat::Text && !args.all).then_some(MOST_SHOWN)
+}
+
 pub fn write(
     args: &Args,
     report: &Report,
@@ -54,7 +59,7 @@ fn missing_field(finding: &Finding) -> Option<String> {
 }
 
 fn snippets(args: &Args, report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    let most = if args.all { usize::MAX } else { MOST_SHOWN };
+    let most = most_shown(args).unwrap_or(usize::MAX);
     let mut room = BTreeMap::from([
         (Severity::Error, most),
         (Severity::Warning, most.saturating_sub(report.count(Severity::Error))),

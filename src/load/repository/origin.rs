@@ -49,7 +49,7 @@ type Fit = (usize, bool);
 impl Origin {
     pub fn locate(&self, object: &Object, field: &Address) -> Location {
         let Object { document, written_in } = object;
-        let rendered = || Location::of(document, &field.nearest_in(&document.value));
+        let rendered = || Location::deferred(document, field.nearest_in(&document.value));
         let written = match self {
             Self::Files => None,
             Self::Kustomize(overlay, sources) => {
