@@ -98,7 +98,7 @@ impl Client {
         };
         for provider in Provider::ALL.into_iter().filter(is_wanted) {
             let found = match provider {
-                Provider::Default => self.docker_login(&location.host).await,
+                Provider::Default => self.docker_login(location).await,
                 cloud => self.cloud_login(cloud, &location.host, denied_at).await,
             };
             match found {
@@ -129,8 +129,16 @@ impl Client {
         None
     }
 
-    async fn docker_login(&self, host: &str) -> Result<Option<Login>> {
+    async fn docker_login(&self, location: &Location) -> Result<Option<Login>> {
         let Some((path, config)) = self.docker_config().await else { return Ok(None) };
+        // Podman keeps logins for single repositories too, which the library does not look for.
+        let listed = serde_json::from_slice::<Value>(&config).unwrap_or_default();
+        let mut narrow = logins_among(listed.at(&["auths"]), location);
+        narrow.retain(|((_, path_length), _)| *path_length > 0);
+        if let Some(login) = most_specific(narrow) {
+            return Ok(Some(login));
+        }
+        let host = location.host.as_str();
         let server =
             if host == "index.docker.io" { "https://index.docker.io/v1/" } else { host }.to_owned();
         let find =
@@ -168,6 +176,10 @@ fn pull_secret_logins(secret: &SecretData, location: &Location) -> Vec<(Specific
         .map(|config| config.at(&["auths"]).clone())
         .or_else(|| parse(".dockercfg"))
         .unwrap_or_default();
+    logins_among(&entries, location)
+}
+
+fn logins_among(entries: &Value, location: &Location) -> Vec<(Specificity, Login)> {
     let covering = entries.as_map().into_iter().flatten().filter(|it| covers(&it.0, location));
     let ranked = covering.filter_map(|(server, entry)| {
         Some(((!server.contains('*'), split_server(server).1.len()), login_of(entry)?))

@@ -27,15 +27,15 @@ pub struct FetchedKey {
 }
 
 impl FetchedKey {
-    fn of_pem(pem: &[u8]) -> Self {
-        Self { versions: vec![String::from_utf8_lossy(pem).as_ref().into()], hash: None }
+    fn of_pem(pem: &[u8]) -> Result<Self> {
+        Ok(Self::signing_with(&PublicKey::from_pem(&String::from_utf8_lossy(pem))?, ""))
     }
 
     /// `algorithm` is a name such as `RSA_SIGN_PSS_4096_SHA512` or `ECDSA_SHA_384`.
     fn signing_with(key: &PublicKey, algorithm: &str) -> Self {
         let bits = algorithm.rsplit_once("SHA").map(|(_, bits)| bits.trim_start_matches('_'));
         let hash = bits.and_then(|bits| format!("sha{bits}").parse().ok());
-        Self { hash, ..Self::of_pem(key.to_pem().as_bytes()) }
+        Self { versions: vec![key.to_pem().into()], hash }
     }
 }
 
@@ -51,7 +51,7 @@ impl Client {
             Some(KeySource::Secret(name)) => {
                 let key =
                     self.secret(name).await.and_then(|secret| match secret.get("cosign.pub") {
-                        Some(pem) => Ok(FetchedKey::of_pem(pem)),
+                        Some(pem) => FetchedKey::of_pem(pem),
                         None => refuse!("the Secret has no cosign.pub"),
                     });
                 (key, format!("k8s://{}/{}", name.namespace, name.name))
@@ -89,7 +89,7 @@ impl Client {
         let (scheme, name) = uri.split_once("://").unwrap_or_default();
         if matches!(scheme, "https" | "http" | "file") {
             let pem = read(&*self.options.policy_transport, uri, SMALL).await?;
-            return Ok(FetchedKey::of_pem(&pem.ok_or_else(|| Failure::refused("not found"))?));
+            return FetchedKey::of_pem(&pem.ok_or_else(|| Failure::refused("not found"))?);
         }
         if name.contains(['?', '#', '%', '\\', '@'])
             || name.split('/').any(|segment| segment == "..")
@@ -103,8 +103,8 @@ impl Client {
             "hashivault" | "openbao" => self.vault_key(name).await,
             "gitlab" => self.gitlab_key(name).await,
             "env" => match self.options.variable(name) {
-                Some(pem) => Ok(FetchedKey::of_pem(pem.as_bytes())),
-                None => refuse!("the variable is not set"),
+                Some(pem) => FetchedKey::of_pem(pem.as_bytes()),
+                None => refuse!("the variable is empty or not set"),
             },
             _ => refuse!(
                 "expected a PEM public key, a file, or a k8s, awskms, gcpkms, azurekms, hashivault, openbao, gitlab, env or https URI"
@@ -265,6 +265,6 @@ impl Client {
             Err(Failure::Refused(_)) => get("groups").await?,
             answer => answer?,
         };
-        Ok(FetchedKey::of_pem(answer.str_at(&["value"]).as_bytes()))
+        FetchedKey::of_pem(answer.str_at(&["value"]).as_bytes())
     }
 }

@@ -60,7 +60,11 @@ impl Network {
         client: &reqwest::Client,
         request: Request,
     ) -> Result<Response, SendError> {
-        let description = request.describe();
+        let proxy = proxy::for_url(&request.url).filter(|_| request.route != Route::Metadata);
+        let description = match proxy.as_ref().and_then(|proxy| proxy.host_str()) {
+            Some(proxy) => format!("{} through the proxy {proxy}", request.describe()),
+            None => request.describe(),
+        };
         let failed = |error| classify(&error, &description);
         let Request { method, url, headers, body, limit, route: _ } = request;
         let mut answer =

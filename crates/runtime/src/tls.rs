@@ -19,6 +19,8 @@ pub enum TlsError {
     Pem(#[from] pem::Error),
     #[error("it holds no certificate")]
     NoCertificate,
+    #[error("SSL_CERT_FILE: {0}")]
+    File(String),
     #[error(transparent)]
     Rustls(#[from] Error),
 }
@@ -38,15 +40,10 @@ pub enum Trust {
 
 impl Trust {
     pub fn client_config(&self) -> Result<ClientConfig, TlsError> {
-        static SYSTEM: LazyLock<Arc<Trusted>> =
-            LazyLock::new(|| Trusted::new(rustls_native_certs::load_native_certs().certs));
+        static SYSTEM: LazyLock<Result<Arc<Trusted>, String>> = LazyLock::new(Trusted::of_system);
         let trusted = match self {
-            Self::System => Some(SYSTEM.clone()),
-            Self::Only(pem) => {
-                let all = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>()?;
-                let usable = Some(Trusted::new(all)).filter(|it| !it.anchors.is_empty());
-                Some(usable.ok_or(TlsError::NoCertificate)?)
-            }
+            Self::System => Some(SYSTEM.clone().map_err(TlsError::File)?),
+            Self::Only(pem) => Some(Trusted::new(certificates_in(pem)?)),
             Self::Nobody => Some(Trusted::new(Vec::new())),
             Self::Anyone => None,
         };
@@ -66,7 +63,26 @@ struct Trusted {
     certificates: Vec<CertificateDer<'static>>,
 }
 
+/// Editors on Windows start a file with a byte order mark.
+fn certificates_in(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
+    let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
+    if all.is_empty() { Err(TlsError::NoCertificate) } else { Ok(all) }
+}
+
 impl Trusted {
+    /// The library passes over a file that it cannot use, and nobody would learn why.
+    fn of_system() -> Result<Arc<Self>, String> {
+        let mut all = rustls_native_certs::load_native_certs().certs;
+        if let Some(path) = std::env::var("SSL_CERT_FILE").ok().filter(|path| !path.is_empty()) {
+            let pem = std::fs::read(&path).map_err(|error| format!("{path}: {error}"))?;
+            all.extend(certificates_in(&pem).map_err(|error| format!("{path}: {error}"))?);
+            all.sort_by(|one, other| one.as_ref().cmp(other.as_ref()));
+            all.dedup();
+        }
+        Ok(Self::new(all))
+    }
+
     fn new(certificates: Vec<CertificateDer<'static>>) -> Arc<Self> {
         let mut anchors = RootCertStore::empty();
         anchors.add_parsable_certificates(certificates.iter().cloned());
@@ -95,6 +111,9 @@ impl ServerCertVerifier for Verifier {
             let parsed = ParsedCertificate::try_from(leaf)?;
             if trusted.certificates.contains(leaf) {
                 check_dates_and_purpose(leaf, now)?;
+            } else if is_self_issued(leaf) {
+                // webpki would only say that an authority is no server.
+                return Err(CertificateError::UnknownIssuer.into());
             } else {
                 verify_server_cert_signed_by_trust_anchor(
                     &parsed,
@@ -136,6 +155,11 @@ impl ServerCertVerifier for Verifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
     }
+}
+
+fn is_self_issued(der: &[u8]) -> bool {
+    x509_parser::parse_x509_certificate(der)
+        .is_ok_and(|(_, it)| it.is_ca() && it.issuer == it.subject)
 }
 
 fn check_dates_and_purpose(der: &[u8], now: UnixTime) -> Result<(), CertificateError> {
@@ -202,5 +226,12 @@ mod tests {
     fn a_bundle_without_a_certificate_is_an_error() {
         let config = Trust::Only(b"text".as_slice().into()).client_config();
         assert!(matches!(config, Err(TlsError::NoCertificate)));
+    }
+
+    #[test]
+    fn a_bundle_may_start_with_a_byte_order_mark() {
+        let own = rcgen::generate_simple_self_signed(["own.test".to_owned()]).unwrap().cert;
+        let found = certificates_in(format!("\u{feff}{}", own.pem()).as_bytes()).unwrap();
+        assert_eq!(found, [own.der().clone()]);
     }
 }

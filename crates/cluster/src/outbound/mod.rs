@@ -185,8 +185,10 @@ impl HttpClient {
     }
 
     fn new_pool(&self, trust: &Trust) -> Result<reqwest::Client, LookupError> {
-        let builder = kanon_images::client_builder(trust)
-            .map_err(|_| LookupError::Failed("failed to parse PEM CA bundle".into()))?;
+        let builder = kanon_images::client_builder(trust).map_err(|error| match trust {
+            Trust::Only(_) => LookupError::Failed("failed to parse PEM CA bundle".into()),
+            _ => failed(&error),
+        })?;
         let builder = builder.dns_resolver(self.resolver.clone()).pool_max_idle_per_host(8);
         builder.build().map_err(|error| failed(&error))
     }

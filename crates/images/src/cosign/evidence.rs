@@ -35,6 +35,8 @@ pub struct Evidence {
     pub certificates: Vec<Certificate>,
     pub timestamps: Vec<Vec<u8>>,
     pub log: LogProof,
+    /// What its manifest says, which is not signed.
+    pub created: Option<jiff::Timestamp>,
 }
 
 impl Evidence {
@@ -85,6 +87,7 @@ impl Evidence {
                 pem_blocks(chain, "CERTIFICATE")?.iter().map(Vec::as_slice),
             )?,
             timestamps: Vec::new(),
+            created: None,
             log: if log_entry.is_empty() {
                 LogProof::Absent
             } else {
@@ -122,6 +125,7 @@ impl Evidence {
             timestamps: timestamps
                 .map(|timestamp| timestamp.signed_timestamp.as_bytes().to_vec())
                 .collect(),
+            created: None,
             log: LogProof::Bundle(Box::new(bundle), envelope_entries),
         })
     }

@@ -9,6 +9,7 @@ mod verifier;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kanon_api::trust::{Cosign, Layout};
 use kanon_value::{Str, Value};
 
@@ -17,11 +18,12 @@ pub use self::evidence::Evidence;
 use self::verifier::Signed;
 pub use self::verifier::Verifier;
 use crate::client::{Verification, check_annotations, summarise};
-use crate::registry::{Digest, Location, MAX_ITEMS, Repository, TagOrDigest};
+use crate::registry::{Digest, Location, MAX_ITEMS, Manifest, Repository, TagOrDigest};
 use crate::{Result, parse_json, refuse};
 
 const BUNDLE_TYPE: &str = "application/vnd.dev.sigstore.bundle";
 const SIGNATURE_TYPE: &str = "application/vnd.dev.cosign.artifact.sig.v1+json";
+const CREATED: &str = "org.opencontainers.image.created";
 /// The predicate of the bundles that `cosign sign` makes.
 const SIGN_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
 
@@ -121,7 +123,12 @@ impl Question<'_> {
         if matches!(evidence.content, Content::Manifest) {
             self.home.descriptor(self.subject).await?;
         }
-        Ok(Some(Verified { content, signed, is_bundle: evidence.is_bundle() }))
+        Ok(Some(Verified {
+            content,
+            signed,
+            created: evidence.created,
+            is_bundle: evidence.is_bundle(),
+        }))
     }
 
     /// What `evidence` says about the image, or `None` if it is not the kind of thing asked for.
@@ -209,13 +216,15 @@ struct SignedContent {
 struct Verified {
     content: SignedContent,
     signed: Signed,
+    created: Option<Timestamp>,
     is_bundle: bool,
 }
 
-/// A policy that reads one statement reads the last. Without times to go by, bundles are the newer.
+/// A policy that reads one statement reads the last. Without signing times, bundles are the newer,
+/// and go by their manifests' dates: registries list them in no order.
 fn oldest_first(mut verified: Vec<Verified>) -> Verification {
     let has_times = verified.iter().all(|it| it.signed.time.is_some());
-    verified.sort_by_key(|it| (it.signed.time.filter(|_| has_times), it.is_bundle));
+    verified.sort_by_key(|it| (it.signed.time.filter(|_| has_times), it.is_bundle, it.created));
     Verification {
         until: verified.iter().filter_map(|it| it.signed.until).min(),
         bytes: verified.iter().map(|it| it.content.bytes).sum(),
@@ -241,13 +250,14 @@ impl SignatureLocation {
         let may_be_wanted = |label: Option<&String>| {
             label.zip(self.predicate_type.as_ref()).is_none_or(|(label, wanted)| label == wanted)
         };
-        let layers: Vec<_> = (manifests.iter())
+        let dated = |manifest: &Manifest| manifest.annotations.get(CREATED)?.parse().ok();
+        let (layers, dates): (Vec<_>, Vec<_>) = (manifests.iter())
             .filter(|manifest| {
                 may_be_wanted(manifest.annotations.get("dev.sigstore.bundle.predicateType"))
             })
-            .flat_map(|manifest| &manifest.layers)
-            .filter(|layer| may_be_wanted(layer.annotations.get("predicateType")))
-            .collect();
+            .flat_map(|manifest| manifest.layers.iter().map(|layer| (layer, dated(manifest))))
+            .filter(|(layer, _)| may_be_wanted(layer.annotations.get("predicateType")))
+            .unzip();
         let contents = repository.blobs(&layers, MAX_ITEMS).await?;
         let read = |(layer, bytes): (&&crate::registry::Descriptor, Result<bytes::Bytes>)| {
             if layer.media_type.starts_with(BUNDLE_TYPE) {
@@ -257,7 +267,9 @@ impl SignatureLocation {
             }
         };
         Ok(Signatures {
-            all: layers.iter().zip(contents).map(read).collect(),
+            all: (layers.iter().zip(contents).map(read).zip(dates))
+                .map(|(evidence, created)| Ok(Evidence { created, ..evidence? }))
+                .collect(),
             has_bundles: manifests.iter().any(|it| it.artifact_type().starts_with(BUNDLE_TYPE)),
         })
     }

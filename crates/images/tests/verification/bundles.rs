@@ -151,3 +151,27 @@ async fn a_key_does_not_verify_a_bundle_with_a_certificate() {
     let verdict = certified(true, |_, key| trusting(key).signer).await;
     assert_refused(verdict, "expected key signature, not certificate");
 }
+
+#[tokio::test]
+async fn bundles_without_a_signing_time_go_by_their_manifests_dates() {
+    let (internet, key) = (Internet::new(), new_key());
+    let digest = internet.image("v1");
+    for year in ["2022", "2023", "2021"] {
+        let bundle = json!({
+            "mediaType": BUNDLE_TYPE,
+            "verificationMaterial": {"publicKey": {"hint": "key"}},
+            "dsseEnvelope": envelope(&key, &digest, &year.into()),
+        });
+        let manifest = json!({
+            "artifactType": BUNDLE_TYPE,
+            "layers": [internet.blob(BUNDLE_TYPE, bundle.to_string())],
+            "subject": {"digest": digest},
+            "annotations": {"org.opencontainers.image.created": format!("{year}-01-01T00:00:00Z")},
+        });
+        let listed = json!({"digest": internet.manifest(year, &manifest)});
+        internet.append(&digest.replace(':', "-"), "manifests", listed);
+    }
+    let verdict =
+        verify(&internet.client(), &scans(&digest, trusting(&key), Layout::BundlesFirst)).await;
+    assert_eq!(predicates(verdict), ["2021", "2022", "2023"]);
+}

@@ -142,6 +142,11 @@ async fn credentials_are_read_from_files() {
     );
 
     let podman = json!({"auths": {"registry.test": {"auth": base64("me:podman")}}}).to_string();
+    let narrow = json!({"auths": {"registry.test/app": {"auth": base64("me:app")}}}).to_string();
+    assert!(
+        logs_in("registry.test", &[("REGISTRY_AUTH_FILE", &file("narrow", narrow))], "me:app")
+            .await
+    );
     std::fs::create_dir(folder.path().join("containers")).unwrap();
     let named = file("containers/auth.json", podman);
     for variable in

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::internet::Internet;
 
 pub const SIGNATURE: &str = "dev.cosignproject.cosign/signature";
+pub const BUNDLE_TYPE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
 pub const CERTIFICATE: &str = "dev.sigstore.cosign/certificate";
 
 pub fn base64(bytes: impl AsRef<[u8]>) -> String {
@@ -69,13 +70,12 @@ pub fn attach_bundle(
     certificate: Option<&rcgen::Certificate>,
     mut content: Value,
 ) {
-    const TYPE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
-    content["mediaType"] = TYPE.into();
+    content["mediaType"] = BUNDLE_TYPE.into();
     content["verificationMaterial"] = match certificate {
         Some(certificate) => json!({"certificate": {"rawBytes": base64(certificate.der())}}),
         None => json!({"publicKey": {"hint": "key"}}),
     };
-    internet.refer(digest, TYPE, internet.blob(TYPE, content.to_string()));
+    internet.refer(digest, BUNDLE_TYPE, internet.blob(BUNDLE_TYPE, content.to_string()));
 }
 
 pub fn sign_image(internet: &Internet, digest: &str, key: &KeyPair) {

@@ -67,15 +67,19 @@ fn check_identity(identity: &Part<'_>, keyless: &Part<'_>, report: &mut Reporter
             report.add(&identity.path, message, HELP);
             return;
         }
-        if let Some(open) = given.iter().find(|it| !is_narrowed && matches_anyone(it.text())) {
+        if let Some(open) = given.iter().find(|it| {
+            !is_narrowed && matches_anyone(it.text(), field == "subject" && it.path == regex.path)
+        }) {
             report.add(&open.path, format!("this matches any {field}"), HELP);
         }
     }
 }
 
 /// Whether a wildcard or regular expression fixes nothing but a scheme and a public forge.
-fn matches_anyone(pattern: &str) -> bool {
+fn matches_anyone(pattern: &str, is_regex: bool) -> bool {
     let letters = pattern.replace(|letter: char| !letter.is_alphanumeric(), "");
     let letters = letters.strip_prefix("https").unwrap_or(&letters);
-    pattern.contains(['*', '+']) && matches!(letters, "" | "githubcom" | "gitlabcom")
+    // A regular expression is not anchored.
+    let is_open = pattern.contains(['*', '+']) || (is_regex && !pattern.ends_with('$'));
+    is_open && matches!(letters, "" | "githubcom" | "gitlabcom")
 }
