@@ -24,6 +24,7 @@ TYPES_FORMAT = """\
 # A type is a name, []type, {}type, string, integer, number, boolean, scalar or any. The options are
 #   merge, mergeKey=field                 strategic merge patches
 #   atomic, set, keys=field[:default],... server-side apply; a default is JSON
+#   enum=value,...                        all that a string, or each in a list or map, may be
 """
 
 
@@ -121,6 +122,10 @@ class Types:
                 yield "keys=" + ",".join(list_key(key, item.get(key, {})) for key in keys)
             case "atomic" | "set" as relationship:
                 yield relationship
+        values = field.get("items", field.get("additionalProperties", field)).get("enum", [])
+        # The table has no escapes, which costs it one enum: the usages of a certificate.
+        if values and not set("".join(values)) & set(" ,;"):
+            yield "enum=" + ",".join(values)
 
 
 def list_key(name: str, schema: Json) -> str:

@@ -216,6 +216,19 @@ impl Schema {
         }
     }
 
+    /// All that this string may be. It is empty if the schema does not say, or not of a string.
+    pub fn enum_values(&self) -> Vec<&str> {
+        match &self.0 {
+            _ if self.value_type() != Type::String => Vec::new(),
+            Source::Builtin(entry) => {
+                entry.option("enum").into_iter().flat_map(|values| values.split(',')).collect()
+            }
+            Source::OpenApi { schema, .. } => {
+                schema.list_at(&["enum"]).iter().filter_map(Value::as_str).collect()
+            }
+        }
+    }
+
     /// Whether fields that the schema does not list are stored.
     pub fn keeps_unknown_fields(&self) -> bool {
         match &self.0 {

@@ -81,7 +81,10 @@ impl FieldType {
 
     /// What a list (`[]`) or map (`{}`) holds.
     pub fn contents(&self, brackets: &str) -> Option<Self> {
-        self.type_name.strip_prefix(brackets).map(|name| Self::new(name, self.element, ""))
+        let name = self.type_name.strip_prefix(brackets)?;
+        // Of the options, only the enum is about the contents.
+        let options = self.options.split(';').find(|option| option.starts_with("enum="));
+        Some(Self::new(name, self.element, options.unwrap_or_default()))
     }
 
     pub fn has(&self, flag: &str) -> bool {

@@ -49,6 +49,21 @@ fn types_and_atomicity_are_known() {
 }
 
 #[test]
+fn a_string_may_have_an_enum() {
+    let pod = Schema::of("v1", "Pod").unwrap();
+    let policy = at(&pod, "spec.containers.[].imagePullPolicy");
+    assert_eq!(policy.enum_values(), ["Always", "IfNotPresent", "Never"]);
+    assert!(at(&pod, "spec.nodeName").enum_values().is_empty());
+
+    let modes = at(&Schema::of("v1", "PersistentVolumeClaim").unwrap(), "spec.accessModes");
+    assert!(modes.enum_values().is_empty());
+    assert!(at(&modes, "[]").enum_values().contains(&"ReadWriteOnce"));
+
+    let custom = Schema::from_open_api(&yaml("properties: {size: {type: string, enum: [S, L]}}"));
+    assert_eq!(at(&custom, "size").enum_values(), ["S", "L"]);
+}
+
+#[test]
 fn every_kubernetes_resource_has_a_schema() {
     let is_custom = |group: &str| {
         ["kyverno.io", "wgpolicyk8s.io", "openreports.io"].iter().any(|end| group.ends_with(end))
