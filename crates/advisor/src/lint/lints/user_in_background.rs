@@ -5,7 +5,7 @@ use kanon_value::{FieldPath, Map, Value, yaml};
 
 use super::{Lint, LintedDocument, Reporter, Severity};
 use crate::lint::part::remove;
-use crate::lint::subject::{DocumentType, refusals};
+use crate::lint::subject::refusals;
 
 pub(super) static LINT: Lint = Lint {
     code: "K005",
@@ -17,7 +17,8 @@ pub(super) static LINT: Lint = Lint {
 };
 
 fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
-    if subject.family != DocumentType::Rules || subject.refusals().is_empty() {
+    // Without rules, setting `background` below would make a spec, and so change what is refused.
+    if subject.rules().is_empty() || subject.refusals().is_empty() {
         return;
     }
     // What is refused here, but not in the same policy without scans, is refused because of them.

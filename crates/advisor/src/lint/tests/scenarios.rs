@@ -82,3 +82,10 @@ fn optional_anchors_demand_nothing() {
         expect(&example(&format!("four-rule-types/{sound}")), &[]);
     }
 }
+
+#[test]
+fn a_policy_without_a_spec_asks_for_no_user() {
+    let findings =
+        super::lint("{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {name: p}}");
+    assert!(!findings.is_empty() && findings.iter().all(|it| it.lint.code == "K001"));
+}
