@@ -2,16 +2,21 @@
 
 mod all_rules_excepted;
 mod autogen_off;
+mod braces_in_message;
+mod constant_test;
 mod controllers_not_excepted;
 mod dangling_exception;
 mod expired_exception;
 mod invalid_cel;
 mod invalid_jmespath;
+mod list_as_value;
 mod loose_identity;
+mod misread_pattern;
 mod never_matches;
 mod never_scanned;
 mod optional_pattern;
 mod permanent_exception;
+mod quantity_as_string;
 pub(super) mod refused;
 mod type_mismatch;
 mod unconditional_exception;
@@ -21,6 +26,7 @@ mod unknown_field;
 mod unknown_kind;
 mod unknown_path;
 mod unknown_policy_kind;
+mod unknown_value;
 mod user_in_background;
 mod wildcard_kind;
 
@@ -49,6 +55,12 @@ pub static LINTS: &[&Lint] = &[
     &invalid_jmespath::LINT,
     &type_mismatch::LINT,
     &optional_pattern::LINT,
+    &constant_test::LINT,
+    &quantity_as_string::LINT,
+    &misread_pattern::LINT,
+    &list_as_value::LINT,
+    &unknown_value::LINT,
+    &braces_in_message::LINT,
     &dangling_exception::LINT,
     &controllers_not_excepted::LINT,
     &all_rules_excepted::LINT,

@@ -4,22 +4,31 @@ use kanon_engine::{KindSelector, checks};
 use kanon_value::FieldPath;
 
 use super::jmespath::{self, Scope};
-use super::{Flaws, Shape, cel, overlay};
+use super::overlay::Leaves;
+use super::{Flaws, Shape, cel, conditions, constant, leaf, matching, message, overlay};
 use crate::lint::kinds::Kinds;
 use crate::lint::part::Part;
+
+/// Each is looked for among all the names.
+const MAX_COMPUTED: usize = 64;
 
 pub(super) fn rule(rule: &Part<'_>, known_kinds: &Kinds, flaws: &mut Flaws) {
     let (defined, targets) = (defined_names(rule), rule.items(&["mutate", "targets"]));
     let target =
         targets.iter().map(|it| named_by(it, known_kinds)).reduce(|all, next| all.or(&next));
-    let scope =
-        Scope { object: matched_by(rule, known_kinds), target, element: None, defined: &defined };
+    let object = matched_by(rule, known_kinds);
+    let scope = Scope { object, target, defined: &defined, ..Scope::default() };
+    let computed = computed(rule, &scope);
+    let scope = Scope { computed: &computed, ..scope };
     let mut walker = Walker { known_kinds, flaws };
     for (key, part) in rule.entries() {
         match key.as_str() {
             "validate" | "mutate" | "generate" => walker.body(&part, &scope, &scope.object),
             "context" => walker.context(&part, &scope),
-            "preconditions" | "reportProperties" => walker.variables(&part, &scope),
+            "preconditions" => walker.conditions(&part, &scope),
+            "reportProperties" => walker.variables(&part, &scope),
+            "match" | "exclude" => matching::classic(&part, walker.flaws),
+            "verifyImages" => part.items(&[]).iter().for_each(|it| images(it, walker.flaws)),
             "celPreconditions" => cel::check(&part, &scope.object, walker.flaws),
             _ => {}
         }
@@ -31,7 +40,42 @@ pub(super) fn cleanup(spec: &Part<'_>, known_kinds: &Kinds, flaws: &mut Flaws) {
     let scope = Scope { target, defined: &defined, ..Scope::default() };
     let mut walker = Walker { known_kinds, flaws };
     walker.context(&spec.at(&["context"]), &scope);
-    walker.variables(&spec.at(&["conditions"]), &scope);
+    walker.conditions(&spec.at(&["conditions"]), &scope);
+    filters(spec, flaws);
+}
+
+/// Its variables are not checked, since the rules that it names may define them.
+pub(super) fn exception(spec: &Part<'_>, known_kinds: &Kinds, flaws: &mut Flaws) {
+    let scope = Scope { object: matched_by(spec, known_kinds), ..Scope::default() };
+    conditions::check(&spec.at(&["conditions"]), &scope, flaws);
+    filters(spec, flaws);
+}
+
+fn filters(spec: &Part<'_>, flaws: &mut Flaws) {
+    matching::classic(&spec.at(&["match"]), flaws);
+    matching::classic(&spec.at(&["exclude"]), flaws);
+}
+
+fn images(entry: &Part<'_>, flaws: &mut Flaws) {
+    matching::images(entry, flaws);
+    for group in entry.items(&["attestations"]).iter().flat_map(|it| it.items(&["conditions"])) {
+        conditions::check(&group, &Scope::default(), flaws);
+    }
+}
+
+/// The shapes of the rule's context variables that one query defines, once.
+fn computed<'a>(rule: &Part<'a>, scope: &Scope<'_>) -> Vec<(&'a str, Shape)> {
+    let shape = |entry: &Part<'a>| {
+        let (name, variable) = (entry.value.str_at(&["name"]), entry.at(&["variable"]));
+        let is_only = scope.defined.iter().filter(|other| **other == name).count() == 1;
+        (is_only && !variable.at(&["value"]).is_set()).then(|| {
+            let query = variable.at(&["jmesPath"]);
+            let shape = jmespath::check(query.text(), &query.path, scope, &mut Flaws::default());
+            let default = constant::text_of(variable.value.at(&["default"]));
+            (name, shape.or_default(&Shape::of_constants(default)))
+        })
+    };
+    rule.items(&["context"]).iter().take(MAX_COMPUTED).filter_map(shape).collect()
 }
 
 fn matched_by(rule: &Part<'_>, known_kinds: &Kinds) -> Shape {
@@ -65,11 +109,19 @@ impl Walker<'_> {
     /// A `validate`, `mutate` or `generate`, or an entry of its `foreach`. Patterns are about `checked`.
     fn body(&mut self, body: &Part<'_>, scope: &Scope<'_>, checked: &Shape) {
         let patched = scope.target.as_ref().unwrap_or(&scope.object);
-        body.patterns().iter().for_each(|pattern| overlay::check(pattern, checked, self.flaws));
-        overlay::check(&body.at(&["patchStrategicMerge"]), patched, self.flaws);
+        for pattern in body.patterns() {
+            overlay::check(&pattern, checked, Leaves::Patterns, self.flaws);
+        }
+        leaf::check_alternatives(&body.at(&["anyPattern"]), self.flaws);
+        overlay::check(&body.at(&["patchStrategicMerge"]), patched, Leaves::Patch, self.flaws);
+        conditions::check(&body.at(&["deny", "conditions"]), scope, self.flaws);
+        for target in body.items(&["targets"]) {
+            conditions::check(&target.at(&["preconditions"]), scope, self.flaws);
+        }
         overlay::check_json_patch(&body.at(&["patchesJson6902"]), patched, self.flaws);
         if body.at(&["data"]).is_set() {
-            overlay::check(&body.at(&["data"]), &named_by(body, self.known_kinds), self.flaws);
+            let generated = named_by(body, self.known_kinds);
+            overlay::check(&body.at(&["data"]), &generated, Leaves::Values, self.flaws);
         }
         // The message of a rule that loops is filled in for the element that failed.
         let loops = body.at(&["foreach"]).is_set();
@@ -78,6 +130,11 @@ impl Walker<'_> {
                 "foreach" => part.items(&[]).iter().for_each(|each| self.each(each, scope)),
                 "cel" => cel::check(&part, &scope.object, self.flaws),
                 "context" => self.context(&part, scope),
+                "preconditions" => self.conditions(&part, scope),
+                "message" if body.at(&["cel"]).is_set() => {
+                    message::check(part.text(), &mut self.flaws.at(&part.path, None));
+                    self.variables(&part, scope);
+                }
                 "message" if loops => {
                     self.variables(
                         &part,
@@ -95,9 +152,14 @@ impl Walker<'_> {
         let checked = match each.value.at(&["elementScope"]).as_bool() {
             Some(false) => outer.object.clone(),
             _ if element.value_type() == Some(kanon_api::schema::Type::Object) => element.clone(),
-            _ => Shape::default(),
+            _ => Shape::named(element.label()),
         };
         self.body(each, &Scope { element: Some(element), ..outer.clone() }, &checked);
+    }
+
+    fn conditions(&mut self, part: &Part<'_>, scope: &Scope<'_>) {
+        self.variables(part, scope);
+        conditions::check(part, scope, self.flaws);
     }
 
     fn context(&mut self, entries: &Part<'_>, scope: &Scope<'_>) {

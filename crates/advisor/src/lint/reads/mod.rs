@@ -2,9 +2,17 @@
 
 mod cel;
 mod classic;
+mod comparison;
+mod conditions;
+mod constant;
 mod jmespath;
+mod junction;
+mod leaf;
+mod matching;
+mod message;
 mod overlay;
 mod shape;
+mod spelling;
 
 use kanon_value::{FieldPath, Str};
 
@@ -18,6 +26,12 @@ pub(super) enum FlawKind {
     UndefinedVariable,
     InvalidQuery,
     TypeMismatch,
+    ConstantTest,
+    QuantityAsString,
+    MisreadPattern,
+    ListAsValue,
+    UnknownValue,
+    BracesInMessage,
 }
 
 #[derive(PartialEq)]
@@ -36,7 +50,28 @@ const MAX_FLAWS: usize = 100;
 #[derive(Default)]
 struct Flaws(Vec<Flaw>);
 
+/// A place in the document, for checks that do not know what language is written there.
+struct Site<'a> {
+    flaws: &'a mut Flaws,
+    path: &'a FieldPath,
+    excerpt: Option<&'a str>,
+}
+
+impl Site<'_> {
+    fn add(&mut self, kind: FlawKind, message: String, help: impl Into<String>, is_sure: bool) {
+        // An inner and an outer junction can hold the same two tests.
+        if !self.flaws.0.iter().any(|it| it.message == message && it.path == *self.path) {
+            let (path, excerpt) = (self.path.clone(), self.excerpt.map(Str::from));
+            self.flaws.add(Flaw { kind, path, message, help: help.into(), excerpt, is_sure });
+        }
+    }
+}
+
 impl Flaws {
+    fn at<'a>(&'a mut self, path: &'a FieldPath, excerpt: Option<&'a str>) -> Site<'a> {
+        Site { flaws: self, path, excerpt }
+    }
+
     fn add(&mut self, flaw: Flaw) {
         if self.0.len() < MAX_FLAWS && !self.0.contains(&flaw) {
             self.0.push(flaw);
@@ -82,8 +117,15 @@ pub(super) fn flaws(subject: &LintedDocument<'_>) -> Vec<Flaw> {
             let kinds =
                 known_kinds.exactly_of_rules(&subject.resource_rules()).filter(|_| !has_targets);
             cel::check(&subject.spec(), &Shape::of(known_kinds, kinds), &mut flaws);
+            matching::constraints(&subject.spec().at(&["matchConstraints"]), &mut flaws);
+            matching::images(&subject.spec(), &mut flaws);
         }
-        _ => {}
+        DocumentType::RuleException => classic::exception(&subject.spec(), known_kinds, &mut flaws),
+        DocumentType::CelException => cel::check(&subject.spec(), &Shape::default(), &mut flaws),
+        DocumentType::Auxiliary => {
+            matching::constraints(&subject.spec().at(&["matchResources"]), &mut flaws);
+        }
+        DocumentType::Unrecognised => {}
     }
     flaws.0
 }

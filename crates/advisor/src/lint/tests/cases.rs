@@ -3,67 +3,11 @@
 use kanon_engine::{ApiResource, GroupVersionKind};
 use kanon_value::{Source, yaml};
 
+use super::documents::{cel, on_kind, on_resource, rule, table, variable};
 use super::{difference, expect, lint, lint_with, now};
 use crate::lint::{Linter, Severity, admission_warnings};
 
-type Cases<'a> = &'a [(&'a str, &'a str, &'a [&'a str])];
-
 const DENY: &str = "validate: {deny: {}}";
-
-fn policy(rules: &str) -> String {
-    format!(
-        "{{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {{name: p}}, spec: {{background: false, rules: [{rules}]}}}}"
-    )
-}
-
-fn rule(resources: &str, body: &str) -> String {
-    policy(&format!("{{name: r, match: {{any: [{{resources: {{{resources}}}}}]}}, {body}}}"))
-}
-
-fn on_kind(kind: &str, body: &str) -> String {
-    rule(&format!("kinds: [{kind}]"), body)
-}
-
-fn variable(kind: &str, query: &str) -> String {
-    on_kind(
-        kind,
-        &format!(
-            "context: [{{name: team, variable: {{value: a}}}}], validate: {{message: \"{{{{ {query} }}}}\", deny: {{}}}}"
-        ),
-    )
-}
-
-fn cel(rule: &str, rest: &str) -> String {
-    format!(
-        "{{apiVersion: policies.kyverno.io/v1, kind: ValidatingPolicy, metadata: {{name: v}}, spec: {{matchConstraints: {{resourceRules: [{{{rule}}}]}}, {rest}}}}}"
-    )
-}
-
-fn on_resource(resource: &str, expression: &str) -> String {
-    let (group, plural) = resource.split_once(':').unwrap_or(("", resource));
-    let all = "{name: all, expression: 'dyn(object).?spec.orValue({})'}";
-    cel(
-        &format!(
-            "apiGroups: ['{group}'], apiVersions: [v1], operations: [CREATE], resources: ['{plural}']"
-        ),
-        &format!(
-            "variables: [{}], validations: [{{expression: \"{expression}\"}}]",
-            if plural == "pods" { all } else { "" }
-        ),
-    )
-}
-
-#[track_caller]
-fn table(document: fn(&str, &str) -> String, cases: Cases<'_>) {
-    let wrong = cases.iter().filter_map(|(first, second, wanted)| {
-        Some(format!(
-            "{first}, {second}: {}\n",
-            difference(&lint(&document(first, second)), wanted)?
-        ))
-    });
-    let wrong: String = wrong.collect();
-    assert!(wrong.is_empty(), "{wrong}");
-}
 
 #[test]
 fn kinds() {

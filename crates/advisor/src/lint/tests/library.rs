@@ -42,6 +42,15 @@ fn the_library_has_the_findings_that_were_read() {
     }
     assert_eq!(
         counts.into_iter().collect::<Vec<_>>(),
-        [("K001", 9), ("K103", 5), ("K105", 3), ("K203", 3), ("K204", 1), ("documents", 638)]
+        [
+            ("K001", 9),
+            ("K103", 5),
+            ("K105", 3),
+            ("K203", 3),
+            ("K204", 1),
+            ("K207", 1),
+            ("K209", 2),
+            ("documents", 638)
+        ]
     );
 }

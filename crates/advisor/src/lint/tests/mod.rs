@@ -1,7 +1,10 @@
 mod cases;
+mod documents;
 mod library;
 mod pages;
 mod scenarios;
+mod values_in_cel;
+mod values_in_rules;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,11 +1,16 @@
 //! Follows a JMESPath expression from a rule's variables.
 
+mod joined;
+
 use kanon_api::closest;
 use kanon_api::schema::Type;
-use kanon_jmespath::{Expression, Node};
-use kanon_value::FieldPath;
+use kanon_jmespath::{Call, Comparison, Expression, Node};
+use kanon_value::{FieldPath, Value};
 
-use super::{Flaw, FlawKind, Flaws, Shape};
+use self::joined::joined;
+use super::constant::{Syntax, text_of};
+use super::junction::{self, Junction};
+use super::{Flaw, FlawKind, Flaws, Shape, comparison};
 use crate::lint::finding::suggest;
 
 const REQUEST: &[&str] = &[
@@ -40,6 +45,8 @@ pub(super) struct Scope<'a> {
     pub element: Option<Shape>,
     /// Context entries and attestations.
     pub defined: &'a [&'a str],
+    /// Those of them whose shape is known.
+    pub computed: &'a [(&'a str, Shape)],
 }
 
 #[derive(Clone)]
@@ -76,6 +83,13 @@ pub(super) fn check(query: &str, path: &FieldPath, scope: &Scope<'_>, flaws: &mu
     }
 }
 
+fn literal(value: &Value) -> Shape {
+    match value.as_list() {
+        Some(items) => Shape::of_constants(items.iter().filter_map(text_of)).listed(),
+        None => Shape::of_constants(text_of(value)),
+    }
+}
+
 struct Reader<'a> {
     scope: &'a Scope<'a>,
     path: &'a FieldPath,
@@ -103,6 +117,7 @@ impl Reader<'_> {
 
     fn compute(&mut self, node: &Node, from: &Place) -> Shape {
         let operands: Vec<&Node> = match node {
+            Node::Literal(value) => return literal(value),
             Node::Index(_) => return from.clone().shape().items(),
             Node::Slice(_) => return from.clone().shape(),
             Node::Flatten(source) => {
@@ -111,7 +126,7 @@ impl Reader<'_> {
                 return match items.value_type() {
                     Some(Type::List) => items,
                     Some(_) => source,
-                    None => Shape::default(),
+                    None => Shape::named(items.label()).listed(),
                 };
             }
             Node::Projection { source, body } => {
@@ -124,18 +139,35 @@ impl Reader<'_> {
                 return self.shape(body, &item).listed();
             }
             Node::Or(left, right) => {
-                let left = self.shape(left, from);
+                self.junction(node, Junction::Or, "join them with `&&`");
                 let is_default = matches!(**right, Node::Literal(_));
-                return if is_default { left } else { left.or(&self.shape(right, from)) };
+                let (left, right) = (self.shape(left, from), self.shape(right, from));
+                return if is_default { left.or_default(&right) } else { left.or(&right) };
             }
             Node::List(items) => {
+                let constant =
+                    |it: &Node| if let Node::Literal(it) = it { text_of(it) } else { None };
+                if let Some(texts) = items.iter().map(constant).collect::<Option<Vec<_>>>() {
+                    return Shape::of_constants(texts).listed();
+                }
                 let shapes = items.iter().map(|item| self.shape(item, from));
                 return shapes.reduce(|all, next| all.or(&next)).unwrap_or_default().listed();
             }
-            Node::ValueProjection { source: only, .. } | Node::Not(only) => vec![only],
-            Node::And(left, right) | Node::Compare(_, left, right) => vec![left, right],
+            Node::ValueProjection { source, .. } => {
+                self.read(source, from);
+                return Shape::default().listed();
+            }
+            Node::Not(only) => vec![only],
+            Node::And(left, right) => {
+                self.junction(node, Junction::And, "join them with `||`");
+                vec![left, right]
+            }
+            Node::Compare(sign, left, right) => {
+                self.compare(*sign, left, right, from);
+                Vec::new()
+            }
             Node::Map(entries) => entries.iter().map(|(_, value)| value).collect(),
-            Node::Call(call) => call.arguments.iter().collect(),
+            Node::Call(call) => return self.call(call, from),
             _ => Vec::new(),
         };
         for operand in operands {
@@ -144,8 +176,48 @@ impl Reader<'_> {
         Shape::default()
     }
 
+    fn junction(&mut self, node: &Node, kind: Junction, help: &str) {
+        junction::check(kind, joined(node, kind), help, &mut self.flaws.at(self.path, None));
+    }
+
+    fn compare(&mut self, sign: Comparison, left: &Node, right: &Node, from: &Place) {
+        let (left, right) = (self.shape(left, from), self.shape(right, from));
+        let site = &mut self.flaws.at(self.path, None);
+        if comparison::check_list(&left, &right, "use `contains`, or a filter", site) {
+            return;
+        }
+        if matches!(sign, Comparison::Equal | Comparison::NotEqual) {
+            comparison::check_equality(&left, &right, site);
+        } else {
+            let help = "use a condition's `GreaterThan` or `LessThan`, which know quantities";
+            comparison::check_order(&left, &right, help, site);
+        }
+    }
+
+    fn call(&mut self, call: &Call, from: &Place) -> Shape {
+        let arguments: Vec<Shape> = call.arguments.iter().map(|it| self.shape(it, from)).collect();
+        let site = &mut self.flaws.at(self.path, None);
+        match (call.name.as_str(), arguments.as_slice()) {
+            ("contains", [list, item]) if list.is_list() => {
+                comparison::check_equality(&list.items(), item, site);
+            }
+            ("contains" | "starts_with" | "ends_with", [field, piece]) => {
+                comparison::check_constants(field, piece, Syntax::Piece, site);
+            }
+            ("regex_match", [regex, field]) => {
+                comparison::check_constants(field, regex, Syntax::Regex, site);
+            }
+            ("pattern_match", [glob, field]) => {
+                comparison::check_constants(field, glob, Syntax::Glob, site);
+            }
+            ("keys" | "values" | "split" | "sort", _) => return Shape::default().listed(),
+            _ => {}
+        }
+        Shape::default()
+    }
+
     fn field(&mut self, from: &Place, name: &str) -> Place {
-        let Scope { object, target, element, defined } = self.scope;
+        let Scope { object, target, element, defined, computed } = self.scope;
         let numbered = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let (prefix, names): (_, Vec<&str>) = match (from, name) {
             (Place::Data(shape), _) => {
@@ -153,10 +225,20 @@ impl Reader<'_> {
             }
             (Place::Request, "object" | "oldObject") => return Place::Data(object.clone()),
             (Place::Request, "userInfo") => return Place::UserInfo,
+            (Place::Request, _) if REQUEST.contains(&name) => {
+                return Place::Data(Shape::of_request(name));
+            }
+            (Place::UserInfo, "username") => {
+                return Place::Data(Shape::string("request.userInfo.username", &[]));
+            }
+            (Place::UserInfo, "groups") => {
+                return Place::Data(Shape::string("request.userInfo.groups", &[]).listed());
+            }
             (Place::Request, _) => ("request.", REQUEST.into()),
             (Place::UserInfo, _) => ("request.userInfo.", USER_INFO.into()),
             (Place::Variables, _) if defined.contains(&name) => {
-                return Place::Data(Shape::default());
+                let known = computed.iter().find(|(own, _)| *own == name);
+                return Place::Data(known.map(|(_, shape)| shape.clone()).unwrap_or_default());
             }
             (Place::Variables, "request") => return Place::Request,
             // `|| ""` and `== null` name no variable, and so mean what they seem to.
