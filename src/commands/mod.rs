@@ -18,6 +18,7 @@ mod jp;
 mod lint;
 mod migrate;
 mod oci;
+mod probe;
 mod report;
 mod serve;
 mod test;
@@ -42,6 +43,7 @@ enum Command {
     Test(test::Args),
     Lint(lint::Args),
     Explain(Box<explain::Args>),
+    Probe(Box<probe::Args>),
     Impact(Box<impact::Args>),
     Compare(Box<compare::Args>),
     Decisions(Box<decisions::Args>),
@@ -69,6 +71,7 @@ impl Cli {
             Command::Test(args) => test::run(&args),
             Command::Lint(args) => lint::run(&args),
             Command::Explain(args) => explain::run(&args),
+            Command::Probe(args) => probe::run(&args),
             Command::Impact(args) => impact::run(&args),
             Command::Compare(args) => compare::run(&args),
             Command::Decisions(args) => decisions::run(&args),

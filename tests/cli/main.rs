@@ -26,6 +26,7 @@ mod impact;
 mod invocation;
 mod lint;
 mod lookups;
+mod probe;
 mod replay;
 mod report;
 mod sandbox;

@@ -3,8 +3,9 @@
 //! A [`world::World`] stands in for a cluster, or reads a real one. A [`runner::Runner`] makes a
 //! request of an object in that world, and hands it to the engine. A [`simulation::Simulation`] adds
 //! what a cluster has installed, for the commands that predict admission. [`replay`] decides past
-//! requests again.
+//! requests again, and [`probe`] searches for objects that a policy gets wrong.
 
+pub mod probe;
 pub mod replay;
 pub mod runner;
 pub mod simulation;

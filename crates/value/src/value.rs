@@ -135,6 +135,17 @@ impl Value {
         })
     }
 
+    /// Removes the field or list item at `path`, if it is there.
+    pub fn remove_path(&mut self, path: &FieldPath) -> Option<Value> {
+        let mut parent = path.clone();
+        match (parent.pop()?, self.resolve_mut(&parent)?) {
+            (Segment::Key(key), parent) => parent.remove_at(&[&key]),
+            (Segment::Index(index), parent) => {
+                parent.as_list_mut().filter(|items| index < items.len()).map(|it| it.remove(index))
+            }
+        }
+    }
+
     /// The JSON name of this value's type, for messages.
     pub fn type_name(&self) -> &'static str {
         match self {

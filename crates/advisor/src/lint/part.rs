@@ -59,22 +59,3 @@ impl<'a> Part<'a> {
         single.into_iter().chain(self.items(&["anyPattern"])).collect()
     }
 }
-
-/// Removes the field or list item at `path`, if it is there.
-pub(super) fn remove(document: &mut Value, path: &FieldPath) {
-    use kanon_value::Segment::{Index, Key};
-    let Some((last, above)) = path.segments().split_last() else { return };
-    let parent = above.iter().try_fold(document, |value, segment| match segment {
-        Key(key) => value.get_mut(key),
-        Index(index) => value.as_list_mut()?.get_mut(*index),
-    });
-    match (parent, last) {
-        (Some(parent), Key(key)) => drop(parent.remove_at(&[key])),
-        (Some(parent), Index(index)) => {
-            if let Some(items) = parent.as_list_mut().filter(|items| *index < items.len()) {
-                items.remove(*index);
-            }
-        }
-        (None, _) => {}
-    }
-}

@@ -7,7 +7,7 @@ use kanon_engine::{Compiled, Policy, PolicyFamily, PolicyKind, checks};
 use kanon_value::{FieldPath, Segment, Value};
 
 use super::lints::Reporter;
-use super::part::{self, Part};
+use super::part::Part;
 use super::reads::{self, Flaw};
 use super::{Finding, IGNORE_ANNOTATION, LINTS, Lint, Linter, Severity};
 
@@ -75,7 +75,7 @@ impl<'a> LintedDocument<'a> {
     pub fn new(linter: &'a Linter, written: &Value) -> Option<Self> {
         let (family, mut document) = (DocumentType::of(written)?, written.clone());
         let unknown_fields = unknown_fields(family, written);
-        unknown_fields.iter().for_each(|field| part::remove(&mut document, &field.path));
+        unknown_fields.iter().for_each(|field| drop(document.remove_path(&field.path)));
         let (compilation, flaws) = Default::default();
         Some(Self { linter, family, unknown_fields, document, compilation, flaws })
     }

@@ -4,7 +4,6 @@ use kanon_value::Segment::{Index, Key};
 use kanon_value::{FieldPath, Map, Value, yaml};
 
 use super::{Lint, LintedDocument, Reporter, Severity};
-use crate::lint::part::remove;
 use crate::lint::subject::refusals;
 
 pub(super) static LINT: Lint = Lint {
@@ -50,7 +49,7 @@ fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
 fn split(at_admission: &Value, about_user: &BTreeSet<&FieldPath>) -> Option<String> {
     let mut audit = at_admission.clone();
     let removed: BTreeSet<FieldPath> = about_user.iter().map(|path| clause_of(path)).collect();
-    removed.iter().rev().for_each(|path| remove(&mut audit, path));
+    removed.iter().rev().for_each(|path| drop(audit.remove_path(path)));
     let rules = audit.list_at(&["spec", "rules"]).iter().filter(|it| it.get("validate").is_some());
     let rules: Vec<Value> = rules.cloned().map(as_audit).collect();
     if rules.is_empty() {

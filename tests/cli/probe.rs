@@ -1,0 +1,143 @@
+//! `kanon probe`: each problem is found in a policy that has it, and not in its mended twin.
+
+use std::collections::BTreeSet;
+
+use kanon_value::{Value, json};
+
+use crate::sandbox::{Sandbox, cel_policy, rule_policy};
+
+fn report(sandbox: &Sandbox, flags: &str) -> Value {
+    let run = sandbox.run(&format!("probe policy.yaml --objects 400 -o json {flags}"));
+    let report = json::parse(run.stdout.as_bytes()).unwrap_or_else(|_| panic!("{}", run.stderr));
+    run.exits(i32::from(!report.list_at(&["findings"]).is_empty()));
+    report
+}
+
+fn problems(report: &Value) -> String {
+    let names = report.list_at(&["findings"]).iter().map(|it| it.str_at(&["problem"]));
+    Vec::from_iter(BTreeSet::from_iter(names)).join(" ")
+}
+
+#[track_caller]
+fn assert_finds(policy: &str, expected: &str) {
+    assert_eq!(problems(&report(&Sandbox::new(policy), "")), expected, "{policy}");
+}
+
+fn policy(name: &str, resources: &str, body: &str) -> String {
+    format!(
+        "---\n{{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {{name: {name}}}, spec: {{background: false, \
+         rules: [{{name: r, match: {{any: [{{resources: {{{resources}}}}}]}}, {body}}}]}}}}\n"
+    )
+}
+
+fn on_pods(pattern: &str) -> String {
+    rule_policy("Pod", &format!("validate: {{pattern: {pattern}}}"))
+}
+
+#[test]
+fn a_violation_is_tried_in_each_twin() {
+    let ours = "[{image: 'ours.test/*'}]";
+    let everywhere =
+        format!("containers: {ours}, =(initContainers): {ours}, =(ephemeralContainers): {ours}");
+    assert_finds(&on_pods(&format!("{{spec: {{{everywhere}}}}}")), "");
+    assert_finds(
+        &on_pods(&format!("{{spec: {{containers: {ours}}}}}")),
+        "ephemeral-container init-container",
+    );
+    assert_finds(
+        &cel_policy("object.spec.containers[0].name != 'debug'"),
+        "ephemeral-container init-container second-item",
+    );
+    let team = "validate: {pattern: {metadata: {labels: {team: '?*'}}}}";
+    assert_finds(&policy("p", "kinds: [ConfigMap], operations: [CREATE]", team), "update");
+    assert_finds(&policy("p", "kinds: [ConfigMap]", team), "");
+    assert_finds(&policy("p", "kinds: [Pod], names: ['*']", team), "controller");
+}
+
+#[test]
+fn the_example_is_the_smallest_and_the_same_for_a_seed() {
+    let sandbox = Sandbox::new(&cel_policy("object.spec.nodeSelector.zone != 'a'"));
+    let found = report(&sandbox, "--seed 7");
+    assert_eq!(found, report(&sandbox, "--seed 7"));
+    let error = &found.list_at(&["findings"])[0];
+    assert_eq!(error.str_at(&["problem"]), "error");
+    let spec = error.list_at(&["examples"])[0].at(&["object", "spec"]);
+    assert_eq!(spec.to_string(), r#"{"containers":[{"image":"app:1","name":"app"}]}"#);
+}
+
+#[test]
+fn a_rule_with_one_answer_is_reported_unless_it_is_a_plain_ban() {
+    assert_finds(&on_pods("{spec: {containers: [{image: '!*:a | !*:b'}]}}"), "never-fails");
+    assert_finds(&on_pods("{metadata: {labels: {team: '^[a-z]+$'}}}"), "never-passes");
+    assert_finds(&policy("p", "kinds: [Secret], operations: [CREATE]", "validate: {deny: {}}"), "");
+    // No object that is made has this field, so nothing can be said about it.
+    assert_finds(&cel_policy("!has(object.spec.overhead)"), "");
+}
+
+#[test]
+fn a_deny_rule_that_names_no_operation_refuses_deletions() {
+    let body = "validate: {deny: {conditions: [{key: \"{{ request.object.metadata.labels.keep || '' }}\", operator: Equals, value: 'x'}]}}";
+    assert_finds(&policy("p", "kinds: [ConfigMap]", body), "deletion");
+    assert_finds(&policy("p", "kinds: [ConfigMap], operations: [CREATE, UPDATE]", body), "");
+}
+
+#[test]
+fn mutations_must_settle_and_agree_with_other_policies() {
+    let labelling = |name: &str, value: &str| {
+        let body = format!(
+            "mutate: {{patchStrategicMerge: {{metadata: {{labels: {{tier: \"{value}\"}}}}}}}}"
+        );
+        policy(name, "kinds: [ConfigMap]", &body)
+    };
+    assert_finds(&labelling("a", "gold"), "");
+    assert_finds(&labelling("a", "x{{ request.object.metadata.labels.tier || '' }}"), "unsettled");
+    assert_finds(&(labelling("a", "gold") + &labelling("b", "silver")), "undone");
+    let no_gold = "validate: {pattern: {metadata: {=(labels): {=(tier): '!gold'}}}}";
+    assert_finds(
+        &(labelling("a", "gold") + &policy("b", "kinds: [ConfigMap]", no_gold)),
+        "mutation-refused",
+    );
+}
+
+#[test]
+fn two_versions_are_compared() {
+    let limit = |most: u8| {
+        policy(
+            "p",
+            "kinds: [Deployment]",
+            &format!("validate: {{pattern: {{spec: {{replicas: '<={most}'}}}}}}"),
+        )
+    };
+    for (new, expected) in [(5, ""), (4, "newly-refused"), (6, "newly-admitted")] {
+        let sandbox = Sandbox::new(&limit(new)).with("old.yaml", limit(5));
+        assert_eq!(problems(&report(&sandbox, "--against old.yaml")), expected);
+    }
+}
+
+#[test]
+fn what_was_not_probed_is_said_and_a_sample_makes_up_for_a_schema() {
+    let widgets = policy(
+        "p",
+        "kinds: [Widget]",
+        "validate: {pattern: {spec: {size: '{{ request.object.spec.most }}'}}}",
+    );
+    let sample = "{apiVersion: a.test/v1, kind: Widget, metadata: {name: w}, spec: {size: 1}}";
+    let sandbox = Sandbox::new(&widgets).with("widget.yaml", sample);
+    sandbox
+        .run("probe policy.yaml")
+        .exits(1)
+        .prints("Not probed: p: none of its kinds")
+        .complains("no policy could be probed");
+    assert_eq!(problems(&report(&sandbox, "-r widget.yaml")), "error");
+}
+
+#[test]
+fn text_claims_no_proof_and_ci_formats_name_the_policys_line() {
+    let sound = Sandbox::new(&on_pods("{spec: {=(hostPID): false}}"));
+    sound.run("probe policy.yaml --objects 50").exits(0).prints("none found in 50 objects");
+    let flawed = Sandbox::new(&cel_policy("object.spec.nodeSelector.zone != 'a'"));
+    flawed
+        .run("probe policy.yaml --objects 50 -o github")
+        .exits(1)
+        .prints("::error file=policy.yaml,line=");
+}
