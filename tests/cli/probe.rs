@@ -8,7 +8,8 @@ use crate::sandbox::{Sandbox, cel_policy, rule_policy};
 
 fn report(sandbox: &Sandbox, flags: &str) -> Value {
     let run = sandbox.run(&format!("probe policy.yaml --objects 400 -o json {flags}"));
-    let report = json::parse(run.stdout.as_bytes()).unwrap_or_else(|_| panic!("{}", run.stderr));
+    let report = json::parse(run.stdout.as_bytes()).unwrap_or_default();
+    assert!(!report.is_null(), "{}", run.stderr);
     run.exits(i32::from(!report.list_at(&["findings"]).is_empty()));
     report
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kanon_api::trust::{Failure, TrustRoot, TufRoot};
+use kanon_runtime::tasks::spawn_isolated;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -142,7 +143,7 @@ impl Source {
             is_due
         });
         if is_due {
-            tokio::spawn(refresh(mirror.clone(), self.state.clone()));
+            spawn_isolated(refresh(mirror.clone(), self.state.clone()));
         }
     }
 }
@@ -150,7 +151,7 @@ impl Source {
 async fn refresh(mirror: Mirror, state: watch::Sender<State>) {
     // A task of its own, so that not even a panic in the library leaves the state refreshing.
     let update = async move { tokio::time::timeout(REFRESH_TIMEOUT, mirror.update()).await };
-    let root = match tokio::spawn(update).await {
+    let root = match spawn_isolated(update).await {
         Ok(root) => root.unwrap_or_else(|_| Err(late())),
         Err(error) => Err(Failure::unavailable(error)),
     };
