@@ -243,6 +243,21 @@ fn an_argo_application_gives_values_and_a_namespace() {
 
 #[test]
 #[ignore = "needs helm"]
+fn an_application_that_a_chart_makes_is_followed() {
+    let application = |path: &str| {
+        format!(
+            "apiVersion: argoproj.io/v1alpha1\nkind: Application\nmetadata: {{name: shop}}\nspec:\n  source: {{path: {path}, helm: {{valuesObject: {{host: true}}}}}}\n  destination: {{namespace: prod}}\n"
+        )
+    };
+    let sandbox = with_chart()
+        .with("apps/Chart.yaml", CHART)
+        .with("apps/templates/shop.yaml", application("chart"))
+        .with("apps/templates/itself.yaml", application("apps"));
+    sandbox.run("check").exits(1).prints("for Deployment prod/shop in chart");
+}
+
+#[test]
+#[ignore = "needs helm"]
 fn a_chart_that_does_not_render_is_a_finding() {
     let needs = format!(
         "{CHART}dependencies: [{{name: db, version: 1.0.0, repository: 'https://example.com'}}]\n"

@@ -122,7 +122,7 @@ class Types:
                 yield "keys=" + ",".join(list_key(key, item.get(key, {})) for key in keys)
             case "atomic" | "set" as relationship:
                 yield relationship
-        values = field.get("items", field.get("additionalProperties", field)).get("enum", [])
+        values = (field.get("items") or field.get("additionalProperties") or field).get("enum", [])
         # The table has no escapes, which costs it one enum: the usages of a certificate.
         if values and not set("".join(values)) & set(" ,;"):
             yield "enum=" + ",".join(values)

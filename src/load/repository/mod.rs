@@ -204,6 +204,8 @@ impl Repository {
     }
 }
 
+const MOST_ROUNDS: usize = 8;
+
 pub struct Finder {
     pub options: FolderOptions,
     pub settings: Settings,
@@ -224,9 +226,30 @@ impl Finder {
 
     /// With `is_whole`, a kustomization in the one folder is all that counts, as for `kubectl apply -k`.
     pub fn search(&self, places: &[Place], reading: Reading, is_whole: bool) -> Result<Repository> {
+        // A chart may make the Applications that say how other folders are deployed.
+        let mut known: Vec<Document> = Vec::new();
+        for _ in 0..MOST_ROUNDS {
+            let (found, made) = self.search_with(places, reading, is_whole, known.clone())?;
+            if made.iter().map(|it| &it.value).eq(known.iter().map(|it| &it.value)) {
+                return Ok(found);
+            }
+            known = made;
+        }
+        Err(Failure::new(format!("charts deploy each other more than {MOST_ROUNDS} levels deep")))
+    }
+
+    /// Also returns the Applications and the like that charts made for the repository's own folders.
+    fn search_with(
+        &self,
+        places: &[Place],
+        reading: Reading,
+        is_whole: bool,
+        from_charts: Vec<Document>,
+    ) -> Result<(Repository, Vec<Document>)> {
         let mut found = Repository::default();
         let files = walk::files(self, places, &mut found)?;
-        let mut plan = survey::survey(self, files, reading, &mut found);
+        let plan = Plan { from_charts, ..Plan::default() };
+        let mut plan = survey::survey(self, files, reading, plan, &mut found);
         if reading == Reading::Deployed {
             let own = found.scope.first().and_then(|it| plan.kustomizations.sound.get(it));
             if let Some(own) = own.filter(|it| is_whole && !it.is_component()) {
@@ -244,10 +267,19 @@ impl Finder {
                 }
             }
         }
+        let charts = found.units.iter().filter(|it| it.is_chart());
+        let deploys =
+            |it: &&Document| plan.sources.iter().any(|own| !own.deployers_in(it).is_empty());
+        let made = charts
+            .flat_map(|it| &it.objects)
+            .map(|it| &it.document)
+            .filter(deploys)
+            .cloned()
+            .collect();
         found.add_plain(plan);
         found.units.sort_by(|a, b| a.file.path.cmp(&b.file.path));
         found.passed_over.sort_by_cached_key(|it| it.0.to_string());
-        Ok(found)
+        Ok((found, made))
     }
 
     fn render_all(&self, jobs: Vec<Job>, noun: &'static str, found: &mut Repository) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kanon_value::Str;
+use kanon_value::{Document, Str};
 use rustc_hash::FxHashMap;
 
 use super::content::Content;
@@ -29,6 +29,8 @@ pub(super) struct Plan {
     /// The folders of those that the walk found.
     pub found: BTreeSet<PathBuf>,
     pub charts: Vec<Chart>,
+    /// The deployers that charts made in the round before.
+    pub from_charts: Vec<Document>,
     pub sources: Option<OwnSources>,
     pub deployers: BTreeMap<PathBuf, (File, Vec<Deployer>)>,
     /// The files that hold manifests, and belong to no test.
@@ -71,6 +73,7 @@ impl Plan {
     pub fn chart_jobs(&self, settings: &Settings, repository: &mut Repository) -> Vec<Job> {
         let rendered = repository.units.iter().flat_map(|it| &it.objects).map(|it| &it.document);
         let deployed = rendered.chain(self.plain.iter().flat_map(|it| &it.1.manifests));
+        let deployed = deployed.chain(&self.from_charts);
         let deployers =
             deployed.flat_map(|it| self.sources.iter().flat_map(|own| own.deployers_in(it)));
         let of_deployers =
@@ -111,7 +114,7 @@ impl Plan {
         deployers.map_or([Str::default()].into(), |it| it.iter().map(Deployer::namespace).collect())
     }
 
-    fn with_flux(&self, folder: &File, spec: &kanon_value::Document, resources: Vec<File>) -> Job {
+    fn with_flux(&self, folder: &File, spec: &Document, resources: Vec<File>) -> Job {
         let flux = Arc::new(Kustomization::new(folder.clone(), spec.clone()));
         let included = resources.iter().filter_map(|it| self.kustomizations.sound.get(&it.path));
         let mut tree = self.kustomizations.tree(&flux);

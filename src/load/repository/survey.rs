@@ -19,9 +19,9 @@ pub(super) fn survey(
     finder: &Finder,
     mut files: Vec<File>,
     reading: Reading,
+    mut plan: Plan,
     found: &mut Repository,
 ) -> Plan {
-    let mut plan = Plan::default();
     let named = found.scope.clone();
     take_charts(&mut files, &mut plan, reading, found);
     for folder in files.iter().filter(|it| it.is_called(&FILE_NAMES)).map(File::folder) {
@@ -106,7 +106,7 @@ fn take_charts(files: &mut Vec<File>, plan: &mut Plan, reading: Reading, found: 
 }
 
 fn add_deployers(finder: &Finder, plan: &mut Plan) {
-    let manifests = plan.plain.iter().flat_map(|it| &it.1.manifests);
+    let manifests = plan.plain.iter().flat_map(|it| &it.1.manifests).chain(&plan.from_charts);
     let sources = OwnSources::new(&finder.settings, manifests.clone());
     for (folder, deployer) in manifests.flat_map(|it| sources.deployers_in(it)) {
         let components =
