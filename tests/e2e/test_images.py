@@ -367,4 +367,4 @@ def test_a_skipped_image_is_admitted_with_a_warning(lab):
 def test_a_keyless_attestor_without_roots_means_public_sigstore(lab):
     install(classic("public", "*/public/*", attestors=all_of({"keyless": {"subject": "*", "issuer": ISSUER}})))
     image = lab.root.identity("ci", SUBJECT, ISSUER).sign(lab.push("public/app"), "bundle")
-    assert "signature not found in transparency log" in " ".join(refusal(pod(image.tagged)).split())
+    assert "certificate signed by unknown authority" in " ".join(refusal(pod(image.tagged)).split())
