@@ -33,7 +33,8 @@ def install_stand_in() -> None:
     install_crds()
     settings = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "kyverno", "namespace": "kyverno"}}
     home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "kyverno"}}
-    filters = {"data": {"resourceFilters": "[ReplicaSet,*,*] [*/*,kube-system,*]"}}
+    # A refused CA bundle is sent again and again, and a log could then end between two calls for it.
+    filters = {"data": {"resourceFilters": "[ReplicaSet,*,*] [*/*,kube-system,*] [ConfigMap,*,kube-root-ca.crt]"}}
     apply([home, settings | filters, deployment("admission"), deployment("reports")])
 
 

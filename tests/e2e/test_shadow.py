@@ -44,7 +44,8 @@ def compared(engine, namespace, before, half_way=lambda: None):
     LOG.write_text("".join(reversed(engine.lines)))
     await_shadow()
     admission = compare("--log", LOG, "--shadow")["admission"]
-    assert admission["findings"] == [] and admission["users"][USER] == shadow.requests_in(LOG) >= WRITES
+    assert admission["findings"] == [], json.dumps(admission["findings"])
+    assert admission["users"][USER] == shadow.requests_in(LOG) >= WRITES
     return admission
 
 
