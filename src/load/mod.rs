@@ -25,7 +25,7 @@ pub use history::{
 };
 pub use payloads::PayloadOptions;
 pub use place::{Depth, Place, STDIN_NAME, Unparsed};
-pub use policies::{Policies, check_controllers};
+pub use policies::{Policies, check_controllers, locate_policy};
 pub use repository::FolderOptions;
 pub use sources::{ClusterFlag, Loaded, Sources, duration, load_policies};
 pub use user_info::user_info;

@@ -174,11 +174,7 @@ impl Policies {
 
     /// Where a field of one of these policies was written.
     pub fn locate(&self, policy: &Arc<Policy>, path: &FieldPath) -> Option<Location> {
-        let is_it = |compiled: &Compiled| matches!(compiled, Compiled::Policy(other) if other.id() == policy.id());
-        self.accepted
-            .iter()
-            .find(|(compiled, _)| is_it(compiled))
-            .map(|(_, document)| Location::of(document, path))
+        locate_policy(&self.accepted, policy, path)
     }
 }
 
@@ -264,4 +260,15 @@ fn ignored(document: &Document) -> Diagnostic {
         ),
         None => warning,
     }
+}
+
+/// Where a field of `policy` is written, if it is among `items`.
+pub fn locate_policy<'a>(
+    items: impl IntoIterator<Item = &'a (Compiled, Document)>,
+    policy: &Policy,
+    path: &FieldPath,
+) -> Option<Location> {
+    let is_it =
+        |compiled: &Compiled| matches!(compiled, Compiled::Policy(it) if it.id() == policy.id());
+    items.into_iter().find(|it| is_it(&it.0)).map(|(_, document)| Location::of(document, path))
 }

@@ -12,7 +12,7 @@ use kanon_engine::{Policy, PolicySet};
 use kanon_offline::probe::{Finding, NotProbed, Probe};
 use kanon_offline::simulation::Item;
 use kanon_offline::world::{Network, World};
-use kanon_value::{Document, FieldPath};
+use kanon_value::FieldPath;
 
 use crate::diagnostic::{Failure, Location, Result};
 use crate::load::{self, FolderOptions, Place, resources};
@@ -61,11 +61,7 @@ struct Report<'a> {
 
 impl Report<'_> {
     fn locate(&self, policy: &Policy, path: &FieldPath) -> Option<Location> {
-        let document = |(item, document): &&Item| -> Option<Document> {
-            matches!(item, kanon_engine::Compiled::Policy(it) if it.id() == policy.id())
-                .then(|| document.clone())
-        };
-        self.items.iter().find_map(document).map(|document| Location::of(&document, path))
+        load::locate_policy(self.items.iter().copied(), policy, path)
     }
 }
 

@@ -16,11 +16,10 @@ use crate::credentials::Login;
 use crate::http::Request;
 use crate::{Client, Result, pki};
 
-pub const METADATA_VARIABLES: [&str; 3] = [
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_EC2_METADATA_SERVICE_ENDPOINT",
-];
+const FULL_URI: &str = "AWS_CONTAINER_CREDENTIALS_FULL_URI";
+const RELATIVE_URI: &str = "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI";
+pub const METADATA_VARIABLES: [&str; 3] =
+    [FULL_URI, RELATIVE_URI, "AWS_EC2_METADATA_SERVICE_ENDPOINT"];
 /// For keys that do not expire, since their file may change, and for a login that does not say.
 const USUAL_LIFETIME: Duration = Duration::from_secs(900);
 /// Each partition's domain, by how its regions' names start.
@@ -116,13 +115,12 @@ impl Client {
     /// The library's chain passes over a source that fails. But a Pod that was given a role must
     /// not get its node's instead.
     async fn amazon_credential(&self, search: &Search) -> Result<(Credential, Duration)> {
-        let is_set = |name: &&str| self.options.variable(name).is_some();
-        let context = &search.context;
-        let found = if ["AWS_ACCESS_KEY_ID", "AWS_PROFILE"].iter().any(is_set) {
-            DefaultCredentialProvider::new().provide_credential(context).await
-        } else if is_set(&"AWS_WEB_IDENTITY_TOKEN_FILE") {
+        let is_set = |name| self.options.variable(name).is_some();
+        let (context, has_keys) =
+            (&search.context, is_set("AWS_ACCESS_KEY_ID") || is_set("AWS_PROFILE"));
+        let found = if !has_keys && is_set("AWS_WEB_IDENTITY_TOKEN_FILE") {
             AssumeRoleWithWebIdentityCredentialProvider::new().provide_credential(context).await
-        } else if METADATA_VARIABLES.iter().filter(|it| it.contains("CONTAINER")).any(is_set) {
+        } else if !has_keys && (is_set(FULL_URI) || is_set(RELATIVE_URI)) {
             ECSCredentialProvider::new().provide_credential(context).await
         } else {
             DefaultCredentialProvider::new().provide_credential(context).await

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use kanon_engine::classic::Anchor;
 use kanon_value::{Str, Value};
 use regex_syntax::hir::{Class, Hir, HirKind};
 
@@ -41,7 +42,7 @@ impl Dictionary {
             Value::Map(fields) => {
                 for (key, inner) in fields.iter() {
                     match key.as_str() {
-                        _ if is_object => self.add_text(strip_anchor(key)),
+                        _ if is_object => self.add_text(Anchor::split(key).1),
                         "podSecurity" => self.add_words(POD_SECURITY),
                         "selector" | "objectSelector" => self.add_words("labels"),
                         "annotations" => self.add_words(key),
@@ -121,10 +122,6 @@ impl Dictionary {
         self.texts
             .extend(texts.into_iter().filter(|it| it.len() <= LONGEST_CONSTANT).map(Str::from));
     }
-}
-
-fn strip_anchor(key: &str) -> &str {
-    key.strip_suffix(')').and_then(|key| key.split_once('(')).map_or(key, |(_, inner)| inner)
 }
 
 fn example(regex: &Hir) -> String {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kanon_engine::{Outcome, Policy, Stage};
 use kanon_value::{FieldPath, Value};
 
-use super::shrink::{difference, shrink};
+use super::shrink::difference;
 use super::trial::{Case, Trial, objects, rule_of};
 use super::{Example, Finding, Problem};
 
@@ -108,10 +108,7 @@ impl<'a> Mutations<'a> {
         describe: impl Fn(&Value) -> Option<String>,
     ) -> Option<Finding> {
         let object = objects.find(|it| describe(it).is_some())?;
-        let keeps = |[it]: [Value; 1]| {
-            self.trial.completed(it).filter(|it| describe(it).is_some()).map(|it| [it])
-        };
-        let [object] = shrink([object.clone()], keeps);
+        let object = self.trial.smallest(object, |it| describe(it).is_some());
         let case = Case::create(&object);
         let results = self.trial.run(self.policy, Stage::Mutate, &self.trial.request(&case)).rules;
         let wanted = if problem == Problem::Error { Outcome::Error } else { Outcome::Pass };

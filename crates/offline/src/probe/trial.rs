@@ -10,6 +10,7 @@ use kanon_engine::{
 use kanon_value::{Str, Value, value};
 
 use super::recipe;
+use super::shrink::shrink;
 use crate::world::{ServerChange, ServerChanges, World, add_name_label};
 
 /// One request.
@@ -55,8 +56,7 @@ pub fn objects(result: &RuleResult) -> bool {
 
 impl Trial<'_> {
     pub fn schema(&self, object: &Value) -> Schema {
-        let any = || Schema::from_open_api(&value!({"x-kubernetes-preserve-unknown-fields": true}));
-        self.world.catalog.schema(&GroupVersionKind::of(object)).unwrap_or_else(any)
+        self.world.schema_or_any(&GroupVersionKind::of(object))
     }
 
     pub fn completed(&self, mut object: Value) -> Option<Value> {
@@ -68,7 +68,14 @@ impl Trial<'_> {
         recipe::completed(object, &schema)
     }
 
-    pub fn received(&self, object: &Value) -> Value {
+    /// The smallest object like `object` of which `holds` is true.
+    pub fn smallest(&self, object: &Value, holds: impl Fn(&Value) -> bool) -> Value {
+        let keeps = |[it]: [Value; 1]| self.completed(it).filter(&holds).map(|it| [it]);
+        let [object] = shrink([object.clone()], keeps);
+        object
+    }
+
+    fn received(&self, object: &Value) -> Value {
         let mut received = object.clone();
         ServerChange::apply_all(
             &ServerChanges::of(object, &self.schema(object)).changes,

@@ -118,17 +118,11 @@ impl<'a> Validations<'a> {
         Finding { problem, policy, rule: rule.clone(), place, detail: result.message(), examples }
     }
 
-    /// The smallest object like `object` of which `holds` is true.
-    fn smallest(&self, object: &Value, holds: impl Fn(&Value) -> bool) -> Value {
-        let keeps = |[it]: [Value; 1]| self.trial.completed(it).filter(&holds).map(|it| [it]);
-        let [object] = shrink([object.clone()], keeps);
-        object
-    }
-
     fn error(&self, rule: &Str, seen: &Seen) -> Option<Finding> {
         let error =
             |it: &Value| self.result(rule, &Case::create(it), |it| it.outcome == Outcome::Error);
-        let object = self.smallest(seen.with(Outcome::Error).next()?, |it| error(it).is_some());
+        let object =
+            self.trial.smallest(seen.with(Outcome::Error).next()?, |it| error(it).is_some());
         let example = Example::new("The rule ends in an error", Case::create(&object));
         Some(self.finding(Problem::Error, rule, &error(&object)?, vec![example]))
     }
@@ -140,7 +134,7 @@ impl<'a> Validations<'a> {
         let refusal = |object: &Value| self.result(rule, &Case::delete(object), objects);
         let mut tried = seen.with(Outcome::Pass).chain(seen.with(Outcome::Fail));
         let object = tried.find(|it| refusal(it).is_some())?;
-        let object = self.smallest(object, |it| refusal(it).is_some());
+        let object = self.trial.smallest(object, |it| refusal(it).is_some());
         let example = Example::new("Once stored, it cannot be deleted", Case::delete(&object));
         Some(self.finding(Problem::Deletion, rule, &refusal(&object)?, vec![example]))
     }
@@ -163,7 +157,7 @@ impl<'a> Validations<'a> {
             _ => return None,
         };
         let result = |it: &Value| self.result(rule, &Case::create(it), |it| it.outcome == outcome);
-        let object = self.smallest(seen.with(outcome).next()?, |it| result(it).is_some());
+        let object = self.trial.smallest(seen.with(outcome).next()?, |it| result(it).is_some());
         let finding = self.finding(
             problem,
             rule,

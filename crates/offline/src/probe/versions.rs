@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kanon_engine::{Policy, Stage};
 use kanon_value::{FieldPath, Value};
 
-use super::shrink::{difference, shrink};
+use super::shrink::difference;
 use super::trial::{Case, Trial, objects};
 use super::{Example, Finding, Problem};
 
@@ -48,7 +48,7 @@ pub fn finding(
 ) -> Option<Finding> {
     let (problem, _) = disagreement(new, old, &object)?;
     let holds = |it: &Value| disagreement(new, old, it).is_some_and(|it| it.0 == problem);
-    let [object] = shrink([object], |[it]| new.completed(it).filter(holds).map(|it| [it]));
+    let object = new.smallest(&object, holds);
     Some(Finding {
         problem,
         policy: policy.clone(),

@@ -48,10 +48,7 @@ pub(super) fn receive(object: &mut Value, world: &World) -> Vec<Flaw> {
     if let Some(flaw) = missing_field(object).or_else(|| unknown_kind(&kind, world)) {
         return vec![flaw];
     }
-    let any = || {
-        Schema::from_open_api(&kanon_value::value!({"x-kubernetes-preserve-unknown-fields": true}))
-    };
-    let schema = world.catalog.schema(&kind).unwrap_or_else(any);
+    let schema = world.schema_or_any(&kind);
     let ServerChanges { changes, mut mistyped } = ServerChanges::of(object, &schema);
     mistyped.retain(|(field, _)| !object.resolve(field).is_some_and(is_filled_in_later));
     let mistyped = mistyped.into_iter().map(|(field, needed)| {

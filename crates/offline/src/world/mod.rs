@@ -12,6 +12,7 @@ mod store;
 mod values;
 
 use jiff::Timestamp;
+use kanon_api::schema::Schema;
 use kanon_decisions::KeptRequest;
 use kanon_engine::workload::CustomController;
 use kanon_engine::{
@@ -155,6 +156,16 @@ impl World {
             .as_ref()
             .and_then(|cluster| cluster.resource_of(kind))
             .or_else(|| self.catalog.find(kind).cloned())
+    }
+
+    /// A kind that has no known schema keeps every field.
+    pub(crate) fn schema_or_any(&self, kind: &GroupVersionKind) -> Schema {
+        let any = || {
+            Schema::from_open_api(
+                &kanon_value::value!({"x-kubernetes-preserve-unknown-fields": true}),
+            )
+        };
+        self.catalog.schema(kind).unwrap_or_else(any)
     }
 
     pub(crate) fn is_served(&self, kind: &GroupVersionKind) -> bool {
