@@ -1,7 +1,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use crate::yaml::Outline;
+use crate::yaml::{self, Outline};
 use crate::{FieldPath, Piece, Position, Source, Value};
 
 /// A parsed document that can tell where each of its fields was written.
@@ -80,10 +80,26 @@ impl Document {
         Self { value: self.value.at(keys).clone(), origin: Arc::clone(&self.origin), prefix }
     }
 
-    fn locate(&self, path: &FieldPath) -> &Outline {
+    /// Every comment in source order, without its `#` and the space after that, and with the path
+    /// of its subject: the first key or list item on its line, or else the next one below it. The
+    /// root is the subject of those before the first key and after the last. A file's first document
+    /// also has those above its `---`.
+    pub fn comments(&self) -> Vec<(FieldPath, String)> {
+        let within = |(path, text): (FieldPath, String)| {
+            let rest = path.segments().strip_prefix(self.prefix.segments())?;
+            Some((rest.iter().cloned().collect(), text))
+        };
+        let comments = yaml::comments(self.source().text(), self.range(), self.outline());
+        comments.into_iter().filter_map(within).collect()
+    }
+
+    fn outline(&self) -> &Outline {
         let Origin { piece, outline } = &*self.origin;
-        let root = outline.get_or_init(|| Outline::scan(piece.section.text(piece.source.text())));
-        root.nearest(self.prefix.segments().iter().chain(path.segments()))
+        outline.get_or_init(|| Outline::scan(piece.section.text(piece.source.text())))
+    }
+
+    fn locate(&self, path: &FieldPath) -> &Outline {
+        self.outline().nearest(self.prefix.segments().iter().chain(path.segments()))
     }
 
     fn in_source(&self, range: &Range<usize>) -> Range<usize> {

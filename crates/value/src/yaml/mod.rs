@@ -1,13 +1,15 @@
 //! YAML as Kubernetes reads and writes it.
 
+mod comments;
 mod outline;
 mod read;
 mod scalar;
 mod write;
 
+pub(crate) use comments::comments;
 pub(crate) use outline::Outline;
 pub(crate) use read::parse_document;
-pub use write::{to_string, to_string_unfolded};
+pub use write::{Layout, to_string, to_string_laid_out, to_string_unfolded};
 
 use crate::source::{Section, split};
 use crate::{SyntaxError, Value};

@@ -12,8 +12,8 @@ use crate::{Segment, Str};
 pub(crate) struct Outline {
     pub key: Option<Range<usize>>,
     pub value: Range<usize>,
-    name: Option<Str>,
-    members: Vec<Outline>,
+    pub name: Option<Str>,
+    pub members: Vec<Outline>,
 }
 
 struct Open {
@@ -28,7 +28,7 @@ impl Outline {
     /// `text` has been parsed before. Should it be JSON that is not YAML, the outline is partial.
     pub fn scan(text: &str) -> Self {
         let mut open = Vec::<Open>::new();
-        for (event, span) in parser(text).map_while(Result::ok) {
+        for (event, span) in parser(text, false).map_while(Result::ok) {
             let mut outline = Self { value: trimmed(text, &span), ..Self::default() };
             match event {
                 Event::SequenceStart { style, .. } | Event::MappingStart { style, .. } => {

@@ -16,9 +16,10 @@ const MAX_ALIAS_SIZE: usize = 8 << 20;
 const NODE_SIZE: usize = 8;
 
 /// A parser that agrees with libyaml, and leaves the depth limit to its caller.
-pub(super) fn parser(text: &str) -> Parser<'_, StrInput<'_>> {
+pub(super) fn parser(text: &str, has_comments: bool) -> Parser<'_, StrInput<'_>> {
     let options = granit_parser::options! {
-        emit_comments: false,
+        emit_comments: has_comments,
+        max_buffered_comment_events: usize::MAX,
         block_scalar_eof_without_line_feed: true,
     };
     Parser::new_from_str_with_options(text, options)
@@ -26,7 +27,7 @@ pub(super) fn parser(text: &str) -> Parser<'_, StrInput<'_>> {
 
 pub(crate) fn parse_document(text: &str) -> Result<Value, SyntaxError> {
     let mut builder = Builder::default();
-    for event in parser(text) {
+    for event in parser(text, false) {
         let (event, span) = event.map_err(|error| {
             let offset = error.marker().byte_offset().unwrap_or_default();
             SyntaxError::at(text, offset, error.info())

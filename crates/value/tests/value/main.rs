@@ -1,4 +1,5 @@
 mod certificates;
+mod comments;
 mod conversion;
 mod json;
 mod loading;

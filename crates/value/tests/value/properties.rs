@@ -1,6 +1,6 @@
 use kanon_value::{
-    Budget, FieldPath, ImageReference, Map, Quantity, Source, Value, duration, json, re2, wildcard,
-    yaml,
+    Budget, FieldPath, ImageReference, Map, Quantity, Source, Value, duration, json, re2, value,
+    wildcard, yaml,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -48,6 +48,18 @@ const YAML: &[&str] = &[
     "\0",
     "a rather long run of words to make lines fold",
 ];
+const PROSE: &[&str] = &[
+    "words that fill",
+    "a good part of a line, or more",
+    " ",
+    " ",
+    "#",
+    ": ",
+    "'",
+    "\u{a0}",
+    "- ",
+];
+const SHORT: &[&str] = &["a", " ", "-", ":", "?", ",", "]", "#", "'", "\"", "<<", "\\"];
 const REGEX: &[&str] = &[
     "a", "é", "(", ")", "(?", "i", ":", "P<", ">", "[", "]", "^", "-", "\\", "d", "p", "x", "Q",
     "{", "}", "2", ",", "*", "?", "|", "[:", ":]",
@@ -72,6 +84,14 @@ fn any_value() -> impl Strategy<Value = Value> {
     })
 }
 
+fn paths(value: &Value, path: FieldPath) -> Vec<FieldPath> {
+    let entries =
+        value.as_map().into_iter().flatten().map(|(key, it)| (it, path.join(key.clone())));
+    let items =
+        value.as_list().into_iter().flatten().enumerate().map(|(at, it)| (it, path.join(at)));
+    entries.chain(items).flat_map(|(it, path)| paths(it, path)).chain([path.clone()]).collect()
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 1000,
@@ -87,6 +107,22 @@ proptest! {
         prop_assert_eq!(&json::parse(text.as_bytes())?, &value);
         prop_assert_eq!(&yaml::parse(&yaml::to_string(&value))?, &value);
         prop_assert_eq!(&yaml::parse(&yaml::to_string_unfolded(&value))?, &value);
+    }
+
+    #[test]
+    fn what_is_laid_out_reads_back(
+        value in any_value(),
+        prose in text_of(PROSE, 14),
+        short in prop::collection::vec(text_of(SHORT, 4), 0..4),
+        notes in prop::collection::vec((any::<prop::sample::Index>(), text_of(YAML, 6)), 0..4),
+    ) {
+        for value in [value!({"a": value, "b": [{"c": prose}], "d": short}), value] {
+            let paths = paths(&value, FieldPath::root());
+            let comments: Vec<_> = notes.iter().map(|(at, text)| (at.get(&paths).clone(), text.clone())).collect();
+            let layout = yaml::Layout { first_keys: &["yes"], last_keys: &["a"], comments: &comments };
+            let text = yaml::to_string_laid_out(&value, &layout);
+            prop_assert_eq!(&yaml::parse(&text)?, &value, "{}", text);
+        }
     }
 
     #[test]
