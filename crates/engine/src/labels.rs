@@ -10,6 +10,8 @@ pub const MANAGER: &str = "kyverno";
 
 /// What the labels that say why an object was generated start with.
 pub const GENERATE_PREFIX: &str = "generate.kyverno.io/";
+/// On a GeneratingPolicy, the classic rule whose objects it inherits: see [`replacing`].
+pub const REPLACES_ANNOTATION: &str = "kanon/replaces";
 pub const POLICY_NAME: &str = "generate.kyverno.io/policy-name";
 pub const POLICY_NAMESPACE: &str = "generate.kyverno.io/policy-namespace";
 pub const RULE_NAME: &str = "generate.kyverno.io/rule-name";
@@ -46,4 +48,9 @@ pub fn add_object(
     for (field, text) in fields {
         labels.insert(format!("{GENERATE_PREFIX}{role}-{field}"), text);
     }
+}
+
+/// The value of [`REPLACES_ANNOTATION`] for `rule` of the ClusterPolicy or Policy called `policy`.
+pub fn replacing(policy: &str, rule: &str) -> String {
+    format!("v1/{policy}/{rule}")
 }

@@ -1,13 +1,14 @@
 //! A rule's `match` and `exclude` as match constraints, and a condition for what those cannot say.
 
 use kanon_api::Typed;
-use kanon_api::classic::Rule;
-use kanon_engine::{FieldError, Operation};
+use kanon_api::PodController;
+use kanon_api::classic::MatchResources;
+use kanon_engine::{Catalog, FieldError, Operation};
 use kanon_value::{FieldPath, Value, wildcard};
 
 use super::cel::{Cel, FALSE, all};
 use super::filters::{FilterUse, MatchBlock};
-use super::kinds::{MatchedRequests, Resource, resource_rules};
+use super::kinds::{MatchedRequests, Resource, View, resource_rules};
 use super::scope::Scope;
 
 pub struct MatchAndExclude<'a> {
@@ -19,13 +20,16 @@ pub struct MatchAndExclude<'a> {
 }
 
 impl<'a> MatchAndExclude<'a> {
-    pub fn new(rule: &'a Rule, rule_path: &FieldPath, crds: &[Value]) -> Result<Self, FieldError> {
-        let path = rule_path.join("match");
-        let included = MatchBlock::new(&rule.r#match, &path, FilterUse::Match);
-        let excluded = rule
-            .exclude
-            .as_ref()
-            .map(|it| MatchBlock::new(it, &rule_path.join("exclude"), FilterUse::Exclude));
+    /// `parent` has the two blocks.
+    pub fn new(
+        (included, excluded): (&'a MatchResources, Option<&'a MatchResources>),
+        uses: [FilterUse; 2],
+        parent: &FieldPath,
+        catalog: &Catalog,
+    ) -> Result<Self, FieldError> {
+        let (path, [of_match, of_exclude]) = (parent.join("match"), uses);
+        let included = MatchBlock::new(included, &path, of_match);
+        let excluded = excluded.map(|it| MatchBlock::new(it, &parent.join("exclude"), of_exclude));
         let mut wanted = Vec::new();
         for filter in &included.filters {
             let (kinds, at) =
@@ -38,7 +42,7 @@ impl<'a> MatchAndExclude<'a> {
             }
             for (index, kind) in kinds.iter().enumerate() {
                 let resources =
-                    Resource::named(kind, crds).map_err(|why| why.at(&at.join(index)))?;
+                    Resource::named(kind, catalog).map_err(|why| why.at(&at.join(index)))?;
                 wanted
                     .extend(resources.into_iter().map(|resource| (resource, filter.operations())));
             }
@@ -48,29 +52,28 @@ impl<'a> MatchAndExclude<'a> {
             }
         }
         let mut audience = Self { included, excluded, wanted, namespace_selector: None, path };
-        audience.namespace_selector = audience.common_namespace_selector()?;
+        audience.namespace_selector = audience.common_namespace_selector();
+        for filter in &mut audience.included.filters {
+            filter.is_constrained = audience.namespace_selector.is_some();
+        }
         Ok(audience)
     }
 
-    fn common_namespace_selector(&self) -> Result<Option<Value>, FieldError> {
+    /// The selector of every filter, if match constraints would read it as the filters do.
+    fn common_namespace_selector(&self) -> Option<Value> {
         let filters = &self.included.filters;
         let selectors: Vec<_> = filters
             .iter()
             .filter_map(|it| it.source.resources.namespace_selector.as_ref())
             .collect();
-        let Some(first) = selectors.first() else { return Ok(None) };
+        let first = selectors.first()?;
         let is_shared = selectors.iter().all(|it| it == first)
             && (self.included.needs_all || selectors.len() == filters.len());
         let is_wild = first.match_labels.iter().any(|(key, value)| {
             wildcard::contains_wildcard(key) || wildcard::contains_wildcard(value)
         });
-        let may_have_no_namespace =
-            |(it, _): &(Resource, _)| it.is_cluster_scoped() || it.selector.kind == "*";
-        if is_shared && !is_wild && !self.wanted.iter().any(may_have_no_namespace) {
-            return Ok(Some(first.encode()));
-        }
-        let why = "a namespaceSelector is converted only if every filter has the same one, without wildcards, for kinds that have a namespace";
-        Err(FieldError::new(&self.path, why))
+        let may_lack_namespace = self.wanted.iter().any(|(it, _)| it.may_lack_namespace());
+        (is_shared && !is_wild && !may_lack_namespace).then(|| first.encode())
     }
 
     /// Keeps the operations that `is_wanted` accepts. Only a subresource is ever connected to.
@@ -89,14 +92,14 @@ impl<'a> MatchAndExclude<'a> {
         Ok(())
     }
 
-    pub fn target(&self, has_autogen: bool) -> MatchedRequests {
+    pub fn target(&self, view: View) -> MatchedRequests {
         let is_wanted =
             |it: &Operation| self.wanted.iter().any(|(_, operations)| operations.contains(it));
         let resources = self.wanted.iter().map(|(resource, _)| resource.clone()).collect();
         MatchedRequests::new(
             resources,
             Operation::ALL.into_iter().filter(is_wanted).collect(),
-            has_autogen,
+            view,
         )
     }
 
@@ -106,8 +109,21 @@ impl<'a> MatchAndExclude<'a> {
         self.wanted.iter().all(|(resource, own)| resource.is_pod() && Some(own) == operations)
     }
 
-    pub fn constraints(&self) -> Value {
-        self.constraints_for(&self.wanted)
+    /// With `controllers`, whose templates are mutated or read, in the place of autogen.
+    pub fn constraints(&self, controllers: &[&PodController], mutates: bool, catalog: &Catalog) -> Value {
+        let of_pods = self.wanted.first().map_or(&[][..], |(_, operations)| operations);
+        let added = controllers.iter().filter_map(|it| {
+            // A Job's template cannot be changed.
+            let is_wanted = |operation: &Operation| !(mutates && it.kind == "Job" && *operation == Operation::Update);
+            let operations = Vec::from_iter(of_pods.iter().copied().filter(is_wanted));
+            let resource = Resource::of(&it.api_version(), it.kind, catalog).ok()?;
+            (!operations.is_empty()).then_some((resource, operations))
+        });
+        self.constraints_for(&Vec::from_iter(self.wanted.iter().cloned().chain(added)))
+    }
+
+    pub fn stored_constraints(&self) -> Value {
+        self.constraints_for(&Vec::from_iter(self.wanted.iter().map(|it| (it.0.clone(), Vec::new()))))
     }
 
     /// For `kubectl debug`, which a classic rule for Pods also checks.
@@ -129,19 +145,8 @@ impl<'a> MatchAndExclude<'a> {
     }
 
     pub fn included(&self, scope: &Scope<'_>) -> Result<Cel, FieldError> {
-        let unknown: Vec<_> = self
-            .wanted
-            .iter()
-            .filter(|(it, _)| it.is_unknown())
-            .map(|(it, _)| it.selector.kind.as_str())
-            .collect();
-        if !unknown.is_empty() {
-            let note = format!(
-                "the plural of {} is not known, so the converted policy selects every resource and then tests its kind; give the CRD for a narrow rule",
-                unknown.join(", ")
-            );
+        for note in self.wanted.iter().filter_map(|(it, _)| it.guess_note()) {
             scope.note(&self.path, &note);
-            return self.included.test(scope);
         }
         let details = self
             .included
@@ -154,6 +159,11 @@ impl<'a> MatchAndExclude<'a> {
             return Ok(all(details));
         }
         Ok(scope.target.settle_kind(self.included.test(scope)?))
+    }
+
+    /// All of `match` but its `namespaceSelector`, where no constraints have been applied.
+    pub fn included_whole(&self, scope: &Scope<'_>) -> Result<Cel, FieldError> {
+        self.included.test(scope)
     }
 
     pub fn excluded(&self, scope: &Scope<'_>) -> Result<Cel, FieldError> {

@@ -10,9 +10,7 @@ use super::conditions::{self, OnMissing};
 use super::pattern::{self, Fit};
 use super::scope::Scope;
 use super::term::{Term, TermOrigin};
-use super::{Unsupported, query};
-
-const MAX_NESTED_LOOPS: usize = 8;
+use super::loops::{self, Loop};
 
 pub struct Body<'a> {
     deny: Option<&'a Deny>,
@@ -65,7 +63,7 @@ impl<'a> Body<'a> {
             let applies = any(fits.iter().map(|fit| fit.applies.clone()));
             let holds = any(fits.into_iter().map(Fit::passes).chain([!applies.clone()]));
             Ok(Fit { holds, applies })
-        } else if self.foreach.is_empty() || self.depth == MAX_NESTED_LOOPS {
+        } else if self.foreach.is_empty() {
             Err(FieldError::new(&self.path, "there is no pattern, deny, foreach or cel to convert"))
         } else {
             let loops = self.foreach.iter().enumerate().map(|(index, each)| {
@@ -82,26 +80,12 @@ impl<'a> Body<'a> {
         outer: Option<&Term>,
         scope: &Scope<'_>,
     ) -> Result<Fit, FieldError> {
-        let list = query::translate(&each.list, None, &scope.bare())
-            .and_then(|list| match list.kind() {
-                Type::List | Type::Any => Ok(list),
-                _ => Err(Unsupported::from("a `foreach` over one value is not converted")),
-            })
-            .map_err(|why| why.at(&path.join("list")))?;
-        let (scope, variable, item) = scope.each(&list);
-        let scope = scope
-            .with("element", item.clone())
-            .with(&format!("element{}", self.depth), item.clone());
-        let scope = scope.with_context(&each.context, &path)?;
+        let head = Loop::enter(&each.list, &each.context, self.depth, &path, scope)?;
+        let Loop { list, item, scope, .. } = &head;
         let gate = path.join("preconditions");
         let wanted =
-            conditions::translate(each.preconditions.as_ref(), OnMissing::False, &gate, &scope)?;
-        let nested: Vec<ForEachValidation> = match &each.foreach {
-            Some(nested) => kanon_api::decode(nested, &path.join("foreach")).map_err(|_| {
-                FieldError::new(&path.join("foreach"), "this is not a list of loops")
-            })?,
-            None => Vec::new(),
-        };
+            conditions::translate(each.preconditions.as_ref(), OnMissing::False, &gate, scope)?;
+        let nested = loops::nested(each.foreach.as_ref(), &path)?;
         let body = Body {
             deny: each.deny.as_ref(),
             pattern: each.pattern.as_ref(),
@@ -111,12 +95,13 @@ impl<'a> Body<'a> {
             depth: self.depth + 1,
         };
         let is_map = matches!(item.kind(), Type::Object | Type::Map | Type::Any);
-        let subject = if each.element_scope.unwrap_or(is_map) { Some(&item) } else { outer };
-        let (fit, items) = (body.translate(subject, &scope)?, list.list_or_empty());
+        let subject = if each.element_scope.unwrap_or(is_map) { Some(item) } else { outer };
+        let (fit, items) = (body.translate(subject, scope)?, list.list_or_empty());
         let applies = match all([wanted.clone(), fit.applies]) {
             Cel::Bool(true) if matches!(list.origin, TermOrigin::NeverEmpty) => TRUE,
-            applies => items.exists(&variable, applies),
+            applies => items.exists(&head.variables(&applies), head.close(applies)),
         };
-        Ok(Fit { holds: items.every(&variable, any([!wanted, fit.holds])), applies })
+        let holds = any([!wanted, fit.holds]);
+        Ok(Fit { holds: items.every(&head.variables(&holds), head.close(holds)), applies })
     }
 }

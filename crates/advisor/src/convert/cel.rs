@@ -24,6 +24,17 @@ impl Relation {
         }
     }
 
+    /// The same relation, with its sides swapped.
+    pub fn mirrored(self) -> Self {
+        match self {
+            Self::Equal | Self::NotEqual => self,
+            Self::Less => Self::Greater,
+            Self::AtMost => Self::AtLeast,
+            Self::Greater => Self::Less,
+            Self::AtLeast => Self::AtMost,
+        }
+    }
+
     fn opposite(self) -> Self {
         match self {
             Self::Equal => Self::NotEqual,
@@ -57,6 +68,14 @@ pub enum Cel {
         variable: String,
         body: Box<Cel>,
     },
+    /// Items between brackets, each after a label such as `key: `, which may be empty.
+    Group {
+        open: String,
+        items: Vec<(String, Cel)>,
+        close: &'static str,
+    },
+    /// A receiver, and what is selected from it or called on it.
+    Member(Box<Cel>, Box<Cel>),
     /// A condition that is an error for some resources: see [`Cel::in_order`].
     Fallible(Box<Cel>),
 }
@@ -85,23 +104,87 @@ pub fn string(text: &str) -> Cel {
 }
 
 pub fn literal(value: &Value) -> Cel {
-    let joined = |items: Vec<String>| items.join(", ");
     match value {
         Value::Bool(flag) => Cel::Bool(*flag),
         Value::String(text) => string(text),
-        Value::List(items) => {
-            raw(format!("[{}]", joined(items.iter().map(|it| literal(it).to_string()).collect())))
+        Value::List(items) => list(items.iter().map(literal), have_one_type(items.iter())),
+        Value::Map(fields) => {
+            let entries = fields.iter().map(|(key, it)| (string(key), literal(it)));
+            map(entries, have_one_type(fields.values()))
         }
-        Value::Map(map) => {
-            let entries = map.iter().map(|(key, it)| format!("{}: {}", quote(key), literal(it)));
-            raw(format!("{{{}}}", joined(entries.collect())))
-        }
-        Value::Null | Value::Int(_) | Value::Float(_) => raw(value.to_string()),
+        Value::Float(number) => raw(format!("{number:?}")),
+        Value::Null | Value::Int(_) => raw(value.to_string()),
     }
 }
 
+/// Whether the literals for `values` are sure to have one type.
+pub fn have_one_type<'v>(values: impl Iterator<Item = &'v Value> + Clone) -> bool {
+    let first = values.clone().next().map(std::mem::discriminant);
+    let is_scalar = |it: &Value| !matches!(it, Value::List(_) | Value::Map(_));
+    values.into_iter().all(|it| is_scalar(it) && Some(std::mem::discriminant(it)) == first)
+}
+
+pub fn group(open: &str, items: impl IntoIterator<Item = Cel>, close: &'static str) -> Cel {
+    let items = items.into_iter().map(|item| (String::new(), item)).collect();
+    Cel::Group { open: open.into(), items, close }
+}
+
+/// CEL refuses a literal whose members have several types, unless each is `dyn`.
+fn collection(open: &str, items: Vec<(String, Cel)>, close: &'static str, is_even: bool) -> Cel {
+    let is_even = is_even || items.len() == 1;
+    let items = items.into_iter().map(|(key, it)| (key, if is_even { it } else { it.dynamic() }));
+    Cel::Group { open: open.into(), items: items.collect(), close }
+}
+
+pub fn list(items: impl IntoIterator<Item = Cel>, have_one_type: bool) -> Cel {
+    collection("[", items.into_iter().map(|it| (String::new(), it)).collect(), "]", have_one_type)
+}
+
+pub fn map(entries: impl IntoIterator<Item = (Cel, Cel)>, have_one_type: bool) -> Cel {
+    let entries = entries.into_iter().map(|(key, value)| (format!("{key}: "), value));
+    collection("{", entries.collect(), "}", have_one_type)
+}
+
+/// `Type{field: value}`.
+pub fn record<'f>(name: &str, fields: impl IntoIterator<Item = (&'f str, Cel)>) -> Cel {
+    let items = fields.into_iter().map(|(field, value)| (format!("{field}: "), value)).collect();
+    Cel::Group { open: format!("{name}{{"), items, close: "}" }
+}
+
 pub fn call(function: &str, argument: &Cel) -> Cel {
-    raw(format!("{function}({argument})"))
+    call_with(function, [argument.clone()])
+}
+
+pub fn call_with(function: &str, arguments: impl IntoIterator<Item = Cel>) -> Cel {
+    group(&format!("{function}("), arguments, ")")
+}
+
+/// Lists or strings, one after the other.
+pub fn sum(parts: impl IntoIterator<Item = Cel>) -> Cel {
+    let spread = |part| if let Cel::Sum(inner) = part { inner } else { vec![part] };
+    <[Cel; 1]>::try_from(Vec::from_iter(parts.into_iter().flat_map(spread)))
+        .map_or_else(Cel::Sum, |[only]| only)
+}
+
+/// `body`, in which `name` stands for `value`.
+pub fn bind(name: &str, value: &Cel, body: Cel) -> Cel {
+    if !body.mentions(name) {
+        return body;
+    }
+    let may_fail = body.may_fail();
+    let items = vec![(format!("{name}, "), value.clone()), (String::new(), body.in_order())];
+    let bound = Cel::Group { open: "cel.bind(".into(), items, close: ")" };
+    if may_fail { bound.fallible() } else { bound }
+}
+
+/// Whether `name` is in `text` as a whole word, and not as a field.
+pub fn mentions(text: &str, name: &str) -> bool {
+    let is_word = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
+    text.match_indices(name).any(|(at, _)| {
+        let (before, rest) = text.split_at_checked(at).unwrap_or_default();
+        !before.ends_with(|it| is_word(it) || ".?'".contains(it))
+            && !rest.trim_start_matches(name).starts_with(is_word)
+    })
 }
 
 pub fn all(parts: impl IntoIterator<Item = Cel>) -> Cel {
@@ -143,6 +226,8 @@ pub fn choice(condition: Cel, then: Cel, otherwise: Cel) -> Cel {
         (_, then, otherwise) if then == otherwise => then,
         (condition, then, Cel::Bool(false)) => all([condition, then]),
         (condition, then, Cel::Bool(true)) => any([!condition, then]),
+        (condition, Cel::Bool(true), otherwise) => any([condition, otherwise]),
+        (condition, Cel::Bool(false), otherwise) => all([!condition, otherwise]),
         (condition, then, otherwise) => Cel::Choice(Box::new([condition, then, otherwise])),
     }
 }
@@ -196,7 +281,26 @@ impl Cel {
     }
 
     pub fn method(&self, name: &str, argument: impl std::fmt::Display) -> Self {
-        raw(format!("{}.{name}({argument})", self.operand()))
+        self.then(raw(format!(".{name}({argument})")))
+    }
+
+    pub fn method_with(&self, name: &str, arguments: impl IntoIterator<Item = Self>) -> Self {
+        self.then(call_with(&format!(".{name}"), arguments))
+    }
+
+    pub fn then(&self, suffix: Self) -> Self {
+        Self::Member(Box::new(self.clone()), Box::new(suffix))
+    }
+
+    pub fn dynamic(self) -> Self {
+        match &self {
+            Self::Group { open, .. } if open == "dyn(" => self,
+            _ => call("dyn", &self),
+        }
+    }
+
+    pub fn mentions(&self, name: &str) -> bool {
+        mentions(&self.to_string(), name)
     }
 
     pub fn each(&self, name: &'static str, variable: &str, body: Self) -> Self {
@@ -237,6 +341,12 @@ impl Cel {
         }
     }
 
+    /// As [`Self::fits`], for a pattern that is computed.
+    pub fn fits_computed(&self, pattern: &Self) -> Self {
+        let wild = pattern.method("replace", r"'*', r'\E.*\Q'").method("replace", r"'?', r'\E.\Q'");
+        self.method_with("matches", [sum([raw(r"r'(?s)^\Q'"), wild, raw(r"r'\E$'")])])
+    }
+
     /// Drops the tests that are settled if `subject` is one of `possible`.
     pub fn given(self, subject: &Self, possible: &[&str]) -> Self {
         let given = |part: Self| part.given(subject, possible);
@@ -267,7 +377,7 @@ impl Cel {
     }
 }
 
-fn regex_of(pattern: &str) -> String {
+pub fn regex_of(pattern: &str) -> String {
     // A wildcard also matches a line break.
     let mut regex = String::from("(?s)^");
     for letter in pattern.replace("?*", "\0").chars() {

@@ -7,8 +7,8 @@ use kanon_value::{FieldPath, Value, go, json, wildcard};
 use super::cel::{self, Cel, FALSE, Relation, TRUE, all, any, choice, raw};
 use super::functions::has_type;
 use super::scalar::{self, TextPattern};
-use super::scope::Scope;
-use super::term::{Term, TermOrigin};
+use super::scope::{Hazards, Scope};
+use super::term::{Shape, Term, TermOrigin};
 use super::{MAX_DEPTH, Unsupported, template};
 
 type Test = Result<Cel, Unsupported>;
@@ -30,8 +30,8 @@ pub fn translate(
     let group = |conditions: &[Value], path: &FieldPath| {
         let tests = conditions.iter().enumerate().map(|(index, source)| {
             let path = path.join(index);
-            let (test, may_fail) =
-                scope.watch(|| Condition { scope, path: &path }.translate(source, on_missing));
+            let (test, Hazards { may_fail, .. }) =
+                scope.watch(|| Condition::translate(source, on_missing, &path, scope));
             let test = test.map_err(|why| why.at(&path))?;
             Ok(if may_fail && on_missing == OnMissing::Error { test.fallible() } else { test })
         });
@@ -61,7 +61,7 @@ fn both(some: Cel, every: Cel) -> Cel {
     match (some.may_fail(), every.may_fail()) {
         (_, false) => all([some, every]),
         (false, true) => all([every, some]),
-        (true, true) => raw(format!("[{}, {}]", some.in_order(), every.in_order()))
+        (true, true) => cel::list([some.in_order(), every.in_order()], true)
             .compare(Relation::Equal, raw("[true, true]"))
             .fallible(),
     }
@@ -70,6 +70,8 @@ fn both(some: Cel, every: Cel) -> Cel {
 struct Condition<'a> {
     scope: &'a Scope<'a>,
     path: &'a FieldPath,
+    /// Whether the value is computed from something that is written with wildcards.
+    has_wildcards: bool,
 }
 
 /// `AnyIn` and its relatives.
@@ -79,28 +81,28 @@ struct Membership {
     negated: bool,
 }
 
-fn is_number(term: &Term) -> bool {
-    matches!(term.kind(), Type::Integer | Type::Number)
-}
-
 fn negated_if(negated: bool, test: Cel) -> Cel {
     if negated { !test } else { test }
 }
 
 impl Condition<'_> {
-    fn translate(&self, source: &Value, on_missing: OnMissing) -> Test {
+    fn translate(source: &Value, on_missing: OnMissing, path: &FieldPath, scope: &Scope<'_>) -> Test {
         let side = |field| {
-            let term = template::value(source.at(&[field]), self.scope)?;
+            let term = template::value(source.at(&[field]), scope)?;
             let term = if on_missing == OnMissing::False { term.missing_as_null() } else { term };
             if term.present != term.not_null {
-                self.scope.may_fail();
+                scope.may_fail();
             }
             Ok::<_, Unsupported>(term)
         };
-        let (key, value) = (side("key")?, side("value")?);
+        let (key, (value, Hazards { has_wildcards, .. })) =
+            (side("key")?, scope.watch(|| side("value")));
+        Condition { scope, path, has_wildcards }.compare(key, source.str_at(&["operator"]), value?)
+    }
+
+    fn compare(&self, key: Term, operator: &str, value: Term) -> Test {
         let membership =
             |needs_all, negated| self.membership(Membership { needs_all, negated }, &key, &value);
-        let operator = source.str_at(&["operator"]);
         let test = match operator.to_ascii_lowercase().as_str() {
             "equals" | "equal" => all([value.not_null.clone(), self.equal(&key, &value)?]),
             "notequals" | "notequal" => !all([value.not_null.clone(), self.equal(&key, &value)?]),
@@ -144,6 +146,8 @@ impl Condition<'_> {
                 scalar::compare_amount(key, Relation::Equal, text)?
             }
             (Some(Value::String(_)), Type::Integer | Type::Number) => FALSE,
+            (Some(Value::String(_)), Type::List | Type::Map | Type::Object) => FALSE,
+            (Some(Value::Int(_)), Type::Number) => key.value.clone().dynamic().compare(Relation::Equal, value.value.clone()),
             (Some(Value::String(text)), _) if wildcard::contains_wildcard(text) => {
                 scalar::fits(key, text)
             }
@@ -154,7 +158,10 @@ impl Condition<'_> {
                 negated_if(!flag, key.value.clone())
             }
             (None, Type::Scalar) => {
-                return Err("comparing two values that may be quantities is not converted".into());
+                any([same, scalar::compare_computed(key, Relation::Equal, value)])
+            }
+            (None, Type::String | Type::Any) if self.has_wildcards => {
+                key.text().fits_computed(&value.text())
             }
             (None, Type::String | Type::Any) => {
                 self.note_plain_text();
@@ -184,6 +191,7 @@ impl Condition<'_> {
         let is_plain_list = |term: &Term| {
             term.kind() == Type::List
                 && matches!(term.origin, TermOrigin::Other | TermOrigin::Keys(_))
+                && !self.has_wildcards
         };
         // Two lists overlap whichever is the key, and the written one reads best as the set.
         if !how.needs_all
@@ -217,7 +225,10 @@ impl Condition<'_> {
                 each(&key.list_or_empty())?
             }
             (_, Type::List) => each(key.members())?,
-            (_, Type::Any) => choice(has_type(key, "list"), each(&key.value)?, one(key)?),
+            (_, Type::Any) => {
+                let single = Term { shape: Shape::Of(Type::Scalar), ..key.clone() };
+                choice(has_type(key, "list"), each(&key.value)?, one(&single)?)
+            }
             _ => one(key)?,
         };
         Ok(all([guard, set.not_null.clone(), test]))
@@ -229,11 +240,20 @@ impl Condition<'_> {
             Some(Value::String(range)) if scalar::range(range, "-").is_some() => {
                 return TextPattern::parse(range).test(item);
             }
-            Some(Value::String(list)) if json::parse(list.as_bytes()).is_ok() => {
-                return Err("a set that is written as JSON in a string is not converted".into());
+            Some(Value::String(list)) if let Ok(Value::List(members)) = json::parse(list.as_bytes()) => {
+                members.iter().map(text).collect()
             }
             Some(Value::List(members)) => members.iter().map(text).collect(),
             Some(single) => vec![text(single)],
+            None if let TermOrigin::Parts(parts) = &set.origin => {
+                // A list among the members is compared as one text, which nothing fits.
+                let scalars = parts.iter().filter(|it| it.kind() != Type::List);
+                let tests = scalars.map(|part| match Term::list(vec![part.clone()]) {
+                    written if written.as_literal().is_some() => self.is_member(item, &written),
+                    _ => self.equal(&Term::new(item.text(), Shape::TEXT), &Term::new(part.printed(), Shape::TEXT)),
+                });
+                return tests.collect::<Result<Vec<_>, _>>().map(any);
+            }
             None => return self.is_in_variable(item, item.as_literal().map(text), set),
         };
         Ok(match item.as_literal().map(text) {
@@ -254,8 +274,19 @@ impl Condition<'_> {
             .then(|| item.text().equals("*"))
     }
 
+    /// A string is one pattern, or a list in JSON.
+    fn is_in_text(&self, item: &Term, set: &Term) -> Cel {
+        let (item, set) = (item.text(), set.text());
+        if !self.has_wildcards {
+            self.note_plain_text();
+            return item.compare(Relation::Equal, set);
+        }
+        let is_listed = item.is_in(&cel::call("json.unmarshal", &set).dynamic());
+        choice(set.method("startsWith", "'['"), is_listed, item.fits_computed(&set))
+    }
+
     fn is_in_variable(&self, item: &Term, written: Option<String>, set: &Term) -> Test {
-        let (_, variable, member) = self.scope.each(set);
+        let (_, variable, member) = self.scope.avoiding(&item.value).each(set);
         let fits = |member: &Term, pattern| {
             any([scalar::fits(member, pattern)].into_iter().chain(self.star(member)))
         };
@@ -266,45 +297,60 @@ impl Condition<'_> {
             {
                 Err("a set that defaults to '' is not converted with this key".into())
             }
-            (Type::List | Type::Any, Some(pattern)) => Ok(match fits(&member, pattern) {
+            (Type::String | Type::Scalar | Type::Integer, _) => Ok(self.is_in_text(item, set)),
+            (Type::Any, _) => {
+                let as_shape = |shape| Term { shape, ..set.clone() };
+                let in_list = self.is_in_variable(item, written, &as_shape(Shape::list_of(Shape::ANY)))?;
+                let in_text = self.is_in_text(item, &as_shape(Shape::Of(Type::Scalar)));
+                Ok(choice(has_type(set, "list"), in_list, in_text))
+            }
+            (Type::List, Some(pattern)) => Ok(match fits(&member, pattern) {
                 Cel::OneOf(subject, texts) if *subject == member.value && texts.len() == 1 => {
                     cel::string(pattern).is_in(set.members())
                 }
                 test => set.members().exists(&variable, test),
             }),
-            (Type::List, None) if item.kind() == member.kind() || member.kind() == Type::Any => {
+            (Type::List, None) if self.has_wildcards => {
+                Ok(set.members().exists(&variable, item.text().fits_computed(&member.text())))
+            }
+            (Type::List, None) => {
                 self.note_plain_text();
-                Ok(item.value.is_in(set.members()))
+                Ok(match item.kind() == member.kind() || member.kind() == Type::Any {
+                    true => item.value.is_in(set.members()),
+                    false => {
+                        let is_same = member.text().compare(Relation::Equal, item.text());
+                        set.members().exists(&variable, is_same)
+                    }
+                })
             }
-            (Type::Any, None) => Err(Unsupported::untyped(set)),
-            _ => {
-                Err("a set that is a variable is converted only if it is a list of the key's type"
-                    .into())
-            }
+            _ => Err("a set that is a variable must be a list or a string".into()),
         }
     }
 }
 
 /// A field has no static type, so it cannot be a whole condition.
 fn is_field(value: &Cel) -> bool {
-    matches!(value, Cel::Primary(text) if !text.ends_with(')') || text.contains(".orValue("))
+    let text = value.to_string();
+    matches!(value, Cel::Primary(_) | Cel::Member(..))
+        && (!text.ends_with(')') || text.contains(".orValue("))
 }
 
 fn order(key: &Term, relation: Relation, value: &Term) -> Test {
-    match (value.as_literal(), value.as_literal().and_then(Value::as_f64)) {
-        _ if is_number(key) && is_number(value) => {
-            Ok(all([value.not_null.clone(), key.value.compare(relation, value.value.clone())]))
+    let test = match (key.as_literal(), value.as_literal()) {
+        (_, Some(Value::String(bound))) => scalar::compare_amount(key, relation, bound)?,
+        (Some(Value::String(bound)), _) => {
+            scalar::compare_amount(value, relation.mirrored(), bound)?
         }
-        (Some(Value::String(bound)), _) => scalar::compare_amount(key, relation, bound),
-        (_, Some(bound)) if matches!(key.kind(), Type::String | Type::Scalar | Type::Any) => {
-            Ok(all([
-                key.text().method("matches", "'^-?[0-9]+([.][0-9]+)?$'"),
-                cel::call("double", &key.value).compare(relation, raw(format!("{bound:?}"))),
-            ]))
-        }
-        _ => Err(
-            "ordering two values that may be quantities, durations or versions is not converted"
-                .into(),
-        ),
+        _ => scalar::compare_computed(key, relation, value),
+    };
+    Ok(all([value.not_null.clone(), test]))
+}
+
+/// In an exception or a cleanup policy, an empty `any` holds.
+pub fn without_empty_any(source: Option<&Value>) -> Option<Value> {
+    let mut written = source?.clone();
+    if written.list_at(&["any"]).is_empty() {
+        written.remove_at(&["any"]);
     }
+    Some(written)
 }

@@ -7,22 +7,25 @@ use kanon_value::{FieldPath, Str, wildcard};
 
 use super::Unsupported;
 use super::cel::{self, Cel, FALSE, TRUE, all, any, choice, raw};
-use super::kinds::request_kind;
+use super::kinds::View;
+use super::roles;
 use super::scope::{Scope, operation_in};
 use super::term::{Shape, Term};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum FilterUse {
-    /// Its `namespaceSelector` is left to the match constraints.
     Match,
     Exclude,
-    Exception,
+    /// In an exception or a cleanup policy.
+    Standalone,
 }
 
 pub struct Filter<'a> {
     pub source: &'a ResourceFilter,
     pub path: FieldPath,
     usage: FilterUse,
+    /// Whether its `namespaceSelector` is left to the match constraints.
+    pub is_constrained: bool,
 }
 
 pub struct MatchBlock<'a> {
@@ -34,11 +37,11 @@ impl<'a> MatchBlock<'a> {
     pub fn new(source: &'a MatchResources, path: &FieldPath, usage: FilterUse) -> Self {
         let listed = |key: &str, filters: &'a [ResourceFilter]| {
             let filter =
-                |(index, source)| Filter { source, path: path.join(key).join(index), usage };
+                |(index, source)| Filter::new(source, path.join(key).join(index), usage);
             filters.iter().enumerate().map(filter).collect()
         };
         let filters = match (source.any.as_slice(), source.all.as_slice()) {
-            ([], []) => vec![Filter { source: &source.filter, path: path.clone(), usage }],
+            ([], []) => vec![Filter::new(&source.filter, path.clone(), usage)],
             ([], all) => listed("all", all),
             (any, _) => listed("any", any),
         };
@@ -52,7 +55,7 @@ impl<'a> MatchBlock<'a> {
     }
 }
 
-fn fits_any(subject: &Cel, patterns: &[Str]) -> Cel {
+pub fn fits_any(subject: &Cel, patterns: &[Str]) -> Cel {
     if patterns.is_empty() {
         TRUE
     } else {
@@ -60,7 +63,11 @@ fn fits_any(subject: &Cel, patterns: &[Str]) -> Cel {
     }
 }
 
-impl Filter<'_> {
+impl<'a> Filter<'a> {
+    fn new(source: &'a ResourceFilter, path: FieldPath, usage: FilterUse) -> Self {
+        Self { source, path, usage, is_constrained: false }
+    }
+
     pub fn operations(&self) -> Vec<Operation> {
         let listed = &self.source.resources.operations;
         let is_listed = |it: &Operation| {
@@ -75,7 +82,9 @@ impl Filter<'_> {
         }
         let kinds =
             self.kinds(scope).map_err(|why| why.at(&self.path.join("resources").join("kinds")))?;
-        Ok(scope.target.settle(all([kinds, operation_in(self.operations()), self.details(scope)?])))
+        let is_stored = scope.target.view == View::Stored;
+        let operations = if is_stored { TRUE } else { operation_in(self.operations()) };
+        Ok(scope.target.settle(all([kinds, operations, self.details(scope)?])))
     }
 
     fn kinds(&self, scope: &Scope<'_>) -> Result<Cel, Unsupported> {
@@ -93,62 +102,35 @@ impl Filter<'_> {
             };
         }
         let test = |kind: &KindSelector| {
-            let (group, version) = (raw("request.kind.group"), raw("request.kind.version"));
-            all([
-                request_kind().fits(&kind.kind),
-                group.fits(&kind.group),
-                version.fits(&kind.version),
-            ])
+            let in_group = match (scope.target.view, kind.group.as_str()) {
+                (View::Stored, "*" | "") => raw("object.apiVersion").fits(&format!("*{}", kind.version)),
+                (View::Stored, group) => raw("object.apiVersion").fits(&format!("{group}/{}", kind.version)),
+                (_, group) => all([raw("request.kind.group").fits(group), raw("request.kind.version").fits(&kind.version)]),
+            };
+            all([scope.target.kind().fits(&kind.kind), in_group])
         };
         Ok(if selectors.is_empty() { TRUE } else { any(selectors.iter().map(test)) })
     }
 
     /// Everything but kinds and operations.
     pub fn details(&self, scope: &Scope<'_>) -> Result<Cel, FieldError> {
-        let ResourceFilter { resources: wanted, subjects, roles, cluster_roles } = self.source;
+        let wanted = &self.source.resources;
         let read = |path: &[&str]| scope.resolve(path).map_err(|why| why.at(&self.path));
         let metadata = |key| read(&["request", "object", "metadata", key]);
-        if !roles.is_empty() || !cluster_roles.is_empty() {
-            let field = if roles.is_empty() { "clusterRoles" } else { "roles" };
-            return Err(FieldError::new(
-                &self.path.join(field),
-                "a ValidatingPolicy cannot read a user's roles",
-            ));
-        }
         let blank = || cel::string("");
         let name = metadata("name")?.or_value(blank());
-        let is_namespace = scope.target.settle_kind(request_kind().equals("Namespace"));
+        let is_namespace = is_namespace(scope);
         let namespace = choice(
             is_namespace.clone(),
             name.clone(),
             read(&["request", "namespace"])?.or_value(blank()),
         );
         let (annotations, labels) = (metadata("annotations")?, metadata("labels")?);
-        let of_namespace = match (&wanted.namespace_selector, self.usage) {
-            (None, _) | (_, FilterUse::Match) => TRUE,
-            (Some(selector), FilterUse::Exception) => {
-                let labels = Term::new(raw("namespaceObject.metadata"), Shape::ANY).field("labels");
-                let is_known = raw("namespaceObject").compare(cel::Relation::NotEqual, raw("null"));
-                any([is_namespace, selects(selector, &labels.only_if(is_known))])
-            }
-            (Some(_), FilterUse::Exclude) => {
-                let path = self.path.join("resources").join("namespaceSelector");
-                return Err(FieldError::new(
-                    &path,
-                    "this is not converted under `exclude`: move its opposite to `match`",
-                ));
-            }
-        };
-        let username = read(&["request", "userInfo", "username"])?.value;
-        let groups = read(&["request", "userInfo", "groups"])?.list_or_empty();
-        let is_subject =
-            any(subjects.iter().map(|subject| is_subject(subject, &username, &groups)));
-        let user = match self.usage {
-            _ if subjects.is_empty() => TRUE,
-            // `match` leaves out the clauses about a user if there is none.
-            FilterUse::Match => any([all([username.equals(""), groups.is_empty()]), is_subject]),
-            FilterUse::Exclude | FilterUse::Exception => is_subject,
-        };
+        let selector = wanted.namespace_selector.as_ref().filter(|_| !self.is_constrained);
+        let of_namespace = selector.map_or(TRUE, |selector| {
+            let passes = Cel::Bool(self.usage == FilterUse::Standalone);
+            choice(is_namespace, passes, selects_namespace(selector))
+        });
         Ok(all([
             if wanted.name.is_empty() { TRUE } else { name.fits(&wanted.name) },
             fits_any(&name, &wanted.names),
@@ -156,9 +138,43 @@ impl Filter<'_> {
             all(wanted.annotations.iter().map(|(key, value)| has_tag(&annotations, key, value))),
             wanted.selector.as_ref().map_or(TRUE, |selector| selects(selector, &labels)),
             of_namespace,
-            user,
+            self.user(scope).map_err(|why| why.at(&self.path))?,
         ]))
     }
+
+    fn user(&self, scope: &Scope<'_>) -> Result<Cel, Unsupported> {
+        let ResourceFilter { subjects, roles, cluster_roles, .. } = self.source;
+        let has_roles = !roles.is_empty() || !cluster_roles.is_empty();
+        if subjects.is_empty() && !has_roles {
+            return Ok(TRUE);
+        }
+        if has_roles && (self.usage == FilterUse::Standalone || !scope.home.is_empty()) {
+            return Err("an exception or a namespaced policy cannot read a user's roles".into());
+        }
+        if has_roles {
+            scope.note(&self.path, "CEL is not told a user's roles, so the converted policy lists the role bindings for each request; `subjects` would cost less");
+        }
+        let username = scope.resolve(&["request", "userInfo", "username"])?.value;
+        let groups = scope.resolve(&["request", "userInfo", "groups"])?.list_or_empty();
+        let is_listed = any(subjects.iter().map(|it| is_subject(it, &username, &groups)));
+        let is_listed = if subjects.is_empty() { TRUE } else { is_listed };
+        let is_user = all([is_listed, roles::are_held(roles, cluster_roles, &username, &groups)]);
+        Ok(match self.usage {
+            // `match` leaves out the clauses about a user if there is none.
+            FilterUse::Match => any([all([username.equals(""), groups.is_empty()]), is_user]),
+            FilterUse::Exclude | FilterUse::Standalone => is_user,
+        })
+    }
+}
+
+pub fn is_namespace(scope: &Scope<'_>) -> Cel {
+    scope.target.settle_kind(scope.target.kind().equals("Namespace"))
+}
+
+pub fn selects_namespace(selector: &LabelSelector) -> Cel {
+    let labels = Term::new(raw("namespaceObject.metadata"), Shape::ANY).field("labels");
+    let is_known = raw("namespaceObject").compare(cel::Relation::NotEqual, raw("null"));
+    selects(selector, &labels.only_if(is_known))
 }
 
 fn is_subject(subject: &Subject, username: &Cel, groups: &Cel) -> Cel {
@@ -187,7 +203,7 @@ fn has_tag(tags: &Term, key: &str, value: &str) -> Cel {
     }
 }
 
-fn selects(selector: &LabelSelector, labels: &Term) -> Cel {
+pub fn selects(selector: &LabelSelector, labels: &Term) -> Cel {
     let requirements = selector.match_expressions.iter().map(|requirement| {
         let is_listed =
             any(requirement.values.iter().map(|value| has_tag(labels, &requirement.key, value)));

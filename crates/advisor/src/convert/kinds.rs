@@ -1,12 +1,12 @@
 //! The kinds and operations that a rule is about, and the resource rules that select them.
 
-use kanon_api::builtin;
+use kanon_api::{PodController, builtin};
 use kanon_api::schema::Schema;
-use kanon_engine::{GroupVersionKind, KindSelector, Operation};
+use kanon_engine::{ApiResource, Catalog, KindSelector, Operation};
 use kanon_value::{Str, Value, value, wildcard};
 
 use super::Unsupported;
-use super::cel::{Cel, raw};
+use super::cel::{Cel, any, raw};
 use super::scope::operation;
 use super::term::Shape;
 
@@ -19,65 +19,48 @@ pub struct Resource {
     pub selector: KindSelector,
     group: Str,
     version: Str,
-    /// `*` if neither Kubernetes nor a given CRD has the kind.
-    plural: Str,
+    pub plural: Str,
+    /// Whether neither Kubernetes nor a given CRD has the kind.
+    pub is_guessed: bool,
     is_namespaced: bool,
     schema: Option<Schema>,
 }
 
 impl Resource {
-    pub fn named(name: &str, crds: &[Value]) -> Result<Vec<Self>, Unsupported> {
+    pub fn named(name: &str, catalog: &Catalog) -> Result<Vec<Self>, Unsupported> {
         let selector = KindSelector::parse(name);
         let is_partly_wild = |part: &&Str| *part != "*" && wildcard::contains_wildcard(part);
-        if [&selector.group, &selector.version, &selector.subresource].iter().any(is_partly_wild) {
+        let KindSelector { group, version, kind, subresource, .. } = &selector;
+        if [group, version, kind, subresource].iter().any(is_partly_wild) {
             return Err(format!("resource rules cannot express the wildcard in `{name}`").into());
         }
+        let is_meant = |it: &&ApiResource| {
+            it.kind.kind == *kind && wildcard::matches(group, &it.kind.group)
+        };
+        let mut known = Vec::from_iter(catalog.resources().filter(is_meant));
+        known.sort_by_key(|it| it.kind.version != *version);
         let mut found = Vec::<Self>::new();
-        let mut offer = |kind: GroupVersionKind,
-                         plural: &str,
-                         is_namespaced,
-                         schema: &dyn Fn() -> Option<Schema>| {
-            let is_meant =
-                kind.kind == selector.kind && wildcard::matches(&selector.group, &kind.group);
-            if is_meant && found.iter().all(|known| known.group != kind.group) {
-                let is_core = kind.group.is_empty() && selector.version == "*";
+        for ApiResource { kind, plural, namespaced, .. } in known {
+            let is_core = kind.group.is_empty() && version == "*";
+            if found.iter().all(|it| it.group != kind.group) {
                 found.push(Self {
                     selector: selector.clone(),
-                    version: if is_core { kind.version } else { selector.version.clone() },
-                    group: kind.group,
-                    plural: plural.into(),
-                    is_namespaced,
-                    schema: schema().filter(|_| selector.subresource.is_empty()),
+                    group: kind.group.clone(),
+                    version: if is_core { &kind.version } else { version }.clone(),
+                    plural: plural.clone(),
+                    is_guessed: false,
+                    is_namespaced: *namespaced,
+                    schema: catalog.schema(kind).filter(|_| matches!(subresource.as_str(), "" | "status")),
                 });
             }
-        };
-        for crd in crds {
-            let spec = crd.at(&["spec"]);
-            let version = spec.list_at(&["versions"]).last().map_or("", |it| it.str_at(&["name"]));
-            let api_version = format!("{}/{version}", spec.str_at(&["group"]));
-            let kind = GroupVersionKind::new(&api_version, spec.str_at(&["names", "kind"]));
-            let is_namespaced = spec.str_at(&["scope"]) != "Cluster";
-            offer(kind, spec.str_at(&["names", "plural"]), is_namespaced, &|| {
-                Schema::from_crd(crd, version)
-            });
-        }
-        for known in builtin::resources() {
-            let api_version = known.api_version();
-            let kind = GroupVersionKind::new(&api_version, known.kind);
-            offer(kind, known.plural, known.namespaced, &|| Schema::of(&api_version, known.kind));
         }
         if found.is_empty() {
-            if selector.kind != "*" && !selector.subresource.is_empty() {
-                return Err(
-                    format!("the plural of {} is not known: give its CRD", selector.kind).into()
-                );
-            }
-            let (group, version) = (selector.group.clone(), selector.version.clone());
             found.push(Self {
-                selector,
-                group,
-                version,
-                plural: "*".into(),
+                selector: selector.clone(),
+                group: group.clone(),
+                version: version.clone(),
+                plural: if kind == "*" { kind.clone() } else { builtin::guess_plural(kind) },
+                is_guessed: kind != "*",
                 is_namespaced: false,
                 schema: None,
             });
@@ -85,9 +68,27 @@ impl Resource {
         Ok(found)
     }
 
-    /// Whether its resource rule selects more than the kind.
-    pub fn is_unknown(&self) -> bool {
-        self.plural == "*" && self.selector.kind != "*"
+    /// The one resource of a kind that a rule reads or writes.
+    pub fn of(api_version: &str, kind: &str, catalog: &Catalog) -> Result<Self, Unsupported> {
+        if api_version.is_empty() || format!("{api_version}{kind}").contains(['{', '*', '?']) {
+            return Err("this is converted only with a plain apiVersion and kind".into());
+        }
+        let (group, _) = builtin::group_and_version(api_version);
+        let all = Self::named(&format!("{api_version}/{kind}"), catalog)?;
+        let own = all.into_iter().find(|it| it.group == group || it.is_guessed);
+        own.map(|it| Self { group: group.into(), ..it })
+            .ok_or_else(|| format!("{api_version} has no {kind}").into())
+    }
+
+    pub fn api_version(&self) -> String {
+        [self.group.as_str(), &self.version].join("/").trim_start_matches('/').into()
+    }
+
+    pub fn guess_note(&self) -> Option<String> {
+        let (kind, plural) = (&self.selector.kind, &self.plural);
+        self.is_guessed.then(|| {
+            format!("the plural of {kind} is taken to be {plural}; if it is another, the policy misses this kind: give the CRD with --crd-paths or --cluster")
+        })
     }
 
     pub fn is_pod(&self) -> bool {
@@ -95,7 +96,11 @@ impl Resource {
     }
 
     pub fn is_cluster_scoped(&self) -> bool {
-        self.plural != "*" && !self.is_namespaced
+        self.plural != "*" && !self.is_guessed && !self.is_namespaced
+    }
+
+    pub fn may_lack_namespace(&self) -> bool {
+        self.is_cluster_scoped() || self.plural == "*"
     }
 
     pub fn ephemeral_containers(&self) -> Self {
@@ -104,7 +109,7 @@ impl Resource {
         Self { selector, ..self.clone() }
     }
 
-    fn entry(&self) -> String {
+    pub fn entry(&self) -> String {
         match self.selector.subresource.as_str() {
             "" => self.plural.to_string(),
             subresource => format!("{}/{subresource}", self.plural),
@@ -126,32 +131,67 @@ pub fn resource_rules(wanted: &[(Resource, Vec<Operation>)]) -> Value {
     }
     let rules = rules.into_iter().map(|((group, version, operations), resources)| {
         let operations: Vec<_> = operations.iter().map(|operation| operation.as_str()).collect();
-        value!({"apiGroups": [group], "apiVersions": [version], "operations": operations, "resources": resources})
+        let mut rule = value!({"apiGroups": [group], "apiVersions": [version], "resources": resources});
+        if !operations.is_empty() {
+            rule.set_at(&["operations"], value!(operations));
+        }
+        rule
     });
     rules.collect()
 }
 
-pub fn request_kind() -> Cel {
-    raw("request.kind.kind")
+/// What `object` is to the expressions of a converted policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum View {
+    AsSent,
+    /// A Pod, also under Kyverno's autogen, which rewrites the text of expressions.
+    Autogen,
+    /// A Pod or a workload, in which the expressions find the Pod themselves.
+    Workloads,
+    /// A stored object, with no request.
+    Stored,
 }
 
 /// What is known of the requests that an expression will see.
 #[derive(Clone, Debug)]
 pub struct MatchedRequests {
     pub resources: Vec<Resource>,
+    /// The workloads that autogen added to a rule for Pods.
+    pub controllers: Vec<&'static PodController>,
     pub operations: Vec<Operation>,
-    /// Whether the expressions must also work under Kyverno's autogen, which rewrites their text.
-    pub has_autogen: bool,
+    pub view: View,
     pub is_namespaced: bool,
     pub shape: Shape,
 }
 
 impl MatchedRequests {
-    pub fn new(resources: Vec<Resource>, operations: Vec<Operation>, has_autogen: bool) -> Self {
+    pub fn new(resources: Vec<Resource>, operations: Vec<Operation>, view: View) -> Self {
         let schemas: Option<Vec<_>> = resources.iter().map(|it| it.schema.clone()).collect();
         let is_namespaced = resources.iter().all(|resource| resource.is_namespaced);
         let shape = schemas.map_or(Shape::ANY, Shape::Schemas);
-        Self { resources, operations, has_autogen, is_namespaced, shape }
+        Self { resources, controllers: Vec::new(), operations, view, is_namespaced, shape }
+    }
+
+    pub fn kind(&self) -> Cel {
+        raw(if self.view == View::Stored { "object.kind" } else { "request.kind.kind" })
+    }
+
+    /// For each place in which the objects have a Pod or a Pod template, the kinds that have it
+    /// there. `None` if some have none.
+    pub fn templates(&self) -> Option<Vec<(Cel, &'static [&'static str])>> {
+        let added = self.controllers.iter().filter(|_| self.view == View::Workloads);
+        let kinds = self.resources.iter().map(|it| it.selector.kind.as_str());
+        let mut places: Vec<(Cel, &[&str])> = Vec::new();
+        for kind in kinds.chain(added.map(|it| it.kind)) {
+            let (test, keys) = (self.kind().equals(kind), PodController::template_of(kind)?);
+            match places.iter_mut().find(|(_, known)| *known == keys) {
+                Some((kinds, _)) => *kinds = any([kinds.clone(), test]),
+                None => places.push((test, keys)),
+            }
+        }
+        // The last needs no test, and most kinds share it.
+        places.sort_by_key(|(_, keys)| *keys == PodController::TEMPLATE);
+        Some(places)
     }
 
     pub fn has_subresources(&self) -> bool {
@@ -179,6 +219,6 @@ impl MatchedRequests {
     pub fn settle_kind(&self, test: Cel) -> Cel {
         let possible: Vec<_> = self.resources.iter().map(|it| it.selector.kind.as_str()).collect();
         let is_open = possible.iter().any(|kind| wildcard::contains_wildcard(kind));
-        if is_open { test } else { test.given(&request_kind(), &possible) }
+        if is_open { test } else { test.given(&self.kind(), &possible) }
     }
 }

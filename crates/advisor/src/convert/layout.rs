@@ -4,16 +4,23 @@ use std::fmt;
 
 use super::cel::{Cel, quote};
 
-const WIDTH: usize = 90;
+/// With its indentation in a policy, a line then fits in 100 columns.
+const WIDTH: usize = 86;
 const INDENT: usize = 2;
+const SHORT: usize = 28;
 
 impl Cel {
     /// This as the receiver of a call, or the operand of `!`.
     pub fn operand(&self) -> String {
         match self {
-            Self::Bool(_) | Self::Primary(_) | Self::Macro { .. } => self.to_string(),
+            _ if self.is_primary() => self.to_string(),
             _ => format!("({self})"),
         }
+    }
+
+    fn is_primary(&self) -> bool {
+        use Cel::*;
+        matches!(self, Bool(_) | Primary(_) | Macro { .. } | Group { .. } | Member(..))
     }
 
     fn side(&self) -> String {
@@ -34,9 +41,30 @@ impl Cel {
         self.broken(0)
     }
 
+    fn broken_operand(&self, indent: usize) -> String {
+        if self.is_primary() { self.broken(indent) } else { format!("({})", self.broken(indent + 1)) }
+    }
+
+    /// What follows `start`, on its last line if it fits there.
+    fn after(&self, start: &str, indent: usize) -> String {
+        let (flat, inner) = (self.to_string(), indent + INDENT);
+        let used = start.rsplit_once('\n').map_or(indent + start.len(), |(_, last)| last.len());
+        match self {
+            _ if used + flat.len() <= WIDTH => format!("{start}{flat}"),
+            Self::Group { open, .. } if used + open.len() <= WIDTH => {
+                format!("{start}{}", self.split(indent))
+            }
+            _ => format!("{}{}{}", start.trim_end(), line(inner), self.broken(inner)),
+        }
+    }
+
     fn broken(&self, indent: usize) -> String {
         let flat = self.to_string();
-        let line = |indent: usize| format!("\n{}", " ".repeat(indent));
+        if indent + flat.len() <= WIDTH { flat } else { self.split(indent) }
+    }
+
+    fn split(&self, indent: usize) -> String {
+        let inner = indent + INDENT;
         let clause = |part: &Self| match part.is_compound() {
             true => format!("({})", part.broken(indent + 1)),
             false => part.broken(indent),
@@ -46,25 +74,81 @@ impl Cel {
             parts.iter().map(clause).collect::<Vec<_>>().join(&separator)
         };
         match self {
-            _ if indent + flat.len() <= WIDTH => flat,
             Self::And(parts) => lines(parts, "&&"),
             Self::Or(parts) => lines(parts, "||"),
+            Self::Sum(parts) => {
+                let parts = Vec::from_iter(parts.iter().map(|it| it.broken_operand(indent)));
+                parts.join(&format!(" +{}", line(indent)))
+            }
             Self::Choice(parts) => {
-                let ([condition, then, otherwise], next) = (&**parts, line(indent + INDENT));
-                let [condition, then, otherwise] = [condition, then, otherwise].map(clause);
-                format!("{condition}{next}? {then}{next}: {otherwise}")
+                let ([condition, then, otherwise], next) = (&**parts, line(inner));
+                let [then, otherwise] = [then, otherwise].map(|it| match it.is_compound() {
+                    true => it.broken_operand(inner + INDENT),
+                    false => it.broken(inner + INDENT),
+                });
+                format!("{}{next}? {then}{next}: {otherwise}", clause(condition))
             }
             Self::Macro { list, name, variable, body } => {
-                let list = match &**list {
-                    Self::Macro { .. } => list.broken(indent),
-                    other => other.operand(),
-                };
-                let inner = indent + INDENT;
-                format!("{list}.{name}({variable},{}{})", line(inner), body.broken(inner))
+                let head = Self::Primary(format!(".{name}({variable},"));
+                let head = head.after(&list.broken_operand(indent), indent);
+                format!("{head}{}{})", line(inner), body.broken(inner))
             }
-            _ => flat,
+            Self::Member(receiver, suffix) => suffix.after(&receiver.broken_operand(indent), indent),
+            Self::Group { open, items, close } => match items.as_slice() {
+                // `dyn({` and `[JSONPatch{` open on one line.
+                [(label, only @ Self::Group { .. })] => {
+                    format!("{open}{label}{}{close}", only.split(indent))
+                }
+                _ => {
+                    let item = |(label, item): &(String, Self)| match label.as_str() {
+                        "" => item.broken(inner),
+                        label => item.after(label, inner),
+                    };
+                    let items = filled(items.iter().map(item), inner);
+                    format!("{open}{}{items}{close}", line(inner))
+                }
+            },
+            Self::OneOf(subject, texts) if texts.len() > 1 => {
+                let texts = filled(texts.iter().map(|it| quote(it)), inner);
+                format!("{} in [{}{texts}]", subject.broken_operand(indent), line(inner))
+            }
+            Self::OneOf(subject, texts) => {
+                let start = format!("{} == ", subject.broken_operand(indent));
+                Self::Primary(quote(&texts.concat())).after(&start, indent)
+            }
+            Self::Compare(left, relation, right) if right.is_primary() => {
+                let start = format!("{} {} ", left.broken_operand(indent), relation.symbol());
+                right.after(&start, indent)
+            }
+            Self::In(item, collection) if collection.is_primary() => {
+                collection.after(&format!("{} in ", item.broken_operand(indent)), indent)
+            }
+            Self::Not(operand) => format!("!{}", operand.broken_operand(indent)),
+            Self::Fallible(operand) => operand.split(indent),
+            _ => self.to_string(),
         }
     }
+}
+
+fn line(indent: usize) -> String {
+    format!("\n{}", " ".repeat(indent))
+}
+
+/// Short items share a line.
+fn filled(items: impl Iterator<Item = String>, indent: usize) -> String {
+    let (mut text, mut used) = (String::new(), 0);
+    for item in items {
+        let is_short = item.len() <= SHORT;
+        if used > 0 && is_short && indent + used + item.len() < WIDTH {
+            text += ", ";
+        } else if !text.is_empty() {
+            text.extend([",".into(), line(indent)]);
+            used = 0;
+        }
+        used = if is_short { used + item.len() + 2 } else { 0 };
+        text += &item;
+    }
+    text
 }
 
 impl fmt::Display for Cel {
@@ -103,6 +187,11 @@ impl fmt::Display for Cel {
             Self::Macro { list, name, variable, body } => {
                 format!("{}.{name}({variable}, {body})", list.operand())
             }
+            Self::Group { open, items, close } => {
+                let items = Vec::from_iter(items.iter().map(|(label, it)| format!("{label}{it}")));
+                format!("{open}{}{close}", items.join(", "))
+            }
+            Self::Member(receiver, suffix) => format!("{}{suffix}", receiver.operand()),
         })
     }
 }

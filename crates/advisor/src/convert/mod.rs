@@ -1,44 +1,61 @@
-//! Rewrites a classic validate policy and its exceptions as ValidatingPolicies, one for each rule.
+//! Rewrites a classic policy and its exceptions in the CEL kinds, with a policy for each rule.
 
+mod attestors;
 mod audience;
 mod body;
 mod cel;
+mod cleanup;
 mod compare;
 mod conditions;
 mod exception;
 mod filters;
 mod functions;
+mod generate;
+mod image_fields;
 mod kinds;
 mod layout;
+mod lookups;
+mod loops;
+mod match_conditions;
+mod mutate;
 mod order;
 mod pattern;
+mod pod_security;
 mod query;
+mod request;
+mod roles;
 mod rule;
 mod scalar;
 mod scope;
 mod template;
 mod term;
+mod validate;
+mod verify_images;
+mod writer;
 
 use std::sync::Arc;
 
 pub use compare::{Comparison, SideResult};
-use kanon_api::classic::{ApplyRules, ExceptionSpec};
-use kanon_engine::classic::{CONTROLLERS_ANNOTATION, Rule};
-use kanon_engine::{Compiled, Exception, FieldError, Policy, PolicySet, checks};
-use kanon_value::{FieldPath, Str, Value, value};
-use rule::{Draft, SourceRule};
-use scope::Collected;
+use kanon_api::classic::ApplyRules;
+use kanon_engine::classic::Rule;
+use kanon_engine::{Catalog, Exception, FieldError, Policy, PolicySet, Stage};
+use kanon_value::{FieldPath, Str, Value};
+use kinds::MatchedRequests;
+use rule::{Drafts, SourceRule};
+use scope::{Collected, Scope};
+use writer::Writer;
+pub use writer::Written;
 
-const API_VERSION: &str = "policies.kyverno.io/v1";
 const MAX_DEPTH: usize = 32;
 const MAX_EXPRESSION_BYTES: usize = 20_000;
 
-/// Annotations that were true only of the classic document.
-const STALE_ANNOTATIONS: [&str; 4] = [
-    CONTROLLERS_ANNOTATION,
-    "kubectl.kubernetes.io/last-applied-configuration",
-    "kyverno.io/kyverno-version",
-    "policies.kyverno.io/minversion",
+/// The order in which people write the keys of policies and other objects. The rest are sorted.
+pub const KEY_ORDER: [&str; 30] = [
+    "apiVersion", "kind", "metadata", "name", "namespace", "labels", "annotations", "spec", "schedule",
+    "validationActions", "failurePolicy", "evaluation", "webhookConfiguration", "autogen", "policyRefs",
+    "matchConstraints", "matchConditions", "targetMatchConstraints", "targetMatchConditions",
+    "matchImageReferences", "images", "attestors", "attestations", "validationConfigurations",
+    "variables", "apiGroups", "apiVersions", "patchType", "resourceRules", "expression",
 ];
 
 /// Something to say about one field of a policy or an exception.
@@ -65,14 +82,6 @@ impl<T: Into<String>> From<T> for Unsupported {
 }
 
 impl Unsupported {
-    fn untyped(term: &term::Term) -> Self {
-        format!(
-            "this depends on the type of `{}`, which is not known; a CRD may tell it",
-            term.value
-        )
-        .into()
-    }
-
     fn at(self, path: &FieldPath) -> FieldError {
         FieldError::new(path, self.0)
     }
@@ -87,34 +96,67 @@ fn within_limit(expressions: &[&cel::Cel]) -> Result<(), Unsupported> {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Source<'a> {
+    policy: &'a Policy,
+    catalog: &'a Catalog,
+}
+
+impl<'a> Source<'a> {
+    fn scope(self, target: &'a MatchedRequests, collected: &'a Collected) -> Scope<'a> {
+        let is_namespaced = self.policy.kind().is_namespaced();
+        let home = match self.policy.name().namespace.as_str() {
+            "" if is_namespaced => "default",
+            home if is_namespaced => home,
+            _ => "",
+        };
+        Scope::new(target, self.catalog, home, collected)
+    }
+}
+
 /// A rule with its autogen rules, and the policies that take their place.
 #[derive(Debug)]
-struct Pairing {
-    rules: Vec<Str>,
-    policies: Vec<Str>,
+pub struct Pairing {
+    pub stage: Stage,
+    /// None for a cleanup policy.
+    pub rules: Vec<Str>,
+    pub policies: Vec<Str>,
 }
 
 pub struct Conversion {
     /// The policies and exceptions that replace the classic ones.
-    pub documents: Vec<Value>,
+    pub documents: Vec<Written>,
     /// Where they are known to behave otherwise.
     pub notes: Vec<Remark>,
-    pairings: Vec<Pairing>,
-    both: PolicySet,
+    pub pairings: Vec<Pairing>,
+    /// The classic policy with its exceptions.
+    pub before: PolicySet,
+    /// `documents`, compiled.
+    pub after: PolicySet,
+}
+
+pub fn is_classic(policy: &Policy) -> bool {
+    policy.as_rules().is_some() || policy.as_cleanup().is_some()
 }
 
 /// Converts all of `policy` and the `exceptions` that name it, or gives what stands in the way: the
-/// first obstacle in each rule. `crds` tell the plurals and field types of custom resources.
+/// first obstacle in each rule. `catalog` tells the plurals and field types of resources.
 pub fn convert(
     policy: &Arc<Policy>,
     exceptions: &[Arc<Exception>],
-    crds: &[Value],
+    catalog: &Catalog,
 ) -> Result<Conversion, Vec<Remark>> {
-    let refuse = |keys: &[&str], why: &str| {
-        Err(vec![Remark::new(policy.document(), FieldError::new(&FieldPath::of(keys), why))])
-    };
+    let remark = |error| Remark::new(policy.document(), error);
+    let refuse = |keys: &[&str], why: &str| Err(vec![remark(FieldError::new(&FieldPath::of(keys), why))]);
+    let (source, name) = (Source { policy, catalog }, policy.name().name.as_str());
+    let mut writer = Writer::new(policy, exceptions, source);
+    if let Some(cleanup) = policy.as_cleanup() {
+        let drafts = cleanup::convert(source, cleanup.spec()).map_err(|error| vec![remark(error)])?;
+        writer.add(name, Stage::Delete, &[], drafts).map_err(|obstacle| vec![obstacle])?;
+        return Ok(writer.finish());
+    }
     let Some(classic) = policy.as_rules() else {
-        return refuse(&["kind"], "only a ClusterPolicy or a Policy is converted");
+        return refuse(&["kind"], "only classic policies are converted");
     };
     let (derived, written): (Vec<&Rule>, Vec<&Rule>) =
         classic.rules().iter().partition(|it| it.is_autogen());
@@ -122,151 +164,46 @@ pub fn convert(
         return refuse(&["spec"], "the policy has no rules");
     }
     if written.len() > 1 && classic.spec().apply_rules == ApplyRules::One {
-        return refuse(
-            &["spec", "applyRules"],
-            "ValidatingPolicies do not stop at the first that applies",
-        );
+        return refuse(&["spec", "applyRules"], "CEL policies do not stop at the first that applies");
     }
-    let exceptions: Vec<_> = exceptions.iter().filter(|it| it.names(policy)).cloned().collect();
-    let originals = exceptions.iter().cloned().map(Compiled::Exception);
-    let mut writer = Writer {
-        exceptions: &exceptions,
-        has_one_rule: written.len() == 1,
-        compiled: originals.chain([Compiled::Policy(policy.clone())]).collect(),
-        documents: Vec::new(),
-        notes: Vec::new(),
-    };
-    let (mut pairings, mut obstacles) = (Vec::new(), Vec::new());
-    for rule in written {
-        let derived = derived.iter().copied().filter(|it| it.path() == rule.path()).collect();
-        match writer.rule(&SourceRule { policy, spec: classic.spec(), rule, derived }, crds) {
-            Ok(pairing) => pairings.push(pairing),
-            Err(obstacle) => obstacles.push(obstacle),
-        }
+    let mut obstacles = Vec::new();
+    for (rule, name) in written.iter().copied().zip(names(name, &written)) {
+        let derived = Vec::from_iter(derived.iter().copied().filter(|it| it.path() == rule.path()));
+        let forms = [&[rule], derived.as_slice()].concat();
+        let drafted = draft(&SourceRule { source, spec: classic.spec(), rule, derived }).map_err(remark);
+        obstacles.extend(drafted.and_then(|(stage, drafts)| writer.add(&name, stage, &forms, drafts)).err());
     }
-    let Writer { documents, notes: every_note, compiled, .. } = writer;
-    let mut notes = Vec::new();
-    for note in every_note {
-        if !notes.contains(&note) {
-            notes.push(note);
-        }
-    }
-    if obstacles.is_empty() {
-        Ok(Conversion { documents, notes, pairings, both: compiled.into_iter().collect() })
+    if obstacles.is_empty() { Ok(writer.finish()) } else { Err(obstacles) }
+}
+
+fn draft(rule: &SourceRule<'_>) -> Result<(Stage, Drafts), FieldError> {
+    let source = rule.rule.source();
+    Ok(if let Some(validation) = &source.validate {
+        (Stage::Validate, validate::convert(rule, validation)?)
+    } else if let Some(mutation) = &source.mutate {
+        let stage = if mutation.targets.is_empty() { Stage::Mutate } else { Stage::MutateExisting };
+        (stage, mutate::convert(rule, mutation)?)
+    } else if let Some(generation) = &source.generate {
+        (Stage::Generate, generate::convert(rule, generation)?)
     } else {
-        Err(obstacles)
-    }
+        (Stage::VerifyImages, verify_images::convert(rule)?)
+    })
 }
 
-struct Writer<'a> {
-    exceptions: &'a [Arc<Exception>],
-    has_one_rule: bool,
-    compiled: Vec<Compiled>,
-    documents: Vec<Value>,
-    notes: Vec<Remark>,
-}
-
-impl Writer<'_> {
-    fn rule(&mut self, source: &SourceRule<'_>, crds: &[Value]) -> Result<Pairing, Remark> {
-        let (policy, original) = (source.policy, source.policy.document());
-        let draft = source.draft(crds).map_err(|error| Remark::new(original, error))?;
-        self.notes.extend(draft.notes.iter().map(|note| Remark::new(original, note.clone())));
-        let kind = if policy.kind().is_namespaced() {
-            "NamespacedValidatingPolicy"
-        } else {
-            "ValidatingPolicy"
-        };
-        let name = match self.has_one_rule {
-            true => policy.name().name.to_string(),
-            false => format!("{}-{}", policy.name().name, name_part(source.rule.name())),
-        };
-        let ephemeral =
-            draft.ephemeral_spec.clone().map(|spec| (format!("{name}-ephemeral"), spec));
-        let mut policies = Vec::new();
-        for (name, spec) in [(name.clone(), draft.spec.clone())].into_iter().chain(ephemeral) {
-            self.write(original, source.rule.path(), kind, &name, spec)?;
-            policies.push(Str::from(name));
-        }
-        let references: Vec<_> =
-            policies.iter().map(|name| value!({"kind": kind, "name": name})).collect();
-        for exception in self.exceptions {
-            self.exception(exception.document(), source, &draft, &name, &references)?;
-        }
-        let rules = [source.rule].into_iter().chain(source.derived.iter().copied());
-        Ok(Pairing { rules: rules.map(|rule| rule.name().clone()).collect(), policies })
+/// The name of each rule's policy. MutatingPolicies run in the order of their names, so those are
+/// numbered if they would not keep the order of the rules.
+fn names(policy: &str, rules: &[&Rule]) -> Vec<String> {
+    if rules.len() == 1 {
+        return vec![policy.into()];
     }
-
-    fn exception(
-        &mut self,
-        original: &Value,
-        source: &SourceRule<'_>,
-        draft: &Draft,
-        policy_name: &str,
-        references: &[Value],
-    ) -> Result<(), Remark> {
-        let (path, collected) = (FieldPath::of(&["spec"]), Collected::default());
-        let remark = |error| Remark::new(original, error);
-        let spec: ExceptionSpec = kanon_api::decode_spec(original)
-            .map_err(|_| remark(FieldError::new(&path, "this is not a classic exception")))?;
-        let Some(conditions) =
-            exception::conditions(&spec, source, &draft.target, &collected).map_err(remark)?
-        else {
-            return Ok(());
-        };
-        self.notes.extend(collected.notes.into_inner().into_iter().map(remark));
-        let name = original.str_at(&["metadata", "name"]);
-        let is_only = self.has_one_rule && spec.exceptions.len() == 1;
-        let name = if is_only { name.to_owned() } else { format!("{name}-{policy_name}") };
-        let spec = value!({"policyRefs": references, "matchConditions": conditions});
-        self.write(original, &path, "PolicyException", &name, spec)
-    }
-
-    /// Adds a document with the metadata of `original`, if a cluster would accept it.
-    fn write(
-        &mut self,
-        original: &Value,
-        path: &FieldPath,
-        kind: &str,
-        name: &str,
-        spec: Value,
-    ) -> Result<(), Remark> {
-        let mut document = value!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec});
-        let mut metadata = original.at(&["metadata"]).clone();
-        for key in STALE_ANNOTATIONS {
-            metadata.remove_at(&["annotations", key]);
-        }
-        for key in ["annotations", "labels", "namespace"] {
-            let kept = metadata.at(&[key]);
-            if !kept.is_null()
-                && *kept != Value::empty_map()
-                && (key, kind) != ("namespace", "ValidatingPolicy")
-            {
-                document.set_at(&["metadata", key], kept.clone());
-            }
-        }
-        let is_same = |other: &Value| {
-            other.str_at(&["kind"]) == kind
-                && kanon_engine::ObjectName::of(other) == kanon_engine::ObjectName::of(&document)
-        };
-        let errors = match kanon_engine::compile(&document) {
-            _ if self.documents.iter().any(is_same) => {
-                vec![FieldError::new(&FieldPath::root(), format!("another is also called {name}"))]
-            }
-            Some(Ok(compiled)) => {
-                let errors = checks::offline(&compiled);
-                self.compiled.push(compiled);
-                errors
-            }
-            Some(Err(errors)) => errors,
-            None => Vec::new(),
-        };
-        if let Some(error) = errors.first() {
-            let why = format!("the {kind} for this would not be valid: {error}");
-            return Err(Remark::new(original, FieldError::new(path, why)));
-        }
-        self.documents.push(document);
-        Ok(())
-    }
+    let mutates = |rule: &Rule| rule.has_stage(Stage::Mutate);
+    let is_in_order = rules.iter().filter(|it| mutates(it)).map(|it| name_part(it.name())).is_sorted();
+    let width = rules.len().to_string().len();
+    let name = |(index, rule): (usize, &&Rule)| match mutates(rule) && !is_in_order {
+        true => format!("{policy}-{:0width$}-{}", index + 1, name_part(rule.name())),
+        false => format!("{policy}-{}", name_part(rule.name())),
+    };
+    rules.iter().enumerate().map(name).collect()
 }
 
 /// A rule's name may hold anything, and a resource's may not.

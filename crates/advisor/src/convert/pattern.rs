@@ -6,10 +6,10 @@ use kanon_engine::classic::{Anchor, has_markup};
 use kanon_value::{FieldPath, Map, Value, wildcard};
 
 use super::cel::{self, Cel, FALSE, Relation, TRUE, all, any, raw};
-use super::scalar::TextPattern;
+use super::scalar::{self, TextPattern};
 use super::scope::Scope;
 use super::term::{Term, TermOrigin};
-use super::{MAX_DEPTH, Unsupported, within_limit};
+use super::{MAX_DEPTH, Unsupported, template, within_limit};
 
 /// A classic check passes, fails or is skipped.
 #[derive(Clone)]
@@ -65,7 +65,19 @@ pub fn translate(
     scope: &Scope<'_>,
 ) -> Fitted {
     let part = Part { pattern, path: path.clone(), scope, depth: 0, is_top: element.is_none() };
-    part.over(&element.cloned().unwrap_or_else(|| scope.bare().object()))
+    let fit = part.over(&element.cloned().unwrap_or_else(|| scope.bare().object()))?;
+    // The variables are read before anything is compared, and a missing one is an error.
+    let mut found = Vec::new();
+    kanon_engine::checks::walk(pattern, &mut FieldPath::root(), &mut |_, part| {
+        let variable = Some(part).filter(|it| it.as_str().is_some() && has_markup(it));
+        found.extend(variable.and_then(|it| template::value(it, scope).ok()).map(|it| it.present));
+    });
+    Ok(Fit::of(all(found)).then(fit))
+}
+
+/// Whether `subject`, which is there, meets the condition of a mutation.
+pub fn fits(pattern: &Value, subject: &Term, path: &FieldPath, scope: &Scope<'_>) -> Result<Cel, FieldError> {
+    Part { pattern, path: path.clone(), scope, depth: 0, is_top: false }.over(subject).map(Fit::passes)
 }
 
 fn has_anchors(pattern: &Value) -> bool {
@@ -83,8 +95,8 @@ impl<'a> Part<'a> {
         Err(why.into().at(&self.path))
     }
 
-    fn inner(&self, pattern: &'a Value, path: FieldPath, scope: &'a Scope<'a>) -> Self {
-        Self { pattern, path, scope, depth: self.depth + 1, is_top: false }
+    fn inner<'b>(&self, pattern: &'b Value, path: FieldPath, scope: &'b Scope<'b>) -> Part<'b> {
+        Part { pattern, path, scope, depth: self.depth + 1, is_top: false }
     }
 
     fn bounded(&self, fit: Fit) -> Fitted {
@@ -113,7 +125,7 @@ impl<'a> Part<'a> {
         let is = |value: &Value| subject.value.compare(Relation::Equal, cel::literal(value));
         match (self.pattern, subject.kind()) {
             (pattern, _) if has_markup(pattern) => {
-                Err("a variable or a reference in a pattern is not converted: its value would be read as a pattern".into())
+                self.computed(subject)
             }
             (Value::String(text), _) => TextPattern::parse(text).test(subject),
             (Value::Null, Type::Object | Type::Map) => Ok(FALSE),
@@ -121,6 +133,25 @@ impl<'a> Part<'a> {
             (Value::Bool(_), _) | (_, Type::Integer | Type::Number) => Ok(is(self.pattern)),
             (number, _) => Ok(subject.text().equals(&number.to_string())),
         }
+    }
+
+    /// A classic rule reads the value of a variable as a pattern.
+    fn computed(&self, subject: &Term) -> Result<Cel, Unsupported> {
+        let (value, hazards) = self.scope.watch(|| template::value(self.pattern, self.scope));
+        let (value, written) = (value?, template::literal_text(self.pattern.str_at(&[])));
+        if let Some(literal) = value.as_literal().filter(|it| !has_markup(it)) {
+            return self.inner(literal, self.path.clone(), self.scope).scalar(subject);
+        }
+        if written.contains(['|', '&', '!', '<', '>']) || matches!(value.kind(), Type::List | Type::Map | Type::Object) {
+            return Err("a variable in a pattern is converted only if it is a scalar, with no operator around it".into());
+        }
+        self.scope.note(&self.path, "the classic rule reads `|`, `&`, `!`, `<` and `>` in this variable's value as operators; the converted policy does not");
+        let same = subject.text().compare(Relation::Equal, value.text());
+        Ok(match subject.kind() {
+            _ if hazards.has_wildcards => subject.text().fits_computed(&value.text()),
+            Type::Scalar => any([same, scalar::compare_computed(subject, Relation::Equal, &value)]),
+            _ => same,
+        })
     }
 
     fn items(&self, pattern: &Value, path: FieldPath, list: &Term) -> Fitted {
@@ -198,6 +229,7 @@ impl<'a> Part<'a> {
 
     fn accepts_absence(&self) -> Result<Cel, FieldError> {
         match self.pattern {
+            pattern if has_markup(pattern) => Ok(FALSE),
             Value::String(text) => {
                 TextPattern::parse(text).accepts_absence().or_else(|why| self.refuse(why))
             }

@@ -1,227 +1,194 @@
-//! One validate rule as the spec of a ValidatingPolicy.
+//! What the conversions of all rules share: which requests they are about, and under what conditions.
 
-use kanon_api::admission::EXPRESSION_FIELDS;
-use kanon_api::classic::{self as api, FailureAction};
+use kanon_api::classic::{self as api};
 use kanon_api::{PodController, Typed};
 use kanon_engine::classic::Rule;
-use kanon_engine::{FailurePolicy, FieldError, GroupVersionKind, KindSelector, Operation, Policy};
+use kanon_engine::{FailurePolicy, FieldError, GroupVersionKind, KindSelector, Operation, PolicyFamily};
 use kanon_value::{FieldPath, Value, value};
 
+use super::Source;
 use super::audience::MatchAndExclude;
-use super::body::Body;
-use super::cel::{Cel, FALSE, all};
+use super::cel::{self, Cel, FALSE, all};
 use super::conditions::{self, OnMissing};
-use super::kinds::MatchedRequests;
-use super::scope::{Collected, Scope, operation};
-use super::template;
+use super::filters::FilterUse;
+use super::kinds::{MatchedRequests, View};
+use super::match_conditions::MatchConditions;
+use super::scope::{Collected, QUOTED_OBJECTS, Scope, operation};
 
+/// The spec of one policy.
+#[derive(Clone)]
 pub struct Draft {
+    pub family: PolicyFamily,
+    /// What tells its name from those of the rule's other policies.
+    pub suffix: String,
     pub spec: Value,
-    /// The same checks for the `ephemeralcontainers` subresource, which autogen allows no rule for.
-    pub ephemeral_spec: Option<Value>,
+}
+
+/// The policies for one rule.
+pub struct Drafts {
+    pub policies: Vec<Draft>,
     pub target: MatchedRequests,
-    pub notes: Vec<FieldError>,
+    pub collected: Collected,
 }
 
 /// A rule as written, with the rules that autogen made from it.
 pub struct SourceRule<'a> {
-    pub policy: &'a Policy,
+    pub source: Source<'a>,
     pub spec: &'a api::Spec,
     pub rule: &'a Rule,
     pub derived: Vec<&'a Rule>,
 }
 
-/// Named match conditions, one for each part of `test`.
-pub fn match_conditions(name: &str, test: Cel) -> Vec<Value> {
-    let parts = test.in_order().conjuncts();
-    // The parts of a guarded test may be split: a false condition outweighs an error in another.
-    let condition = |(index, part): (usize, &Cel)| {
-        let name = if parts.len() == 1 { name.to_owned() } else { format!("{name}-{}", index + 1) };
-        value!({"name": name, "expression": part.pretty()})
-    };
-    parts.iter().enumerate().map(condition).collect()
+impl SourceRule<'_> {
+    pub fn path(&self, keys: &[&str]) -> FieldPath {
+        self.rule.path().concat(&FieldPath::of(keys))
+    }
+
+    pub fn refuse<T>(&self, keys: &[&str], why: &str) -> Result<T, FieldError> {
+        Err(FieldError::new(&self.path(keys), why))
+    }
+
+    /// Whether some expression has `text` in it.
+    pub fn mentions(&self, text: &str) -> bool {
+        let mut found = false;
+        kanon_engine::checks::walk(&self.rule.source().encode(), &mut FieldPath::root(), &mut |_, part| {
+            found |= part.as_str().is_some_and(|it| it.contains(text));
+        });
+        found
+    }
+
+    /// Autogen, unless the rule also reads the workload itself.
+    pub fn usual_view(&self) -> View {
+        match self.derived.is_empty() {
+            true => View::AsSent,
+            false if QUOTED_OBJECTS.iter().any(|(quoted, _)| self.mentions(quoted)) => View::Workloads,
+            false => View::Autogen,
+        }
+    }
+
+    /// A rule that writes other objects acts on a deletion only if it says so.
+    pub fn is_triggered_by(&self, operation: Operation) -> bool {
+        let mut listed = self.rule.source().r#match.filters().flat_map(|it| &it.resources.operations);
+        operation != Operation::Delete || listed.any(|it| *it == api::Operation::Delete)
+    }
+
+    fn controllers(&self) -> Result<Vec<&'static PodController>, FieldError> {
+        let built_in = |selector: &KindSelector| {
+            let kind = |it: &PodController| GroupVersionKind::new(&it.api_version(), it.kind);
+            PodController::ALL.iter().find(|it| selector.matches_kind(&kind(it)))
+        };
+        let controllers: Option<_> = self.derived.iter().flat_map(|it| it.kinds()).map(built_in).collect();
+        controllers.map_or_else(|| self.refuse(&["match"], "autogen for a custom workload is not converted"), Ok)
+    }
 }
 
-fn set_list(spec: &mut Value, key: &str, items: Vec<Value>) {
+/// One rule, while it is converted.
+pub struct Frame<'a> {
+    pub rule: &'a SourceRule<'a>,
+    pub audience: MatchAndExclude<'a>,
+    pub target: MatchedRequests,
+    collected: Collected,
+}
+
+pub fn set_list(spec: &mut Value, key: &str, items: Vec<Value>) {
     if !items.is_empty() {
         spec.set_at(&[key], Value::from(items));
     }
 }
 
-fn one_line(message: &str) -> String {
-    message.split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
-impl SourceRule<'_> {
-    fn path(&self, keys: &[&str]) -> FieldPath {
-        self.rule.path().concat(&FieldPath::of(keys))
+impl<'a> Frame<'a> {
+    /// The policy selects the operations that `is_wanted` accepts, and that the rule does not rule out.
+    pub fn new(rule: &'a SourceRule<'a>, view: View, is_wanted: impl Fn(Operation) -> bool) -> Result<Self, FieldError> {
+        let source = rule.rule.source();
+        let (blocks, uses) = ((&source.r#match, source.exclude.as_ref()), [FilterUse::Match, FilterUse::Exclude]);
+        let audience = MatchAndExclude::new(blocks, uses, rule.rule.path(), rule.source.catalog)?;
+        let controllers = rule.controllers()?;
+        if !controllers.is_empty() && !audience.is_only_pods() {
+            return rule.refuse(&["match"], "autogen is converted only for a rule that is about Pods alone: split the rule");
+        }
+        let target = |audience: &MatchAndExclude<'_>| MatchedRequests { controllers: controllers.clone(), ..audience.target(view) };
+        let mut frame = Self { rule, target: target(&audience), audience, collected: Collected::default() };
+        let scope = frame.with_context(frame.scope())?;
+        let gate = all([frame.preconditions(&scope)?, !frame.audience.excluded(&scope)?]);
+        frame.audience.narrow(|it| is_wanted(it) && gate.clone().given(&operation(), &[it.as_str()]) != FALSE)?;
+        Ok(Self { target: target(&frame.audience), collected: Collected::default(), ..frame })
     }
 
-    fn validation(&self) -> Result<&api::Validation, FieldError> {
-        let rule = self.rule.source();
-        let refuse = |keys: &[&str], why| Err(FieldError::new(&self.path(keys), why));
-        let overridden =
-            "a ValidatingPolicy has one action for all namespaces: split the rule first";
-        match &rule.validate {
-            None => refuse(
-                &["name"],
-                "only validate rules are converted: move this one to a policy of its own",
-            ),
-            Some(it) if it.pod_security.is_some() => refuse(
-                &["validate", "podSecurity"],
-                "a ValidatingPolicy has no built-in Pod Security Standards",
-            ),
-            Some(it) if it.manifests.is_some() => refuse(
-                &["validate", "manifests"],
-                "a ValidatingPolicy cannot verify signed manifests",
-            ),
-            Some(it) if !it.failure_action_overrides.is_empty() => {
-                refuse(&["validate", "failureActionOverrides"], overridden)
-            }
-            Some(it)
-                if it.failure_action.is_none()
-                    && !self.spec.validation_failure_action_overrides.is_empty() =>
-            {
-                Err(FieldError::new(
-                    &FieldPath::of(&["spec", "validationFailureActionOverrides"]),
-                    overridden,
-                ))
-            }
-            Some(validation) => Ok(validation),
+    /// It has neither the rule's context nor the policy's variables.
+    pub fn scope(&self) -> Scope<'_> {
+        self.rule.source.scope(&self.target, &self.collected)
+    }
+
+    pub fn with_context<'s>(&self, scope: Scope<'s>) -> Result<Scope<'s>, FieldError> {
+        scope.with_context(&self.rule.rule.source().context, self.rule.rule.path())
+    }
+
+    pub fn note(&self, keys: &[&str], message: &str) {
+        self.scope().note(&self.rule.path(keys), message);
+    }
+
+    pub fn preconditions(&self, scope: &Scope<'_>) -> Result<Cel, FieldError> {
+        let source = self.rule.rule.source().preconditions.as_ref();
+        conditions::translate(source, OnMissing::Error, &self.rule.path(&["preconditions"]), scope)
+    }
+
+    /// The conditions for `match` and `exclude`.
+    pub fn selection(&self, scope: &Scope<'_>) -> Result<MatchConditions, FieldError> {
+        let mut conditions = MatchConditions::for_webhook();
+        let webhook = self.rule.spec.webhook_configuration.iter().flat_map(|it| &it.match_conditions);
+        webhook.for_each(|it| conditions.push(it.encode()));
+        conditions.add("match", self.audience.included(scope)?, scope);
+        conditions.add("exclude", !self.audience.excluded(scope)?, scope);
+        Ok(conditions)
+    }
+
+    /// Those, and the preconditions.
+    pub fn conditions(&self, scope: &Scope<'_>) -> Result<MatchConditions, FieldError> {
+        let mut conditions = self.selection(scope)?;
+        conditions.add("require", self.preconditions(scope)?, scope);
+        Ok(conditions)
+    }
+
+    /// Completes `spec`. A rule for Pods also checks `kubectl debug`, a subresource that autogen allows
+    /// no rule for, so a spec that reads ephemeral containers gives a second policy.
+    pub fn policies(&self, family: PolicyFamily, mut spec: Value, conditions: MatchConditions) -> Vec<Draft> {
+        set_list(&mut spec, "matchConditions", conditions.into_values());
+        add_variables(&mut spec, &self.collected);
+        self.add_settings(family, &mut spec);
+        let is_for_admission = family != PolicyFamily::Generating && spec.get("targetMatchConstraints").is_none();
+        let reads_ephemeral = family == PolicyFamily::ImageValidating || spec.to_string().contains("ephemeralContainers");
+        let ephemeral = self.audience.ephemeral_constraints().filter(|_| is_for_admission && reads_ephemeral);
+        let ephemeral = ephemeral.map(|constraints| {
+            let mut spec = spec.clone();
+            spec.set_at(&["matchConstraints"], constraints);
+            spec.set_at(&["evaluation", "background", "enabled"], false);
+            Draft { family, suffix: "-ephemeral".into(), spec }
+        });
+        let listed = if self.target.view == View::Workloads { self.target.controllers.as_slice() } else { &[] };
+        let constraints = self.audience.constraints(listed, family == PolicyFamily::Mutating, self.rule.source.catalog);
+        spec.set_at(&["matchConstraints"], constraints);
+        if family != PolicyFamily::Generating && listed.is_empty() && self.audience.is_only_pods() {
+            self.add_autogen(&mut spec);
+        }
+        [Draft { family, suffix: String::new(), spec }].into_iter().chain(ephemeral).collect()
+    }
+
+    fn add_autogen(&self, spec: &mut Value) {
+        let (known, others): (Vec<&PodController>, Vec<_>) = self.target.controllers.iter().partition(|it| it.is_known_to_cel);
+        if !others.is_empty() {
+            let note = "a CEL policy's autogen leaves out ReplicationControllers; their Pods are still checked";
+            self.scope().note(&FieldPath::of(&["kind"]), note);
+        }
+        if known.len() != PodController::known_to_cel().count() {
+            let plurals: Value = known.iter().map(|it| it.plural).collect();
+            spec.set_at(&["autogen", "podControllers", "controllers"], plurals);
         }
     }
 
-    fn preconditions(&self, scope: &Scope<'_>) -> Result<Cel, FieldError> {
-        let source = self.rule.source().preconditions.as_ref();
-        conditions::translate(source, OnMissing::Error, &self.path(&["preconditions"]), scope)
-    }
-
-    pub fn draft(&self, crds: &[Value]) -> Result<Draft, FieldError> {
-        let (rule, path, validation) = (self.rule.source(), self.rule.path(), self.validation()?);
-        let (body, has_autogen) =
-            (Body::of(validation, path.join("validate")), !self.derived.is_empty());
-        let mut audience = MatchAndExclude::new(rule, path, crds)?;
-        let gate = {
-            let (target, collected) = (audience.target(has_autogen), Collected::default());
-            let scope =
-                Scope::for_conditions(&target, &collected).with_context(&rule.context, path)?;
-            all([self.preconditions(&scope)?, !audience.excluded(&scope)?])
-        };
-        let ignores_deletes = validation.cel.is_none() && body.ignores_deletes();
-        audience.narrow(|it| {
-            !(ignores_deletes && it == Operation::Delete)
-                && gate.clone().given(&operation(), &[it.as_str()]) != FALSE
-        })?;
-
-        let (target, collected) = (audience.target(has_autogen), Collected::default());
-        let outer = Scope::for_conditions(&target, &collected).with_context(&rule.context, path)?;
-        let webhook = self.spec.webhook_configuration.iter().flat_map(|it| &it.match_conditions);
-        let mut conditions: Vec<Value> = webhook.map(Typed::encode).collect();
-        conditions.extend(match_conditions("match", audience.included(&outer)?));
-        conditions.extend(match_conditions("not-excluded", !audience.excluded(&outer)?));
-        let preconditions = self.preconditions(&outer)?;
-        let mut spec = self.settings(validation, &target, &outer);
-        if self
-            .derived
-            .iter()
-            .flat_map(|rule| rule.kinds())
-            .any(|it| it.kind == "ReplicationController")
-        {
-            outer.note(&FieldPath::of(&["kind"]), "a ValidatingPolicy's autogen leaves out ReplicationControllers; their Pods are still checked");
-        }
-        if let Some(cel) = &validation.cel {
-            if preconditions.may_fail() && !rule.cel_preconditions.is_empty() {
-                return Err(FieldError::new(
-                    &self.path(&["preconditions"]),
-                    "these may be an error, which a false `celPreconditions` entry would hide: give each field a default with `||`",
-                ));
-            }
-            conditions.extend(match_conditions("precondition", preconditions));
-            conditions.extend(rule.cel_preconditions.iter().map(Typed::encode));
-            self.copy_cel(cel, &validation.message, &target, &mut spec)?;
-        } else {
-            let applies = body.translate(None, &outer)?.applies;
-            // On its own, a false condition would outweigh an error in the preconditions.
-            if preconditions.may_fail() {
-                conditions.extend(match_conditions("precondition", all([preconditions, applies])));
-            } else {
-                conditions.extend(match_conditions("precondition", preconditions));
-                conditions.extend(match_conditions("has-something-to-check", applies));
-            }
-            let inner =
-                Scope::for_validations(&target, &collected).with_context(&rule.context, path)?;
-            // Among the parts that must all hold, a false one refuses as an error does.
-            let parts = body.translate(None, &inner)?.holds.conjuncts();
-            let holds = all(parts.into_iter().map(Cel::in_order));
-            let check = self.with_message(&holds, &validation.message, &inner);
-            set_list(&mut spec, "validations", vec![check]);
-            let variables = collected.variables.take().into_iter();
-            set_list(
-                &mut spec,
-                "variables",
-                variables
-                    .map(|(name, it)| value!({"name": name, "expression": it.pretty()}))
-                    .collect(),
-            );
-        }
-        set_list(&mut spec, "matchConditions", conditions);
-
-        let reads_ephemeral = selects_field(&spec, "ephemeralContainers");
-        let ephemeral_spec =
-            audience.ephemeral_constraints().filter(|_| reads_ephemeral).map(|constraints| {
-                let mut spec = spec.clone();
-                spec.set_at(&["matchConstraints"], constraints);
-                spec.set_at(&["evaluation", "background", "enabled"], false);
-                spec
-            });
-        spec.set_at(&["matchConstraints"], audience.constraints());
-        if let Some(controllers) = self.controllers(&audience)? {
-            spec.set_at(&["autogen", "podControllers", "controllers"], controllers);
-        }
-        Ok(Draft { spec, ephemeral_spec, target, notes: collected.notes.into_inner() })
-    }
-
-    /// The list of controllers, unless the default is right.
-    fn controllers(&self, audience: &MatchAndExclude<'_>) -> Result<Option<Value>, FieldError> {
-        let kinds = self.derived.iter().flat_map(|rule| rule.kinds());
-        let plural = |selector: &KindSelector| {
-            let kind = |it: &PodController| GroupVersionKind::new(&it.api_version(), it.kind);
-            let mut built_in = PodController::ALL.iter();
-            built_in.find(|it| selector.matches_kind(&kind(it))).map_or("", |it| it.plural)
-        };
-        let mut plurals =
-            Vec::from_iter(kinds.map(plural).filter(|it| *it != "replicationcontrollers"));
-        plurals.sort();
-        plurals.dedup();
-        let mut known = Vec::from_iter(PodController::known_to_cel().map(|it| it.plural));
-        known.sort_unstable();
-        let is_possible = audience.is_only_pods() && plurals.iter().all(|it| known.contains(it));
-        match is_possible {
-            true if plurals == known => Ok(None),
-            true => Ok(Some(plurals.into_iter().collect())),
-            false if self.derived.is_empty() => Ok(None),
-            false => Err(FieldError::new(
-                &self.path(&["match"]),
-                "a ValidatingPolicy's autogen needs a rule for Pods alone, and a custom controller is not converted",
-            )),
-        }
-    }
-
-    fn settings(
-        &self,
-        validation: &api::Validation,
-        target: &MatchedRequests,
-        scope: &Scope<'_>,
-    ) -> Value {
-        let (traits, rule) = (self.policy.traits(), self.rule.source());
-        let action = validation.failure_action.unwrap_or(self.spec.validation_failure_action);
-        let is_enforced = action == FailureAction::Enforce;
-        let mut spec = match (is_enforced, self.spec.emit_warning) {
-            (true, _) => value!({"validationActions": ["Deny"]}),
-            (false, true) => value!({"validationActions": ["Audit", "Warn"]}),
-            (false, false) => value!({"validationActions": ["Audit"]}),
-        };
-        for (mode, is_on) in [("admission", traits.admission), ("background", traits.background)] {
+    fn add_settings(&self, family: PolicyFamily, spec: &mut Value) {
+        let (traits, rule) = (self.rule.source.policy.traits(), self.rule.rule.source());
+        let generates = family == PolicyFamily::Generating;
+        for (mode, is_on) in [("admission", traits.admission), ("background", traits.background || generates)] {
             if !is_on {
                 spec.set_at(&["evaluation", mode, "enabled"], false);
             }
@@ -229,104 +196,32 @@ impl SourceRule<'_> {
         if let Some(seconds) = traits.timeout_seconds {
             spec.set_at(&["webhookConfiguration", "timeoutSeconds"], Value::Int(seconds.into()));
         }
-        if traits.failure_policy == FailurePolicy::Ignore {
+        if traits.failure_policy == FailurePolicy::Ignore && !generates {
             spec.set_at(&["failurePolicy"], "Ignore");
-            if is_enforced {
-                scope.note(&self.path(&["name"]), "an error in a ValidatingPolicy's validation refuses the request, even under `failurePolicy: Ignore`");
-            }
         }
-        let tolerates = validation.allow_existing_violations && validation.cel.is_none();
-        if is_enforced
-            && tolerates
-            && [Operation::Create, Operation::Update]
-                .iter()
-                .all(|it| target.operations.contains(it))
-        {
-            scope.note(&self.path(&["name"]), "the classic rule allows updates of resources that already violate it; a ValidatingPolicy refuses them");
+        if !rule.skip_background_requests && (generates || family == PolicyFamily::Mutating) {
+            spec.set_at(&["evaluation", "skipBackgroundRequests"], false);
         }
         if !rule.report_properties.is_empty() {
-            scope.note(
-                &self.path(&["reportProperties"]),
-                "these are left out: write them as `auditAnnotations`",
-            );
+            self.note(&["reportProperties"], "these are left out: write them as `auditAnnotations`");
         }
-        spec
     }
 
-    fn with_message(&self, test: &Cel, message: &str, scope: &Scope<'_>) -> Value {
-        let (mut validation, message) = (value!({"expression": test.pretty()}), one_line(message));
-        match message.contains("{{").then(|| template::message(&message, scope)) {
-            Some(Ok(expression)) => {
-                validation.set_at(&["messageExpression"], expression.to_string())
-            }
-            None if message.is_empty() => {}
-            None => validation.set_at(&["message"], message),
-            Some(Err(_)) => {
-                scope.note(
-                    &self.path(&["validate", "message"]),
-                    "the variables in this message are kept as text",
-                );
-                validation.set_at(&["message"], message);
-            }
-        }
-        validation
-    }
-
-    fn copy_cel(
-        &self,
-        cel: &api::Cel,
-        message: &str,
-        target: &MatchedRequests,
-        spec: &mut Value,
-    ) -> Result<(), FieldError> {
-        let path = self.path(&["validate", "cel"]);
-        if cel.param_kind.is_some() {
-            return Err(FieldError::new(
-                &path.join("paramKind"),
-                "a ValidatingPolicy has no parameters: read them with `resource.Get`",
-            ));
-        }
-        let text = self.rule.source().encode().to_string().replace(' ', "").replace("!=", "==");
-        let compares = |name: &str| {
-            text.contains(&format!("{name}==null")) || text.contains(&format!("null=={name}"))
-        };
-        let sees = |operation| target.operations.contains(&operation);
-        if (compares("oldObject") && sees(Operation::Create))
-            || (compares("object") && sees(Operation::Delete))
-        {
-            return Err(FieldError::new(
-                &path,
-                "in a ValidatingPolicy a missing object is not null: test `request.operation` instead",
-            ));
-        }
-        let validations = cel.expressions.iter().map(|validation| {
-            let mut written = validation.encode();
-            if validation.message.is_empty() && !message.is_empty() {
-                written.set_at(&["message"], one_line(message));
-            }
-            written
-        });
-        set_list(spec, "validations", validations.collect());
-        set_list(spec, "variables", cel.variables.iter().map(Typed::encode).collect());
-        set_list(
-            spec,
-            "auditAnnotations",
-            cel.audit_annotations.iter().map(Typed::encode).collect(),
-        );
-        Ok(())
+    pub fn finish(self, policies: Vec<Draft>) -> Drafts {
+        Drafts { policies, target: self.target, collected: self.collected }
     }
 }
 
-/// Whether an expression in `spec` selects a field called `name`, of any value.
-fn selects_field(spec: &Value, name: &str) -> bool {
-    let mut found = false;
-    kanon_engine::checks::walk(spec, &mut FieldPath::root(), &mut |_, part| {
-        let sources = EXPRESSION_FIELDS.into_iter().filter_map(|key| part.get(key)?.as_str());
-        for tree in sources.filter_map(|source| kanon_cel::parse(source).ok()) {
-            tree.walk(&mut |node| {
-                found |= node.selection().is_some_and(|(_, field)| field == name)
-            });
+/// Puts the collected variables that `spec` reads before its own.
+pub fn add_variables(spec: &mut Value, collected: &Collected) {
+    let (mut text, mut used) = (spec.to_string().replace("\\n", " "), Vec::new());
+    for (name, value) in collected.variables.borrow().iter().rev() {
+        if cel::mentions(&text, &format!("variables.{name}")) {
+            text += &format!(" {value}");
+            used.push(value!({"name": name, "expression": value.clone().in_order().pretty()}));
         }
-    });
-    found
+    }
+    used.reverse();
+    used.extend_from_slice(spec.list_at(&["variables"]));
+    set_list(spec, "variables", used);
 }

@@ -5,7 +5,7 @@ use kanon_value::{Quantity, duration, wildcard};
 
 use super::Unsupported;
 use super::cel::{self, Cel, FALSE, Relation, all, any, call, raw};
-use super::term::Term;
+use super::term::{Shape, Term};
 
 /// Whether `subject`, written as text, fits a pattern with wildcards.
 pub fn fits(subject: &Term, pattern: &str) -> Cel {
@@ -28,6 +28,9 @@ pub fn compare_amount(subject: &Term, relation: Relation, bound: &str) -> Result
     let (text, is_quantity) = (subject.text(), bound.parse::<Quantity>().is_ok());
     let is_duration = bound != "0" && duration::parse(bound).is_ok();
     match (subject.kind(), bound.parse::<i64>()) {
+        _ if is_duration && matches!(subject.shape, Shape::Duration) => {
+            Ok(subject.value.compare(relation, call("duration", &cel::string(bound))))
+        }
         (Type::Object | Type::Map | Type::List | Type::Boolean, _) => Ok(FALSE),
         (Type::Integer | Type::Number, Ok(number)) => {
             Ok(subject.value.compare(relation, raw(number.to_string())))
@@ -41,12 +44,49 @@ pub fn compare_amount(subject: &Term, relation: Relation, bound: &str) -> Result
             Ok(all([call("isQuantity", &text), order.compare(relation, raw("0"))]))
         }
         _ if is_duration => {
-            let is_duration = text.method("matches", "'^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'");
             let bound = call("duration", &cel::string(bound));
-            Ok(all([is_duration, call("duration", &text).compare(relation, bound)]))
+            Ok(all([is_duration_text(&text), call("duration", &text).compare(relation, bound)]))
         }
         _ => Err(format!("`{bound}` is not a number, a quantity or a duration").into()),
     }
+}
+
+fn is_duration_text(text: &Cel) -> Cel {
+    text.method("matches", "'^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'")
+}
+
+fn is_number(term: &Term) -> bool {
+    matches!(term.kind(), Type::Integer | Type::Number)
+}
+
+/// Compares two computed values as whatever both are: numbers, durations, quantities or versions.
+pub fn compare_computed(left: &Term, relation: Relation, right: &Term) -> Cel {
+    if is_number(left) && is_number(right) {
+        return left.value.compare(relation, right.value.clone());
+    }
+    let sides = [left, right];
+    let both = |test: &dyn Fn(&Cel) -> Cel| all(sides.map(|it| test(&it.text())));
+    if sides.into_iter().any(is_number) {
+        let is_numeric = |it: &Term| match is_number(it) {
+            true => cel::TRUE,
+            false => it.text().method("matches", "'^-?[0-9]+([.][0-9]+)?$'"),
+        };
+        let [low, high] = sides.map(|it| match is_number(it) {
+            true => it.value.clone(),
+            false => call("double", &it.value),
+        });
+        let [low, high] = if relation == Relation::Equal { [low.dynamic(), high] } else { [low, high] };
+        return all([all(sides.map(is_numeric)), low.compare(relation, high)]);
+    }
+    let parsed = |function| sides.map(|it| call(function, &it.text()));
+    let ordered = |[low, high]: [Cel; 2]| low.method_with("compareTo", [high]).compare(relation, raw("0"));
+    let quantities = all([both(&|it| call("isQuantity", it)), ordered(parsed("quantity"))]);
+    if sides.iter().any(|it| it.kind() == Type::Scalar) {
+        return quantities;
+    }
+    let [low, high] = parsed("duration");
+    let versions = all([both(&|it| call("isSemver", it)), ordered(parsed("semver"))]);
+    cel::choice(both(&is_duration_text), low.compare(relation, high), any([quantities, versions]))
 }
 
 /// The ends of `1Gi-2Gi`.

@@ -1,9 +1,10 @@
 //! A value that a classic rule reads, as CEL: where it is, when it is there, and its type.
 
 use kanon_api::schema::{Schema, Type};
-use kanon_value::Value;
+use kanon_value::{Str, Value};
 
-use super::cel::{self, Cel, Relation, TRUE, all, call, choice, quote, raw};
+use super::cel::{self, Cel, Relation, TRUE, all, call, choice, raw};
+use super::image_fields::ImagePart;
 
 /// What is known of a value's type.
 #[derive(Clone, Debug)]
@@ -12,6 +13,12 @@ pub enum Shape {
     List(Box<Shape>),
     /// The same place in each of the kinds that have it.
     Schemas(Vec<Schema>),
+    /// To a classic rule an object with `items`, and in CEL those items. With their plural.
+    Listing(Box<Shape>, String),
+    /// Text to a classic rule, and a duration in CEL.
+    Duration,
+    /// Something that a classic rule reads by other fields than CEL does.
+    Image(ImagePart),
 }
 
 impl Shape {
@@ -29,14 +36,26 @@ impl Shape {
             Value::Int(_) => Type::Integer,
             Value::Float(_) => Type::Number,
             Value::String(_) => Type::String,
-            Value::List(items) => return Self::list_of(items.first().map_or(Self::ANY, Self::of)),
+            Value::List(items) => return Self::list_of(Self::common(items.iter().map(Self::of))),
             Value::Map(_) => Type::Map,
         })
+    }
+
+    /// The first of `shapes`, if all are of its type.
+    pub fn common(shapes: impl IntoIterator<Item = Self>) -> Self {
+        let common = |a: Self, b: Self| if a.kind() == b.kind() { a } else { Self::ANY };
+        shapes.into_iter().reduce(common).unwrap_or(Self::ANY)
+    }
+
+    pub fn schema(&self) -> Option<&Schema> {
+        if let Self::Schemas(schemas) = self { schemas.first() } else { None }
     }
 
     pub fn kind(&self) -> Type {
         match self {
             Self::Of(kind) => *kind,
+            Self::Duration => Type::String,
+            Self::Image(_) | Self::Listing(..) => Type::Object,
             Self::List(_) => Type::List,
             Self::Schemas(schemas) => {
                 let common = |a, b| if a == b { a } else { Type::Any };
@@ -73,7 +92,7 @@ pub struct Term {
     /// False where a classic rule reads null. Where only `present` is false, it gets an error.
     pub not_null: Cel,
     /// The same as an optional, such as `object.spec.?volumes`.
-    pub optional: Option<String>,
+    pub optional: Option<Cel>,
     /// The same list, but empty where it is not present.
     pub or_empty: Option<Cel>,
     pub shape: Shape,
@@ -89,6 +108,10 @@ pub enum TermOrigin {
     Literal(Value),
     /// `[a, b]`.
     Parts(Vec<Term>),
+    /// A list that may hold nulls, at any depth.
+    WithNulls,
+    /// `{a: b}`.
+    Fields(Vec<(Str, Term)>),
     /// `keys(map)`.
     Keys(Cel),
     /// `collection || ''`.
@@ -127,6 +150,26 @@ impl Term {
             .only_if(Cel::Bool(!value.is_null()))
     }
 
+    pub fn list(parts: Vec<Self>) -> Self {
+        let literals: Option<Vec<_>> = parts.iter().map(|it| it.as_literal().cloned()).collect();
+        if let Some(literals) = literals {
+            return Self::literal(&literals.into());
+        }
+        let value = cel::list(parts.iter().map(Self::or_null), false);
+        let shape = Shape::list_of(Shape::common(parts.iter().map(|it| it.shape.clone())));
+        Self { origin: TermOrigin::Parts(parts), ..Self::new(value, shape) }
+    }
+
+    pub fn map(fields: Vec<(Str, Self)>) -> Self {
+        let entries = fields.iter().map(|(key, it)| (cel::string(key), it.or_null()));
+        let term = Self::of(cel::map(entries, false), Type::Map);
+        Self { origin: TermOrigin::Fields(fields), ..term }
+    }
+
+    pub fn absent() -> Self {
+        Self::literal(&Value::Null)
+    }
+
     pub fn as_literal(&self) -> Option<&Value> {
         if let TermOrigin::Literal(value) = &self.origin { Some(value) } else { None }
     }
@@ -160,21 +203,46 @@ impl Term {
     }
 
     pub fn field(&self, key: &str) -> Self {
-        let parent = self.value.operand();
-        let (value, step, has) = if is_identifier(key) {
-            let value = raw(format!("{parent}.{key}"));
-            (value.clone(), format!(".?{key}"), call("has", &value))
-        } else {
-            let (value, has) = (format!("{parent}[{}]", quote(key)), cel::string(key));
-            (raw(value), format!("[?{}]", quote(key)), has.is_in(&self.value))
+        let known = match (&self.origin, &self.shape) {
+            (TermOrigin::Literal(value), _) => Term::literal(value.at(&[key])),
+            (TermOrigin::Fields(fields), _) => {
+                let found = fields.iter().find(|(name, _)| name == key);
+                found.map_or_else(Self::absent, |(_, term)| term.clone())
+            }
+            (_, Shape::Listing(items, plural)) if key == "items" => {
+                return Self { name: plural.clone(), shape: (**items).clone(), ..self.clone() };
+            }
+            (_, Shape::Listing(..)) => Self::absent(),
+            (_, Shape::Image(part)) => return part.field(self, key),
+            _ if is_identifier(key) => {
+                let value = self.value.then(raw(format!(".{key}")));
+                self.select(call("has", &value), value, &format!(".?{key}"), self.shape.field(key))
+            }
+            _ => Self { shape: self.shape.field(key), ..self.entry(&cel::string(key)) },
         };
-        let chain = if self.present == TRUE { Some(parent) } else { self.optional.clone() };
+        Self { name: key.into(), ..known }
+    }
+
+    /// The field whose name is computed.
+    pub fn entry(&self, key: &Cel) -> Self {
+        if let Shape::Image(ImagePart::ByContainer) = self.shape {
+            return ImagePart::of_container(self, key);
+        }
+        let shape = match self.as_literal().and_then(Value::as_map) {
+            Some(map) => Shape::common(map.values().map(Shape::of)),
+            None => self.shape.values(),
+        };
+        let value = self.value.then(cel::group("[", [key.clone()], "]"));
+        self.select(key.is_in(&self.value), value, &format!("[?{key}]"), shape)
+    }
+
+    fn select(&self, has: Cel, value: Cel, step: &str, shape: Shape) -> Self {
+        let chain = if self.present == TRUE { Some(&self.value) } else { self.optional.as_ref() };
         Self {
             present: all([self.present.clone(), has]),
             not_null: self.not_null.clone(),
-            optional: chain.map(|chain| chain + &step),
-            name: key.into(),
-            ..Self::new(value, self.shape.field(key))
+            optional: chain.map(|chain| chain.then(raw(step))),
+            ..Self::new(value, shape)
         }
     }
 
@@ -188,19 +256,47 @@ impl Term {
         }
     }
 
+    /// A negative index counts from the end.
     pub fn index(&self, index: i64) -> Self {
-        let is_long = call("size", &self.value).compare(Relation::Greater, raw(index.to_string()));
-        Self {
-            present: all([self.present.clone(), is_long.clone()]),
-            not_null: all([self.not_null.clone(), is_long]),
-            ..Self::new(raw(format!("{}[{index}]", self.value.operand())), self.shape.item())
+        let size = call("size", &self.value);
+        match index {
+            0.. => self.item_at(&raw(index.to_string())),
+            _ => {
+                let back = raw(index.unsigned_abs().to_string());
+                let item = self.item_at(&raw(format!("{size} - {back}"))).found();
+                item.only_if(all([self.present.clone(), size.compare(Relation::AtLeast, back)]))
+            }
         }
+    }
+
+    pub fn item_at(&self, index: &Cel) -> Self {
+        let is_long = call("size", &self.value).compare(Relation::Greater, index.clone());
+        let value = self.value.then(raw(format!("[{index}]")));
+        let item = self.select(is_long.clone(), value, &format!("[?{index}]"), self.shape.item());
+        Self { not_null: all([self.not_null.clone(), is_long]), ..item }
     }
 
     pub fn or_value(&self, default: Cel) -> Cel {
         match &self.optional {
-            Some(chain) if self.present != TRUE => raw(format!("{chain}.orValue({default})")),
+            Some(chain) if self.present != TRUE => chain.method_with("orValue", [default]),
             _ => choice(self.present.clone(), self.value.clone(), default),
+        }
+    }
+
+    /// As [`Self::or_value`], for a default of another type.
+    pub fn or_other(&self, default: Cel) -> Cel {
+        match self.optional.is_some() || self.present == TRUE {
+            true => self.or_value(default),
+            false => choice(self.present.clone(), self.value.clone().dynamic(), default.dynamic()),
+        }
+    }
+
+    /// Null where a classic rule reads null, and an error where it gets one.
+    pub fn or_null(&self) -> Cel {
+        match &self.not_null {
+            Cel::Bool(true) => self.value.clone(),
+            same if *same == self.present => self.or_other(raw("null")),
+            not_null => choice(not_null.clone(), self.value.clone().dynamic(), raw("null")),
         }
     }
 
@@ -214,6 +310,16 @@ impl Term {
     }
 
     pub fn text(&self) -> Cel {
-        if self.kind() == Type::String { self.value.clone() } else { call("string", &self.value) }
+        match (&self.shape, self.kind()) {
+            (Shape::Duration, _) => call("string", &self.value),
+            (_, Type::String) => self.value.clone(),
+            (_, Type::List | Type::Map | Type::Object) => call("json.marshal", &self.value),
+            _ => call("string", &self.value),
+        }
+    }
+
+    /// As it is written into a longer string.
+    pub fn printed(&self) -> Cel {
+        choice(self.not_null.clone(), self.text(), cel::string("null"))
     }
 }

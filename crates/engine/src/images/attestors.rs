@@ -279,7 +279,7 @@ fn keyless_signer(keyless: &api::KeylessAttestor) -> Signer {
 }
 
 /// Each key in `publicKeys` counts as an entry of its own. Any other entry has one item, perhaps empty.
-fn keys_of(entry: &api::Attestor) -> Vec<Str> {
+pub fn keys_of(entry: &api::Attestor) -> Vec<Str> {
     let Some(keys) = &entry.keys else { return vec![Str::default()] };
     if keys.public_keys.matches(KEY_END).nth(1).is_some() {
         return keys

@@ -21,3 +21,5 @@ pub(crate) use manifests::ManifestVerification;
 pub(crate) use outcomes::Verified;
 pub(crate) use rule::RuleVerification;
 pub use service::ImageService;
+pub use self::attestors::keys_of;
+pub use self::rule::without_deprecated;

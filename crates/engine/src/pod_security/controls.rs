@@ -86,7 +86,7 @@ pub(super) static CONTROLS: [Control; 18] = [
     baseline("windowsHostProcess", Name::HostProcess, "hostProcess", host_process),
 ];
 
-const DEFAULT_CAPABILITIES: [&str; 13] = [
+pub const DEFAULT_CAPABILITIES: [&str; 13] = [
     "AUDIT_WRITE",
     "CHOWN",
     "DAC_OVERRIDE",
@@ -101,7 +101,7 @@ const DEFAULT_CAPABILITIES: [&str; 13] = [
     "SETUID",
     "SYS_CHROOT",
 ];
-const SAFE_VOLUMES: [&str; 9] = [
+pub const SAFE_VOLUMES: [&str; 9] = [
     "configMap",
     "csi",
     "downwardAPI",
@@ -113,7 +113,7 @@ const SAFE_VOLUMES: [&str; 9] = [
     "secret",
 ];
 /// Each with the version that first allows it.
-const SAFE_SYSCTLS: [(&str, u32); 12] = [
+pub const SAFE_SYSCTLS: [(&str, u32); 12] = [
     ("kernel.shm_rmid_forced", 0),
     ("net.ipv4.ip_local_port_range", 0),
     ("net.ipv4.ip_unprivileged_port_start", 0),
@@ -127,7 +127,7 @@ const SAFE_SYSCTLS: [(&str, u32); 12] = [
     ("net.ipv4.tcp_rmem", 32),
     ("net.ipv4.tcp_wmem", 32),
 ];
-const SE_LINUX_TYPES: [(&str, u32); 5] = [
+pub const SE_LINUX_TYPES: [(&str, u32); 5] = [
     ("", 0),
     ("container_t", 0),
     ("container_init_t", 0),

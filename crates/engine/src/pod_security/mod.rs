@@ -9,6 +9,7 @@ use kanon_api::classic::{self as api, PodSecurityLevel, PodSecurityStandard};
 use kanon_value::{Budget, FieldPath, wildcard};
 
 use self::controls::{CONTROLS, Control};
+pub use self::controls::{DEFAULT_CAPABILITIES, SAFE_SYSCTLS, SAFE_VOLUMES, SE_LINUX_TYPES};
 use self::offence::{Offence, Pod, Problem};
 use self::report::Broken;
 pub use self::report::PodSecurityReport;

@@ -206,7 +206,7 @@ fn expression_length(text: &[u8]) -> Option<usize> {
 }
 
 /// Where the variables of `text` that hold no other start, each with what is between its braces.
-pub(crate) fn innermost_variables(text: &str) -> impl Iterator<Item = (usize, &str)> {
+pub fn innermost_variables(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let mut end = 0;
     text.match_indices('{').filter_map(move |(open, _)| {
         let (before, rest) = text.split_at_checked(open).filter(|_| open >= end)?;

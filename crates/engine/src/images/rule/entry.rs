@@ -95,7 +95,8 @@ impl VerifyImagesEntry {
     }
 }
 
-fn without_deprecated(mut entry: api::ImageVerification) -> api::ImageVerification {
+/// `entry`, with its older fields moved to their present places.
+pub fn without_deprecated(mut entry: api::ImageVerification) -> api::ImageVerification {
     entry
         .image_references
         .extend(Some(std::mem::take(&mut entry.image)).filter(|image| !image.is_empty()));

@@ -9,6 +9,7 @@ use kanon_api::trust::{Check, Failure, Image, Reuse, SecretName};
 use kanon_value::{FieldPath, Str, wildcard};
 
 pub(super) use self::entry::outcome_of;
+pub use self::entry::without_deprecated;
 use self::entry::{Plan, VerifyImagesEntry};
 use super::extract::{Extractors, FoundImage};
 use super::outcomes::{Status, stored_outcomes};
