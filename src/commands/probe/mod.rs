@@ -1,6 +1,7 @@
 //! `kanon probe`: searches for objects that get past a policy, or that it trips over.
 
 mod print;
+mod save;
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -43,6 +44,12 @@ pub struct Args {
     /// The same seed makes the same objects
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+    /// Write a test suite for each finding, which fails until the policy is mended
+    #[arg(long, value_name = "DIR", conflicts_with = "against")]
+    save_tests: Option<PathBuf>,
+    /// Write the objects that were made, in a file for each policy
+    #[arg(long, value_name = "DIR", conflicts_with = "against")]
+    save_objects: Option<PathBuf>,
     /// The format of the output
     #[arg(short, long, alias = "output-format", value_name = "FORMAT", default_value = "text")]
     output: FindingsFormat,
@@ -87,9 +94,23 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         objects: args.objects as usize,
     };
     let policies = Vec::from_iter(set.policies().chain(old_set.policies()));
-    let results = parallel::map(&policies, |policy| {
-        if args.against.is_empty() { probe.run(policy) } else { probe.compare(policy, &old_set) }
+    let folder = args.save_objects.as_deref().map(save::folder).transpose()?;
+    let mut names = save::Names::default();
+    let work = policies.iter().map(|policy| {
+        let name = names.for_file(&policy.name().to_string());
+        (policy, folder.as_ref().map(|it| it.join(format!("{name}.yaml"))))
     });
+    let results = Failure::gather(parallel::each(work.collect(), |(policy, file)| {
+        if !args.against.is_empty() {
+            return Ok(probe.compare(policy, &old_set));
+        }
+        let mut made = Vec::new();
+        let result = probe.run(policy, |it| made.extend(file.is_some().then(|| it.clone())));
+        if let Some(file) = file.filter(|_| result.is_ok()) {
+            save::objects(&file, made)?;
+        }
+        Ok(result)
+    }))?;
     let mut report = Report { items: new.iter().chain(&old).collect(), ..Report::default() };
     for (policy, result) in policies.iter().copied().zip(results) {
         match result {
@@ -109,6 +130,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut out = output::stdout();
     print::write(args.output, &report, &mut out)?;
     out.flush()?;
+    if let Some(folder) = &args.save_tests {
+        save::tests(folder, &probe, &report)?;
+    }
     if report.probed.is_empty() {
         return Err(Failure::new("no policy could be probed"));
     }

@@ -18,7 +18,7 @@ pub fn write(format: FindingsFormat, report: &Report<'_>, out: &mut dyn Write) -
     }
 }
 
-fn subject(finding: &Finding) -> String {
+pub fn subject(finding: &Finding) -> String {
     Check::of_rule(&finding.policy, &finding.rule).id
 }
 

@@ -5,6 +5,7 @@ mod format;
 mod maker;
 mod mutation;
 mod recipe;
+mod remedy;
 mod search;
 mod shrink;
 mod trial;
@@ -21,6 +22,7 @@ use kanon_value::{FieldPath, Str, Value};
 use self::dictionary::Dictionary;
 use self::maker::Maker;
 use self::mutation::Mutations;
+pub use self::remedy::Remedy;
 pub use self::trial::Case;
 use self::trial::Trial;
 use self::validation::Validations;
@@ -135,7 +137,12 @@ pub struct Probe<'a> {
 }
 
 impl Probe<'_> {
-    pub fn run(&self, policy: &Arc<Policy>) -> Result<Probed, NotProbed> {
+    /// `show` gets each object that the search makes.
+    pub fn run(
+        &self,
+        policy: &Arc<Policy>,
+        mut show: impl FnMut(&Value),
+    ) -> Result<Probed, NotProbed> {
         let settings = Settings::default();
         let trial = Trial { world: self.world, set: self.set, settings: &settings };
         let (mut maker, seeds) = self.prepare(&trial, policy, None)?;
@@ -146,6 +153,7 @@ impl Probe<'_> {
             if round >= self.objects && !validations.is_one_sided() {
                 return None;
             }
+            show(object);
             let validated = policy.has_stage(Stage::Validate).then(|| validations.visit(object));
             let mutated = policy.has_stage(Stage::Mutate).then(|| mutations.visit(object));
             Some(validated.into_iter().chain(mutated).collect())
