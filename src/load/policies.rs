@@ -18,8 +18,8 @@ pub struct Rejected {
     pub name: Str,
     /// Whether it compiles, and only fails one of the checks made before a policy is accepted.
     pub compiles: bool,
-    document: Document,
-    errors: Vec<FieldError>,
+    pub document: Document,
+    pub errors: Vec<FieldError>,
 }
 
 impl Rejected {

@@ -9,8 +9,9 @@ use kanon_api::update_request::RequestType;
 use kanon_client::Catalog;
 use kanon_cluster::policies::{Key, Snapshot, Stored};
 use kanon_cluster::stored::{listable, matched_resources, of_kinds, resource_rules};
+use kanon_engine::labels::{REPLACES_ANNOTATION, replacing};
 use kanon_engine::{
-    ApiResource, KindSelector, ObjectName, Operation, Outcome, Policy, PolicyKind, PolicyResult,
+    ApiResource, KindSelector, ObjectName, Operation, Outcome, Policy, PolicyFamily, PolicyKind, PolicyResult,
     Reads, Request, RuleResult, Stage, classic,
 };
 use kanon_value::{Str, Value};
@@ -63,6 +64,23 @@ impl PolicyRef {
     /// The policy, if it exists and compiles.
     pub fn find<'a>(&self, snapshot: &'a Snapshot) -> Option<&'a Arc<Policy>> {
         self.stored(snapshot)?.policy()
+    }
+
+    /// The GeneratingPolicy that says that it replaces this classic policy's `rule`, if that is gone.
+    pub fn heir(&self, rule: &str, snapshot: &Snapshot) -> Option<Self> {
+        let has_rule = |policy: &Arc<Policy>| Rule::all(policy, Stage::Generate).iter().any(|it| it.name == rule);
+        // A version that does not compile deletes no rule.
+        let remains = self.stored(snapshot).is_some_and(|it| it.policy().is_none_or(has_rule));
+        if remains || self.request_type != RequestType::Generate {
+            return None;
+        }
+        let wanted = replacing(&self.name.name, rule);
+        let heir = snapshot.set.policies().find(|it| {
+            it.kind().family() == PolicyFamily::Generating
+                && it.name().namespace == self.name.namespace
+                && it.document().str_at(&["metadata", "annotations", REPLACES_ANNOTATION]) == wanted
+        });
+        heir.map(|it| Self::of(it, Stage::Generate))
     }
 }
 

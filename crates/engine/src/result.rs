@@ -92,6 +92,17 @@ pub enum Effect {
     Delete,
 }
 
+impl Effect {
+    /// The object that is created, changed or deleted, if there is one. `subject` is the request's.
+    pub fn written<'a>(&'a self, subject: &'a Value) -> Option<&'a Value> {
+        match self {
+            Self::Generate { object, .. } => Some(object),
+            Self::MutateTarget { original, patched, .. } => (original != patched).then_some(patched),
+            Self::Delete => Some(subject),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct RuleResult {
     /// Empty for a CEL policy, unless Kyverno names the result.

@@ -11,21 +11,21 @@ use crate::{
 };
 
 /// A policy with the exceptions and bindings that name it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct IndexedPolicy {
     pub policy: Arc<Policy>,
     pub exceptions: Vec<Arc<Exception>>,
     pub bindings: Vec<Arc<Binding>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Posting {
     entry: usize,
     stage: Stage,
     operations: Operations,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Index {
     /// Most sets have no policy for most stages, and each request asks about all.
     stages: Vec<Stage>,
@@ -56,7 +56,7 @@ impl Index {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct PolicySet {
     entries: Vec<IndexedPolicy>,
     exceptions: Vec<Arc<Exception>>,

@@ -4,73 +4,88 @@ use std::io::Write;
 
 use kanon_advisor::convert::{Comparison, Remark, SideResult};
 use kanon_engine::Outcome;
-use kanon_value::{Document, Value, value, yaml};
+use kanon_offline::probe::Finding;
+use kanon_value::{Document, FieldPath, Value, value};
 
-use super::{Checked, Entry};
+use super::files::{laid_out, with_comments};
+use super::{Checked, Converted, Entry};
 use crate::diagnostic::{Diagnostic, Location, Result};
-use crate::load::Policies;
 use crate::output::{self, text};
 
-fn source_of<'a>(remark: &Remark, policies: &'a Policies) -> Option<&'a Document> {
-    policies.items().iter().map(|(_, document)| document).find(|it| it.value == remark.document)
+fn source_of<'a>(remark: &Remark, converted: &Converted<'a>) -> Option<&'a Document> {
+    converted.sources().find(|it| it.value == remark.document)
 }
 
-/// The documents go to standard output, and all else to standard error.
-pub fn yaml(entries: &[Entry<'_>], policies: &Policies, has_samples: bool) -> Result<()> {
-    let mut out = output::stdout();
-    for document in entries.iter().flat_map(Entry::documents) {
-        write!(out, "---\n{}", yaml::to_string_unfolded(document))?;
+fn describe(side: &SideResult) -> String {
+    let objects = side.objects.iter().map(|it| format!("\n           {it}"));
+    format!("{} ({}){}", side.outcome, side.message, objects.collect::<String>())
+}
+
+fn remarks(entry: &Entry<'_>, converted: &Converted<'_>, has_samples: bool) {
+    let locate = |remark: &Remark| source_of(remark, converted).map(|it| Location::of(it, &remark.path));
+    let name = &entry.name;
+    for obstacle in entry.obstacles() {
+        Diagnostic::error(format!("cannot convert {name}: {}", obstacle.message)).at(locate(obstacle)).print();
+    }
+    for note in entry.notes() {
+        Diagnostic::warning(&note.message).at(locate(note)).print();
+    }
+    for Finding { problem, detail, examples, .. } in &entry.found {
+        let (code, summary) = problem.describe();
+        let example = examples.iter().map(|it| laid_out(&it.case.object, &[])).collect::<String>();
+        Diagnostic::warning(format!("{name}: {summary}"))
+            .code(code)
+            .at(Location::of(entry.document, &FieldPath::of(&["metadata", "name"])))
+            .note(format!("{detail}\n{}", example.trim_end()))
+            .print();
+    }
+    for Checked { resource, operation, comparison } in entry.differences() {
+        let Comparison { rule, classic, converted, .. } = comparison;
+        let [classic, converted] = [classic, converted].map(describe);
+        Diagnostic::error(format!(
+            "the verdicts of {name}/{rule} differ on {operation} of {resource}\nclassic:   {classic}\nconverted: {converted}"
+        ))
+        .print();
+    }
+    let is_untried = entry.checked.iter().all(|it| it.comparison.agrees && it.comparison.classic.outcome == Outcome::Skip);
+    if has_samples && entry.conversion.is_ok() && is_untried {
+        Diagnostic::warning(format!("{name} applies to none of the resources, so nothing was compared")).print();
+    }
+}
+
+/// The documents go to standard output unless they were `written` to so many files, and all else to
+/// standard error.
+pub fn yaml(converted: &Converted<'_>, written: Option<usize>, has_samples: bool) -> Result<()> {
+    let (mut out, entries) = (output::stdout(), &converted.entries);
+    for source in converted.sources().filter(|_| written.is_none()) {
+        for text in with_comments(source, &converted.successors(&source.value)) {
+            write!(out, "---\n{text}")?;
+        }
     }
     out.flush()?;
-    let locate =
-        |remark: &Remark| source_of(remark, policies).map(|it| Location::of(it, &remark.path));
-    for entry in entries {
-        let name = entry.policy.name();
-        for obstacle in entry.obstacles() {
-            Diagnostic::error(format!("cannot convert {name}: {}", obstacle.message))
-                .at(locate(obstacle))
-                .print();
-        }
-        for note in entry.notes() {
-            Diagnostic::warning(&note.message).at(locate(note)).print();
-        }
-        for Checked { resource, operation, comparison } in entry.differences() {
-            let Comparison { rule, classic, converted } = comparison;
-            Diagnostic::error(format!(
-                "the verdicts of {name}/{rule} differ on {operation} of {resource}\nclassic:   {} ({})\nconverted: {} ({})",
-                classic.outcome, classic.message, converted.outcome, converted.message
-            ))
-            .print();
-        }
-        let is_untried = entry.checked.iter().all(|checked| {
-            checked.comparison.agrees() && checked.comparison.classic.outcome == Outcome::Skip
-        });
-        if has_samples && entry.conversion.is_ok() && is_untried {
-            Diagnostic::warning(format!(
-                "{name} applies to none of the resources, so nothing was compared"
-            ))
-            .print();
-        }
-    }
-    let converted = entries.iter().filter(|entry| entry.conversion.is_ok()).count();
-    let compared: usize = entries.iter().map(|entry| entry.checked.len()).sum();
-    let different = entries.iter().flat_map(Entry::differences).count();
-    let comparison = match has_samples {
-        true => format!(
-            "Compared {}: {different} different.",
-            text::count(compared, "verdict", "verdicts")
-        ),
-        false => "To compare verdicts, give --resource or --test.".into(),
-    };
+    entries.iter().for_each(|entry| remarks(entry, converted, has_samples));
+    let sum = |count: fn(&Entry<'_>) -> usize| entries.iter().map(count).sum::<usize>();
     let (mut err, total) = (output::stderr(), text::count(entries.len(), "policy", "policies"));
-    writeln!(err, "Converted {converted} of {total}. {comparison}")?;
+    write!(err, "Converted {} of {total}.", sum(|it| it.conversion.is_ok().into()))?;
+    if has_samples {
+        let compared = text::count(sum(|it| it.checked.len()), "verdict", "verdicts");
+        write!(err, " Compared {compared}: {} different.", sum(|it| it.differences().count()))?;
+    }
+    if sum(|it| it.made) > 0 {
+        let found = text::count(sum(|it| it.found.len()), "difference", "differences");
+        write!(err, " Found {found} in {}.", text::count(sum(|it| it.made), "made object", "made objects"))?;
+    }
+    if let Some(written) = written {
+        write!(err, " Wrote {}.", text::count(written, "file", "files"))?;
+    }
+    writeln!(err, "{}", if has_samples { "" } else { " To compare on your own, give --resource or --test." })?;
     Ok(err.flush()?)
 }
 
-pub fn json(entries: &[Entry<'_>], policies: &Policies) -> Result<()> {
+pub fn json(converted: &Converted<'_>) -> Result<()> {
     let remarks = |remarks: &[Remark]| -> Value {
         let encode = |remark: &Remark| {
-            let source = source_of(remark, policies);
+            let source = source_of(remark, converted);
             value!({
                 "message": remark.message,
                 "field": remark.path.to_string(),
@@ -80,7 +95,7 @@ pub fn json(entries: &[Entry<'_>], policies: &Policies) -> Result<()> {
         };
         remarks.iter().map(encode).collect()
     };
-    let verdict = |it: &SideResult| value!({"result": it.outcome.as_str(), "message": it.message});
+    let verdict = |it: &SideResult| value!({"result": it.outcome.as_str(), "message": it.message, "objects": it.objects});
     let encode_verdicts = |Checked { resource, operation, comparison }: &Checked| {
         value!({
             "resource": resource,
@@ -88,20 +103,25 @@ pub fn json(entries: &[Entry<'_>], policies: &Policies) -> Result<()> {
             "rule": comparison.rule,
             "classic": verdict(&comparison.classic),
             "converted": verdict(&comparison.converted),
-            "same": comparison.agrees(),
+            "same": comparison.agrees,
         })
+    };
+    let difference = |it: &Finding| {
+        value!({"problem": it.problem.describe().0, "detail": it.detail, "object": it.examples.first().map(|it| &it.case.object)})
     };
     let encode = |entry: &Entry<'_>| {
         value!({
-            "policy": entry.policy.name().to_string(),
+            "policy": entry.name,
             "converted": entry.conversion.is_ok(),
-            "documents": entry.documents(),
+            "documents": entry.documents().iter().map(|it| it.value.clone()).collect::<Value>(),
             "obstacles": remarks(entry.obstacles()),
             "notes": remarks(entry.notes()),
             "verdicts": entry.checked.iter().map(encode_verdicts).collect::<Value>(),
+            "madeObjects": entry.made,
+            "differences": entry.found.iter().map(difference).collect::<Value>(),
         })
     };
     let mut out = output::stdout();
-    output::json(&mut out, &value!({"policies": entries.iter().map(encode).collect::<Value>()}))?;
+    output::json(&mut out, &value!({"policies": converted.entries.iter().map(encode).collect::<Value>()}))?;
     Ok(out.flush()?)
 }

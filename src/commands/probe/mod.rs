@@ -81,6 +81,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Err(Failure::new("found no policy to probe"));
     }
     let mut world = World::new(Network::new(false, Default::default()));
+    world.network.close();
+    world.random_seed = Some(args.seed);
     world.add_crds(
         Failure::gather(args.crd_paths.iter().map(|it| resources::crds(&Place::new(it))))?.concat(),
     );

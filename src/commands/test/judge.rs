@@ -40,6 +40,8 @@ pub struct Row {
     pub policy: Str,
     pub rule: Str,
     pub resource: String,
+    /// The label of the resource that was put to the policy, if one was.
+    pub subject: String,
     pub verdict: Verdict,
     pub reason: Str,
     pub message: Str,
@@ -114,6 +116,7 @@ fn fail_unchecked(expectation: &Expectation, never_ran: bool, rows: &mut Vec<Row
         policy: expectation.policy.clone(),
         rule: expectation.rule.clone(),
         resource: resources.join(", "),
+        subject: String::new(),
         verdict: Verdict::Fail,
         reason: "Not checked".into(),
         message: "a part of this result is not checked: see the warning".into(),
@@ -147,6 +150,7 @@ impl Judge<'_> {
             policy: expectation.policy.clone(),
             rule: expectation.rule.clone(),
             resource: subject.label.clone(),
+            subject: subject.label.clone(),
             verdict,
             reason: reason.into(),
             message: message.into(),
@@ -236,7 +240,8 @@ impl Judge<'_> {
         for object in runner::generated(rule) {
             let (mismatch, label) =
                 (self.mismatch(expectation, object)?, format!("/{}", ObjectName::of(object).name));
-            rows.push(self.row(expectation, response, rule, label, mismatch));
+            let row = self.row(expectation, response, rule, subject.label.clone(), mismatch);
+            rows.push(Row { resource: label, ..row });
         }
         Ok(true)
     }
@@ -263,6 +268,7 @@ impl Judge<'_> {
         Row {
             policy: expectation.policy.clone(),
             rule: entry.rule,
+            subject: resource.clone(),
             resource,
             verdict,
             reason,

@@ -57,7 +57,7 @@ pub struct GlobalContextMock {
     name: Str,
     /// Null if the data is in `files`.
     data: Value,
-    files: Vec<Written>,
+    pub files: Vec<Written>,
     field_path: Option<Written>,
     projections: Vec<(Str, Option<Written>)>,
 }

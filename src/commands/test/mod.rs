@@ -17,15 +17,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use kanon_advisor::coverage::Coverage;
+use kanon_value::Value;
 
-pub(super) use self::fixture::{Fixture, Reach};
-pub(super) use self::judge::Row;
-use self::judge::Verdict;
+use self::compare::{Comparison, ExpectedObjects};
+pub(super) use self::fixture::{Fixture, Reach, Subject};
+pub(super) use self::judge::{Row, Verdict};
 use self::print::Format;
 use self::selector::Selector;
-pub(super) use self::suite::Suite;
+pub(super) use self::suite::{Expectation, Suite};
 use crate::diagnostic::{Diagnostic, Failure, Result, WarningOptions};
-use crate::load::{Checkout, GitOptions, Place};
+use crate::load::{Checkout, GitOptions, Place, Written};
 use crate::output::{self, Palette, Progress, text};
 use crate::parallel;
 
@@ -142,11 +143,21 @@ pub(super) fn find_suites(places: &[Place], file_name: &OsStr) -> Result<Vec<Sui
     Ok(Failure::gather(parallel::map(&files, Suite::load))?.into_iter().flatten().collect())
 }
 
+pub(super) fn rows(suite: &Suite, fixture: &Fixture) -> Result<Vec<Row>> {
+    let (all, is_strict) = (Selector::parse(""), suite.kept_request.is_some());
+    judge::rows(suite, fixture, &all, is_strict, &mut Vec::new())
+}
+
+/// Whether `file`, of expected objects, has `object` as it is.
+pub(super) fn has_object(suite: &Suite, fixture: &Fixture, file: &Written, object: &Value) -> bool {
+    let compared = ExpectedObjects::default().compare(suite, &fixture.runner.world.catalog, file, object);
+    matches!(compared, Ok(Comparison::Equal))
+}
+
 /// `None` if a row fails for want of the network.
 pub(super) fn failed_rows(suite: &Suite, reach: Reach) -> Result<Option<Vec<Row>>> {
     let fixture = Fixture::load(suite, reach, &mut Vec::new())?;
-    let (all, is_strict) = (Selector::parse(""), suite.kept_request.is_some());
-    let mut rows = judge::rows(suite, &fixture, &all, is_strict, &mut Vec::new())?;
+    let mut rows = rows(suite, &fixture)?;
     rows.retain(|row| row.verdict == Verdict::Fail);
     Ok(Some(rows).filter(|rows| rows.is_empty() || !fixture.runner.world.network.was_missed()))
 }

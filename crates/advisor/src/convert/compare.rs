@@ -1,6 +1,6 @@
 //! Runs a classic policy and its conversion on the same request.
 
-use kanon_engine::{Effect, Environment, Evaluation, Outcome, PolicyResult, PolicySet, Request, RuleResult, Settings, Stage};
+use kanon_engine::{Environment, Evaluation, Outcome, PolicyResult, PolicySet, Request, RuleResult, Settings, Stage};
 use kanon_value::{Str, Value, value};
 
 use super::mutate::KEEPS_ORDER;
@@ -49,11 +49,7 @@ impl Side {
     fn summary(&self, own: &[&RuleResult], request: &Request) -> SideResult {
         let severity = |it: &&&RuleResult| [Outcome::Pass, Outcome::Fail, Outcome::Error].iter().position(|other| *other == it.outcome);
         let worst = own.iter().max_by_key(severity);
-        let written = own.iter().flat_map(|it| &it.effects).filter_map(|effect| match effect {
-            Effect::Generate { object, .. } => Some(object.clone()),
-            Effect::MutateTarget { original, patched, .. } => (original != patched).then(|| patched.clone()),
-            Effect::Delete => Some(request.subject().clone()),
-        });
+        let written = own.iter().flat_map(|it| &it.effects).filter_map(|it| it.written(request.subject())).cloned();
         SideResult {
             outcome: worst.map_or(Outcome::Skip, |result| result.outcome),
             message: worst.map_or_else(|| "no result".into(), |it| it.message()),

@@ -32,6 +32,7 @@ pub struct Owner {
 
 impl Owner {
     /// `None` if `object` was not generated, or names a namespaced policy from another namespace.
+    /// What a rule generated belongs to its heir once the rule is gone.
     pub fn of(object: &Value, snapshot: &Snapshot) -> Option<Self> {
         let labels = object.at(&["metadata", "labels"]);
         let name: Str = labels.get(POLICY_NAME)?.as_str()?.into();
@@ -67,7 +68,11 @@ impl Owner {
             name: field("name"),
             uid: field("uid"),
         };
-        Some(Self { policy, rule: labels.str_at(&[RULE_NAME]).into(), trigger })
+        let rule = labels.str_at(&[RULE_NAME]);
+        Some(match policy.heir(rule, snapshot) {
+            Some(heir) => Self { policy: heir, rule: Str::default(), trigger },
+            None => Self { policy, rule: rule.into(), trigger },
+        })
     }
 
     pub fn task(&self) -> Task {

@@ -55,7 +55,9 @@ impl LastSeen {
             };
             let remaining = new.map(|new| Rule::all(new, id.stage())).unwrap_or_default();
             for rule in Rule::all(old, id.stage()) {
-                if rule.synchronize
+                if let Some(policy) = id.heir(rule.name, snapshot) {
+                    changes.push(PolicyChange::Resync { policy, spec_changed: false, twice: true });
+                } else if rule.synchronize
                     && !rule.orphan
                     && remaining.iter().all(|it| it.name != rule.name)
                 {

@@ -26,7 +26,8 @@ pub use self::remedy::Remedy;
 pub use self::trial::Case;
 use self::trial::Trial;
 use self::validation::Validations;
-use crate::world::World;
+use self::versions::Versions;
+use crate::world::{Emulation, World};
 
 /// How many times as long the search goes on before it says that nothing passes, or nothing fails.
 const PERSISTENCE: usize = 10;
@@ -48,6 +49,7 @@ pub enum Problem {
     NewlyRefused,
     NewlyAdmitted,
     MutatedDifferently,
+    WritesDifferently,
 }
 
 impl Problem {
@@ -83,6 +85,10 @@ impl Problem {
             Self::MutatedDifferently => {
                 ("mutated-differently", "the two versions change this object differently")
             }
+            Self::WritesDifferently => (
+                "writes-differently",
+                "the two versions generate, change or delete other things because of this object",
+            ),
         }
     }
 }
@@ -143,6 +149,12 @@ impl Probe<'_> {
         policy: &Arc<Policy>,
         mut show: impl FnMut(&Value),
     ) -> Result<Probed, NotProbed> {
+        if !policy.has_stage(Stage::Validate) && !policy.has_stage(Stage::Mutate) {
+            return Err(NotProbed::OtherStage);
+        }
+        if policy.traits().reads.lookups {
+            return Err(NotProbed::Lookups);
+        }
         let settings = Settings::default();
         let trial = Trial { world: self.world, set: self.set, settings: &settings };
         let (mut maker, seeds) = self.prepare(&trial, policy, None)?;
@@ -180,25 +192,28 @@ impl Probe<'_> {
     /// Searches with the words of `policy`, which is of either version, for what the two decide differently.
     pub fn compare(&self, policy: &Arc<Policy>, old_set: &PolicySet) -> Result<Probed, NotProbed> {
         let settings = Settings::default();
-        let [new, old] =
-            [self.set, old_set].map(|set| Trial { world: self.world, set, settings: &settings });
-        let (own, other) = if self.set.contains(policy.id()) { (&new, &old) } else { (&old, &new) };
-        let namesake = other.set.policies().find(|it| it.name() == policy.name());
+        let (own, other) = if self.set.contains(policy.id()) { (self.set, old_set) } else { (old_set, self.set) };
+        let own = &Trial { world: self.world, set: own, settings: &settings };
+        let namesake = other.policies().find(|it| it.name() == policy.name());
+        if policy.traits().reads.lookups && self.world.emulation != Emulation::Cluster {
+            return Err(NotProbed::Lookups);
+        }
         let (mut maker, seeds) = self.prepare(own, policy, namesake)?;
         let (mut validations, mut mutations) =
             (Validations::new(own, policy), Mutations::new(own, policy));
-        let mut found = BTreeMap::new();
+        let (versions, mut found, mut is_judged) = (Versions::new(own, self.set, old_set), BTreeMap::new(), false);
         let objects = search::explore(own, &mut maker, &seeds, self.objects, |_, object| {
-            if let Some((problem, _)) = versions::disagreement(&new, &old, object) {
+            if let Some((problem, _)) = versions.disagreement(object, &mut is_judged) {
                 found.entry(problem).or_insert_with(|| object.clone());
             }
             Some(validations.visit(object) + &mutations.visit(object))
         });
-        if found.is_empty() && !validations.has_verdicts() && !mutations.has_verdicts() {
+        let is_for_admission = policy.has_stage(Stage::Validate) || policy.has_stage(Stage::Mutate);
+        let has_verdicts = validations.has_verdicts() || mutations.has_verdicts();
+        if found.is_empty() && !has_verdicts && (is_for_admission || !is_judged) {
             return Err(NotProbed::NotReached);
         }
-        let findings =
-            found.into_values().filter_map(|it| versions::finding(&new, &old, policy, it));
+        let findings = found.into_values().filter_map(|it| versions.finding(policy, it));
         Ok(Probed { objects, findings: findings.collect() })
     }
 
@@ -208,12 +223,6 @@ impl Probe<'_> {
         policy: &Policy,
         namesake: Option<&Arc<Policy>>,
     ) -> Result<(Maker, Vec<Value>), NotProbed> {
-        if !policy.has_stage(Stage::Validate) && !policy.has_stage(Stage::Mutate) {
-            return Err(NotProbed::OtherStage);
-        }
-        if policy.traits().reads.lookups {
-            return Err(NotProbed::Lookups);
-        }
         let seeds = Some(search::seeds(trial, policy, self.samples)).filter(|it| !it.is_empty());
         let mut dictionary = Dictionary::default();
         dictionary.add_policy(policy.document());

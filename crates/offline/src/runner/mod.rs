@@ -116,6 +116,11 @@ impl Runner {
         }
     }
 
+    /// The same world, for other policies.
+    pub fn with_set(&self, set: PolicySet) -> Self {
+        Self::of_chain(self.chain.with_set(set.into()), self.world.clone())
+    }
+
     pub(crate) fn without_exclusions(&self) -> Self {
         Self::of_chain(self.chain.without_exclusions(), self.world.clone())
     }

@@ -169,9 +169,12 @@ impl RemoteCluster {
     /// The custom resources whose schema has a place for a Pod template.
     pub fn custom_workloads(&self) -> Result<Vec<ApiResource>> {
         let mut catalog = Catalog::default();
-        let crds = Collection::new("apiextensions.k8s.io/v1", "customresourcedefinitions");
-        self.all(&crds)?.iter().for_each(|crd| catalog.add_crd(crd));
+        self.crds()?.iter().for_each(|crd| catalog.add_crd(crd));
         Ok(catalog.custom_workloads().cloned().collect())
+    }
+
+    pub fn crds(&self) -> Result<Vec<Value>> {
+        self.all(&Collection::new("apiextensions.k8s.io/v1", "customresourcedefinitions"))
     }
 
     /// The object called `name`, or `None` if there is none.

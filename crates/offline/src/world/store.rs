@@ -38,6 +38,10 @@ impl Store {
     }
 
     /// One object of each kind.
+    pub fn all(&self) -> impl Iterator<Item = &Value> {
+        self.0.values().flat_map(|kind| &kind.objects).map(|(_, object)| object)
+    }
+
     pub fn samples(&self) -> impl Iterator<Item = &Value> {
         self.0.values().filter_map(|kind| kind.objects.first()).map(|(_, object)| object)
     }
