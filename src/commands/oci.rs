@@ -118,7 +118,7 @@ fn pull(registries: &Session, image: &Image, folder: &Path) -> Result<()> {
         let path = folder.join(name);
         note(&format!("Saving policy into disk [{}]...", path.display()))?;
         std::fs::create_dir_all(folder)
-            .and_then(|()| output::replace_file(&path, &documents.join("---\n")))
+            .and_then(|()| output::replace_file(&path, documents.join("---\n").as_bytes()))
             .map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))?;
     }
     Ok(())

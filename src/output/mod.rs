@@ -48,7 +48,7 @@ pub fn stderr() -> impl Write {
 }
 
 /// Writes beside the file and renames, so that a failure leaves it whole. It keeps its permissions.
-pub fn replace_file(path: &Path, text: &str) -> io::Result<()> {
+pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     let mut builder = tempfile::Builder::new();
     // A new file gets those of any other, and not those of a temporary one.
     #[cfg(unix)]
@@ -56,7 +56,7 @@ pub fn replace_file(path: &Path, text: &str) -> io::Result<()> {
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
     }
     let mut draft = builder.tempfile_in(path.parent().unwrap_or(path))?;
-    draft.write_all(text.as_bytes())?;
+    draft.write_all(contents)?;
     if let Ok(metadata) = path.metadata() {
         draft.as_file().set_permissions(metadata.permissions())?;
     }

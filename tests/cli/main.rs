@@ -20,6 +20,7 @@ mod decisions;
 mod exception;
 mod explain;
 mod explain_corpus;
+mod fix;
 mod formats;
 mod guides;
 mod impact;

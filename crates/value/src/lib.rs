@@ -28,7 +28,7 @@ pub use map::Map;
 pub use path::{FieldPath, Segment};
 pub use quantity::{Quantity, QuantityError};
 pub use serialization::{DeserializeError, to_value};
-pub use source::{LoadError, Piece, Position, Source, SyntaxError};
+pub use source::{LoadError, Piece, Position, Source, SyntaxError, edit_file};
 pub use value::{Str, Value};
 
 /// How deeply the lists and maps of a parsed value may nest. Code may recurse over such a value.

@@ -110,6 +110,35 @@ impl Source {
     }
 }
 
+/// The file `bytes`, changed so that its documents read as `values`. Comments, the order of keys,
+/// quotes, indentation, line ends and the encoding stay. An error names the document for which no
+/// such change was found.
+pub fn edit_file(name: &str, bytes: &[u8], values: &[Value]) -> Result<Vec<u8>, LoadError> {
+    let source = Source::new(name, bytes)?;
+    let refusal = |offset, cause: &str| {
+        let Position { line, column } = source.position(offset);
+        LoadError { file: name.into(), line, column, cause: cause.into() }
+    };
+    if encode(&source.text, bytes) != bytes {
+        return Err(refusal(0, "some lines end in a carriage return alone, and others do not"));
+    }
+    let (mut text, mut done, mut wanted) = (String::new(), 0, values.iter());
+    for piece in source.pieces() {
+        let Some(value) = piece.parse()?.and_then(|_| wanted.next()) else { continue };
+        let range = piece.range();
+        text += source.text.get(done..range.start).unwrap_or_default();
+        text += &yaml::edit(&piece.section, &source.text, value)
+            .ok_or_else(|| refusal(range.start, "this document cannot be changed in place"))?;
+        done = range.end;
+    }
+    let edited = encode(&(text + source.text.get(done..).unwrap_or_default()), bytes);
+    let read_back = Source::new(name, &edited)?.documents().map(|it| it.ok().map(|it| it.value));
+    match read_back.eq(values.iter().cloned().map(Some)) {
+        true => Ok(edited),
+        false => Err(refusal(0, "the changed file would not read back as it should")),
+    }
+}
+
 impl fmt::Debug for Source {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_tuple("Source").field(&self.name).finish()
@@ -151,7 +180,7 @@ impl Piece {
 #[derive(Clone, Debug)]
 pub(crate) struct Section {
     pub range: Range<usize>,
-    is_json: bool,
+    pub is_json: bool,
 }
 
 impl Section {
@@ -206,6 +235,21 @@ fn add_sections(whole: &str, range: Range<usize>, sections: &mut Vec<Section>) {
     }
     if !text.lines().all(|line| is_blank(line) || line.starts_with("%YAML")) {
         sections.push(Section { range: end - text.len()..end, is_json: false });
+    }
+}
+
+/// Undoes [`decode`] for a text that is to replace `original`.
+fn encode(text: &str, original: &[u8]) -> Vec<u8> {
+    let (decoded, encoding, _) = encoding_rs::UTF_8.decode(original);
+    let has_only_returns = decoded.contains('\r') && !decoded.contains('\n');
+    let mark = if encoding_rs::Encoding::for_bom(original).is_some() { "\u{feff}" } else { "" };
+    let text = mark.to_owned() + &text.replace('\n', if has_only_returns { "\r" } else { "\n" });
+    if encoding == encoding_rs::UTF_16LE {
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+    } else if encoding == encoding_rs::UTF_16BE {
+        text.encode_utf16().flat_map(u16::to_be_bytes).collect()
+    } else {
+        text.into_bytes()
     }
 }
 

@@ -177,7 +177,7 @@ impl Baseline {
             self.entries.iter().flat_map(serde_json::to_string).map(|it| format!("\n  {it}")),
         );
         let json = format!("{{\"version\": {VERSION}, \"findings\": [{}\n]}}\n", lines.join(","));
-        output::replace_file(&Path::new(".").join(&self.path), &text::lines(&json))
+        output::replace_file(&Path::new(".").join(&self.path), text::lines(&json).as_bytes())
             .map_err(|error| Failure::new(format!("cannot write {}: {error}", self.path.display())))
     }
 

@@ -6,9 +6,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use kanon_value::{Value, yaml};
+use kanon_value::{Value, edit_file};
 
-use crate::diagnostic::{Failure, Result};
+use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::{Depth, Place};
 use crate::output::{self, text};
 
@@ -17,7 +17,7 @@ use crate::output::{self, text};
 pub struct Args {
     #[command(subcommand)]
     files: Files,
-    /// Rewrite the files that need it. This sorts their keys and drops their comments
+    /// Make the changes in the files. Their comments and layout stay
     #[arg(long, global = true)]
     save: bool,
 }
@@ -36,7 +36,7 @@ enum Files {
         /// The name of test files
         #[arg(short, long, default_value = "kyverno-test.yaml")]
         file_name: OsString,
-        /// With --save, also rewrite files that need no fix
+        /// Also list and save the files that need no fix, which stay the same
         #[arg(long)]
         force: bool,
         /// Join results that differ only in their resources
@@ -103,8 +103,7 @@ impl<W: Write> Fixer<W> {
             notes.dedup();
             notes.iter().try_for_each(|note| writeln!(self.out, "  WARNING: {note}"))?;
             if self.save {
-                save(Path::new(&name), &after)
-                    .map_err(|error| Failure::new(format!("cannot write {name}: {error}")))?;
+                save(&name, &after)?;
                 writeln!(self.out, "  Saved.")?;
             }
         }
@@ -113,15 +112,12 @@ impl<W: Write> Fixer<W> {
 }
 
 /// A link keeps pointing at the file.
-fn save(path: &Path, documents: &[Value]) -> std::io::Result<()> {
-    let path = path.canonicalize()?;
-    let is_json = path.extension().is_some_and(|extension| extension == "json");
-    let texts = documents.iter().map(|document| {
-        if is_json {
-            kanon_value::go::json_indent(document) + "\n"
-        } else {
-            yaml::to_string(document)
-        }
-    });
-    output::replace_file(&path, &texts.collect::<Vec<_>>().join(if is_json { "" } else { "---\n" }))
+fn save(name: &str, documents: &[Value]) -> Result<()> {
+    let unwritable = |error| Failure::new(format!("cannot write {name}: {error}"));
+    let path = Path::new(name).canonicalize().map_err(unwritable)?;
+    let bytes = std::fs::read(&path).map_err(unwritable)?;
+    let edited = edit_file(name, &bytes, documents).map_err(|error| {
+        Diagnostic::error(error).help("the file is unchanged: make the listed changes by hand")
+    })?;
+    output::replace_file(&path, &edited).map_err(unwritable)
 }

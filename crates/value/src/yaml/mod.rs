@@ -1,12 +1,14 @@
 //! YAML as Kubernetes reads and writes it.
 
 mod comments;
+mod edit;
 mod outline;
 mod read;
 mod scalar;
 mod write;
 
 pub(crate) use comments::comments;
+pub(crate) use edit::edit;
 pub(crate) use outline::Outline;
 pub(crate) use read::parse_document;
 pub use write::{Layout, to_string, to_string_laid_out, to_string_unfolded};

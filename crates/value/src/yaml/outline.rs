@@ -14,12 +14,13 @@ pub(crate) struct Outline {
     pub value: Range<usize>,
     pub name: Option<Str>,
     pub members: Vec<Outline>,
+    /// Whether it is a list or map between brackets.
+    pub is_flow: bool,
 }
 
 struct Open {
     outline: Outline,
     is_map: bool,
-    is_flow: bool,
     /// The key whose value comes next.
     key: Option<Outline>,
 }
@@ -33,15 +34,15 @@ impl Outline {
             match event {
                 Event::SequenceStart { style, .. } | Event::MappingStart { style, .. } => {
                     let is_map = matches!(event, Event::MappingStart { .. });
-                    let is_flow = style == StructureStyle::Flow;
-                    open.push(Open { outline, is_map, is_flow, key: None });
+                    outline.is_flow = style == StructureStyle::Flow;
+                    open.push(Open { outline, is_map, key: None });
                     continue;
                 }
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                     let Some(closed) = open.pop() else { continue };
                     let end = outline.value.end;
                     outline = closed.outline;
-                    if closed.is_flow {
+                    if outline.is_flow {
                         outline.value.end = outline.value.end.max(end);
                     }
                 }

@@ -47,7 +47,7 @@ pub fn to_string_laid_out(value: &Value, layout: &Layout<'_>) -> String {
 }
 
 /// `value` on one line, fit to stand between brackets.
-fn to_flow(value: &Value) -> String {
+pub(super) fn to_flow(value: &Value) -> String {
     let joined = |members: Vec<String>| members.join(", ");
     let entry = |(key, value): &(Str, Value)| format!("{}: {}", flow_string(key), to_flow(value));
     match value {

@@ -1,6 +1,7 @@
 mod certificates;
 mod comments;
 mod conversion;
+mod editing;
 mod json;
 mod loading;
 mod properties;
