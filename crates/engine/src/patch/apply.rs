@@ -41,16 +41,18 @@ pub(crate) fn apply_within(
     operations: &[Value],
     budget: &Budget<'_>,
 ) -> Result<Value, PatchError> {
-    Patcher { document: document.clone(), lenient: false, copied: 0, budget }.run(operations)
+    let document = document.clone();
+    Ok(Patcher { document, lenient: false, copied: 0, added: 0, budget }.run(operations)?.0)
 }
 
 /// As classic rules do: `add` makes missing parents, and `remove` accepts what is already gone.
+/// Also gives about the bytes that were put in.
 pub(crate) fn apply_leniently(
-    document: &Value,
+    document: Value,
     operations: &[Value],
     budget: &Budget<'_>,
-) -> Result<Value, PatchError> {
-    Patcher { document: document.clone(), lenient: true, copied: 0, budget }.run(operations)
+) -> Result<(Value, usize), PatchError> {
+    Patcher { document, lenient: true, copied: 0, added: 0, budget }.run(operations)
 }
 
 /// For the result of any mutation, since each of a series can double the object. It pays for one
@@ -138,6 +140,15 @@ fn insert(parent: &mut Value, token: &str, value: Value) -> Option<()> {
     Some(())
 }
 
+/// How many members move when the one at `token` is added or removed.
+fn members_after(parent: &Value, token: &str) -> usize {
+    let items = parent.list_at(&[]).len();
+    match parent.as_map() {
+        Some(map) => map.len() - map.entries().partition_point(|(key, _)| key.as_str() < token),
+        None => position(token, items).map_or(0, |index| items - index),
+    }
+}
+
 fn fits(value: &Value, levels: usize) -> bool {
     match value {
         Value::List(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
@@ -151,12 +162,13 @@ struct Patcher<'a> {
     document: Value,
     lenient: bool,
     copied: usize,
+    added: usize,
 }
 
 impl Patcher<'_> {
-    fn run(mut self, operations: &[Value]) -> Result<Value, PatchError> {
+    fn run(mut self, operations: &[Value]) -> Result<(Value, usize), PatchError> {
         operations.iter().try_for_each(|operation| self.step(operation))?;
-        Ok(self.document)
+        Ok((self.document, self.added))
     }
 
     fn step(&mut self, source: &Value) -> Result<(), PatchError> {
@@ -188,6 +200,7 @@ impl Patcher<'_> {
             "replace" => {
                 let value = value()?;
                 Self::check_depth(&path, &value)?;
+                self.added += value.weight();
                 *self.existing(&path)? = value;
                 Ok(())
             }
@@ -232,10 +245,9 @@ impl Patcher<'_> {
         let Some((last, parents)) = path.tokens.split_last() else { return Ok(None) };
         match parents.iter().try_fold(&mut self.document, |value, token| child(value, token)) {
             Some(parent @ (Value::Map(_) | Value::List(_))) => {
-                // Adding or removing a member moves those after it.
-                let members =
-                    parent.as_map().map_or(parent.list_at(&[]).len(), kanon_value::Map::len);
-                self.budget.spend(members / 16)?;
+                if !matches!(path.operation, "replace" | "test") {
+                    self.budget.spend(members_after(parent, last) / 16)?;
+                }
                 Ok(Some((parent, last)))
             }
             _ => Err(path.missing_path()),
@@ -255,6 +267,7 @@ impl Patcher<'_> {
         self.budget.spend_on_whole(&value)?;
         Self::check_depth(path, &value)?;
         self.budget.hold(path.tokens.len() * MADE_PARENT_BYTES)?;
+        self.added += value.weight() + path.text.len() + path.tokens.len() * MADE_PARENT_BYTES;
         if self.lenient && path.operation == "add" {
             self.make_parents(path);
         }

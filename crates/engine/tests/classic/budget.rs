@@ -208,6 +208,124 @@ fn what_is_kept_counts_across_policies_and_what_is_dropped_does_not() {
     assert_eq!(stops(&[classic("Policy", "p", &[value!({"validate": passing})])], limits), [None]);
 }
 
+/// Runs `body` on a Pod with `count` containers, and counts the steps by the supervisor's questions.
+fn on_containers(body: &Value, count: usize) -> (usize, PolicyResult) {
+    let container =
+        |it| value!({"name": format!("c{it}"), "image": format!("i{it}"), "args": ["a"]});
+    let containers = Value::from_iter((0..count).map(container));
+    let pod = value!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": {"containers": containers}});
+    let mut body = body.clone();
+    body.set_at(&["match"], value!({"any": [{"resources": {"kinds": ["Pod"]}}]}));
+    let set =
+        PolicySet::from_iter(compile(&classic("ClusterPolicy", "p", &[body])).map(Result::unwrap));
+    let (request, settings) =
+        (Request::create(Origin::Admission, pod, "pods"), Settings::default());
+    let supervisor = Supervisor::default();
+    let mut evaluation = Evaluation::new(&set, &request, &supervisor, &settings);
+    let result = Stage::ALL.map(|stage| evaluation.run(stage, |_| true)).concat().remove(0);
+    assert!(!result.has(Outcome::Error), "{result:?}");
+    (supervisor.questions.get(), result)
+}
+
+#[track_caller]
+fn assert_linear(body: &Value, count: usize) -> PolicyResult {
+    let ((few, result), (many, _)) = (on_containers(body, count), on_containers(body, 10 * count));
+    assert!(few > 1 && many <= 13 * few, "{few} and {many} for {body}");
+    result
+}
+
+#[test]
+fn set_operators_take_linear_steps() {
+    let (names, images) =
+        ("{{request.object.spec.containers[].name}}", "{{request.object.spec.containers[].image}}");
+    // Each has to look at every key.
+    let cases = [
+        ("In", names),
+        ("NotIn", names),
+        ("AllIn", names),
+        ("AnyNotIn", names),
+        ("AnyIn", images),
+        ("AllNotIn", images),
+    ];
+    for (operator, value) in cases {
+        let conditions = value!({"all": [{"key": names, "operator": operator, "value": value}]});
+        assert_linear(&value!({"validate": {"deny": {"conditions": conditions}}}), 3000);
+    }
+}
+
+#[test]
+fn mutations_of_every_element_take_linear_steps() {
+    let merge = |item| value!({"patchStrategicMerge": {"spec": {"containers": [item]}}});
+    let operation = |text: &str| value!({"patchesJson6902": format!("- {{{text}}}")});
+    let by_name = merge(value!({"name": "{{element.name}}", "tty": true}));
+    let mut argument = operation(
+        "op: replace, path: '/spec/containers/{{elementIndex0}}/args/{{elementIndex1}}', value: b",
+    );
+    argument.set_at(&["list"], "element.args");
+    let label = value!({"labels": {"{{element.name}}": "a"}});
+    let changes = [
+        (by_name, value!({"tty": true})),
+        (merge(value!({"(name)": "{{element.name}}", "+(tty)": true})), value!({"tty": true})),
+        (merge(value!({"(image)": "{{element.image}}", "image": "b"})), value!({"image": "b"})),
+        (merge(value!({"(name)": "{{element.name}}", "+(image)": "b"})), value!({})),
+        (
+            value!({"patchStrategicMerge": {"metadata": label, "spec": {"containers": [{"<(image)": "{{element.image}}"}]}}}),
+            value!({}),
+        ),
+        (
+            operation("op: add, path: '/spec/containers/{{elementIndex}}/tty', value: true"),
+            value!({"tty": true}),
+        ),
+        (value!({"foreach": [argument]}), value!({"args": ["b"]})),
+    ];
+    let each = |mut body: Value| {
+        body.set_at(&["list"], "request.object.spec.containers");
+        value!({"mutate": {"foreach": [body]}})
+    };
+    let at_once =
+        (value!({"mutate": merge(value!({"(name)": "*", "tty": true}))}), value!({"tty": true}));
+    for (body, change) in
+        changes.map(|(body, change)| (each(body), change)).into_iter().chain([at_once])
+    {
+        let Some(patched) = assert_linear(&body, 500).patched else {
+            assert_eq!(change, value!({}));
+            continue;
+        };
+        let expected = (0..500).map(|it| {
+            let mut container =
+                value!({"name": format!("c{it}"), "image": format!("i{it}"), "args": ["a"]});
+            change
+                .as_map()
+                .unwrap()
+                .iter()
+                .for_each(|(key, it)| container.set_at(&[key], it.clone()));
+            container
+        });
+        assert_eq!(patched.list_at(&["spec", "containers"]), Vec::from_iter(expected), "{body}");
+    }
+    let removed = assert_linear(
+        &each(operation("op: remove, path: '/spec/containers/{{elementIndex}}'")),
+        500,
+    );
+    assert_eq!(removed.patched.unwrap().at(&["spec", "containers"]), &value!([]));
+}
+
+#[test]
+fn a_loop_holds_what_it_adds_and_not_what_it_overwrites() {
+    let text = "{{element}}{{request.object.data.blob}}";
+    let limits = Limits { steps: Limits::default().steps, ..SMALL };
+    for (key, stop) in [("same", None), ("k{{element}}", Some(Stop::Bytes(SMALL.bytes)))] {
+        let operations = format!("- {{op: add, path: '/data/{key}', value: '{text}'}}");
+        for body in [
+            value!({"patchStrategicMerge": {"data": {key: text}}}),
+            value!({"patchesJson6902": operations}),
+        ] {
+            let policy = classic("ClusterPolicy", "p", &[value!({"mutate": for_each_item(body)})]);
+            assert_eq!(stops(&[policy], limits), [stop]);
+        }
+    }
+}
+
 #[test]
 fn a_long_message_is_cut_before_it_is_kept() {
     let denying =

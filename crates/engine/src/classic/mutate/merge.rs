@@ -3,6 +3,7 @@
 use kanon_api::schema::{ListType, Schema};
 use kanon_value::{Budget, Map, Str, Value};
 
+use super::draft::{Draft, Items, text_of};
 use crate::classic::Fault;
 
 const DIRECTIVE: &str = "$patch";
@@ -26,11 +27,11 @@ impl Directive {
 }
 
 pub(super) fn merge_object(
-    object: &Value,
+    object: Draft,
     patch: &Value,
     schema: Option<Schema>,
     budget: &Budget<'_>,
-) -> Result<Value, Fault> {
+) -> Result<Draft, Fault> {
     budget.spend_on_whole(patch)?;
     merge(object, patch, schema, budget)?
         .ok_or_else(|| Fault::invalid("the patch deletes the whole object"))
@@ -38,95 +39,100 @@ pub(super) fn merge_object(
 
 /// `None` removes the field.
 fn merge(
-    old: &Value,
+    old: Draft,
     patch: &Value,
     schema: Option<Schema>,
     budget: &Budget<'_>,
-) -> Result<Option<Value>, Fault> {
+) -> Result<Option<Draft>, Fault> {
     let is_scalar = |value: &Value| !matches!(value, Value::Map(_) | Value::List(_));
-    match (old, patch) {
+    match (&old, patch) {
         (_, Value::Null) => Ok(None),
-        (Value::Null | Value::Map(_), Value::Map(fields)) => {
+        (Draft::Value(Value::Null | Value::Map(_)) | Draft::Map(_), Value::Map(fields)) => {
             merge_map(old, patch, fields, schema, budget)
         }
-        (Value::Null | Value::List(_), Value::List(items)) => {
+        (Draft::Value(Value::Null | Value::List(_)) | Draft::List(_), Value::List(items)) => {
             match schema.filter(Schema::patch_merges) {
-                Some(schema) => {
-                    merge_list(old.as_list().unwrap_or_default(), items, &schema, budget)
-                }
-                None => Ok(Some(patch.clone())),
+                Some(schema) => merge_list(old, items, &schema, budget),
+                None => Ok(Some(Draft::Value(patch.clone()))),
             }
         }
-        _ if is_scalar(old) && is_scalar(patch) => Ok(Some(patch.clone())),
+        (Draft::Value(old), _) if is_scalar(old) && is_scalar(patch) => {
+            Ok(Some(Draft::Value(patch.clone())))
+        }
         _ => Err(Fault::invalid(format!(
             "wrong node kind: cannot merge {} into {}",
             patch.type_name(),
-            old.type_name()
+            old.to_value(budget).type_name()
         ))),
     }
 }
 
 fn merge_map(
-    old: &Value,
+    mut old: Draft,
     patch: &Value,
     fields: &Map,
     schema: Option<Schema>,
     budget: &Budget<'_>,
-) -> Result<Option<Value>, Fault> {
+) -> Result<Option<Draft>, Fault> {
     let own_schema =
         |object: &Value| Schema::of(object.str_at(&["apiVersion"]), object.get("kind")?.as_str()?);
-    let schema = schema.or_else(|| own_schema(old)).or_else(|| own_schema(patch));
-    let mut merged = match Directive::of(patch)? {
+    let schema = schema.or_else(|| own_schema(&old.header(budget))).or_else(|| own_schema(patch));
+    match Directive::of(patch)? {
         Directive::Delete => return Ok(None),
-        Directive::Replace => Map::new(),
-        Directive::Merge => old.as_map().cloned().unwrap_or_default(),
-    };
-    for (key, value) in fields.iter().filter(|(key, _)| key != DIRECTIVE) {
-        // Adding or removing an entry moves those after it.
-        budget.spend(8 + merged.len() / 16)?;
-        let inner = schema.as_ref().and_then(|schema| schema.field(key));
-        match merge(merged.get(key).unwrap_or(&Value::Null), value, inner, budget)? {
-            Some(value) => merged.insert(key.clone(), value),
-            None => merged.remove(key),
-        };
+        Directive::Merge if old.fields().is_some() => {}
+        Directive::Merge | Directive::Replace => old = Draft::Value(Value::empty_map()),
     }
-    Ok(Some(merged.into()))
+    let Some(merged) = old.fields() else { return Ok(None) };
+    for (key, value) in fields.iter().filter(|(key, _)| key != DIRECTIVE) {
+        budget.spend(8)?;
+        let inner = schema.as_ref().and_then(|schema| schema.field(key));
+        let field = merged.field(key);
+        *field = merge(field.take().unwrap_or_default(), value, inner, budget)?;
+    }
+    Ok(Some(old))
 }
 
 /// The elements that the patch names come first, in its order, and then the rest.
 fn merge_list(
-    old: &[Value],
+    mut old: Draft,
     patch: &[Value],
     schema: &Schema,
     budget: &Budget<'_>,
-) -> Result<Option<Value>, Fault> {
+) -> Result<Option<Draft>, Fault> {
     let is_directive = |item: &&Value| {
         item.as_map().is_some_and(|map| map.len() == 1 && map.contains_key(DIRECTIVE))
     };
-    let mut rest =
-        match patch.iter().find(is_directive).map_or(Ok(Directive::Merge), Directive::of)? {
-            Directive::Delete => return Ok(None),
-            Directive::Replace => Vec::new(),
-            Directive::Merge => old.to_vec(),
-        };
+    match patch.iter().find(is_directive).map_or(Ok(Directive::Merge), Directive::of)? {
+        Directive::Delete => return Ok(None),
+        Directive::Merge if old.items(budget).is_some() => {}
+        Directive::Merge | Directive::Replace => old = Draft::List(Box::default()),
+    }
+    let Some(rest) = old.items(budget) else { return Ok(None) };
     let keys = merge_keys(schema);
-    let (mut merged, mut seen) = (Vec::new(), Vec::<&Value>::new());
+    let (mut merged, mut seen) = (Vec::new(), Items::default());
     for item in patch.iter().filter(|item| !is_directive(item)) {
-        let compared =
-            keys.iter().filter_map(|key| item.get(key)).map(Value::weight).sum::<usize>();
-        let each = 4 + if keys.is_empty() { item.weight() } else { compared } / 16;
-        let is_same =
-            |other: &Value| budget.spend(each).is_err() || same_element(other, item, &keys);
-        budget.spend(8 + rest.len() / 16)?;
-        if seen.iter().any(|earlier| is_same(earlier)) {
+        budget.spend(8)?;
+        if find(&mut seen, item, &keys, budget).is_some() {
             continue;
         }
-        seen.push(item);
-        let existing = rest.iter().position(is_same).map(|index| rest.remove(index));
-        merged.extend(merge(&existing.unwrap_or_default(), item, schema.items(), budget)?);
+        seen.push_front(Draft::Value(item.clone()), budget);
+        let existing = find(rest, item, &keys, budget).and_then(|slot| rest.take(slot));
+        merged.extend(merge(existing.unwrap_or_default(), item, schema.items(), budget)?);
     }
-    merged.append(&mut rest);
-    Ok(Some(merged.into()))
+    merged.into_iter().rev().for_each(|item| rest.push_front(item, budget));
+    Ok(Some(old))
+}
+
+/// The slot of the first element that `item` names.
+fn find(list: &mut Items, item: &Value, keys: &[Str], budget: &Budget<'_>) -> Option<usize> {
+    let compared = keys.iter().filter_map(|key| item.get(key)).map(Value::weight).sum::<usize>();
+    let each = 4 + if keys.is_empty() { item.weight() } else { compared } / 16;
+    let field = keys.first().map(Str::as_str);
+    let text = field.map_or(Some(item), |field| item.get(field)).and_then(text_of);
+    list.candidates(field, text, budget).into_iter().find(|slot| {
+        budget.spend(each).is_err()
+            || list.at(*slot).is_some_and(|other| same_element(other, item, keys, budget))
+    })
 }
 
 fn merge_keys(schema: &Schema) -> Vec<Str> {
@@ -139,9 +145,9 @@ fn merge_keys(schema: &Schema) -> Vec<Str> {
 }
 
 /// A key that one side leaves out, such as a port's protocol, does not tell two elements apart.
-fn same_element(a: &Value, b: &Value, keys: &[Str]) -> bool {
+fn same_element(a: &Draft, b: &Value, keys: &[Str], budget: &Budget<'_>) -> bool {
     if keys.is_empty() {
-        return a == b;
+        return a.to_value(budget) == *b;
     }
     let same_text = |a: &Value, b: &Value| match (a, b) {
         (Value::String(text), other) | (other, Value::String(text)) => {
@@ -150,6 +156,6 @@ fn same_element(a: &Value, b: &Value, keys: &[Str]) -> bool {
         }
         _ => false,
     };
-    let mut shared = keys.iter().filter_map(|key| a.get(key).zip(b.get(key))).peekable();
-    shared.peek().is_some() && shared.all(|(a, b)| a == b || same_text(a, b))
+    let mut shared = keys.iter().filter_map(|key| a.get(key, budget).zip(b.get(key))).peekable();
+    shared.peek().is_some() && shared.all(|(a, b)| a == *b || same_text(&a, b))
 }

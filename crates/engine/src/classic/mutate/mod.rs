@@ -1,14 +1,17 @@
 //! `mutate`: strategic merge, JSON patch and `foreach`, on the request's object or on targets.
 
 mod anchors;
+mod draft;
 mod json_patch;
 mod merge;
 mod targets;
 
 use kanon_api::classic as api;
 use kanon_api::schema::Schema;
-use kanon_value::{FieldPath, Str, Value};
+use kanon_value::budget::Pins;
+use kanon_value::{Budget, Exhausted, FieldPath, Str, Value};
 
+use self::draft::Draft;
 use self::json_patch::JsonPatch;
 pub(super) use self::targets::Targets;
 use super::prerequisites::{Loop, NotEntered, Prerequisites, present};
@@ -29,6 +32,43 @@ pub(super) struct ForEach {
     head: Loop,
     backwards: bool,
     mutation: Mutation,
+}
+
+/// What patches may add to an object before its growth is first measured.
+const UNMEASURED_BYTES: usize = 64 << 10;
+
+/// An object, and what the patches so far have made of it.
+struct Work<'a> {
+    original: &'a Value,
+    draft: Draft,
+    /// What the last patch put in, which `pins` does not count yet.
+    added: usize,
+    /// At least the bytes by which the draft has grown: the intermediate objects do not count.
+    pins: Pins<'a>,
+    /// After this many more bytes, what has been overwritten or removed is taken off `pins`.
+    until_measured: usize,
+    budget: &'a Budget<'a>,
+}
+
+impl<'a> Work<'a> {
+    fn new(original: &'a Value, budget: &'a Budget<'a>) -> Self {
+        let (draft, pins) = (Draft::Value(original.clone()), budget.pins());
+        Self { original, draft, added: 0, pins, until_measured: UNMEASURED_BYTES, budget }
+    }
+
+    /// Measuring passes over the object, so it waits for patches of a quarter of that size.
+    fn hold_growth(&mut self) -> Result<(), Exhausted> {
+        let mut bytes = std::mem::take(&mut self.added);
+        if bytes <= self.until_measured {
+            self.until_measured -= bytes;
+        } else {
+            let current = self.draft.to_value(self.budget);
+            (bytes, self.pins) = (growth(self.original, &current), self.budget.pins());
+            self.until_measured = UNMEASURED_BYTES.max(current.weight() / 4);
+        }
+        let held = self.budget.scope();
+        self.budget.hold(bytes).map(|()| self.pins.take(held))
+    }
 }
 
 struct PatchFields<'a> {
@@ -84,7 +124,9 @@ impl Mutation {
         is_request_object: bool,
         scope: Scope<'_>,
     ) -> (Outcome, Cause, Option<Value>) {
-        let patched = self.apply(object, is_request_object, scope).and_then(|patched| {
+        let mut work = Work::new(object, scope.run.budget);
+        let patched = self.apply(&mut work, is_request_object, scope).and_then(|()| {
+            let patched = work.draft.to_value(scope.run.budget);
             patch::check_size(&patched, scope.run.budget).map(|()| patched).map_err(Fault::fatal)
         });
         match patched {
@@ -113,55 +155,65 @@ impl Mutation {
 
     fn apply(
         &self,
-        object: &Value,
+        work: &mut Work<'_>,
         is_request_object: bool,
         scope: Scope<'_>,
-    ) -> Result<Value, Fault> {
+    ) -> Result<(), Fault> {
         let budget = scope.run.budget;
         let _working = budget.scope();
-        let (api_version, kind) = scope.run.type_of(object);
-        let schema = || Schema::of(api_version, kind);
-        let patched = match self {
+        let prepare = |work: &mut Work<'_>| {
+            work.hold_growth()?;
+            let header = work.draft.header(budget);
+            let (api_version, kind) = scope.run.type_of(&header);
+            Ok::<_, Fault>(Schema::of(api_version, kind))
+        };
+        let failed = |fault: Fault| fault.during("failed to patch resource");
+        match self {
             Self::Merge(template) => {
-                match template
+                let schema = prepare(work)?;
+                let patch = template
                     .render(scope)
-                    .map_err(|it| it.during("variable substitution failed"))?
-                {
-                    patch @ Value::Map(_) => anchors::resolve(&patch, object, budget).map_or_else(
-                        || Ok(object.clone()),
-                        |plain| merge::merge_object(object, &plain, schema(), budget),
-                    ),
-                    other => Err(Fault::invalid(format!(
-                        "patchStrategicMerge must be a map, not {}",
-                        other.type_name()
-                    ))),
+                    .map_err(|it| it.during("variable substitution failed"))?;
+                if patch.as_map().is_none() {
+                    let cause =
+                        format!("patchStrategicMerge must be a map, not {}", patch.type_name());
+                    return Err(failed(Fault::invalid(cause)));
+                }
+                if let Some(plain) = anchors::resolve(&patch, &mut work.draft, budget) {
+                    let object = std::mem::take(&mut work.draft);
+                    work.draft =
+                        merge::merge_object(object, &plain, schema, budget).map_err(failed)?;
+                    work.added = plain.weight();
                 }
             }
             Self::Operations(patch) => {
-                let operations = patch.render(schema().as_ref(), scope)?;
-                patch::apply_leniently(object, operations.list_at(&[]), budget)
-                    .map_err(Fault::invalid)
+                let operations = patch.render(prepare(work)?.as_ref(), scope)?;
+                // With the draft gone the object is not shared, and is changed in place.
+                let object = std::mem::take(&mut work.draft).to_value(budget);
+                let (patched, added) =
+                    patch::apply_leniently(object, operations.list_at(&[]), budget)
+                        .map_err(|it| failed(Fault::invalid(it)))?;
+                if patched.as_map().is_none() {
+                    return Err(Fault::invalid("the patched resource is not an object"));
+                }
+                work.draft = Draft::Value(patched);
+                work.added = added;
             }
             Self::ForEach(loops) => {
-                return loops.iter().try_fold(object.clone(), |current, each| {
+                let before =
+                    (is_request_object && loops.len() > 1).then(|| work.draft.to_value(budget));
+                for each in loops {
                     // Each loop reads the object as the loops before it left it.
-                    let updated = (is_request_object && current != *object)
-                        .then(|| scope.with_object(&current));
-                    each.apply(
-                        current,
-                        is_request_object,
-                        updated.as_ref().map_or(scope, |frame| frame.scope()),
-                    )
-                });
+                    let updated = before.as_ref().and_then(|before| {
+                        let current = work.draft.to_value(budget);
+                        (current != *before).then(|| scope.with_object(&current))
+                    });
+                    let scope = updated.as_ref().map_or(scope, |frame| frame.scope());
+                    each.apply(work, is_request_object, scope)?;
+                }
             }
-        };
-        let patched = patched.map_err(|fault| fault.during("failed to patch resource"))?;
-
-        if patched.as_map().is_some() {
-            Ok(patched)
-        } else {
-            Err(Fault::invalid("the patched resource is not an object"))
         }
+        Ok(())
     }
 }
 
@@ -190,35 +242,26 @@ impl ForEach {
 
     fn apply(
         &self,
-        object: Value,
+        work: &mut Work<'_>,
         is_request_object: bool,
         scope: Scope<'_>,
-    ) -> Result<Value, Fault> {
+    ) -> Result<(), Fault> {
         let list = self.head.required_elements(scope)?;
-        let original = object.clone();
-        let apply = |current: &Value, inner: Scope<'_>| {
-            // The budget counts the growth so far, and not the intermediate objects.
-            let _scope = scope.run.budget.scope();
-            scope.run.budget.hold(growth(&original, current))?;
-            self.mutation.apply(current, is_request_object, inner)
-        };
-        let step = |current: Value, (index, element)| match self.head.enter(
-            scope,
-            index,
-            element,
-            |scope| apply(&current, scope),
-        ) {
-            Ok(patched) => patched,
-            Err(NotEntered::Unmet(_)) => Ok(current),
-            Err(NotEntered::Fault(fault)) => {
-                Err(fault.during(format_args!("mutate.foreach[{index}]")))
+        let step = |(index, element)| {
+            let apply = |inner: Scope<'_>| self.mutation.apply(work, is_request_object, inner);
+            match self.head.enter(scope, index, element, apply) {
+                Ok(outcome) => outcome,
+                Err(NotEntered::Unmet(_)) => Ok(()),
+                Err(NotEntered::Fault(fault)) => {
+                    Err(fault.during(format_args!("mutate.foreach[{index}]")))
+                }
             }
         };
-        let patched = if self.backwards {
-            present(&list).rev().try_fold(object, step)
+        let outcome = if self.backwards {
+            present(&list).rev().try_for_each(step)
         } else {
-            present(&list).try_fold(object, step)
+            present(&list).try_for_each(step)
         };
-        patched.map_err(|fault| fault.during("failed to mutate elements"))
+        outcome.map_err(|fault| fault.during("failed to mutate elements"))
     }
 }

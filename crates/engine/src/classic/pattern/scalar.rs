@@ -160,6 +160,15 @@ impl TextPattern {
         2 * source.len() + 4 * size_of::<Term>() * terms
     }
 
+    /// Whether the pattern `source` accepts no other text than itself.
+    pub fn is_exact(source: &str) -> bool {
+        let is_plain = |bound: &Bound| {
+            bound.text == source && bound.duration.is_none() && bound.quantity.is_none()
+        };
+        !source.contains(['|', '&', '*', '?'])
+            && matches!(Term::parse(source), Term::One(bound) if is_plain(&bound))
+    }
+
     pub fn parse(source: &str) -> Self {
         let terms = |alternative: &str| {
             alternative.split('&').map(|term| Term::parse(term.trim_matches(' '))).collect()
