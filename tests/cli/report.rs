@@ -207,3 +207,24 @@ fn the_page_searches_and_filters_50000_results_in_a_browser() {
     });
     assert_eq!(seen, expected);
 }
+
+#[test]
+fn of_exceptions_with_one_name_a_result_counts_for_that_of_its_namespace() {
+    let exception = |namespace| {
+        format!(
+            "{{apiVersion: kyverno.io/v2, kind: PolicyException, metadata: {{name: e, namespace: {namespace}}}, \
+         spec: {{exceptions: [{{policyName: p, ruleNames: [r]}}], match: {{any: [{{resources: {{kinds: [Pod]}}}}]}}}}}}"
+        )
+    };
+    let report = |namespace| {
+        format!(
+            "{{apiVersion: wgpolicyk8s.io/v1alpha2, kind: PolicyReport, metadata: {{name: r, namespace: {namespace}}}, \
+         results: [{{policy: p, rule: r, result: skip, properties: {{exceptions: e}}}}]}}"
+        )
+    };
+    let documents = [exception("a"), exception("b"), report("a"), report("c")].join("\n---\n");
+    let run = Sandbox::empty().with("all.yaml", documents).run("report all.yaml -o json");
+    let summary = run.exits(0).documents().remove(0);
+    let counts = summary.list_at(&["exceptions"]).iter().map(|it| it.at(&["results"]).as_i64());
+    assert_eq!(Vec::from_iter(counts), [Some(2), Some(1)]);
+}

@@ -9,9 +9,11 @@ use kanon_client::Catalog;
 use kanon_cluster::config::Config;
 use kanon_cluster::policies::exceptions_in_force;
 use kanon_engine::report;
-use kanon_engine::{ApiResource, Exception, GroupVersionKind, Outcome, Policy, PolicySet};
+use kanon_engine::{
+    ApiResource, Exception, GroupVersionKind, Outcome, Policy, PolicyId, PolicySet,
+};
 use kanon_value::Str;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{ReportSettings, content_digest, coverage, digest};
 
@@ -138,6 +140,8 @@ pub struct Plan {
     pub targets: BTreeMap<GroupKind, Arc<Target>>,
     /// By an entry's `source` and `policy`.
     pub reported: FxHashMap<(Str, Str), Arc<Policy>>,
+    /// The names of each reported policy's exceptions.
+    in_force: FxHashSet<(PolicyId, Str)>,
 }
 
 impl Plan {
@@ -186,7 +190,13 @@ impl Plan {
         let key = |policy: &Policy| {
             (policy.kind().family().report_source().into(), policy.name().to_string().into())
         };
+        let exceptions = |policy: &Arc<Policy>| {
+            Vec::from_iter(
+                inputs.exceptions(policy).iter().map(|it| (policy.id(), it.name().name.clone())),
+            )
+        };
         Self {
+            in_force: reported().flat_map(exceptions).collect(),
             targets: versions.into_iter().filter_map(target).collect(),
             reported: reported().map(|policy| (key(policy), policy.clone())).collect(),
             inputs,
@@ -217,8 +227,7 @@ impl Plan {
         if target.is_some_and(|it| it.views(&policy.name().namespace).any(is_scanned)) {
             return ResultState::Scanned;
         }
-        let is_in_force =
-            |name: &str| self.inputs.exceptions(policy).iter().any(|it| it.name().name == name);
+        let is_in_force = |name: &str| self.in_force.contains(&(policy.id(), name.into()));
         // A kind that discovery has yet to show keeps its entries.
         let served = self.inputs.catalog.of_kind(kind);
         let holds = (origin.process.is_empty() || origin.process == report::process(policy))
@@ -397,6 +406,7 @@ mod tests {
         );
         Arc::make_mut(&mut plan.inputs.config).engine.exceptions =
             kanon_engine::ExceptionScope::Unset;
+        let plan = Plan::new(plan.inputs);
         assert_eq!(
             plan.state_of(&ResultSource::of(&skip), &resource("Pod").kind),
             ResultState::Stale

@@ -1,7 +1,5 @@
 //! Whether each exception is still needed, from the reports and from what admission noted in its status.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use kanon_api::Typed;
 use kanon_api::exception_status::ExceptionStatus;
@@ -54,19 +52,18 @@ fn workload_of(row: &Row) -> Str {
 pub(super) fn summaries(rows: &[Row], inventory: &Inventory<'_>) -> Vec<ExceptionSummary> {
     // A result names an exception without its namespace, and a CEL exception a policy likewise.
     let bare = |name: &'_ str| Str::from(name.rsplit('/').next().unwrap_or_default());
-    let mut uses: FxHashMap<(&str, Str), BTreeMap<&str, Vec<&Row>>> = FxHashMap::default();
+    let mut uses: FxHashMap<(&str, Str, Option<&str>), Vec<&Row>> = FxHashMap::default();
+    let known = FxHashSet::from_iter(inventory.exceptions.iter().map(|(it, _)| ObjectName::of(it)));
     for row in rows {
         let names =
             [&row.exceptions, &row.partial_exceptions].into_iter().flat_map(|it| it.split(','));
         for name in names.filter(|name| !name.is_empty()) {
-            uses.entry((name, bare(&row.policy)))
-                .or_default()
-                .entry(&row.namespace)
-                .or_default()
-                .push(row);
+            // Of several with one name, the one in a result's own namespace is taken to have decided it.
+            let own = ObjectName { namespace: row.namespace.clone(), name: name.into() };
+            let home = known.contains(&own).then_some(row.namespace.as_str());
+            uses.entry((name, bare(&row.policy), home)).or_default().push(row);
         }
     }
-    let known = FxHashSet::from_iter(inventory.exceptions.iter().map(|(it, _)| ObjectName::of(it)));
     let summary = |&(document, expires_at): &(&Value, Option<Timestamp>)| {
         let (name, spec) = (ObjectName::of(document), document.at(&["spec"]));
         let references = spec.list_at(&["policyRefs"]).iter().map(|it| it.str_at(&["name"]));
@@ -74,15 +71,11 @@ pub(super) fn summaries(rows: &[Row], inventory: &Inventory<'_>) -> Vec<Exceptio
         let mut policies: Vec<Str> = references.chain(entries).map(Str::from).collect();
         policies.sort();
         policies.dedup();
-        // Of several with one name, the one in a result's own namespace is taken to have decided it.
-        let is_others = |namespace: &str| {
-            namespace != name.namespace
-                && known
-                    .contains(&ObjectName { namespace: namespace.into(), name: name.name.clone() })
-        };
-        let named = policies.iter().filter_map(|it| uses.get(&(name.name.as_str(), bare(it))));
-        let results =
-            Vec::from_iter(named.flatten().filter(|(at, _)| !is_others(at)).flat_map(|it| it.1));
+        let keys = policies.iter().flat_map(|policy| {
+            [Some(name.namespace.as_str()), None]
+                .map(|home| (name.name.as_str(), bare(policy), home))
+        });
+        let results = Vec::from_iter(keys.filter_map(|key| uses.get(&key)).flatten());
         let status = ExceptionStatus::read(document.at(&["status"]));
         let is_recent = |time: Option<Timestamp>| {
             time.is_some_and(|it| inventory.now.duration_since(it) <= inventory.used_within)
