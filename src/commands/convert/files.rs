@@ -83,7 +83,7 @@ pub fn write(folder: &Path, force: bool, converted: &Converted<'_>, suites: &[Su
     let taken = targets.iter().filter(|(path, text)| !force && path.symlink_metadata().is_ok() && fs::read(path).ok().as_deref() != Some(text.as_bytes()));
     Failure::check(taken.map(|(path, _)| Diagnostic::error(format!("{} exists", path.display())).help("--force replaces it")))?;
     for (path, text) in &targets {
-        let written = fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| output::replace_file(path, text));
+        let written = fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| output::replace_file(path, text.as_bytes()));
         written.map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))?;
     }
     Ok(targets.len())

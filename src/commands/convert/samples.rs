@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use kanon_advisor::convert::Conversion;
-use kanon_engine::{Catalog, ObjectName, Operation, Payload, PolicySet, User};
+use kanon_advisor::convert::{Comparison, Conversion};
+use kanon_engine::{Catalog, ObjectName, Operation, Origin, Outcome, Payload, PolicySet, Request, User};
 use kanon_offline::probe::{Finding, Probe};
 use kanon_offline::runner::Runner;
 use kanon_offline::world::{Emulation, Network, Variables, World};
@@ -77,12 +77,15 @@ impl Group {
     }
 
     fn compare(&self, conversion: &Conversion, checked: &mut Vec<Checked>) -> Result<()> {
-        let variables = Variables::default();
-        let environment = self.runner.world.environment(&variables);
         for (policy, object) in conversion.before.policies().flat_map(|it| self.objects.iter().map(move |object| (it, object))) {
             for operation in &self.operations {
                 let request = self.runner.request_for(policy, object, *operation)?;
-                checked.extend(conversion.compare(&request, &environment).into_iter().map(|comparison| Checked {
+                let (request, variables) = (Request { origin: Origin::Admission, ..request }, Variables::default());
+                let mut comparisons = conversion.compare(&request, &self.runner.world.environment(&variables));
+                // The two kinds fail in different ways on a lookup that nothing answers.
+                let has_error = |it: &Comparison| [it.classic.outcome, it.converted.outcome].contains(&Outcome::Error);
+                comparisons.retain(|it| !(variables.has_unanswered() && has_error(it)));
+                checked.extend(comparisons.into_iter().map(|comparison| Checked {
                     resource: format!("{}/{}", object.str_at(&["kind"]), ObjectName::of(object)),
                     operation: request.operation.as_str(),
                     comparison,

@@ -1,23 +1,25 @@
 //! A test file for the converted policies, with the results that the classic ones were expected to have.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kanon_advisor::convert::{Conversion, Pairing};
 use kanon_engine::{Compiled, Operation, Outcome, Stage};
 use kanon_offline::runner::{RequestOptions, Response, Runner};
 use kanon_offline::world::is_rule_or_its_autogen;
-use kanon_value::{FieldPath, Str, Value, value};
+use kanon_value::{FieldPath, Str, Value, value, yaml};
 
 use super::Converted;
 use super::files::{Files, laid_out};
 use crate::commands::test::{self, Expectation, Fixture, Reach, Row, Subject, Suite, Verdict};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::{Place, Written};
 
 /// The fields of a result that say what the converted policy's results say anew.
 const REPLACED: [&str; 9] = [
     "policy", "rule", "resource", "resources", "resourceSpecs", "namespace", "status", "patchedResource", "patchedResources",
 ];
+
+const KEY_ORDER: [&str; 9] = ["apiVersion", "policy", "rule", "kind", "metadata", "name", "policies", "exceptions", "resources"];
 
 struct Conversions<'a> {
     suite: &'a Suite,
@@ -74,13 +76,24 @@ fn rewrite(suite: &Suite, fixture: &Fixture, converted: &Converted<'_>) -> Resul
             None => results.push(written),
         }
     }
+    if results.is_empty() {
+        return Err(Failure::new(format!("{} is not converted, since none of its results is left", suite.place)));
+    }
     let mut document = suite.document.value.clone();
+    // Kyverno's command line gives a CEL policy only the Namespaces that it is told of.
+    let reads_namespace = conversions.runner.set.policies().any(|it| it.traits().reads.namespace_object);
+    if reads_namespace && suite.values.is_none() && suite.values_file.is_none() {
+        let names = BTreeSet::from_iter(fixture.triggers.iter().map(|it| it.name.namespace.as_str()).filter(|it| !it.is_empty()));
+        let namespaces = names.into_iter().map(|name| Ok(fixture.runner.world.namespace(name)?));
+        document.set_at(&["values", "namespaces"], Value::from(namespaces.collect::<Result<Vec<_>>>()?));
+    }
     document.remove_at(&["name"]);
     document.set_at(&["apiVersion"], "cli.kyverno.io/v1alpha1");
     document.set_at(&["kind"], "Test");
     document.set_at(&["metadata", "name"], suite.name.clone());
     document.set_at(&["results"], Value::from(results));
-    Ok((laid_out(&document, &kept), conversions.patched))
+    let layout = yaml::Layout { first_keys: &KEY_ORDER, last_keys: &["result", "results"], comments: &kept };
+    Ok((yaml::to_string_laid_out(&document, &layout), conversions.patched))
 }
 
 fn is_within(path: &FieldPath, parent: &FieldPath) -> bool {
@@ -92,7 +105,7 @@ struct Expected {
     policy: Str,
     outcome: Outcome,
     operation: Operation,
-    /// The object after the policy, if it mutates.
+    /// The object after all mutations, if this policy leaves it so.
     patched: Option<Value>,
 }
 
@@ -147,18 +160,21 @@ impl Conversions<'_> {
         if pairing.stage == Stage::Mutate && !conversion.are_same(&mutated(&before), &mutated(&after)) {
             return Ok(None);
         }
+        // Kyverno shows each policy's result with the object that the last one left.
+        let last = mutated(&after).pop();
         let own = after.iter().filter(|it| pairing.policies.contains(&it.policy.name().name));
         let expected = Vec::from_iter(own.filter_map(|response| {
             Some(Expected {
                 policy: response.policy.name().name.clone(),
                 outcome: response.rules.first()?.outcome,
                 operation,
-                patched: (response.stage == Stage::Mutate).then(|| response.object.clone()),
+                patched: last.clone().filter(|it| response.stage == Stage::Mutate && *it == response.object),
             })
         }));
         // A policy that is not scored reports its failures as warnings.
         let wanted = if expectation.outcome == Outcome::Warn { Outcome::Fail } else { expectation.outcome };
-        let agrees = |outcome| Conversion::agree(pairing.stage, wanted, outcome);
+        let looks_up = conversion.after.policies().any(|it| it.traits().reads.lookups);
+        let agrees = |outcome| Conversion::agree(pairing.stage, wanted, outcome) && (outcome != Outcome::Error || !looks_up);
         let is_same = expected.iter().all(|it| agrees(it.outcome)) && (!expected.is_empty() || wanted == Outcome::Skip);
         let as_reported = |it: Expected| if it.outcome == wanted { Expected { outcome: expectation.outcome, ..it } } else { it };
         Ok(is_same.then(|| expected.into_iter().map(as_reported).collect()))
@@ -169,7 +185,7 @@ impl Conversions<'_> {
         if is_shared { subject.name.to_string() } else { subject.name.name.to_string() }
     }
 
-    /// The suite's own file if `patched` is in it. Otherwise it is a step on the way, or in another order.
+    /// The suite's own file if `patched` is in it, and not with its items in another order.
     fn file_with(&mut self, patched: Value, policy: &str, subject: &Subject, expectation: &Expectation) -> String {
         let is_expected = |file: &&Written| test::has_object(self.suite, self.fixture, file, &patched);
         if let Some(file) = expectation.patched.as_ref().filter(is_expected) {

@@ -172,8 +172,7 @@ pub fn bind(name: &str, value: &Cel, body: Cel) -> Cel {
         return body;
     }
     let may_fail = body.may_fail();
-    let items = vec![(format!("{name}, "), value.clone()), (String::new(), body.in_order())];
-    let bound = Cel::Group { open: "cel.bind(".into(), items, close: ")" };
+    let bound = group(&format!("cel.bind({name}, "), [value.clone(), body.in_order()], ")");
     if may_fail { bound.fallible() } else { bound }
 }
 

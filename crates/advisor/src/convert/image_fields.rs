@@ -71,9 +71,15 @@ fn reference_part(image: &Cel, key: &str) -> Term {
         "registry" => (find(REGISTRY).method("orValue", quote(DEFAULT_REGISTRY)), cel::TRUE),
         "path" => (without(&format!("{REGISTRY}|[:@].*$")), cel::TRUE),
         "name" => (without("^.*/|[:@].*$"), cel::TRUE),
-        "digest" => (without("^.*@"), is_pinned),
-        "tag" => (tag.method("orValue", "'latest'"), any([!is_pinned, tag.method("hasValue", "")])),
-        "referenceWithTag" => (cel::sum([repository(), cel::string(":"), part("tag")]), cel::TRUE),
+        "digest" => (find("@(.*)").method("value", ""), is_pinned),
+        "tag" => {
+            let value = choice(is_pinned.clone(), tag.method("value", ""), tag.method("orValue", "'latest'"));
+            (value, any([!is_pinned, tag.method("hasValue", "")]))
+        }
+        "referenceWithTag" => {
+            let tag = reference_part(image, "tag").or_value(cel::string(""));
+            (cel::sum([repository(), cel::string(":"), tag]), cel::TRUE)
+        }
         "reference" => {
             let [digest, tag] = [("@", "digest"), (":", "tag")].map(|it| cel::sum([cel::string(it.0), part(it.1)]));
             (cel::sum([repository(), choice(is_pinned, digest, tag)]), cel::TRUE)

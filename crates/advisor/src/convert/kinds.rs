@@ -109,20 +109,23 @@ impl Resource {
         Self { selector, ..self.clone() }
     }
 
-    pub fn entry(&self) -> String {
-        match self.selector.subresource.as_str() {
-            "" => self.plural.to_string(),
-            subresource => format!("{}/{subresource}", self.plural),
-        }
+    /// For a guess, also the plural that Kubernetes' clients guess, which some CRDs then have.
+    fn entries(&self) -> Vec<String> {
+        let naive = match self.selector.kind.to_lowercase() {
+            kind if kind.ends_with('s') => kind + "es",
+            kind => kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |it| format!("{it}ies")),
+        };
+        let plurals = [self.plural.to_string()].into_iter().chain(self.is_guessed.then_some(naive));
+        plurals.map(|plural| format!("{plural}/{}", self.selector.subresource).trim_end_matches('/').into()).collect()
     }
 }
 
 /// `resourceRules`, with one for all the resources that share a group, a version and operations.
 pub fn resource_rules(wanted: &[(Resource, Vec<Operation>)]) -> Value {
     let mut rules: Vec<(_, Vec<String>)> = Vec::new();
-    for (resource, operations) in wanted {
-        let (key, entry) =
-            ((&resource.group, &resource.version, operations.as_slice()), resource.entry());
+    let entries = wanted.iter().flat_map(|it| it.0.entries().into_iter().map(move |entry| (it, entry)));
+    for ((resource, operations), entry) in entries {
+        let key = (&resource.group, &resource.version, operations.as_slice());
         match rules.iter_mut().find(|(known, _)| *known == key) {
             Some((_, entries)) if entries.contains(&entry) => {}
             Some((_, entries)) => entries.push(entry),

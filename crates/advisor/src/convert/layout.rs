@@ -77,8 +77,7 @@ impl Cel {
             Self::And(parts) => lines(parts, "&&"),
             Self::Or(parts) => lines(parts, "||"),
             Self::Sum(parts) => {
-                let parts = Vec::from_iter(parts.iter().map(|it| it.broken_operand(indent)));
-                parts.join(&format!(" +{}", line(indent)))
+                filled(parts.iter().map(|it| it.broken_operand(indent)), " +", WIDTH, indent)
             }
             Self::Choice(parts) => {
                 let ([condition, then, otherwise], next) = (&**parts, line(inner));
@@ -96,20 +95,21 @@ impl Cel {
             Self::Member(receiver, suffix) => suffix.after(&receiver.broken_operand(indent), indent),
             Self::Group { open, items, close } => match items.as_slice() {
                 // `dyn({` and `[JSONPatch{` open on one line.
-                [(label, only @ Self::Group { .. })] => {
+                [(label, only @ Self::Group { .. })] if !open.ends_with(' ') => {
                     format!("{open}{label}{}{close}", only.split(indent))
                 }
+                [(_, only)] if open == "[" => format!("[{}]", only.broken(indent + 1)),
                 _ => {
                     let item = |(label, item): &(String, Self)| match label.as_str() {
                         "" => item.broken(inner),
                         label => item.after(label, inner),
                     };
-                    let items = filled(items.iter().map(item), inner);
-                    format!("{open}{}{items}{close}", line(inner))
+                    let items = filled(items.iter().map(item), ",", SHORT, inner);
+                    format!("{}{}{items}{close}", open.trim_end(), line(inner))
                 }
             },
             Self::OneOf(subject, texts) if texts.len() > 1 => {
-                let texts = filled(texts.iter().map(|it| quote(it)), inner);
+                let texts = filled(texts.iter().map(|it| quote(it)), ",", WIDTH, inner);
                 format!("{} in [{}{texts}]", subject.broken_operand(indent), line(inner))
             }
             Self::OneOf(subject, texts) => {
@@ -134,18 +134,18 @@ fn line(indent: usize) -> String {
     format!("\n{}", " ".repeat(indent))
 }
 
-/// Short items share a line.
-fn filled(items: impl Iterator<Item = String>, indent: usize) -> String {
+/// Items up to `short` long share a line.
+fn filled(items: impl Iterator<Item = String>, separator: &str, short: usize, indent: usize) -> String {
     let (mut text, mut used) = (String::new(), 0);
     for item in items {
-        let is_short = item.len() <= SHORT;
+        let is_short = item.len() <= short && !item.contains('\n');
         if used > 0 && is_short && indent + used + item.len() < WIDTH {
-            text += ", ";
+            text.extend([separator, " "]);
         } else if !text.is_empty() {
-            text.extend([",".into(), line(indent)]);
+            text.extend([separator.into(), line(indent)]);
             used = 0;
         }
-        used = if is_short { used + item.len() + 2 } else { 0 };
+        used = if is_short { used + item.len() + separator.len() + 1 } else { 0 };
         text += &item;
     }
     text

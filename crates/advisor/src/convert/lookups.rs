@@ -104,7 +104,7 @@ fn nullable(value: Cel, shape: Shape) -> Term {
     Term::new(value, shape).only_if(exists)
 }
 
-/// The objects of one resource in one namespace, or in all.
+/// The objects of one resource in one namespace, or in all. Kyverno loops only over what is `dyn`.
 pub struct Collection {
     /// The first arguments of `resource.Get` and its relatives.
     arguments: Vec<Cel>,
@@ -133,22 +133,18 @@ impl Collection {
         Self::new(&resource.api_version(), Term::literal(&resource.plural.clone().into()), namespace, scope)
     }
 
-    fn call(&self, function: &str, more: Option<Cel>) -> Cel {
+    pub fn call(&self, function: &str, more: Option<Cel>) -> Cel {
         call_with(function, self.arguments.iter().cloned().chain(more))
     }
 
     /// It is null if there is no such object.
     pub fn get(&self, name: &Cel) -> Term {
-        let found = nullable(self.call("resource.Get", Some(name.clone())), self.shape.clone());
+        let found = nullable(self.call("resource.Get", Some(name.clone())).dynamic(), self.shape.clone());
         Term { name: self.plural.trim_end_matches('s').into(), ..found }
     }
 
-    pub fn list(&self, labels: Option<Cel>) -> Cel {
-        self.call("resource.List", labels)
-    }
-
     pub fn items(&self, labels: Option<Cel>) -> Term {
-        let items = self.list(labels).then(raw(".items"));
+        let items = self.call("resource.List", labels).dynamic().then(raw(".items"));
         Term { name: self.plural.clone(), ..Term::new(items, Shape::list_of(self.shape.clone())) }
     }
 }
@@ -180,7 +176,7 @@ fn ask_cluster(call: &ApiCall, scope: &mut Scope<'_>) -> Translated {
     let collection = Collection::new(&api_version, marks.text(plural, scope)?, marks.text(namespace, scope)?, scope)?;
     match (body(call, scope)?, name) {
         (Some(body), "") => {
-            let created = collection.call("resource.Post", Some(body));
+            let created = collection.call("resource.Post", Some(body)).dynamic();
             Ok(Term { name: "answer".into(), ..Term::new(created, collection.shape) })
         }
         (None, "") => list(&collection, parameters, &marks, scope),

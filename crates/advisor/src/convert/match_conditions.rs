@@ -10,6 +10,8 @@ use super::scope::{Scope, free_name};
 const COMMON: &str = "object oldObject request variables metadata spec template has size string dyn cel \
     bind orValue value null true false in resource Get List items userInfo optional ofNonZeroValue pod type";
 
+const TELLING: [&str; 3] = ["labels", "annotations", "roleRef"];
+
 #[derive(Clone, Default)]
 pub struct MatchConditions {
     conditions: Vec<Value>,
@@ -24,7 +26,13 @@ impl MatchConditions {
 
     /// Adds a condition for each part of `test`: a false one outweighs an error in another.
     pub fn add(&mut self, stem: &str, test: Cel, scope: &Scope<'_>) {
-        for part in test.in_order().conjuncts() {
+        let is_guard = |part: &Cel| match part {
+            Cel::Group { open, .. } => open == "has(",
+            Cel::In(key, _) => matches!(**key, Cel::Primary(_)),
+            _ => false,
+        };
+        for parts in test.in_order().conjuncts().split_inclusive(|it| !is_guard(it)) {
+            let part = all(parts.iter().cloned());
             let name = subject_of(&part).map_or_else(|| stem.into(), |it| format!("{stem}-{it}"));
             self.add_whole(&name, part, scope);
         }
@@ -52,11 +60,12 @@ impl MatchConditions {
     }
 }
 
-/// The first word of `test` that is its own, as a part of a name.
+/// The most telling word of `test`, as a part of a name.
 fn subject_of(test: &Cel) -> Option<String> {
     let text = test.to_string();
-    let mut words = text.split('\'').step_by(2).flat_map(|it| it.split(|letter: char| !letter.is_ascii_alphabetic()));
-    let word = words.find(|it| it.len() > 1 && !COMMON.split_whitespace().any(|common| common == *it))?;
+    let words = text.split('\'').step_by(2).flat_map(|it| it.split(|letter: char| !letter.is_ascii_alphabetic()));
+    let own = words.filter(|it| it.len() > 1 && !COMMON.split_whitespace().any(|common| common == *it));
+    let word = own.min_by_key(|it| (!TELLING.contains(it), *it == "operation"))?;
     let letters = word.char_indices().take(30).flat_map(|(at, letter)| {
         (at > 0 && letter.is_ascii_uppercase()).then_some('-').into_iter().chain([letter.to_ascii_lowercase()])
     });

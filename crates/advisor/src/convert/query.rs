@@ -275,6 +275,7 @@ fn or(left: &Term, right: &Term) -> Term {
     let is_empty = ["[]", "{}", "false"].contains(&right.value.to_string().as_str());
     match (left.kind(), right.kind()) {
         _ if matches!(left.origin, TermOrigin::NeverEmpty) => left.clone(),
+        _ if right.present == FALSE => left.found().only_if(truthy(left)),
         (Type::List, _) if is_blank => blank(left.list_or_empty()),
         (Type::Map | Type::Object, _) if is_blank => blank(left.or_value(raw("{}"))),
         (Type::List | Type::Any, Type::List) if is_empty => {

@@ -3,7 +3,7 @@
 use kanon_api::schema::{Schema, Type};
 use kanon_engine::Operation;
 
-use super::cel::{self, Cel, choice, raw};
+use super::cel::{self, Cel, Relation, choice, raw};
 use super::image_fields::ImagePart;
 use super::kinds::View;
 use super::scope::{Scope, operation, operation_in};
@@ -24,6 +24,8 @@ impl Scope<'_> {
     pub(super) fn built_in<'p>(&self, path: &'p [&'p str]) -> Option<(Term, &'p [&'p str])> {
         let view = self.target.view;
         Some(match path {
+            // `|| ""` is meant as a default, and names a variable that is never there.
+            [""] => (Term::absent(), &[]),
             ["target", key, rest @ ..] | ["request", "object", key, rest @ ..] if view == View::Stored => {
                 (self.top_field(&self.sent(false), key), rest)
             }
@@ -151,6 +153,11 @@ impl Scope<'_> {
                 let optional = field.optional.clone().filter(|_| target.view != View::Autogen);
                 let field = Term { shape: pod_shape().field(key), optional, ..field };
                 if has_metadata { field.found() } else { field }
+            }
+            // The API server sends a null for a role that has none.
+            "rules" if target.is_about_roles() => {
+                let is_set = field.or_value(raw("null")).compare(Relation::NotEqual, raw("null"));
+                Term { not_null: field.not_null.clone(), ..field.found().only_if(is_set) }
             }
             "spec" if target.always_has_spec() => field.found(),
             "kind" | "apiVersion" => Term::of(field.value, Type::String),

@@ -6,7 +6,7 @@ use super::cel::{self, Cel, Relation, TRUE, all, any, call_with, choice, raw};
 
 fn bindings(plural: &str, namespace: Cel) -> Cel {
     let [api_version, plural] = ["rbac.authorization.k8s.io/v1", plural].map(cel::string);
-    call_with("resource.List", [api_version, plural, namespace]).then(raw(".items"))
+    call_with("resource.List", [api_version, plural, namespace]).dynamic().then(raw(".items"))
 }
 
 /// Whether the user has one of `roles` and one of `cluster_roles`, of those lists that are not empty.

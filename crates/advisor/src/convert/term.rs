@@ -276,6 +276,14 @@ impl Term {
         Self { not_null: all([self.not_null.clone(), is_long]), ..item }
     }
 
+    /// The opposite of `present`, in the fewest words.
+    pub fn absence(&self) -> Cel {
+        match (&self.present, &self.optional) {
+            (Cel::And(_), Some(chain)) => !chain.method("hasValue", ""),
+            (present, _) => !present.clone(),
+        }
+    }
+
     pub fn or_value(&self, default: Cel) -> Cel {
         match &self.optional {
             Some(chain) if self.present != TRUE => chain.method_with("orValue", [default]),

@@ -56,7 +56,7 @@ fn checks(entry: &ImageVerification, path: &FieldPath, scope: &Scope<'_>) -> Res
     let (mut attestors, image) = (Attestors::new(entry, scope), raw("image"));
     let signed = attestors.are_met(&entry.attestors, &|listed| call_with("verifyImageSignatures", [image.clone(), listed]));
     let (mut tests, mut attestations) = (vec![signed.map_err(|why| why.at(&path.join("attestors")))?], Vec::new());
-    let (mut named, is_notary) = (scope.clone(), entry.r#type == ImageVerificationType::Notary);
+    let (mut named, is_notary) = (scope.avoiding(&image), entry.r#type == ImageVerificationType::Notary);
     for (index, attestation) in entry.attestations.iter().enumerate() {
         let (path, name) = (path.join("attestations").join(index), format!("attestation{}", index + 1));
         if attestation.attestors.is_empty() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kanon_engine::admission::kyverno_cli::{self, Step};
 use kanon_engine::admission::{AdmissionChain, AdmitOptions, Part};
-use kanon_engine::{Policy, PolicySet, Stage, admit};
+use kanon_engine::{Outcome, Policy, PolicySet, Stage, admit};
 use kanon_value::{FieldPath, Value};
 
 use super::shrink::difference;
@@ -59,7 +59,8 @@ impl<'a> Versions<'a> {
         let decision = admit(&version.chain, &request, &self.trial.world.environment(&variables), options);
         let mut writes = Vec::new();
         for result in &decision.results {
-            if result.policy.traits().reads.lookups && !self.answers_lookups {
+            let is_unanswered = !self.answers_lookups || variables.has_unanswered() && result.has(Outcome::Error);
+            if result.policy.traits().reads.lookups && is_unanswered {
                 return None;
             }
             *is_judged = true;

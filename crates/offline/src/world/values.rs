@@ -57,6 +57,11 @@ impl Variables {
         self.unanswered.lock().is_ok_and(|policies| policies.contains(&policy.id()))
     }
 
+    /// Whether some policy has asked for what the files cannot tell.
+    pub fn has_unanswered(&self) -> bool {
+        self.unanswered.lock().is_ok_and(|policies| !policies.is_empty())
+    }
+
     pub(super) fn hides(&self, kind: &str, object: &Value) -> bool {
         self.unborn.as_ref().is_some_and(|it| it.0 == kind && it.1 == ObjectName::of(object))
     }

@@ -72,7 +72,8 @@ impl<'a> Merge<'a> {
         if self.patch.as_map().is_none() {
             return self.refuse("a patch that is one variable is not converted");
         }
-        Ok(self.changes()?.when(&self.conditions()?))
+        let changes = self.changes()?;
+        Ok(if self.head.is_none() { changes.in_turn() } else { changes }.when(&self.conditions()?))
     }
 
     fn refuse<T>(&self, why: impl Into<Unsupported>) -> Result<T, FieldError> {
@@ -165,7 +166,7 @@ impl<'a> Merge<'a> {
                 (None, _) => changes.append(field.changes()?),
                 (Some(Anchor::Add), Some(whole)) => {
                     let value = field.value(&whole)?;
-                    let is_wanted = all([!field.place.term.present.clone(), value.not_null.clone()]);
+                    let is_wanted = all([field.place.term.absence(), value.not_null.clone()]);
                     changes.append(Operations::add(&field.place, value.value).when(&is_wanted));
                 }
                 _ => {}
@@ -269,7 +270,7 @@ impl<'a> Merge<'a> {
 
     /// The patch's items come first, each merged into the one that has its keys.
     fn put_first(&self, items: &'a [Value], plain: &Value, keys: &[Str]) -> Result<Operations, FieldError> {
-        let (list, (_, variable, other)) = (self.place.term.list_or_empty(), self.scope.each(&self.place.term));
+        let (list, (inner, variable, other)) = (self.place.term.list_or_empty(), self.scope.each(&self.place.term));
         let (mut first, mut named, mut merges) = (Vec::new(), Vec::new(), Operations::default());
         let items = items.iter().enumerate().filter(|(_, it)| !is_anchored(it) && fresh(it).is_some());
         for ((index, item), whole) in items.zip(plain.list_at(&[])) {
@@ -289,10 +290,10 @@ impl<'a> Merge<'a> {
                 return self.refuse("adding an item to one list for each element is not converted: write it as a JSON patch");
             }
             let existing = Term::new(list.each("filter", &variable, is_same.clone()), self.place.term.shape.clone()).index(0);
-            let place = self.place.below(&first.len().to_string(), existing.found());
+            let place = self.place.below(&first.len().to_string(), other.clone());
             if item.as_map().is_some() {
                 let exists = list.exists(&variable, is_same.clone());
-                merges.append(self.item(index, item, place, self.scope).map(keys)?.in_turn().when(&exists));
+                merges.append(self.item(index, item, place, &inner).map(keys)?.in_turn().with(&variable, &existing.value).when(&exists));
             }
             first.push(existing.or_value(self.value(whole)?.value));
             named.push(is_same);

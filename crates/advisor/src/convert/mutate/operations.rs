@@ -117,12 +117,12 @@ impl Operations {
     }
 
     pub fn remove_if_there(place: &Place) -> Self {
-        Self::of("remove", place, None).when(&place.term.present)
+        Self::of("remove", place, None).when(&!place.term.absence())
     }
 
     /// Makes `place` if it is missing.
     pub fn parent(place: &Place, is_list: bool) -> Self {
-        let made = Self::add(place, raw(if is_list { "[]" } else { "{}" })).when(&!place.term.present.clone());
+        let made = Self::add(place, raw(if is_list { "[]" } else { "{}" })).when(&place.term.absence());
         Self { parents: made.changes, changes: Vec::new() }
     }
 
@@ -148,6 +148,10 @@ impl Operations {
         }
     }
 
+    pub fn with(self, name: &str, value: &Cel) -> Self {
+        self.map(|operations| cel::bind(name, value, operations))
+    }
+
     pub fn when(self, condition: &Cel) -> Self {
         match condition {
             &TRUE => self,
@@ -167,7 +171,7 @@ impl Operations {
                 several => (vec![several], true),
             };
             let arguments = Some(condition).filter(|it| *it != TRUE).into_iter().chain(body);
-            let mut each = items.method_with(function, [raw(variables)].into_iter().chain(arguments));
+            let mut each = items.then(cel::group(&format!(".{function}({variables}, "), arguments, ")"));
             for (method, _) in [("reverse", backwards), ("flatten", is_nested)].into_iter().filter(|it| it.1) {
                 each = each.method(method, "");
             }

@@ -7,7 +7,7 @@ use kanon_engine::{FieldError, PolicyFamily};
 use kanon_value::{FieldPath, Value, value, wildcard};
 
 use super::patches;
-use crate::convert::cel::{self, Cel, Relation, TRUE, all, raw};
+use crate::convert::cel::{self, Cel, Relation, TRUE, all};
 use crate::convert::conditions::{self, OnMissing};
 use crate::convert::kinds::{MatchedRequests, Resource, View, resource_rules};
 use crate::convert::lookups::Collection;
@@ -78,11 +78,11 @@ fn expression(frame: &Frame<'_>, resource: &Resource, target: &Target) -> Result
     };
     let collection = Collection::of(resource, namespace, &scope)?;
     let found = match is_exact(name) && (has_namespace || resource.is_cluster_scoped()) {
-        true => collection.get(&template::text(name, &scope)?.value).value,
-        false => collection.list(None),
+        true => collection.call("resource.Get", Some(template::text(name, &scope)?.value)),
+        false => collection.call("resource.List", None),
     };
     let found = scope.bind_all(found);
-    Ok(if found.mentions("object") { found } else { cel::call_with("cel.bind", [raw("trigger"), raw("object"), found]) })
+    Ok(if found.mentions("object") { found } else { cel::group("cel.bind(trigger, object, ", [found], ")") })
 }
 
 fn is_wanted(target: &Target, owner: &Scope<'_>, scope: &Scope<'_>) -> Result<Cel, Unsupported> {
