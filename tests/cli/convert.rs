@@ -1,25 +1,25 @@
 //! `kanon convert`.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::{Path, PathBuf};
 
 use kanon_value::{Value, json, yaml};
 
-use crate::sandbox::{ADD_TEAM, ONE_PASS_ONE_FAIL, REQUIRE_TEAM, Run, Sandbox, rule_policy};
+use crate::sandbox::{ONE_PASS_ONE_FAIL, REQUIRE_TEAM, Run, Sandbox, rule_policy};
 
 const RULES: &str = include_str!("fixtures/convert/rules.yaml");
 const RESOURCES: &str = include_str!("fixtures/convert/resources.yaml");
 
-fn policies(run: &Run) -> Vec<Value> {
+pub const TESTS_A_FIELD: &str = "mutate: {patchesJson6902: '[{op: test, path: /kind, value: Pod}]'}";
+
+pub fn policies(run: &Run) -> Vec<Value> {
     json::parse(run.stdout.as_bytes()).unwrap().list_at(&["policies"]).to_vec()
 }
 
-fn classic_result(verdict: &Value) -> &str {
+pub fn classic_result(verdict: &Value) -> &str {
     verdict.str_at(&["classic", "result"])
 }
 
-fn exception(rules: &str, filter: &str) -> String {
+pub fn exception(rules: &str, filter: &str) -> String {
     format!(
         "apiVersion: kyverno.io/v2\nkind: PolicyException\nmetadata: {{name: let-in, namespace: default}}\nspec:\n  \
          exceptions: [{{policyName: require-team, ruleNames: [{rules}]}}]\n  match: {{any: [{filter}]}}\n"
@@ -44,7 +44,7 @@ fn every_kind_of_check_keeps_its_verdicts_under_every_operation() {
     let sandbox = Sandbox::new(RULES)
         .with("pods.yaml", RESOURCES)
         .with_test(&format!("results:\n{}", results.concat()));
-    let run = sandbox.run("convert policy.yaml --test . -o json");
+    let run = sandbox.run("convert policy.yaml --test . --objects 0 -o json");
     let policy = &policies(&run)[0];
     assert_eq!(policy.list_at(&["obstacles"]), []);
     let verdicts = policy.list_at(&["verdicts"]);
@@ -83,7 +83,7 @@ fn an_error_is_not_hidden_by_a_later_condition() {
         ] {
             let sandbox = Sandbox::new(&rule_policy("Pod", &format!("{context}, {body}")));
             let policies =
-                policies(sandbox.run("convert policy.yaml -r pods.yaml -o json").exits(0));
+                policies(sandbox.run("convert policy.yaml -r pods.yaml --objects 0 -o json").exits(0));
             let results: Vec<_> =
                 policies[0].list_at(&["verdicts"]).iter().map(classic_result).collect();
             assert_eq!(results, ["error"; 2], "{body}");
@@ -144,15 +144,17 @@ fn a_policy_is_not_converted_without_its_exception() {
 
 #[test]
 fn an_obstacle_is_named_with_its_line_and_other_policies_are_converted() {
-    let sandbox = Sandbox::new(REQUIRE_TEAM).with("mutate.yaml", ADD_TEAM);
-    let run = sandbox.run("convert policy.yaml mutate.yaml");
-    run.exits(1).complains("cannot convert add-team").complains("mutate.yaml:7:");
-    assert_eq!(run.complains("Converted 1 of 2 policies").documents().len(), 1);
+    let sandbox = Sandbox::new(REQUIRE_TEAM)
+        .with("mutate.yaml", rule_policy("Pod", TESTS_A_FIELD))
+        .with("broken.yaml", REQUIRE_TEAM.replace("require-team", "broken").replace("pattern", "patern"));
+    let run = sandbox.run("convert policy.yaml mutate.yaml broken.yaml");
+    run.exits(1).complains("cannot convert p:").complains("mutate.yaml:8:").complains("cannot convert broken");
+    assert_eq!(run.complains("Converted 1 of 3 policies").documents().len(), 1);
     let run = sandbox.run("convert mutate.yaml -o json");
     let obstacle = policies(run.exits(1))[0].list_at(&["obstacles"])[0].clone();
     assert_eq!(
         (obstacle.str_at(&["file"]), obstacle.at(&["line"])),
-        ("mutate.yaml", &Value::Int(7))
+        ("mutate.yaml", &Value::Int(8))
     );
 }
 
@@ -178,24 +180,26 @@ fn a_difference_is_reported() {
 }
 
 #[test]
-fn an_unknown_plural_is_not_guessed() {
+fn a_custom_kind_gets_a_rule_of_its_own() {
     let crd = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nmetadata: {name: mice.example.com}\n\
         spec: {group: example.com, scope: Namespaced, names: {kind: Mouse, plural: mice}, versions: [{name: v1}]}\n";
     let policy = rule_policy("Mouse", "validate: {pattern: {spec: {size: small}}}");
     let sandbox = Sandbox::new(&policy).with("crd.yaml", crd);
     let run = sandbox.run("convert policy.yaml -r pods.yaml");
     run.exits(0)
-        .prints("request.kind.kind == ")
+        .prints("resources: [mouses]")
         .complains("give the CRD")
         .complains("nothing was compared");
-    sandbox.run("convert policy.yaml --crd-paths crd.yaml").exits(0).prints("- mice");
+    sandbox.run("convert policy.yaml --crd-paths crd.yaml").exits(0).prints("resources: [mice]");
+    let sandbox = Sandbox::new(&policy.replace("Mouse", "'Mo*'"));
+    sandbox.run("convert policy.yaml").exits(1).complains("cannot express the wildcard");
 }
 
 #[test]
 fn debug_containers_stay_covered() {
     let body = "validate: {pattern: {spec: {X(ephemeralContainers): 'null'}}}";
     let run = Sandbox::new(&rule_policy("Pod", body)).run("convert policy.yaml");
-    run.exits(0).prints("name: p-ephemeral").prints("- pods/ephemeralcontainers");
+    run.exits(0).prints("name: p-ephemeral").prints("[pods/ephemeralcontainers]");
 }
 
 #[test]
@@ -205,65 +209,15 @@ fn a_pattern_that_nests_too_deeply_is_refused() {
     run.exits(1).complains("nests too deeply");
 }
 
-/// The files outside test folders that hold a classic policy with a validate rule.
-fn find_classic_policies(folder: &Path, found: &mut Vec<PathBuf>) {
-    let validates = |document: &Value| {
-        matches!(document.str_at(&["kind"]), "ClusterPolicy" | "Policy")
-            && document
-                .list_at(&["spec", "rules"])
-                .iter()
-                .any(|rule| rule.get("validate").is_some())
-    };
-    for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
-        let path = entry.path();
-        if path.is_dir() && !entry.file_name().to_string_lossy().starts_with('.') {
-            find_classic_policies(&path, found);
-        } else if path.extension().is_some_and(|extension| extension == "yaml") {
-            let documents = yaml::parse_all(&fs::read_to_string(&path).unwrap());
-            found.extend(documents.unwrap_or_default().iter().any(validates).then_some(path));
-        }
-    }
-}
-
 #[test]
-#[ignore = "needs the public corpus"]
-fn most_of_the_library_converts_and_keeps_the_verdicts_of_its_suite() {
-    let mut files = Vec::new();
-    find_classic_policies(
-        &Path::new(&std::env::var("KANON_CORPUS").unwrap()).join("policies"),
-        &mut files,
-    );
-    let sandbox = Sandbox::new("");
-    let (mut converted, mut compared, mut verdicts, mut identical, mut problems) =
-        (0, 0, 0, 0, Vec::new());
-    for file in &files {
-        let (mut command, suite) =
-            (sandbox.command("convert -o json"), file.with_file_name(".kyverno-test"));
-        command.arg(file);
-        if suite.is_dir() {
-            command.arg("--test").arg(suite);
-        }
-        let run = Run::of(&mut command);
-        if run.stdout.is_empty() {
-            problems.push(format!("{}: {}", file.display(), run.stderr));
-            continue;
-        }
-        let policies = policies(&run);
-        converted += usize::from(policies.iter().all(|it| it.list_at(&["obstacles"]).is_empty()));
-        compared += usize::from(policies.iter().any(|it| !it.list_at(&["verdicts"]).is_empty()));
-        for verdict in policies.iter().flat_map(|policy| policy.list_at(&["verdicts"])) {
-            verdicts += 1;
-            identical +=
-                usize::from(classic_result(verdict) == verdict.str_at(&["converted", "result"]));
-            if verdict.at(&["same"]).as_bool() != Some(true) {
-                problems.push(format!("{}: {verdict}", file.display()));
-            }
-        }
-    }
-    println!(
-        "{converted} of {} policies convert; {compared} are compared, on {verdicts} verdicts, of which {identical} are identical",
-        files.len()
-    );
-    assert!(problems.is_empty(), "{}", problems.join("\n"));
-    assert!(converted * 100 >= files.len() * 70 && compared * 2 > files.len());
+fn a_difference_on_an_object_that_it_made_is_a_warning() {
+    let deny = "{key: '{{ request.object.spec.rules[].host }}', operator: AnyIn, value: [a.example.com]}";
+    let policy = rule_policy("Ingress", &format!("validate: {{deny: {{conditions: [{deny}]}}}}"));
+    let ingress = "{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: i}, spec: {rules: [{host: b.example.com}]}}";
+    let sandbox = Sandbox::new(&policy).with("i.yaml", ingress);
+    sandbox.run("convert policy.yaml -r i.yaml --objects 0").exits(0).complains("0 different.\n");
+    let run = sandbox.run("convert policy.yaml -r i.yaml");
+    run.exits(0).complains("warning[newly-admitted]").complains("Found 1 difference in");
+    let sandbox = sandbox.with("new.yaml", &run.stdout);
+    sandbox.run("probe new.yaml --against policy.yaml -r i.yaml").exits(1).prints("newly-admitted");
 }

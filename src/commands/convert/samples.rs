@@ -80,7 +80,9 @@ impl Group {
         for (policy, object) in conversion.before.policies().flat_map(|it| self.objects.iter().map(move |object| (it, object))) {
             for operation in &self.operations {
                 let request = self.runner.request_for(policy, object, *operation)?;
-                let (request, variables) = (Request { origin: Origin::Admission, ..request }, Variables::default());
+                let is_anonymous = request.user == User::default();
+                let user = if is_anonymous { User { username: "someone".into(), ..User::default() } } else { request.user };
+                let (request, variables) = (Request { origin: Origin::Admission, user, ..request }, Variables::default());
                 let mut comparisons = conversion.compare(&request, &self.runner.world.environment(&variables));
                 // The two kinds fail in different ways on a lookup that nothing answers.
                 let has_error = |it: &Comparison| [it.classic.outcome, it.converted.outcome].contains(&Outcome::Error);

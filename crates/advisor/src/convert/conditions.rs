@@ -72,6 +72,8 @@ struct Condition<'a> {
     path: &'a FieldPath,
     /// Whether the value is computed from something that is written with wildcards.
     has_wildcards: bool,
+    /// Whether the key is a list, against which the members of a list in JSON are patterns too.
+    has_many_keys: bool,
 }
 
 /// `AnyIn` and its relatives.
@@ -97,7 +99,8 @@ impl Condition<'_> {
         };
         let (key, (value, Hazards { has_wildcards, .. })) =
             (side("key")?, scope.watch(|| side("value")));
-        Condition { scope, path, has_wildcards }.compare(key, source.str_at(&["operator"]), value?)
+        let has_many_keys = key.kind() == Type::List;
+        Condition { scope, path, has_wildcards, has_many_keys }.compare(key, source.str_at(&["operator"]), value?)
     }
 
     fn compare(&self, key: Term, operator: &str, value: Term) -> Test {
@@ -241,6 +244,9 @@ impl Condition<'_> {
                 return TextPattern::parse(range).test(item);
             }
             Some(Value::String(list)) if let Ok(Value::List(members)) = json::parse(list.as_bytes()) => {
+                if !self.has_many_keys {
+                    return Ok(any(members.iter().map(|it| item.text().equals(&text(it)))));
+                }
                 members.iter().map(text).collect()
             }
             Some(Value::List(members)) => members.iter().map(text).collect(),
@@ -281,7 +287,11 @@ impl Condition<'_> {
             self.note_plain_text();
             return item.compare(Relation::Equal, set);
         }
-        let is_listed = item.is_in(&cel::call("json.unmarshal", &set).dynamic());
+        let members = cel::call("json.unmarshal", &set).dynamic();
+        let is_listed = match self.has_many_keys {
+            true => members.exists("listed", item.fits_computed(&raw("listed"))),
+            false => item.is_in(&members),
+        };
         choice(set.method("startsWith", "'['"), is_listed, item.fits_computed(&set))
     }
 

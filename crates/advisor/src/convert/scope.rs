@@ -14,7 +14,7 @@ use super::{Unsupported, lookups};
 /// Words that cannot name a variable.
 const TAKEN: &str = "as break const continue else for function if import let loop package namespace \
     return var void while request variables exceptions resource image images http type list map string \
-    int time json yaml regex hash user math random optional base64 params answer named attestors attestations";
+    int time json yaml regex hash user math random optional base64 params answer named listed attestors attestations";
 /// An expression up to this long is repeated, and gets no name of its own.
 const SHORT: usize = 30;
 
