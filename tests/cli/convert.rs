@@ -9,7 +9,8 @@ use crate::sandbox::{ONE_PASS_ONE_FAIL, REQUIRE_TEAM, Run, Sandbox, rule_policy}
 const RULES: &str = include_str!("fixtures/convert/rules.yaml");
 const RESOURCES: &str = include_str!("fixtures/convert/resources.yaml");
 
-pub const TESTS_A_FIELD: &str = "mutate: {patchesJson6902: '[{op: test, path: /kind, value: Pod}]'}";
+pub const TESTS_A_FIELD: &str =
+    "mutate: {patchesJson6902: '[{op: test, path: /kind, value: Pod}]'}";
 
 pub fn policies(run: &Run) -> Vec<Value> {
     json::parse(run.stdout.as_bytes()).unwrap().list_at(&["policies"]).to_vec()
@@ -82,8 +83,9 @@ fn an_error_is_not_hidden_by_a_later_condition() {
             ),
         ] {
             let sandbox = Sandbox::new(&rule_policy("Pod", &format!("{context}, {body}")));
-            let policies =
-                policies(sandbox.run("convert policy.yaml -r pods.yaml --objects 0 -o json").exits(0));
+            let policies = policies(
+                sandbox.run("convert policy.yaml -r pods.yaml --objects 0 -o json").exits(0),
+            );
             let results: Vec<_> =
                 policies[0].list_at(&["verdicts"]).iter().map(classic_result).collect();
             assert_eq!(results, ["error"; 2], "{body}");
@@ -144,11 +146,16 @@ fn a_policy_is_not_converted_without_its_exception() {
 
 #[test]
 fn an_obstacle_is_named_with_its_line_and_other_policies_are_converted() {
-    let sandbox = Sandbox::new(REQUIRE_TEAM)
-        .with("mutate.yaml", rule_policy("Pod", TESTS_A_FIELD))
-        .with("broken.yaml", REQUIRE_TEAM.replace("require-team", "broken").replace("pattern", "patern"));
+    let sandbox =
+        Sandbox::new(REQUIRE_TEAM).with("mutate.yaml", rule_policy("Pod", TESTS_A_FIELD)).with(
+            "broken.yaml",
+            REQUIRE_TEAM.replace("require-team", "broken").replace("pattern", "patern"),
+        );
     let run = sandbox.run("convert policy.yaml mutate.yaml broken.yaml");
-    run.exits(1).complains("cannot convert p:").complains("mutate.yaml:8:").complains("cannot convert broken");
+    run.exits(1)
+        .complains("cannot convert p:")
+        .complains("mutate.yaml:8:")
+        .complains("cannot convert broken");
     assert_eq!(run.complains("Converted 1 of 3 policies").documents().len(), 1);
     let run = sandbox.run("convert mutate.yaml -o json");
     let obstacle = policies(run.exits(1))[0].list_at(&["obstacles"])[0].clone();
@@ -211,7 +218,8 @@ fn a_pattern_that_nests_too_deeply_is_refused() {
 
 #[test]
 fn a_difference_on_an_object_that_it_made_is_a_warning() {
-    let deny = "{key: '{{ request.object.spec.rules[].host }}', operator: AnyIn, value: [a.example.com]}";
+    let deny =
+        "{key: '{{ request.object.spec.rules[].host }}', operator: AnyIn, value: [a.example.com]}";
     let policy = rule_policy("Ingress", &format!("validate: {{deny: {{conditions: [{deny}]}}}}"));
     let ingress = "{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: i}, spec: {rules: [{host: b.example.com}]}}";
     let sandbox = Sandbox::new(&policy).with("i.yaml", ingress);

@@ -26,9 +26,12 @@ fn find_classic_policies(folder: &Path, found: &mut Vec<PathBuf>) {
 
 /// Whether `file` is converted, and whether its suite is.
 fn check(file: &Path) -> [bool; 2] {
-    let (sandbox, suite) = (Sandbox::empty(), file.with_file_name(".kyverno-test").join("kyverno-test.yaml"));
+    let (sandbox, suite) =
+        (Sandbox::empty(), file.with_file_name(".kyverno-test").join("kyverno-test.yaml"));
     let mut command = sandbox.command("convert -o json -d out --objects 0");
-    command.arg(file).args(suite.is_file().then(|| ["--test".as_ref(), suite.as_os_str()]).into_iter().flatten());
+    command.arg(file).args(
+        suite.is_file().then(|| ["--test".as_ref(), suite.as_os_str()]).into_iter().flatten(),
+    );
     let entries = policies(&Run::of(&mut command));
     for verdict in entries.iter().flat_map(|policy| policy.list_at(&["verdicts"])) {
         assert_eq!(verdict.at(&["same"]), &Value::Bool(true), "{}: {verdict}", file.display());
@@ -44,7 +47,10 @@ fn check(file: &Path) -> [bool; 2] {
 #[ignore = "needs the public corpus"]
 fn nine_tenths_convert_with_their_verdicts_and_their_suites() {
     let mut files = Vec::new();
-    find_classic_policies(&Path::new(&std::env::var("KANON_CORPUS").unwrap()).join("policies"), &mut files);
+    find_classic_policies(
+        &Path::new(&std::env::var("KANON_CORPUS").unwrap()).join("policies"),
+        &mut files,
+    );
     let results: Vec<_> = files.par_iter().map(|file| check(file)).collect();
     let [converted, suites] = [0, 1].map(|index| results.iter().filter(|it| it[index]).count());
     println!("{converted} of {} policies convert, and {suites} suites", files.len());

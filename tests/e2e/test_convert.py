@@ -45,14 +45,20 @@ def test_replacing_a_generate_policy_deletes_and_recreates_nothing(chart):
 
     before = state()
     install_converted(old)
+    assert state() == before
+    # Both policies ask for the objects of this one.
+    apply(namespace("between", give="yes"))
+    homes.append("between")
+    eventually(lambda: all(data_of(name, "between") for name in names) and not update_requests())
+    before |= {(name, "between"): state()[name, "between"] for name in names[:2]}
     kubectl("delete", "clusterpolicy", "give")
 
     def owner_of(name, home):
         return get("configmap", name, "-n", home)["metadata"]["labels"]["generate.kyverno.io/policy-name"]
 
-    eventually(lambda: all(owner_of(name, home) == f"give-{name}" for name in names[:2] for home in homes))
+    eventually(lambda: all(owner_of(name, home) == f"give-{name}" for name in names for home in homes))
     eventually(lambda: not update_requests())
-    assert state() == before
+    assert before.items() <= state().items()
 
     kubectl("patch", "configmap", "given", "-n", "edited", "-p", '{"data": {"text": "other"}}')
     eventually(lambda: data_of("given", "edited") == {"text": "edited"})
@@ -68,7 +74,9 @@ def test_a_target_is_changed_by_its_trigger_and_not_by_the_installation(chart):
     targets = [{"apiVersion": "v1", "kind": "ConfigMap", "namespace": "linked", "name": "target"}]
     patch = {"data": {"text": "{{ @ }} and {{ request.object.metadata.name }}"}}
     trigger = {"any": [{"resources": {"kinds": ["ConfigMap"], "names": ["trigger"]}}]}
-    install_converted(policy("link", {"name": "a", "match": trigger, "mutate": {"targets": targets, "patchStrategicMerge": patch}}))
+    install_converted(
+        policy("link", {"name": "a", "match": trigger, "mutate": {"targets": targets, "patchStrategicMerge": patch}})
+    )
     apply(resource("v1", "ConfigMap", "trigger", "linked"))
     eventually(lambda: data_of("target", "linked") != {"text": "old"})
     assert data_of("target", "linked") == {"text": "old and trigger"}
@@ -90,12 +98,28 @@ def test_roles_and_namespace_labels_still_exclude(chart):
 
 def test_a_cleanup_takes_its_plural_from_the_cluster(chart):
     version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
-    spec = {"group": "example.com", "scope": "Namespaced", "names": {"kind": "Mouse", "plural": "mice"}, "versions": [version]}
-    apply([resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "mice.example.com", spec=spec), grant("cleanup", "example.com", "mice")])
+    spec = {
+        "group": "example.com",
+        "scope": "Namespaced",
+        "names": {"kind": "Mouse", "plural": "mice"},
+        "versions": [version],
+    }
+    apply(
+        [
+            resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "mice.example.com", spec=spec),
+            grant("cleanup", "example.com", "mice"),
+        ]
+    )
     eventually(lambda: apply([resource("example.com/v1", "Mouse", name, "default") for name in ("old", "young")]))
     is_old = {"key": "{{ target.metadata.name }}", "operator": "Equals", "value": "old"}
-    spec = {"schedule": "* * * * *", "match": {"any": [{"resources": {"kinds": ["Mouse"]}}]}, "conditions": {"all": [is_old]}}
-    eventually(lambda: apply(convert(resource("kyverno.io/v2", "ClusterCleanupPolicy", "trap", spec=spec), "--cluster")))
+    spec = {
+        "schedule": "* * * * *",
+        "match": {"any": [{"resources": {"kinds": ["Mouse"]}}]},
+        "conditions": {"all": [is_old]},
+    }
+    eventually(
+        lambda: apply(convert(resource("kyverno.io/v2", "ClusterCleanupPolicy", "trap", spec=spec), "--cluster"))
+    )
     eventually(lambda: not get("mouse", "old"))
     assert get("mouse", "young")
 
@@ -117,14 +141,17 @@ def verdicts(document, images, folder):
 def test_the_same_images_are_verified(registry, tmp_path):
     key, other, root = Key(tmp_path, "key"), Key(tmp_path, "other"), Key.authority(tmp_path, "root")
     signed, unsigned = key.sign(registry.push("signed"), "legacy"), registry.push("unsigned")
-    both = other.sign(key.sign(registry.push("both"), "bundle"), "legacy")
+    both = other.sign(key.sign(registry.push("both"), "legacy"), "legacy")
     built = root.identity("ci", SUBJECT, ISSUER).sign(registry.push("built"), "legacy")
     images = [it.tagged for it in (signed, unsigned, both, built)]
     for fields, expected in [
         ({"attestors": all_of(by_key(key), by_key(other))}, "fail fail pass fail"),
         ({"attestors": one_of(by_key(other), {"attestor": all_of(by_key(key))[0]})}, "pass fail pass fail"),
         ({"attestors": all_of(by_identity(root, subject=SUBJECT[:12] + "*"))}, "fail fail fail pass"),
-        ({"attestors": all_of(by_key(key)), "skipImageReferences": ["*/unsigned*"], "verifyDigest": False}, "pass pass pass fail"),
+        (
+            {"attestors": all_of(by_key(key)), "skipImageReferences": ["*/unsigned*"], "verifyDigest": False},
+            "pass pass pass fail",
+        ),
     ]:
         assert verdicts(classic("p", "*:*", **fields), images, tmp_path) == expected.split(), fields
     # An image that is pinned must not slip out of a pattern for its tag.
@@ -137,14 +164,21 @@ def test_the_same_attestations_are_required(registry, tmp_path):
     clean = key.attest(registry.push("clean"), "legacy", SCAN, {"critical": 0})
     dirty = key.attest(registry.push("dirty"), "legacy", SCAN, {"critical": 2})
     images = [clean.tagged, dirty.tagged, registry.push("unscanned").tagged]
-    assert verdicts(classic("p", "*", attestations=clean_scan(by_key(key))), images, tmp_path) == ["pass", "fail", "fail"]
+    assert verdicts(classic("p", "*", attestations=clean_scan(by_key(key))), images, tmp_path) == [
+        "pass",
+        "fail",
+        "fail",
+    ]
 
 
 def test_the_same_image_data_is_read(registry, tmp_path):
     context = [{"name": "image", "imageRegistry": {"reference": "{{ element.image }}"}}]
     large = {"key": "{{ sum(image.manifest.layers[].size) }}", "operator": "GreaterThan", "value": 100}
     pinned = {"spec": {"containers": [{"name": "{{ element.name }}", "image": "{{ image.resolvedImage }}"}]}}
-    each, match = {"list": "request.object.spec.containers", "context": context}, {"any": [{"resources": {"kinds": ["Pod"]}}]}
+    each, match = (
+        {"list": "request.object.spec.containers", "context": context},
+        {"any": [{"resources": {"kinds": ["Pod"]}}]},
+    )
     rules = [
         {"name": "small", "match": match, "validate": {"foreach": [each | {"deny": {"conditions": [large]}}]}},
         {"name": "pin", "match": match, "mutate": {"foreach": [each | {"patchStrategicMerge": pinned}]}},

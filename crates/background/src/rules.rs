@@ -11,8 +11,8 @@ use kanon_cluster::policies::{Key, Snapshot, Stored};
 use kanon_cluster::stored::{listable, matched_resources, of_kinds, resource_rules};
 use kanon_engine::labels::{REPLACES_ANNOTATION, replacing};
 use kanon_engine::{
-    ApiResource, KindSelector, ObjectName, Operation, Outcome, Policy, PolicyFamily, PolicyKind, PolicyResult,
-    Reads, Request, RuleResult, Stage, classic,
+    ApiResource, KindSelector, ObjectName, Operation, Outcome, Policy, PolicyFamily, PolicyKind,
+    PolicyResult, Reads, Request, RuleResult, Stage, classic,
 };
 use kanon_value::{Str, Value};
 
@@ -68,7 +68,9 @@ impl PolicyRef {
 
     /// The GeneratingPolicy that says that it replaces this classic policy's `rule`, if that is gone.
     pub fn heir(&self, rule: &str, snapshot: &Snapshot) -> Option<Self> {
-        let has_rule = |policy: &Arc<Policy>| Rule::all(policy, Stage::Generate).iter().any(|it| it.name == rule);
+        let has_rule = |policy: &Arc<Policy>| {
+            Rule::all(policy, Stage::Generate).iter().any(|it| it.name == rule)
+        };
         // A version that does not compile deletes no rule.
         let remains = self.stored(snapshot).is_some_and(|it| it.policy().is_none_or(has_rule));
         if remains || self.request_type != RequestType::Generate {

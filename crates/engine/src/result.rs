@@ -97,7 +97,9 @@ impl Effect {
     pub fn written<'a>(&'a self, subject: &'a Value) -> Option<&'a Value> {
         match self {
             Self::Generate { object, .. } => Some(object),
-            Self::MutateTarget { original, patched, .. } => (original != patched).then_some(patched),
+            Self::MutateTarget { original, patched, .. } => {
+                (original != patched).then_some(patched)
+            }
             Self::Delete => Some(subject),
         }
     }

@@ -19,7 +19,10 @@ use crate::output;
 pub type Files = BTreeMap<PathBuf, String>;
 
 pub fn laid_out(value: &Value, comments: &[(FieldPath, String)]) -> String {
-    yaml::to_string_laid_out(value, &yaml::Layout { first_keys: &KEY_ORDER, last_keys: &[], comments })
+    yaml::to_string_laid_out(
+        value,
+        &yaml::Layout { first_keys: &KEY_ORDER, last_keys: &[], comments },
+    )
 }
 
 /// Each of `successors`, with the comments of `original` whose subject is first found in it.
@@ -27,7 +30,9 @@ pub fn with_comments(original: &Document, successors: &[&Written]) -> Vec<String
     let mut comments = original.comments();
     let text = |written: &&Written| {
         let moved = comments.extract_if(.., |(subject, _)| written.successor(subject).is_some());
-        let own = Vec::from_iter(moved.filter_map(|(subject, text)| Some((written.successor(&subject)?, text))));
+        let own = Vec::from_iter(
+            moved.filter_map(|(subject, text)| Some((written.successor(&subject)?, text))),
+        );
         laid_out(&written.value, &own)
     };
     successors.iter().map(text).collect()
@@ -36,8 +41,13 @@ pub fn with_comments(original: &Document, successors: &[&Written]) -> Vec<String
 /// Whether a policy that stays classic, or one that was not given, still needs the exception `document`.
 fn is_still_needed(document: &Value, converted: &Converted<'_>) -> bool {
     let policies = || converted.entries.iter().filter(|it| it.conversion.is_ok());
-    let named = document.list_at(&["spec", "exceptions"]).iter().map(|it| it.str_at(&["policyName"]));
-    let is_exception = converted.policies.items().iter().any(|it| matches!(it.0, Compiled::Exception(_)) && it.1.value == *document);
+    let named =
+        document.list_at(&["spec", "exceptions"]).iter().map(|it| it.str_at(&["policyName"]));
+    let is_exception = converted
+        .policies
+        .items()
+        .iter()
+        .any(|it| matches!(it.0, Compiled::Exception(_)) && it.1.value == *document);
     is_exception && named.into_iter().any(|name| policies().all(|it| it.name != name))
 }
 
@@ -46,15 +56,26 @@ fn rewritten(source: &Arc<Source>, converted: &Converted<'_>) -> Result<String> 
     let mut texts = Vec::new();
     for unparsed in Unparsed::all_in(source) {
         let items = unparsed.parse_items()?;
-        let as_written = || format!("{}\n", unparsed.text().trim().trim_start_matches("---").trim_start_matches(['\r', '\n']));
+        let as_written = || {
+            format!(
+                "{}\n",
+                unparsed.text().trim().trim_start_matches("---").trim_start_matches(['\r', '\n'])
+            )
+        };
         if items.iter().all(|it| converted.successors(&it.value).is_empty()) {
-            texts.extend((!unparsed.text().trim_matches(['-', ' ', '\r', '\n']).is_empty()).then(as_written));
+            texts.extend(
+                (!unparsed.text().trim_matches(['-', ' ', '\r', '\n']).is_empty()).then(as_written),
+            );
             continue;
         }
         for item in &items {
             let successors = converted.successors(&item.value);
             if successors.is_empty() || is_still_needed(&item.value, converted) {
-                texts.push(if items.len() == 1 { as_written() } else { laid_out(&item.value, &item.comments()) });
+                texts.push(if items.len() == 1 {
+                    as_written()
+                } else {
+                    laid_out(&item.value, &item.comments())
+                });
             }
             texts.extend(with_comments(item, &successors));
         }
@@ -63,7 +84,12 @@ fn rewritten(source: &Arc<Source>, converted: &Converted<'_>) -> Result<String> 
 }
 
 /// Writes the sources and `suites` under `folder`, as they lie to each other, and gives their number.
-pub fn write(folder: &Path, force: bool, converted: &Converted<'_>, suites: &[Suite]) -> Result<usize> {
+pub fn write(
+    folder: &Path,
+    force: bool,
+    converted: &Converted<'_>,
+    suites: &[Suite],
+) -> Result<usize> {
     let mut files = Files::new();
     for source in converted.sources().map(Document::source) {
         let path = Place::new(source.name()).canonical()?;
@@ -78,13 +104,26 @@ pub fn write(folder: &Path, force: bool, converted: &Converted<'_>, suites: &[Su
     }
     let first = files.keys().next().and_then(|it| it.parent());
     let mut roots = first.into_iter().flat_map(Path::ancestors);
-    let root = roots.find(|root| files.keys().all(|it| it.starts_with(root))).unwrap_or(Path::new(""));
-    let targets = Vec::from_iter(files.iter().map(|(path, text)| (folder.join(path.strip_prefix(root).unwrap_or(path)), text)));
-    let taken = targets.iter().filter(|(path, text)| !force && path.symlink_metadata().is_ok() && fs::read(path).ok().as_deref() != Some(text.as_bytes()));
-    Failure::check(taken.map(|(path, _)| Diagnostic::error(format!("{} exists", path.display())).help("--force replaces it")))?;
+    let root =
+        roots.find(|root| files.keys().all(|it| it.starts_with(root))).unwrap_or(Path::new(""));
+    let targets = Vec::from_iter(
+        files
+            .iter()
+            .map(|(path, text)| (folder.join(path.strip_prefix(root).unwrap_or(path)), text)),
+    );
+    let taken = targets.iter().filter(|(path, text)| {
+        !force
+            && path.symlink_metadata().is_ok()
+            && fs::read(path).ok().as_deref() != Some(text.as_bytes())
+    });
+    Failure::check(taken.map(|(path, _)| {
+        Diagnostic::error(format!("{} exists", path.display())).help("--force replaces it")
+    }))?;
     for (path, text) in &targets {
-        let written = fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| output::replace_file(path, text.as_bytes()));
-        written.map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))?;
+        let written = fs::create_dir_all(path.parent().unwrap_or(folder))
+            .and_then(|()| output::replace_file(path, text.as_bytes()));
+        written
+            .map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))?;
     }
     Ok(targets.len())
 }

@@ -124,7 +124,9 @@ impl<'a> Converted<'a> {
 
     /// What takes the place of a policy or an exception.
     fn successors(&self, document: &Value) -> Vec<&Written> {
-        let mut all = Vec::from_iter(self.entries.iter().flat_map(Entry::documents).filter(|it| it.original == *document));
+        let mut all = Vec::from_iter(
+            self.entries.iter().flat_map(Entry::documents).filter(|it| it.original == *document),
+        );
         all.dedup_by(|a, b| a.value == b.value);
         all
     }
@@ -136,7 +138,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         policies.find(&Place::new(path), &args.folders, Reading::AsWritten, &mut warnings)
     }))?;
     let mut crds = if args.cluster { args.kubeconfig.connect()?.crds()? } else { Vec::new() };
-    crds.extend(Failure::gather(args.crd_paths.iter().map(|path| resources::crds(&Place::new(path))))?.concat());
+    crds.extend(
+        Failure::gather(args.crd_paths.iter().map(|path| resources::crds(&Place::new(path))))?
+            .concat(),
+    );
     let suites = load_suites(args)?;
     let samples = Samples::load(args, &suites, crds, &mut warnings)?;
     warnings.iter().for_each(Diagnostic::print);
@@ -149,7 +154,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let compare = |entry: &mut Entry<'_>| samples.compare(entry, args.objects as usize);
     Failure::gather(parallel::each(entries.iter_mut().collect(), compare))?;
     let converted = Converted { policies: &policies, entries };
-    let written = args.output_dir.as_ref().map(|folder| files::write(folder, args.force, &converted, &suites));
+    let written = args
+        .output_dir
+        .as_ref()
+        .map(|folder| files::write(folder, args.force, &converted, &suites));
     match args.output {
         Syntax::Yaml => print::yaml(&converted, written.transpose()?, !samples.is_empty())?,
         Syntax::Json => written.transpose().and_then(|_| print::json(&converted))?,
@@ -169,11 +177,15 @@ fn load_suites(args: &Args) -> Result<Vec<Suite>> {
         }
         suites.extend(found);
     }
-    let folders = args.paths.iter().map(Place::new).filter(|it| it.is_folder() && args.output_dir.is_some());
+    let folders =
+        args.paths.iter().map(Place::new).filter(|it| it.is_folder() && args.output_dir.is_some());
     for suite in Failure::gather(folders.map(find))?.into_iter().flatten() {
         let path = suite.place.canonical()?;
-        let is_written = args.output_dir.iter().any(|it| it.canonicalize().is_ok_and(|it| path.starts_with(it)));
-        let is_known = suites.iter().any(|it: &Suite| it.name == suite.name && it.place.canonical().is_ok_and(|it| it == path));
+        let is_written =
+            args.output_dir.iter().any(|it| it.canonicalize().is_ok_and(|it| path.starts_with(it)));
+        let is_known = suites.iter().any(|it: &Suite| {
+            it.name == suite.name && it.place.canonical().is_ok_and(|it| it == path)
+        });
         suites.extend((!is_written && !is_known).then_some(suite));
     }
     Ok(suites)
@@ -183,17 +195,31 @@ fn convert_all<'a>(policies: &'a Policies, catalog: &Catalog) -> Vec<Entry<'a>> 
     let (set, mut entries) = (policies.set(), Vec::new());
     let mut add = |document: &'a Document, policy: Option<&Arc<Policy>>, flaws: Vec<Remark>| {
         let conversion = match policy {
-            Some(policy) => convert(policy, set.exceptions(), catalog).and_then(|mut conversion| {
-                conversion.notes.extend(flaws);
-                clash(policy, &conversion, &entries).map_or(Ok(conversion), |it| Err(vec![it]))
-            }),
+            Some(policy) => {
+                convert(policy, set.exceptions(), catalog).and_then(|mut conversion| {
+                    conversion.notes.extend(flaws);
+                    clash(policy, &conversion, &entries).map_or(Ok(conversion), |it| Err(vec![it]))
+                })
+            }
             None => Err(flaws),
         };
-        let name = policy.map_or_else(|| document.value.str_at(&["metadata", "name"]).into(), |it| it.name().to_string());
-        entries.push(Entry { document, name, conversion, checked: Vec::new(), made: 0, found: Vec::new() });
+        let name = policy.map_or_else(
+            || document.value.str_at(&["metadata", "name"]).into(),
+            |it| it.name().to_string(),
+        );
+        entries.push(Entry {
+            document,
+            name,
+            conversion,
+            checked: Vec::new(),
+            made: 0,
+            found: Vec::new(),
+        });
     };
     for (item, document) in policies.items() {
-        if let Compiled::Policy(policy) = item && is_classic(policy) {
+        if let Compiled::Policy(policy) = item
+            && is_classic(policy)
+        {
             add(document, Some(policy), Vec::new());
         }
     }
@@ -205,8 +231,12 @@ fn convert_all<'a>(policies: &'a Policies, catalog: &Catalog) -> Vec<Entry<'a>> 
             message: format!("a cluster would refuse this policy: {}", error.cause),
         });
         match kanon_engine::compile(&document.value) {
-            Some(Ok(Compiled::Policy(policy))) if is_classic(&policy) => add(document, Some(&policy), flaws.collect()),
-            _ if document.value.str_at(&["apiVersion"]).starts_with("kyverno.io/") => add(document, None, flaws.collect()),
+            Some(Ok(Compiled::Policy(policy))) if is_classic(&policy) => {
+                add(document, Some(&policy), flaws.collect())
+            }
+            _ if document.value.str_at(&["apiVersion"]).starts_with("kyverno.io/") => {
+                add(document, None, flaws.collect())
+            }
             _ => rejected.diagnostics().for_each(|it| it.into_warning().print()),
         }
     }

@@ -22,10 +22,13 @@ fn describe(side: &SideResult) -> String {
 }
 
 fn remarks(entry: &Entry<'_>, converted: &Converted<'_>, has_samples: bool) {
-    let locate = |remark: &Remark| source_of(remark, converted).map(|it| Location::of(it, &remark.path));
+    let locate =
+        |remark: &Remark| source_of(remark, converted).map(|it| Location::of(it, &remark.path));
     let name = &entry.name;
     for obstacle in entry.obstacles() {
-        Diagnostic::error(format!("cannot convert {name}: {}", obstacle.message)).at(locate(obstacle)).print();
+        Diagnostic::error(format!("cannot convert {name}: {}", obstacle.message))
+            .at(locate(obstacle))
+            .print();
     }
     for note in entry.notes() {
         Diagnostic::warning(&note.message).at(locate(note)).print();
@@ -47,9 +50,15 @@ fn remarks(entry: &Entry<'_>, converted: &Converted<'_>, has_samples: bool) {
         ))
         .print();
     }
-    let is_untried = entry.checked.iter().all(|it| it.comparison.agrees && it.comparison.classic.outcome == Outcome::Skip);
+    let is_untried = entry
+        .checked
+        .iter()
+        .all(|it| it.comparison.agrees && it.comparison.classic.outcome == Outcome::Skip);
     if has_samples && entry.conversion.is_ok() && is_untried {
-        Diagnostic::warning(format!("{name} applies to none of the resources, so nothing was compared")).print();
+        Diagnostic::warning(format!(
+            "{name} applies to none of the resources, so nothing was compared"
+        ))
+        .print();
     }
 }
 
@@ -73,12 +82,20 @@ pub fn yaml(converted: &Converted<'_>, written: Option<usize>, has_samples: bool
     }
     if sum(|it| it.made) > 0 {
         let found = text::count(sum(|it| it.found.len()), "difference", "differences");
-        write!(err, " Found {found} in {}.", text::count(sum(|it| it.made), "made object", "made objects"))?;
+        write!(
+            err,
+            " Found {found} in {}.",
+            text::count(sum(|it| it.made), "made object", "made objects")
+        )?;
     }
     if let Some(written) = written {
         write!(err, " Wrote {}.", text::count(written, "file", "files"))?;
     }
-    writeln!(err, "{}", if has_samples { "" } else { " To compare on your own, give --resource or --test." })?;
+    writeln!(
+        err,
+        "{}",
+        if has_samples { "" } else { " To compare on your own, give --resource or --test." }
+    )?;
     Ok(err.flush()?)
 }
 
@@ -106,9 +123,7 @@ pub fn json(converted: &Converted<'_>) -> Result<()> {
             "same": comparison.agrees,
         })
     };
-    let difference = |it: &Finding| {
-        value!({"problem": it.problem.describe().0, "detail": it.detail, "object": it.examples.first().map(|it| &it.case.object)})
-    };
+    let difference = |it: &Finding| value!({"problem": it.problem.describe().0, "detail": it.detail, "object": it.examples.first().map(|it| &it.case.object)});
     let encode = |entry: &Entry<'_>| {
         value!({
             "policy": entry.name,
@@ -122,6 +137,9 @@ pub fn json(converted: &Converted<'_>) -> Result<()> {
         })
     };
     let mut out = output::stdout();
-    output::json(&mut out, &value!({"policies": converted.entries.iter().map(encode).collect::<Value>()}))?;
+    output::json(
+        &mut out,
+        &value!({"policies": converted.entries.iter().map(encode).collect::<Value>()}),
+    )?;
     Ok(out.flush()?)
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kanon_advisor::convert::{Comparison, Conversion};
-use kanon_engine::{Catalog, ObjectName, Operation, Origin, Outcome, Payload, PolicySet, Request, User};
+use kanon_engine::{
+    Catalog, ObjectName, Operation, Origin, Outcome, Payload, PolicySet, Request, User,
+};
 use kanon_offline::probe::{Finding, Probe};
 use kanon_offline::runner::Runner;
 use kanon_offline::world::{Emulation, Network, Variables, World};
@@ -44,8 +46,12 @@ fn cluster(crds: Vec<Value>, has_network: bool) -> World {
 
 /// What gives `user` the roles that a suite says it has.
 fn bindings(user: &User) -> impl Iterator<Item = Value> {
-    let local = user.roles.iter().filter_map(|it| it.split_once(':')).map(|it| ("RoleBinding", "Role", it));
-    let global = user.cluster_roles.iter().map(|it| ("ClusterRoleBinding", "ClusterRole", ("", it.as_str())));
+    let local =
+        user.roles.iter().filter_map(|it| it.split_once(':')).map(|it| ("RoleBinding", "Role", it));
+    let global = user
+        .cluster_roles
+        .iter()
+        .map(|it| ("ClusterRoleBinding", "ClusterRole", ("", it.as_str())));
     local.chain(global).map(|(kind, role_kind, (namespace, name))| {
         value!({
             "apiVersion": "rbac.authorization.k8s.io/v1",
@@ -65,27 +71,46 @@ impl Group {
             // CEL cannot be given the value of a variable.
             world.values.policies.values_mut().for_each(|it| it.rules.clear());
             let sources = std::mem::take(&mut world.clone_sources);
-            world.surroundings.extend(sources.values().flat_map(|it| it.all()).cloned().chain(bindings(&world.user)));
+            world.surroundings.extend(
+                sources.values().flat_map(|it| it.all()).cloned().chain(bindings(&world.user)),
+            );
         }
-        let resources = triggers.into_iter().filter(|subject| subject.payload == Payload::Kubernetes);
+        let resources =
+            triggers.into_iter().filter(|subject| subject.payload == Payload::Kubernetes);
         Ok(Self {
             runner,
             objects: resources.map(|subject| subject.object).collect(),
-            operations: suite.expectations.iter().map(|expectation| expectation.operation).collect(),
+            operations: suite
+                .expectations
+                .iter()
+                .map(|expectation| expectation.operation)
+                .collect(),
             policies: policies.accepted().map(|it| it.name().name.clone()).collect(),
         })
     }
 
     fn compare(&self, conversion: &Conversion, checked: &mut Vec<Checked>) -> Result<()> {
-        for (policy, object) in conversion.before.policies().flat_map(|it| self.objects.iter().map(move |object| (it, object))) {
+        for (policy, object) in conversion
+            .before
+            .policies()
+            .flat_map(|it| self.objects.iter().map(move |object| (it, object)))
+        {
             for operation in &self.operations {
                 let request = self.runner.request_for(policy, object, *operation)?;
                 let is_anonymous = request.user == User::default();
-                let user = if is_anonymous { User { username: "someone".into(), ..User::default() } } else { request.user };
-                let (request, variables) = (Request { origin: Origin::Admission, user, ..request }, Variables::default());
-                let mut comparisons = conversion.compare(&request, &self.runner.world.environment(&variables));
+                let user = if is_anonymous {
+                    User { username: "someone".into(), ..User::default() }
+                } else {
+                    request.user
+                };
+                let (request, variables) =
+                    (Request { origin: Origin::Admission, user, ..request }, Variables::default());
+                let mut comparisons =
+                    conversion.compare(&request, &self.runner.world.environment(&variables));
                 // The two kinds fail in different ways on a lookup that nothing answers.
-                let has_error = |it: &Comparison| [it.classic.outcome, it.converted.outcome].contains(&Outcome::Error);
+                let has_error = |it: &Comparison| {
+                    [it.classic.outcome, it.converted.outcome].contains(&Outcome::Error)
+                };
                 comparisons.retain(|it| !(variables.has_unanswered() && has_error(it)));
                 checked.extend(comparisons.into_iter().map(|comparison| Checked {
                     resource: format!("{}/{}", object.str_at(&["kind"]), ObjectName::of(object)),
@@ -99,7 +124,12 @@ impl Group {
 }
 
 impl Samples {
-    pub fn load(args: &Args, suites: &[Suite], crds: Vec<Value>, warnings: &mut Vec<Diagnostic>) -> Result<Self> {
+    pub fn load(
+        args: &Args,
+        suites: &[Suite],
+        crds: Vec<Value>,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<Self> {
         let (mut closed, mut groups) = (cluster(crds.clone(), false), Vec::new());
         let documents = resources::find(&args.resources, &args.folders, &mut closed)?;
         let resources = Vec::from_iter(documents.into_iter().map(|document| document.value));
@@ -109,14 +139,21 @@ impl Samples {
             world.catalog = closed.catalog.clone();
             world.surroundings.extend(closed.surroundings.all().cloned());
             let runner = Runner::new(PolicySet::default(), world);
-            groups.push(Group { runner, objects: resources.clone(), operations: [None].into(), policies: Vec::new() });
+            groups.push(Group {
+                runner,
+                objects: resources.clone(),
+                operations: [None].into(),
+                policies: Vec::new(),
+            });
         }
         let reach = if args.registry { Reach::Registries } else { Reach::Nothing };
         for suite in suites {
             match Group::of_suite(suite, reach, warnings) {
                 Ok(group) => groups.push(group),
                 // One that was only found among the policies does not stop them.
-                Err(failure) if args.tests.is_empty() => warnings.extend(failure.into_errors().into_iter().map(Diagnostic::into_warning)),
+                Err(failure) if args.tests.is_empty() => {
+                    warnings.extend(failure.into_errors().into_iter().map(Diagnostic::into_warning))
+                }
                 Err(failure) => return Err(failure),
             }
         }
@@ -137,10 +174,18 @@ impl Samples {
         let name = entry.document.value.str_at(&["metadata", "name"]);
         let is_own = |group: &Group| group.policies.iter().any(|it| it == name);
         let has_own = self.groups.iter().any(is_own);
-        for group in self.groups.iter().filter(|it| !has_own || it.policies.is_empty() || is_own(it)) {
+        for group in
+            self.groups.iter().filter(|it| !has_own || it.policies.is_empty() || is_own(it))
+        {
             group.compare(conversion, &mut entry.checked)?;
         }
-        let probe = Probe { world: &self.closed, set: &conversion.after, samples: &self.resources, seed: 0, objects };
+        let probe = Probe {
+            world: &self.closed,
+            set: &conversion.after,
+            samples: &self.resources,
+            seed: 0,
+            objects,
+        };
         for policy in conversion.before.policies().chain(conversion.after.policies()) {
             let Ok(probed) = probe.compare(policy, &conversion.before) else { continue };
             entry.made += probed.objects;

@@ -16,10 +16,28 @@ use crate::load::{Place, Written};
 
 /// The fields of a result that say what the converted policy's results say anew.
 const REPLACED: [&str; 9] = [
-    "policy", "rule", "resource", "resources", "resourceSpecs", "namespace", "status", "patchedResource", "patchedResources",
+    "policy",
+    "rule",
+    "resource",
+    "resources",
+    "resourceSpecs",
+    "namespace",
+    "status",
+    "patchedResource",
+    "patchedResources",
 ];
 
-const KEY_ORDER: [&str; 9] = ["apiVersion", "policy", "rule", "kind", "metadata", "name", "policies", "exceptions", "resources"];
+const KEY_ORDER: [&str; 9] = [
+    "apiVersion",
+    "policy",
+    "rule",
+    "kind",
+    "metadata",
+    "name",
+    "policies",
+    "exceptions",
+    "resources",
+];
 
 struct Conversions<'a> {
     suite: &'a Suite,
@@ -55,44 +73,86 @@ pub fn add(suites: &[Suite], converted: &Converted<'_>, files: &mut Files) -> Re
     Ok(())
 }
 
-fn rewrite(suite: &Suite, fixture: &Fixture, converted: &Converted<'_>) -> Result<(String, BTreeMap<String, Vec<Value>>)> {
-    let items = fixture.policies.items().iter().flat_map(|(item, document)| match converted.successors(&document.value).as_slice() {
-        [] => vec![item.clone()],
-        successors => successors.iter().filter_map(|it| kanon_engine::compile(&it.value)?.ok()).collect::<Vec<Compiled>>(),
+fn rewrite(
+    suite: &Suite,
+    fixture: &Fixture,
+    converted: &Converted<'_>,
+) -> Result<(String, BTreeMap<String, Vec<Value>>)> {
+    let items = fixture.policies.items().iter().flat_map(|(item, document)| {
+        match converted.successors(&document.value).as_slice() {
+            [] => vec![item.clone()],
+            successors => successors
+                .iter()
+                .filter_map(|it| kanon_engine::compile(&it.value)?.ok())
+                .collect::<Vec<Compiled>>(),
+        }
     });
-    let mut conversions = Conversions { suite, fixture, runner: fixture.runner.with_set(items.collect()), patched: BTreeMap::new() };
-    let (rows, mut results, mut comments) = (test::rows(suite, fixture)?, Vec::new(), suite.document.comments());
-    let mut kept = Vec::from_iter(comments.extract_if(.., |(subject, _)| !suite.expectations.iter().any(|it| is_within(subject, &it.path))));
+    let mut conversions = Conversions {
+        suite,
+        fixture,
+        runner: fixture.runner.with_set(items.collect()),
+        patched: BTreeMap::new(),
+    };
+    let (rows, mut results, mut comments) =
+        (test::rows(suite, fixture)?, Vec::new(), suite.document.comments());
+    let mut kept = Vec::from_iter(comments.extract_if(.., |(subject, _)| {
+        !suite.expectations.iter().any(|it| is_within(subject, &it.path))
+    }));
     for expectation in &suite.expectations {
         let written = suite.document.value.resolve(&expectation.path).cloned().unwrap_or_default();
-        let policy = fixture.policies.accepted().find(|it| it.name().name == expectation.policy_name());
+        let policy =
+            fixture.policies.accepted().find(|it| it.name().name == expectation.policy_name());
         let place = FieldPath::of(&["results"]).join(results.len());
-        kept.extend(comments.iter().filter(|it| is_within(&it.0, &expectation.path)).map(|it| (place.clone(), it.1.clone())));
+        kept.extend(
+            comments
+                .iter()
+                .filter(|it| is_within(&it.0, &expectation.path))
+                .map(|it| (place.clone(), it.1.clone())),
+        );
         match policy.and_then(|it| converted.of(it.document())) {
             Some(conversion) => {
                 let own = rows.iter().filter(|it| it.expected_at == expectation.path);
-                results.extend(conversions.results(expectation, &written, own.collect(), conversion)?);
+                results.extend(conversions.results(
+                    expectation,
+                    &written,
+                    own.collect(),
+                    conversion,
+                )?);
             }
             None => results.push(written),
         }
     }
     if results.is_empty() {
-        return Err(Failure::new(format!("{} is not converted, since none of its results is left", suite.place)));
+        return Err(Failure::new(format!(
+            "{} is not converted, since none of its results is left",
+            suite.place
+        )));
     }
     let mut document = suite.document.value.clone();
     // Kyverno's command line gives a CEL policy only the Namespaces that it is told of.
-    let reads_namespace = conversions.runner.set.policies().any(|it| it.traits().reads.namespace_object);
+    let reads_namespace =
+        conversions.runner.set.policies().any(|it| it.traits().reads.namespace_object);
     if reads_namespace && suite.values.is_none() && suite.values_file.is_none() {
-        let names = BTreeSet::from_iter(fixture.triggers.iter().map(|it| it.name.namespace.as_str()).filter(|it| !it.is_empty()));
+        let names = BTreeSet::from_iter(
+            fixture
+                .triggers
+                .iter()
+                .map(|it| it.name.namespace.as_str())
+                .filter(|it| !it.is_empty()),
+        );
         let namespaces = names.into_iter().map(|name| Ok(fixture.runner.world.namespace(name)?));
-        document.set_at(&["values", "namespaces"], Value::from(namespaces.collect::<Result<Vec<_>>>()?));
+        document.set_at(
+            &["values", "namespaces"],
+            Value::from(namespaces.collect::<Result<Vec<_>>>()?),
+        );
     }
     document.remove_at(&["name"]);
     document.set_at(&["apiVersion"], "cli.kyverno.io/v1alpha1");
     document.set_at(&["kind"], "Test");
     document.set_at(&["metadata", "name"], suite.name.clone());
     document.set_at(&["results"], Value::from(results));
-    let layout = yaml::Layout { first_keys: &KEY_ORDER, last_keys: &["result", "results"], comments: &kept };
+    let layout =
+        yaml::Layout { first_keys: &KEY_ORDER, last_keys: &["result", "results"], comments: &kept };
     Ok((yaml::to_string_laid_out(&document, &layout), conversions.patched))
 }
 
@@ -110,15 +170,27 @@ struct Expected {
 }
 
 impl Conversions<'_> {
-    fn results(&mut self, expectation: &Expectation, written: &Value, mut rows: Vec<&Row>, conversion: &Conversion) -> Result<Vec<Value>> {
+    fn results(
+        &mut self,
+        expectation: &Expectation,
+        written: &Value,
+        mut rows: Vec<&Row>,
+        conversion: &Conversion,
+    ) -> Result<Vec<Value>> {
         let (mut results, mut lost) = (Vec::<Value>::new(), Vec::new());
         rows.dedup_by(|a, b| (&a.subject, &a.rule) == (&b.subject, &b.rule));
         for row in rows {
             let subject = self.fixture.triggers.iter().find(|it| it.label == row.subject);
-            let is_its = |it: &&Pairing| it.rules.first().is_none_or(|own| is_rule_or_its_autogen(&row.rule, own) || it.rules.contains(&row.rule));
+            let is_its = |it: &&Pairing| {
+                it.rules.first().is_none_or(|own| {
+                    is_rule_or_its_autogen(&row.rule, own) || it.rules.contains(&row.rule)
+                })
+            };
             let expected = match subject.zip(conversion.pairings.iter().find(is_its)) {
                 _ if row.checked.is_none() && row.verdict == Verdict::Pass => continue,
-                Some((subject, pairing)) if row.verdict == Verdict::Pass => self.expected(expectation, subject, pairing, conversion)?,
+                Some((subject, pairing)) if row.verdict == Verdict::Pass => {
+                    self.expected(expectation, subject, pairing, conversion)?
+                }
                 _ => None,
             };
             let Some((subject, expected)) = subject.zip(expected) else {
@@ -135,7 +207,10 @@ impl Conversions<'_> {
                     result.set_at(&["operation"], operation.as_str());
                 }
                 if let Some(patched) = patched.filter(|_| expectation.patched.is_some()) {
-                    result.set_at(&["patchedResources"], self.file_with(patched, &policy, subject, expectation));
+                    result.set_at(
+                        &["patchedResources"],
+                        self.file_with(patched, &policy, subject, expectation),
+                    );
                 }
                 add_resource(&mut results, result, self.name_of(subject));
             }
@@ -150,14 +225,31 @@ impl Conversions<'_> {
     }
 
     /// `None` unless the converted policies do what the classic rule did.
-    fn expected(&self, expectation: &Expectation, subject: &Subject, pairing: &Pairing, conversion: &Conversion) -> Result<Option<Vec<Expected>>> {
+    fn expected(
+        &self,
+        expectation: &Expectation,
+        subject: &Subject,
+        pairing: &Pairing,
+        conversion: &Conversion,
+    ) -> Result<Option<Vec<Expected>>> {
         let Some(policy) = conversion.before.policies().next() else { return Ok(None) };
-        let operation = self.fixture.runner.request_for(policy, &subject.object, expectation.operation)?.operation;
+        let operation = self
+            .fixture
+            .runner
+            .request_for(policy, &subject.object, expectation.operation)?
+            .operation;
         let options = RequestOptions { operation: Some(operation), ..RequestOptions::default() };
-        let [before, after] = [&self.fixture.runner, &self.runner].map(|it| it.apply(&subject.object, subject.payload, options));
+        let [before, after] = [&self.fixture.runner, &self.runner]
+            .map(|it| it.apply(&subject.object, subject.payload, options));
         let (before, after) = (before?, after?);
-        let mutated = |all: &[Response<'_>]| Vec::from_iter(all.iter().rfind(|it| it.stage == Stage::Mutate).map(|it| it.object.clone()));
-        if pairing.stage == Stage::Mutate && !conversion.are_same(&mutated(&before), &mutated(&after)) {
+        let mutated = |all: &[Response<'_>]| {
+            Vec::from_iter(
+                all.iter().rfind(|it| it.stage == Stage::Mutate).map(|it| it.object.clone()),
+            )
+        };
+        if pairing.stage == Stage::Mutate
+            && !conversion.are_same(&mutated(&before), &mutated(&after))
+        {
             return Ok(None);
         }
         // Kyverno shows each policy's result with the object that the last one left.
@@ -168,32 +260,55 @@ impl Conversions<'_> {
                 policy: response.policy.name().name.clone(),
                 outcome: response.rules.first()?.outcome,
                 operation,
-                patched: last.clone().filter(|it| response.stage == Stage::Mutate && *it == response.object),
+                patched: last
+                    .clone()
+                    .filter(|it| response.stage == Stage::Mutate && *it == response.object),
             })
         }));
         // A policy that is not scored reports its failures as warnings.
-        let wanted = if expectation.outcome == Outcome::Warn { Outcome::Fail } else { expectation.outcome };
+        let wanted =
+            if expectation.outcome == Outcome::Warn { Outcome::Fail } else { expectation.outcome };
         let looks_up = conversion.after.policies().any(|it| it.traits().reads.lookups);
-        let agrees = |outcome| Conversion::agree(pairing.stage, wanted, outcome) && (outcome != Outcome::Error || !looks_up);
-        let is_same = expected.iter().all(|it| agrees(it.outcome)) && (!expected.is_empty() || wanted == Outcome::Skip);
-        let as_reported = |it: Expected| if it.outcome == wanted { Expected { outcome: expectation.outcome, ..it } } else { it };
+        let agrees = |outcome| {
+            Conversion::agree(pairing.stage, wanted, outcome)
+                && (outcome != Outcome::Error || !looks_up)
+        };
+        let is_same = expected.iter().all(|it| agrees(it.outcome))
+            && (!expected.is_empty() || wanted == Outcome::Skip);
+        let as_reported = |it: Expected| {
+            if it.outcome == wanted { Expected { outcome: expectation.outcome, ..it } } else { it }
+        };
         Ok(is_same.then(|| expected.into_iter().map(as_reported).collect()))
     }
 
     fn name_of(&self, subject: &Subject) -> String {
-        let is_shared = self.fixture.triggers.iter().any(|it| it.name.name == subject.name.name && it.name != subject.name);
+        let is_shared = self
+            .fixture
+            .triggers
+            .iter()
+            .any(|it| it.name.name == subject.name.name && it.name != subject.name);
         if is_shared { subject.name.to_string() } else { subject.name.name.to_string() }
     }
 
     /// The suite's own file if `patched` is in it, and not with its items in another order.
-    fn file_with(&mut self, patched: Value, policy: &str, subject: &Subject, expectation: &Expectation) -> String {
-        let is_expected = |file: &&Written| test::has_object(self.suite, self.fixture, file, &patched);
+    fn file_with(
+        &mut self,
+        patched: Value,
+        policy: &str,
+        subject: &Subject,
+        expectation: &Expectation,
+    ) -> String {
+        let is_expected =
+            |file: &&Written| test::has_object(self.suite, self.fixture, file, &patched);
         if let Some(file) = expectation.patched.as_ref().filter(is_expected) {
             return file.text.to_string();
         }
         let name = format!("patched-by-{policy}.yaml");
         let objects = self.patched.entry(name.clone()).or_default();
-        objects.retain(|it| it.str_at(&["kind"]) != subject.kind.kind || kanon_engine::ObjectName::of(it) != subject.name);
+        objects.retain(|it| {
+            it.str_at(&["kind"]) != subject.kind.kind
+                || kanon_engine::ObjectName::of(it) != subject.name
+        });
         objects.push(patched);
         name
     }

@@ -150,7 +150,8 @@ pub(super) fn rows(suite: &Suite, fixture: &Fixture) -> Result<Vec<Row>> {
 
 /// Whether `file`, of expected objects, has `object` as it is.
 pub(super) fn has_object(suite: &Suite, fixture: &Fixture, file: &Written, object: &Value) -> bool {
-    let compared = ExpectedObjects::default().compare(suite, &fixture.runner.world.catalog, file, object);
+    let compared =
+        ExpectedObjects::default().compare(suite, &fixture.runner.world.catalog, file, object);
     matches!(compared, Ok(Comparison::Equal))
 }
 

@@ -117,13 +117,28 @@ impl Suite {
     /// Every file and folder that it names.
     pub fn files(&self) -> impl Iterator<Item = &Written> {
         let lists = [
-            &self.policies, &self.exceptions, &self.resources, &self.targets, &self.parameters,
-            &self.cluster_resources, &self.json_payloads, &self.http_payloads, &self.envoy_payloads,
+            &self.policies,
+            &self.exceptions,
+            &self.resources,
+            &self.targets,
+            &self.parameters,
+            &self.cluster_resources,
+            &self.json_payloads,
+            &self.http_payloads,
+            &self.envoy_payloads,
         ];
         let single = [&self.values_file, &self.user_info, &self.context, &self.kept_request];
-        let expected = self.expectations.iter().flat_map(|it| it.generated.iter().chain(&it.patched).chain(&it.clone_source));
+        let expected = self
+            .expectations
+            .iter()
+            .flat_map(|it| it.generated.iter().chain(&it.patched).chain(&it.clone_source));
         let mocked = self.global_context.iter().flat_map(|it| &it.files);
-        lists.into_iter().flatten().chain(single.into_iter().flatten()).chain(expected).chain(mocked)
+        lists
+            .into_iter()
+            .flatten()
+            .chain(single.into_iter().flatten())
+            .chain(expected)
+            .chain(mocked)
     }
 
     pub fn locate(&self, path: &FieldPath) -> Location {

@@ -6,13 +6,13 @@ use kanon_engine::{FieldError, PolicyFamily};
 use kanon_value::{FieldPath, value};
 
 use super::Source;
-use super::audience::MatchAndExclude;
 use super::conditions::{self, OnMissing};
-use super::filters::FilterUse;
-use super::kinds::View;
-use super::match_conditions::MatchConditions;
 use super::rule::{Draft, Drafts, add_variables, set_list};
-use super::scope::Collected;
+use super::selection::audience::MatchAndExclude;
+use super::selection::filters::FilterUse;
+use super::selection::kinds::View;
+use super::selection::match_conditions::MatchConditions;
+use super::variables::scope::Collected;
 
 pub fn convert(source: Source<'_>, cleanup: &CleanupSpec) -> Result<Drafts, FieldError> {
     let (path, blocks) = (FieldPath::of(&["spec"]), (&cleanup.r#match, cleanup.exclude.as_ref()));
@@ -20,17 +20,25 @@ pub fn convert(source: Source<'_>, cleanup: &CleanupSpec) -> Result<Drafts, Fiel
     let (target, collected) = (audience.target(View::Stored), Collected::default());
     if let Some(unknown) = target.resources.iter().find(|it| it.is_guessed) {
         let kind = &unknown.selector.kind;
-        let why = format!("what is deleted should not rest on a guessed plural: give the CRD of {kind}");
+        let why =
+            format!("what is deleted should not rest on a guessed plural: give the CRD of {kind}");
         return Err(FieldError::new(&path.join("match"), why));
     }
-    let scope = source.scope(&target, &collected).with_variables().with_context(&cleanup.context, &path)?;
+    let scope =
+        source.scope(&target, &collected).with_variables().with_context(&cleanup.context, &path)?;
     let written = conditions::without_empty_any(cleanup.conditions.as_ref());
-    let holds = conditions::translate(written.as_ref(), OnMissing::Error, &path.join("conditions"), &scope)?;
+    let holds = conditions::translate(
+        written.as_ref(),
+        OnMissing::Error,
+        &path.join("conditions"),
+        &scope,
+    )?;
     let mut conditions = MatchConditions::default();
     conditions.add("match", audience.included(&scope)?, &scope);
     conditions.add("exclude", !audience.excluded(&scope)?, &scope);
     conditions.add("require", holds, &scope);
-    let mut spec = value!({"schedule": cleanup.schedule, "matchConstraints": audience.stored_constraints()});
+    let mut spec =
+        value!({"schedule": cleanup.schedule, "matchConstraints": audience.stored_constraints()});
     set_list(&mut spec, "conditions", conditions.into_values());
     add_variables(&mut spec, &collected);
     if let Some(propagation) = cleanup.deletion_propagation_policy {

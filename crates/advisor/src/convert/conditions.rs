@@ -5,11 +5,12 @@ use kanon_engine::FieldError;
 use kanon_value::{FieldPath, Value, go, json, wildcard};
 
 use super::cel::{self, Cel, FALSE, Relation, TRUE, all, any, choice, raw};
-use super::functions::has_type;
 use super::scalar::{self, TextPattern};
-use super::scope::{Hazards, Scope};
-use super::term::{Shape, Term, TermOrigin};
-use super::{MAX_DEPTH, Unsupported, template};
+use super::variables::functions::has_type;
+use super::variables::scope::{Hazards, Scope, operation};
+use super::variables::template;
+use super::variables::term::{Shape, Term, TermOrigin};
+use super::{MAX_DEPTH, Unsupported};
 
 type Test = Result<Cel, Unsupported>;
 
@@ -88,7 +89,12 @@ fn negated_if(negated: bool, test: Cel) -> Cel {
 }
 
 impl Condition<'_> {
-    fn translate(source: &Value, on_missing: OnMissing, path: &FieldPath, scope: &Scope<'_>) -> Test {
+    fn translate(
+        source: &Value,
+        on_missing: OnMissing,
+        path: &FieldPath,
+        scope: &Scope<'_>,
+    ) -> Test {
         let side = |field| {
             let term = template::value(source.at(&[field]), scope)?;
             let term = if on_missing == OnMissing::False { term.missing_as_null() } else { term };
@@ -100,7 +106,11 @@ impl Condition<'_> {
         let (key, (value, Hazards { has_wildcards, .. })) =
             (side("key")?, scope.watch(|| side("value")));
         let has_many_keys = key.kind() == Type::List;
-        Condition { scope, path, has_wildcards, has_many_keys }.compare(key, source.str_at(&["operator"]), value?)
+        Condition { scope, path, has_wildcards, has_many_keys }.compare(
+            key,
+            source.str_at(&["operator"]),
+            value?,
+        )
     }
 
     fn compare(&self, key: Term, operator: &str, value: Term) -> Test {
@@ -150,7 +160,9 @@ impl Condition<'_> {
             }
             (Some(Value::String(_)), Type::Integer | Type::Number) => FALSE,
             (Some(Value::String(_)), Type::List | Type::Map | Type::Object) => FALSE,
-            (Some(Value::Int(_)), Type::Number) => key.value.clone().dynamic().compare(Relation::Equal, value.value.clone()),
+            (Some(Value::Int(_)), Type::Number) => {
+                key.value.clone().dynamic().compare(Relation::Equal, value.value.clone())
+            }
             (Some(Value::String(text)), _) if wildcard::contains_wildcard(text) => {
                 scalar::fits(key, text)
             }
@@ -243,7 +255,9 @@ impl Condition<'_> {
             Some(Value::String(range)) if scalar::range(range, "-").is_some() => {
                 return TextPattern::parse(range).test(item);
             }
-            Some(Value::String(list)) if let Ok(Value::List(members)) = json::parse(list.as_bytes()) => {
+            Some(Value::String(list))
+                if let Ok(Value::List(members)) = json::parse(list.as_bytes()) =>
+            {
                 if !self.has_many_keys {
                     return Ok(any(members.iter().map(|it| item.text().equals(&text(it)))));
                 }
@@ -256,7 +270,10 @@ impl Condition<'_> {
                 let scalars = parts.iter().filter(|it| it.kind() != Type::List);
                 let tests = scalars.map(|part| match Term::list(vec![part.clone()]) {
                     written if written.as_literal().is_some() => self.is_member(item, &written),
-                    _ => self.equal(&Term::new(item.text(), Shape::TEXT), &Term::new(part.printed(), Shape::TEXT)),
+                    _ => self.equal(
+                        &Term::new(item.text(), Shape::TEXT),
+                        &Term::new(part.printed(), Shape::TEXT),
+                    ),
                 });
                 return tests.collect::<Result<Vec<_>, _>>().map(any);
             }
@@ -275,7 +292,7 @@ impl Condition<'_> {
 
     /// A `*` in the resource matches anything, which rules about RBAC rely on.
     fn star(&self, item: &Term) -> Option<Cel> {
-        let applies = self.scope.target.is_about_roles() && item.value != super::scope::operation();
+        let applies = self.scope.target.is_about_roles() && item.value != operation();
         (applies && matches!(item.kind(), Type::String | Type::Any))
             .then(|| item.text().equals("*"))
     }
@@ -310,7 +327,8 @@ impl Condition<'_> {
             (Type::String | Type::Scalar | Type::Integer, _) => Ok(self.is_in_text(item, set)),
             (Type::Any, _) => {
                 let as_shape = |shape| Term { shape, ..set.clone() };
-                let in_list = self.is_in_variable(item, written, &as_shape(Shape::list_of(Shape::ANY)))?;
+                let in_list =
+                    self.is_in_variable(item, written, &as_shape(Shape::list_of(Shape::ANY)))?;
                 let in_text = self.is_in_text(item, &as_shape(Shape::Of(Type::Scalar)));
                 Ok(choice(has_type(set, "list"), in_list, in_text))
             }

@@ -1,17 +1,17 @@
 //! A classic PolicyException as the match conditions of one for a CEL policy.
 
 use kanon_api::classic::ExceptionSpec;
-use kanon_engine::{FieldError, Stage};
 use kanon_engine::classic::Rule;
+use kanon_engine::{FieldError, Stage};
 use kanon_value::{FieldPath, Value, wildcard};
 
+use super::Source;
 use super::cel::{FALSE, TRUE, all, any, raw};
 use super::conditions::{self, OnMissing};
-use super::filters::{FilterUse, MatchBlock};
-use super::kinds::{MatchedRequests, Resource, View};
-use super::match_conditions::MatchConditions;
-use super::Source;
-use super::scope::{Collected, Scope};
+use super::selection::filters::{FilterUse, MatchBlock};
+use super::selection::kinds::{MatchedRequests, Resource, View};
+use super::selection::match_conditions::MatchConditions;
+use super::variables::scope::{Collected, Scope};
 
 /// `forms` are a rule and those that autogen made of it, or none for a cleanup policy. `None` if the
 /// exception covers nothing that they check.
@@ -35,7 +35,8 @@ pub fn conditions(
     }
     let path = |key| FieldPath::of(&["spec", key]);
     if !exception.pod_security.is_empty() {
-        let why = "an exception for single controls is not converted: move them to the rule's `exclude`";
+        let why =
+            "an exception for single controls is not converted: move them to the rule's `exclude`";
         return Err(FieldError::new(&path("podSecurity"), why));
     }
     if listed.iter().any(|rule| rule.has_stage(Stage::MutateExisting)) {
@@ -48,8 +49,8 @@ pub fn conditions(
     }
     // Autogen rewrites no exception, so this one sees the controllers as they are.
     let controllers = forms.iter().filter(|it| it.is_autogen()).flat_map(|rule| rule.kinds());
-    let controllers =
-        controllers.flat_map(|kind| Resource::named(&kind.to_string(), source.catalog).unwrap_or_default());
+    let controllers = controllers
+        .flat_map(|kind| Resource::named(&kind.to_string(), source.catalog).unwrap_or_default());
     let resources = target.resources.iter().cloned().chain(controllers).collect();
     let view = if target.view == View::Stored { View::Stored } else { View::AsSent };
     let target = MatchedRequests::new(resources, target.operations.clone(), view);

@@ -1,35 +1,18 @@
 //! Rewrites a classic policy and its exceptions in the CEL kinds, with a policy for each rule.
 
-mod attestors;
-mod audience;
-mod body;
 mod cel;
 mod cleanup;
 mod compare;
 mod conditions;
 mod exception;
-mod filters;
-mod functions;
 mod generate;
-mod image_fields;
-mod kinds;
-mod layout;
-mod lookups;
-mod loops;
-mod match_conditions;
 mod mutate;
-mod order;
 mod pattern;
-mod pod_security;
-mod query;
-mod request;
-mod roles;
 mod rule;
 mod scalar;
-mod scope;
-mod template;
-mod term;
+mod selection;
 mod validate;
+mod variables;
 mod verify_images;
 mod writer;
 
@@ -40,9 +23,9 @@ use kanon_api::classic::ApplyRules;
 use kanon_engine::classic::Rule;
 use kanon_engine::{Catalog, Exception, FieldError, Policy, PolicySet, Stage};
 use kanon_value::{FieldPath, Str, Value};
-use kinds::MatchedRequests;
 use rule::{Drafts, SourceRule};
-use scope::{Collected, Scope};
+use selection::kinds::MatchedRequests;
+use variables::scope::{Collected, Scope};
 use writer::Writer;
 pub use writer::Written;
 
@@ -51,11 +34,36 @@ const MAX_EXPRESSION_BYTES: usize = 20_000;
 
 /// The order in which people write the keys of policies and other objects. The rest are sorted.
 pub const KEY_ORDER: [&str; 30] = [
-    "apiVersion", "kind", "metadata", "name", "namespace", "labels", "annotations", "spec", "schedule",
-    "validationActions", "failurePolicy", "evaluation", "webhookConfiguration", "autogen", "policyRefs",
-    "matchConstraints", "matchConditions", "targetMatchConstraints", "targetMatchConditions",
-    "matchImageReferences", "images", "attestors", "attestations", "validationConfigurations",
-    "variables", "apiGroups", "apiVersions", "patchType", "resourceRules", "expression",
+    "apiVersion",
+    "kind",
+    "metadata",
+    "name",
+    "namespace",
+    "labels",
+    "annotations",
+    "spec",
+    "schedule",
+    "validationActions",
+    "failurePolicy",
+    "evaluation",
+    "webhookConfiguration",
+    "autogen",
+    "policyRefs",
+    "matchConstraints",
+    "matchConditions",
+    "targetMatchConstraints",
+    "targetMatchConditions",
+    "matchImageReferences",
+    "images",
+    "attestors",
+    "attestations",
+    "validationConfigurations",
+    "variables",
+    "apiGroups",
+    "apiVersions",
+    "patchType",
+    "resourceRules",
+    "expression",
 ];
 
 /// Something to say about one field of a policy or an exception.
@@ -147,11 +155,13 @@ pub fn convert(
     catalog: &Catalog,
 ) -> Result<Conversion, Vec<Remark>> {
     let remark = |error| Remark::new(policy.document(), error);
-    let refuse = |keys: &[&str], why: &str| Err(vec![remark(FieldError::new(&FieldPath::of(keys), why))]);
+    let refuse =
+        |keys: &[&str], why: &str| Err(vec![remark(FieldError::new(&FieldPath::of(keys), why))]);
     let (source, name) = (Source { policy, catalog }, policy.name().name.as_str());
     let mut writer = Writer::new(policy, exceptions, source);
     if let Some(cleanup) = policy.as_cleanup() {
-        let drafts = cleanup::convert(source, cleanup.spec()).map_err(|error| vec![remark(error)])?;
+        let drafts =
+            cleanup::convert(source, cleanup.spec()).map_err(|error| vec![remark(error)])?;
         writer.add(name, Stage::Delete, &[], drafts).map_err(|obstacle| vec![obstacle])?;
         return Ok(writer.finish());
     }
@@ -164,14 +174,20 @@ pub fn convert(
         return refuse(&["spec"], "the policy has no rules");
     }
     if written.len() > 1 && classic.spec().apply_rules == ApplyRules::One {
-        return refuse(&["spec", "applyRules"], "CEL policies do not stop at the first that applies");
+        return refuse(
+            &["spec", "applyRules"],
+            "CEL policies do not stop at the first that applies",
+        );
     }
     let mut obstacles = Vec::new();
     for (rule, name) in written.iter().copied().zip(names(name, &written)) {
         let derived = Vec::from_iter(derived.iter().copied().filter(|it| it.path() == rule.path()));
         let forms = [&[rule], derived.as_slice()].concat();
-        let drafted = draft(&SourceRule { source, spec: classic.spec(), rule, derived }).map_err(remark);
-        obstacles.extend(drafted.and_then(|(stage, drafts)| writer.add(&name, stage, &forms, drafts)).err());
+        let drafted =
+            draft(&SourceRule { source, spec: classic.spec(), rule, derived }).map_err(remark);
+        obstacles.extend(
+            drafted.and_then(|(stage, drafts)| writer.add(&name, stage, &forms, drafts)).err(),
+        );
     }
     if obstacles.is_empty() { Ok(writer.finish()) } else { Err(obstacles) }
 }
@@ -197,7 +213,8 @@ fn names(policy: &str, rules: &[&Rule]) -> Vec<String> {
         return vec![policy.into()];
     }
     let mutates = |rule: &Rule| rule.has_stage(Stage::Mutate);
-    let is_in_order = rules.iter().filter(|it| mutates(it)).map(|it| name_part(it.name())).is_sorted();
+    let is_in_order =
+        rules.iter().filter(|it| mutates(it)).map(|it| name_part(it.name())).is_sorted();
     let width = rules.len().to_string().len();
     let name = |(index, rule): (usize, &&Rule)| match mutates(rule) && !is_in_order {
         true => format!("{policy}-{:0width$}-{}", index + 1, name_part(rule.name())),

@@ -7,9 +7,10 @@ use kanon_value::{FieldPath, Map, Value, wildcard};
 
 use super::cel::{self, Cel, FALSE, Relation, TRUE, all, any, raw};
 use super::scalar::{self, TextPattern};
-use super::scope::Scope;
-use super::term::{Term, TermOrigin};
-use super::{MAX_DEPTH, Unsupported, template, within_limit};
+use super::variables::scope::Scope;
+use super::variables::template;
+use super::variables::term::{Term, TermOrigin};
+use super::{MAX_DEPTH, Unsupported, within_limit};
 
 /// A classic check passes, fails or is skipped.
 #[derive(Clone)]
@@ -76,8 +77,15 @@ pub fn translate(
 }
 
 /// Whether `subject`, which is there, meets the condition of a mutation.
-pub fn fits(pattern: &Value, subject: &Term, path: &FieldPath, scope: &Scope<'_>) -> Result<Cel, FieldError> {
-    Part { pattern, path: path.clone(), scope, depth: 0, is_top: false }.over(subject).map(Fit::passes)
+pub fn fits(
+    pattern: &Value,
+    subject: &Term,
+    path: &FieldPath,
+    scope: &Scope<'_>,
+) -> Result<Cel, FieldError> {
+    Part { pattern, path: path.clone(), scope, depth: 0, is_top: false }
+        .over(subject)
+        .map(Fit::passes)
 }
 
 fn has_anchors(pattern: &Value) -> bool {
@@ -124,9 +132,7 @@ impl<'a> Part<'a> {
     fn scalar(&self, subject: &Term) -> Result<Cel, Unsupported> {
         let is = |value: &Value| subject.value.compare(Relation::Equal, cel::literal(value));
         match (self.pattern, subject.kind()) {
-            (pattern, _) if has_markup(pattern) => {
-                self.computed(subject)
-            }
+            (pattern, _) if has_markup(pattern) => self.computed(subject),
             (Value::String(text), _) => TextPattern::parse(text).test(subject),
             (Value::Null, Type::Object | Type::Map) => Ok(FALSE),
             (Value::Null, _) => Ok(any([false.into(), "".into(), Value::Int(0)].iter().map(is))),
@@ -142,7 +148,9 @@ impl<'a> Part<'a> {
         if let Some(literal) = value.as_literal().filter(|it| !has_markup(it)) {
             return self.inner(literal, self.path.clone(), self.scope).scalar(subject);
         }
-        if written.contains(['|', '&', '!', '<', '>']) || matches!(value.kind(), Type::List | Type::Map | Type::Object) {
+        if written.contains(['|', '&', '!', '<', '>'])
+            || matches!(value.kind(), Type::List | Type::Map | Type::Object)
+        {
             return Err("a variable in a pattern is converted only if it is a scalar, with no operator around it".into());
         }
         self.scope.note(&self.path, "the classic rule reads `|`, `&`, `!`, `<` and `>` in this variable's value as operators; the converted policy does not");

@@ -3,17 +3,19 @@
 use kanon_api::classic::{self as api};
 use kanon_api::{PodController, Typed};
 use kanon_engine::classic::Rule;
-use kanon_engine::{FailurePolicy, FieldError, GroupVersionKind, KindSelector, Operation, PolicyFamily};
+use kanon_engine::{
+    FailurePolicy, FieldError, GroupVersionKind, KindSelector, Operation, PolicyFamily,
+};
 use kanon_value::{FieldPath, Value, value};
 
 use super::Source;
-use super::audience::MatchAndExclude;
 use super::cel::{self, Cel, FALSE, all};
 use super::conditions::{self, OnMissing};
-use super::filters::FilterUse;
-use super::kinds::{MatchedRequests, View};
-use super::match_conditions::MatchConditions;
-use super::scope::{Collected, QUOTED_OBJECTS, Scope, operation};
+use super::selection::audience::MatchAndExclude;
+use super::selection::filters::FilterUse;
+use super::selection::kinds::{MatchedRequests, View};
+use super::selection::match_conditions::MatchConditions;
+use super::variables::scope::{Collected, QUOTED_OBJECTS, Scope, operation};
 
 /// The spec of one policy.
 #[derive(Clone)]
@@ -51,9 +53,13 @@ impl SourceRule<'_> {
     /// Whether some expression has `text` in it.
     pub fn mentions(&self, text: &str) -> bool {
         let mut found = false;
-        kanon_engine::checks::walk(&self.rule.source().encode(), &mut FieldPath::root(), &mut |_, part| {
-            found |= part.as_str().is_some_and(|it| it.contains(text));
-        });
+        kanon_engine::checks::walk(
+            &self.rule.source().encode(),
+            &mut FieldPath::root(),
+            &mut |_, part| {
+                found |= part.as_str().is_some_and(|it| it.contains(text));
+            },
+        );
         found
     }
 
@@ -61,14 +67,17 @@ impl SourceRule<'_> {
     pub fn usual_view(&self) -> View {
         match self.derived.is_empty() {
             true => View::AsSent,
-            false if QUOTED_OBJECTS.iter().any(|(quoted, _)| self.mentions(quoted)) => View::Workloads,
+            false if QUOTED_OBJECTS.iter().any(|(quoted, _)| self.mentions(quoted)) => {
+                View::Workloads
+            }
             false => View::Autogen,
         }
     }
 
     /// A rule that writes other objects acts on a deletion only if it says so.
     pub fn is_triggered_by(&self, operation: Operation) -> bool {
-        let mut listed = self.rule.source().r#match.filters().flat_map(|it| &it.resources.operations);
+        let mut listed =
+            self.rule.source().r#match.filters().flat_map(|it| &it.resources.operations);
         operation != Operation::Delete || listed.any(|it| *it == api::Operation::Delete)
     }
 
@@ -77,8 +86,12 @@ impl SourceRule<'_> {
             let kind = |it: &PodController| GroupVersionKind::new(&it.api_version(), it.kind);
             PodController::ALL.iter().find(|it| selector.matches_kind(&kind(it)))
         };
-        let controllers: Option<_> = self.derived.iter().flat_map(|it| it.kinds()).map(built_in).collect();
-        controllers.map_or_else(|| self.refuse(&["match"], "autogen for a custom workload is not converted"), Ok)
+        let controllers: Option<_> =
+            self.derived.iter().flat_map(|it| it.kinds()).map(built_in).collect();
+        controllers.map_or_else(
+            || self.refuse(&["match"], "autogen for a custom workload is not converted"),
+            Ok,
+        )
     }
 }
 
@@ -98,19 +111,33 @@ pub fn set_list(spec: &mut Value, key: &str, items: Vec<Value>) {
 
 impl<'a> Frame<'a> {
     /// The policy selects the operations that `is_wanted` accepts, and that the rule does not rule out.
-    pub fn new(rule: &'a SourceRule<'a>, view: View, is_wanted: impl Fn(Operation) -> bool) -> Result<Self, FieldError> {
+    pub fn new(
+        rule: &'a SourceRule<'a>,
+        view: View,
+        is_wanted: impl Fn(Operation) -> bool,
+    ) -> Result<Self, FieldError> {
         let source = rule.rule.source();
-        let (blocks, uses) = ((&source.r#match, source.exclude.as_ref()), [FilterUse::Match, FilterUse::Exclude]);
+        let (blocks, uses) =
+            ((&source.r#match, source.exclude.as_ref()), [FilterUse::Match, FilterUse::Exclude]);
         let audience = MatchAndExclude::new(blocks, uses, rule.rule.path(), rule.source.catalog)?;
         let controllers = rule.controllers()?;
         if !controllers.is_empty() && !audience.is_only_pods() {
-            return rule.refuse(&["match"], "autogen is converted only for a rule that is about Pods alone: split the rule");
+            return rule.refuse(
+                &["match"],
+                "autogen is converted only for a rule that is about Pods alone: split the rule",
+            );
         }
-        let target = |audience: &MatchAndExclude<'_>| MatchedRequests { controllers: controllers.clone(), ..audience.target(view) };
-        let mut frame = Self { rule, target: target(&audience), audience, collected: Collected::default() };
+        let target = |audience: &MatchAndExclude<'_>| MatchedRequests {
+            controllers: controllers.clone(),
+            ..audience.target(view)
+        };
+        let mut frame =
+            Self { rule, target: target(&audience), audience, collected: Collected::default() };
         let scope = frame.with_context(frame.scope())?;
         let gate = all([frame.preconditions(&scope)?, !frame.audience.excluded(&scope)?]);
-        frame.audience.narrow(|it| is_wanted(it) && gate.clone().given(&operation(), &[it.as_str()]) != FALSE)?;
+        frame.audience.narrow(|it| {
+            is_wanted(it) && gate.clone().given(&operation(), &[it.as_str()]) != FALSE
+        })?;
         Ok(Self { target: target(&frame.audience), collected: Collected::default(), ..frame })
     }
 
@@ -135,7 +162,8 @@ impl<'a> Frame<'a> {
     /// The conditions for `match` and `exclude`.
     pub fn selection(&self, scope: &Scope<'_>) -> Result<MatchConditions, FieldError> {
         let mut conditions = MatchConditions::for_webhook();
-        let webhook = self.rule.spec.webhook_configuration.iter().flat_map(|it| &it.match_conditions);
+        let webhook =
+            self.rule.spec.webhook_configuration.iter().flat_map(|it| &it.match_conditions);
         webhook.for_each(|it| conditions.push(it.encode()));
         conditions.add("match", self.audience.included(scope)?, scope);
         conditions.add("exclude", !self.audience.excluded(scope)?, scope);
@@ -151,21 +179,37 @@ impl<'a> Frame<'a> {
 
     /// Completes `spec`. A rule for Pods also checks `kubectl debug`, a subresource that autogen allows
     /// no rule for, so a spec that reads ephemeral containers gives a second policy.
-    pub fn policies(&self, family: PolicyFamily, mut spec: Value, conditions: MatchConditions) -> Vec<Draft> {
+    pub fn policies(
+        &self,
+        family: PolicyFamily,
+        mut spec: Value,
+        conditions: MatchConditions,
+    ) -> Vec<Draft> {
         set_list(&mut spec, "matchConditions", conditions.into_values());
         add_variables(&mut spec, &self.collected);
         self.add_settings(family, &mut spec);
-        let is_for_admission = family != PolicyFamily::Generating && spec.get("targetMatchConstraints").is_none();
-        let reads_ephemeral = family == PolicyFamily::ImageValidating || spec.to_string().contains("ephemeralContainers");
-        let ephemeral = self.audience.ephemeral_constraints().filter(|_| is_for_admission && reads_ephemeral);
+        let is_for_admission =
+            family != PolicyFamily::Generating && spec.get("targetMatchConstraints").is_none();
+        let reads_ephemeral = family == PolicyFamily::ImageValidating
+            || spec.to_string().contains("ephemeralContainers");
+        let ephemeral =
+            self.audience.ephemeral_constraints().filter(|_| is_for_admission && reads_ephemeral);
         let ephemeral = ephemeral.map(|constraints| {
             let mut spec = spec.clone();
             spec.set_at(&["matchConstraints"], constraints);
             spec.set_at(&["evaluation", "background", "enabled"], false);
             Draft { family, suffix: "-ephemeral".into(), spec }
         });
-        let listed = if self.target.view == View::Workloads { self.target.controllers.as_slice() } else { &[] };
-        let constraints = self.audience.constraints(listed, family == PolicyFamily::Mutating, self.rule.source.catalog);
+        let listed = if self.target.view == View::Workloads {
+            self.target.controllers.as_slice()
+        } else {
+            &[]
+        };
+        let constraints = self.audience.constraints(
+            listed,
+            family == PolicyFamily::Mutating,
+            self.rule.source.catalog,
+        );
         spec.set_at(&["matchConstraints"], constraints);
         if family != PolicyFamily::Generating && listed.is_empty() && self.audience.is_only_pods() {
             self.add_autogen(&mut spec);
@@ -174,7 +218,8 @@ impl<'a> Frame<'a> {
     }
 
     fn add_autogen(&self, spec: &mut Value) {
-        let (known, others): (Vec<&PodController>, Vec<_>) = self.target.controllers.iter().partition(|it| it.is_known_to_cel);
+        let (known, others): (Vec<&PodController>, Vec<_>) =
+            self.target.controllers.iter().partition(|it| it.is_known_to_cel);
         if !others.is_empty() {
             let note = "a CEL policy's autogen leaves out ReplicationControllers; their Pods are still checked";
             self.scope().note(&FieldPath::of(&["kind"]), note);
@@ -188,7 +233,9 @@ impl<'a> Frame<'a> {
     fn add_settings(&self, family: PolicyFamily, spec: &mut Value) {
         let (traits, rule) = (self.rule.source.policy.traits(), self.rule.rule.source());
         let generates = family == PolicyFamily::Generating;
-        for (mode, is_on) in [("admission", traits.admission), ("background", traits.background || generates)] {
+        for (mode, is_on) in
+            [("admission", traits.admission), ("background", traits.background || generates)]
+        {
             if !is_on {
                 spec.set_at(&["evaluation", mode, "enabled"], false);
             }
@@ -203,7 +250,10 @@ impl<'a> Frame<'a> {
             spec.set_at(&["evaluation", "skipBackgroundRequests"], false);
         }
         if !rule.report_properties.is_empty() {
-            self.note(&["reportProperties"], "these are left out: write them as `auditAnnotations`");
+            self.note(
+                &["reportProperties"],
+                "these are left out: write them as `auditAnnotations`",
+            );
         }
     }
 

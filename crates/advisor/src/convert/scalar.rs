@@ -5,7 +5,7 @@ use kanon_value::{Quantity, duration, wildcard};
 
 use super::Unsupported;
 use super::cel::{self, Cel, FALSE, Relation, all, any, call, raw};
-use super::term::{Shape, Term};
+use super::variables::term::{Shape, Term};
 
 /// Whether `subject`, written as text, fits a pattern with wildcards.
 pub fn fits(subject: &Term, pattern: &str) -> Cel {
@@ -75,11 +75,13 @@ pub fn compare_computed(left: &Term, relation: Relation, right: &Term) -> Cel {
             true => it.value.clone(),
             false => call("double", &it.value),
         });
-        let [low, high] = if relation == Relation::Equal { [low.dynamic(), high] } else { [low, high] };
+        let [low, high] =
+            if relation == Relation::Equal { [low.dynamic(), high] } else { [low, high] };
         return all([all(sides.map(is_numeric)), low.compare(relation, high)]);
     }
     let parsed = |function| sides.map(|it| call(function, &it.text()));
-    let ordered = |[low, high]: [Cel; 2]| low.method_with("compareTo", [high]).compare(relation, raw("0"));
+    let ordered =
+        |[low, high]: [Cel; 2]| low.method_with("compareTo", [high]).compare(relation, raw("0"));
     let quantities = all([both(&|it| call("isQuantity", it)), ordered(parsed("quantity"))]);
     if sides.iter().any(|it| it.kind() == Type::Scalar) {
         return quantities;

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use kanon_api::classic::ExceptionSpec;
 use kanon_engine::classic::{CONTROLLERS_ANNOTATION, Rule};
 use kanon_engine::labels::{REPLACES_ANNOTATION, replacing};
-use kanon_engine::{Compiled, Exception, FieldError, ObjectName, Policy, PolicyFamily, PolicyKind, Stage, checks};
+use kanon_engine::{
+    Compiled, Exception, FieldError, ObjectName, Policy, PolicyFamily, PolicyKind, Stage, checks,
+};
 use kanon_value::{FieldPath, Segment, Str, Value, value};
 
 use super::rule::{Draft, Drafts};
-use super::scope::Collected;
+use super::variables::scope::Collected;
 use super::{Conversion, Pairing, Remark, Source, exception};
 
 const API_VERSION: &str = "policies.kyverno.io/v1";
@@ -54,22 +56,31 @@ pub struct Written {
 impl Written {
     /// Where the subject of `field`, in the original, is in this document. `None` if it is another rule's.
     pub fn successor(&self, field: &FieldPath) -> Option<FieldPath> {
-        let (spec, is_key) = (FieldPath::of(&["spec"]), |it: &Segment, key: &str| *it == Segment::from(key));
+        let (spec, is_key) =
+            (FieldPath::of(&["spec"]), |it: &Segment, key: &str| *it == Segment::from(key));
         let inside = match (field.segments().strip_prefix(self.part.segments()), field.segments()) {
             (Some(inside), _) => inside,
-            (None, [first, second, _, ..]) if is_key(first, "spec") && is_key(second, "rules") => return None,
+            (None, [first, second, _, ..]) if is_key(first, "spec") && is_key(second, "rules") => {
+                return None;
+            }
             (None, [first, inside @ ..]) if is_key(first, "spec") => inside,
             (None, _) => return Some(field.clone()),
         };
-        let is_source = |(_, entry): &&(String, FieldPath)| !entry.is_root() && field.segments().starts_with(entry.segments());
+        let is_source = |(_, entry): &&(String, FieldPath)| {
+            !entry.is_root() && field.segments().starts_with(entry.segments())
+        };
         let variables = self.value.list_at(&["spec", "variables"]);
         let mut own = self.variables.iter().filter(is_source);
-        if let Some(index) = own.find_map(|(name, _)| variables.iter().position(|it| it.str_at(&["name"]) == name)) {
+        if let Some(index) =
+            own.find_map(|(name, _)| variables.iter().position(|it| it.str_at(&["name"]) == name))
+        {
             return Some(spec.join("variables").join(index));
         }
         let Some(first) = inside.first() else { return Some(spec) };
-        let known = SUCCESSORS.iter().find(|(old, _)| is_key(first, old)).map_or(&[][..], |it| it.1);
-        let mut candidates = known.iter().map(|it| spec.join(*it)).chain([spec.join(first.clone())]);
+        let known =
+            SUCCESSORS.iter().find(|(old, _)| is_key(first, old)).map_or(&[][..], |it| it.1);
+        let mut candidates =
+            known.iter().map(|it| spec.join(*it)).chain([spec.join(first.clone())]);
         Some(candidates.find(|it| self.value.resolve(it).is_some()).unwrap_or(spec))
     }
 }
@@ -84,9 +95,19 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     pub fn new(policy: &Arc<Policy>, exceptions: &[Arc<Exception>], source: Source<'a>) -> Self {
         let exceptions = Vec::from_iter(exceptions.iter().filter(|it| it.names(policy)).cloned());
-        let before = exceptions.iter().cloned().map(Compiled::Exception).chain([Compiled::Policy(policy.clone())]);
+        let before = exceptions
+            .iter()
+            .cloned()
+            .map(Compiled::Exception)
+            .chain([Compiled::Policy(policy.clone())]);
         let (documents, notes, pairings) = Default::default();
-        let conversion = Conversion { documents, notes, pairings, before: before.collect(), after: [].into_iter().collect() };
+        let conversion = Conversion {
+            documents,
+            notes,
+            pairings,
+            before: before.collect(),
+            after: [].into_iter().collect(),
+        };
         Self { source, exceptions, compiled: Vec::new(), conversion }
     }
 
@@ -103,24 +124,44 @@ impl<'a> Writer<'a> {
     }
 
     /// `forms` are a rule and those that autogen made of it, or none for a cleanup policy.
-    pub fn add(&mut self, name: &str, stage: Stage, forms: &[&Rule], drafts: Drafts) -> Result<(), Remark> {
+    pub fn add(
+        &mut self,
+        name: &str,
+        stage: Stage,
+        forms: &[&Rule],
+        drafts: Drafts,
+    ) -> Result<(), Remark> {
         let policy = self.source.policy;
         self.add_notes(policy.document(), &drafts.collected);
         let part = forms.first().map_or_else(|| FieldPath::of(&["spec"]), |it| it.path().clone());
         let (mut policies, mut references) = (Vec::new(), Vec::new());
         for Draft { family, suffix, spec } in &drafts.policies {
-            let is_it = |it: &&PolicyKind| it.family() == *family && it.is_namespaced() == policy.kind().is_namespaced();
-            let (kind, name) = (PolicyKind::ALL.iter().find(is_it).map_or("", |it| it.as_str()), format!("{name}{suffix}"));
+            let is_it = |it: &&PolicyKind| {
+                it.family() == *family && it.is_namespaced() == policy.kind().is_namespaced()
+            };
+            let (kind, name) = (
+                PolicyKind::ALL.iter().find(is_it).map_or("", |it| it.as_str()),
+                format!("{name}{suffix}"),
+            );
             let mut value = document(policy.document(), kind, &name, spec.clone());
             if !policy.kind().is_namespaced() {
                 value.remove_at(&["metadata", "namespace"]);
             }
-            let inherits = *family == PolicyFamily::Generating && spec.get("evaluation").is_some_and(|it| it.get("synchronize").is_some());
+            let inherits = *family == PolicyFamily::Generating
+                && spec.get("evaluation").is_some_and(|it| it.get("synchronize").is_some());
             if let Some(rule) = forms.first().filter(|_| inherits) {
-                value.set_at(&["metadata", "annotations", REPLACES_ANNOTATION], replacing(&policy.name().name, rule.name()));
+                value.set_at(
+                    &["metadata", "annotations", REPLACES_ANNOTATION],
+                    replacing(&policy.name().name, rule.name()),
+                );
             }
             let variables = drafts.collected.origins.borrow().clone();
-            self.write(Written { value, original: policy.document().clone(), part: part.clone(), variables })?;
+            self.write(Written {
+                value,
+                original: policy.document().clone(),
+                part: part.clone(),
+                variables,
+            })?;
             references.push(value!({"kind": kind, "name": name}));
             policies.push(Str::from(name));
         }
@@ -132,12 +173,20 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn add_exception(&mut self, original: &Value, policy_name: &str, forms: &[&Rule], drafts: &Drafts, references: &[Value]) -> Result<(), Remark> {
+    fn add_exception(
+        &mut self,
+        original: &Value,
+        policy_name: &str,
+        forms: &[&Rule],
+        drafts: &Drafts,
+        references: &[Value],
+    ) -> Result<(), Remark> {
         let (part, collected) = (FieldPath::of(&["spec"]), Collected::default());
         let remark = |error| Remark::new(original, error);
         let spec: ExceptionSpec = kanon_api::decode_spec(original)
             .map_err(|_| remark(FieldError::new(&part, "this is not a classic exception")))?;
-        let conditions = exception::conditions(&spec, self.source, forms, &drafts.target, &collected);
+        let conditions =
+            exception::conditions(&spec, self.source, forms, &drafts.target, &collected);
         let Some(conditions) = conditions.map_err(remark)? else { return Ok(()) };
         self.add_notes(original, &collected);
         let name = original.str_at(&["metadata", "name"]);
@@ -151,7 +200,9 @@ impl<'a> Writer<'a> {
     /// Adds a document, if a cluster would accept it.
     fn write(&mut self, written: Written) -> Result<(), Remark> {
         let (kind, name) = (written.value.str_at(&["kind"]), ObjectName::of(&written.value));
-        let is_same = |other: &Written| other.value.str_at(&["kind"]) == kind && ObjectName::of(&other.value) == name;
+        let is_same = |other: &Written| {
+            other.value.str_at(&["kind"]) == kind && ObjectName::of(&other.value) == name
+        };
         let errors = match kanon_engine::compile(&written.value) {
             _ if self.conversion.documents.iter().any(is_same) => {
                 vec![FieldError::new(&FieldPath::root(), format!("another is also called {name}"))]
@@ -175,7 +226,8 @@ impl<'a> Writer<'a> {
 
 /// With the metadata of `original`.
 fn document(original: &Value, kind: &str, name: &str, spec: Value) -> Value {
-    let mut document = value!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let mut document =
+        value!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec});
     let mut metadata = original.at(&["metadata"]).clone();
     for key in STALE_ANNOTATIONS {
         metadata.remove_at(&["annotations", key]);

@@ -39,7 +39,7 @@ impl Owner {
         if !metadata::is_managed(object) {
             return None;
         }
-        let is_classic = labels.get(RULE_NAME).is_some();
+        let is_classic = names_a_rule(object);
         let request_type =
             if is_classic { RequestType::Generate } else { RequestType::CelGenerate };
         let in_namespace = |namespace: &str| PolicyRef {
@@ -109,6 +109,11 @@ impl Owner {
         object.set_at(&["metadata", "labels"], labels);
         object
     }
+}
+
+/// Whether `object` has the labels that a classic rule gives.
+pub fn names_a_rule(object: &Value) -> bool {
+    object.at(&["metadata", "labels"]).get(RULE_NAME).is_some()
 }
 
 /// `'{{ elementIndex }}'` gives a number, and Kubernetes takes only text in labels and annotations.

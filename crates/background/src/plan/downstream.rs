@@ -44,6 +44,8 @@ pub enum Write<'a> {
     Create,
     /// Replace this stored object.
     Update(&'a Value, Provenance),
+    /// This stored object keeps its content, and gets the labels of the policy that inherited it.
+    Relabel(&'a Value, Provenance),
     /// This stored object is as desired already.
     UpToDate(&'a Value, Provenance),
     /// The stored object is the trigger's downstream, but may not be changed now.
@@ -69,7 +71,18 @@ pub fn plan<'a>(
     let labelled = Owner::of(stored, known.policies);
     let own = own_provenance(desired, stored, labelled.as_ref(), known);
     if !allowed.update || metadata::is_terminating(stored) {
-        return Ok(if own.is_some() { Write::Keep } else { Write::Leave });
+        let is_inherited = labels::names_a_rule(stored) && !desired.rule.is_classic();
+        return Ok(match own {
+            Some(own)
+                if is_inherited
+                    && desired.rule.synchronize
+                    && !metadata::is_terminating(stored) =>
+            {
+                Write::Relabel(stored, own)
+            }
+            Some(_) => Write::Keep,
+            None => Write::Leave,
+        });
     }
     let provenance = match own {
         Some(own) => own,

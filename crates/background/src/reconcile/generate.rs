@@ -211,6 +211,12 @@ impl<'a> RuleRun<'a> {
             Write::Update(stored, provenance) => {
                 written = writer.update(desired, stored, provenance).await?;
             }
+            Write::Relabel(stored, provenance) => {
+                let mut content = stored.clone();
+                content.remove_at(&["metadata", "managedFields"]);
+                let same = self.desired(&content, source).await?;
+                written = writer.update(&same, stored, provenance).await?;
+            }
             Write::UpToDate(stored, provenance) => writer.record(desired, stored, provenance),
             Write::Keep if rule.synchronize => job.track(rule),
             Write::Keep | Write::Leave => {}

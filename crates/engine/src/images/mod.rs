@@ -14,6 +14,8 @@ mod service;
 #[cfg(test)]
 mod tests;
 
+pub use self::attestors::keys_of;
+pub use self::rule::without_deprecated;
 pub use cause::Cause;
 pub(crate) use data::{image_data, image_metadata, image_metadata_with};
 pub(crate) use extract::Extractors;
@@ -21,5 +23,3 @@ pub(crate) use manifests::ManifestVerification;
 pub(crate) use outcomes::Verified;
 pub(crate) use rule::RuleVerification;
 pub use service::ImageService;
-pub use self::attestors::keys_of;
-pub use self::rule::without_deprecated;

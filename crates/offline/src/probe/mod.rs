@@ -192,7 +192,8 @@ impl Probe<'_> {
     /// Searches with the words of `policy`, which is of either version, for what the two decide differently.
     pub fn compare(&self, policy: &Arc<Policy>, old_set: &PolicySet) -> Result<Probed, NotProbed> {
         let settings = Settings::default();
-        let (own, other) = if self.set.contains(policy.id()) { (self.set, old_set) } else { (old_set, self.set) };
+        let (own, other) =
+            if self.set.contains(policy.id()) { (self.set, old_set) } else { (old_set, self.set) };
         let own = &Trial { world: self.world, set: own, settings: &settings };
         let namesake = other.policies().find(|it| it.name() == policy.name());
         if policy.traits().reads.lookups && self.world.emulation != Emulation::Cluster {
@@ -201,7 +202,8 @@ impl Probe<'_> {
         let (mut maker, seeds) = self.prepare(own, policy, namesake)?;
         let (mut validations, mut mutations) =
             (Validations::new(own, policy), Mutations::new(own, policy));
-        let (versions, mut found, mut is_judged) = (Versions::new(own, self.set, old_set), BTreeMap::new(), false);
+        let (versions, mut found, mut is_judged) =
+            (Versions::new(own, self.set, old_set), BTreeMap::new(), false);
         let objects = search::explore(own, &mut maker, &seeds, self.objects, |_, object| {
             if let Some((problem, _)) = versions.disagreement(object, &mut is_judged) {
                 found.entry(problem).or_insert_with(|| object.clone());

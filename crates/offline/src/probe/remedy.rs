@@ -63,9 +63,10 @@ impl Probe<'_> {
             Problem::NeverFails => Err("only its author knows an object that should fail"),
             Problem::NeverPasses => Err("only its author knows an object that should pass"),
             Problem::Undone => Err("either mutation may be the one that is meant"),
-            Problem::NewlyRefused | Problem::NewlyAdmitted | Problem::MutatedDifferently | Problem::WritesDifferently => {
-                Err("either version may be the one that is meant")
-            }
+            Problem::NewlyRefused
+            | Problem::NewlyAdmitted
+            | Problem::MutatedDifferently
+            | Problem::WritesDifferently => Err("either version may be the one that is meant"),
         }
     }
 }

@@ -42,10 +42,18 @@ impl<'a> Versions<'a> {
             steps.chunk_by_mut(|a, b| a.policy.kind() == b.policy.kind()).for_each(|same| {
                 same.sort_by_key(|it| (it.stage, it.policy.name().clone()));
             });
-            let is_shared = |it: &Policy| other.policies().any(|own| own.document() == it.document());
-            steps.retain(|it| answers_lookups || !it.policy.traits().reads.lookups || !is_shared(&it.policy));
+            let is_shared =
+                |it: &Policy| other.policies().any(|own| own.document() == it.document());
+            steps.retain(|it| {
+                answers_lookups || !it.policy.traits().reads.lookups || !is_shared(&it.policy)
+            });
             let (exclusions, flags) = Default::default();
-            let chain = AdmissionChain::new(Arc::new(set.clone()), trial.settings.clone(), exclusions, flags);
+            let chain = AdmissionChain::new(
+                Arc::new(set.clone()),
+                trial.settings.clone(),
+                exclusions,
+                flags,
+            );
             Version { chain, steps }
         };
         Self { trial, new: version(new, old), old: version(old, new), answers_lookups }
@@ -53,13 +61,22 @@ impl<'a> Versions<'a> {
 
     /// The error says why `version` objects. `None` if that takes a lookup which nothing answers.
     /// `is_judged` is set if some policy has a result.
-    fn decide(&self, version: &Version, object: &Value, is_judged: &mut bool) -> Option<Result<Admitted, String>> {
-        let (request, variables) = (self.trial.request(&Case::create(object)), Variables::default());
-        let options = AdmitOptions { part: Part::KyvernoCli(&version.steps), ..AdmitOptions::default() };
-        let decision = admit(&version.chain, &request, &self.trial.world.environment(&variables), options);
+    fn decide(
+        &self,
+        version: &Version,
+        object: &Value,
+        is_judged: &mut bool,
+    ) -> Option<Result<Admitted, String>> {
+        let (request, variables) =
+            (self.trial.request(&Case::create(object)), Variables::default());
+        let options =
+            AdmitOptions { part: Part::KyvernoCli(&version.steps), ..AdmitOptions::default() };
+        let decision =
+            admit(&version.chain, &request, &self.trial.world.environment(&variables), options);
         let mut writes = Vec::new();
         for result in &decision.results {
-            let is_unanswered = !self.answers_lookups || variables.has_unanswered() && result.has(Outcome::Error);
+            let is_unanswered =
+                !self.answers_lookups || variables.has_unanswered() && result.has(Outcome::Error);
             if result.policy.traits().reads.lookups && is_unanswered {
                 return None;
             }
@@ -68,7 +85,14 @@ impl<'a> Versions<'a> {
             if let Some(refusal) = result.rules.iter().find(|it| is_admission && objects(it)) {
                 return Some(Err(format!("{}: {}", result.policy.name(), refusal.message())));
             }
-            writes.extend(result.rules.iter().flat_map(|it| &it.effects).filter_map(|it| it.written(&request.object)).cloned());
+            writes.extend(
+                result
+                    .rules
+                    .iter()
+                    .flat_map(|it| &it.effects)
+                    .filter_map(|it| it.written(&request.object))
+                    .cloned(),
+            );
         }
         writes.sort_by_cached_key(Value::to_string);
         Some(Ok(Admitted { object: decision.object, writes }))
@@ -77,17 +101,22 @@ impl<'a> Versions<'a> {
     pub fn disagreement(&self, object: &Value, is_judged: &mut bool) -> Option<(Problem, String)> {
         let change = |before: &Value, after: &Value| {
             let field = difference(before, after);
-            let [before, after] = [before, after].map(|it| it.resolve(&field).cloned().unwrap_or_default());
+            let [before, after] =
+                [before, after].map(|it| it.resolve(&field).cloned().unwrap_or_default());
             format!("{field} was {before}, and is {after}")
         };
-        match (self.decide(&self.old, object, is_judged)?, self.decide(&self.new, object, is_judged)?) {
+        match (
+            self.decide(&self.old, object, is_judged)?,
+            self.decide(&self.new, object, is_judged)?,
+        ) {
             (Ok(_), Err(cause)) => Some((Problem::NewlyRefused, cause)),
             (Err(cause), Ok(_)) => Some((Problem::NewlyAdmitted, cause)),
             (Ok(before), Ok(after)) if before.object != after.object => {
                 Some((Problem::MutatedDifferently, change(&before.object, &after.object)))
             }
             (Ok(before), Ok(after)) if before != after => {
-                let [before, after] = [before, after].map(|it| kanon_value::value!({"writes": it.writes}));
+                let [before, after] =
+                    [before, after].map(|it| kanon_value::value!({"writes": it.writes}));
                 Some((Problem::WritesDifferently, change(&before, &after)))
             }
             _ => None,
@@ -97,7 +126,8 @@ impl<'a> Versions<'a> {
     pub fn finding(&self, policy: &Arc<Policy>, object: Value) -> Option<Finding> {
         let disagreement = |it: &Value| self.disagreement(it, &mut false);
         let (problem, _) = disagreement(&object)?;
-        let object = self.trial.smallest(&object, |it| disagreement(it).is_some_and(|it| it.0 == problem));
+        let object =
+            self.trial.smallest(&object, |it| disagreement(it).is_some_and(|it| it.0 == problem));
         Some(Finding {
             problem,
             policy: policy.clone(),

@@ -10,10 +10,11 @@ use kanon_value::{FieldPath, Map, Str, Value};
 
 use super::operations::{Operations, Place};
 use crate::convert::cel::{self, Cel, Relation, TRUE, all, any, raw};
-use crate::convert::loops::Loop;
-use crate::convert::scope::Scope;
-use crate::convert::term::Term;
-use crate::convert::{MAX_DEPTH, Unsupported, pattern, template};
+use crate::convert::variables::loops::Loop;
+use crate::convert::variables::scope::Scope;
+use crate::convert::variables::template;
+use crate::convert::variables::term::Term;
+use crate::convert::{MAX_DEPTH, Unsupported, pattern};
 
 pub const KEEPS_ORDER: &str = "the classic rule moves the items that it changes to the front of this list; the converted policy leaves them in their places";
 
@@ -33,7 +34,9 @@ pub struct Merge<'a> {
 
 fn has_anchor(patch: &Value, wanted: fn(Anchor) -> bool) -> bool {
     match patch {
-        Value::Map(map) => map.iter().any(|(key, it)| Anchor::split(key).0.is_some_and(wanted) || has_anchor(it, wanted)),
+        Value::Map(map) => map
+            .iter()
+            .any(|(key, it)| Anchor::split(key).0.is_some_and(wanted) || has_anchor(it, wanted)),
         Value::List(items) => items.iter().any(|it| has_anchor(it, wanted)),
         _ => false,
     }
@@ -57,7 +60,8 @@ fn fresh(patch: &Value) -> Option<Value> {
                 _ => Some((key.clone(), fresh(value)?)),
             };
             let kept: Map = map.iter().filter_map(field).collect();
-            (!kept.is_empty()).then(|| Value::from(Map::from_iter(kept.into_iter().filter(|it| !it.1.is_null()))))
+            (!kept.is_empty())
+                .then(|| Value::from(Map::from_iter(kept.into_iter().filter(|it| !it.1.is_null()))))
         }
         Value::List(items) if !items.is_empty() => {
             let kept = Vec::from_iter(items.iter().filter(|it| !is_anchored(it)).filter_map(fresh));
@@ -92,7 +96,9 @@ impl<'a> Merge<'a> {
         }
         let field = |(written, patch): &'a (Str, Value)| {
             let (anchor, key) = match Anchor::split(written) {
-                (Some(anchor), key) if is_condition(anchor) || anchor == Anchor::Add => (Some(anchor), key),
+                (Some(anchor), key) if is_condition(anchor) || anchor == Anchor::Add => {
+                    (Some(anchor), key)
+                }
                 _ => (None, written.as_str()),
             };
             let place = match has_markup(&key.into()) {
@@ -100,7 +106,10 @@ impl<'a> Merge<'a> {
                 true => self.place.entry(&self.value(&key.into())?.printed()),
                 false => self.place.field(key, self.owner),
             };
-            Ok((anchor, Self { patch, path: self.path.join(written.clone()), place, ..self.clone() }))
+            Ok((
+                anchor,
+                Self { patch, path: self.path.join(written.clone()), place, ..self.clone() },
+            ))
         };
         self.patch.as_map().into_iter().flatten().map(field).collect()
     }
@@ -110,7 +119,11 @@ impl<'a> Merge<'a> {
         let term = &self.place.term;
         let mut tests = Vec::new();
         for (anchor, field) in self.fields()? {
-            tests.push(if anchor.is_some_and(is_condition) { field.is_met()? } else { field.conditions()? });
+            tests.push(if anchor.is_some_and(is_condition) {
+                field.is_met()?
+            } else {
+                field.conditions()?
+            });
             if anchor == Some(Anchor::Add) && tests.last() != Some(&TRUE) {
                 return field.refuse("a condition inside `+()` is not converted");
             }
@@ -121,8 +134,13 @@ impl<'a> Merge<'a> {
                     return self.refuse("`()` and `<()` in one list item are not converted");
                 }
                 let head = Loop::over(term.clone(), self.scope);
-                let fits = self.item(index, item, self.place.below("", head.item.clone()), &head.scope).conditions()?;
-                tests.push(all([term.present.clone(), any([term.value.is_empty(), term.value.exists(&head.variables(&fits), fits)])]));
+                let fits = self
+                    .item(index, item, self.place.below("", head.item.clone()), &head.scope)
+                    .conditions()?;
+                tests.push(all([
+                    term.present.clone(),
+                    any([term.value.is_empty(), term.value.exists(&head.variables(&fits), fits)]),
+                ]));
             }
         }
         Ok(all(tests))
@@ -131,7 +149,11 @@ impl<'a> Merge<'a> {
     fn is_met(&self) -> Result<Cel, FieldError> {
         let wanted = match self.patch {
             Value::Map(map) if map.is_empty() => return Ok(self.place.term.present.clone()),
-            Value::Map(_) | Value::List(_) => return self.refuse("a condition on a map or a list is not converted: put it on their fields"),
+            Value::Map(_) | Value::List(_) => {
+                return self.refuse(
+                    "a condition on a map or a list is not converted: put it on their fields",
+                );
+            }
             Value::String(_) => self.patch.clone(),
             scalar => scalar.to_string().into(),
         };
@@ -139,11 +161,24 @@ impl<'a> Merge<'a> {
         Ok(all([self.place.term.present.clone(), fits]))
     }
 
-    fn item<'b>(&self, index: usize, patch: &'b Value, place: Place, scope: &'b Scope<'b>) -> Merge<'b>
+    fn item<'b>(
+        &self,
+        index: usize,
+        patch: &'b Value,
+        place: Place,
+        scope: &'b Scope<'b>,
+    ) -> Merge<'b>
     where
         'a: 'b,
     {
-        Merge { patch, path: self.path.join(index), place, scope, owner: self.owner, head: self.head }
+        Merge {
+            patch,
+            path: self.path.join(index),
+            place,
+            scope,
+            owner: self.owner,
+            head: self.head,
+        }
     }
 
     fn changes(&self) -> Result<Operations, FieldError> {
@@ -161,7 +196,9 @@ impl<'a> Merge<'a> {
             changes.append(Operations::parent(&self.place, false));
         }
         let keys = self.patch.as_map().into_iter().flat_map(Map::keys);
-        for ((anchor, field), _) in self.fields()?.into_iter().zip(keys).filter(|(_, key)| !settled.contains(key)) {
+        for ((anchor, field), _) in
+            self.fields()?.into_iter().zip(keys).filter(|(_, key)| !settled.contains(key))
+        {
             match (anchor, fresh(field.patch)) {
                 (None, _) => changes.append(field.changes()?),
                 (Some(Anchor::Add), Some(whole)) => {
@@ -183,14 +220,20 @@ impl<'a> Merge<'a> {
             Type::Map => {
                 let head = Loop::over(Term { name: "keys".into(), ..value.clone() }, self.scope);
                 let entry = value.found().entry(&head.item.value);
-                let entry = entry.found().only_if(entry.value.compare(Relation::NotEqual, raw("null")));
+                let entry =
+                    entry.found().only_if(entry.value.compare(Relation::NotEqual, raw("null")));
                 let inner = Self { place: self.place.entry(&head.item.value), ..self.clone() };
                 let mut changes = Operations::parent(&self.place, false);
                 changes.append(inner.replace(&entry).for_each(&head, &value.value, false));
                 changes.when(&value.not_null)
             }
-            _ if is_collection(value) || is_collection(&self.place.term) || self.merge_keys()?.is_some() => {
-                return self.refuse("a variable that has to be merged into an object or a list is not converted");
+            _ if is_collection(value)
+                || is_collection(&self.place.term)
+                || self.merge_keys()?.is_some() =>
+            {
+                return self.refuse(
+                    "a variable that has to be merged into an object or a list is not converted",
+                );
             }
             _ => return Ok(self.replace(value)),
         };
@@ -207,7 +250,10 @@ impl<'a> Merge<'a> {
     /// The fields that tell this list's items apart. `None` if a patch replaces it.
     fn merge_keys(&self) -> Result<Option<Vec<Str>>, FieldError> {
         let schema = self.place.term.shape.schema();
-        if schema.is_none() && self.patch.as_list().is_some() && !self.owner.target.resources.iter().all(|it| it.is_guessed) {
+        if schema.is_none()
+            && self.patch.as_list().is_some()
+            && !self.owner.target.resources.iter().all(|it| it.is_guessed)
+        {
             return self.refuse("how this list merges depends on the kind: write a rule for each");
         }
         Ok(schema.filter(|it| it.patch_merges()).map(|schema: &Schema| match schema.list_type() {
@@ -217,7 +263,8 @@ impl<'a> Merge<'a> {
     }
 
     fn list(&self, items: &'a [Value]) -> Result<Operations, FieldError> {
-        let is_for_each = |it: &Value| is_anchored(it) && !has_anchor(it, |it| it == Anchor::Global);
+        let is_for_each =
+            |it: &Value| is_anchored(it) && !has_anchor(it, |it| it == Anchor::Global);
         let anchored = Vec::from_iter(items.iter().enumerate().filter(|(_, it)| is_for_each(it)));
         let (keys, plain) = match (self.merge_keys()?, fresh(self.patch), anchored.as_slice()) {
             (_, None, []) => return Ok(Operations::default()),
@@ -242,7 +289,8 @@ impl<'a> Merge<'a> {
 
     /// The element that the loop is at, if `wanted` is its `key`.
     fn current_element(&self, wanted: &Value, key: &str) -> Result<Option<Place>, FieldError> {
-        let (wanted, element) = (self.value(wanted)?, self.head.and_then(|head| self.place.element(head)));
+        let (wanted, element) =
+            (self.value(wanted)?, self.head.and_then(|head| self.place.element(head)));
         let element = element.filter(|it| it.term.field(key).value == wanted.value);
         element.iter().for_each(|_| self.scope.note(&self.path, KEEPS_ORDER));
         Ok(element)
@@ -262,38 +310,62 @@ impl<'a> Merge<'a> {
         let head = Loop::over(self.place.term.clone(), self.scope);
         let place = self.place.element(&head).unwrap_or_else(|| self.place.item(&head.index));
         let changes = patched(item, place, &head.scope)?;
-        if !changes.is_empty() && !matches!(item.str_at(&["(name)"]), "*" | "?*") || has_anchor(item, |it| it == Anchor::Add) {
+        if !changes.is_empty() && !matches!(item.str_at(&["(name)"]), "*" | "?*")
+            || has_anchor(item, |it| it == Anchor::Add)
+        {
             self.scope.note(&self.path, KEEPS_ORDER);
         }
         Ok(changes.for_each(&head, &self.place.term.list_or_empty(), false))
     }
 
     /// The patch's items come first, each merged into the one that has its keys.
-    fn put_first(&self, items: &'a [Value], plain: &Value, keys: &[Str]) -> Result<Operations, FieldError> {
-        let (list, (inner, variable, other)) = (self.place.term.list_or_empty(), self.scope.each(&self.place.term));
+    fn put_first(
+        &self,
+        items: &'a [Value],
+        plain: &Value,
+        keys: &[Str],
+    ) -> Result<Operations, FieldError> {
+        let (list, (inner, variable, other)) =
+            (self.place.term.list_or_empty(), self.scope.each(&self.place.term));
         let (mut first, mut named, mut merges) = (Vec::new(), Vec::new(), Operations::default());
-        let items = items.iter().enumerate().filter(|(_, it)| !is_anchored(it) && fresh(it).is_some());
+        let items =
+            items.iter().enumerate().filter(|(_, it)| !is_anchored(it) && fresh(it).is_some());
         for ((index, item), whole) in items.zip(plain.list_at(&[])) {
             let same_as = |own: &Term, wanted: &Value| -> Result<Cel, FieldError> {
                 Ok(match (wanted, self.value(wanted)?) {
-                    (Value::String(text), term) if term.as_literal().is_some() => own.value.equals(text),
+                    (Value::String(text), term) if term.as_literal().is_some() => {
+                        own.value.equals(text)
+                    }
                     (_, term) => own.value.compare(Relation::Equal, term.value),
                 })
             };
-            let shared = keys.iter().filter_map(|key| Some(same_as(&other.field(key), item.get(key)?)));
+            let shared =
+                keys.iter().filter_map(|key| Some(same_as(&other.field(key), item.get(key)?)));
             let is_same = match keys {
                 [] => same_as(&other, item)?,
                 _ if keys.iter().all(|key| item.get(key).is_none()) => cel::FALSE,
                 _ => all(shared.collect::<Result<Vec<_>, _>>()?),
             };
-            if self.head.is_some_and(|head| head.is_read_by(&is_same) && !head.is_read_by(&self.place.pointer())) {
+            if self.head.is_some_and(|head| {
+                head.is_read_by(&is_same) && !head.is_read_by(&self.place.pointer())
+            }) {
                 return self.refuse("adding an item to one list for each element is not converted: write it as a JSON patch");
             }
-            let existing = Term::new(list.each("filter", &variable, is_same.clone()), self.place.term.shape.clone()).index(0);
+            let existing = Term::new(
+                list.each("filter", &variable, is_same.clone()),
+                self.place.term.shape.clone(),
+            )
+            .index(0);
             let place = self.place.below(&first.len().to_string(), other.clone());
             if item.as_map().is_some() {
                 let exists = list.exists(&variable, is_same.clone());
-                merges.append(self.item(index, item, place, &inner).map(keys)?.in_turn().with(&variable, &existing.value).when(&exists));
+                merges.append(
+                    self.item(index, item, place, &inner)
+                        .map(keys)?
+                        .in_turn()
+                        .with(&variable, &existing.value)
+                        .when(&exists),
+                );
             }
             first.push(existing.or_value(self.value(whole)?.value));
             named.push(is_same);

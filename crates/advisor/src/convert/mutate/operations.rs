@@ -3,9 +3,9 @@
 use kanon_api::schema::Type;
 
 use crate::convert::cel::{self, Cel, FALSE, TRUE, all, choice, raw};
-use crate::convert::loops::Loop;
-use crate::convert::scope::Scope;
-use crate::convert::term::Term;
+use crate::convert::variables::loops::Loop;
+use crate::convert::variables::scope::Scope;
+use crate::convert::variables::term::Term;
 
 /// A field of the object that is patched.
 #[derive(Clone)]
@@ -26,7 +26,8 @@ impl Place {
 
     /// `owner` is the scope that gave the root.
     pub fn field(&self, key: &str, owner: &Scope<'_>) -> Self {
-        let term = if self.is_root { owner.top_field(&self.term, key) } else { self.term.member(key) };
+        let term =
+            if self.is_root { owner.top_field(&self.term, key) } else { self.term.member(key) };
         self.below(&key.replace('~', "~0").replace('/', "~1"), term)
     }
 
@@ -36,7 +37,11 @@ impl Place {
     }
 
     fn computed(&self, token: Cel, term: Term) -> Self {
-        let computed = self.computed.iter().cloned().chain([cel::string(&format!("{}/", self.written)), token]);
+        let computed = self
+            .computed
+            .iter()
+            .cloned()
+            .chain([cel::string(&format!("{}/", self.written)), token]);
         Self { computed: computed.collect(), written: String::new(), term, is_root: false }
     }
 
@@ -50,12 +55,14 @@ impl Place {
 
     /// The element that `head` is at, if this is its list.
     pub fn element(&self, head: &Loop<'_>) -> Option<Self> {
-        let is_same = [self.term.value.clone(), self.term.list_or_empty()].contains(&head.list.value);
+        let is_same =
+            [self.term.value.clone(), self.term.list_or_empty()].contains(&head.list.value);
         is_same.then(|| Self { term: head.item.clone(), ..self.item(&head.index) })
     }
 
     pub fn pointer(&self) -> Cel {
-        let last = (!self.written.is_empty() || self.computed.is_empty()).then(|| cel::string(&self.written));
+        let last = (!self.written.is_empty() || self.computed.is_empty())
+            .then(|| cel::string(&self.written));
         cel::sum(self.computed.iter().cloned().chain(last))
     }
 
@@ -97,7 +104,9 @@ fn joined(lists: Vec<Cel>) -> Option<Cel> {
     let mut merged: Vec<Cel> = Vec::new();
     for list in lists {
         match (merged.last_mut(), list) {
-            (Some(Cel::Group { open, items, .. }), Cel::Group { open: next, items: more, .. }) if *open == "[" && next == "[" => {
+            (Some(Cel::Group { open, items, .. }), Cel::Group { open: next, items: more, .. })
+                if *open == "[" && next == "[" =>
+            {
                 items.extend(more);
             }
             (_, list) => merged.push(list),
@@ -108,8 +117,12 @@ fn joined(lists: Vec<Cel>) -> Option<Cel> {
 
 impl Operations {
     pub fn of(operation: &str, place: &Place, more: Option<(&str, Cel)>) -> Self {
-        let fields = [("op", cel::string(operation)), ("path", place.pointer())].into_iter().chain(more);
-        Self { parents: Vec::new(), changes: vec![cel::list([cel::record("JSONPatch", fields)], true)] }
+        let fields =
+            [("op", cel::string(operation)), ("path", place.pointer())].into_iter().chain(more);
+        Self {
+            parents: Vec::new(),
+            changes: vec![cel::list([cel::record("JSONPatch", fields)], true)],
+        }
     }
 
     pub fn add(place: &Place, value: Cel) -> Self {
@@ -122,7 +135,8 @@ impl Operations {
 
     /// Makes `place` if it is missing.
     pub fn parent(place: &Place, is_list: bool) -> Self {
-        let made = Self::add(place, raw(if is_list { "[]" } else { "{}" })).when(&place.term.absence());
+        let made =
+            Self::add(place, raw(if is_list { "[]" } else { "{}" })).when(&place.term.absence());
         Self { parents: made.changes, changes: Vec::new() }
     }
 
@@ -153,9 +167,9 @@ impl Operations {
     }
 
     pub fn when(self, condition: &Cel) -> Self {
-        match condition {
-            &TRUE => self,
-            &FALSE => Self::default(),
+        match *condition {
+            TRUE => self,
+            FALSE => Self::default(),
             _ => self.map(|operations| guard(condition, operations)),
         }
     }
@@ -167,12 +181,17 @@ impl Operations {
             let function = if variables.contains(',') { "transformList" } else { "map" };
             let (condition, operations) = guarded(closed);
             let (body, is_nested) = match operations {
-                Cel::Group { open, items, .. } if open == "[" && items.len() == 1 => (items.into_iter().map(|it| it.1).collect(), false),
+                Cel::Group { open, items, .. } if open == "[" && items.len() == 1 => {
+                    (items.into_iter().map(|it| it.1).collect(), false)
+                }
                 several => (vec![several], true),
             };
             let arguments = Some(condition).filter(|it| *it != TRUE).into_iter().chain(body);
-            let mut each = items.then(cel::group(&format!(".{function}({variables}, "), arguments, ")"));
-            for (method, _) in [("reverse", backwards), ("flatten", is_nested)].into_iter().filter(|it| it.1) {
+            let mut each =
+                items.then(cel::group(&format!(".{function}({variables}, "), arguments, ")"));
+            for (method, _) in
+                [("reverse", backwards), ("flatten", is_nested)].into_iter().filter(|it| it.1)
+            {
                 each = each.method(method, "");
             }
             each

@@ -13,5 +13,5 @@ pub(crate) use query::Query;
 pub(crate) use references::resolve as resolve_references;
 pub(crate) use scope::Scope;
 pub use scope::split_dotted;
-pub use template::{has_markup, innermost_variables};
 pub(crate) use template::{MAX_ROUNDS, Template};
+pub use template::{has_markup, innermost_variables};

@@ -6,13 +6,14 @@ use kanon_engine::ResourceName;
 use kanon_value::{Map, Value};
 use percent_encoding::percent_decode_str;
 
-use super::cel::{self, Cel, Relation, TRUE, all, call, call_with, raw};
 use super::image_fields::ImagePart;
-use super::kinds::Resource;
+use super::query;
 use super::scope::Scope;
 use super::template::{self, Marks};
 use super::term::{Shape, Term};
-use super::{Unsupported, query};
+use crate::convert::Unsupported;
+use crate::convert::cel::{self, Cel, Relation, TRUE, all, call, call_with, raw};
+use crate::convert::selection::kinds::Resource;
 
 type Translated = Result<Term, Unsupported>;
 
@@ -24,7 +25,8 @@ pub fn entry(entry: &ContextEntry, scope: &mut Scope<'_>) -> Translated {
     } else if let Some(map) = &entry.config_map {
         let namespace = if map.namespace.is_empty() { "default" } else { &map.namespace };
         let [namespace, name] = [namespace, &map.name].map(|it| template::text(it, scope));
-        let resource = Collection::new("v1", Term::literal(&"configmaps".into()), namespace?, scope)?;
+        let resource =
+            Collection::new("v1", Term::literal(&"configmaps".into()), namespace?, scope)?;
         scope.has_wildcards();
         (resource.get(&name?.value), "")
     } else if let Some(api) = &entry.api_call {
@@ -61,7 +63,9 @@ pub fn entry(entry: &ContextEntry, scope: &mut Scope<'_>) -> Translated {
         let answer = Term::new(scope.define(&name, required(&answer)), answer.shape);
         return project(&answer, scope);
     };
-    scope.note_here("the `default` covers only an object that does not exist; a call that fails is an error");
+    scope.note_here(
+        "the `default` covers only an object that does not exist; a call that fails is an error",
+    );
     let may_be_null = answer.present != TRUE;
     let answer = Term::new(scope.define(&name, answer.value), answer.shape);
     let (found, default) = (project(&answer, scope)?, Term::literal(default));
@@ -81,7 +85,10 @@ fn variable(source: &Variable, scope: &Scope<'_>) -> Translated {
             let default = template::value(default, scope)?;
             let value = term.or_other(default.value);
             let is_same = term.kind() == default.shape.kind() || term.kind() == Type::List;
-            Term { name: term.name, ..Term::new(value, if is_same { term.shape } else { Shape::ANY }) }
+            Term {
+                name: term.name,
+                ..Term::new(value, if is_same { term.shape } else { Shape::ANY })
+            }
         }
         None if term.present == TRUE => term.found(),
         None => {
@@ -113,7 +120,12 @@ pub struct Collection {
 }
 
 impl Collection {
-    pub fn new(api_version: &str, plural: Term, namespace: Term, scope: &Scope<'_>) -> Result<Self, Unsupported> {
+    pub fn new(
+        api_version: &str,
+        plural: Term,
+        namespace: Term,
+        scope: &Scope<'_>,
+    ) -> Result<Self, Unsupported> {
         let known = plural.as_literal().and_then(Value::as_str).unwrap_or_default().to_owned();
         let served = scope.catalog.select(ResourceName::Plural { api_version, plural: &known });
         let schema = served.first().and_then(|it| scope.catalog.schema(&it.resource.kind));
@@ -129,8 +141,17 @@ impl Collection {
         Ok(Self { arguments, shape, plural: known })
     }
 
-    pub fn of(resource: &Resource, namespace: Term, scope: &Scope<'_>) -> Result<Self, Unsupported> {
-        Self::new(&resource.api_version(), Term::literal(&resource.plural.clone().into()), namespace, scope)
+    pub fn of(
+        resource: &Resource,
+        namespace: Term,
+        scope: &Scope<'_>,
+    ) -> Result<Self, Unsupported> {
+        Self::new(
+            &resource.api_version(),
+            Term::literal(&resource.plural.clone().into()),
+            namespace,
+            scope,
+        )
     }
 
     pub fn call(&self, function: &str, more: Option<Cel>) -> Cel {
@@ -139,7 +160,8 @@ impl Collection {
 
     /// It is null if there is no such object.
     pub fn get(&self, name: &Cel) -> Term {
-        let found = nullable(self.call("resource.Get", Some(name.clone())).dynamic(), self.shape.clone());
+        let found =
+            nullable(self.call("resource.Get", Some(name.clone())).dynamic(), self.shape.clone());
         Term { name: self.plural.trim_end_matches('s').into(), ..found }
     }
 
@@ -158,7 +180,11 @@ fn body(call: &ApiCall, scope: &Scope<'_>) -> Result<Option<Cel>, Unsupported> {
 fn ask_cluster(call: &ApiCall, scope: &mut Scope<'_>) -> Translated {
     let (marks, marked) = Marks::take(&call.url_path)?;
     let (path, parameters) = marked.split_once('?').unwrap_or((&marked, ""));
-    let unknown = || Unsupported::from("CEL's `resource` reads only objects and their lists, by a fixed group and version");
+    let unknown = || {
+        Unsupported::from(
+            "CEL's `resource` reads only objects and their lists, by a fixed group and version",
+        )
+    };
     let segments = Vec::from_iter(path.trim_matches('/').split('/'));
     let (api_version, rest) = match segments.as_slice() {
         ["api", version, rest @ ..] => ((*version).to_owned(), rest),
@@ -173,7 +199,12 @@ fn ask_cluster(call: &ApiCall, scope: &mut Scope<'_>) -> Translated {
         ["namespaces", namespace, plural, name] => (namespace, plural, name),
         _ => return Err(unknown()),
     };
-    let collection = Collection::new(&api_version, marks.text(plural, scope)?, marks.text(namespace, scope)?, scope)?;
+    let collection = Collection::new(
+        &api_version,
+        marks.text(plural, scope)?,
+        marks.text(namespace, scope)?,
+        scope,
+    )?;
     match (body(call, scope)?, name) {
         (Some(body), "") => {
             let created = collection.call("resource.Post", Some(body)).dynamic();
@@ -195,7 +226,8 @@ fn list(collection: &Collection, parameters: &str, marks: &Marks, scope: &Scope<
     for parameter in parameters.split('&').filter(|it| !it.is_empty()) {
         let (selector, terms) = parameter.split_once('=').unwrap_or_default();
         for term in percent_decode_str(terms).decode_utf8_lossy().split(',') {
-            let equality = term.split_once('=').filter(|(key, _)| !key.ends_with('!') && !Marks::is_in(key));
+            let equality =
+                term.split_once('=').filter(|(key, _)| !key.ends_with('!') && !Marks::is_in(key));
             let (key, value) = equality.ok_or("only selectors with `=` are converted")?;
             let value = marks.text(value.trim_start_matches('='), scope)?.value;
             match selector {
@@ -217,20 +249,31 @@ fn list(collection: &Collection, parameters: &str, marks: &Marks, scope: &Scope<
     Ok(Term { name: items.name, ..Term::new(items.value, shape) })
 }
 
-fn ask_service(service: &ServiceCall, call: &ApiCall, projection: &str, scope: &Scope<'_>) -> Translated {
+fn ask_service(
+    service: &ServiceCall,
+    call: &ApiCall,
+    projection: &str,
+    scope: &Scope<'_>,
+) -> Translated {
     let client = match service.ca_bundle.as_str() {
         "" => raw("http"),
         bundle => cel::call("http.Client", &template::text(bundle, scope)?.value),
     };
-    let headers: Map = service.headers.iter().map(|it| (it.key.clone(), it.value.clone())).collect();
+    let headers: Map =
+        service.headers.iter().map(|it| (it.key.clone(), it.value.clone())).collect();
     let headers = (!headers.is_empty()).then(|| template::value(&headers.into(), scope));
     let body = body(call, scope)?;
     let method = if body.is_some() { "Post" } else { "Get" };
     let arguments = [template::text(&service.url, scope)?.value].into_iter().chain(body);
-    let answer = client.method_with(method, arguments.chain(headers.transpose()?.map(|it| it.value.dynamic())));
+    let answer = client
+        .method_with(method, arguments.chain(headers.transpose()?.map(|it| it.value.dynamic())));
     scope.note_here("CEL's `http` sends no service account token");
     // Any status but a success is an error in a classic rule.
-    let answers = cel::list([answer.dynamic()], true).each("filter", "answer", raw("answer.statusCode < 300"));
+    let answers = cel::list([answer.dynamic()], true).each(
+        "filter",
+        "answer",
+        raw("answer.statusCode < 300"),
+    );
     let is_list = projection.trim_start().starts_with('[');
     let answer = answers.then(raw(if is_list { "[0].body" } else { "[0]" }));
     Ok(Term { name: "answer".into(), ..Term::new(answer, Shape::ANY) })

@@ -1,15 +1,15 @@
 //! A rule's `match` and `exclude` as match constraints, and a condition for what those cannot say.
 
-use kanon_api::Typed;
 use kanon_api::PodController;
+use kanon_api::Typed;
 use kanon_api::classic::MatchResources;
 use kanon_engine::{Catalog, FieldError, Operation};
 use kanon_value::{FieldPath, Value, wildcard};
 
-use super::cel::{Cel, FALSE, all};
 use super::filters::{FilterUse, MatchBlock};
 use super::kinds::{MatchedRequests, Resource, View, resource_rules};
-use super::scope::Scope;
+use crate::convert::cel::{Cel, FALSE, all};
+use crate::convert::variables::scope::Scope;
 
 pub struct MatchAndExclude<'a> {
     included: MatchBlock<'a>,
@@ -110,11 +110,18 @@ impl<'a> MatchAndExclude<'a> {
     }
 
     /// With `controllers`, whose templates are mutated or read, in the place of autogen.
-    pub fn constraints(&self, controllers: &[&PodController], mutates: bool, catalog: &Catalog) -> Value {
+    pub fn constraints(
+        &self,
+        controllers: &[&PodController],
+        mutates: bool,
+        catalog: &Catalog,
+    ) -> Value {
         let of_pods = self.wanted.first().map_or(&[][..], |(_, operations)| operations);
         let added = controllers.iter().filter_map(|it| {
             // A Job's template cannot be changed.
-            let is_wanted = |operation: &Operation| !(mutates && it.kind == "Job" && *operation == Operation::Update);
+            let is_wanted = |operation: &Operation| {
+                !(mutates && it.kind == "Job" && *operation == Operation::Update)
+            };
             let operations = Vec::from_iter(of_pods.iter().copied().filter(is_wanted));
             let resource = Resource::of(&it.api_version(), it.kind, catalog).ok()?;
             (!operations.is_empty()).then_some((resource, operations))
@@ -123,7 +130,9 @@ impl<'a> MatchAndExclude<'a> {
     }
 
     pub fn stored_constraints(&self) -> Value {
-        self.constraints_for(&Vec::from_iter(self.wanted.iter().map(|it| (it.0.clone(), Vec::new()))))
+        self.constraints_for(&Vec::from_iter(
+            self.wanted.iter().map(|it| (it.0.clone(), Vec::new())),
+        ))
     }
 
     /// For `kubectl debug`, which a classic rule for Pods also checks.

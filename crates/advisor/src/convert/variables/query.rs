@@ -4,12 +4,13 @@ use kanon_api::schema::Type;
 use kanon_jmespath::{Comparison, Expression, Node};
 use kanon_value::{Value, wildcard};
 
-use super::cel::{self, Cel, FALSE, Relation, TRUE, all, any, choice, raw};
+use super::functions;
+use super::image_fields::ImagePart;
 use super::scope::{QUOTED_OBJECTS, Scope};
 use super::template::Marks;
-use super::image_fields::ImagePart;
 use super::term::{Shape, Term, TermOrigin};
-use super::{MAX_DEPTH, Unsupported, functions, within_limit};
+use crate::convert::cel::{self, Cel, FALSE, Relation, TRUE, all, any, choice, raw};
+use crate::convert::{MAX_DEPTH, Unsupported, within_limit};
 
 type Translated = Result<Term, Unsupported>;
 
@@ -20,10 +21,15 @@ pub fn translate(source: &str, input: Option<&Term>, scope: &Scope<'_>) -> Trans
 }
 
 /// `source` has `marks` in place of the variables inside it.
-pub fn translate_marked(source: &str, marks: &Marks, input: Option<&Term>, scope: &Scope<'_>) -> Translated {
-    let source = QUOTED_OBJECTS.iter().fold(source.to_owned(), |source, (quoted, root)| {
-        source.replace(quoted, root)
-    });
+pub fn translate_marked(
+    source: &str,
+    marks: &Marks,
+    input: Option<&Term>,
+    scope: &Scope<'_>,
+) -> Translated {
+    let source = QUOTED_OBJECTS
+        .iter()
+        .fold(source.to_owned(), |source, (quoted, root)| source.replace(quoted, root));
     let expression = Expression::parse(source.trim()).map_err(|error| error.to_string())?;
     Reader { scope, marks, current: input, depth: 0 }.read(expression.ast())
 }
@@ -107,7 +113,9 @@ impl Reader<'_> {
                 })
             }
             Node::Not(operand) => Ok(flag(!self.test(operand)?)),
-            Node::Compare(how, left, right) => Ok(compare(*how, &self.read(left)?, &self.read(right)?)),
+            Node::Compare(how, left, right) => {
+                Ok(compare(*how, &self.read(left)?, &self.read(right)?))
+            }
             Node::Flatten(source) => Ok(flatten(self.read(source)?, self.scope)),
             Node::Projection { source, body } => self.project(self.read(source)?, None, body),
             Node::Filter { source, body, condition } => {
@@ -123,7 +131,9 @@ impl Reader<'_> {
                 parts.collect::<Result<_, _>>().map(Term::list)
             }
             Node::Map(entries) => {
-                let field = |(key, node): &(_, _)| Ok((Clone::clone(key), self.read(node)?.missing_as_null()));
+                let field = |(key, node): &(_, _)| {
+                    Ok((Clone::clone(key), self.read(node)?.missing_as_null()))
+                };
                 entries.iter().map(field).collect::<Result<_, _>>().map(Term::map)
             }
             Node::Call(call) => {
@@ -264,7 +274,8 @@ fn either(condition: Cel, then: &Term, otherwise: &Term) -> Term {
     let is_implied = condition.clone().conjuncts().starts_with(&then.present.clone().conjuncts());
     let has_first = if is_implied { TRUE } else { then.present.clone() };
     let present = choice(condition.clone(), has_first, otherwise.present.clone());
-    Term { name: then.name.clone(), ..Term::new(choice(condition, first, second), shape) }.only_if(present)
+    Term { name: then.name.clone(), ..Term::new(choice(condition, first, second), shape) }
+        .only_if(present)
 }
 
 fn or(left: &Term, right: &Term) -> Term {
@@ -305,10 +316,17 @@ fn compare(how: Comparison, left: &Term, right: &Term) -> Term {
     let both = all([left.present.clone(), right.present.clone()]);
     let relation = match how {
         Comparison::Equal | Comparison::NotEqual => {
-            let is_known = ![left, right].iter().any(|it| matches!(it.kind(), Type::Any | Type::Scalar));
+            let is_known =
+                ![left, right].iter().any(|it| matches!(it.kind(), Type::Any | Type::Scalar));
             let is_number = |it: &Term| matches!(it.kind(), Type::Integer | Type::Number);
             let same = match right.as_literal().and_then(Value::as_str) {
-                _ if is_known && left.kind() != right.kind() && !is_number(left) && left.kind() != Type::Object => FALSE,
+                _ if is_known
+                    && left.kind() != right.kind()
+                    && !is_number(left)
+                    && left.kind() != Type::Object =>
+                {
+                    FALSE
+                }
                 Some(text) => left.value.equals(text),
                 None => left.value.compare(Relation::Equal, right.value.clone()),
             };
@@ -324,7 +342,9 @@ fn compare(how: Comparison, left: &Term, right: &Term) -> Term {
     // Only numbers have an order.
     let is_number = |it: &Term| match it.kind() {
         Type::Integer | Type::Number => TRUE,
-        Type::Any | Type::Scalar => any(["int", "double"].map(|name| functions::has_type(it, name))),
+        Type::Any | Type::Scalar => {
+            any(["int", "double"].map(|name| functions::has_type(it, name)))
+        }
         _ => FALSE,
     };
     let is_ordered = all([both, is_number(left), is_number(right)]);

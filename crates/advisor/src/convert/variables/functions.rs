@@ -3,11 +3,13 @@
 use kanon_api::schema::Type;
 use kanon_value::Value;
 
-use super::Unsupported;
-use super::cel::{self, Cel, Relation, TRUE, all, call as convert, call_with, choice, raw};
 use super::image_fields::ImagePart;
 use super::scope::Scope;
 use super::term::{Shape, Term, TermOrigin};
+use crate::convert::Unsupported;
+use crate::convert::cel::{
+    self, Cel, Relation, TRUE, all, call as convert, call_with, choice, raw,
+};
 
 pub fn has_type(term: &Term, name: &str) -> Cel {
     cel::call("type", &term.value).compare(Relation::Equal, raw(name))
@@ -19,7 +21,8 @@ pub fn call(name: &str, arguments: &[Term], scope: &Scope<'_>) -> Result<Term, U
     if !takes_null && arguments.iter().any(|argument| argument.present != TRUE) {
         scope.may_fail();
     }
-    let is_blank = arguments.first().is_some_and(|it| matches!(it.origin, TermOrigin::BlankIfEmpty));
+    let is_blank =
+        arguments.first().is_some_and(|it| matches!(it.origin, TermOrigin::BlankIfEmpty));
     if is_blank && name != "length" {
         return Err(format!("`{name}` of a list that defaults to '' is not converted").into());
     }
@@ -27,7 +30,9 @@ pub fn call(name: &str, arguments: &[Term], scope: &Scope<'_>) -> Result<Term, U
         .or_else(|| of_strings(name, arguments))
         .or_else(|| of_numbers(name, arguments))
         .or_else(|| of_time(name, arguments))
-        .ok_or_else(|| format!("this call of the JMESPath function `{name}` is not converted").into())
+        .ok_or_else(|| {
+            format!("this call of the JMESPath function `{name}` is not converted").into()
+        })
 }
 
 fn text(value: Cel) -> Term {
@@ -113,7 +118,8 @@ fn of_strings(name: &str, arguments: &[Term]) -> Option<Term> {
         let (subject, rest) = arguments.split_first()?;
         Some(subject.value.method_with(method, rest.iter().map(|it| it.value.clone())))
     };
-    let parsed = |function, it: &Term| Term::new(convert(function, &it.value).dynamic(), Shape::ANY);
+    let parsed =
+        |function, it: &Term| Term::new(convert(function, &it.value).dynamic(), Shape::ANY);
     Some(match (name, arguments) {
         ("starts_with", [_, _]) => flag(method("startsWith")?),
         ("ends_with", [_, _]) => flag(method("endsWith")?),
@@ -166,7 +172,8 @@ fn with_cel_groups(replacement: &str) -> Option<String> {
 fn of_numbers(name: &str, arguments: &[Term]) -> Option<Term> {
     let is_number = |it: &Term| matches!(it.kind(), Type::Integer | Type::Number);
     // A quantity or a duration would be a string.
-    let may_be_number = |shape: Shape| matches!(shape.kind(), Type::Integer | Type::Number | Type::Any);
+    let may_be_number =
+        |shape: Shape| matches!(shape.kind(), Type::Integer | Type::Number | Type::Any);
     let number = |value| Term::of(value, Type::Number);
     Some(match (name, arguments) {
         ("to_number", [it]) if is_number(it) => it.clone().missing_as_null(),
@@ -178,10 +185,16 @@ fn of_numbers(name: &str, arguments: &[Term]) -> Option<Term> {
             number(convert("double", &it.value)).only_if(all([it.present.clone(), is_numeric]))
         }
         ("sum" | "max" | "min", [list]) if may_be_number(list.shape.item()) => {
-            let shape = if list.shape.item().kind() == Type::Integer { Type::Integer } else { Type::Number };
+            let shape = if list.shape.item().kind() == Type::Integer {
+                Type::Integer
+            } else {
+                Type::Number
+            };
             Term::of(list.value.method(name, ""), shape)
         }
-        ("add" | "subtract" | "multiply", [a, b]) if [a, b].iter().all(|it| may_be_number(it.shape.clone())) => {
+        ("add" | "subtract" | "multiply", [a, b])
+            if [a, b].iter().all(|it| may_be_number(it.shape.clone())) =>
+        {
             let sign = match name {
                 "add" => '+',
                 "subtract" => '-',
@@ -202,7 +215,9 @@ fn of_time(name: &str, arguments: &[Term]) -> Option<Term> {
         _ if it.value == now_text => now(),
         _ => convert("timestamp", &it.value),
     };
-    let between = |start, end| Term::new(raw(format!("({} - {})", instant(end), instant(start))), Shape::Duration);
+    let between = |start, end| {
+        Term::new(raw(format!("({} - {})", instant(end), instant(start))), Shape::Duration)
+    };
     Some(match (name, arguments) {
         ("time_now" | "time_now_utc", []) => text(now_text.clone()),
         ("time_since", [layout, start, end]) if written(layout) == Some("") => between(start, end),

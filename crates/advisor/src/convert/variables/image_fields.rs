@@ -2,8 +2,8 @@
 
 use kanon_api::schema::Type;
 
-use super::cel::{self, Cel, Relation, any, choice, quote, raw};
 use super::term::{Shape, Term};
+use crate::convert::cel::{self, Cel, Relation, any, choice, quote, raw};
 
 /// The start of an image that names its registry.
 pub const REGISTRY: &str = "^([^/]*[.:][^/]*|localhost)/";
@@ -44,7 +44,10 @@ impl ImagePart {
             (Self::ByContainer, _) => Self::of_container(whole, &cel::string(key)),
             (Self::OfContainer, _) => {
                 let part = reference_part(&own("image"), key);
-                Term { present: cel::all([whole.present.clone(), part.present]), ..text(part.value) }
+                Term {
+                    present: cel::all([whole.present.clone(), part.present]),
+                    ..text(part.value)
+                }
             }
             (Self::Metadata, "configData") => plain.field("config").found(),
             (Self::Metadata, "manifest") => plain.field(key).found(),
@@ -62,7 +65,9 @@ impl ImagePart {
 /// One field of a classic rule's image, from the image as it is written.
 fn reference_part(image: &Cel, key: &str) -> Term {
     let find = |regex: &str| cel::call_with("regex.extract", [image.clone(), cel::string(regex)]);
-    let without = |regex: &str| cel::call_with("regex.replace", [image.clone(), cel::string(regex), raw("''")]);
+    let without = |regex: &str| {
+        cel::call_with("regex.replace", [image.clone(), cel::string(regex), raw("''")])
+    };
     let part = |key| reference_part(image, key).value;
     let is_pinned = image.method("contains", "'@'");
     let tag = find("^[^@]*:([^/@]+)(?:@|$)");
@@ -73,7 +78,11 @@ fn reference_part(image: &Cel, key: &str) -> Term {
         "name" => (without("^.*/|[:@].*$"), cel::TRUE),
         "digest" => (find("@(.*)").method("value", ""), is_pinned),
         "tag" => {
-            let value = choice(is_pinned.clone(), tag.method("value", ""), tag.method("orValue", "'latest'"));
+            let value = choice(
+                is_pinned.clone(),
+                tag.method("value", ""),
+                tag.method("orValue", "'latest'"),
+            );
             (value, any([!is_pinned, tag.method("hasValue", "")]))
         }
         "referenceWithTag" => {
@@ -81,7 +90,8 @@ fn reference_part(image: &Cel, key: &str) -> Term {
             (cel::sum([repository(), cel::string(":"), tag]), cel::TRUE)
         }
         "reference" => {
-            let [digest, tag] = [("@", "digest"), (":", "tag")].map(|it| cel::sum([cel::string(it.0), part(it.1)]));
+            let [digest, tag] =
+                [("@", "digest"), (":", "tag")].map(|it| cel::sum([cel::string(it.0), part(it.1)]));
             (cel::sum([repository(), choice(is_pinned, digest, tag)]), cel::TRUE)
         }
         _ => return Term::absent(),

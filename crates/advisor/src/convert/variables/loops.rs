@@ -6,10 +6,10 @@ use kanon_api::schema::Type;
 use kanon_engine::FieldError;
 use kanon_value::{FieldPath, Value};
 
-use super::cel::{Cel, choice, raw};
 use super::query;
 use super::scope::Scope;
 use super::term::Term;
+use crate::convert::cel::{Cel, choice, raw};
 
 const MAX_NESTED_LOOPS: usize = 8;
 
@@ -33,14 +33,20 @@ impl<'a> Loop<'a> {
         if depth == MAX_NESTED_LOOPS {
             return Err(FieldError::new(path, "the loops nest too deeply"));
         }
-        let list = query::translate(list, None, &outer.bare()).map_err(|why| why.at(&path.join("list")))?;
+        let list = query::translate(list, None, &outer.bare())
+            .map_err(|why| why.at(&path.join("list")))?;
         if !matches!(list.kind(), Type::List | Type::Any) {
-            return Err(FieldError::new(&path.join("list"), "a `foreach` over one value is not converted"));
+            return Err(FieldError::new(
+                &path.join("list"),
+                "a `foreach` over one value is not converted",
+            ));
         }
         let mut head = Self::over(list, outer);
         for suffix in [String::new(), depth.to_string()] {
-            head.scope = (head.scope.with(&format!("element{suffix}"), head.item.clone()))
-                .with(&format!("elementIndex{suffix}"), Term::of(head.index.clone(), Type::Integer));
+            head.scope = (head.scope.with(&format!("element{suffix}"), head.item.clone())).with(
+                &format!("elementIndex{suffix}"),
+                Term::of(head.index.clone(), Type::Integer),
+            );
         }
         head.scope = head.scope.with_context(context, path)?;
         Ok(head)

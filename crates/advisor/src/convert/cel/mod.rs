@@ -1,5 +1,8 @@
 //! CEL expressions that simplify themselves as they are built.
 
+mod layout;
+mod order;
+
 use kanon_value::{Value, wildcard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

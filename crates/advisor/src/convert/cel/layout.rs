@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::cel::{Cel, quote};
+use super::{Cel, quote};
 
 /// With its indentation in a policy, a line then fits in 100 columns.
 const WIDTH: usize = 86;
@@ -42,7 +42,11 @@ impl Cel {
     }
 
     fn broken_operand(&self, indent: usize) -> String {
-        if self.is_primary() { self.broken(indent) } else { format!("({})", self.broken(indent + 1)) }
+        if self.is_primary() {
+            self.broken(indent)
+        } else {
+            format!("({})", self.broken(indent + 1))
+        }
     }
 
     /// What follows `start`, on its last line if it fits there.
@@ -92,7 +96,9 @@ impl Cel {
                 let head = head.after(&list.broken_operand(indent), indent);
                 format!("{head}{}{})", line(inner), body.broken(inner))
             }
-            Self::Member(receiver, suffix) => suffix.after(&receiver.broken_operand(indent), indent),
+            Self::Member(receiver, suffix) => {
+                suffix.after(&receiver.broken_operand(indent), indent)
+            }
             Self::Group { open, items, close } => match items.as_slice() {
                 // `dyn({` and `[JSONPatch{` open on one line.
                 [(label, only @ Self::Group { .. })] if !open.ends_with(' ') => {
@@ -135,7 +141,12 @@ fn line(indent: usize) -> String {
 }
 
 /// Items up to `short` long share a line.
-fn filled(items: impl Iterator<Item = String>, separator: &str, short: usize, indent: usize) -> String {
+fn filled(
+    items: impl Iterator<Item = String>,
+    separator: &str,
+    short: usize,
+    indent: usize,
+) -> String {
     let (mut text, mut used) = (String::new(), 0);
     for item in items {
         let is_short = item.len() <= short && !item.contains('\n');

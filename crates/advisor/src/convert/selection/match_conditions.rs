@@ -2,9 +2,9 @@
 
 use kanon_value::{Value, value};
 
-use super::cel::{Cel, Relation, TRUE, all, any, raw};
 use super::filters::is_namespace;
-use super::scope::{Scope, free_name};
+use crate::convert::cel::{Cel, Relation, TRUE, all, any, raw};
+use crate::convert::variables::scope::{Scope, free_name};
 
 /// Words that say nothing of what a condition is about.
 const COMMON: &str = "object oldObject request variables metadata spec template has size string dyn cel \
@@ -42,7 +42,14 @@ impl MatchConditions {
         let mut test = scope.bind_all(test.in_order());
         if self.are_for_webhook && test.mentions("namespaceObject") {
             let is_unknown = raw("namespaceObject").compare(Relation::Equal, raw("null"));
-            test = any([all([is_unknown, !raw("request.?namespace.orValue('')").equals(""), !is_namespace(scope)]), test]);
+            test = any([
+                all([
+                    is_unknown,
+                    !raw("request.?namespace.orValue('')").equals(""),
+                    !is_namespace(scope),
+                ]),
+                test,
+            ]);
         }
         if test != TRUE {
             self.push(value!({"name": name, "expression": test.pretty()}));
@@ -63,11 +70,18 @@ impl MatchConditions {
 /// The most telling word of `test`, as a part of a name.
 fn subject_of(test: &Cel) -> Option<String> {
     let text = test.to_string();
-    let words = text.split('\'').step_by(2).flat_map(|it| it.split(|letter: char| !letter.is_ascii_alphabetic()));
-    let own = words.filter(|it| it.len() > 1 && !COMMON.split_whitespace().any(|common| common == *it));
+    let words = text
+        .split('\'')
+        .step_by(2)
+        .flat_map(|it| it.split(|letter: char| !letter.is_ascii_alphabetic()));
+    let own =
+        words.filter(|it| it.len() > 1 && !COMMON.split_whitespace().any(|common| common == *it));
     let word = own.min_by_key(|it| (!TELLING.contains(it), *it == "operation"))?;
     let letters = word.char_indices().take(30).flat_map(|(at, letter)| {
-        (at > 0 && letter.is_ascii_uppercase()).then_some('-').into_iter().chain([letter.to_ascii_lowercase()])
+        (at > 0 && letter.is_ascii_uppercase())
+            .then_some('-')
+            .into_iter()
+            .chain([letter.to_ascii_lowercase()])
     });
     Some(letters.collect())
 }

@@ -2,7 +2,7 @@
 
 use kanon_value::Str;
 
-use super::cel::{self, Cel, Relation, TRUE, all, any, call_with, choice, raw};
+use crate::convert::cel::{self, Cel, Relation, TRUE, all, any, call_with, choice, raw};
 
 fn bindings(plural: &str, namespace: Cel) -> Cel {
     let [api_version, plural] = ["rbac.authorization.k8s.io/v1", plural].map(cel::string);
@@ -19,17 +19,25 @@ pub fn are_held(roles: &[Str], cluster_roles: &[Str], username: &Cel, groups: &C
         name.clone(),
     ]);
     let holder = choice(kind.equals("ServiceAccount"), account, name.clone());
-    let is_user = choice(kind.equals("Group"), name.is_in(groups), holder.compare(Relation::Equal, username.clone()));
+    let is_user = choice(
+        kind.equals("Group"),
+        name.is_in(groups),
+        holder.compare(Relation::Equal, username.clone()),
+    );
     let grants = |bindings: Cel, role_kind: &str, names: &[&str]| {
         let is_named = any(names.iter().map(|name| raw("binding.roleRef.name").equals(name)));
         let is_bound = raw("binding.?subjects.orValue([])").exists("subject", is_user.clone());
-        bindings.exists("binding", all([raw("binding.roleRef.kind").equals(role_kind), is_named, is_bound]))
+        bindings.exists(
+            "binding",
+            all([raw("binding.roleRef.kind").equals(role_kind), is_named, is_bound]),
+        )
     };
     let has_role = roles.iter().filter_map(|role| role.split_once(':')).map(|(namespace, name)| {
         grants(bindings("rolebindings", cel::string(namespace)), "Role", &[name])
     });
     let namespace = raw("request.?namespace.orValue('')");
-    let local = choice(namespace.equals(""), raw("[]"), bindings("rolebindings", raw("request.namespace")));
+    let local =
+        choice(namespace.equals(""), raw("[]"), bindings("rolebindings", raw("request.namespace")));
     let everywhere = cel::sum([bindings("clusterrolebindings", cel::string("")), local]);
     let names = Vec::from_iter(cluster_roles.iter().map(Str::as_str));
     all([

@@ -1,29 +1,36 @@
 //! A validate rule as a ValidatingPolicy, or as one for each action if that depends on the namespace.
 
+mod body;
+mod pod_security;
+
 use kanon_api::Typed;
 use kanon_api::admission::ParameterNotFoundAction;
 use kanon_api::classic::{self as api, FailureAction};
 use kanon_engine::{FailurePolicy, FieldError, Operation, PolicyFamily};
 use kanon_value::{Value, value};
 
-use super::body::Body;
+use self::body::Body;
 use super::cel::{self, Cel, FALSE, TRUE, all, choice, raw};
-use super::filters::{fits_any, is_namespace, selects_namespace};
-use super::kinds::Resource;
-use super::lookups::Collection;
-use super::match_conditions::MatchConditions;
 use super::rule::{Draft, Drafts, Frame, SourceRule, set_list};
-use super::scope::Scope;
-use super::term::{Shape, Term};
-use super::{pod_security, template};
+use super::selection::filters::{fits_any, is_namespace, selects_namespace};
+use super::selection::kinds::Resource;
+use super::selection::match_conditions::MatchConditions;
+use super::variables::lookups::Collection;
+use super::variables::scope::Scope;
+use super::variables::template;
+use super::variables::term::{Shape, Term};
 
 pub fn convert(rule: &SourceRule<'_>, validation: &api::Validation) -> Result<Drafts, FieldError> {
     if validation.manifests.is_some() {
-        return rule.refuse(&["validate", "manifests"], "a ValidatingPolicy cannot verify signed manifests");
+        return rule.refuse(
+            &["validate", "manifests"],
+            "a ValidatingPolicy cannot verify signed manifests",
+        );
     }
     let body = Body::of(validation, rule.path(&["validate"]));
     let ignores_deletes = validation.cel.is_none() && body.ignores_deletes();
-    let frame = Frame::new(rule, rule.usual_view(), |it| !(ignores_deletes && it == Operation::Delete))?;
+    let frame =
+        Frame::new(rule, rule.usual_view(), |it| !(ignores_deletes && it == Operation::Delete))?;
     let outer = frame.with_context(frame.scope())?;
     let inner = frame.with_context(frame.scope().with_variables())?;
     let (mut spec, mut conditions) = (Value::empty_map(), frame.selection(&outer)?);
@@ -57,12 +64,28 @@ pub fn convert(rule: &SourceRule<'_>, validation: &api::Validation) -> Result<Dr
         // Among the parts that must all hold, a false one refuses as an error does.
         let parts = body.translate(None, &inner)?.holds.conjuncts();
         let holds = all(parts.into_iter().map(Cel::in_order));
-        set_list(&mut spec, "validations", vec![with_message(&frame, &holds, &validation.message, &inner)]);
+        set_list(
+            &mut spec,
+            "validations",
+            vec![with_message(&frame, &holds, &validation.message, &inner)],
+        );
     }
     let tolerates = validation.allow_existing_violations && validation.cel.is_none();
-    let policies = with_actions(&frame, validation.failure_action, PolicyFamily::Validating, &spec, &conditions);
-    let is_enforced = policies.iter().any(|it| it.spec.list_at(&["validationActions"]) == ["Deny".into()]);
-    if is_enforced && tolerates && [Operation::Create, Operation::Update].iter().all(|it| frame.target.operations.contains(it)) {
+    let policies = with_actions(
+        &frame,
+        validation.failure_action,
+        PolicyFamily::Validating,
+        &spec,
+        &conditions,
+    );
+    let is_enforced =
+        policies.iter().any(|it| it.spec.list_at(&["validationActions"]) == ["Deny".into()]);
+    if is_enforced
+        && tolerates
+        && [Operation::Create, Operation::Update]
+            .iter()
+            .all(|it| frame.target.operations.contains(it))
+    {
         frame.note(&["name"], "the classic rule allows updates of resources that already violate it; a ValidatingPolicy refuses them");
     }
     Ok(frame.finish(policies))
@@ -80,7 +103,8 @@ pub fn with_actions(
     let of_rule = rule.rule.source().validate.iter().flat_map(|it| &it.failure_action_overrides);
     let of_policy = rule.spec.validation_failure_action_overrides.iter().filter(|_| own.is_none());
     let enforces = |action| Cel::Bool(action == FailureAction::Enforce);
-    let namespace = choice(is_namespace(&scope), cel::string(""), raw("request.?namespace.orValue('')"));
+    let namespace =
+        choice(is_namespace(&scope), cel::string(""), raw("request.?namespace.orValue('')"));
     let otherwise = enforces(own.unwrap_or(rule.spec.validation_failure_action));
     let is_enforced = of_rule.chain(of_policy).rfold(otherwise, |rest, entry| {
         let is_selected = entry.namespace_selector.as_ref().map_or(TRUE, selects_namespace);
@@ -92,15 +116,18 @@ pub fn with_actions(
     }
     let audit = if rule.spec.emit_warning { value!(["Audit", "Warn"]) } else { value!(["Audit"]) };
     let is_split = !matches!(is_enforced, Cel::Bool(_));
-    let variants = [("enforced", value!(["Deny"]), is_enforced.clone()), ("audited", audit, !is_enforced)];
+    let variants =
+        [("enforced", value!(["Deny"]), is_enforced.clone()), ("audited", audit, !is_enforced)];
     let mut policies = Vec::new();
     for (name, actions, test) in variants.into_iter().filter(|it| it.2 != FALSE) {
         let (mut spec, mut conditions) = (spec.clone(), conditions.clone());
         spec.set_at(&["validationActions"], actions);
         conditions.add_whole(&format!("{name}-here"), test, &scope);
-        policies.extend(frame.policies(family, spec, conditions).into_iter().map(|draft| match is_split {
-            true => Draft { suffix: format!("-{name}{}", draft.suffix), ..draft },
-            false => draft,
+        policies.extend(frame.policies(family, spec, conditions).into_iter().map(|draft| {
+            match is_split {
+                true => Draft { suffix: format!("-{name}{}", draft.suffix), ..draft },
+                false => draft,
+            }
         }));
     }
     policies
@@ -133,9 +160,13 @@ fn copy_cel(
 ) -> Result<(), FieldError> {
     let source = frame.rule.rule.source();
     let text = source.encode().to_string().replace(' ', "").replace("!=", "==");
-    let compares = |name: &str| text.contains(&format!("{name}==null")) || text.contains(&format!("null=={name}"));
+    let compares = |name: &str| {
+        text.contains(&format!("{name}==null")) || text.contains(&format!("null=={name}"))
+    };
     let sees = |operation| frame.target.operations.contains(&operation);
-    if (compares("oldObject") && sees(Operation::Create)) || (compares("object") && sees(Operation::Delete)) {
+    if (compares("oldObject") && sees(Operation::Create))
+        || (compares("object") && sees(Operation::Delete))
+    {
         return frame.rule.refuse(
             &["validate", "cel"],
             "in a ValidatingPolicy a missing object is not null: test `request.operation` instead",
@@ -175,16 +206,23 @@ fn copy_cel(
     }));
     set_list(spec, "validations", validations);
     set_list(spec, "variables", cel.variables.iter().map(Typed::encode).map(copy).collect());
-    set_list(spec, "auditAnnotations", cel.audit_annotations.iter().map(Typed::encode).map(copy).collect());
+    set_list(
+        spec,
+        "auditAnnotations",
+        cel.audit_annotations.iter().map(Typed::encode).map(copy).collect(),
+    );
     Ok(())
 }
 
 /// The object that `paramRef` names.
 fn parameter(frame: &Frame<'_>, cel: &api::Cel) -> Result<Term, FieldError> {
     let (scope, path) = (frame.scope(), frame.rule.path(&["validate", "cel", "paramRef"]));
-    let named = cel.param_kind.as_ref().zip(cel.param_ref.as_ref()).filter(|(_, it)| !it.name.is_empty());
-    let (kind, reference) = named.ok_or_else(|| FieldError::new(&path, "only parameters that have a name are converted"))?;
-    let resource = Resource::of(&kind.api_version, &kind.kind, scope.catalog).map_err(|why| why.at(&path))?;
+    let named =
+        cel.param_kind.as_ref().zip(cel.param_ref.as_ref()).filter(|(_, it)| !it.name.is_empty());
+    let (kind, reference) = named
+        .ok_or_else(|| FieldError::new(&path, "only parameters that have a name are converted"))?;
+    let resource =
+        Resource::of(&kind.api_version, &kind.kind, scope.catalog).map_err(|why| why.at(&path))?;
     resource.guess_note().iter().for_each(|note| scope.note(&path, note));
     let namespace = match reference.namespace.as_str() {
         "" if !resource.is_cluster_scoped() => Term::new(raw("request.namespace"), Shape::TEXT),

@@ -1,7 +1,7 @@
 //! Keeps the errors of a classic rule. It stops at the first condition that is an error, whereas CEL
 //! forgets an error in one operand of `&&` or `||` if another decides.
 
-use super::cel::{Cel, FALSE, TRUE, join};
+use super::{Cel, FALSE, TRUE, join};
 
 impl Cel {
     pub fn fallible(self) -> Self {

@@ -5,12 +5,12 @@ use kanon_api::schema::Type;
 use kanon_engine::FieldError;
 use kanon_value::{FieldPath, Value};
 
-use super::cel::{Cel, TRUE, all, any};
-use super::conditions::{self, OnMissing};
-use super::pattern::{self, Fit};
-use super::scope::Scope;
-use super::term::{Term, TermOrigin};
-use super::loops::{self, Loop};
+use crate::convert::cel::{Cel, TRUE, all, any};
+use crate::convert::conditions::{self, OnMissing};
+use crate::convert::pattern::{self, Fit};
+use crate::convert::variables::loops::{self, Loop};
+use crate::convert::variables::scope::Scope;
+use crate::convert::variables::term::{Term, TermOrigin};
 
 pub struct Body<'a> {
     deny: Option<&'a Deny>,

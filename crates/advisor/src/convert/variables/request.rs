@@ -3,11 +3,11 @@
 use kanon_api::schema::{Schema, Type};
 use kanon_engine::Operation;
 
-use super::cel::{self, Cel, Relation, choice, raw};
 use super::image_fields::ImagePart;
-use super::kinds::View;
 use super::scope::{Scope, operation, operation_in};
 use super::term::{Shape, Term, TermOrigin};
+use crate::convert::cel::{self, Cel, Relation, choice, raw};
+use crate::convert::selection::kinds::View;
 
 const SERVICE_ACCOUNT: &str = "'system:serviceaccount:'";
 
@@ -26,7 +26,9 @@ impl Scope<'_> {
         Some(match path {
             // `|| ""` is meant as a default, and names a variable that is never there.
             [""] => (Term::absent(), &[]),
-            ["target", key, rest @ ..] | ["request", "object", key, rest @ ..] if view == View::Stored => {
+            ["target", key, rest @ ..] | ["request", "object", key, rest @ ..]
+                if view == View::Stored =>
+            {
                 (self.top_field(&self.sent(false), key), rest)
             }
             ["request", "namespace"] if view == View::Stored => {
@@ -34,14 +36,18 @@ impl Scope<'_> {
             }
             _ if view == View::Stored => return None,
             // A template has none of these.
-            ["request", "object", "metadata", "name" | "namespace", ..] if view == View::Workloads => {
+            ["request", "object", "metadata", "name" | "namespace", ..]
+                if view == View::Workloads =>
+            {
                 (self.top_field(&self.subject(), "metadata").found(), path.get(3..)?)
             }
             ["request", "object", key, rest @ ..] => (self.object_field(key), rest),
             // Kyverno's autogen would miss what is read from it.
             ["request", "object"] if view == View::AsSent => (self.object(), &[]),
             ["request", "oldObject", key, rest @ ..] => (self.old_field(key), rest),
-            ["request", "sentObject", key, rest @ ..] => (self.top_field(&self.subject(), key), rest),
+            ["request", "sentObject", key, rest @ ..] => {
+                (self.top_field(&self.subject(), key), rest)
+            }
             ["request", "sentOldObject", key, rest @ ..] => {
                 (self.top_field(&self.sent(true), key).only_if(self.has_old()), rest)
             }
@@ -66,7 +72,9 @@ impl Scope<'_> {
             ["request", "operation"] => {
                 Term { origin: TermOrigin::NeverEmpty, ..Term::new(operation(), Shape::TEXT) }
             }
-            ["request", "namespace"] if self.target.is_namespaced => text(request.field("namespace").found()),
+            ["request", "namespace"] if self.target.is_namespaced => {
+                text(request.field("namespace").found())
+            }
             ["request", "namespace" | "name" | "subResource"] => text(request.field(path.last()?)),
             ["request", "kind", key @ ("group" | "version" | "kind")] => {
                 text(request.field("kind").field(key).found())
@@ -74,7 +82,10 @@ impl Scope<'_> {
             ["request", "userInfo", "username"] => Term::new(username, Shape::TEXT),
             ["request", "userInfo", "groups"] => groups,
             ["request", "userInfo"] => {
-                let fields = vec![("groups".into(), groups), ("username".into(), Term::new(username, Shape::TEXT))];
+                let fields = vec![
+                    ("groups".into(), groups),
+                    ("username".into(), Term::new(username, Shape::TEXT)),
+                ];
                 Term { origin: TermOrigin::Fields(fields), ..Term::of(user.value, Type::Object) }
             }
             ["serviceAccountNamespace"] => Term::new(account(2), Shape::TEXT),
@@ -97,8 +108,15 @@ impl Scope<'_> {
 
     /// The request's object or its old one, as it was sent.
     fn sent(&self, is_old: bool) -> Term {
-        let (prefix, name) = (if self.is_at_target { "request." } else { "" }, if is_old { "oldObject" } else { "object" });
-        let shape = if self.target.view == View::Workloads { Shape::ANY } else { self.target.shape.clone() };
+        let (prefix, name) = (
+            if self.is_at_target { "request." } else { "" },
+            if is_old { "oldObject" } else { "object" },
+        );
+        let shape = if self.target.view == View::Workloads {
+            Shape::ANY
+        } else {
+            self.target.shape.clone()
+        };
         Term::new(raw(format!("{prefix}{name}")), shape)
     }
 
@@ -121,7 +139,14 @@ impl Scope<'_> {
     }
 
     fn template_in(&self, whole: &Term, name: &str) -> Option<Term> {
-        let path = |keys: &[&str]| raw([whole.value.operand().as_str()].iter().chain(keys).copied().collect::<Vec<_>>().join("."));
+        let path = |keys: &[&str]| {
+            raw([whole.value.operand().as_str()]
+                .iter()
+                .chain(keys)
+                .copied()
+                .collect::<Vec<_>>()
+                .join("."))
+        };
         Some(Term::new(self.named_choice(name, self.by_template(path)?), pod_shape()))
     }
 
@@ -132,7 +157,9 @@ impl Scope<'_> {
 
     /// The JSON pointer of what [`Self::object`] gives, unless that is the whole object.
     pub fn object_pointer(&self) -> Option<Cel> {
-        let pointer = |keys: &[&str]| cel::string(&keys.iter().flat_map(|key| ["/", key]).collect::<String>());
+        let pointer = |keys: &[&str]| {
+            cel::string(&keys.iter().flat_map(|key| ["/", key]).collect::<String>())
+        };
         let pointer = self.by_template(pointer).filter(|_| self.target.view == View::Workloads)?;
         Some(self.after_mutations(0).named_choice("podPath", pointer))
     }
@@ -146,7 +173,8 @@ impl Scope<'_> {
     /// A field at the top of `root`, which is an object under admission.
     pub fn top_field(&self, root: &Term, key: &str) -> Term {
         let (field, target) = (root.field(key), self.target);
-        let has_metadata = matches!(target.view, View::AsSent | View::Stored) && !target.has_subresources();
+        let has_metadata =
+            matches!(target.view, View::AsSent | View::Stored) && !target.has_subresources();
         match key {
             "metadata" => {
                 // Kyverno's autogen does not rewrite `object.?metadata`.
@@ -175,7 +203,9 @@ impl Scope<'_> {
     fn object_field(&self, key: &str) -> Term {
         match self.is_deleting() {
             // Kyverno's autogen moves these two only where they follow `object` or `oldObject`.
-            deleting @ Cel::OneOf(..) if self.target.view != View::AsSent && matches!(key, "spec" | "metadata") => {
+            deleting @ Cel::OneOf(..)
+                if self.target.view != View::AsSent && matches!(key, "spec" | "metadata") =>
+            {
                 let [old, new] = [true, false].map(|is_old| self.field_of(is_old, key));
                 let value = choice(deleting, old.or_value(raw("{}")), new.or_value(raw("{}")));
                 Term::new(self.named_choice(key, value), new.shape)

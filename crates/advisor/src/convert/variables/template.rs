@@ -4,10 +4,11 @@ use kanon_api::schema::Type;
 use kanon_engine::classic::{has_markup, innermost_variables};
 use kanon_value::{Value, wildcard};
 
-use super::cel::{self, Cel, TRUE};
+use super::query;
 use super::scope::Scope;
 use super::term::{Shape, Term};
-use super::{MAX_DEPTH, Unsupported, query};
+use crate::convert::cel::{self, Cel, TRUE};
+use crate::convert::{MAX_DEPTH, Unsupported};
 
 /// With a number and [`END`], it stands for a variable. That is a word in JMESPath and in YAML.
 const MARK: &str = "kanon_variable_";
@@ -28,7 +29,7 @@ struct Variable {
 
 pub enum Piece {
     Text(String),
-    Variable(Term),
+    Variable(Box<Term>),
 }
 
 impl Marks {
@@ -100,7 +101,12 @@ impl Marks {
         let mut pieces = Vec::new();
         for (before, variable) in found {
             pieces.extend(text(before));
-            pieces.push(Piece::Variable(query::translate_marked(&variable.source, self, None, scope)?));
+            pieces.push(Piece::Variable(Box::new(query::translate_marked(
+                &variable.source,
+                self,
+                None,
+                scope,
+            )?)));
         }
         pieces.extend(text(after));
         Ok(pieces)
@@ -110,7 +116,7 @@ impl Marks {
     pub fn value(&self, marked: &str, scope: &Scope<'_>) -> Result<Term, Unsupported> {
         let pieces = self.pieces(marked, scope)?;
         match pieces.as_slice() {
-            [Piece::Variable(only)] => Ok(only.clone()),
+            [Piece::Variable(only)] => Ok((**only).clone()),
             _ => Ok(joined(&pieces, scope)),
         }
     }
@@ -179,7 +185,8 @@ pub fn nested(
         Value::Map(fields) => {
             let entries = fields.iter().map(|(key, it)| Ok((read(key)?, inner(it)?)));
             let entries: Vec<(Term, Term)> = entries.collect::<Result<_, Unsupported>>()?;
-            let fixed = |(key, it): &(Term, Term)| Some((key.as_literal()?.as_str()?.into(), it.clone()));
+            let fixed =
+                |(key, it): &(Term, Term)| Some((key.as_literal()?.as_str()?.into(), it.clone()));
             Ok(entries.iter().map(fixed).collect::<Option<_>>().map_or_else(
                 || {
                     let key = |it: &Term| cel::call("string", &it.printed());

@@ -6,10 +6,11 @@ use kanon_api::classic::ContextEntry;
 use kanon_engine::{Catalog, FieldError, Operation};
 use kanon_value::{FieldPath, Str};
 
-use super::cel::{self, Cel, Relation, TRUE, any, raw};
-use super::kinds::MatchedRequests;
+use super::lookups;
 use super::term::{Term, TermOrigin, is_identifier};
-use super::{Unsupported, lookups};
+use crate::convert::Unsupported;
+use crate::convert::cel::{self, Cel, Relation, TRUE, any, raw};
+use crate::convert::selection::kinds::MatchedRequests;
 
 /// Words that cannot name a variable.
 const TAKEN: &str = "as break const continue else for function if import let loop package namespace \
@@ -19,8 +20,10 @@ const TAKEN: &str = "as break const continue else for function if import let loo
 const SHORT: usize = 30;
 
 /// Quotes keep autogen away from these, and the names that they are read by instead.
-pub const QUOTED_OBJECTS: [(&str, &str); 2] =
-    [("request.\"object\"", "request.sentObject"), ("request.\"oldObject\"", "request.sentOldObject")];
+pub const QUOTED_OBJECTS: [(&str, &str); 2] = [
+    ("request.\"object\"", "request.sentObject"),
+    ("request.\"oldObject\"", "request.sentOldObject"),
+];
 
 /// The variables and notes that are collected while one policy's expressions are written.
 #[derive(Default)]
@@ -89,11 +92,18 @@ pub fn free_name(stem: &str, separator: &str, is_free: impl Fn(&str) -> bool) ->
 
 /// Kyverno's autogen rewrites whatever ends in `object.spec`.
 fn is_usable(name: &str) -> bool {
-    is_identifier(name) && !name.ends_with("bject") && !TAKEN.split_whitespace().any(|it| it == name)
+    is_identifier(name)
+        && !name.ends_with("bject")
+        && !TAKEN.split_whitespace().any(|it| it == name)
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(target: &'a MatchedRequests, catalog: &'a Catalog, home: &'a str, collected: &'a Collected) -> Self {
+    pub fn new(
+        target: &'a MatchedRequests,
+        catalog: &'a Catalog,
+        home: &'a str,
+        collected: &'a Collected,
+    ) -> Self {
         let (bindings, loop_variables, locals, entry) = Default::default();
         Self {
             target,
@@ -184,7 +194,8 @@ impl<'a> Scope<'a> {
 
     /// A new variable for a macro, and the scope in which it is taken.
     pub fn with_variable(mut self, stem: &str) -> (Self, String) {
-        let name = free_name(if is_usable(stem) { stem } else { "item" }, "", |it| self.is_free(it));
+        let name =
+            free_name(if is_usable(stem) { stem } else { "item" }, "", |it| self.is_free(it));
         self.loop_variables.push(name.clone());
         (self, name)
     }
@@ -223,7 +234,8 @@ impl<'a> Scope<'a> {
             revision => format!("{stem}After{revision}"),
         };
         let mut variables = self.collected.variables.borrow_mut();
-        let name = free_name(&stem, "", |name| variables.iter().all(|it| it.0 != name || it.1 == value));
+        let name =
+            free_name(&stem, "", |name| variables.iter().all(|it| it.0 != name || it.1 == value));
         if variables.iter().all(|(known, _)| *known != name) {
             variables.push((name.clone(), value));
             self.collected.origins.borrow_mut().push((name.clone(), self.entry.clone()));
@@ -233,7 +245,8 @@ impl<'a> Scope<'a> {
 
     /// Gives `value` a name: that of a variable, or else one that [`Self::bind_since`] declares.
     pub fn define(&mut self, written: &str, value: Cel) -> Cel {
-        let plain: String = written.chars().filter(|it| it.is_ascii_alphanumeric() || *it == '_').collect();
+        let plain: String =
+            written.chars().filter(|it| it.is_ascii_alphanumeric() || *it == '_').collect();
         let stem = if is_usable(&plain) { plain } else { format!("the_{plain}_value") };
         let shared = self.shared(&stem, value.clone());
         if shared != value {
@@ -258,7 +271,11 @@ impl<'a> Scope<'a> {
         own.rev().fold(body, |body, (name, value)| cel::bind(name, value, body))
     }
 
-    pub fn with_context(&self, entries: &[ContextEntry], parent: &FieldPath) -> Result<Self, FieldError> {
+    pub fn with_context(
+        &self,
+        entries: &[ContextEntry],
+        parent: &FieldPath,
+    ) -> Result<Self, FieldError> {
         let mut scope = self.clone();
         for (index, entry) in entries.iter().enumerate() {
             scope.entry = parent.join("context").join(index);
@@ -298,7 +315,10 @@ impl<'a> Scope<'a> {
                 (binding.term.clone(), rest)
             }
             _ => (self.built_in(path))
-                .or_else(|| Some((self.predicate.clone()?, path)).filter(|_| path.first() != Some(&"request")))
+                .or_else(|| {
+                    Some((self.predicate.clone()?, path))
+                        .filter(|_| path.first() != Some(&"request"))
+                })
                 .ok_or_else(|| format!("the variable `{}` is not converted", path.join(".")))?,
         };
         Ok(rest.iter().fold(term, |term, key| term.member(key)))

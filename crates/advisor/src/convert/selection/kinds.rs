@@ -1,14 +1,14 @@
 //! The kinds and operations that a rule is about, and the resource rules that select them.
 
-use kanon_api::{PodController, builtin};
 use kanon_api::schema::Schema;
+use kanon_api::{PodController, builtin};
 use kanon_engine::{ApiResource, Catalog, KindSelector, Operation};
 use kanon_value::{Str, Value, value, wildcard};
 
-use super::Unsupported;
-use super::cel::{Cel, any, raw};
-use super::scope::operation;
-use super::term::Shape;
+use crate::convert::Unsupported;
+use crate::convert::cel::{Cel, any, raw};
+use crate::convert::variables::scope::operation;
+use crate::convert::variables::term::Shape;
 
 const WITH_SPEC: &str =
     "Pod Deployment DaemonSet StatefulSet ReplicaSet Job CronJob Service PersistentVolumeClaim";
@@ -34,9 +34,8 @@ impl Resource {
         if [group, version, kind, subresource].iter().any(is_partly_wild) {
             return Err(format!("resource rules cannot express the wildcard in `{name}`").into());
         }
-        let is_meant = |it: &&ApiResource| {
-            it.kind.kind == *kind && wildcard::matches(group, &it.kind.group)
-        };
+        let is_meant =
+            |it: &&ApiResource| it.kind.kind == *kind && wildcard::matches(group, &it.kind.group);
         let mut known = Vec::from_iter(catalog.resources().filter(is_meant));
         known.sort_by_key(|it| it.kind.version != *version);
         let mut found = Vec::<Self>::new();
@@ -50,7 +49,9 @@ impl Resource {
                     plural: plural.clone(),
                     is_guessed: false,
                     is_namespaced: *namespaced,
-                    schema: catalog.schema(kind).filter(|_| matches!(subresource.as_str(), "" | "status")),
+                    schema: catalog
+                        .schema(kind)
+                        .filter(|_| matches!(subresource.as_str(), "" | "status")),
                 });
             }
         }
@@ -113,17 +114,24 @@ impl Resource {
     fn entries(&self) -> Vec<String> {
         let naive = match self.selector.kind.to_lowercase() {
             kind if kind.ends_with('s') => kind + "es",
-            kind => kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |it| format!("{it}ies")),
+            kind => {
+                kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |it| format!("{it}ies"))
+            }
         };
         let plurals = [self.plural.to_string()].into_iter().chain(self.is_guessed.then_some(naive));
-        plurals.map(|plural| format!("{plural}/{}", self.selector.subresource).trim_end_matches('/').into()).collect()
+        plurals
+            .map(|plural| {
+                format!("{plural}/{}", self.selector.subresource).trim_end_matches('/').into()
+            })
+            .collect()
     }
 }
 
 /// `resourceRules`, with one for all the resources that share a group, a version and operations.
 pub fn resource_rules(wanted: &[(Resource, Vec<Operation>)]) -> Value {
     let mut rules: Vec<(_, Vec<String>)> = Vec::new();
-    let entries = wanted.iter().flat_map(|it| it.0.entries().into_iter().map(move |entry| (it, entry)));
+    let entries =
+        wanted.iter().flat_map(|it| it.0.entries().into_iter().map(move |entry| (it, entry)));
     for ((resource, operations), entry) in entries {
         let key = (&resource.group, &resource.version, operations.as_slice());
         match rules.iter_mut().find(|(known, _)| *known == key) {
@@ -134,7 +142,8 @@ pub fn resource_rules(wanted: &[(Resource, Vec<Operation>)]) -> Value {
     }
     let rules = rules.into_iter().map(|((group, version, operations), resources)| {
         let operations: Vec<_> = operations.iter().map(|operation| operation.as_str()).collect();
-        let mut rule = value!({"apiGroups": [group], "apiVersions": [version], "resources": resources});
+        let mut rule =
+            value!({"apiGroups": [group], "apiVersions": [version], "resources": resources});
         if !operations.is_empty() {
             rule.set_at(&["operations"], value!(operations));
         }

@@ -3,8 +3,8 @@
 use kanon_api::schema::{Schema, Type};
 use kanon_value::{Str, Value};
 
-use super::cel::{self, Cel, Relation, TRUE, all, call, choice, raw};
 use super::image_fields::ImagePart;
+use crate::convert::cel::{self, Cel, Relation, TRUE, all, call, choice, raw};
 
 /// What is known of a value's type.
 #[derive(Clone, Debug)]

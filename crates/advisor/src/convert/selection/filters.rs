@@ -5,12 +5,12 @@ use kanon_api::meta::{LabelSelector, SelectorOperator, Subject};
 use kanon_engine::{FieldError, KindSelector, Operation};
 use kanon_value::{FieldPath, Str, wildcard};
 
-use super::Unsupported;
-use super::cel::{self, Cel, FALSE, TRUE, all, any, choice, raw};
 use super::kinds::View;
 use super::roles;
-use super::scope::{Scope, operation_in};
-use super::term::{Shape, Term};
+use crate::convert::Unsupported;
+use crate::convert::cel::{self, Cel, FALSE, TRUE, all, any, choice, raw};
+use crate::convert::variables::scope::{Scope, operation_in};
+use crate::convert::variables::term::{Shape, Term};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum FilterUse {
@@ -36,8 +36,7 @@ pub struct MatchBlock<'a> {
 impl<'a> MatchBlock<'a> {
     pub fn new(source: &'a MatchResources, path: &FieldPath, usage: FilterUse) -> Self {
         let listed = |key: &str, filters: &'a [ResourceFilter]| {
-            let filter =
-                |(index, source)| Filter::new(source, path.join(key).join(index), usage);
+            let filter = |(index, source)| Filter::new(source, path.join(key).join(index), usage);
             filters.iter().enumerate().map(filter).collect()
         };
         let filters = match (source.any.as_slice(), source.all.as_slice()) {
@@ -103,9 +102,16 @@ impl<'a> Filter<'a> {
         }
         let test = |kind: &KindSelector| {
             let in_group = match (scope.target.view, kind.group.as_str()) {
-                (View::Stored, "*" | "") => raw("object.apiVersion").fits(&format!("*{}", kind.version)),
-                (View::Stored, group) => raw("object.apiVersion").fits(&format!("{group}/{}", kind.version)),
-                (_, group) => all([raw("request.kind.group").fits(group), raw("request.kind.version").fits(&kind.version)]),
+                (View::Stored, "*" | "") => {
+                    raw("object.apiVersion").fits(&format!("*{}", kind.version))
+                }
+                (View::Stored, group) => {
+                    raw("object.apiVersion").fits(&format!("{group}/{}", kind.version))
+                }
+                (_, group) => all([
+                    raw("request.kind.group").fits(group),
+                    raw("request.kind.version").fits(&kind.version),
+                ]),
             };
             all([scope.target.kind().fits(&kind.kind), in_group])
         };
