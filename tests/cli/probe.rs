@@ -218,6 +218,17 @@ fn saved_errors_deletions_and_mutations_fail_until_the_policy_is_mended() {
         &tier("a", "+(tier): x"),
         &["a-r-unsettled"],
     );
+    let naming = |value: &str| {
+        let patch = format!("[JSONPatch{{op: 'add', path: '/spec/hostname', value: {value}}}]");
+        let mutation = "mutations:\n  - patchType: JSONPatch\n    jsonPatch:\n     expression";
+        (cel_policy(&patch).replace("ValidatingPolicy", "MutatingPolicy"))
+            .replace("validations:\n  - message: refused\n    expression", mutation)
+    };
+    assert_fails_until_mended(
+        &naming("object.spec.?hostname.orValue('') + 'a'"),
+        &naming("object.spec.?hostname.orValue('a')"),
+        &["v-unsettled"],
+    );
     let no_gold = "validate: {pattern: {metadata: {=(labels): {=(tier): '!gold'}}}}";
     let no_gold = policy("b", "kinds: [ConfigMap]", no_gold);
     assert_fails_until_mended(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kanon_engine::{Outcome, Policy, Request, Settings, Stage};
 use kanon_value::Str;
 
-use super::trial::{Case, Trial, objects, rule_of};
+use super::trial::{Trial, objects, rule_of};
 use super::{Finding, Probe, Problem};
 
 /// A request, and the result that a rule should have for it.
@@ -26,7 +26,7 @@ impl Probe<'_> {
         let settings = Settings::default();
         let trial = Trial { world: self.world, set: self.set, settings: &settings };
         let Finding { policy, rule, examples, .. } = finding;
-        let case: &Case = &examples.last().ok_or(UNREPEATABLE)?.case;
+        let case = &examples.last().ok_or(UNREPEATABLE)?.case;
         let request = trial.request(case);
         let expecting = |outcome, is_guess| Remedy {
             request: request.clone(),
@@ -46,7 +46,9 @@ impl Probe<'_> {
             Problem::Deletion if policy.kind().has_rules() => Ok(expecting(Outcome::Skip, false)),
             Problem::Deletion => Err("a row cannot expect that a CEL policy does not match"),
             Problem::Unsettled => {
-                Ok(Remedy { request: mutated()?, ..expecting(Outcome::Skip, true) })
+                // What a mutation that changes nothing comes to.
+                let idle = if policy.kind().has_rules() { Outcome::Skip } else { Outcome::Pass };
+                Ok(Remedy { request: mutated()?, ..expecting(idle, true) })
             }
             Problem::MutationRefused => {
                 let after = mutated()?;
