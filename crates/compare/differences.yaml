@@ -58,13 +58,20 @@
   changesVerdicts: true
   differences:
     - name: json-patch-variables
-      kyverno: A variable is pasted into `patchesJson6902` as text, so its value can add operations. It may not be in a `path`
+      kyverno: A variable is pasted into `patchesJson6902` as text, so its value can add operations, or break the patch. It may not be in a `path`
       kanon: >-
         It [fills one value or path](classic-policies.md#json-patches)
       reason: Safety
       policies: >-
         text.matches(r'"patchesJson6902":"([^"]|\\")*\{\{')
       symptom: mutation
+    - name: json-patch-gaps
+      kyverno: A JSON patch that adds below an index past a list's end fills the gap with nulls, and passes
+      kanon: An error
+      reason: Correct
+      policies: text.contains('patchesJson6902')
+      symptom: >-
+        mutation && kanon.message.contains('add operation does not apply: doc is missing path')
     - name: foreach-removal
       kyverno: A `foreach` that removes by index removes the wrong elements
       kanon: It goes backwards
@@ -151,7 +158,7 @@
         classic && json.marshal(exceptions).contains('"operations"')
       symptom: kyverno.result in ['skip', 'pass'] && kanon.result != 'skip' && (kyverno.result == 'skip' || !scan)
     - name: strategic-merge-duplicates
-      kyverno: A strategic merge drops duplicates from lists that the patch does not name, and reads a value such as `(x)` as an anchor
+      kyverno: A strategic merge drops items that share a name, such as two `env` entries, even from lists that the patch does not name. It reads a value such as `(x)` as an anchor
       kanon: Both are left as they are
       reason: Safety
       policies: text.contains('patchStrategicMerge')

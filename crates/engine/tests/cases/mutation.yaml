@@ -47,3 +47,15 @@
   object: {apiVersion: batch/v1, kind: Job, spec: {template: {spec: {containers: [{name: a, image: a}, {name: b, image: b}]}}}}
   results: ["autogen-r pass: *"]
   patchedSpec: {template: {spec: {containers: [{name: a, image: corp/a}, {name: b, image: corp/b}]}}}
+- case: a JSON patch leaves no gap in a list
+  rules:
+    - mutate: {patchesJson6902: "- {op: add, path: /spec/containers/2/args/-, value: a}"}
+  object: {spec: {containers: [{name: a}]}}
+  results: ["r error: *add operation does not apply: doc is missing path*"]
+  patchedSpec: {containers: [{name: a}]}
+- case: a strategic merge keeps the items that share a name
+  rules:
+    - mutate: {patchStrategicMerge: {spec: {containers: [{name: a, env: [{name: NEW}]}]}}}
+  object: {spec: {containers: [{name: a, env: [{name: A, value: x}, {name: A, value: $(A)z}]}]}}
+  results: ["r pass: *"]
+  patchedSpec: {containers: [{name: a, env: [{name: NEW}, {name: A, value: x}, {name: A, value: $(A)z}]}]}
