@@ -894,6 +894,13 @@
       kanon: They do
       reason: Safety
       policies: deletes
+    - name: selected-namespaces
+      kyverno: Every Namespace passes a `namespaceSelector` in a cleanup policy's `match` or in an exception, so all are deleted or exempt
+      kanon: The Namespace's own labels decide. What spares objects from a cleanup still spares every Namespace
+      reason: Safety
+      policies: >-
+        deletes && text.contains('"Namespace"') && text.contains('namespaceSelector') ||
+        classic && json.marshal(exceptions).contains('namespaceSelector')
     - name: compound-ttl
       kyverno: The TTL labels `1y1d` and `1.5d` are read as `1d` and `5d`
       kanon: They delete nothing

@@ -99,3 +99,31 @@ fn a_result_that_rests_on_a_value_is_left_out_and_named() {
         .complains("none of its results is left")
         .complains("Wrote 1 file.");
 }
+
+#[test]
+fn a_folder_is_converted_in_place_with_its_suite() {
+    let suite = "{apiVersion: cli.kyverno.io/v1alpha1, kind: Test, metadata: {name: t}, policies: [app.yaml], \
+        resources: [../../pods.yaml], results: [{policy: require-team, rule: has-team, resources: [bad], result: fail}]}";
+    let sandbox = Sandbox::new("")
+        .with("x/app.yaml", ACCOUNT)
+        .with("x/kyverno/app.yaml", REQUIRE_TEAM)
+        .with("x/kyverno/kyverno-test.yaml", suite);
+    sandbox.run("convert x/kyverno/app.yaml x/app.yaml -d out --objects 0").exits(0);
+    assert!(sandbox.read("out/kyverno/app.yaml").contains("ValidatingPolicy"));
+    sandbox.run("convert x -d x --force --objects 0").exits(0).complains("Wrote 2 files.");
+    assert_eq!(sandbox.read("x/app.yaml"), ACCOUNT);
+    assert!(sandbox.read("x/kyverno/app.yaml").contains("ValidatingPolicy"));
+    sandbox.run("test x").exits(0).prints("1 tests passed");
+}
+
+#[test]
+fn nothing_outside_the_folder_is_changed_in_place() {
+    let sandbox = Sandbox::new("").with("x/policy.yaml", REQUIRE_TEAM).with_test(
+        "results: [{policy: require-team, rule: has-team, resources: [bad], result: fail}]",
+    );
+    let suite = sandbox.read("kyverno-test.yaml").replace("policy.yaml", "x/policy.yaml");
+    let sandbox = sandbox.with("kyverno-test.yaml", suite);
+    let run = sandbox.run("convert x -t kyverno-test.yaml -d x --force --objects 0");
+    run.exits(1).complains("kyverno-test.yaml would change, and is not in x");
+    assert_eq!(sandbox.read("x/policy.yaml"), REQUIRE_TEAM);
+}

@@ -91,6 +91,8 @@ fn the_same_objects_are_generated() {
     ] {
         let entry = agreed(&rule_policy("Namespace", &format!("generate: {generate}")), 30);
         assert_eq!(written(&entry).len(), count, "{generate}");
+        let is_warned = entry.at(&["notes"]).to_string().contains("no macros with two variables");
+        assert_eq!(is_warned, generate.contains("elementIndex"), "{generate}");
     }
 }
 
@@ -195,4 +197,103 @@ fn an_exception_for_one_control_does_not_become_one_for_all() {
         + "  podSecurity: [{controlName: Host Ports, images: ['*']}]\n";
     let run = Sandbox::new(&format!("{policy}---\n{partial}")).run("convert policy.yaml");
     assert_eq!(run.exits(1).complains("for single controls").stdout, "");
+}
+
+fn cleanup(spec: &str) -> String {
+    format!(
+        "{{apiVersion: kyverno.io/v2, kind: ClusterCleanupPolicy, metadata: {{name: c}}, spec: {{schedule: '0 * * * *', {spec}}}}}"
+    )
+}
+
+/// The classic policy's result for each of `objects`, on all of which its conversion agrees.
+fn results(policy: &str, objects: &[Value]) -> Vec<String> {
+    let texts = Vec::from_iter(objects.iter().map(yaml::to_string));
+    let sandbox = Sandbox::new(policy).with("all.yaml", texts.join("---\n"));
+    let entry =
+        &policies(sandbox.run("convert policy.yaml -r all.yaml --objects 0 -o json").exits(0))[0];
+    entry.list_at(&["verdicts"]).iter().map(|it| classic_result(it).to_owned()).collect()
+}
+
+fn annotated(values: &[&str]) -> Vec<Value> {
+    let account = |(index, value): (usize, &&str)| {
+        let metadata = value!({"name": format!("a{index}"), "namespace": "shop", "annotations": {"v": *value}});
+        value!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
+    };
+    values.iter().enumerate().map(account).collect()
+}
+
+#[test]
+fn a_cleanup_deletes_only_the_selected_namespaces_and_ignores_operations() {
+    let deleted = |spec: &str| {
+        let entry = agreed(&cleanup(spec), 100);
+        Vec::from_iter(written(&entry).iter().map(|it| it.str_at(&["metadata", "name"]).to_owned()))
+    };
+    let gold = "namespaceSelector: {matchLabels: {tier: gold}}";
+    assert_eq!(
+        deleted(&format!("match: {{any: [{{resources: {{kinds: [Namespace], {gold}}}}}]}}")),
+        ["shop"]
+    );
+    let spared = format!(
+        "match: {{any: [{{resources: {{kinds: [Namespace]}}}}]}}, exclude: {{any: [{{resources: {{{gold}}}}}]}}"
+    );
+    assert_eq!(deleted(&spared), [""; 0]);
+    let on_delete = "match: {any: [{resources: {kinds: [ConfigMap], operations: [DELETE]}}]}, \
+        exclude: {any: [{resources: {names: [app, proxy], operations: [DELETE]}}]}";
+    assert_eq!(deleted(on_delete), ["settings"]);
+}
+
+#[test]
+fn an_exception_covers_only_the_selected_namespaces() {
+    let filter =
+        "{resources: {kinds: [Namespace], namespaceSelector: {matchLabels: {tier: gold}}}}";
+    let policy = rule_policy("Namespace", "validate: {deny: {}}");
+    let entry =
+        agreed(&format!("{policy}---\n{}", exception("r", filter).replace("require-team", "p")), 0);
+    assert_eq!(
+        Vec::from_iter(entry.list_at(&["verdicts"]).iter().map(classic_result)),
+        ["skip", "fail"]
+    );
+}
+
+#[test]
+fn a_condition_with_one_answer_is_still_an_error_without_its_field() {
+    for test in ["NotEquals, value: true", "Equals, value: true", "AllNotIn, value: []"] {
+        let condition = |root| {
+            format!(
+                "conditions: {{all: [{{key: '{{{{ {root}.metadata.annotations.w }}}}', operator: {test}}}]}}"
+            )
+        };
+        let deny = format!("validate: {{deny: {{{}}}}}", condition("request.object"));
+        let deleting = cleanup(&format!(
+            "match: {{any: [{{resources: {{kinds: [ServiceAccount]}}}}]}}, {}",
+            condition("target")
+        ));
+        for policy in [rule_policy("ServiceAccount", &deny), deleting] {
+            assert_eq!(results(&policy, &annotated(&["a"])), ["error"], "{policy}");
+        }
+    }
+}
+
+#[test]
+fn text_is_compared_with_a_number_as_a_number_or_a_duration() {
+    let deny = "validate: {deny: {conditions: [{key: '{{ request.object.metadata.annotations.v }}', operator: GreaterThan, value: 60}]}}";
+    let values = ["2m", "1h", "61s", "+120", "120.", "1e3", "60s", "0", "59", "1Gi", "a"];
+    let results = results(&rule_policy("ServiceAccount", deny), &annotated(&values));
+    assert_eq!(results, [&["fail"; 6][..], &["pass"; 5]].concat());
+}
+
+#[test]
+fn a_list_in_a_config_map_may_have_numbers_and_spaces() {
+    let body = "context: [{name: map, configMap: {name: m, namespace: shop}}], validate: {deny: {conditions: \
+        [{key: '{{ request.object.metadata.annotations.v }}', operator: AnyIn, value: '{{ map.data.list }}'}]}}";
+    let map = value!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "m", "namespace": "shop"}, "data": {"list": " [3, \"a\"]\n"}});
+    let objects = [annotated(&["3", "a", "b"]), vec![map]].concat();
+    assert_eq!(results(&rule_policy("ServiceAccount", body), &objects), ["fail", "fail", "pass"]);
+}
+
+#[test]
+fn a_mutation_takes_the_prefix_of_a_name_for_the_name() {
+    let body = "exclude: {any: [{resources: {names: [sys-*]}}]}, mutate: {patchStrategicMerge: {metadata: {labels: {a: b}}}}";
+    let accounts = ["sys-", "web-"].map(|it| value!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"generateName": it}}));
+    assert_eq!(results(&rule_policy("ServiceAccount", body), &accounts), ["skip", "pass"]);
 }

@@ -28,6 +28,8 @@ LOG = CLUSTER_DIR / "kyverno.log"
 def await_scan() -> None:
     """Kyverno writes no new report while it scans the others again, so only a long pause ends the wait."""
     scale("reports", 1)
+    # For five minutes, `compare` takes a missing result for a stale one.
+    time.sleep(300)
     waiting = [-1]
     while waiting[-1] != 0 and waiting[-30:] != waiting[-1:] * 30:
         time.sleep(60)

@@ -1,6 +1,7 @@
 //! The converted documents as files that can take the place of their sources.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use kanon_advisor::convert::{KEY_ORDER, Written};
 use kanon_engine::Compiled;
 use kanon_value::{Document, FieldPath, Source, Value, yaml};
 
-use super::{Converted, suites};
+use super::{Args, Converted, suites};
 use crate::commands::test::Suite;
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::load::{Place, Unparsed};
@@ -83,18 +84,49 @@ fn rewritten(source: &Arc<Source>, converted: &Converted<'_>) -> Result<String> 
     Ok(texts.join("---\n"))
 }
 
+/// The deepest folder that holds all of `paths`.
+fn common_folder<'p>(paths: impl Iterator<Item = &'p Path> + Clone) -> &'p Path {
+    let mut folders = paths.clone().next().into_iter().flat_map(Path::ancestors);
+    let holds_all = |it: &&Path| paths.clone().all(|path| path.starts_with(it));
+    folders.find(holds_all).unwrap_or(Path::new(""))
+}
+
+/// The folder that `folder` stands for. If it is that of the policies, `files` keeps only what changes.
+fn root(folder: &Path, args: &Args, files: &mut Files) -> Result<PathBuf> {
+    let own_folder = |path: &PathBuf| {
+        let path = Place::new(path).canonical()?;
+        Ok(if path.is_dir() { path } else { path.with_file_name("") })
+    };
+    let given = Failure::gather(args.paths.iter().map(own_folder))?;
+    let given = given.iter().map(PathBuf::as_path);
+    let root = common_folder(given.clone());
+    if !folder.canonicalize().is_ok_and(|it| it == root) {
+        return Ok(common_folder(given.chain(files.keys().filter_map(|it| it.parent()))).into());
+    }
+    files.retain(|path, text| !holds(path, text));
+    Failure::check(files.keys().filter(|it| !it.starts_with(root)).map(|path| {
+        let [path, folder] = [path.as_path(), folder].map(Path::display);
+        Diagnostic::error(format!("{path} would change, and is not in {folder}"))
+            .help("convert a folder that holds the policies and their tests")
+    }))?;
+    Ok(root.into())
+}
+
+fn holds(path: &Path, text: &str) -> bool {
+    fs::read(path).is_ok_and(|it| it == text.as_bytes())
+}
+
 /// Writes the sources and `suites` under `folder`, as they lie to each other, and gives their number.
 pub fn write(
     folder: &Path,
-    force: bool,
+    args: &Args,
     converted: &Converted<'_>,
     suites: &[Suite],
 ) -> Result<usize> {
     let mut files = Files::new();
     for source in converted.sources().map(Document::source) {
-        let path = Place::new(source.name()).canonical()?;
-        if !files.contains_key(&path) {
-            files.insert(path, rewritten(source, converted)?);
+        if let Entry::Vacant(entry) = files.entry(Place::new(source.name()).canonical()?) {
+            entry.insert(rewritten(source, converted)?);
         }
     }
     for same_file in suites.chunk_by(|a, b| a.place.to_string() == b.place.to_string()) {
@@ -102,19 +134,14 @@ pub fn write(
             failure.into_errors().into_iter().for_each(|it| it.into_warning().print());
         }
     }
-    let first = files.keys().next().and_then(|it| it.parent());
-    let mut roots = first.into_iter().flat_map(Path::ancestors);
-    let root =
-        roots.find(|root| files.keys().all(|it| it.starts_with(root))).unwrap_or(Path::new(""));
+    let root = &root(folder, args, &mut files)?;
     let targets = Vec::from_iter(
         files
             .iter()
             .map(|(path, text)| (folder.join(path.strip_prefix(root).unwrap_or(path)), text)),
     );
     let taken = targets.iter().filter(|(path, text)| {
-        !force
-            && path.symlink_metadata().is_ok()
-            && fs::read(path).ok().as_deref() != Some(text.as_bytes())
+        !args.force && path.symlink_metadata().is_ok() && !holds(path, text)
     });
     Failure::check(taken.map(|(path, _)| {
         Diagnostic::error(format!("{} exists", path.display())).help("--force replaces it")

@@ -154,10 +154,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let compare = |entry: &mut Entry<'_>| samples.compare(entry, args.objects as usize);
     Failure::gather(parallel::each(entries.iter_mut().collect(), compare))?;
     let converted = Converted { policies: &policies, entries };
-    let written = args
-        .output_dir
-        .as_ref()
-        .map(|folder| files::write(folder, args.force, &converted, &suites));
+    let written =
+        args.output_dir.as_ref().map(|folder| files::write(folder, args, &converted, &suites));
     match args.output {
         Syntax::Yaml => print::yaml(&converted, written.transpose()?, !samples.is_empty())?,
         Syntax::Json => written.transpose().and_then(|_| print::json(&converted))?,
@@ -179,10 +177,14 @@ fn load_suites(args: &Args) -> Result<Vec<Suite>> {
     }
     let folders =
         args.paths.iter().map(Place::new).filter(|it| it.is_folder() && args.output_dir.is_some());
+    // What an earlier run wrote is no source, unless it was written in place.
+    let is_source = |folder: &PathBuf| {
+        args.paths.iter().any(|it| it.canonicalize().is_ok_and(|it| it.starts_with(folder)))
+    };
+    let output = args.output_dir.iter().flat_map(|it| it.canonicalize()).find(|it| !is_source(it));
     for suite in Failure::gather(folders.map(find))?.into_iter().flatten() {
         let path = suite.place.canonical()?;
-        let is_written =
-            args.output_dir.iter().any(|it| it.canonicalize().is_ok_and(|it| path.starts_with(it)));
+        let is_written = output.as_ref().is_some_and(|it| path.starts_with(it));
         let is_known = suites.iter().any(|it: &Suite| {
             it.name == suite.name && it.place.canonical().is_ok_and(|it| it == path)
         });

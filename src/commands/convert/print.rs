@@ -1,5 +1,6 @@
 //! The converted documents, and what there is to say about them.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
 use kanon_advisor::convert::{Comparison, Remark, SideResult};
@@ -21,6 +22,27 @@ fn describe(side: &SideResult) -> String {
     format!("{} ({}){}", side.outcome, side.message, objects.collect::<String>())
 }
 
+/// Each different note once, at its first place, so that the common ones do not bury the rest.
+fn notes(converted: &Converted<'_>) {
+    let mut by_message = BTreeMap::<&str, Vec<(&Remark, &str)>>::new();
+    for entry in &converted.entries {
+        for note in entry.notes() {
+            by_message.entry(&note.message).or_default().push((note, &entry.name));
+        }
+    }
+    for (message, notes) in by_message {
+        let [(first, _), others @ ..] = notes.as_slice() else { continue };
+        let place = source_of(first, converted).map(|it| Location::of(it, &first.path));
+        let warning = Diagnostic::warning(message).at(place);
+        let others =
+            Vec::from_iter(others.iter().map(|(note, name)| format!("{name}: {}", note.path)));
+        match others.is_empty() {
+            true => warning.print(),
+            false => warning.note(format!("also at\n{}", others.join("\n"))).print(),
+        }
+    }
+}
+
 fn remarks(entry: &Entry<'_>, converted: &Converted<'_>, has_samples: bool) {
     let locate =
         |remark: &Remark| source_of(remark, converted).map(|it| Location::of(it, &remark.path));
@@ -29,9 +51,6 @@ fn remarks(entry: &Entry<'_>, converted: &Converted<'_>, has_samples: bool) {
         Diagnostic::error(format!("cannot convert {name}: {}", obstacle.message))
             .at(locate(obstacle))
             .print();
-    }
-    for note in entry.notes() {
-        Diagnostic::warning(&note.message).at(locate(note)).print();
     }
     for Finding { problem, detail, examples, .. } in &entry.found {
         let (code, summary) = problem.describe();
@@ -56,7 +75,7 @@ fn remarks(entry: &Entry<'_>, converted: &Converted<'_>, has_samples: bool) {
         .all(|it| it.comparison.agrees && it.comparison.classic.outcome == Outcome::Skip);
     if has_samples && entry.conversion.is_ok() && is_untried {
         Diagnostic::warning(format!(
-            "{name} applies to none of the resources, so nothing was compared"
+            "{name} applies to none of the resources, or they do not answer its lookups, so nothing was compared"
         ))
         .print();
     }
@@ -72,6 +91,7 @@ pub fn yaml(converted: &Converted<'_>, written: Option<usize>, has_samples: bool
         }
     }
     out.flush()?;
+    notes(converted);
     entries.iter().for_each(|entry| remarks(entry, converted, has_samples));
     let sum = |count: fn(&Entry<'_>) -> usize| entries.iter().map(count).sum::<usize>();
     let (mut err, total) = (output::stderr(), text::count(entries.len(), "policy", "policies"));

@@ -16,7 +16,8 @@ use super::variables::scope::Collected;
 
 pub fn convert(source: Source<'_>, cleanup: &CleanupSpec) -> Result<Drafts, FieldError> {
     let (path, blocks) = (FieldPath::of(&["spec"]), (&cleanup.r#match, cleanup.exclude.as_ref()));
-    let audience = MatchAndExclude::new(blocks, [FilterUse::Standalone; 2], &path, source.catalog)?;
+    let uses = [FilterUse::CleanupMatch, FilterUse::Exemption];
+    let audience = MatchAndExclude::new(blocks, uses, &path, source.catalog)?;
     let (target, collected) = (audience.target(View::Stored), Collected::default());
     if let Some(unknown) = target.resources.iter().find(|it| it.is_guessed) {
         let kind = &unknown.selector.kind;

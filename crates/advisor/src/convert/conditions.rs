@@ -106,11 +106,25 @@ impl Condition<'_> {
         let (key, (value, Hazards { has_wildcards, .. })) =
             (side("key")?, scope.watch(|| side("value")));
         let has_many_keys = key.kind() == Type::List;
-        Condition { scope, path, has_wildcards, has_many_keys }.compare(
-            key,
-            source.str_at(&["operator"]),
-            value?,
-        )
+        let (condition, value) = (Condition { scope, path, has_wildcards, has_many_keys }, value?);
+        let test = condition.compare(key.clone(), source.str_at(&["operator"]), value.clone())?;
+        Ok([value, key].iter().fold(test, |test, side| condition.keeping_error(test, side)))
+    }
+
+    /// A test whose answer needs no look at `side` is still an error where that is missing.
+    fn keeping_error(&self, test: Cel, side: &Term) -> Cel {
+        let is_settled = matches!(test, Cel::Bool(_)) || test == side.not_null;
+        if !is_settled || side.present == side.not_null {
+            return test;
+        }
+        let message = "this condition has the same answer whatever the field holds, and is an error without it: check its value and that value's type";
+        self.scope.note(self.path, message);
+        let count = cel::call("size", &cel::list([side.or_null()], true));
+        let is_read = count.compare(Relation::Equal, raw("1"));
+        match test {
+            FALSE => !is_read,
+            test => all([is_read, test]),
+        }
     }
 
     fn compare(&self, key: Term, operator: &str, value: Term) -> Test {
@@ -301,15 +315,28 @@ impl Condition<'_> {
     fn is_in_text(&self, item: &Term, set: &Term) -> Cel {
         let (item, set) = (item.text(), set.text());
         if !self.has_wildcards {
-            self.note_plain_text();
+            let message = "the converted policy compares these as plain text; the classic one also reads the value as a pattern, a range or a list in JSON";
+            self.scope.note(self.path, message);
             return item.compare(Relation::Equal, set);
         }
+        self.scope.note(
+            self.path,
+            "if this value is a range, such as `1-5`, the converted policy reads it as text",
+        );
         let members = cel::call("json.unmarshal", &set).dynamic();
-        let is_listed = match self.has_many_keys {
-            true => members.exists("listed", item.fits_computed(&raw("listed"))),
-            false => item.is_in(&members),
-        };
-        choice(set.method("startsWith", "'['"), is_listed, item.fits_computed(&set))
+        let listed = raw("string(listed)");
+        let is_listed = members.exists(
+            "listed",
+            match self.has_many_keys {
+                true => item.fits_computed(&listed),
+                false => item.compare(Relation::Equal, listed),
+            },
+        );
+        choice(
+            set.method("trim", "").method("startsWith", "'['"),
+            is_listed,
+            item.fits_computed(&set),
+        )
     }
 
     fn is_in_variable(&self, item: &Term, written: Option<String>, set: &Term) -> Test {

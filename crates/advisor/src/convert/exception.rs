@@ -53,11 +53,14 @@ pub fn conditions(
         .flat_map(|kind| Resource::named(&kind.to_string(), source.catalog).unwrap_or_default());
     let resources = target.resources.iter().cloned().chain(controllers).collect();
     let view = if target.view == View::Stored { View::Stored } else { View::AsSent };
-    let target = MatchedRequests::new(resources, target.operations.clone(), view);
+    let target = MatchedRequests {
+        may_be_unnamed: target.may_be_unnamed,
+        ..MatchedRequests::new(resources, target.operations.clone(), view)
+    };
     let scope = Scope::new(&target, source.catalog, "", collected);
 
     let mut selected = target.settle_kind(
-        MatchBlock::new(&exception.r#match, &path("match"), FilterUse::Standalone).test(&scope)?,
+        MatchBlock::new(&exception.r#match, &path("match"), FilterUse::Exemption).test(&scope)?,
     );
     let mut covered = TRUE;
     if listed.len() < forms.len() {

@@ -129,6 +129,7 @@ impl<'a> Frame<'a> {
         }
         let target = |audience: &MatchAndExclude<'_>| MatchedRequests {
             controllers: controllers.clone(),
+            may_be_unnamed: source.mutate.is_some(),
             ..audience.target(view)
         };
         let mut frame =
@@ -252,7 +253,7 @@ impl<'a> Frame<'a> {
         if !rule.report_properties.is_empty() {
             self.note(
                 &["reportProperties"],
-                "these are left out: write them as `auditAnnotations`",
+                "`reportProperties` are left out: write them as `auditAnnotations`",
             );
         }
     }

@@ -1,7 +1,7 @@
 //! Tests of one value against text: wildcards, amounts, ranges, `|` and `&`.
 
 use kanon_api::schema::Type;
-use kanon_value::{Quantity, duration, wildcard};
+use kanon_value::{Quantity, Value, duration, wildcard};
 
 use super::Unsupported;
 use super::cel::{self, Cel, FALSE, Relation, all, any, call, raw};
@@ -55,6 +55,16 @@ fn is_duration_text(text: &Cel) -> Cel {
     text.method("matches", "'^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'")
 }
 
+fn as_duration_text(term: &Term) -> Cel {
+    match term.as_literal().and_then(Value::as_f64) {
+        Some(seconds) => cel::string(&format!("{}s", seconds.trunc())),
+        None if is_number(term) => {
+            cel::sum([call("string", &call("int", &term.value)), cel::string("s")])
+        }
+        None => term.text(),
+    }
+}
+
 fn is_number(term: &Term) -> bool {
     matches!(term.kind(), Type::Integer | Type::Number)
 }
@@ -69,7 +79,9 @@ pub fn compare_computed(left: &Term, relation: Relation, right: &Term) -> Cel {
     if sides.into_iter().any(is_number) {
         let is_numeric = |it: &Term| match is_number(it) {
             true => cel::TRUE,
-            false => it.text().method("matches", "'^-?[0-9]+([.][0-9]+)?$'"),
+            false => it
+                .text()
+                .method("matches", "'^[-+]?([0-9]+[.]?|[.][0-9])[0-9]*([eE][-+]?[0-9]+)?$'"),
         };
         let [low, high] = sides.map(|it| match is_number(it) {
             true => it.value.clone(),
@@ -77,7 +89,17 @@ pub fn compare_computed(left: &Term, relation: Relation, right: &Term) -> Cel {
         });
         let [low, high] =
             if relation == Relation::Equal { [low.dynamic(), high] } else { [low, high] };
-        return all([all(sides.map(is_numeric)), low.compare(relation, high)]);
+        let as_numbers = all([all(sides.map(is_numeric)), low.compare(relation, high)]);
+        if relation == Relation::Equal {
+            return as_numbers;
+        }
+        // Beside a duration a number is whole seconds, and `500m` is a duration.
+        let is_duration = |it: &Term| match is_number(it) {
+            true => cel::TRUE,
+            false => it.text().method("matches", "'^([0-9.]+(ns|us|ms|s|m|h))+$'"),
+        };
+        let [low, high] = sides.map(|it| call("duration", &as_duration_text(it)));
+        return any([as_numbers, all([all(sides.map(is_duration)), low.compare(relation, high)])]);
     }
     let parsed = |function| sides.map(|it| call(function, &it.text()));
     let ordered =

@@ -132,8 +132,12 @@ impl<'a> Writer<'a> {
         drafts: Drafts,
     ) -> Result<(), Remark> {
         let policy = self.source.policy;
-        self.add_notes(policy.document(), &drafts.collected);
         let part = forms.first().map_or_else(|| FieldPath::of(&["spec"]), |it| it.path().clone());
+        if drafts.policies.iter().any(is_beyond_kyverno) {
+            let message = "kanon runs this conversion, but Kyverno 1.19 has no macros with two variables in this kind, which `merge` and `elementIndex` need";
+            drafts.collected.notes.borrow_mut().push(FieldError::new(&part, message));
+        }
+        self.add_notes(policy.document(), &drafts.collected);
         let (mut policies, mut references) = (Vec::new(), Vec::new());
         for Draft { family, suffix, spec } in &drafts.policies {
             let is_it = |it: &&PolicyKind| {
@@ -239,4 +243,10 @@ fn document(original: &Value, kind: &str, name: &str, spec: Value) -> Value {
         }
     }
     document
+}
+
+fn is_beyond_kyverno(draft: &Draft) -> bool {
+    let text = draft.spec.to_string();
+    matches!(draft.family, PolicyFamily::Generating | PolicyFamily::Deleting)
+        && [".transformMapEntry(", ".all(index"].iter().any(|it| text.contains(it))
 }

@@ -34,7 +34,7 @@ impl CleanupPolicy {
             &spec.r#match,
             spec.exclude.as_ref(),
             &path,
-            [FilterUse::Standalone; 2],
+            [FilterUse::CleanupMatch, FilterUse::Exemption],
         );
         let context = ContextEntries::compile(&spec.context, &path, &mut compiler);
         let conditions = compiler.conditions(spec.conditions.as_ref(), &path.join("conditions"));

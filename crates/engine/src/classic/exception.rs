@@ -27,7 +27,7 @@ impl RuleException {
         let selection = MatchBlock::new(
             &spec.r#match,
             &FieldPath::of(&["spec", "match"]),
-            FilterUse::Standalone,
+            FilterUse::Exemption,
         );
         let conditions =
             compiler.conditions(spec.conditions.as_ref(), &FieldPath::of(&["spec", "conditions"]));

@@ -21,8 +21,9 @@ pub(crate) enum FilterUse {
     /// With no user, as in a scan, clauses about the user are left out.
     RuleMatch,
     RuleExclude,
-    /// A Namespace passes any `namespaceSelector`; under a rule it passes none.
-    Standalone,
+    CleanupMatch,
+    /// An exception, or a cleanup policy's `exclude`.
+    Exemption,
 }
 
 #[derive(Debug)]
@@ -80,11 +81,14 @@ pub(crate) struct Candidate<'a> {
     pub request: &'a Request,
     pub object: &'a Value,
     pub budget: &'a Budget<'a>,
+    /// A cleanup judges a stored object, and has no operation.
+    pub is_cleanup: bool,
 }
 
 impl<'a> Candidate<'a> {
     pub fn of(run: &Run<'a>) -> Self {
-        Self { request: run.request, object: run.subject(), budget: run.budget }
+        let is_cleanup = run.stage == Stage::Delete;
+        Self { request: run.request, object: run.subject(), budget: run.budget, is_cleanup }
     }
 
     fn name(self) -> &'a str {
@@ -130,7 +134,7 @@ impl FilterField {
     }
 
     fn passes(&self, candidate: Candidate<'_>, usage: FilterUse) -> bool {
-        let Candidate { request, object, budget } = candidate;
+        let Candidate { request, object, budget, is_cleanup } = candidate;
         budget.owe(match self {
             Self::Kinds(kinds) => 2 * kinds.len(),
             Self::Roles(roles) => roles.len() * request.user.roles.len(),
@@ -139,7 +143,9 @@ impl FilterField {
         });
         budget.check().is_ok()
             && match self {
-                Self::Operations(operations) => operations.contains(request.operation),
+                Self::Operations(operations) => {
+                    is_cleanup || operations.contains(request.operation)
+                }
                 Self::Kinds(kinds) => kinds.iter().any(|kind| candidate.is_of_kind(kind)),
                 Self::Names(names) => wildcard::matches_any_within(names, candidate.name(), budget),
                 Self::Namespaces(namespaces) => {
@@ -151,9 +157,14 @@ impl FilterField {
                 Self::Labels(selector) => {
                     selector.matches(object.at(&["metadata", "labels"]), budget)
                 }
-                Self::NamespaceLabels(_) if request.is_for_namespace() => {
-                    usage == FilterUse::Standalone
-                }
+                Self::NamespaceLabels(selector) if request.is_for_namespace() => match usage {
+                    FilterUse::RuleMatch | FilterUse::RuleExclude => false,
+                    // Kyverno spares every Namespace here, and a switch must not delete them.
+                    FilterUse::Exemption if is_cleanup => true,
+                    FilterUse::Exemption | FilterUse::CleanupMatch => {
+                        selector.matches(object.at(&["metadata", "labels"]), budget)
+                    }
+                },
                 Self::NamespaceLabels(selector) => {
                     selector.matches(request.namespace_labels(), budget)
                 }
@@ -400,7 +411,11 @@ impl MatchBlock {
                 stage,
                 namespaces: namespaces.clone().filter(|_| is_contained(&subject)),
                 resource: subject,
-                operations: filter.operations(),
+                operations: if stage == Stage::Delete {
+                    Operations::ALL
+                } else {
+                    filter.operations()
+                },
             }));
         }
         interests

@@ -261,7 +261,7 @@ impl Rule {
         budget: &Budget<'_>,
     ) -> bool {
         self.is_for_kind(request)
-            && (self.matching.contains(Candidate { request, object, budget })
+            && (self.matching.contains(Candidate { request, object, budget, is_cleanup: false })
                 || budget.check().is_err())
     }
 

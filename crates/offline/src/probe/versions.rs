@@ -101,8 +101,9 @@ impl<'a> Versions<'a> {
     pub fn disagreement(&self, object: &Value, is_judged: &mut bool) -> Option<(Problem, String)> {
         let change = |before: &Value, after: &Value| {
             let field = difference(before, after);
-            let [before, after] =
-                [before, after].map(|it| it.resolve(&field).cloned().unwrap_or_default());
+            let [before, after] = [before, after].map(|it| {
+                kanon_value::message::cut(it.resolve(&field).unwrap_or(&Value::Null), 200)
+            });
             format!("{field} was {before}, and is {after}")
         };
         match (

@@ -16,8 +16,9 @@ use crate::convert::variables::term::{Shape, Term};
 pub enum FilterUse {
     Match,
     Exclude,
-    /// In an exception or a cleanup policy.
-    Standalone,
+    CleanupMatch,
+    /// An exception, or a cleanup policy's `exclude`.
+    Exemption,
 }
 
 pub struct Filter<'a> {
@@ -124,17 +125,26 @@ impl<'a> Filter<'a> {
         let read = |path: &[&str]| scope.resolve(path).map_err(|why| why.at(&self.path));
         let metadata = |key| read(&["request", "object", "metadata", key]);
         let blank = || cel::string("");
-        let name = metadata("name")?.or_value(blank());
+        let unnamed = match scope.target.may_be_unnamed {
+            true => metadata("generateName")?.or_value(blank()),
+            false => blank(),
+        };
+        let (name, own_name) =
+            (metadata("name")?.or_value(unnamed), metadata("name")?.or_value(blank()));
         let is_namespace = is_namespace(scope);
         let namespace = choice(
             is_namespace.clone(),
-            name.clone(),
+            own_name,
             read(&["request", "namespace"])?.or_value(blank()),
         );
         let (annotations, labels) = (metadata("annotations")?, metadata("labels")?);
         let selector = wanted.namespace_selector.as_ref().filter(|_| !self.is_constrained);
         let of_namespace = selector.map_or(TRUE, |selector| {
-            let passes = Cel::Bool(self.usage == FilterUse::Standalone);
+            let passes = match self.usage {
+                FilterUse::Match | FilterUse::Exclude => FALSE,
+                FilterUse::Exemption if scope.target.view == View::Stored => TRUE,
+                FilterUse::Exemption | FilterUse::CleanupMatch => selects(selector, &labels),
+            };
             choice(is_namespace, passes, selects_namespace(selector))
         });
         Ok(all([
@@ -154,7 +164,8 @@ impl<'a> Filter<'a> {
         if subjects.is_empty() && !has_roles {
             return Ok(TRUE);
         }
-        if has_roles && (self.usage == FilterUse::Standalone || !scope.home.is_empty()) {
+        let is_in_rule = matches!(self.usage, FilterUse::Match | FilterUse::Exclude);
+        if has_roles && (!is_in_rule || !scope.home.is_empty()) {
             return Err("an exception or a namespaced policy cannot read a user's roles".into());
         }
         if has_roles {
@@ -168,7 +179,7 @@ impl<'a> Filter<'a> {
         Ok(match self.usage {
             // `match` leaves out the clauses about a user if there is none.
             FilterUse::Match => any([all([username.equals(""), groups.is_empty()]), is_user]),
-            FilterUse::Exclude | FilterUse::Standalone => is_user,
+            FilterUse::Exclude | FilterUse::CleanupMatch | FilterUse::Exemption => is_user,
         })
     }
 }

@@ -173,6 +173,8 @@ pub struct MatchedRequests {
     pub operations: Vec<Operation>,
     pub view: View,
     pub is_namespaced: bool,
+    /// A mutation runs before `generateName` has given a name.
+    pub may_be_unnamed: bool,
     pub shape: Shape,
 }
 
@@ -181,7 +183,15 @@ impl MatchedRequests {
         let schemas: Option<Vec<_>> = resources.iter().map(|it| it.schema.clone()).collect();
         let is_namespaced = resources.iter().all(|resource| resource.is_namespaced);
         let shape = schemas.map_or(Shape::ANY, Shape::Schemas);
-        Self { resources, controllers: Vec::new(), operations, view, is_namespaced, shape }
+        Self {
+            resources,
+            controllers: Vec::new(),
+            operations,
+            view,
+            is_namespaced,
+            may_be_unnamed: false,
+            shape,
+        }
     }
 
     pub fn kind(&self) -> Cel {

@@ -225,6 +225,9 @@ fn list(collection: &Collection, parameters: &str, marks: &Marks, scope: &Scope<
     let (mut labels, mut tests) = (Vec::new(), Vec::new());
     for parameter in parameters.split('&').filter(|it| !it.is_empty()) {
         let (selector, terms) = parameter.split_once('=').unwrap_or_default();
+        if !["labelSelector", "fieldSelector"].contains(&selector) {
+            return Err(format!("the parameter `{parameter}` is not converted").into());
+        }
         for term in percent_decode_str(terms).decode_utf8_lossy().split(',') {
             let equality =
                 term.split_once('=').filter(|(key, _)| !key.ends_with('!') && !Marks::is_in(key));
@@ -232,12 +235,11 @@ fn list(collection: &Collection, parameters: &str, marks: &Marks, scope: &Scope<
             let value = marks.text(value.trim_start_matches('='), scope)?.value;
             match selector {
                 "labelSelector" => labels.push((cel::string(key), call("string", &value))),
-                "fieldSelector" => {
+                _ => {
                     let field = key.split('.').fold(item.clone(), |it, key| it.field(key));
                     let text = cel::choice(field.present.clone(), field.text(), cel::string(""));
                     tests.push(text.compare(Relation::Equal, value));
                 }
-                _ => return Err(format!("the parameter `{parameter}` is not converted").into()),
             }
         }
     }
