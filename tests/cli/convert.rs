@@ -226,6 +226,16 @@ fn a_difference_on_an_object_that_it_made_is_a_warning() {
     sandbox.run("convert policy.yaml -r i.yaml --objects 0").exits(0).complains("0 different.\n");
     let run = sandbox.run("convert policy.yaml -r i.yaml");
     run.exits(0).complains("warning[newly-admitted]").complains("Found 1 difference in");
+    run.complains(" kind: Ingress\n");
     let sandbox = sandbox.with("new.yaml", &run.stdout);
     sandbox.run("probe new.yaml --against policy.yaml -r i.yaml").exits(1).prints("newly-admitted");
+}
+
+#[test]
+fn a_warning_that_policies_share_is_shown_once() {
+    let enforced = REQUIRE_TEAM.replace("Audit", "Enforce");
+    let both = [enforced.replace("require-team", "second"), enforced].join("---\n");
+    let run = Sandbox::new(&both).run("convert policy.yaml --objects 0");
+    run.exits(0).complains("note: also in require-team, at spec.rules[0]");
+    assert_eq!(run.stderr.matches("resources that already violate it").count(), 1);
 }

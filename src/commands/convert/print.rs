@@ -34,12 +34,8 @@ fn notes(converted: &Converted<'_>) {
         let [(first, _), others @ ..] = notes.as_slice() else { continue };
         let place = source_of(first, converted).map(|it| Location::of(it, &first.path));
         let warning = Diagnostic::warning(message).at(place);
-        let others =
-            Vec::from_iter(others.iter().map(|(note, name)| format!("{name}: {}", note.path)));
-        match others.is_empty() {
-            true => warning.print(),
-            false => warning.note(format!("also at\n{}", others.join("\n"))).print(),
-        }
+        let also = others.iter().map(|(note, name)| format!("also in {name}, at {}", note.path));
+        also.fold(warning, Diagnostic::note).print();
     }
 }
 
@@ -58,7 +54,8 @@ fn remarks(entry: &Entry<'_>, converted: &Converted<'_>, has_samples: bool) {
         Diagnostic::warning(format!("{name}: {summary}"))
             .code(code)
             .at(Location::of(entry.document, &FieldPath::of(&["metadata", "name"])))
-            .note(format!("{detail}\n{}", example.trim_end()))
+            .note(detail)
+            .help(format!("this object shows it:\n{}", example.trim_end()))
             .print();
     }
     for Checked { resource, operation, comparison } in entry.differences() {
