@@ -92,7 +92,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     let set = PolicySet::from_iter(compiled);
     for policy in set.policies().filter(|_| bytes.len() % 4 == 1) {
-        let _ = convert::convert(policy, set.exceptions_of(policy), &kanon_engine::Catalog::built_in());
+        let _ =
+            convert::convert(policy, set.exceptions_of(policy), &kanon_engine::Catalog::built_in());
     }
     let steps = kyverno_cli::steps(&set);
     let chain = AdmissionChain::new(
