@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -265,6 +266,10 @@ pub struct Failure(Vec<Diagnostic>);
 impl Failure {
     pub fn new(message: impl ToString) -> Self {
         Diagnostic::error(message).into()
+    }
+
+    pub fn unwritable(path: &Path, error: impl std::fmt::Display) -> Self {
+        Self::new(format!("cannot write {}: {error}", path.display()))
     }
 
     /// Fails with `errors` if there are any.

@@ -119,7 +119,7 @@ fn pull(registries: &Session, image: &Image, folder: &Path) -> Result<()> {
         note(&format!("Saving policy into disk [{}]...", path.display()))?;
         std::fs::create_dir_all(folder)
             .and_then(|()| output::replace_file(&path, documents.join("---\n").as_bytes()))
-            .map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))?;
+            .map_err(|error| Failure::unwritable(&path, error))?;
     }
     Ok(())
 }

@@ -72,8 +72,8 @@ impl PolicyRef {
             Rule::all(policy, Stage::Generate).iter().any(|it| it.name == rule)
         };
         // A version that does not compile deletes no rule.
-        let remains = self.stored(snapshot).is_some_and(|it| it.policy().is_none_or(has_rule));
-        if remains || self.request_type != RequestType::Generate {
+        let remains = || self.stored(snapshot).is_some_and(|it| it.policy().is_none_or(has_rule));
+        if self.request_type != RequestType::Generate || remains() {
             return None;
         }
         let wanted = replacing(&self.name.name, rule);

@@ -115,9 +115,7 @@ impl<'a> OutputFiles<'a> {
     }
 
     pub fn write(self) -> Result<()> {
-        let failed = |path: &Path, error: io::Error| {
-            Failure::new(format!("cannot write {}: {error}", path.display()))
-        };
+        let failed = |path: &Path, error: io::Error| Failure::unwritable(path, error);
         let folder = if self.is_file { self.path.parent().unwrap_or(self.path) } else { self.path };
         fs::create_dir_all(folder).map_err(|error| failed(folder, error))?;
         if self.is_file {

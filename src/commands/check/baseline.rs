@@ -178,7 +178,7 @@ impl Baseline {
         );
         let json = format!("{{\"version\": {VERSION}, \"findings\": [{}\n]}}\n", lines.join(","));
         output::replace_file(&Path::new(".").join(&self.path), text::lines(&json).as_bytes())
-            .map_err(|error| Failure::new(format!("cannot write {}: {error}", self.path.display())))
+            .map_err(|error| Failure::unwritable(&self.path, error))
     }
 
     pub fn len(&self) -> usize {

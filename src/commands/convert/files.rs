@@ -149,8 +149,7 @@ pub fn write(
     for (path, text) in &targets {
         let written = fs::create_dir_all(path.parent().unwrap_or(folder))
             .and_then(|()| output::replace_file(path, text.as_bytes()));
-        written
-            .map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))?;
+        written.map_err(|error| Failure::unwritable(path, error))?;
     }
     Ok(targets.len())
 }

@@ -40,8 +40,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Document::Values(values) => values.document()?,
     });
     match &args.output {
-        Some(path) => std::fs::write(path, text)
-            .map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))?,
+        Some(path) => {
+            std::fs::write(path, text).map_err(|error| Failure::unwritable(path, error))?
+        }
         None => {
             let mut out = output::stdout();
             out.write_all(text.as_bytes())?;

@@ -113,7 +113,7 @@ impl<W: Write> Fixer<W> {
 
 /// A link keeps pointing at the file.
 fn save(name: &str, documents: &[Value]) -> Result<()> {
-    let unwritable = |error| Failure::new(format!("cannot write {name}: {error}"));
+    let unwritable = |error| Failure::unwritable(Path::new(name), error);
     let path = Path::new(name).canonicalize().map_err(unwritable)?;
     let bytes = std::fs::read(&path).map_err(unwritable)?;
     let edited = edit_file(name, &bytes, documents).map_err(|error| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::iter;
 use std::path::{Path, PathBuf};
 
@@ -44,14 +44,10 @@ impl Names {
     }
 }
 
-fn unwritable(path: &Path, error: &io::Error) -> Failure {
-    Failure::new(format!("cannot write {}: {error}", path.display()))
-}
-
 /// The absolute path of `folder`, which then exists.
 pub fn folder(folder: &Path) -> Result<PathBuf> {
     let made = fs::create_dir_all(folder).and_then(|()| folder.canonicalize());
-    made.map_err(|error| unwritable(folder, &error))
+    made.map_err(|error| Failure::unwritable(folder, error))
 }
 
 /// Leaves out repeats, and renames namesakes, which a report could not tell apart.
@@ -65,7 +61,7 @@ pub fn objects(path: &Path, objects: Vec<Value>) -> Result<()> {
         }
         file.flush()
     });
-    written.map_err(|error| unwritable(path, &error))
+    written.map_err(|error| Failure::unwritable(path, error))
 }
 
 /// A folder in `given` for each finding. Standard error says what became of each.
@@ -182,13 +178,13 @@ fn kept(request: &Request, probe: &Probe<'_>) -> Option<String> {
 fn write_if_failing(path: &Path, files: &Files) -> Result<bool> {
     let written = fs::create_dir(path)
         .and_then(|()| files.iter().try_for_each(|(name, text)| fs::write(path.join(name), text)));
-    written.map_err(|error| unwritable(path, &error))?;
+    written.map_err(|error| Failure::unwritable(path, error))?;
     let suites = Suite::load(&Place::new(path.join(TEST_FILE))).unwrap_or_default();
     let fails = suites.iter().any(
         |it| matches!(test::failed_rows(it, Reach::Nothing), Ok(Some(rows)) if !rows.is_empty()),
     );
     if !fails {
-        fs::remove_dir_all(path).map_err(|error| unwritable(path, &error))?;
+        fs::remove_dir_all(path).map_err(|error| Failure::unwritable(path, error))?;
     }
     Ok(fails)
 }

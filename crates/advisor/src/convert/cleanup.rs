@@ -2,6 +2,7 @@
 
 use kanon_api::Typed;
 use kanon_api::classic::CleanupSpec;
+use kanon_engine::classic::FilterUse;
 use kanon_engine::{FieldError, PolicyFamily};
 use kanon_value::{FieldPath, value};
 
@@ -9,7 +10,6 @@ use super::Source;
 use super::conditions::{self, OnMissing};
 use super::rule::{Draft, Drafts, add_variables, set_list};
 use super::selection::audience::MatchAndExclude;
-use super::selection::filters::FilterUse;
 use super::selection::kinds::View;
 use super::selection::match_conditions::MatchConditions;
 use super::variables::scope::Collected;

@@ -1,14 +1,14 @@
 //! A classic PolicyException as the match conditions of one for a CEL policy.
 
 use kanon_api::classic::ExceptionSpec;
-use kanon_engine::classic::Rule;
+use kanon_engine::classic::{FilterUse, Rule};
 use kanon_engine::{FieldError, Stage};
 use kanon_value::{FieldPath, Value, wildcard};
 
 use super::Source;
 use super::cel::{FALSE, TRUE, all, any, raw};
 use super::conditions::{self, OnMissing};
-use super::selection::filters::{FilterUse, MatchBlock};
+use super::selection::filters::MatchBlock;
 use super::selection::kinds::{MatchedRequests, Resource, View};
 use super::selection::match_conditions::MatchConditions;
 use super::variables::scope::{Collected, Scope};

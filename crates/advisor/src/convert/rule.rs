@@ -2,7 +2,7 @@
 
 use kanon_api::classic::{self as api};
 use kanon_api::{PodController, Typed};
-use kanon_engine::classic::Rule;
+use kanon_engine::classic::{FilterUse, Rule};
 use kanon_engine::{
     FailurePolicy, FieldError, GroupVersionKind, KindSelector, Operation, PolicyFamily,
 };
@@ -12,7 +12,6 @@ use super::Source;
 use super::cel::{self, Cel, FALSE, all};
 use super::conditions::{self, OnMissing};
 use super::selection::audience::MatchAndExclude;
-use super::selection::filters::FilterUse;
 use super::selection::kinds::{MatchedRequests, View};
 use super::selection::match_conditions::MatchConditions;
 use super::variables::scope::{Collected, QUOTED_OBJECTS, Scope, operation};
@@ -117,8 +116,10 @@ impl<'a> Frame<'a> {
         is_wanted: impl Fn(Operation) -> bool,
     ) -> Result<Self, FieldError> {
         let source = rule.rule.source();
-        let (blocks, uses) =
-            ((&source.r#match, source.exclude.as_ref()), [FilterUse::Match, FilterUse::Exclude]);
+        let (blocks, uses) = (
+            (&source.r#match, source.exclude.as_ref()),
+            [FilterUse::RuleMatch, FilterUse::RuleExclude],
+        );
         let audience = MatchAndExclude::new(blocks, uses, rule.rule.path(), rule.source.catalog)?;
         let controllers = rule.controllers()?;
         if !controllers.is_empty() && !audience.is_only_pods() {

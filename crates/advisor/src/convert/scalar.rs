@@ -132,18 +132,14 @@ enum Bound<'t> {
 
 impl<'t> Bound<'t> {
     fn parse(text: &'t str) -> Self {
-        use Relation::*;
         if let Some((low, high)) = range(text, "!-") {
             return Self::Outside(low, high);
         }
         if let Some((low, high)) = range(text, "-") {
             return Self::Inside(low, high);
         }
-        [(">=", AtLeast), ("<=", AtMost), (">", Greater), ("<", Less), ("!", NotEqual)]
-            .into_iter()
-            .filter(|_| text.len() > 1)
-            .find_map(|(mark, relation)| Some(Self::One(relation, text.strip_prefix(mark)?.trim())))
-            .unwrap_or(Self::One(Equal, text))
+        let (relation, rest) = Relation::split(text);
+        Self::One(relation, rest.trim())
     }
 }
 

@@ -17,7 +17,7 @@ const MAX_INDEXED_NAMESPACES: usize = 32;
 
 /// Where a filter is used, which changes how a few of its fields are read.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum FilterUse {
+pub enum FilterUse {
     /// With no user, as in a scan, clauses about the user are left out.
     RuleMatch,
     RuleExclude,

@@ -37,11 +37,11 @@ impl Store {
         self.0.get(&(group.into(), kind.into())).map(|kind| kind.objects.as_slice())
     }
 
-    /// One object of each kind.
     pub fn all(&self) -> impl Iterator<Item = &Value> {
         self.0.values().flat_map(|kind| &kind.objects).map(|(_, object)| object)
     }
 
+    /// One object of each kind.
     pub fn samples(&self) -> impl Iterator<Item = &Value> {
         self.0.values().filter_map(|kind| kind.objects.first()).map(|(_, object)| object)
     }

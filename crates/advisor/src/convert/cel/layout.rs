@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Cel, quote};
+use super::{Cel, Relation, quote};
 
 /// With its indentation in a policy, a line then fits in 100 columns.
 const WIDTH: usize = 86;
@@ -123,7 +123,7 @@ impl Cel {
                 Self::Primary(quote(&texts.concat())).after(&start, indent)
             }
             Self::Compare(left, relation, right) if right.is_primary() => {
-                let start = format!("{} {} ", left.broken_operand(indent), relation.symbol());
+                let start = format!("{} {} ", left.broken_operand(indent), symbol(*relation));
                 right.after(&start, indent)
             }
             Self::In(item, collection) if collection.is_primary() => {
@@ -173,7 +173,7 @@ impl fmt::Display for Cel {
             Self::Fallible(inner) => inner.to_string(),
             Self::Sum(parts) => joined(parts, Self::side, " + "),
             Self::Compare(left, relation, right) => {
-                format!("{} {} {}", left.side(), relation.symbol(), right.side())
+                format!("{} {} {}", left.side(), symbol(*relation), right.side())
             }
             Self::OneOf(subject, texts) => match texts.as_slice() {
                 [only] => format!("{} == {}", subject.side(), quote(only)),
@@ -204,5 +204,16 @@ impl fmt::Display for Cel {
             }
             Self::Member(receiver, suffix) => format!("{}{suffix}", receiver.operand()),
         })
+    }
+}
+
+fn symbol(relation: Relation) -> &'static str {
+    match relation {
+        Relation::Equal => "==",
+        Relation::NotEqual => "!=",
+        Relation::Less => "<",
+        Relation::AtMost => "<=",
+        Relation::Greater => ">",
+        Relation::AtLeast => ">=",
     }
 }

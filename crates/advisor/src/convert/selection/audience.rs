@@ -3,10 +3,11 @@
 use kanon_api::PodController;
 use kanon_api::Typed;
 use kanon_api::classic::MatchResources;
+use kanon_engine::classic::FilterUse;
 use kanon_engine::{Catalog, FieldError, Operation};
 use kanon_value::{FieldPath, Value, wildcard};
 
-use super::filters::{FilterUse, MatchBlock};
+use super::filters::MatchBlock;
 use super::kinds::{MatchedRequests, Resource, View, resource_rules};
 use crate::convert::cel::{Cel, FALSE, all};
 use crate::convert::variables::scope::Scope;

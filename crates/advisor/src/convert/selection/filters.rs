@@ -2,6 +2,7 @@
 
 use kanon_api::classic::{MatchResources, ResourceFilter};
 use kanon_api::meta::{LabelSelector, SelectorOperator, Subject};
+use kanon_engine::classic::FilterUse;
 use kanon_engine::{FieldError, KindSelector, Operation};
 use kanon_value::{FieldPath, Str, wildcard};
 
@@ -11,15 +12,6 @@ use crate::convert::Unsupported;
 use crate::convert::cel::{self, Cel, FALSE, TRUE, all, any, choice, raw};
 use crate::convert::variables::scope::{Scope, operation_in};
 use crate::convert::variables::term::{Shape, Term};
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum FilterUse {
-    Match,
-    Exclude,
-    CleanupMatch,
-    /// An exception, or a cleanup policy's `exclude`.
-    Exemption,
-}
 
 pub struct Filter<'a> {
     pub source: &'a ResourceFilter,
@@ -141,7 +133,7 @@ impl<'a> Filter<'a> {
         let selector = wanted.namespace_selector.as_ref().filter(|_| !self.is_constrained);
         let of_namespace = selector.map_or(TRUE, |selector| {
             let passes = match self.usage {
-                FilterUse::Match | FilterUse::Exclude => FALSE,
+                FilterUse::RuleMatch | FilterUse::RuleExclude => FALSE,
                 FilterUse::Exemption if scope.target.view == View::Stored => TRUE,
                 FilterUse::Exemption | FilterUse::CleanupMatch => selects(selector, &labels),
             };
@@ -164,7 +156,7 @@ impl<'a> Filter<'a> {
         if subjects.is_empty() && !has_roles {
             return Ok(TRUE);
         }
-        let is_in_rule = matches!(self.usage, FilterUse::Match | FilterUse::Exclude);
+        let is_in_rule = matches!(self.usage, FilterUse::RuleMatch | FilterUse::RuleExclude);
         if has_roles && (!is_in_rule || !scope.home.is_empty()) {
             return Err("an exception or a namespaced policy cannot read a user's roles".into());
         }
@@ -178,8 +170,8 @@ impl<'a> Filter<'a> {
         let is_user = all([is_listed, roles::are_held(roles, cluster_roles, &username, &groups)]);
         Ok(match self.usage {
             // `match` leaves out the clauses about a user if there is none.
-            FilterUse::Match => any([all([username.equals(""), groups.is_empty()]), is_user]),
-            FilterUse::Exclude | FilterUse::CleanupMatch | FilterUse::Exemption => is_user,
+            FilterUse::RuleMatch => any([all([username.equals(""), groups.is_empty()]), is_user]),
+            FilterUse::RuleExclude | FilterUse::CleanupMatch | FilterUse::Exemption => is_user,
         })
     }
 }

@@ -10,7 +10,8 @@ use kanon_value::{Budget, Exhausted, FieldPath, Map, Segment, Str, Value, wildca
 pub use anchor::Anchor;
 pub(crate) use matcher::Violation;
 pub use mismatch::Mismatch;
-pub(crate) use scalar::{Comparison, TextPattern, split_range};
+pub use scalar::Comparison;
+pub(crate) use scalar::{TextPattern, split_range};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Pattern {

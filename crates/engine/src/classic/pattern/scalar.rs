@@ -6,7 +6,7 @@ use std::cmp::Ordering;
 use kanon_value::{Budget, Quantity, Str, Value, duration, wildcard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Comparison {
+pub enum Comparison {
     Equal,
     NotEqual,
     Less,
@@ -29,6 +29,28 @@ impl Comparison {
             .into_iter()
             .find_map(|(mark, comparison)| Some((comparison, text.strip_prefix(mark)?)));
         found.filter(|_| text.len() > 1).unwrap_or((Self::Equal, text))
+    }
+
+    /// The same comparison, with its sides swapped.
+    pub fn mirrored(self) -> Self {
+        match self {
+            Self::Equal | Self::NotEqual => self,
+            Self::Less => Self::Greater,
+            Self::AtMost => Self::AtLeast,
+            Self::Greater => Self::Less,
+            Self::AtLeast => Self::AtMost,
+        }
+    }
+
+    pub fn opposite(self) -> Self {
+        match self {
+            Self::Equal => Self::NotEqual,
+            Self::NotEqual => Self::Equal,
+            Self::Less => Self::AtLeast,
+            Self::AtMost => Self::Greater,
+            Self::Greater => Self::AtMost,
+            Self::AtLeast => Self::Less,
+        }
     }
 
     pub fn accepts(self, ordering: Ordering) -> bool {
