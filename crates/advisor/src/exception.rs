@@ -2,8 +2,11 @@
 
 use jiff::Timestamp;
 use kanon_api::meta::ObjectReference;
-use kanon_engine::{Cause, Outcome, Policy, PolicyId, PolicyResult, RuleResult, Stage, classic};
+use kanon_engine::{
+    Cause, Outcome, Policy, PolicyId, PolicyKind, PolicyResult, RuleResult, Stage, classic,
+};
 use kanon_value::{Map, Str, Value, value};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::workload::{Answer, RequestKind, Submission, name_prefix};
 
@@ -63,23 +66,30 @@ pub fn obstacles<'a>(answers: &'a [Answer], terms: &Terms) -> Vec<Obstacle<'a>> 
 /// One exception for each policy among `obstacles`, except the native ones, which take none.
 pub fn draft(resource: &Value, obstacles: &[Obstacle<'_>], terms: &Terms) -> Vec<Value> {
     let resource = ObjectReference::of(resource);
-    let policies = distinct(obstacles.iter().map(|it| it.result.policy.id()));
+    let (mut policies, mut by_policy) = (Vec::new(), FxHashMap::<_, Vec<_>>::default());
+    for obstacle in obstacles {
+        let own = by_policy.entry(obstacle.result.policy.id()).or_default();
+        policies.extend(own.is_empty().then(|| obstacle.result.policy.id()));
+        own.push(obstacle);
+    }
+    let names = obstacles.iter().map(|it| (&it.result.policy.name().name, it.result.policy.kind()));
+    let names = FxHashSet::from_iter(names);
     let for_policy = |policy: PolicyId| {
-        let own: Vec<_> = obstacles.iter().filter(|it| it.result.policy.id() == policy).collect();
+        let own = by_policy.get(&policy)?;
         let policy = &own.first()?.result.policy;
         let mut selections = distinct(own.iter().map(|it| ExceptedObjects::of(&resource, it)));
         selections.sort_by_key(|selection| selection.labels.is_some());
         let mut exception = match policy.kind() {
             native if native.is_native() => return None,
-            classic if classic.has_rules() => classic_exception(policy, &own, &selections, terms),
+            classic if classic.has_rules() => classic_exception(policy, own, &selections, terms),
             _ => cel_exception(policy, &resource.namespace, &selections, terms),
         };
         let elsewhere =
             if terms.namespace == resource.namespace { "" } else { &resource.namespace };
-        let has_namesake = obstacles.iter().map(|it| &it.result.policy).any(|other| {
-            other.name().name == policy.name().name
-                && other.kind() != policy.kind()
-                && other.kind().has_rules() == policy.kind().has_rules()
+        let has_namesake = PolicyKind::ALL.iter().any(|other| {
+            names.contains(&(&policy.name().name, *other))
+                && *other != policy.kind()
+                && other.has_rules() == policy.kind().has_rules()
         });
         let kind = if has_namesake { policy.kind().as_str() } else { "" };
         let name =

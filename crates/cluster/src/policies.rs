@@ -19,6 +19,10 @@ use crate::policy_share::{Loaded, Tenancy};
 use crate::settings::{ClusterSettings, Role};
 
 const TIME_TO_LIST: Duration = Duration::from_secs(5);
+/// Each snapshot's readers go through all its documents. With this pause after it, a stream of
+/// changes takes the same small part of a core however many documents there are.
+const PAUSE_PER_DOCUMENT: Duration = Duration::from_micros(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const NOT_LOADED: &str = "not loaded, since the namespace's policies take more than twice --maxNamespacePolicyBytes: delete or shorten some, and then edit this one";
 
 /// Names one stored policy, exception or binding. Policies run in this order.
@@ -180,15 +184,14 @@ fn compile(key: &Key, document: &Value) -> Option<Result<Compiled, Arc<[FieldErr
 }
 
 fn compiles_alike(known: &Value, document: &Value) -> bool {
-    let inputs: [&[&str]; 6] = [
-        &["metadata", "uid"],
-        &["metadata", "labels"],
-        &["metadata", "annotations"],
-        &["spec"],
-        &["status", "generated"],
-        &["status", "validatingadmissionpolicy", "generated"],
-    ];
+    let inputs: [&[&str]; 4] =
+        [&["metadata", "uid"], &["metadata", "labels"], &["metadata", "annotations"], &["spec"]];
+    // A policy's first status turns these from absent to false.
+    let flags: [&[&str]; 2] =
+        [&["status", "generated"], &["status", "validatingadmissionpolicy", "generated"]];
+    let is_set = |document: &Value, path| document.at(path).as_bool() == Some(true);
     inputs.iter().all(|path| known.at(path) == document.at(path))
+        && flags.iter().all(|path| is_set(known, path) == is_set(document, path))
 }
 
 pub fn plural(kind: &str) -> String {
@@ -253,12 +256,12 @@ impl Sources {
     /// Returns once every kind has been listed in full.
     pub async fn watch(client: &Client, settings: &ClusterSettings, catalog: &Catalog) -> Self {
         let (sender, changes) = mpsc::unbounded_channel();
-        let trim = if settings.has(Role::Admission) {
-            without_last_applied
+        let trim: fn(Value) -> Value = if settings.has(Role::Admission) {
+            |it| without_prose(it).shared()
         } else if settings.has(Role::Reports) {
-            without_autogen_status
+            |it| without_autogen_status(it).shared()
         } else {
-            without_rules_that_only_judge
+            |it| without_rules_that_only_judge(it).shared()
         };
         let (client, tenancy) = (client.clone(), Tenancy::of(settings));
         let mut sources = Self {
@@ -323,14 +326,24 @@ impl Sources {
                 }
             }
             let previous = snapshots.borrow().clone();
-            snapshots.send_replace(Arc::new(self.compile(previous).await));
+            let snapshot = self.compile(previous).await;
+            let count = u32::try_from(snapshot.stored.len()).unwrap_or(u32::MAX);
+            snapshots.send_replace(Arc::new(snapshot));
+            tokio::time::sleep(PAUSE_PER_DOCUMENT.saturating_mul(count).min(LONGEST_PAUSE)).await;
         }
     }
 }
 
+/// Leaves out the longest annotations, which are for people and kubectl.
+fn without_prose(document: Value) -> Value {
+    let mut document = without_last_applied(document);
+    document.remove_at(&["metadata", "annotations", "policies.kyverno.io/description"]);
+    document
+}
+
 /// Two more copies of each rule, which only the role that writes them reads.
 fn without_autogen_status(document: Value) -> Value {
-    let mut document = without_last_applied(document);
+    let mut document = without_prose(document);
     document.remove_at(&["status", "autogen"]);
     document
 }
@@ -397,10 +410,14 @@ mod tests {
     fn a_new_status_keeps_the_set() {
         let first = Snapshot::default().updated([policy("a", "x")]);
         let mut ready = policy("a", "x");
-        ready.set_at(&["status", "ready"], true);
+        let native = value!({"generated": false});
+        ready
+            .set_at(&["status"], value!({"generated": false, "validatingadmissionpolicy": native}));
         let second = first.updated([ready.clone()]);
         assert!(Arc::ptr_eq(&first.set, &second.set));
         assert_eq!(second.stored[&Key::of(&ready)].document, ready);
+        ready.set_at(&["status", "validatingadmissionpolicy", "generated"], true);
+        assert!(!Arc::ptr_eq(&first.set, &second.updated([ready]).set));
     }
 
     #[test]

@@ -26,7 +26,8 @@ impl<'a> Masker<'a> {
     }
 
     pub fn masked(&mut self, value: &Value) -> Value {
-        self.changed(value).unwrap_or_else(|| value.clone())
+        let may_change = !self.names.is_empty() || names_secrets(value);
+        may_change.then(|| self.changed(value)).flatten().unwrap_or_else(|| value.clone())
     }
 
     /// `None` if there is nothing to mask, so that most objects are not copied.
@@ -87,6 +88,16 @@ impl<'a> Masker<'a> {
             }
             _ => rewritten(value, &mut |_, inner| self.hidden(inner)),
         }
+    }
+}
+
+/// A quick test, since most objects have nothing to mask.
+fn names_secrets(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text == "Secret" || text == "SecretList",
+        Value::List(items) => items.iter().any(names_secrets),
+        Value::Map(map) => map.values().any(names_secrets),
+        _ => false,
     }
 }
 

@@ -160,10 +160,15 @@ pub(crate) fn growth(before: &Value, after: &Value) -> usize {
     };
     match (before, after) {
         _ if address(before) == address(after) => 0,
-        (Value::Map(_), Value::Map(map)) => {
-            let changes = map.iter().map(|(key, value)| match before.get(key) {
-                Some(old) => growth(old, value),
-                None => key.len() + value.weight(),
+        (Value::Map(old), Value::Map(map)) => {
+            // Both are sorted.
+            let mut old = old.iter().peekable();
+            let changes = map.iter().map(|(key, value)| {
+                while old.next_if(|(other, _)| other < key).is_some() {}
+                match old.next_if(|(other, _)| other == key) {
+                    Some((_, old)) => growth(old, value),
+                    None => key.len() + value.weight(),
+                }
             });
             size_of_val(map.entries()) + changes.sum::<usize>()
         }

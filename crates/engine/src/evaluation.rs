@@ -8,6 +8,7 @@ use kanon_value::{Budget, Value};
 use crate::access::Access;
 use crate::budget::{Accounts, Allowance};
 use crate::cel_policy::{Binding, Conditions};
+use crate::exception_index::ExceptionIndex;
 use crate::policy::{ExceptionBody, PolicyBody};
 use crate::set::IndexedPolicy;
 use crate::stopwatch::Stopwatch;
@@ -25,6 +26,8 @@ pub enum Rules {
     All,
     Enforced,
     Audited,
+    /// The one at this position among a policy's rules, and those that decide whether it runs.
+    At(usize),
 }
 
 pub struct Evaluation<'a> {
@@ -72,6 +75,7 @@ pub(crate) struct Run<'a> {
     pub stopwatch: Option<&'a dyn Stopwatch>,
     /// Those that name the policy, in force or not: see [`Run::exception_out_of_force`].
     pub exceptions: &'a [Arc<Exception>],
+    pub exception_index: &'a ExceptionIndex,
     /// Where a CEL policy notes those that applied and let it run.
     pub partial_exceptions: &'a RefCell<Vec<ObjectName>>,
     pub bindings: &'a [Arc<Binding>],
@@ -187,7 +191,7 @@ impl<'a> Evaluation<'a> {
                 .filter_map(|policy| set.entry(policy))
                 .collect()
         } else {
-            set.candidate_entries(stage, self.request).collect()
+            set.candidates_in(&[stage], self.request).collect()
         };
         let mut results = Vec::with_capacity(entries.len());
         for entry in entries.into_iter().filter(|entry| wanted(&entry.policy)) {
@@ -248,7 +252,7 @@ impl<'a> Evaluation<'a> {
         entry: &IndexedPolicy,
         work: impl FnOnce(Run<'_>) -> T,
     ) -> T {
-        let IndexedPolicy { policy, exceptions, bindings } = entry;
+        let IndexedPolicy { policy, exceptions, exception_index, bindings } = entry;
         let own = self.environment.for_policy(policy);
         let environment: &dyn Environment = match &own {
             Some(own) => own.as_ref(),
@@ -270,6 +274,7 @@ impl<'a> Evaluation<'a> {
                 tracer: self.tracer,
                 stopwatch: self.stopwatch,
                 exceptions,
+                exception_index,
                 partial_exceptions: &self.partial_exceptions,
                 bindings,
                 memo: &self.memo,

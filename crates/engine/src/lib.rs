@@ -15,6 +15,7 @@ pub mod checks;
 pub mod classic;
 mod environment;
 mod evaluation;
+mod exception_index;
 mod exception_use;
 pub mod global_context;
 pub mod images;

@@ -38,6 +38,15 @@ impl fmt::Display for ObjectName {
     }
 }
 
+/// How an exception or a binding names a policy.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum PolicyReference {
+    /// One with rules, or a cleanup policy.
+    Classic(ObjectName),
+    /// In any namespace.
+    OfKind(PolicyKind, Str),
+}
+
 /// Identifies one compiled policy within this process. Files may give two policies one name, and
 /// an edited policy keeps its name, so each compilation gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -95,11 +104,10 @@ pub struct Traits {
 }
 
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "a policy is made once, and shared behind an Arc")]
 pub(crate) enum PolicyBody {
-    Rules(classic::RulePolicy),
-    Cleanup(classic::CleanupPolicy),
-    Cel(cel_policy::CelPolicy),
+    Rules(Box<classic::RulePolicy>),
+    Cleanup(Box<classic::CleanupPolicy>),
+    Cel(Box<cel_policy::CelPolicy>),
 }
 
 #[derive(Debug)]
@@ -124,6 +132,11 @@ impl Policy {
 
     pub fn name(&self) -> &ObjectName {
         &self.name
+    }
+
+    pub(crate) fn references(&self) -> impl Iterator<Item = PolicyReference> {
+        let classic = self.as_cel().is_none().then(|| PolicyReference::Classic(self.name.clone()));
+        classic.into_iter().chain([PolicyReference::OfKind(self.kind, self.name.name.clone())])
     }
 
     /// The document that this was compiled from.
@@ -226,9 +239,17 @@ impl Exception {
 
     /// Whether this lists `policy`, whichever rules and resources it selects.
     pub fn names(&self, policy: &Policy) -> bool {
+        let listed = self.policies();
+        policy.references().any(|it| listed.contains(&it))
+    }
+
+    pub(crate) fn policies(&self) -> Vec<PolicyReference> {
         match &self.body {
-            ExceptionBody::Classic(exception) => exception.names(policy),
-            ExceptionBody::Cel(exception) => exception.names(policy),
+            ExceptionBody::Classic(it) => it.policies().map(PolicyReference::Classic).collect(),
+            ExceptionBody::Cel(it) => it
+                .policies()
+                .map(|(kind, name)| PolicyReference::OfKind(kind, name.clone()))
+                .collect(),
         }
     }
 
@@ -340,11 +361,11 @@ fn compile_policy(kind: PolicyKind, document: &Value) -> Result<Policy, Vec<Fiel
         unset if unset.is_empty() => "default".into(),
         namespace => namespace,
     };
-    let (body, traits, weight) = match kind.family() {
+    let (body, mut traits, weight) = match kind.family() {
         PolicyFamily::Rules => classic::RulePolicy::compile(document)
-            .map(|(policy, traits, weight)| (PolicyBody::Rules(policy), traits, weight)),
+            .map(|(policy, traits, weight)| (PolicyBody::Rules(policy.into()), traits, weight)),
         PolicyFamily::Cleanup => classic::CleanupPolicy::compile(document)
-            .map(|(policy, traits, weight)| (PolicyBody::Cleanup(policy), traits, weight)),
+            .map(|(policy, traits, weight)| (PolicyBody::Cleanup(policy.into()), traits, weight)),
         PolicyFamily::Validating
         | PolicyFamily::Mutating
         | PolicyFamily::Generating
@@ -352,8 +373,9 @@ fn compile_policy(kind: PolicyKind, document: &Value) -> Result<Policy, Vec<Fiel
         | PolicyFamily::ImageValidating
         | PolicyFamily::NativeValidating
         | PolicyFamily::NativeMutating => cel_policy::CelPolicy::compile(kind, document)
-            .map(|(policy, traits, weight)| (PolicyBody::Cel(policy), traits, weight)),
+            .map(|(policy, traits, weight)| (PolicyBody::Cel(policy.into()), traits, weight)),
     }?;
+    traits.interests.shrink_to_fit();
     // The index holds an interest once for each of its namespaces.
     let indexed =
         traits.interests.iter().map(|it| 1 + it.namespaces.as_deref().map_or(0, <[Str]>::len));

@@ -1,19 +1,22 @@
 //! A background scan of one stored object.
 
-use std::sync::Arc;
+use rustc_hash::FxHashSet;
 
 use crate::admission::Exclusions;
 use crate::classic::Rule;
 use crate::trace::Trace;
 use crate::{
-    Environment, Evaluation, Policy, PolicyFamily, PolicyResult, PolicySet, Request, Settings,
-    Stage, assess_exceptions,
+    Environment, Evaluation, Policy, PolicyFamily, PolicyId, PolicyResult, PolicySet, Request,
+    Settings, Stage, assess_exceptions,
 };
+
+/// All that [`stages`] may give.
+const SCANNED: &[Stage] = &[Stage::Mutate, Stage::VerifyImages, Stage::Validate];
 
 #[derive(Clone, Copy, Default)]
 pub struct ScanOptions<'a> {
     /// Those of the set's policies that are to run, if not all.
-    pub policies: Option<&'a [Arc<Policy>]>,
+    pub policies: Option<&'a FxHashSet<PolicyId>>,
     /// Only its resource filters count, since a scan has no user.
     pub exclusions: Option<&'a Exclusions>,
     /// The stages in which classic rules do not run.
@@ -42,8 +45,12 @@ pub fn scan(
     // Validation changes nothing, so those policies share one evaluation, and its work.
     let mut validation = evaluation();
     let mut results = Vec::new();
-    let all = options.policies.is_none().then(|| set.policies());
-    for policy in options.policies.into_iter().flatten().chain(all.into_iter().flatten()) {
+    let policies: Vec<_> = match options.trace {
+        Some(_) => set.policies().collect(),
+        None => set.candidates_in(SCANNED, request).map(|it| &it.policy).collect(),
+    };
+    let is_wanted = |policy: &Policy| options.policies.is_none_or(|it| it.contains(&policy.id()));
+    for policy in policies.into_iter().filter(|it| is_wanted(it)) {
         let is_classic = policy.kind().has_rules();
         let runs = |stage: &&Stage| {
             policy.has_stage(**stage) && !(is_classic && options.disabled_stages.contains(stage))

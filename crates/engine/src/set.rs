@@ -6,6 +6,8 @@ use kanon_value::Str;
 use rustc_hash::FxHashMap;
 
 use crate::cel_policy::Binding;
+use crate::exception_index::ExceptionIndex;
+use crate::policy::PolicyReference;
 use crate::{
     Compiled, Exception, Interest, Operations, Policy, PolicyId, Reads, Request, ResourceKey, Stage,
 };
@@ -15,10 +17,38 @@ use crate::{
 pub(crate) struct IndexedPolicy {
     pub policy: Arc<Policy>,
     pub exceptions: Vec<Arc<Exception>>,
+    pub exception_index: ExceptionIndex,
     pub bindings: Vec<Arc<Binding>>,
 }
 
-#[derive(Clone, Debug)]
+/// Exceptions or bindings, by the policies that they name.
+struct Named<'a, T> {
+    all: &'a [Arc<T>],
+    positions: FxHashMap<PolicyReference, Vec<usize>>,
+}
+
+impl<'a, T> Named<'a, T> {
+    fn new(all: &'a [Arc<T>], policies: impl Fn(&T) -> Vec<PolicyReference>) -> Self {
+        let mut positions = FxHashMap::<_, Vec<_>>::default();
+        for (position, item) in all.iter().enumerate() {
+            policies(item)
+                .into_iter()
+                .for_each(|it| positions.entry(it).or_default().push(position));
+        }
+        Self { all, positions }
+    }
+
+    /// In order.
+    fn of(&self, policy: &Policy) -> Vec<Arc<T>> {
+        let found = policy.references().filter_map(|it| self.positions.get(&it));
+        let mut positions = Vec::from_iter(found.flatten().copied());
+        positions.sort_unstable();
+        positions.dedup();
+        positions.into_iter().filter_map(|it| self.all.get(it).cloned()).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
 struct Posting {
     entry: usize,
     stage: Stage,
@@ -44,7 +74,11 @@ impl Index {
             ResourceKey::Resource(plural) => self.by_resource.entry(plural.clone()).or_default(),
             ResourceKey::Anything => &mut self.anything,
         };
-        postings.push(Posting { entry, stage: interest.stage, operations: interest.operations });
+        let posting = Posting { entry, stage: interest.stage, operations: interest.operations };
+        // The rules of one policy mostly have the same interests.
+        if postings.last() != Some(&posting) {
+            postings.push(posting);
+        }
     }
 
     fn postings(&self, request: &Request) -> impl Iterator<Item = &Posting> {
@@ -76,6 +110,9 @@ impl FromIterator<Compiled> for PolicySet {
                 Compiled::Binding(binding) => bindings.push(binding),
             }
         }
+        let exceptions = Named::new(&set.exceptions, Exception::policies);
+        let bindings = Named::new(&bindings, |it| vec![it.policy()]);
+        set.entries.reserve_exact(policies.len());
         for (number, policy) in policies.into_iter().enumerate() {
             let home = &policy.name().namespace;
             for interest in &policy.traits().interests {
@@ -92,20 +129,9 @@ impl FromIterator<Compiled> for PolicySet {
                 }
             }
             set.by_id.insert(policy.id(), number);
-            set.entries.push(IndexedPolicy {
-                exceptions: set
-                    .exceptions
-                    .iter()
-                    .filter(|exception| exception.names(&policy))
-                    .cloned()
-                    .collect(),
-                bindings: bindings
-                    .iter()
-                    .filter(|binding| binding.binds(&policy))
-                    .cloned()
-                    .collect(),
-                policy,
-            });
+            let (exceptions, bindings) = (exceptions.of(&policy), bindings.of(&policy));
+            let exception_index = ExceptionIndex::new(&exceptions);
+            set.entries.push(IndexedPolicy { policy, exceptions, exception_index, bindings });
         }
         set
     }
@@ -155,7 +181,7 @@ impl PolicySet {
         stage: Stage,
         request: &Request,
     ) -> impl Iterator<Item = &Arc<Policy>> + use<'_> {
-        self.candidate_entries(stage, request).map(|entry| &entry.policy)
+        self.candidates_in(&[stage], request).map(|entry| &entry.policy)
     }
 
     /// Whether running `stage` with the policies that `wanted` accepts may block.
@@ -165,30 +191,33 @@ impl PolicySet {
         request: &Request,
         wanted: impl Fn(&Policy) -> bool,
     ) -> bool {
-        self.candidate_entries(stage, request).any(
-            |IndexedPolicy { policy, exceptions, .. }| {
-                (policy.traits().reads.lookups
-                    || exceptions.iter().any(|exception| exception.reads().lookups))
-                    && wanted(policy)
-            },
-        )
+        self.candidates_in(&[stage], request).any(|IndexedPolicy { policy, exceptions, .. }| {
+            (policy.traits().reads.lookups
+                || exceptions.iter().any(|exception| exception.reads().lookups))
+                && wanted(policy)
+        })
     }
 
     pub(crate) fn entry(&self, policy: &Policy) -> Option<&IndexedPolicy> {
         self.entries.get(*self.by_id.get(&policy.id())?)
     }
 
-    pub(crate) fn candidate_entries(
+    pub(crate) fn candidates_in(
         &self,
-        stage: Stage,
+        stages: &[Stage],
         request: &Request,
     ) -> impl Iterator<Item = &IndexedPolicy> + use<'_> {
         let indexes = [Some(&self.cluster_wide), self.by_namespace.get(&request.namespace)];
         let mut numbers = Vec::new();
-        for index in indexes.into_iter().flatten().filter(|it| it.stages.contains(&stage)) {
+        for index in indexes
+            .into_iter()
+            .flatten()
+            .filter(|it| it.stages.iter().any(|it| stages.contains(it)))
+        {
             let postings = index.postings(request);
-            let due = postings
-                .filter(|it| it.stage == stage && it.operations.contains(request.operation));
+            let due = postings.filter(|it| {
+                stages.contains(&it.stage) && it.operations.contains(request.operation)
+            });
             due.for_each(|posting| numbers.push(posting.entry));
         }
         numbers.sort_unstable();

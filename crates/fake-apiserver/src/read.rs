@@ -28,23 +28,27 @@ pub fn list(store: &Store, route: &Route) -> Result<Value, Status> {
         None => ("", ""),
     };
     let revision = revision.parse().unwrap_or(store.revision());
-    let objects = store.list_at(route.resource, revision).ok_or_else(|| match last {
+    let (namespace, name) = last.split_once('/').unwrap_or_default();
+    let after = Key::new(route.resource, namespace, name);
+    let limit = route.parameter("limit").parse().unwrap_or(usize::MAX - 1);
+    let page =
+        store.page_at(route.resource, revision, (&after, limit + 1), |it| selector.matches(it));
+    let mut page = page.ok_or_else(|| match last {
         "" => Status::expired(),
         _ => Status::expired()
             .with(&["metadata", "continue"], format!("{}/{last}", store.revision())),
     })?;
-    let (namespace, name) = last.split_once('/').unwrap_or_default();
-    let last = Key::new(route.resource, namespace, name);
-    let mut rest =
-        objects.into_iter().filter(|(key, object)| *key > last && selector.matches(object));
-    let limit = route.parameter("limit").parse().unwrap_or(usize::MAX);
-    let page = Vec::from_iter(rest.by_ref().take(limit));
-    let token = rest.next().and(page.last());
+    let has_more = page.len() > limit;
+    page.truncate(limit);
+    let token = page.last().filter(|_| has_more);
     let token = token.map(|(key, _)| format!("{revision}/{}/{}", key.namespace, key.name));
     let mut list = shown(route, value!({"metadata": {"resourceVersion": revision.to_string()}}));
     list.set_at(&["kind"], format!("{}List", list.str_at(&["kind"])));
     list.set_at(&["metadata", "continue"], token.unwrap_or_default());
-    list.set_at(&["items"], Value::from_iter(page.into_iter().map(|(_, it)| shown(route, it))));
+    list.set_at(
+        &["items"],
+        Value::from_iter(page.into_iter().map(|(_, it)| shown(route, it.clone()))),
+    );
     Ok(list)
 }
 

@@ -1,6 +1,7 @@
 //! The objects and their history, as etcd keeps them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use jiff::Timestamp;
 use kanon_api::builtin::Resource;
@@ -62,17 +63,31 @@ impl Store {
         objects.map(|(key, object)| (key.clone(), object.clone())).collect()
     }
 
-    /// `None` if `revision` is compacted.
-    pub fn list_at(&self, resource: &Resource, revision: u64) -> Option<BTreeMap<Key, Value>> {
-        let mut objects = self.list(resource);
-        for change in self.changes_after(revision)?.iter().rev().filter(|it| it.key.is_of(resource))
-        {
-            match &change.old {
-                Some(old) => objects.insert(change.key.clone(), old.clone()),
-                None => objects.remove(&change.key),
-            };
-        }
-        Some(objects)
+    /// The first `count` objects after `last` that were `wanted` at `revision`, or `None` if that is
+    /// compacted.
+    pub fn page_at(
+        &self,
+        resource: &Resource,
+        revision: u64,
+        (last, count): (&Key, usize),
+        wanted: impl Fn(&Value) -> bool,
+    ) -> Option<Vec<(&Key, &Value)>> {
+        let changes = self.changes_after(revision)?.iter().rev();
+        let changes = changes.filter(|it| it.key.is_of(resource) && it.key > *last);
+        let mut before = BTreeMap::new();
+        before.extend(changes.map(|it| (&it.key, it.old.as_ref())));
+        let later = self.objects.range((Bound::Excluded(last), Bound::Unbounded));
+        let unchanged = later
+            .take_while(|(key, _)| key.is_of(resource))
+            .filter(|(key, object)| !before.contains_key(key) && wanted(object));
+        let changed =
+            before.iter().filter_map(|(key, old)| Some((*key, old.filter(|it| wanted(it))?)));
+        Some(
+            BTreeMap::from_iter(unchanged.take(count).chain(changed))
+                .into_iter()
+                .take(count)
+                .collect(),
+        )
     }
 
     /// `None` if `revision` is compacted.

@@ -46,7 +46,7 @@ pub fn translate(
     refuse_if(rule.preconditions.is_some(), "a rule with preconditions")?;
 
     let mut constraints = included(&rule.r#match, catalog)?;
-    let mut excluded = Vec::from_iter(rule.exclude.clone());
+    let mut excluded = Vec::from_iter(rule.exclude.as_deref().cloned());
     for exception in exceptions {
         let exception = ExceptionSpec::read(exception.document().at(&["spec"]));
         let own = exception.exceptions.iter().filter(|it| it.policy_name == policy_name);

@@ -153,7 +153,7 @@ impl Controller {
         if let Some(answer) = write_status(&self.cluster.client, &document).await?
             && let Some(known) = self.known.lock().get_mut(&key)
         {
-            known.written = Some((status, answer.at(&["status"]).clone()));
+            known.written = Some((status.shared(), answer.at(&["status"]).shared()));
         }
         Ok(())
     }

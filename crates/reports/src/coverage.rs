@@ -92,14 +92,15 @@ fn matches_creation(rule: &Rule, kind: &GroupVersionKind) -> bool {
             && (kinds.is_empty()
                 || kinds.iter().any(|name| KindSelector::parse(name).matches(kind, "")))
     };
-    let matched = &rule.source().r#match;
-    let is_plain = matched.filters().all(|filter| filter.resources.operations.is_empty());
-    is_plain
-        || if matched.any.is_empty() {
-            matched.filters().all(selects)
-        } else {
-            matched.any.iter().any(selects)
-        }
+    if rule.source().r#match.filters().all(|filter| filter.resources.operations.is_empty()) {
+        return true;
+    }
+    let matched = &rule.with_own_kinds().r#match;
+    if matched.any.is_empty() {
+        matched.filters().all(selects)
+    } else {
+        matched.any.iter().any(selects)
+    }
 }
 
 fn resource_rules(policy: &CelPolicy) -> impl Iterator<Item = &NamedRuleWithOperations> {

@@ -18,6 +18,10 @@ const MAX_TEXT: usize = 8192;
 /// Half of what etcd takes by default leaves room for the rest of the report.
 const MAX_BYTES: usize = 768 << 10;
 const MAX_ENTRIES: usize = 4096;
+/// More than the names of an entry's fields, its outcome and its time take.
+const FIELD_NAME_BYTES: usize = 200;
+/// What JSON makes of a control character.
+const LONGEST_ESCAPE: usize = 6;
 /// What the texts of a report that is too large are cut to, in turn.
 const SHORTER_TEXTS: [usize; 2] = [1024, 128];
 const GRAVEST_FIRST: [Outcome; 5] =
@@ -61,16 +65,31 @@ fn mildness(entry: &ReportResult) -> Option<usize> {
     GRAVEST_FIRST.iter().position(|it| *it == entry.result)
 }
 
-/// The bytes of `entries` as JSON.
+/// About the bytes of `entries` as JSON, were nothing escaped.
 pub fn size(entries: &[ReportResult]) -> usize {
+    let of_entry = |entry: &ReportResult| {
+        let ReportResult { source, policy, rule, category, severity, message, .. } = entry;
+        if !entry.resources.is_empty() || entry.resource_selector.is_some() {
+            return json_size(std::slice::from_ref(entry));
+        }
+        let properties = entry.properties.iter().map(|(key, text)| key.len() + text.len() + 6);
+        let texts = [source, policy, rule, category, severity, message].map(|it| it.len());
+        FIELD_NAME_BYTES + texts.into_iter().chain(properties).sum::<usize>()
+    };
+    entries.iter().map(of_entry).sum()
+}
+
+fn json_size(entries: &[ReportResult]) -> usize {
     entries.iter().map(|entry| serde_json::to_vec(entry).map_or(0, |json| json.len())).sum()
 }
 
 /// Sorts `entries`, and makes them fit in one object: first by cutting their texts, and then by leaving
 /// out those of namespaced policies before the others, the mildest first.
 pub fn fitted(mut entries: Vec<ReportResult>) -> Vec<ReportResult> {
-    let fits =
-        |entries: &[ReportResult]| entries.len() <= MAX_ENTRIES && size(entries) <= MAX_BYTES;
+    let fits = |entries: &[ReportResult]| {
+        entries.len() <= MAX_ENTRIES
+            && (LONGEST_ESCAPE * size(entries) <= MAX_BYTES || json_size(entries) <= MAX_BYTES)
+    };
     let mut is_fitting = fits(&entries);
     for limit in SHORTER_TEXTS {
         if !is_fitting {
@@ -83,7 +102,9 @@ pub fn fitted(mut entries: Vec<ReportResult>) -> Vec<ReportResult> {
         let all = entries.len();
         let mut left = MAX_BYTES;
         entries.retain(|entry| {
-            left.checked_sub(size(std::slice::from_ref(entry))).map(|rest| left = rest).is_some()
+            left.checked_sub(json_size(std::slice::from_ref(entry)))
+                .map(|rest| left = rest)
+                .is_some()
         });
         entries.truncate(MAX_ENTRIES);
         tracing::warn!(
@@ -201,6 +222,17 @@ mod tests {
     use super::*;
     use crate::ReportSettings;
     use crate::fixtures::{classic, entry, plan_with, resource, settings};
+
+    #[test]
+    fn a_report_fits_also_if_its_texts_grow_when_they_are_escaped() {
+        let long = |number: usize| ReportResult {
+            message: "\u{1}".repeat(MAX_TEXT).into(),
+            ..entry(&number.to_string(), Fail, 0)
+        };
+        let entries = Vec::from_iter((0..20).map(long));
+        assert!(size(&entries) < MAX_BYTES && json_size(&entries) > MAX_BYTES);
+        assert!(json_size(&fitted(entries)) <= MAX_BYTES);
+    }
 
     /// Policies `a` and `b` are scanned, and `c` is not.
     fn apply(

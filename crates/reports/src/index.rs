@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::entries;
 use crate::plan::{Plan, ResultSource, ResultState};
+use crate::uid::Uid;
 
 /// Where a report's entries came from. Most reports share one with many others, so the stale ones
 /// are found without reading any.
@@ -33,10 +34,10 @@ impl SourceSet {
 }
 
 /// A namespace and a resource's UID. A tenant may name a report of its own after any UID.
-type Key = (Str, Str);
+type Key = (Str, Uid);
 
 fn key(subject: &ObjectReference) -> Key {
-    (subject.namespace.clone(), subject.uid.clone())
+    (subject.namespace.clone(), Uid::new(&subject.uid))
 }
 
 struct Known {
@@ -59,7 +60,7 @@ impl Known {
             api_version,
             namespace,
             name: self.name.clone(),
-            uid,
+            uid: uid.text(),
             ..ObjectReference::default()
         }
     }

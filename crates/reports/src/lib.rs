@@ -24,8 +24,8 @@ mod repair;
 mod scan;
 mod scheduling;
 mod settings;
-
 mod store;
+mod uid;
 mod watcher;
 mod write;
 

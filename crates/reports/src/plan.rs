@@ -35,9 +35,11 @@ pub fn group_kind(kind: &GroupVersionKind) -> GroupKind {
 }
 
 /// One version of a kind, and the policies that are shown the objects in it.
+#[derive(Default)]
 pub struct View {
     pub resource: ApiResource,
-    pub policies: Vec<Arc<Policy>>,
+    pub policies: FxHashSet<PolicyId>,
+    pub reads_managed_fields: bool,
 }
 
 /// The policies for a kind that are cluster-wide, or are of one namespace.
@@ -82,12 +84,6 @@ impl Target {
             .filter(|it| has_changed(it))
             .cloned()
             .collect()
-    }
-}
-
-impl View {
-    pub fn reads_managed_fields(&self) -> bool {
-        self.policies.iter().any(|policy| policy.traits().reads.managed_fields)
     }
 }
 
@@ -220,7 +216,7 @@ impl Plan {
             return ResultState::Stale;
         };
         let is_scanned = |view: &View| {
-            view.policies.iter().any(|other| other.id() == policy.id())
+            view.policies.contains(&policy.id())
                 && coverage::scan_reaches(policy, Some(&origin.rule), &view.resource)
         };
         let target = self.targets.get(&group_kind(kind));
@@ -281,16 +277,15 @@ impl Inputs {
         scanned: &[(&Arc<Policy>, Description)],
         settings: u64,
     ) -> Option<Group> {
-        let mut views: Vec<View> = versions
-            .iter()
-            .map(|it| View { resource: (*it).clone(), policies: Vec::new() })
-            .collect();
+        let mut views: Vec<View> =
+            versions.iter().map(|it| View { resource: (*it).clone(), ..View::default() }).collect();
         let mut descriptions = Vec::new();
         for (policy, description) in scanned {
             if let Some(view) =
                 views.iter_mut().find(|view| coverage::scan_reaches(policy, None, &view.resource))
             {
-                view.policies.push(Arc::clone(policy));
+                view.policies.insert(policy.id());
+                view.reads_managed_fields |= policy.traits().reads.managed_fields;
                 descriptions.push(*description);
             }
         }
@@ -325,9 +320,12 @@ mod tests {
         let old = classic("old", &["autoscaling/v1/HorizontalPodAutoscaler"]);
         let plan = plan(&[old, classic("any", &["HorizontalPodAutoscaler"])]);
         let views = plan.targets.values().flat_map(|target| target.views(""));
-        let seen: Vec<_> = views
-            .map(|it| (it.resource.kind.version.as_str(), it.policies[0].name().to_string()))
-            .collect();
+        let only_policy = |view: &View| {
+            let mut all = plan.inputs.set.policies();
+            all.find(|it| view.policies.contains(&it.id())).unwrap().name().to_string()
+        };
+        let seen: Vec<_> =
+            views.map(|it| (it.resource.kind.version.as_str(), only_policy(it))).collect();
         assert_eq!(seen, [("v2", "any".to_owned()), ("v1", "old".to_owned())]);
     }
 

@@ -43,7 +43,7 @@ impl Preview {
         trace: Option<&Trace>,
     ) -> (Vec<ReportResult>, Vec<PolicyResult>) {
         let mut object = object.clone();
-        if !view.reads_managed_fields() {
+        if !view.reads_managed_fields {
             object.remove_at(&["metadata", "managedFields"]);
         }
         let results = scan::evaluate(&self.0, view, &object, namespace, environment, trace);

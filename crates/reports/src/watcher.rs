@@ -19,6 +19,7 @@ use tokio::time::timeout;
 use crate::controller::{ScanError, Shared};
 use crate::entries::{self, NewResults};
 use crate::plan::{GroupKind, Plan, Target, View, group_kind};
+use crate::uid::Uid;
 use crate::{content_digest, digest, scan};
 
 /// How long one object's evaluation may take.
@@ -82,8 +83,7 @@ pub struct Watcher {
     shared: Arc<Shared>,
     kind: GroupKind,
     pub resource: ApiResource,
-    /// By UID.
-    seen: Mutex<FxHashMap<Str, Seen>>,
+    seen: Mutex<FxHashMap<Uid, Seen>>,
     has_listed: AtomicBool,
     waiting: mpsc::UnboundedSender<QueuedObject>,
 }
@@ -120,7 +120,7 @@ impl Watcher {
     }
 
     pub fn knows(&self, uid: &str) -> bool {
-        self.seen.lock().contains_key(uid)
+        self.seen.lock().contains_key(&Uid::new(uid))
     }
 
     /// Scans every object, and then each as it changes.
@@ -148,7 +148,7 @@ impl Watcher {
                         .for_each(|it| (it.unlisted, it.version) = (true, 0));
                 }
                 WatchEvent::Listed(object) => {
-                    self.seen.lock().entry(object.identity.uid.clone()).or_default().unlisted =
+                    self.seen.lock().entry(Uid::new(&object.identity.uid)).or_default().unlisted =
                         false;
                     self.offer(object, &mut budget).await;
                 }
@@ -161,10 +161,13 @@ impl Watcher {
                     }
                 }
                 WatchEvent::Changed(object) => {
-                    self.seen.lock().entry(object.identity.uid.clone()).or_default().written = true;
+                    self.seen.lock().entry(Uid::new(&object.identity.uid)).or_default().written =
+                        true;
                     self.offer(object, &mut WaitBudget::new(Duration::ZERO)).await;
                 }
-                WatchEvent::Deleted(object) => _ = self.seen.lock().remove(&object.identity.uid),
+                WatchEvent::Deleted(object) => {
+                    _ = self.seen.lock().remove(&Uid::new(&object.identity.uid))
+                }
                 WatchEvent::Failed(_) => listing = None,
                 WatchEvent::Resumed => {}
             }
@@ -245,7 +248,7 @@ impl Watcher {
         let context = Self::context(&target, &object.namespace, &namespace.unwrap_or_default());
         let version = object.resource_version.parse();
         let is_checked = |seen: &Seen| Ok(seen.version) == version && seen.context == context;
-        !self.seen.lock().get(&object.uid).is_some_and(is_checked)
+        !self.seen.lock().get(&Uid::new(&object.uid)).is_some_and(is_checked)
     }
 
     async fn check_or_retry(self: Arc<Self>, (object, _memory): QueuedObject) {
@@ -267,8 +270,12 @@ impl Watcher {
         let plan = self.shared.plan();
         let Some(target) = self.target(&plan) else { return Ok(()) };
         // An object that the watch does not know is deleted, or is about to be shown by it.
-        let Some(seen) =
-            self.seen.lock().get(&subject.uid).copied().filter(|seen| seen.version <= version)
+        let Some(seen) = self
+            .seen
+            .lock()
+            .get(&Uid::new(&subject.uid))
+            .copied()
+            .filter(|seen| seen.version <= version)
         else {
             return Ok(());
         };
@@ -300,7 +307,7 @@ impl Watcher {
     }
 
     fn remember(&self, uid: &str, state: Seen) {
-        if let Some(seen) = self.seen.lock().get_mut(uid) {
+        if let Some(seen) = self.seen.lock().get_mut(&Uid::new(uid)) {
             *seen = Seen { unlisted: seen.unlisted, written: seen.written, ..state };
         }
     }
@@ -319,7 +326,7 @@ impl Watcher {
         let others: FxHashSet<_> =
             target.views(&home).map(|it| &it.resource).filter(|it| **it != self.resource).collect();
         let memory = cluster.objects.take(home.clone(), stored.weight() * (1 + others.len())).await;
-        let managed_fields = target.views(&home).any(View::reads_managed_fields);
+        let managed_fields = target.views(&home).any(|it| it.reads_managed_fields);
         let mut unreadable = None;
         let mut parse = |object: Unparsed, resource: &ApiResource| {
             let object = object.with_managed_fields(managed_fields);

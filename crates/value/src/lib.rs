@@ -14,6 +14,7 @@ mod quantity;
 pub mod re2;
 mod scan;
 mod serialization;
+mod shared;
 mod source;
 mod value;
 mod weight;
@@ -28,6 +29,7 @@ pub use map::Map;
 pub use path::{FieldPath, Segment};
 pub use quantity::{Quantity, QuantityError};
 pub use serialization::{DeserializeError, to_value};
+pub use shared::{Commons, Shared};
 pub use source::{LoadError, Piece, Position, Source, SyntaxError, edit_file};
 pub use value::{Str, Value};
 

@@ -13,6 +13,7 @@ use kanon_engine::admission::route::{HOOKS, Hook, Members, ResourceRoute, lower_
 use kanon_engine::cel_policy::{CelPolicy, Spec};
 use kanon_engine::{FailurePolicy, Policy, PolicyFamily, PolicySet};
 use kanon_value::{Str, Value, value};
+use rustc_hash::FxHashSet;
 
 use crate::configuration::{ClientConfig, Configuration, Webhook};
 use crate::namespaced::{self, Wanted};
@@ -82,9 +83,10 @@ impl Planner<'_> {
             let wanted = by_namespace.iter().map(|(namespace, policies)| Wanted {
                 namespace: Str::clone(namespace),
                 exact: self.exact(kind, &Owned { policies, beside: Some(&webhooks), versioned }),
-                coarse: self.coarse(kind, policies),
+                coarse: move || self.coarse(kind, policies),
+                coarse_count: by_hook(kind, policies).count(),
             });
-            let mut confined = namespaced::confine(&webhooks, wanted.collect());
+            let mut confined = namespaced::confine(&webhooks, wanted);
             webhooks.append(&mut confined);
             webhooks
         };
@@ -321,7 +323,9 @@ impl Planner<'_> {
             };
             let suffix =
                 if selectors_differ { format!("-{:08x}", number >> 32) } else { String::new() };
-            let rules = Vec::from_iter(policies.iter().copied().flat_map(cel_rules));
+            let (rules, mut seen) =
+                (policies.iter().copied().flat_map(cel_rules), FxHashSet::default());
+            let rules = Vec::from_iter(rules.filter(|it| seen.insert(it.clone())));
             for (policy, rules, condition) in owned.conversions(&policies, &rules, cel_rules) {
                 let webhook = build(named(policy), first, &conversion_suffix(policy), rules);
                 webhooks.push(Webhook { conditions: vec![condition], ..webhook });

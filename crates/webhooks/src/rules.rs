@@ -135,7 +135,7 @@ impl Entry {
     }
 }
 
-type Kinds<'a> = BTreeMap<&'a str, BTreeSet<&'static str>>;
+type Kinds = BTreeMap<Str, BTreeSet<&'static str>>;
 
 /// The rules that cover classic `policies` in a webhook of this `kind`, but for what `covered` does.
 pub fn of_classic<'a>(
@@ -144,7 +144,7 @@ pub fn of_classic<'a>(
     catalog: &Catalog,
     covered: &[Rule],
 ) -> Vec<Rule> {
-    let mut wanted = BTreeMap::<(&str, bool), BTreeSet<&'static str>>::new();
+    let mut wanted = BTreeMap::<(Str, bool), BTreeSet<&'static str>>::new();
     for policy in policies {
         for rule in policy.as_rules().into_iter().flat_map(|policy| policy.rules()) {
             for (name, operations) in kinds_of(rule, kind) {
@@ -155,7 +155,7 @@ pub fn of_classic<'a>(
     let mut entries = BTreeSet::new();
     for ((name, namespaced), operations) in wanted {
         for (group, version, scope, resource) in
-            resolve(&KindSelector::parse(name), namespaced, catalog)
+            resolve(&KindSelector::parse(&name), namespaced, catalog)
         {
             let entry = Entry { group, version, scope, resource, operation: "" };
             entries.extend(operations.iter().map(|operation| Entry { operation, ..entry.clone() }));
@@ -169,7 +169,7 @@ pub fn of_classic<'a>(
     merge(&entries)
 }
 
-fn kinds_of(rule: &Compiled, kind: WebhookKind) -> Kinds<'_> {
+fn kinds_of(rule: &Compiled, kind: WebhookKind) -> Kinds {
     let (stages, default_operations): (&[Stage], _) = match kind {
         WebhookKind::Mutating => (&[Stage::Mutate, Stage::VerifyImages], WRITES),
         WebhookKind::Validating => {
@@ -179,7 +179,7 @@ fn kinds_of(rule: &Compiled, kind: WebhookKind) -> Kinds<'_> {
     if !stages.iter().any(|stage| rule.has_stage(*stage)) {
         return Kinds::new();
     }
-    let rule = rule.source();
+    let rule = rule.with_own_kinds();
     let operations = |filter: &ResourceFilter, default: &[&'static str]| match filter
         .resources
         .operations
@@ -191,7 +191,7 @@ fn kinds_of(rule: &Compiled, kind: WebhookKind) -> Kinds<'_> {
     let mut kinds = Kinds::new();
     for filter in rule.r#match.filters() {
         for name in &filter.resources.kinds {
-            kinds.entry(name).or_default().extend(operations(filter, default_operations));
+            kinds.entry(name.clone()).or_default().extend(operations(filter, default_operations));
         }
     }
     for filter in rule
@@ -201,9 +201,8 @@ fn kinds_of(rule: &Compiled, kind: WebhookKind) -> Kinds<'_> {
         .filter(|filter| is_unconditional(filter))
     {
         let (names, excluded) = (&filter.resources.kinds, operations(filter, EVERY_OPERATION));
-        for (_, remaining) in kinds
-            .iter_mut()
-            .filter(|(name, _)| names.is_empty() || names.iter().any(|it| it == **name))
+        for (_, remaining) in
+            kinds.iter_mut().filter(|(name, _)| names.is_empty() || names.contains(name))
         {
             remaining.retain(|operation| !excluded.contains(operation));
         }
@@ -220,7 +219,7 @@ fn kinds_of(rule: &Compiled, kind: WebhookKind) -> Kinds<'_> {
                 .chain([&pattern.target.kind])
                 .filter(|name| !name.is_empty())
             {
-                kinds.entry(name).or_default().extend(["CREATE", "DELETE", "UPDATE"]);
+                kinds.entry(name.clone()).or_default().extend(["CREATE", "DELETE", "UPDATE"]);
             }
         }
     }

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use kanon_advisor::lint::{Linter, is_about_policy};
 use kanon_client::Collection;
 use kanon_engine::admission::placement::failure_actions;
-use kanon_engine::{Compiled, GroupVersionKind, PolicyKind, checks};
+use kanon_engine::{Compiled, GroupVersionKind, ObjectName, PolicyKind, checks};
 use kanon_offline::runner::Runner;
 use kanon_offline::simulation::{AdmissionController, Item, Simulation, overlay};
 use kanon_offline::world::{Emulation, Store};
+use kanon_value::Document;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Args;
@@ -21,8 +22,8 @@ use crate::parallel;
 pub struct Cluster {
     pub simulation: Simulation,
     pub linter: Linter,
-    /// All that count for some unit.
-    pub items: Vec<Item>,
+    /// Those of the policies that count for some unit.
+    pub documents: FxHashMap<(PolicyKind, ObjectName), Document>,
     runner: Runner,
     /// By the unit's position, for those that deploy Namespaces or policies of their own.
     own: FxHashMap<usize, (Store, Option<Runner>)>,
@@ -116,7 +117,12 @@ impl Cluster {
                 is_needed.then_some((position, (store, runner)))
             });
         let (own, runner) = (own.collect(), simulation.runner(&items));
-        Ok(Self { simulation, linter, items, runner, own, no_namespaces: Store::default() })
+        let documents = items.into_iter().filter_map(|(item, document)| match item {
+            Compiled::Policy(policy) => Some(((policy.kind(), policy.name().clone()), document)),
+            _ => None,
+        });
+        let documents = documents.collect();
+        Ok(Self { simulation, linter, documents, runner, own, no_namespaces: Store::default() })
     }
 
     /// An overlay's own Namespaces and policies go before their namesakes in other overlays.

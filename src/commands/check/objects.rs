@@ -6,7 +6,6 @@ use kanon_advisor::address::Address;
 use kanon_advisor::lint::Severity;
 use kanon_advisor::workload::label;
 use kanon_api::meta::ObjectReference;
-use kanon_engine::Compiled;
 use kanon_offline::simulation::{Deployment, Flaw, FlawKind, Verdict, Violation};
 use kanon_value::FieldPath;
 
@@ -109,9 +108,8 @@ impl Inspection<'_> {
     fn of_violation(&self, violation: &Violation) -> Finding {
         let Violation { policy, rule, policy_path, verdict, message, field, has_value, made_kind } =
             violation;
-        let is_it = |it: &Compiled| matches!(it, Compiled::Policy(own) if own.name() == policy.name() && own.kind() == policy.kind());
-        let written = self.cluster.items.iter().find(|it| is_it(&it.0));
-        let in_policy = written.map(|it| Location::of(&it.1, policy_path));
+        let written = self.cluster.documents.get(&(policy.kind(), policy.name().clone()));
+        let in_policy = written.map(|it| Location::of(it, policy_path));
         let check = Check::of_rule(policy, rule);
         let severity =
             if *verdict == Verdict::Refused { Severity::Error } else { Severity::Warning };
@@ -125,9 +123,9 @@ impl Inspection<'_> {
                 let help =
                     "--cluster lets it ask a cluster, and --allow-network registries and services";
                 // It is said once, at the policy, where that is a file.
-                let in_file = written.filter(|it| Path::new(it.1.source().name()).is_file());
+                let in_file = written.filter(|it| Path::new(it.source().name()).is_file());
                 let location =
-                    in_file.map(|it| Location::of(&it.1, &FieldPath::of(&["metadata", "name"])));
+                    in_file.map(|it| Location::of(it, &FieldPath::of(&["metadata", "name"])));
                 Finding { help: Some(help.into()), location, field: check.id, ..found }
             }
             _ => {

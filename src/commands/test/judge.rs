@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::compare::{Comparison, ExpectedObjects};
 use super::fixture::{Fixture, Subject};
 use super::selector::Selector;
-use super::subjects::{patch_of, select};
+use super::subjects::{Run, patch_of, select};
 use super::suite::{Expectation, Suite};
 use super::vacuous::Vacuous;
 use crate::diagnostic::{Diagnostic, Failure, Result};
@@ -51,9 +51,6 @@ pub struct Row {
     pub checked: Option<(Arc<Policy>, RuleResult)>,
 }
 
-/// The responses to each trigger, in the triggers' order.
-type Run<'a> = Vec<Vec<Response<'a>>>;
-
 struct Judge<'a> {
     suite: &'a Suite,
     fixture: &'a Fixture,
@@ -85,7 +82,8 @@ pub fn rows(
         };
         let run: &Run<'_> = match runs.entry(operation) {
             Occupied(done) => done.into_mut(),
-            Vacant(slot) => slot.insert(Failure::gather(fixture.triggers.iter().map(evaluate))?),
+            Vacant(slot) => slot
+                .insert(Run::new(fixture, Failure::gather(fixture.triggers.iter().map(evaluate))?)),
         };
         let mut vacuous = Vacuous::new(suite, expectation, &fixture.runner.set);
         let mut own = Vec::new();
@@ -141,7 +139,7 @@ impl Judge<'_> {
         &mut self,
         expectation: &Expectation,
         subject: &Subject,
-        run: &[Vec<Response<'_>>],
+        run: &Run<'_>,
         vacuous: &mut Vacuous<'_>,
     ) -> Result<Vec<Row>> {
         let (mut rows, mut uncompared) = (Vec::new(), false);
@@ -157,9 +155,7 @@ impl Judge<'_> {
             expected_at: expectation.path.clone(),
             checked: None,
         };
-        let responses =
-            fixture.triggers.iter().zip(run).find(|(trigger, _)| trigger.label == subject.label);
-        for response in responses.into_iter().flat_map(|(_, responses)| responses) {
+        for response in run.responses_to(subject) {
             if response.policy.name().name != expectation.policy_name() {
                 continue;
             }
@@ -180,7 +176,7 @@ impl Judge<'_> {
             }
         }
         if fixture.targets.iter().any(|target| target.label == subject.label) {
-            for response in run.iter().flatten() {
+            for response in run.responses.iter().flatten() {
                 if let Some((patched, rule)) = patch_of(subject, response) {
                     let mismatch = self.mismatch(expectation, patched)?;
                     rows.push(self.row(

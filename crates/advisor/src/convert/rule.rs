@@ -117,7 +117,7 @@ impl<'a> Frame<'a> {
     ) -> Result<Self, FieldError> {
         let source = rule.rule.source();
         let (blocks, uses) = (
-            (&source.r#match, source.exclude.as_ref()),
+            (&source.r#match, source.exclude.as_deref()),
             [FilterUse::RuleMatch, FilterUse::RuleExclude],
         );
         let audience = MatchAndExclude::new(blocks, uses, rule.rule.path(), rule.source.catalog)?;

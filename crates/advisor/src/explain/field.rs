@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use kanon_api::meta::ObjectReference;
-use kanon_engine::{Policy, PolicyResult};
+use kanon_engine::{ObjectName, Policy, PolicyResult};
 use kanon_value::{Document, FieldPath, Source, Value, yaml};
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::{Case, Computed, brief};
@@ -84,6 +85,28 @@ pub(super) fn masked(map: &Value) -> Value {
     map.into()
 }
 
+/// Those of the policies, exceptions and bindings.
+pub struct Documents<'a> {
+    all: &'a [Document],
+    by_name: FxHashMap<ObjectName, Vec<usize>>,
+}
+
+impl<'a> Documents<'a> {
+    pub fn new(all: &'a [Document]) -> Self {
+        let mut by_name = FxHashMap::<_, Vec<_>>::default();
+        for (position, document) in all.iter().enumerate() {
+            by_name.entry(ObjectName::of(&document.value)).or_default().push(position);
+        }
+        Self { all, by_name }
+    }
+
+    /// The first that has `value`, with its position.
+    pub fn find(&self, value: &Value) -> Option<(usize, &'a Document)> {
+        let namesakes = self.by_name.get(&ObjectName::of(value))?.iter();
+        namesakes.filter_map(|at| Some((*at, self.all.get(*at)?))).find(|it| it.1.value == *value)
+    }
+}
+
 /// What one policy saw.
 pub(super) struct PolicyContext<'a> {
     pub case: &'a Case<'a>,
@@ -105,8 +128,7 @@ impl<'a> PolicyContext<'a> {
     }
 
     pub fn in_document(&self, role: Role, document: &Value, path: &FieldPath) -> Option<Field> {
-        let written = self.case.documents.iter().find(|known| known.value == *document)?;
-        Some(Field::new(role, written, path))
+        Some(Field::new(role, self.case.documents.find(document)?.1, path))
     }
 
     pub fn in_policy(&self, path: &FieldPath) -> Option<Field> {
@@ -115,7 +137,7 @@ impl<'a> PolicyContext<'a> {
 
     pub fn in_binding(&self, name: &str, path: &FieldPath) -> Option<Field> {
         let kind = format!("{}Binding", self.policy().kind());
-        let written = self.case.documents.iter().find(|known| {
+        let written = self.case.documents.all.iter().find(|known| {
             known.value.str_at(&["kind"]) == kind
                 && known.value.str_at(&["metadata", "name"]) == name
         })?;
@@ -151,30 +173,4 @@ impl<'a> PolicyContext<'a> {
     pub fn brief(&self, value: &Value) -> String {
         if self.is_secret { HIDDEN.into() } else { brief(value) }
     }
-}
-
-/// Where `part`, which an expression took from `whole`, is in it. A scalar could be from anywhere.
-pub(super) fn path_within(whole: &Value, part: &Value) -> Option<FieldPath> {
-    fn search(value: &Value, is_it: &dyn Fn(&Value) -> bool, path: &mut FieldPath) -> bool {
-        if is_it(value) {
-            return true;
-        }
-        let fields = value.as_map().into_iter().flatten();
-        let fields = fields.map(|(key, child)| (key.clone().into(), child));
-        let items = value.list_at(&[]).iter().enumerate();
-        let mut children = fields.chain(items.map(|(index, child)| (index.into(), child)));
-        children.any(|(segment, child): (kanon_value::Segment, _)| {
-            path.push(segment);
-            let found = search(child, is_it, path);
-            if !found {
-                path.pop();
-            }
-            found
-        })
-    }
-    let shared = part.as_map().filter(|map| !map.is_empty())?;
-    let is_shared = |value: &Value| value.as_map().is_some_and(|map| std::ptr::eq(map, shared));
-    let mut path = FieldPath::root();
-    (search(whole, &is_shared, &mut path) || search(whole, &|value| value == part, &mut path))
-        .then_some(path)
 }

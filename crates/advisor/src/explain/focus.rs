@@ -5,7 +5,7 @@ use kanon_engine::workload::PodTemplate;
 use kanon_value::{FieldPath, Str, Value};
 
 use super::expression::{Node, Outcome, Quantifier, agree, tree};
-use super::field::path_within;
+use super::locator::Locator;
 
 /// Variables that read each other could otherwise double them at each level.
 const MOST_FIELDS: usize = 32;
@@ -13,6 +13,7 @@ const MOST_FIELDS: usize = 32;
 /// The part of the resource that a rule is looking at.
 pub(super) struct Focus<'a> {
     object: &'a Value,
+    locator: Locator<'a>,
     /// The policy's or the exception's.
     document: &'a Value,
     /// Whether the patterns of the current `foreach` apply to its elements.
@@ -43,6 +44,7 @@ impl<'a> Focus<'a> {
     pub fn new(object: &'a Value, document: &'a Value) -> Self {
         Self {
             object,
+            locator: Locator::new(object),
             document,
             is_element_scoped: false,
             element: None,
@@ -76,7 +78,7 @@ impl<'a> Focus<'a> {
     }
 
     fn element_path(&self) -> Option<FieldPath> {
-        path_within(self.object, &self.element.as_ref()?.1)
+        self.locator.find(&self.element.as_ref()?.1)
     }
 
     /// Where a field of the object that the policy saw is in the resource.
@@ -158,7 +160,7 @@ impl<'a> Focus<'a> {
             };
             let in_list = list.map(|it| it.join(index));
             let in_list = in_list.filter(|it| self.object.resolve(it) == Some(element));
-            bindings.push((variable, in_list.or_else(|| path_within(self.object, element))));
+            bindings.push((variable, in_list.or_else(|| self.locator.find(element))));
             self.collect(round, source, bindings, fields);
             bindings.pop();
             return;

@@ -7,18 +7,20 @@ mod exception;
 mod expression;
 mod field;
 mod focus;
+mod locator;
 mod rule;
 mod steps;
 
 use kanon_engine::trace::Event;
 use kanon_engine::{Outcome, PolicyResult, Stage};
 use kanon_value::{Document, Str, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 pub use self::change::Change;
 pub use self::deciding::{Fault, faults};
 use self::field::PolicyContext;
-pub use self::field::{Field, Role, rendered};
+pub use self::field::{Documents, Field, Role, rendered};
 
 /// Longer values are cut in sentences.
 const LONGEST_VALUE: usize = 100;
@@ -28,8 +30,7 @@ pub struct Case<'a> {
     pub resource: &'a Document,
     /// Whether Namespaces come from a cluster, and not from files.
     pub has_namespaces: bool,
-    /// Those of the policies, exceptions and bindings.
-    pub documents: &'a [Document],
+    pub documents: &'a Documents<'a>,
     /// One for each policy and stage that ran, with or without rules.
     pub results: &'a [PolicyResult],
     pub events: &'a [Event],
@@ -126,25 +127,22 @@ pub fn brief(value: &Value) -> String {
 
 pub fn explain(case: &Case<'_>) -> Vec<PolicyExplanation> {
     // Each policy's events, and whether they come after the API server began to reinvoke webhooks.
-    let rounds = case.events.split(|event| matches!(event, Event::Reinvocation)).enumerate();
-    let runs = Vec::from_iter(rounds.flat_map(|(round, events)| {
-        let runs = events.chunk_by(|_, next| !matches!(next, Event::PolicyStarted { .. }));
-        runs.map(move |run| (round > 0, run))
-    }));
-    let mut object = &case.resource.value;
-    let mut explanations = Vec::new();
-    for (position, result) in case.results.iter().enumerate() {
-        let mut earlier = case.results.iter().take(position);
-        let is_reinvoked = earlier.any(|it| it.is_of(&result.policy, result.stage));
-        let own = runs.iter().filter_map(|(is_later, run)| match run {
-            [Event::PolicyStarted { policy, stage }, events @ ..]
-                if result.is_of(policy, *stage)
-                    && (*is_later == is_reinvoked || !stage.is_mutating()) =>
-            {
-                Some(events)
+    let mut runs = FxHashMap::<_, Vec<(bool, &[Event])>>::default();
+    for (round, events) in case.events.split(|it| matches!(it, Event::Reinvocation)).enumerate() {
+        for run in events.chunk_by(|_, next| !matches!(next, Event::PolicyStarted { .. })) {
+            if let [Event::PolicyStarted { policy, stage }, events @ ..] = run {
+                runs.entry((policy.id(), *stage)).or_default().push((round > 0, events));
             }
-            _ => None,
-        });
+        }
+    }
+    let (mut object, mut seen) = (&case.resource.value, FxHashSet::default());
+    let mut explanations = Vec::new();
+    for result in case.results {
+        let key = (result.policy.id(), result.stage);
+        let is_reinvoked = !seen.insert(key);
+        let own = (runs.get(&key).into_iter().flatten())
+            .filter(|(is_later, _)| *is_later == is_reinvoked || !result.stage.is_mutating())
+            .map(|(_, events)| *events);
         let rules = rule::explain_all(&PolicyContext::new(case, result, object), own);
         object = result.patched.as_ref().unwrap_or(object);
         explanations.push(PolicyExplanation {

@@ -4,6 +4,7 @@ use kanon_engine::report;
 use kanon_engine::trace::{Clause, Event};
 use kanon_engine::{Cause, Effect, Outcome, RuleResult, Stage, classic};
 use kanon_value::Str;
+use rustc_hash::FxHashMap;
 
 use super::field::{Field, PolicyContext, Role};
 use super::steps::{Steps, has_key};
@@ -27,19 +28,21 @@ pub(super) fn explain_all<'e>(
             }
         }
     }
-    // A result that no rule claims goes to the last.
-    let owner = |result: &RuleResult| {
+    let mut owners = FxHashMap::default();
+    owners.extend(blocks.iter().enumerate().rev().map(|(at, (rule, _))| (rule.as_str(), at)));
+    let mut results = vec![Vec::new(); blocks.len()];
+    for result in &scene.result.rules {
         let name = match scene.policy().kind().is_native() {
             true => result.properties.last().map_or("", |(_, binding)| binding.as_str()),
             false => result.rule.as_str(),
         };
-        blocks.iter().position(|(rule, _)| rule == name).or(blocks.len().checked_sub(1))
-    };
-    let explain_one = |(position, (name, events)): (usize, &(Str, &[Event]))| {
-        let results = scene.result.rules.iter().filter(|result| owner(result) == Some(position));
-        explain(scene, name, events, &results.collect::<Vec<_>>())
-    };
-    let mut rules: Vec<RuleExplanation> = blocks.iter().enumerate().map(explain_one).collect();
+        // A result that no rule claims goes to the last.
+        let owner = owners.get(name).copied().unwrap_or(blocks.len().saturating_sub(1));
+        results.get_mut(owner).into_iter().for_each(|it| it.push(result));
+    }
+    let explain_one =
+        |((name, events), own): (&(Str, &[Event]), Vec<_>)| explain(scene, name, events, &own);
+    let mut rules: Vec<RuleExplanation> = blocks.iter().zip(results).map(explain_one).collect();
     let has_failed = scene.result.has(Outcome::Error) || scene.result.has(Outcome::Fail);
     if scene.result.stage == Stage::Mutate && scene.result.patched.is_none() && has_failed {
         for rule in rules.iter_mut().filter(|rule| !rule.changes.is_empty()) {

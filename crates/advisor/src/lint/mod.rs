@@ -3,6 +3,7 @@
 
 mod finding;
 mod kinds;
+mod known_policies;
 mod lints;
 mod operations;
 mod part;
@@ -17,6 +18,7 @@ use kanon_value::Value;
 
 pub use self::finding::{Finding, Severity};
 use self::kinds::Kinds;
+use self::known_policies::KnownPolicies;
 pub use self::lints::{LINTS, Lint};
 use self::subject::LintedDocument;
 
@@ -30,13 +32,17 @@ const MAX_ADMISSION_WARNINGS: usize = 10;
 pub struct Linter {
     now: Timestamp,
     known_kinds: Kinds,
-    policies: Vec<Value>,
+    policies: KnownPolicies,
 }
 
 impl Linter {
     /// Knows Kubernetes' own kinds, and no policy.
     pub fn new(now: Timestamp) -> Self {
-        Self { now, known_kinds: Kinds::new(Catalog::built_in(), false), policies: Vec::new() }
+        Self {
+            now,
+            known_kinds: Kinds::new(Catalog::built_in(), false),
+            policies: KnownPolicies::default(),
+        }
     }
 
     /// Takes these as all the kinds there are. Call it before [`learn`](Self::learn).
@@ -53,7 +59,7 @@ impl Linter {
     /// with one name, the later counts.
     pub fn learn(&mut self, document: &Value) {
         if PolicyKind::of(document).is_some() {
-            self.policies.push(document.clone());
+            self.policies.add(document);
         } else if document.str_at(&["kind"]) == "CustomResourceDefinition" {
             self.known_kinds.catalog.add_crd(document);
         }

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use kanon_value::{Str, Value};
 
@@ -21,7 +22,7 @@ records! {
     /// The policy's rules, and when they run.
     pub struct Spec {
         /// The rules, in the order in which they run.
-        pub rules: Vec<Rule>,
+        pub rules: Vec<Arc<Rule>>,
         /// All (the default) runs every matching rule. One stops after the first that applies.
         pub apply_rules: ApplyRules,
         /// Whether the rules run on admission requests.
@@ -75,7 +76,7 @@ records! {
         #[field(required)]
         pub r#match: MatchResources,
         /// The requests that are left out, although they match.
-        pub exclude: Option<MatchResources>,
+        pub exclude: Option<Box<MatchResources>>,
         /// Data that the rule's variables can read.
         pub context: Vec<ContextEntry>,
         /// The rule is skipped unless these hold: `any` and `all` lists of conditions, or one list.
@@ -90,8 +91,8 @@ records! {
         #[field(default(Bool(true)))]
         pub skip_background_requests: bool,
         pub validate: Option<Validation>,
-        pub mutate: Option<Mutation>,
-        pub generate: Option<Generation>,
+        pub mutate: Option<Box<Mutation>>,
+        pub generate: Option<Box<Generation>>,
         /// Checks of image signatures and attestations.
         pub verify_images: Vec<ImageVerification>,
     }

@@ -86,8 +86,8 @@ records! {
         /// Tests of the elements of lists.
         pub foreach: Vec<ForEachValidation>,
         pub pod_security: Option<PodSecurity>,
-        pub cel: Option<Cel>,
-        pub manifests: Option<Manifests>,
+        pub cel: Option<Box<Cel>>,
+        pub manifests: Option<Box<Manifests>>,
         /// Has no effect.
         pub assert: Option<Value>,
     }

@@ -1,6 +1,7 @@
 //! [`Typed`] for scalars and containers.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kanon_value::{Map, Str, Value};
@@ -69,6 +70,25 @@ impl<T: Typed> Typed for Option<T> {
         }
     }
 }
+
+macro_rules! pointers {
+    ($($pointer:ident),+) => {$(
+        impl<T: Typed> Typed for $pointer<T> {
+            const SHAPE: Shape = T::SHAPE;
+            const OPTIONAL: bool = T::OPTIONAL;
+
+            fn read(value: &Value) -> Self {
+                Self::new(T::read(value))
+            }
+
+            fn encode(&self) -> Value {
+                T::encode(self)
+            }
+        }
+    )+};
+}
+
+pointers!(Arc, Box);
 
 // Plain loops: these are compiled once for each item type, and an iterator chain costs several times more.
 impl<T: Typed> Typed for Vec<T> {

@@ -202,11 +202,15 @@ impl Judge<'_> {
     }
 
     fn rescan(&self, subject: &Subject<'_>, policy: &Arc<Policy>, pair: &Pair<'_>) -> Rescan {
-        let runs = |(view, _): &&(&View, _)| view.policies.iter().any(|it| it.id() == policy.id());
+        let runs = |(view, _): &&(&View, _)| view.policies.contains(&policy.id());
         let Some((view, object)) = subject.views.iter().find(runs) else {
             return Rescan::default();
         };
-        let view = View { resource: view.resource.clone(), policies: vec![policy.clone()] };
+        let view = View {
+            resource: view.resource.clone(),
+            policies: FromIterator::from_iter([policy.id()]),
+            reads_managed_fields: view.reads_managed_fields,
+        };
         let (variables, mut transcript) = (Variables::default(), Transcript::new(true));
         let trace = Trace::default();
         let (_, results) =

@@ -171,6 +171,9 @@ impl AdmissionChain {
     }
 
     fn member(&self, policy: &Policy, route: &ResourceRoute, request: &Request) -> Option<&Member> {
+        if policy.kind().family() != route.hook.family {
+            return None;
+        }
         let member = self
             .members
             .get(&policy.id())

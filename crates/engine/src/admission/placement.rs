@@ -145,7 +145,10 @@ impl Placement {
                     self.failure_policy == *failure_policy && !self.fine_grained
                 }
                 Members::One(_, name) => policy.name() == name,
-                Members::Named(names) => names.split('/').any(|name| name == policy.name().name),
+                Members::Named(names) => {
+                    let own = policy.name().name.as_bytes();
+                    names.as_bytes().split(|it| *it == b'/').any(|name| name == own)
+                }
                 Members::Group(group) => self.group == *group && !self.fine_grained,
             }
     }

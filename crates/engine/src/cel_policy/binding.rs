@@ -11,6 +11,7 @@ use super::compiler::spec_field;
 use super::matching::{self, Candidate};
 use super::spec;
 use crate::evaluation::Run;
+use crate::policy::PolicyReference;
 use crate::{Actions, FieldError, KindSelector, LookupError, Policy, PolicyKind, ResourceName};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -71,7 +72,11 @@ impl Binding {
     }
 
     pub fn binds(&self, policy: &Policy) -> bool {
-        policy.kind() == self.policy_kind && policy.name().name == self.policy_name
+        policy.references().any(|it| it == self.policy())
+    }
+
+    pub(crate) fn policy(&self) -> PolicyReference {
+        PolicyReference::OfKind(self.policy_kind, self.policy_name.clone())
     }
 
     /// Paths in the trace of a miss are in the binding's document.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kanon_api::cel::{ExceptionSpec, ExemptResult};
 use kanon_api::decode_spec;
-use kanon_value::{FieldPath, Value};
+use kanon_value::{FieldPath, Str, Value};
 
 use super::cause::{Fault, Reason, SPEC};
 use super::compiler::{Compiler, kyverno_libraries, spec_field};
@@ -14,8 +14,8 @@ use super::frame::{Frame, allowances};
 use crate::policy::ExceptionBody;
 use crate::trace::{Event, ExceptionMiss};
 use crate::{
-    Exception, FailurePolicy, FieldError, ObjectName, Outcome, Policy, PolicyFamily, PolicyKind,
-    Reads, RuleResult,
+    Exception, FailurePolicy, FieldError, ObjectName, Outcome, PolicyFamily, PolicyKind, Reads,
+    RuleResult,
 };
 
 #[derive(Debug)]
@@ -58,11 +58,10 @@ impl CelException {
         Ok((Self { spec, conditions, priority }, compiler.reads, compiler.weight))
     }
 
-    pub fn names(&self, policy: &Policy) -> bool {
-        self.spec
-            .policy_refs
-            .iter()
-            .any(|named| named.name == policy.name().name && named.kind == policy.kind().as_str())
+    /// The kinds and names of the policies that it lists.
+    pub fn policies(&self) -> impl Iterator<Item = (PolicyKind, &Str)> {
+        let listed = self.spec.policy_refs.iter();
+        listed.filter_map(|it| Some((PolicyKind::named(&it.kind)?, &it.name)))
     }
 
     pub fn expires_at(&self) -> Option<Timestamp> {

@@ -79,7 +79,7 @@ impl Mutation {
             PatchType::ApplyConfiguration => merge::apply(&run, object, &patch, atomics)
                 .map_err(|error| Fault::new(path, error).within("error applying patch"))?,
         };
-        patch::check_size(&mutated, run.budget).map_err(|error| Fault::new(path, error))?;
+        patch::check_size(object, &mutated, run.budget).map_err(|error| Fault::new(path, error))?;
         scope.pay_for_copy(&self.expression, growth(object, &mutated))?;
         if mutated.as_map().is_none() {
             return Err(Fault::new(

@@ -4,7 +4,7 @@ use kanon_api::Typed;
 use kanon_api::admission::{MatchCondition, MatchResources, OperationType};
 use kanon_api::cel::AutogenStatus;
 use kanon_cel::Effect;
-use kanon_value::{FieldPath, Str, Value};
+use kanon_value::{Commons, FieldPath, Shared, Str, Value};
 use rustc_hash::FxHashSet;
 
 use super::authorizing::Authorizing;
@@ -24,8 +24,8 @@ use super::validating::Validating;
 use crate::evaluation::{PolicyOutput, Run};
 use crate::trace::{Clause, Event};
 use crate::{
-    Actions, FieldError, Origin, Outcome, Payload, PolicyKind, Request, RuleResult, Stage, Stop,
-    Traits,
+    Actions, FieldError, MAX_POLICY_BYTES, Origin, Outcome, Payload, PolicyKind, Reads, Request,
+    RuleResult, Stage, Stop, Traits, budget,
 };
 
 /// The requests that a policy, or autogen on its behalf, selects.
@@ -53,15 +53,68 @@ enum Body {
 #[derive(Debug)]
 pub struct CelPolicy {
     spec: Spec,
-    body: Body,
+    logic: Shared<Logic>,
     /// What the policy selects as written, then each group of controllers that autogen adds.
-    selections: Vec<MatchCriteria>,
-    /// The expressions that may read or write objects.
-    lookups: Vec<(FieldPath, Str)>,
+    selections: Box<[Shared<MatchCriteria>]>,
     actions: Actions,
 
     /// Whether a native policy generated from this one does its work at admission.
     delegated: bool,
+}
+
+static CRITERIA: Commons<MatchCriteria> = Commons::new();
+static LOGIC: Commons<Logic> = Commons::new();
+
+/// A policy's expressions, which its copies for other resources or namespaces share.
+#[derive(Debug)]
+struct Logic {
+    body: Body,
+    /// The expressions that may read or write objects.
+    lookups: Vec<(FieldPath, Str)>,
+    /// See [`MatchCriteria::webhook_conditions`]: as written, and for what autogen adds.
+    webhook_conditions: [Vec<MatchCondition>; 2],
+    reads: Reads,
+    weight: usize,
+    errors: Vec<FieldError>,
+}
+
+impl Logic {
+    fn of(kind: PolicyKind, spec: &Spec, document: &Value) -> Shared<Self> {
+        let mut source = document.at(&["spec"]).clone();
+        // What the other kinds compile to may depend on what they select.
+        if matches!(spec, Spec::Validating(_)) {
+            source.remove_at(&["matchConstraints"]);
+        }
+        let inputs = Value::from_iter([source, kind.as_str().into()]);
+        LOGIC.get_or_make(&inputs, || Self::compile(spec, kind.is_namespaced()))
+    }
+
+    fn compile(spec: &Spec, namespaced: bool) -> Self {
+        let (body, Compiler { expressions, reads, weight, errors, .. }) =
+            Body::compile(spec, namespaced);
+        let conditions_without = |needs_engine: fn(&Expression) -> bool| {
+            let left_out = expressions.iter().filter(|it| needs_engine(it));
+            let left_out: FxHashSet<&Str> = left_out.map(|it| &it.source).collect();
+            spec.conditions()
+                .iter()
+                .filter(|it| !left_out.contains(&it.expression))
+                .cloned()
+                .collect()
+        };
+        let has_lookup = |it: &&Expression| it.uses(Effect::Resource) || it.uses(Effect::Generator);
+        let lookups = expressions.iter().filter(has_lookup);
+        Self {
+            lookups: lookups.map(|it| (FieldPath::clone(&it.path), it.source.clone())).collect(),
+            webhook_conditions: [
+                conditions_without(|it| it.reads(NAMESPACE_OBJECT)),
+                conditions_without(|it| it.reads(NAMESPACE_OBJECT) || it.reads_pod_template()),
+            ],
+            body,
+            reads,
+            weight,
+            errors,
+        }
+    }
 }
 
 /// What a body found: its one result, if any, and the object as it should become.
@@ -134,30 +187,24 @@ impl Body {
     }
 }
 
-fn selections(spec: &Spec, compiler: &mut Compiler) -> Vec<MatchCriteria> {
+fn selections(spec: &Spec, logic: &Logic) -> Box<[Shared<MatchCriteria>]> {
     let mut constraints = spec.constraints().cloned().unwrap_or_default();
     // No API server takes a native rule without operations, but Kyverno's tests have them.
     if matches!(spec, Spec::NativeValidating(_) | Spec::NativeMutating(_)) {
         let unset = constraints.resource_rules.iter_mut().filter(|rule| rule.operations.is_empty());
         unset.for_each(|rule| rule.operations.push(OperationType::All));
     }
-    compiler
-        .errors
-        .extend(matching::selector_errors(&constraints, &spec_field("matchConstraints")));
-    let criteria = |constraints, needs_engine: fn(&Expression) -> bool| {
-        let expressions = compiler.expressions.iter().filter(|it| needs_engine(it));
-        let left_out: FxHashSet<&Str> = expressions.map(|it| &it.source).collect();
-        let conditions = spec.conditions().to_vec();
-        let mut webhook_conditions = conditions.clone();
-        webhook_conditions.retain(|it| !left_out.contains(&it.expression));
-        MatchCriteria { constraints, conditions, webhook_conditions }
+    let criteria = |constraints: MatchResources, webhook_conditions: &Vec<MatchCondition>| {
+        let (conditions, webhook_conditions) =
+            (spec.conditions().to_vec(), webhook_conditions.clone());
+        let inputs = [constraints.encode(), conditions.encode(), webhook_conditions.encode()];
+        let made = || MatchCriteria { constraints, conditions, webhook_conditions };
+        CRITERIA.get_or_make(&Value::from_iter(inputs), made)
     };
-    let mut all = vec![criteria(constraints, |it| it.reads(NAMESPACE_OBJECT))];
-    all.extend(autogen::groups(spec).into_iter().map(|group| {
-        criteria(group.constraints, |it| it.reads(NAMESPACE_OBJECT) || it.reads_pod_template())
-    }));
-    compiler.hold(all.iter().map(|it| it.constraints.encode().weight()).sum());
-    all
+    let [as_written, for_workloads] = &logic.webhook_conditions;
+    let groups =
+        autogen::groups(spec).into_iter().map(|it| criteria(it.constraints, for_workloads));
+    std::iter::once(criteria(constraints, as_written)).chain(groups).collect()
 }
 
 impl CelPolicy {
@@ -166,16 +213,22 @@ impl CelPolicy {
         document: &Value,
     ) -> Result<(Self, Traits, usize), Vec<FieldError>> {
         let spec = Spec::decode(kind, document)?;
-        let (body, mut compiler) = Body::compile(&spec, kind.is_namespaced());
-        let selections = selections(&spec, &mut compiler);
-        let has_lookup = |it: &&Expression| it.uses(Effect::Resource) || it.uses(Effect::Generator);
-        let lookups = compiler.expressions.iter().filter(has_lookup);
-        let lookups = lookups.map(|it| (FieldPath::clone(&it.path), it.source.clone())).collect();
-        let mut traits = Traits { reads: std::mem::take(&mut compiler.reads), ..spec.traits() };
+        let logic = Logic::of(kind, &spec, document);
+        let selections = selections(&spec, &logic);
+        let weight = logic.weight + selections.iter().map(|it| it.source().weight()).sum::<usize>();
+        if weight > MAX_POLICY_BYTES {
+            return Err(budget::too_large());
+        }
+        let mut errors = logic.errors.clone();
+        let path = spec_field("matchConstraints");
+        errors
+            .extend(spec.constraints().iter().flat_map(|it| matching::selector_errors(it, &path)));
+        if !errors.is_empty() {
+            return Err(errors);
+        }
+        let mut traits = Traits { reads: logic.reads.clone(), ..spec.traits() };
         let mut selectors = selections.iter().flat_map(|it| &it.constraints.namespace_selector);
         traits.reads.namespace_labels = selectors.any(|selector| !selector.is_empty());
-        let weight = compiler.weight;
-        compiler.finish(())?;
         // The index knows only of Kubernetes requests and their operations.
         let unconstrained = MatchResources::default();
         let is_indexed =
@@ -190,7 +243,7 @@ impl CelPolicy {
         }
         let delegated = document.at(&["status", "generated"]).as_bool() == Some(true);
         let actions = spec.actions();
-        Ok((Self { spec, body, selections, lookups, actions, delegated }, traits, weight))
+        Ok((Self { spec, logic, selections, actions, delegated }, traits, weight))
     }
 
     pub fn spec(&self) -> &Spec {
@@ -208,12 +261,12 @@ impl CelPolicy {
 
     /// The expressions, as written, that may read or write objects.
     pub(crate) fn expressions_with_lookups(&self) -> &[(FieldPath, Str)] {
-        &self.lookups
+        &self.logic.lookups
     }
 
     /// What the policy selects as written, then each group of controllers that autogen adds.
     pub fn selections(&self) -> impl ExactSizeIterator<Item = &MatchCriteria> + Clone {
-        self.selections.iter()
+        self.selections.iter().map(|it| &**it)
     }
 
     /// Which of [`Self::selections`] has constraints that select `request`.
@@ -263,10 +316,10 @@ impl CelPolicy {
             return output;
         }
         let (BodyResult { mut result, mut patched }, others) = match selected {
-            Selected::AsWritten => (self.body.run(run), Vec::new()),
+            Selected::AsWritten => (self.logic.body.run(run), Vec::new()),
             Selected::Workload => {
                 let PolicyOutput { mut rules, patched } =
-                    for_each_pod(run, |pod| self.body.run(pod));
+                    for_each_pod(run, |pod| self.logic.body.run(pod));
                 (BodyResult { result: rules.pop(), patched }, rules)
             }
         };
@@ -284,7 +337,7 @@ impl CelPolicy {
 
     /// A workload may be the trigger, if one of its Pods meets the match conditions.
     fn mutate_existing(&self, run: Run<'_>) -> Vec<RuleResult> {
-        let Body::Mutating(body) = &self.body else { return Vec::new() };
+        let Body::Mutating(body) = &self.logic.body else { return Vec::new() };
         if !run.subject().is_null() {
             let checked = match self.select(run) {
                 None => return Vec::new(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kanon_api::admission::{ParamKind, ParamRef, ParameterNotFoundAction};
-use kanon_api::classic::Rule;
+use kanon_api::classic::{Cel, Rule};
 use kanon_cel::Libraries;
 use kanon_value::{FieldPath, Str, Value};
 
@@ -29,20 +29,15 @@ pub(crate) struct RuleValidation {
 
 impl RuleValidation {
     /// As in Kyverno, an expression that does not compile leaves the policy in force, and fails the rule.
-    pub fn compile(rule: &Rule, rule_path: &FieldPath) -> Result<Self, Vec<FieldError>> {
+    pub fn compile(rule: &Rule, message: &Str, cel: &Cel, rule_path: &FieldPath) -> Self {
         let path = rule_path.join("validate").join("cel");
-        let Some((validate, cel)) =
-            rule.validate.as_ref().and_then(|validate| Some((validate, validate.cel.as_ref()?)))
-        else {
-            return Err(vec![FieldError::new(&path, "required")]);
-        };
         let parameters = cel.param_kind.clone().zip(cel.param_ref.clone());
         let mut compiler = Compiler::kubernetes(Libraries::BASE, parameters.is_some());
         compiler.variables(&cel.variables, &path.join("variables"));
         let mut validations = cel.expressions.clone();
         for validation in validations.iter_mut().filter(|validation| validation.message.is_empty())
         {
-            validation.message = validate.message.clone();
+            validation.message = message.clone();
         }
         let validator = Validator::compile(
             &mut compiler,
@@ -51,7 +46,7 @@ impl RuleValidation {
         );
         let Compiler { mut reads, weight, errors, .. } = compiler;
         reads.lookups |= parameters.is_some();
-        Ok(Self { path: path.into(), parameters, validator, reads, weight, errors })
+        Self { path: path.into(), parameters, validator, reads, weight, errors }
     }
 
     pub fn run(&self, run: Run<'_>, rule_name: &Str, actions: Actions) -> Option<RuleResult> {

@@ -8,7 +8,7 @@ use super::review::Review;
 use super::rules::Rule;
 
 pub(super) fn check(rule: &Rule<'_>, review: &mut Review<'_>) {
-    if cancels(&rule.rule.r#match, rule.rule.exclude.as_ref()) {
+    if cancels(&rule.rule.r#match, rule.rule.exclude.as_deref()) {
         review.refuse(&rule.path.join("exclude"), "Rule is matching an empty set");
     }
 }

@@ -43,7 +43,7 @@ pub(super) fn forbid_users(
 }
 
 pub(super) fn check(rule: &Rule<'_>, review: &mut Review<'_>) {
-    let blocks = [("match", Some(&rule.rule.r#match)), ("exclude", rule.rule.exclude.as_ref())];
+    let blocks = [("match", Some(&rule.rule.r#match)), ("exclude", rule.rule.exclude.as_deref())];
     for (key, block) in blocks {
         if let Some(api::MatchResources { any, all, filter }) = block
             && any.len() + all.len() > 0

@@ -25,10 +25,11 @@ pub(super) fn check(spec: &api::Spec, review: &mut Review<'_>) {
 /// Of each generate rule: what surrounds `generate`, and what it names as its target and source.
 fn fixed_parts(spec: &api::Spec, with_match: bool) -> (Vec<api::Rule>, Vec<api::GeneratePattern>) {
     let split = |rule: &api::Rule| {
-        let generation = rule.generate.as_ref().filter(|it| **it != api::Generation::default())?;
+        let generation =
+            rule.generate.as_deref().filter(|it| **it != api::Generation::default())?;
         let r#match = if with_match { rule.r#match.clone() } else { Default::default() };
         let target = api::GeneratePattern { data: None, ..generation.pattern.clone() };
         Some((api::Rule { generate: None, r#match, ..rule.clone() }, target))
     };
-    spec.rules.iter().filter_map(split).unzip()
+    spec.rules.iter().filter_map(|rule| split(rule)).unzip()
 }

@@ -25,11 +25,11 @@ pub(super) struct Rule<'a> {
 
 impl Rule<'_> {
     pub fn mutation(&self) -> Option<&api::Mutation> {
-        self.rule.mutate.as_ref().filter(|it| **it != api::Mutation::default())
+        self.rule.mutate.as_deref().filter(|it| **it != api::Mutation::default())
     }
 
     pub fn generation(&self) -> Option<&api::Generation> {
-        self.rule.generate.as_ref().filter(|it| **it != api::Generation::default())
+        self.rule.generate.as_deref().filter(|it| **it != api::Generation::default())
     }
 
     pub fn runs_on_policy_update(&self) -> bool {
@@ -41,7 +41,7 @@ impl Rule<'_> {
 
     /// The filters of `match`, then those of `exclude`.
     pub fn filters(&self) -> Vec<(&api::ResourceFilter, FieldPath)> {
-        filters::of_both(&self.rule.r#match, self.rule.exclude.as_ref(), &self.path)
+        filters::of_both(&self.rule.r#match, self.rule.exclude.as_deref(), &self.path)
     }
 
     pub fn matched_kinds(&self) -> impl Iterator<Item = &str> {

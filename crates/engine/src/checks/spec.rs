@@ -55,7 +55,7 @@ fn check_autogen(spec: &api::Spec, review: &mut Review<'_>) {
             let kinds = PodController::ALL.iter().map(|it| it.kind);
             let mut usual =
                 kinds.filter(|kind| !matches!(*kind, "ReplicaSet" | "ReplicationController"));
-            if spec.rules.iter().any(is_for_pods) && !usual.all(lists) {
+            if spec.rules.iter().any(|rule| is_for_pods(rule)) && !usual.all(lists) {
                 review.warn(
                     "Policies that match Pods apply to all Pods including those created and managed by controllers excluded from autogen. Use preconditions to exclude the Pods managed by controllers which are excluded from autogen.",
                 );

@@ -1,10 +1,8 @@
 //! Which controllers a Pod rule covers, under which names, and how the policy's status shows that.
 
-use std::sync::Arc;
-
 use kanon_api::classic as api;
 use kanon_api::{PodController, Typed};
-use kanon_value::{FieldPath, Map, Str, Value};
+use kanon_value::{Commons, FieldPath, Map, Shared, Str, Value};
 
 use crate::KindSelector;
 use crate::workload::ControllerName;
@@ -12,6 +10,8 @@ use crate::workload::ControllerName;
 pub const CONTROLLERS_ANNOTATION: &str = "pod-policies.kyverno.io/autogen-controllers";
 
 const MAX_RULE_NAME: usize = 63;
+
+static GROUPS: Commons<ControllerGroup> = Commons::new();
 
 /// Controllers for which a rule has one name.
 #[derive(Debug)]
@@ -39,12 +39,9 @@ pub fn autogen_obstacle(spec: &api::Spec) -> Option<FieldPath> {
         };
         let obstacles = [
             ("generate", rule.generate.is_some()),
-            ("mutate", rule.mutate.as_ref().is_some_and(has_json_patch)),
+            ("mutate", rule.mutate.as_deref().is_some_and(has_json_patch)),
             ("match", rule.r#match.filters().any(is_specific)),
-            (
-                "exclude",
-                rule.exclude.iter().flat_map(api::MatchResources::filters).any(is_specific),
-            ),
+            ("exclude", rule.exclude.iter().flat_map(|it| it.filters()).any(is_specific)),
         ];
         let (field, _) = obstacles.into_iter().find(|(_, present)| *present)?;
         Some(FieldPath::of(&["spec", "rules"]).join(index).join(field))
@@ -78,11 +75,11 @@ fn kinds_of(filters: Option<&api::MatchResources>) -> Vec<Str> {
 pub(super) fn controller_groups(
     spec: &api::Spec,
     annotation: Option<&str>,
-) -> Vec<Arc<ControllerGroup>> {
+) -> Vec<Shared<ControllerGroup>> {
     // `v1/Pod` and `Pod/exec` alone do not switch autogen on.
     let is_trigger = |kind: &Str| kind == "Pod" || PodController::named(kind).is_some();
     let wanted = spec.rules.iter().any(|rule| {
-        [Some(&rule.r#match), rule.exclude.as_ref()].map(kinds_of).concat().iter().any(is_trigger)
+        [Some(&rule.r#match), rule.exclude.as_deref()].map(kinds_of).concat().iter().any(is_trigger)
     });
     let mut controllers: Vec<ControllerName> = match annotation {
         _ if !wanted || autogen_obstacle(spec).is_some() => Vec::new(),
@@ -94,23 +91,25 @@ pub(super) fn controller_groups(
     let (cron_jobs, others) = controllers.iter().partition(
         |it| matches!(it, ControllerName::BuiltIn(it) if it.template != PodController::TEMPLATE),
     );
-    let group = |prefix, template, members: Vec<&ControllerName>| ControllerGroup {
-        prefix,
-        template,
-        kinds: members.iter().map(|it| it.kinds_entry()).collect(),
-        selectors: members.iter().map(|it| it.selector()).collect(),
+    let group = |prefix: &'static str, template, members: Vec<&ControllerName>| {
+        let kinds = Vec::from_iter(members.iter().map(|it| it.kinds_entry()));
+        let inputs = Value::from_iter(kinds.iter().cloned().chain([prefix.into()]));
+        GROUPS.get_or_make(&inputs, || {
+            let selectors = members.iter().map(|it| it.selector()).collect();
+            ControllerGroup { prefix, template, kinds, selectors }
+        })
     };
     let groups = [
         group("autogen", PodController::TEMPLATE, others),
         group("autogen-cronjob", PodController::CRON_JOB_TEMPLATE, cron_jobs),
     ];
-    groups.into_iter().filter(|group| !group.kinds.is_empty()).map(Arc::new).collect()
+    groups.into_iter().filter(|group| !group.kinds.is_empty()).collect()
 }
 
 impl ControllerGroup {
-    /// `rule` under this group's name and for its kinds, if it is one that covers controllers.
-    pub fn derive(&self, rule: &api::Rule) -> Option<api::Rule> {
-        let excluded = kinds_of(rule.exclude.as_ref());
+    /// The name of `rule` in this group, if it is one that covers controllers.
+    pub fn name_for(&self, rule: &api::Rule) -> Option<Str> {
+        let excluded = kinds_of(rule.exclude.as_deref());
         let about_pods =
             has_pod(&kinds_of(Some(&rule.r#match))) && (excluded.is_empty() || has_pod(&excluded));
         // A patch for targets is not about the Pod, and a signature covers only what was signed.
@@ -122,11 +121,15 @@ impl ControllerGroup {
         if !about_pods || rule.name.starts_with("autogen-") || stays_with_pods {
             return None;
         }
-        let mut rule = rule.clone();
-        rule.name = format!("{}-{}", self.prefix, rule.name).chars().take(MAX_RULE_NAME).collect();
+        Some(format!("{}-{}", self.prefix, rule.name).chars().take(MAX_RULE_NAME).collect())
+    }
+
+    /// `rule` under `name`, and for this group's kinds.
+    pub fn derive(&self, rule: &api::Rule, name: &Str) -> api::Rule {
+        let mut rule = api::Rule { name: name.clone(), ..rule.clone() };
         self.retarget(&mut rule.r#match, true);
         rule.exclude.iter_mut().for_each(|exclude| self.retarget(exclude, false));
-        Some(rule)
+        rule
     }
 
     fn retarget(&self, filters: &mut api::MatchResources, is_match: bool) {

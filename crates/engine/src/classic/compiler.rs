@@ -1,7 +1,9 @@
 //! What the parts of a classic policy share while they compile.
 
+use std::ops::Deref;
+
 use kanon_api::Typed;
-use kanon_value::{Budget, FieldPath, Value, message};
+use kanon_value::{Budget, Commons, FieldPath, Shared, Value, message};
 
 use super::conditions::Conditions;
 use super::reads::QueryInput;
@@ -15,6 +17,23 @@ pub(crate) struct Compiler {
     pub errors: Vec<FieldError>,
     /// What the parts read that were compiled since this was last taken.
     pub reads: Reads,
+}
+
+/// A compiled part of a policy, with what it reads and costs, for each policy that shares it.
+#[derive(Debug)]
+pub(super) struct Part<T> {
+    compiled: T,
+    reads: Reads,
+    steps: u64,
+    bytes: usize,
+}
+
+impl<T> Deref for Part<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.compiled
+    }
 }
 
 impl Compiler {
@@ -32,6 +51,30 @@ impl Compiler {
     /// Counts `bytes` as part of the policy, and says whether there was room.
     pub fn hold(&self, bytes: usize) -> bool {
         self.budget.hold(bytes).is_ok()
+    }
+
+    /// Compiles a part, unless another policy has one from the same `inputs`. It counts the same
+    /// either way. `None` if there are errors.
+    pub(super) fn shared<T>(
+        &mut self,
+        commons: &Commons<Part<T>>,
+        inputs: &Value,
+        compile: impl FnOnce(&mut Self) -> T,
+    ) -> Option<Shared<Part<T>>> {
+        let (steps, bytes) = (self.budget.spent(), self.budget.in_use());
+        let earlier = std::mem::take(&mut self.reads);
+        let part = commons.get_or_try(inputs, || {
+            let compiled = compile(self);
+            let (steps, bytes) = (self.budget.spent() - steps, self.budget.in_use() - bytes);
+            let is_sound = self.errors.is_empty() && self.budget.check().is_ok();
+            is_sound.then(|| Part { compiled, reads: self.reads.clone(), steps, bytes }).ok_or(())
+        });
+        self.reads.include(&earlier);
+        let part = part.ok()?;
+        self.reads.include(&part.reads);
+        self.hold((bytes + part.bytes).saturating_sub(self.budget.in_use()));
+        self.budget.owe((steps + part.steps).saturating_sub(self.budget.spent()) as usize);
+        Some(part)
     }
 
     /// Keeps the errors of a part that was compiled elsewhere.

@@ -20,8 +20,8 @@ struct Condition {
 #[derive(Debug, Default)]
 pub(crate) struct Conditions {
     /// An `any` that is written and empty does not hold.
-    any: Option<Vec<Condition>>,
-    all: Vec<Condition>,
+    any: Option<Box<[Condition]>>,
+    all: Box<[Condition]>,
     /// Written as a plain list, whose messages are joined without a space.
     is_plain_list: bool,
 }
@@ -63,7 +63,7 @@ impl Condition {
         source: &Value,
         path: &FieldPath,
         compiler: &mut Compiler,
-    ) -> Option<Vec<Self>> {
+    ) -> Option<Box<[Self]>> {
         if !matches!(source, Value::Null | Value::List(_)) {
             compiler.error(
                 path,

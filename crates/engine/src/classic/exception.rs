@@ -36,9 +36,15 @@ impl RuleException {
         Ok((Self { spec, selection, conditions }, reads, compiler.finish()?))
     }
 
-    pub fn names(&self, policy: &Policy) -> bool {
-        (policy.kind().has_rules() || policy.as_cleanup().is_some())
-            && self.entries_for(policy).next().is_some()
+    /// The policies that it lists.
+    pub fn policies(&self) -> impl Iterator<Item = ObjectName> {
+        let names = self.spec.exceptions.iter().flat_map(|it| readings(&it.policy_name));
+        names.map(|(namespace, name)| ObjectName { namespace: namespace.into(), name: name.into() })
+    }
+
+    /// What it may select. An empty namespace or name stands for any.
+    pub fn objects(&self) -> Vec<ObjectName> {
+        self.selection.objects()
     }
 
     pub fn pod_security(&self) -> &[api::PodSecurityStandard] {
@@ -47,9 +53,7 @@ impl RuleException {
 
     fn entries_for(&self, policy: &Policy) -> impl Iterator<Item = (usize, &api::ExceptedRules)> {
         let wanted = (policy.name().namespace.as_str(), policy.name().name.as_str());
-        let names = move |name: &str| {
-            name.split_once('/').unwrap_or(("", name)) == wanted || ("", name) == wanted
-        };
+        let names = move |name: &str| readings(name).any(|it| it == wanted);
         self.spec.exceptions.iter().enumerate().filter(move |(_, entry)| names(&entry.policy_name))
     }
 
@@ -90,6 +94,11 @@ impl RuleException {
     }
 }
 
+/// The namespaces and names that a `policyName` may stand for.
+fn readings(policy_name: &str) -> impl Iterator<Item = (&str, &str)> {
+    policy_name.split_once('/').into_iter().chain([("", policy_name)])
+}
+
 /// The exceptions that cover `rule` for this request.
 pub(super) fn applicable<'a>(
     rule: &Str,
@@ -109,7 +118,15 @@ pub(super) fn applicable<'a>(
         run.tracer.record(|| Event::ExceptionEnded(misses));
         covers.then_some((exception, body))
     };
-    run.exceptions.iter().filter_map(covering).collect()
+    // A trace also says why each of the others does not apply.
+    let index =
+        Some(run.exception_index).filter(|_| !run.tracer.is_on() && !run.exceptions.is_empty());
+    match index.and_then(|it| it.positions(candidate.namespace(), candidate.name())) {
+        Some(positions) => {
+            positions.into_iter().filter_map(|at| covering(run.exceptions.get(at)?)).collect()
+        }
+        None => run.exceptions.iter().filter_map(covering).collect(),
+    }
 }
 
 /// The exceptions that spare the object from a cleanup policy. It is an error if one might.

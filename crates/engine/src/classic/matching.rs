@@ -10,7 +10,9 @@ use kanon_value::{Budget, FieldPath, Str, Value, wildcard};
 
 use crate::evaluation::Run;
 use crate::trace::{Clause, Event};
-use crate::{Interest, KindSelector, Operation, Operations, Request, ResourceKey, Stage, User};
+use crate::{
+    Interest, KindSelector, ObjectName, Operation, Operations, Request, ResourceKey, Stage, User,
+};
 
 /// The index holds each of a filter's kinds once for each of its namespaces.
 const MAX_INDEXED_NAMESPACES: usize = 32;
@@ -33,8 +35,8 @@ enum FilterField {
     Names(Vec<Str>),
     Namespaces(Vec<Str>),
     Annotations(Vec<(Str, Str)>),
-    Labels(Selector),
-    NamespaceLabels(Selector),
+    Labels(Box<Selector>),
+    NamespaceLabels(Box<Selector>),
     Roles(Vec<Str>),
     ClusterRoles(Vec<Str>),
     Subjects(Vec<Subject>),
@@ -91,12 +93,12 @@ impl<'a> Candidate<'a> {
         Self { request: run.request, object: run.subject(), budget: run.budget, is_cleanup }
     }
 
-    fn name(self) -> &'a str {
+    pub fn name(self) -> &'a str {
         let name = self.object.str_at(&["metadata", "name"]);
         if name.is_empty() { self.object.str_at(&["metadata", "generateName"]) } else { name }
     }
 
-    fn namespace(self) -> &'a str {
+    pub fn namespace(self) -> &'a str {
         if self.request.is_for_namespace() {
             self.object.str_at(&["metadata", "name"])
         } else {
@@ -210,7 +212,7 @@ impl FilterField {
 struct Filter {
     path: FieldPath,
     source: Value,
-    tests: Vec<(&'static [&'static str], FilterField)>,
+    tests: Box<[(&'static [&'static str], FilterField)]>,
 }
 
 impl Filter {
@@ -225,6 +227,7 @@ impl Filter {
         let kinds = |kinds: Vec<Str>| {
             FilterField::Kinds(kinds.iter().map(|kind| KindSelector::parse(kind)).collect())
         };
+        let selector = |source| Box::new(Selector::new(source));
         let tests: [(&[&str], _); 11] = [
             (&["resources", "kinds"], listed(&wanted.kinds).map(kinds)),
             (
@@ -244,15 +247,11 @@ impl Filter {
             ),
             (
                 &["resources", "selector"],
-                wanted.selector.as_ref().map(Selector::new).map(FilterField::Labels),
+                wanted.selector.as_ref().map(selector).map(FilterField::Labels),
             ),
             (
                 &["resources", "namespaceSelector"],
-                wanted
-                    .namespace_selector
-                    .as_ref()
-                    .map(Selector::new)
-                    .map(FilterField::NamespaceLabels),
+                wanted.namespace_selector.as_ref().map(selector).map(FilterField::NamespaceLabels),
             ),
             (&["roles"], listed(&filter.roles).map(FilterField::Roles)),
             (&["clusterRoles"], listed(&filter.cluster_roles).map(FilterField::ClusterRoles)),
@@ -263,7 +262,7 @@ impl Filter {
             ),
         ];
         let tests = tests.into_iter().filter_map(|(field, test)| Some((field, test?))).collect();
-        Self { path, source: filter.encode(), tests }
+        Self { path, source: filter.encode().shared(), tests }
     }
 
     fn tests_for(
@@ -311,9 +310,31 @@ impl Filter {
                 None
             }
         })?;
-        let is_plain = !listed.iter().any(|name| wildcard::contains_wildcard(name));
-        (is_plain && listed.len() <= MAX_INDEXED_NAMESPACES).then(|| listed.into())
+        (is_plain(listed) && listed.len() <= MAX_INDEXED_NAMESPACES).then(|| listed.into())
     }
+
+    /// What it may select. An empty namespace or name stands for any.
+    fn objects(&self) -> Vec<ObjectName> {
+        let any = [Str::default()];
+        let (mut namespaces, mut names) = (any.as_slice(), any.as_slice());
+        for (_, test) in &self.tests {
+            match test {
+                FilterField::Namespaces(listed) if is_plain(listed) => namespaces = listed,
+                FilterField::Names(listed) if is_plain(listed) => names = listed,
+                _ => {}
+            }
+        }
+        // Every pair would take more memory than the filter was charged for.
+        if namespaces.len() > 1 && names.len() > 1 {
+            namespaces = &any;
+        }
+        let pairs = namespaces.iter().flat_map(|it| names.iter().map(move |name| (it, name)));
+        pairs.map(|(it, name)| ObjectName { namespace: it.clone(), name: name.clone() }).collect()
+    }
+}
+
+fn is_plain(names: &[Str]) -> bool {
+    !names.iter().any(|name| wildcard::contains_wildcard(name))
 }
 
 #[derive(Debug)]
@@ -384,6 +405,16 @@ impl MatchBlock {
 
     pub fn kinds(&self) -> impl Iterator<Item = &KindSelector> {
         self.filters.iter().filter_map(Filter::kinds).flatten()
+    }
+
+    /// What it may select. An empty namespace or name stands for any.
+    pub fn objects(&self) -> Vec<ObjectName> {
+        let mut each = self.filters.iter().map(Filter::objects);
+        if !self.needs_all {
+            return each.flatten().collect();
+        }
+        let any = vec![ObjectName::default()];
+        each.find(|objects| *objects != any).unwrap_or(any)
     }
 
     pub fn interests(&self, stage: Stage) -> Vec<Interest> {

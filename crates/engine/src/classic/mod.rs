@@ -9,6 +9,7 @@ mod conditions;
 mod exception;
 mod fault;
 mod generate;
+mod logic;
 mod matching;
 mod mutate;
 mod operator;

@@ -1,10 +1,8 @@
 //! ClusterPolicy and Policy: a list of rules, with those that autogen adds.
 
-use std::sync::Arc;
-
 use kanon_api::Typed;
 use kanon_api::classic as api;
-use kanon_value::{FieldPath, Segment, Str, Value};
+use kanon_value::{FieldPath, Segment, Shared, Str, Value};
 use rustc_hash::FxHashSet;
 
 use super::autogen::ControllerGroup;
@@ -91,23 +89,22 @@ impl RulePolicy {
 
     pub(crate) fn run(&self, run: Run<'_>) -> PolicyOutput {
         let mut output = PolicyOutput::default();
+        let is_by_action = matches!(run.rules, Rules::Enforced | Rules::Audited);
         let is_wanted = |rule: &Rule| {
-            run.rules == Rules::All
+            !is_by_action
                 || rule.actions_within(run.request, run.allowance.spare).deny
                     == (run.rules == Rules::Enforced)
         };
         // Under `applyRules: One` a rule decides whether later ones run, so those before the last
         // wanted rule run too, and their results are dropped.
         let is_first_only = self.spec.apply_rules == api::ApplyRules::One;
-        let end = if is_first_only {
-            self.rules.iter().rposition(is_wanted).map_or(0, |last| last + 1)
-        } else {
-            self.rules.len()
+        let range = match (run.rules, is_first_only) {
+            (Rules::At(position), true) => 0..position + 1,
+            (Rules::At(position), false) => position..position + 1,
+            (_, true) => 0..self.rules.iter().rposition(is_wanted).map_or(0, |last| last + 1),
+            (_, false) => 0..self.rules.len(),
         };
-        let rules = self
-            .rules
-            .iter()
-            .take(end)
+        let rules = (self.rules.get(range).unwrap_or_default().iter())
             .filter(|rule| rule.has_stage(run.stage) && (is_first_only || is_wanted(rule)));
         let hold = self.match_conditions.as_ref().map(|conditions| conditions.hold(run));
         match hold.inspect(|_| run.lap(MATCH_CONDITIONS, &[])).unwrap_or(Ok(true)) {
@@ -176,7 +173,7 @@ impl RulePolicy {
                 stopped_by = Some("the patch of an earlier rule failed");
             }
         }
-        if is_first_only && run.rules != Rules::All {
+        if is_first_only && is_by_action {
             output.rules.retain(|result| result.actions.deny == (run.rules == Rules::Enforced));
         }
         PolicyOutput { patched: changed.map(|(object, _)| object), ..output }
@@ -222,7 +219,8 @@ fn compile_rules(
     let undecoded: Vec<usize> = gaps.iter().filter_map(rule_index).collect();
     let overrides = spec.validation_failure_action_overrides.encode().weight();
     let sources = document.list_at(&["spec", "rules"]);
-    let weight = |index: usize| size_of::<Rule>() + sources.get(index).map_or(0, Value::weight);
+    let weight =
+        |index: usize| size_of::<api::Rule>() + sources.get(index).map_or(0, Value::weight);
     let (mut rules, mut left_out, mut derived) = (Vec::new(), Vec::new(), Vec::new());
     let annotation =
         document.at(&["metadata", "annotations", autogen::CONTROLLERS_ANNOTATION]).as_str();
@@ -230,9 +228,9 @@ fn compile_rules(
     for (index, source) in spec.rules.iter().enumerate() {
         // A rule that did not compile may have left some.
         compiler.reads = Reads::default();
-        let path = FieldPath::of(&["spec", "rules"]).join(index);
+        let written = sources.get(index).unwrap_or(&Value::Null);
         let rule = (!undecoded.contains(&index) && compiler.hold(2 * (weight(index) + overrides)))
-            .then(|| Rule::compile(source.clone(), path, spec, compiler))
+            .then(|| Rule::compile((source.clone(), written), index, spec, compiler))
             .flatten()
             .filter(|_| compiler.errors.is_empty());
         gaps.append(&mut compiler.errors);
@@ -240,9 +238,9 @@ fn compile_rules(
             left_out.push(source.name.clone());
             continue;
         };
-        let has_room = |group: &&Arc<ControllerGroup>| {
+        let has_room = |group: &&Shared<ControllerGroup>| {
             let filters = source.r#match.filters().count()
-                + source.exclude.iter().flat_map(api::MatchResources::filters).count();
+                + source.exclude.iter().flat_map(|it| it.filters()).count();
             compiler.hold(weight(index) + 2 * filters * size_of_val(group.selectors.as_slice()))
         };
         derived.extend(groups.iter().filter(has_room).filter_map(|it| rule.for_controllers(it)));

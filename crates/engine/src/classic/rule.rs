@@ -1,24 +1,21 @@
 //! One classic rule: match, context, preconditions, exceptions, and then its body.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use kanon_api::Typed;
 use kanon_api::classic as api;
-use kanon_value::{Budget, FieldPath, Str, Value, message};
+use kanon_value::{Budget, Commons, FieldPath, Shared, Str, Value, message};
 
-use super::action::Enforcement;
 use super::autogen::ControllerGroup;
 use super::cause::Exemption;
-use super::generate::Generation;
+use super::compiler::Part;
+use super::logic::{RuleBody, RuleLogic};
 use super::matching::{Candidate, FilterUse, MatchAndExclude};
-use super::mutate::{Mutation, Targets};
-use super::prerequisites::{NotEntered, Prerequisites};
-use super::validate::{CheckResult, Validation};
-use super::variables::{Scope, Template};
+use super::prerequisites::NotEntered;
+use super::validate::CheckResult;
+use super::variables::Scope;
 use super::{Cause, Compiler, Fault, exception};
-use crate::cel_policy::RuleValidation;
 use crate::evaluation::{Memo, PolicyOutput, Run};
-use crate::images::{ManifestVerification, RuleVerification};
 use crate::trace::{Clause, Event, Tracer};
 use crate::{
     Actions, FieldError, GroupVersionKind, Interest, KindSelector, ObjectName, Operation, Outcome,
@@ -28,36 +25,17 @@ use crate::{
 const RULE_STEPS: usize = 32;
 
 #[derive(Debug)]
-enum RuleBody {
-    Validate(Validation),
-    PodSecurity(api::PodSecurity),
-    Cel(RuleValidation),
-    Manifests(ManifestVerification),
-    Mutate(Mutation),
-    MutateExisting(Mutation, Targets),
-    Generate(Generation),
-    VerifyImages(RuleVerification),
-}
-
-#[derive(Debug)]
 pub struct Rule {
-    source: api::Rule,
-    path: Arc<FieldPath>,
+    name: Str,
+    source: Arc<api::Rule>,
     /// For a rule made by autogen, the kinds that it was made for.
-    controllers: Option<Arc<ControllerGroup>>,
-    matching: MatchAndExclude,
-    logic: Arc<RuleLogic>,
-}
-
-/// What a rule shares with those that autogen makes from it.
-#[derive(Debug)]
-struct RuleLogic {
-    prerequisites: Prerequisites,
-    properties: Option<Template>,
-    enforcement: Enforcement,
-    body: RuleBody,
+    controllers: Option<Shared<ControllerGroup>>,
+    matching: Shared<MatchAndExclude>,
+    logic: Shared<Part<RuleLogic>>,
     reads: Reads,
 }
+
+static MATCHING: Commons<MatchAndExclude> = Commons::new();
 
 /// A rule that matched, as its body sees it.
 pub(crate) struct RuleRun<'a> {
@@ -88,53 +66,26 @@ impl RuleRun<'_> {
     }
 }
 
-impl RuleBody {
-    fn compile(rule: &api::Rule, path: &FieldPath, compiler: &mut Compiler) -> Option<Self> {
-        if let Some(validate) = &rule.validate {
-            let at = path.join("validate");
-            if validate.manifests.is_some() {
-                compiler.reads.lookups = true;
-                // The signature covers all but what the API server adds.
-                compiler.reads.note_object(|field| matches!(field, ["spec" | "data"]));
-                Some(Self::Manifests(ManifestVerification::compile(rule, path, compiler)))
-            } else if let Some(pod_security) = &validate.pod_security {
-                compiler.reads.spec = true;
-                Some(Self::PodSecurity(pod_security.clone()))
-            } else if let Some(source) = &validate.cel {
-                source.param_kind.iter().for_each(|it| compiler.note_kind(&it.kind));
-                let cel = compiler.accept(RuleValidation::compile(rule, path))?;
-                compiler.hold(cel.weight);
-                compiler.reads.include(&cel.reads);
-                Some(Self::Cel(cel))
-            } else {
-                Some(Self::Validate(Validation::compile(validate, &at, compiler)))
-            }
-        } else if let Some(mutate) = &rule.mutate {
-            let at = path.join("mutate");
-            let mutation = Mutation::compile(mutate, &at, compiler);
-            Some(match mutate.targets.as_slice() {
-                [] => Self::Mutate(mutation),
-                targets => Self::MutateExisting(mutation, Targets::compile(targets, &at, compiler)),
-            })
-        } else if let Some(generate) = &rule.generate {
-            Some(Self::Generate(Generation::compile(generate, &path.join("generate"), compiler)))
-        } else {
-            compiler.reads.lookups = true;
-            compiler.reads.spec = true;
-            Some(Self::VerifyImages(RuleVerification::compile(rule, path, compiler)))
-        }
-    }
+fn matching(rule: &api::Rule, path: &FieldPath) -> MatchAndExclude {
+    let usage = [FilterUse::RuleMatch, FilterUse::RuleExclude];
+    MatchAndExclude::new(&rule.r#match, rule.exclude.as_deref(), path, usage)
 }
 
 impl Rule {
+    /// `written` is the value that `source` was decoded from, at `index` in the rules of `spec`.
     pub(super) fn compile(
-        mut source: api::Rule,
-        path: FieldPath,
+        (mut source, written): (Arc<api::Rule>, &Value),
+        index: usize,
         spec: &api::Spec,
         compiler: &mut Compiler,
     ) -> Option<Self> {
-        source.mutate.take_if(|mutate| *mutate == api::Mutation::default());
-        source.generate.take_if(|generate| *generate == api::Generation::default());
+        let path = FieldPath::of(&["spec", "rules"]).join(index);
+        if source.mutate.as_deref().is_some_and(|it| *it == api::Mutation::default()) {
+            Arc::make_mut(&mut source).mutate = None;
+        }
+        if source.generate.as_deref().is_some_and(|it| *it == api::Generation::default()) {
+            Arc::make_mut(&mut source).generate = None;
+        }
         let bodies = [
             source.validate.is_some(),
             source.mutate.is_some(),
@@ -152,52 +103,57 @@ impl Rule {
             compiler.error(&path, format!("{problem} '{}', {advice}", source.name));
             return None;
         }
-        let properties = (!source.report_properties.is_empty())
-            .then(|| compiler.lenient_template(&source.report_properties.encode()));
-        compiler.note_filters(source.exclude.iter().chain([&source.r#match]));
-        let logic = RuleLogic {
-            prerequisites: Prerequisites::compile(
-                &source.context,
-                source.preconditions.as_ref(),
-                &path,
-                compiler,
-            ),
-            enforcement: Enforcement::new(&source, spec),
-            body: RuleBody::compile(&source, &path, compiler)?,
+        let logic = RuleLogic::shared((&source, written), path, spec, compiler)?;
+        compiler.note_filters(source.exclude.as_deref().into_iter().chain([&source.r#match]));
+        let inputs = Value::from_iter([
+            written.at(&["match"]).clone(),
+            written.at(&["exclude"]).clone(),
+            index.into(),
+        ]);
+        Some(Self {
+            name: source.name.clone(),
+            controllers: None,
+            matching: MATCHING.get_or_make(&inputs, || matching(&source, &logic.path)),
             reads: std::mem::take(&mut compiler.reads),
-            properties,
-        };
-        Some(Self::new(source, path.into(), None, logic.into()))
+            source,
+            logic,
+        })
     }
 
-    fn new(
-        source: api::Rule,
-        path: Arc<FieldPath>,
-        controllers: Option<Arc<ControllerGroup>>,
-        logic: Arc<RuleLogic>,
-    ) -> Self {
-        let usage = [FilterUse::RuleMatch, FilterUse::RuleExclude];
-        let matching = MatchAndExclude::new(&source.r#match, source.exclude.as_ref(), &path, usage);
-        Self { source, path, controllers, matching, logic }
-    }
-
-    pub(super) fn for_controllers(&self, group: &Arc<ControllerGroup>) -> Option<Self> {
-        let source = group.derive(&self.source)?;
-        Some(Self::new(source, self.path.clone(), Some(group.clone()), self.logic.clone()))
+    pub(super) fn for_controllers(&self, group: &Shared<ControllerGroup>) -> Option<Self> {
+        let name = group.name_for(&self.source)?;
+        let inputs = Value::from_iter([self.matching.source().clone(), group.source().clone()]);
+        let retargeted = || matching(&group.derive(&self.source, &name), self.path());
+        Some(Self {
+            matching: MATCHING.get_or_make(&inputs, retargeted),
+            name,
+            source: self.source.clone(),
+            controllers: Some(group.clone()),
+            logic: self.logic.clone(),
+            reads: self.reads.clone(),
+        })
     }
 
     pub fn name(&self) -> &Str {
-        &self.source.name
+        &self.name
     }
 
-    /// The rule as written. One that autogen made has its own name and kinds.
+    /// The rule as written, or the one that autogen made it from.
     pub fn source(&self) -> &api::Rule {
         &self.source
     }
 
+    /// As [`Self::source`], but one that autogen made has its own name and kinds.
+    pub fn with_own_kinds(&self) -> Cow<'_, api::Rule> {
+        match &self.controllers {
+            Some(group) => Cow::Owned(group.derive(&self.source, &self.name)),
+            None => Cow::Borrowed(&self.source),
+        }
+    }
+
     /// How the policy's status shows a rule that autogen made.
     pub fn autogen_status(&self) -> Option<Value> {
-        Some(self.controllers.as_ref()?.for_status(&self.source))
+        Some(self.controllers.as_ref()?.for_status(&self.with_own_kinds()))
     }
 
     pub(super) fn broken_expressions(&self) -> &[FieldError] {
@@ -206,12 +162,12 @@ impl Rule {
 
     /// Where the rule, or the one that autogen made it from, is in the policy.
     pub fn path(&self) -> &FieldPath {
-        &self.path
+        &self.logic.path
     }
 
     /// Without what the policy's `matchConditions` and exceptions read.
     pub fn reads(&self) -> &Reads {
-        &self.logic.reads
+        &self.reads
     }
 
     pub fn is_autogen(&self) -> bool {
@@ -310,7 +266,7 @@ impl Rule {
                 Outcome::Error,
                 cause,
                 actions,
-                self.path.clone(),
+                self.logic.path.clone(),
             ));
             patched = None;
         }
@@ -337,7 +293,7 @@ impl Rule {
                 patched
             }
             Err(error) => {
-                let (name, path, scope) = (self.name(), &self.path, Scope::new(run));
+                let (name, path, scope) = (self.name(), &self.logic.path, Scope::new(run));
                 let rule = RuleRun { run: *run, scope, name, actions, path };
                 output.rules.push(rule.error(Fault::fatal(error)));
                 None
@@ -348,7 +304,8 @@ impl Rule {
     fn decide(&self, run: &Run<'_>, actions: Actions, output: &mut PolicyOutput) -> Option<Value> {
         let (first, _scope) = (output.rules.len(), run.budget.scope());
         let entered = self.enter(run, |scope| {
-            let rule = RuleRun { run: *run, scope, name: self.name(), actions, path: &self.path };
+            let rule =
+                RuleRun { run: *run, scope, name: self.name(), actions, path: &self.logic.path };
             let patched = self.run_body(&rule, &mut output.rules);
             self.add_properties(output.rules.get_mut(first..).unwrap_or_default(), scope);
             patched
@@ -366,7 +323,7 @@ impl Rule {
                 outcome,
                 crate::Cause::Classic(cause),
                 actions,
-                self.path.clone(),
+                self.logic.path.clone(),
             ));
             self.add_properties(output.rules.get_mut(first..).unwrap_or_default(), Scope::new(run));
             None
@@ -379,7 +336,7 @@ impl Rule {
                 let wanted = group.selectors.iter().map(|it| it.kind.clone()).collect();
                 let found = run.request.kind.kind.clone().into();
                 Event::NotMatched(vec![Clause {
-                    path: self.path.join("match"),
+                    path: self.path().join("match"),
                     subject: "kind",
                     wanted,
                     found,
@@ -450,7 +407,7 @@ impl Rule {
             RuleBody::Mutate(mutation) => {
                 let (outcome, cause, patched) = mutation.run(run.object, true, rule.scope);
                 results.push(RuleResult {
-                    policy_path: self.path.join("mutate").into(),
+                    policy_path: self.path().join("mutate").into(),
                     body: Some(Stage::Mutate),
                     ..rule.classic(outcome, cause)
                 });
@@ -467,7 +424,7 @@ impl Rule {
                 );
                 results.push(RuleResult {
                     effects,
-                    policy_path: self.path.join("generate").into(),
+                    policy_path: self.path().join("generate").into(),
                     body: Some(Stage::Generate),
                     ..result
                 });
@@ -550,7 +507,7 @@ impl Rule {
         };
         let fails = |run: &Run<'_>| {
             let validate = |scope: Scope<'_>| {
-                let (name, path) = (self.name(), &self.path);
+                let (name, path) = (self.name(), &self.logic.path);
                 self.validate(&RuleRun { run: *run, scope, name, actions: Actions::DENY, path })
             };
             self.enter(run, validate).ok().flatten().is_some_and(|it| it.outcome == Outcome::Fail)

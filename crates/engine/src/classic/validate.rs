@@ -42,7 +42,7 @@ struct Patterns {
     is_any: bool,
     template: Template,
     /// Compiled now if there are no variables, and otherwise for each request.
-    fixed: Option<Vec<Pattern>>,
+    fixed: Option<Box<[Pattern]>>,
 }
 
 #[derive(Debug)]
@@ -87,7 +87,7 @@ impl Check {
             patterns.iter().for_each(|pattern| compiler.note_overlay(pattern));
             let fixed = template
                 .constant()
-                .map(|constant| compile_patterns(constant, is_any, &compiler.budget))
+                .map(|it| compile_patterns(it, is_any, &compiler.budget).map(Vec::into_boxed_slice))
                 .transpose();
             let fixed = fixed.unwrap_or_else(|fault| {
                 compiler.error(&path, fault);

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use kanon_value::{Budget, Exhausted, Value};
 
 /// No Kubernetes object nests this deep; a longer path could only build one that overflows a stack.
@@ -57,7 +59,15 @@ pub(crate) fn apply_leniently(
 
 /// For the result of any mutation, since each of a series can double the object. It pays for one
 /// pass over the object, which copying or comparing its parts does not exceed.
-pub(crate) fn check_size(object: &Value, budget: &Budget<'_>) -> Result<(), PatchError> {
+pub(crate) fn check_size(
+    before: &Value,
+    object: &Value,
+    budget: &Budget<'_>,
+) -> Result<(), PatchError> {
+    if matches!((before, object), (Value::Map(before), Value::Map(after)) if Arc::ptr_eq(before, after))
+    {
+        return Ok(());
+    }
     let (values, text) = rough_size(object);
     budget.spend(values)?;
     if 8 * values + text > MAX_OBJECT_BYTES { Err(PatchError::ObjectTooLarge) } else { Ok(()) }

@@ -3,6 +3,7 @@
 
 mod budget;
 mod cases;
+mod copies;
 mod harness;
 mod index;
 mod limits;

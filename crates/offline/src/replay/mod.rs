@@ -8,7 +8,7 @@ mod writes;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use kanon_advisor::explain::{Case, rendered};
+use kanon_advisor::explain::{Case, Documents, rendered};
 use kanon_cluster::transcript::Playback;
 use kanon_decisions::history::{History, HistoryError};
 use kanon_decisions::{FormatError, KeptAnswer, KeptPolicies, KeptRequest};
@@ -139,7 +139,7 @@ impl KeptCall {
         let case = Case {
             resource: &rendered(request.subject(), "as it was sent")?,
             has_namespaces: true,
-            documents: &documents,
+            documents: &Documents::new(&documents),
             results: &[],
             events: &trace.take(),
         };

@@ -15,7 +15,7 @@ use kanon_engine::stopwatch::Stopwatch;
 use kanon_engine::trace::Trace;
 use kanon_engine::{
     ApiResource, Environment, Evaluation, GroupVersionKind, ObjectName, Operation, Origin, Payload,
-    Policy, PolicyResult, PolicySet, Request, RuleResult, Settings, Stage, User, admit,
+    Policy, PolicyResult, PolicySet, Request, RuleResult, Rules, Settings, Stage, User, admit,
     assess_exceptions, scan,
 };
 use kanon_value::{Map, Str, Value};
@@ -136,7 +136,8 @@ impl Runner {
         let name = object.str_at(&["metadata", "name"]);
         let mut shared = values.global.clone();
         let mut own: Vec<(Str, Map)> = Vec::new();
-        for policy in self.set.policies().filter(|policy| policy.kind().has_rules()) {
+        let policies = self.set.policies().take_while(|_| !values.policies.is_empty());
+        for policy in policies.filter(|policy| policy.kind().has_rules()) {
             let policy = &policy.name().name;
             own.extend(values.own_variables(policy, name).map(|it| (policy.clone(), it.clone())));
         }
@@ -166,11 +167,11 @@ impl Runner {
         decision
     }
 
-    /// What the validations of one `policy` say if the request has this `object`.
+    /// What some validations of one `policy` say if the request has this `object`.
     pub(crate) fn validate(
         &self,
         prepared: &Prepared,
-        policy: &Arc<Policy>,
+        (policy, rules): (&Arc<Policy>, Rules),
         object: &Value,
         trace: Option<&Trace>,
     ) -> Vec<RuleResult> {
@@ -178,6 +179,7 @@ impl Runner {
         let request = Request { object: object.clone(), ..prepared.request.clone() };
         let evaluation = Evaluation::new(&self.set, &request, &environment, self.chain.settings());
         let mut evaluation = trace.into_iter().fold(evaluation, Evaluation::traced);
+        evaluation.restrict(rules);
         evaluation.run_policy(Stage::Validate, policy).rules
     }
 

@@ -1,5 +1,6 @@
 //! What a cluster says to a new manifest, and to the Pods that follow from it.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use kanon_advisor::address::Address;
@@ -9,10 +10,12 @@ use kanon_advisor::workload::{Submission, controller_of, next_creations};
 use kanon_api::schema::Schema;
 use kanon_engine::admission::Decision;
 use kanon_engine::{
-    GroupVersionKind, Operation, Origin, Outcome, Policy, PolicyResult, RuleResult, Stage, User,
+    GroupVersionKind, Operation, Origin, Outcome, Policy, PolicyResult, RuleResult, Rules, Stage,
+    User,
 };
 use kanon_telemetry::Redactor;
 use kanon_value::{FieldPath, Str, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Simulation;
 use super::validity::{Flaw, FlawKind, receive};
@@ -20,7 +23,7 @@ use crate::Result;
 use crate::runner::{Prepared, RequestOptions, Runner};
 use crate::world::{ServerChange, ServerChanges, Store};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Verdict {
     /// The rule needs a cluster or a network that is not at hand.
     Undecided,
@@ -90,27 +93,34 @@ impl Simulation {
                 found.is_excluded = !runner.exclusions_of(&prepared).is_empty();
             }
             let template = creation.template.clone().unwrap_or_default();
-            let earlier = found.violations.len();
+            let of_owners = found.violations.iter();
+            let of_owners = FxHashSet::from_iter(
+                of_owners.map(|it| (it.policy.id(), it.rule.clone(), it.verdict)),
+            );
+            let redactor = LazyCell::new(|| Redactor::of_results(&[manifest, &object], &results));
             for result in &results {
                 let PolicyResult { policy, stage, .. } = result;
+                let classic = LazyCell::new(|| classic_rules(policy));
                 for failure in &result.rules {
-                    let Some(verdict) = verdict(result, failure, &prepared) else { continue };
-                    let rule = written_name(policy, failure);
-                    let mut of_owners = found.violations.iter().take(earlier);
-                    if of_owners.any(|it| {
-                        it.policy.id() == policy.id() && it.rule == rule && it.verdict >= verdict
-                    }) {
+                    let own = || classic.get(&failure.rule);
+                    let Some(verdict) = verdict(result, failure, own, &prepared) else { continue };
+                    let rule = own().map(|it| it.written_name.clone()).unwrap_or_default();
+                    let is_known = |it: &Verdict| {
+                        *it >= verdict && of_owners.contains(&(policy.id(), rule.clone(), *it))
+                    };
+                    if [Verdict::Undecided, Verdict::Audited, Verdict::Refused].iter().any(is_known)
+                    {
                         continue;
                     }
+                    let rules = own().and_then(|it| it.position).map_or(Rules::All, Rules::At);
                     let faults = match (stage, verdict) {
                         (Stage::Validate, Verdict::Audited | Verdict::Refused) => {
                             faults(policy, failure, &object, &|trial, trace| {
-                                runner.validate(&prepared, policy, trial, trace)
+                                runner.validate(&prepared, (policy, rules), trial, trace)
                             })
                         }
                         _ => vec![Fault::of_object(failure)],
                     };
-                    let redactor = Redactor::of_results(&[manifest, &object], &results);
                     let made_kind = creation.template.as_ref().map(|_| &prepared.request.kind.kind);
                     let faults = faults
                         .into_iter()
@@ -134,13 +144,16 @@ impl Simulation {
 }
 
 /// `None` if the rule is content.
-fn verdict(result: &PolicyResult, rule: &RuleResult, prepared: &Prepared) -> Option<Verdict> {
-    let classic = result.policy.as_rules().map(|it| it.rules());
-    let own = classic.and_then(|rules| rules.iter().find(|it| *it.name() == rule.rule));
-    let looks_up = own.is_none_or(|it| it.reads().lookups);
+fn verdict<'a>(
+    result: &PolicyResult,
+    rule: &RuleResult,
+    classic: impl Fn() -> Option<&'a ClassicRule<'a>>,
+    prepared: &Prepared,
+) -> Option<Verdict> {
+    let looks_up = || classic().is_none_or(|it| it.looks_up);
     match rule.outcome {
         _ if result.stage > Stage::Validate || !rule.exceptions.is_empty() => None,
-        _ if looks_up && prepared.lacks_lookup(&result.policy) => Some(Verdict::Undecided),
+        _ if prepared.lacks_lookup(&result.policy) && looks_up() => Some(Verdict::Undecided),
         Outcome::Pass | Outcome::Skip => None,
         _ if rule.refuses => Some(Verdict::Refused),
         _ => Some(Verdict::Audited),
@@ -155,12 +168,27 @@ fn with_written_cause(fault: Fault, template: &Address, judged: &Value, manifest
     if is_added { Fault { field: FieldPath::of(&["spec", "hostNetwork"]), ..fault } } else { fault }
 }
 
-/// The name of the rule that `result` is from, which autogen may have changed.
-fn written_name(policy: &Policy, result: &RuleResult) -> Str {
+struct ClassicRule<'a> {
+    /// `None` if several have its name, which autogen cuts to a length.
+    position: Option<usize>,
+    /// Autogen may have changed its name.
+    written_name: &'a Str,
+    looks_up: bool,
+}
+
+/// By the names in their results.
+fn classic_rules(policy: &Policy) -> FxHashMap<&Str, ClassicRule<'_>> {
     let rules = policy.as_rules().map(|it| it.rules()).unwrap_or_default();
-    let own = rules.iter().find(|it| *it.name() == result.rule);
-    let written = own.and_then(|own| rules.iter().find(|it| it.path() == own.path()));
-    written.map(|it| it.name().clone()).unwrap_or_default()
+    let mut by_name = FxHashMap::default();
+    for (position, rule) in rules.iter().enumerate() {
+        let (written_name, looks_up) = (&rule.source().name, rule.reads().lookups);
+        let own = ClassicRule { position: Some(position), written_name, looks_up };
+        by_name
+            .entry(rule.name())
+            .and_modify(|it: &mut ClassicRule<'_>| it.position = None)
+            .or_insert(own);
+    }
+    by_name
 }
 
 /// What a controller sends for `owner`, which is the part of the manifest at `address`.

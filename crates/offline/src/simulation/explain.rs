@@ -1,6 +1,6 @@
 //! What each rule does with one resource or payload, and why.
 
-use kanon_advisor::explain::{Case, PolicyExplanation, explain, rendered};
+use kanon_advisor::explain::{Case, Documents, PolicyExplanation, explain, rendered};
 use kanon_advisor::workload::{Submission, next_creations};
 use kanon_api::meta::ObjectReference;
 use kanon_engine::admission::{Decision, Exclusion};
@@ -9,6 +9,7 @@ use kanon_engine::{
     GroupVersionKind, Operation, Origin, Payload, Policy, PolicyResult, Request, User,
 };
 use kanon_value::{Document, Str, Value, wildcard};
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use super::{GeneratedState, OnServer, Simulation, redact};
@@ -128,7 +129,7 @@ impl Explanation {
         let warnings = self.decision.warnings.iter();
         self.warnings = warnings.map(|it| redactor.redact(it.as_str().into())).collect();
         results.sort_by_cached_key(|PolicyResult { policy, stage, .. }| {
-            let position = || case.documents.iter().position(|it| it.value == *policy.document());
+            let position = || case.documents.find(policy.document()).map(|(at, _)| at);
             let is_free = !(options.background || stage.is_mutating());
             is_free.then(|| (*stage, policy.kind().family(), position()))
         });
@@ -213,12 +214,13 @@ impl Simulation {
         let case = Case {
             resource,
             has_namespaces: self.world.cluster.is_some(),
-            documents,
+            documents: &Documents::new(documents),
             results: &[],
             events: &trace.take(),
         };
         explanation.describe(case, &mut results, options);
-        let has_run = |policy: &Policy| results.iter().any(|it| it.is_of(policy, it.stage));
+        let run = FxHashSet::from_iter(results.iter().map(|it| it.policy.id()));
+        let has_run = |policy: &Policy| run.contains(&policy.id());
         let idle = runner.set.policies().filter(|policy| options.shows(policy) && !has_run(policy));
         explanation.not_run.extend(idle.map(|policy| NotRun {
             kind: policy.kind().as_str(),

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use kanon_api::classic::{FailureAction, Spec};
 use kanon_engine::{ObjectName, Origin, Policy, PolicyFamily, PolicyResult, Request, Stage};
-use kanon_value::Value;
 
 use super::{Family, catalogue, flag, is_counted, operation_label};
 
@@ -61,14 +61,13 @@ fn policy_labels(policy: &Policy) -> [&str; 5] {
     let name = policy.name().name.as_str();
     let home = policy.name().namespace.as_str();
     let background = flag(policy.traits().background);
-    let spec = policy.document().at(&["spec"]);
     match policy.kind().family() {
-        Rules if home.is_empty() => [background, name, "-", "cluster", rules_mode(spec)],
-        Rules => [background, name, home, "namespaced", rules_mode(spec)],
+        Rules if home.is_empty() => [background, name, "-", "cluster", rules_mode(policy)],
+        Rules => [background, name, home, "namespaced", rules_mode(policy)],
         Generating => ["", name, home, "", ""],
         Mutating | NativeMutating | Cleanup | Deleting => [background, name, home, "", ""],
         Validating | ImageValidating | NativeValidating => {
-            let actions = spec.list_at(&["validationActions"]);
+            let actions = policy.document().list_at(&["spec", "validationActions"]);
             let denies =
                 actions.is_empty() || actions.iter().any(|action| action.as_str() == Some("Deny"));
             [background, name, home, "", if denies { "Deny" } else { "Audit" }]
@@ -76,11 +75,12 @@ fn policy_labels(policy: &Policy) -> [&str; 5] {
     }
 }
 
-fn rules_mode(spec: &Value) -> &'static str {
-    let of_rules =
-        spec.list_at(&["rules"]).iter().map(|rule| rule.str_at(&["validate", "failureAction"]));
-    let mut actions = of_rules.chain([spec.str_at(&["validationFailureAction"])]);
-    if actions.any(|action| action.eq_ignore_ascii_case("enforce")) { "enforce" } else { "audit" }
+fn rules_mode(policy: &Policy) -> &'static str {
+    let enforces = |spec: &Spec| {
+        let of_rules = spec.rules.iter().filter_map(|rule| rule.validate.as_ref()?.failure_action);
+        of_rules.chain([spec.validation_failure_action]).any(|it| it == FailureAction::Enforce)
+    };
+    if policy.as_rules().is_some_and(|it| enforces(it.spec())) { "enforce" } else { "audit" }
 }
 
 fn stage_label(stage: Stage) -> &'static str {

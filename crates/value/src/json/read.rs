@@ -155,7 +155,7 @@ impl<'t> Reader<'t> {
         let first = self.entries.len();
         let mut more = self.open(depth, b'}')?;
         while more {
-            let key = self.key()?;
+            let key = self.key_by(Self::string)?;
             let below = if skipped.is_empty() { Vec::new() } else { paths_below(skipped, &key) };
             if below.iter().any(|path| path.is_empty()) {
                 self.skip(depth + 1)?;
@@ -170,7 +170,7 @@ impl<'t> Reader<'t> {
 
     fn skip(&mut self, depth: usize) -> Result<(), Problem> {
         let closer = match self.peek() {
-            Some(b'"') => return self.string().map(drop),
+            Some(b'"') => return self.skip_string(),
             Some(b'{') => b'}',
             Some(b'[') => b']',
             _ => return self.word().map(drop),
@@ -178,7 +178,7 @@ impl<'t> Reader<'t> {
         let mut more = self.open(depth, closer)?;
         while more {
             if closer == b'}' {
-                self.key()?;
+                self.key_by(Self::skip_string)?;
             }
             self.skip(depth + 1)?;
             more = self.more(closer)?;
@@ -187,11 +187,14 @@ impl<'t> Reader<'t> {
     }
 
     #[inline]
-    fn key(&mut self) -> Result<Cow<'t, str>, Problem> {
+    fn key_by<T>(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
         if self.peek() != Some(b'"') {
             return Err(Problem::Key);
         }
-        let key = self.string()?;
+        let key = read(self)?;
         if self.eat(b':') { Ok(key) } else { Err(Problem::AfterKey) }
     }
 
@@ -210,13 +213,27 @@ impl<'t> Reader<'t> {
             self.offset += 1;
             return Ok(plain.into());
         }
-        self.escaped_string(plain.into()).map(Cow::from)
+        let mut text = String::from(plain);
+        self.escaped_rest(|escaped, plain| {
+            text.push(escaped);
+            text.push_str(plain);
+        })?;
+        Ok(text.into())
     }
 
-    fn escaped_string(&mut self, mut text: String) -> Result<String, Problem> {
+    #[inline]
+    fn skip_string(&mut self) -> Result<(), Problem> {
+        self.offset += 1;
+        self.plain_run();
+        self.escaped_rest(|_, _| {})
+    }
+
+    /// Reads to the end of a string, and gives each escaped character with the run after it.
+    #[inline]
+    fn escaped_rest(&mut self, mut take: impl FnMut(char, &str)) -> Result<(), Problem> {
         while self.byte() == Some(b'\\') {
             self.offset += 1;
-            text.push(match self.byte() {
+            let escaped = match self.byte() {
                 Some(byte @ (b'"' | b'\\' | b'/')) => byte.into(),
                 Some(b'n') => '\n',
                 Some(b'r') => '\r',
@@ -225,15 +242,15 @@ impl<'t> Reader<'t> {
                 Some(b'f') => '\x0c',
                 Some(b'u') => self.unicode_escape().ok_or(Problem::InEscape)?,
                 _ => return Err(Problem::InEscape),
-            });
+            };
             self.offset += 1;
-            text.push_str(self.plain_run());
+            take(escaped, self.plain_run());
         }
         if self.byte() != Some(b'"') {
             return Err(Problem::InString);
         }
         self.offset += 1;
-        Ok(text)
+        Ok(())
     }
 
     /// Moves from the `u` to the escape's last digit.

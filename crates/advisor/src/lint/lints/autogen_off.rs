@@ -65,8 +65,8 @@ fn check_classic(subject: &LintedDocument<'_>, policy: &RulePolicy, report: &mut
             continue;
         }
         // A rule that picks its Pods by name or label is meant for Pods.
-        let bare = kanon_api::classic::Rule { exclude: None, ..typed.clone() };
-        let alone = kanon_api::classic::Spec { rules: vec![bare], ..Default::default() };
+        let bare = kanon_api::classic::Rule { exclude: None, ..(**typed).clone() };
+        let alone = kanon_api::classic::Spec { rules: vec![bare.into()], ..Default::default() };
         if autogen_obstacle(&alone).is_some() {
             continue;
         }

@@ -20,7 +20,8 @@ fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     let entries = spec.at(&["match"]).kinds();
     let kinds: Vec<_> = entries.iter().map(|kind| KindSelector::parse(kind.text()).kind).collect();
     let covers = |rule: &Rule| {
-        let wanted = rule.source().r#match.filters().flat_map(|filter| &filter.resources.kinds);
+        let rule = rule.with_own_kinds();
+        let wanted = rule.r#match.filters().flat_map(|filter| &filter.resources.kinds);
         let mut wanted = wanted.map(|kind| KindSelector::parse(kind).kind);
         kinds.is_empty() || wanted.any(|it| kinds.iter().any(|own| wildcard::matches(own, &it)))
     };

@@ -1,12 +1,13 @@
 use std::sync::Arc;
 
 use kanon_api::closest;
-use kanon_engine::{Compiled, ObjectName, Policy, PolicyKind};
+use kanon_engine::Policy;
 use kanon_value::{Value, wildcard};
 
 use super::{Lint, LintedDocument, Reporter, Severity};
 use crate::lint::Linter;
 use crate::lint::finding::suggest;
+use crate::lint::known_policies::{full_name, has_rules};
 use crate::lint::part::Part;
 use crate::lint::subject::DocumentType;
 
@@ -22,7 +23,7 @@ pub(super) static LINT: Lint = Lint {
 fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     let linter = subject.linter;
     // Exceptions are often kept apart from their policies.
-    if linter.policies.is_empty() && !linter.known_kinds.is_complete {
+    if linter.policies.all.is_empty() && !linter.known_kinds.is_complete {
         return;
     }
     if let Some(spec) = subject.spec_of(DocumentType::RuleException) {
@@ -33,35 +34,14 @@ fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     }
 }
 
-/// As a classic exception names it.
-fn full_name(policy: &Value) -> String {
-    let ObjectName { namespace, name } = ObjectName::of(policy);
-    match namespace.as_str() {
-        _ if !PolicyKind::of(policy).is_some_and(PolicyKind::is_namespaced) => name.to_string(),
-        "" => format!("default/{name}"),
-        namespace => format!("{namespace}/{name}"),
-    }
-}
-
-fn has_rules(policy: &Value) -> bool {
-    PolicyKind::of(policy).is_some_and(PolicyKind::has_rules)
-}
-
-fn classic_policy<'l>(linter: &'l Linter, name: &str) -> Option<&'l Value> {
-    linter.policies.iter().rfind(|policy| has_rules(policy) && full_name(policy) == name)
-}
-
 /// The policy that an entry of a classic exception names, if it is known and compiles.
 pub(super) fn policy_of(entry: &Part<'_>, linter: &Linter) -> Option<Arc<Policy>> {
-    match kanon_engine::compile(classic_policy(linter, entry.value.str_at(&["policyName"]))?)? {
-        Ok(Compiled::Policy(policy)) => Some(policy),
-        _ => None,
-    }
+    linter.policies.compiled(entry.value.str_at(&["policyName"]))
 }
 
 fn check_entry(entry: &Part<'_>, linter: &Linter, report: &mut Reporter<'_>) {
     let name = entry.at(&["policyName"]);
-    if classic_policy(linter, name.text()).is_none() {
+    if !linter.policies.has_classic(name.text()) {
         let help = match namesake(linter, name.text()) {
             Some(policy) if has_rules(policy) => suggest(Some(full_name(policy)), ""),
             Some(policy) => format!(
@@ -90,12 +70,7 @@ fn check_entry(entry: &Part<'_>, linter: &Linter, report: &mut Reporter<'_>) {
 
 fn check_reference(entry: &Part<'_>, linter: &Linter, report: &mut Reporter<'_>) {
     let [kind, name] = ["kind", "name"].map(|key| entry.value.str_at(&[key]));
-    let is_it = |policy: &Value| {
-        !has_rules(policy)
-            && policy.str_at(&["kind"]) == kind
-            && policy.str_at(&["metadata", "name"]) == name
-    };
-    if !linter.policies.iter().any(is_it) {
+    if !linter.policies.has_other(kind, name) {
         let (field, help) = match namesake(linter, name) {
             Some(policy) if has_rules(policy) => (
                 "kind",
@@ -110,10 +85,10 @@ fn check_reference(entry: &Part<'_>, linter: &Linter, report: &mut Reporter<'_>)
 
 fn namesake<'l>(linter: &'l Linter, name: &str) -> Option<&'l Value> {
     let name = name.rsplit('/').next()?;
-    linter.policies.iter().find(|policy| policy.str_at(&["metadata", "name"]) == name)
+    linter.policies.all.iter().find(|policy| policy.str_at(&["metadata", "name"]) == name)
 }
 
 fn similar(linter: &Linter, name: &str) -> String {
-    let names = linter.policies.iter().map(|policy| policy.str_at(&["metadata", "name"]));
+    let names = linter.policies.all.iter().map(|policy| policy.str_at(&["metadata", "name"]));
     suggest(closest(name, names), "remove this entry, or lint the policy together with it")
 }

@@ -19,7 +19,7 @@ pub(super) fn collect(policy: &Policy, rights: &mut Rights<'_, '_>) {
     }
     let Some(body) = policy.as_rules() else { return };
     for rule in body.rules() {
-        let (source, path) = (rule.source(), rule.path());
+        let (source, path) = (rule.with_own_kinds(), rule.path());
         let is_metadata_only = is_metadata_only(policy, body.spec(), rule);
         for objects in matched(&source.r#match, path, rights).into_iter().map(Objects::parent) {
             // Even a pass or a fail reveals something about the object.

@@ -127,7 +127,9 @@ impl Mutation {
         let mut work = Work::new(object, scope.run.budget);
         let patched = self.apply(&mut work, is_request_object, scope).and_then(|()| {
             let patched = work.draft.to_value(scope.run.budget);
-            patch::check_size(&patched, scope.run.budget).map(|()| patched).map_err(Fault::fatal)
+            patch::check_size(object, &patched, scope.run.budget)
+                .map(|()| patched)
+                .map_err(Fault::fatal)
         });
         match patched {
             Ok(patched) if patched != *object => {

@@ -23,7 +23,7 @@ pub(crate) struct Pattern {
 enum Shape {
     Literal,
     Text(TextPattern),
-    List(Vec<Pattern>),
+    List(Box<[Pattern]>),
     /// The order of the fields decides which mismatch a message names.
     Map {
         anchored: Box<[Field]>,

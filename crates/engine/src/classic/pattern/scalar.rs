@@ -70,7 +70,7 @@ struct Bound {
     comparison: Comparison,
     text: Str,
     duration: Option<i64>,
-    quantity: Option<Quantity>,
+    quantity: Option<Box<Quantity>>,
 }
 
 impl Bound {
@@ -79,7 +79,7 @@ impl Bound {
             comparison,
             text: text.into(),
             duration: duration::parse(text).ok(),
-            quantity: text.parse().ok(),
+            quantity: text.parse().ok().map(Box::new),
         }
     }
 
@@ -172,14 +172,14 @@ pub(crate) fn split_range<'a>(text: &'a str, separator: &str) -> Option<(&'a str
 #[derive(Clone, Debug)]
 pub(crate) struct TextPattern {
     source: Str,
-    alternatives: Vec<Vec<Term>>,
+    alternatives: Box<[Box<[Term]>]>,
 }
 
 impl TextPattern {
     /// About the bytes that `source` takes once it is parsed.
     pub fn weight(source: &str) -> usize {
         let terms = 1 + source.bytes().filter(|byte| matches!(byte, b'|' | b'&')).count();
-        2 * source.len() + 4 * size_of::<Term>() * terms
+        2 * source.len() + (2 * size_of::<Bound>() + size_of::<Quantity>()) * 2 * terms
     }
 
     /// Whether the pattern `source` accepts no other text than itself.

@@ -30,7 +30,7 @@ impl ManifestVerification {
         let source = rule
             .validate
             .as_ref()
-            .and_then(|validate| validate.manifests.clone())
+            .and_then(|validate| validate.manifests.as_deref().cloned())
             .unwrap_or_default();
         if source.attestors.is_empty() {
             compiler.error(&path.join("attestors"), "an attestor is required");
