@@ -116,6 +116,14 @@ def review() -> Iterator[str | bytes]:
             yield compact({"request": request, "path": path, "config": config})
 
 
+def records() -> Iterator[str | bytes]:
+    """Each stored line, as it is and as log systems export it."""
+    stored = ["examples/decisions.jsonl", "crates/decisions/fixtures/decision-v1.json", "examples/switch/kyverno.log"]
+    for line in (line for path in stored for line in (ROOT / path).read_text().splitlines()[:40]):
+        quoted = line.replace('"', '""')
+        yield from (line, compact({"log": line}), f'time,message\n1,"{quoted}"', f"[pod/a/b] stderr F {line} host=a")
+
+
 def signatures() -> Iterator[str | bytes]:
     empty = "sha256:" + hashlib.sha256().hexdigest()
     layer = {"mediaType": "application/vnd.dev.cosign.simplesigning.v1+json", "digest": empty, "size": 0}
@@ -162,7 +170,16 @@ def read_artifact(bundle: Path) -> bytes:
     return (own if own.exists() else bundle.parent.with_name("a.txt")).read_bytes()
 
 
-SEEDS: list[Callable[[], Iterator[str | bytes]]] = [documents, scalars, jmespath, cel, policies, review, signatures]
+SEEDS: list[Callable[[], Iterator[str | bytes]]] = [
+    documents,
+    scalars,
+    jmespath,
+    cel,
+    policies,
+    review,
+    records,
+    signatures,
+]
 
 for seeds in SEEDS:
     folder = ROOT / "fuzz/corpus" / seeds.__name__

@@ -1,7 +1,7 @@
 //! YAML and JSON: a file loads or fails at a real place, and what is written reads back.
 #![no_main]
 
-use kanon_value::{Document, FieldPath, Source, Value, go, json, yaml};
+use kanon_value::{Document, FieldPath, Source, Value, edit_file, go, json, yaml};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let parsed = json::parse(bytes);
@@ -20,11 +20,25 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                     .iter()
                     .for_each(|item| locate(item, &item.value, &FieldPath::root()));
                 reads_back(&document.value);
+                document.comments();
             }
             Err(error) => assert!(error.line <= source.text().split(['\n', '\r']).count()),
         }
     }
+    if let Ok(values) = source.documents().map(|it| it.map(|it| it.value)).collect() {
+        edit(bytes, values);
+    }
 });
+
+/// An edit may be refused, but one that changes no value changes no byte.
+fn edit(bytes: &[u8], mut values: Vec<Value>) {
+    assert!(edit_file("input", bytes, &values).ok().is_none_or(|same| same == bytes));
+    for map in values.iter_mut().filter_map(Value::as_map_mut) {
+        let first = map.keys().next().cloned().and_then(|key| map.remove(&key));
+        map.values_mut().for_each(|child| child.set_at(&["added"], first.clone()));
+    }
+    drop(edit_file("input", bytes, &values));
+}
 
 /// Follows the last child of each map and list.
 fn locate(document: &Document, value: &Value, path: &FieldPath) {
