@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from control_plane import await_crds, kubectl
-from process import Process, evict
+from process import Process
 
 CHART = Path(__file__).resolve().parents[2] / "charts/kanon"
 METRICS_PORT = 8000
@@ -35,7 +35,6 @@ def results_computed(kanon: Process, port: int = METRICS_PORT) -> int:
 
 @contextmanager
 def serving(binary: Path, *flags: str) -> Iterator[Process]:
-    evict(binary)
     command = [str(binary), "serve", "--serverIP=127.0.0.1:9443", f"--metricsPort={METRICS_PORT}", "-v=1", *flags]
     with subprocess.Popen(command) as process:
         try:

@@ -5,7 +5,7 @@
         --peer-binaries FOLDER --peer-chart CHART --peer-crds FOLDER
 
 Each engine gets new control planes from tests/tools/with-cluster. It needs root and wrk. The
---out folder gets each section's figures, the engines' logs and chart.svg. Figures that are already
+--out folder gets each section's figures and the engines' logs. Figures that are already
 there are printed too, unless they are measured again. Exit 1 if a verdict differs or a target is missed.
 """
 
@@ -17,7 +17,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import chart
 import ratios
 import reviews
 from all_roles import CHART
@@ -97,8 +96,6 @@ def main() -> int:
     theirs = ratios.counterparts(theirs)
     rows, disagreements = ratios.rows(ours, theirs), list(ratios.disagreements(ours, theirs))
     print(ratios.tables(ours, theirs))
-    if rows:
-        (args.out / "chart.svg").write_text(chart.svg(rows))
     if shared := ours.keys() & theirs.keys():
         facts = sum(len(ours[section]["verdicts"].keys() | theirs[section]["verdicts"].keys()) for section in shared)
         print(f"{len(disagreements)} of {facts} verdicts differ", *disagreements, sep="\n")

@@ -67,7 +67,7 @@ def measure(binary: Path, namespaces: int) -> Json:
             figures: Json = {"seconds": round(time.monotonic() - started), "cpu_seconds": round(kanon.cpu_seconds(), 2)}
             wait_for("the reports", is_reported)
             time.sleep(5)
-            figures["peak_rss_mib"] = kanon.mebibytes("VmHWM")
+            figures["peak_mib"] = kanon.peak_mib
         writes = Api().writes() - before
         return figures | {f"{label}_writes": sum(writes[name] for name in names) for label, names in COUNTED.items()}
 
@@ -83,7 +83,7 @@ def missed(figures: Json) -> list[str]:
         "one target for each namespace": figures["targets"] == figures["namespaces"],
         f"at most {WRITES_PER_TARGET} writes for each": first["work_writes"] <= WRITES_PER_TARGET * figures["targets"],
         "no write once settled": not any(count for name, count in again.items() if name.endswith("_writes")),
-        f"under {LIMIT_MIB} MiB": max(first["peak_rss_mib"], again["peak_rss_mib"]) < LIMIT_MIB,
+        f"under {LIMIT_MIB} MiB": max(first["peak_mib"], again["peak_mib"]) < LIMIT_MIB,
     }
     return [target for target, met in targets.items() if not met]
 

@@ -213,7 +213,7 @@ def main() -> int:
         figures["longest_wait_seconds"], figures["peak_mib"] = round(shop.longest_wait, 1), {}
         for role, process in roles.items():
             limit = release.pods[role]["containers"][0]["resources"]["limits"]["memory"]
-            figures["peak_mib"][role] = peak = process.mebibytes("VmHWM")
+            figures["peak_mib"][role] = peak = process.status("VmHWM")
             shop.expect(peak <= int(limit.removesuffix("Mi")), f"{role} peaked at {peak} MiB, of {limit}")
     quiet = {name: it for name, it in figures["quiet"].items() if name.startswith("p99")}
     figures["slowdown"] = {name: round(figures["attacked"][name] / it, 1) for name, it in quiet.items()}

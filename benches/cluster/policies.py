@@ -77,7 +77,9 @@ def without_lookups(library: Path) -> list[Json]:
 
 def for_namespace(policy: Json, namespace: str) -> Json:
     policy = renamed(policy, namespace)
-    for rule in policy["spec"]["rules"]:
+    if "matchConstraints" in policy["spec"]:
+        policy["spec"]["matchConstraints"] |= only_in(namespace)
+    for rule in policy["spec"].get("rules", []):
         for selector in rule["match"]["any"]:
             selector["resources"]["namespaces"] = [namespace]
     return policy

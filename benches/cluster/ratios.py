@@ -10,20 +10,20 @@ Figures = dict[str, Json]
 
 # A label, the section, the figure, its unit, and how many times smaller kanon's should be.
 MEASURES = [
+    ("Pod security ClusterPolicies: CPU for a compliant Pod", "classic", "compliant_cpu_ms", "ms", 100),
     ("Pod security ClusterPolicies: CPU per request", "classic", "cpu_ms", "ms", 30),
     ("Pod security ClusterPolicies: p99 latency", "classic", "p99_ms", "ms", 10),
+    ("Pod security ValidatingPolicies: CPU for a compliant Pod", "cel", "compliant_cpu_ms", "ms", 80),
     ("Pod security ValidatingPolicies: CPU per request", "cel", "cpu_ms", "ms", 15),
     ("Pod security ValidatingPolicies: p99 latency", "cel", "p99_ms", "ms", 10),
     ("Whole library: CPU per request", "library", "cpu_ms", "ms", 50),
     ("Memory of all roles: idle", "classic", "idle_mib", "MiB", 10),
     ("Memory of all roles: Pod security load", "classic", "peak_mib", "MiB", 10),
     ("Memory of all roles: whole library load", "library", "peak_mib", "MiB", 10),
-    ("Memory on one node: idle", "classic", "idle_one_node_mib", "MiB", 10),
-    ("Memory on one node: Pod security load", "classic", "peak_one_node_mib", "MiB", 10),
-    ("Memory on one node: whole library load", "library", "peak_one_node_mib", "MiB", 10),
+    ("Programs' pages, counted once", "classic", "peak_program_mib", "MiB", 10),
     ("Memory as one process: idle", "single", "idle_mib", "MiB", 10),
     ("Memory as one process: Pod security load", "single", "peak_mib", "MiB", 10),
-    ("First scan: CPU", "scan", "cpu_seconds", "s", 20),
+    ("First scan: CPU", "scan", "cpu_seconds", "s", 80),
     ("First scan: API writes", "scan", "writes", "", 2),
     ("Start to ready with 1,000 policies", "start", "start_seconds", "s", 5),
 ]

@@ -6,13 +6,13 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from control_plane import Api, Json, await_crds, kubectl, wait_for
-from process import Process, evict
+from process import Process
 
 ADMISSION, REPORTER = "admission-controller", "reports-controller"
 ROLES = (ADMISSION, "background-controller", "cleanup-controller", REPORTER)
@@ -50,16 +50,12 @@ class Roles(dict[str, Process]):
     def cpu_seconds(self) -> float:
         return sum(process.cpu_seconds() for process in self.values())
 
-    def mebibytes(self, field: str) -> float:
-        return round(sum(process.mebibytes(field) for process in self.values()), 1)
-
-    def memory(self, name: str, field: str) -> Json:
-        """Roles that run one program share its pages, if they are on one node."""
-        total, shared = self.mebibytes(field), sum(process.shared_mebibytes() for process in self.values())
+    def memory(self, name: str, of: Callable[[Process], float] = lambda it: it.peak_mib) -> Json:
+        by_role = {role: of(process) for role, process in self.items()}
         return {
-            f"{name}_mib": total,
-            f"{name}_one_node_mib": round(total - shared, 1),
-            f"{name}_mib_by_role": {role: process.mebibytes(field) for role, process in self.items()},
+            f"{name}_mib": round(sum(by_role.values()), 1),
+            f"{name}_mib_by_role": by_role,
+            f"{name}_program_mib": round(sum(process.program_mebibytes() for process in self.values()), 1),
         }
 
     def settle(self) -> None:
@@ -86,8 +82,6 @@ class Release:
         templates = [it["spec"]["template"] for it in Api().items("/apis/apps/v1/namespaces/kyverno/deployments")]
         self.pods = {it["metadata"]["labels"]["app.kubernetes.io/component"]: it["spec"] for it in templates}
         self.kubeconfigs = {role: write_kubeconfig(pod["serviceAccountName"]) for role, pod in self.pods.items()}
-        for pod in self.pods.values():
-            evict(engine.binary(pod["containers"][0]["image"]))
         # The first start makes the certificates, which no measurement should include.
         with self.running([ADMISSION]) as roles:
             wait_for("the certificate", lambda: roles.cpu_seconds() > 0 and has_certificate(), 300)

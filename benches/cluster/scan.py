@@ -22,7 +22,7 @@ from control_plane import EPHEMERAL, POLICY_REPORTS, REPORTS, Api, Json, kubectl
 from process import Process
 from workloads import NAMESPACES, create_workloads
 
-IDLE_LIMIT_MIB, SCAN_LIMIT_MIB = 25, 64
+IDLE_LIMIT_MIB, SCAN_LIMIT_MIB = 16, 64
 
 
 def measure(binary: Path, policies: Path, workloads: int) -> Json:
@@ -31,7 +31,7 @@ def measure(binary: Path, policies: Path, workloads: int) -> Json:
     with serving(binary) as kanon:
         kubectl("wait", "clusterpolicies", "--all", "--for=condition=Ready", "--timeout=120s")
         time.sleep(30)
-        figures["idle"] = {"rss_mib": kanon.mebibytes("VmRSS"), "of_which_heap_mib": kanon.mebibytes("RssAnon")}
+        figures["idle_mib"] = kanon.mebibytes()
     subprocess.run([binary, "serve", "--removeWebhooks"], check=True)
     create_workloads(workloads)
 
@@ -41,7 +41,7 @@ def measure(binary: Path, policies: Path, workloads: int) -> Json:
             wait_for(name, lambda: is_done(kanon))
             figures[name] = {"seconds": round(time.monotonic() - started), "cpu_seconds": round(kanon.cpu_seconds(), 2)}
             time.sleep(5)
-            results, figures[name]["peak_rss_mib"] = results_computed(kanon), kanon.mebibytes("VmHWM")
+            results, figures[name]["peak_mib"] = results_computed(kanon), kanon.peak_mib
         writes = Api().writes() - before
         for label, resources in (("report", REPORTS), ("ephemeral", EPHEMERAL), ("event", ("events",))):
             figures[name][f"{label}_writes"] = sum(writes[resource] for resource in resources)
@@ -58,8 +58,8 @@ def missed(figures: Json) -> list[str]:
     targets = {
         "one write for each report": first["report_writes"] == figures["reports"] and not first["ephemeral_writes"],
         "no write when nothing changed": not any(count for name, count in again.items() if name.endswith("_writes")),
-        f"scans under {SCAN_LIMIT_MIB} MiB": max(first["peak_rss_mib"], again["peak_rss_mib"]) < SCAN_LIMIT_MIB,
-        f"idle under {IDLE_LIMIT_MIB} MiB": figures["idle"]["rss_mib"] < IDLE_LIMIT_MIB,
+        f"scans under {SCAN_LIMIT_MIB} MiB": max(first["peak_mib"], again["peak_mib"]) < SCAN_LIMIT_MIB,
+        f"idle under {IDLE_LIMIT_MIB} MiB": figures["idle_mib"] < IDLE_LIMIT_MIB,
     }
     return [target for target, met in targets.items() if not met]
 

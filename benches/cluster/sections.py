@@ -14,6 +14,7 @@ import policies
 import reviews
 import webhooks
 from control_plane import POLICY_REPORTS, Api, Json, create_namespace, kubectl, wait_for
+from process import Process
 from release import ADMISSION, LEASES, Release, Roles
 from webhooks import Call, Client, Verdict
 from workloads import create_workloads, reported
@@ -57,11 +58,11 @@ class Bench:
             sys.exit(f"only {counts['answered']} calls were answered: raise --seconds")
         # The calls that were under way when the time ran out count as work done.
         roles.settle()
-        requests = counts["sent"] * len(self.requests) / len(verdicts)
+        requests = counts["sent"] * len({call.name for call in verdicts}) / len(verdicts)
         return counts | {
             "requests_per_second": requests / self.seconds,
             "cpu_ms": 1000 * (roles[ADMISSION].cpu_seconds() - before) / requests,
-            **roles.memory("peak", "VmHWM"),
+            **roles.memory("peak"),
             "load_average": os.getloadavg()[0],
             "verdicts": webhooks.summary(verdicts),
         }
@@ -72,8 +73,10 @@ class Bench:
         with self.serving(documents, NO_EVENTS) as roles:
             if idle_seconds:
                 time.sleep(idle_seconds)
-                figures |= roles.memory("idle", "VmRSS") | {"idle_heap_mib": roles.mebibytes("RssAnon")}
+                figures |= roles.memory("idle", Process.mebibytes)
             figures |= self.under_load(roles, ask_once(webhooks.calls_for(self.requests)))
+            pods = [it for it in self.requests if it["kind"]["kind"] == "Pod" and reviews.is_compliant(it)]
+            figures["compliant_cpu_ms"] = self.under_load(roles, ask_once(webhooks.calls_for(pods)))["cpu_ms"]
         for request in self.requests:
             if figures["verdicts"][f"{request['name']} is refused"] == reviews.is_compliant(request):
                 sys.exit(f"wrong verdict for {request['name']}")
@@ -96,7 +99,7 @@ class Bench:
                 "policies": len(documents),
                 "calls_per_request": len(calls) / len(self.requests),
                 "cpu_ms": 1000 * (roles[ADMISSION].cpu_seconds() - before) / passes / len(self.requests),
-                **roles.memory("peak", "VmHWM"),
+                **roles.memory("peak"),
                 "verdicts": webhooks.summary(verdicts),
                 "messages": {f"{call.name} {call.path}": it.message for call, it in verdicts.items() if it.message},
             }
@@ -162,7 +165,7 @@ class Bench:
                     starts.append(start)
                     if attempt == STARTS:
                         verdicts = ask_once(calls)
-                        rest = {"idle_mib": roles.mebibytes("VmRSS"), "verdicts": webhooks.summary(verdicts)}
+                        rest = roles.memory("idle", Process.mebibytes) | {"verdicts": webhooks.summary(verdicts)}
                         rest |= self.under_load(roles, verdicts) if with_load else {}
             figures[str(count)] = sorted(starts, key=lambda it: it["start_seconds"])[STARTS // 2] | rest
         return figures
@@ -180,7 +183,7 @@ class Bench:
             wait_for("the reports", is_done, 3600)
             seconds = time.monotonic() - started
             roles.settle()
-            figures = {"seconds": seconds, "cpu_seconds": roles.cpu_seconds(), "peak_mib": roles.mebibytes("VmHWM")}
+            figures = {"seconds": seconds, "cpu_seconds": roles.cpu_seconds()} | roles.memory("peak")
             # Leases are renewed by the clock, whatever the work, and access reviews store nothing.
             writes = {
                 resource: count

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs mixed admission load, policy churn and scans against kanon's chart for 15 minutes.
+"""Runs mixed admission load, policy churn and scans against kanon's chart for an hour.
 
     tests/tools/with-cluster benches/cluster/soak.py target/release/kanon CORPUS/policies
 
@@ -132,7 +132,7 @@ class Soak:
     def sample_memory(self) -> Counter[str]:
         for _ in self.ticks(SAMPLE_SECONDS):
             for role, process in self.roles.items():
-                self.memory[role].append(process.mebibytes("VmRSS"))
+                self.memory[role].append(process.mebibytes())
         return Counter()
 
     def run(self) -> Json:
@@ -171,7 +171,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary", type=Path)
     parser.add_argument("library", type=Path)
-    parser.add_argument("--minutes", type=float, default=15)
+    parser.add_argument("--minutes", type=float, default=60)
     parser.add_argument("--logs", type=Path, default=Path("target/soak"), metavar="FOLDER")
     args = parser.parse_args()
     if args.minutes < 1:
