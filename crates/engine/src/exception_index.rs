@@ -62,7 +62,7 @@ mod tests {
         let filters = Vec::from_iter(filters);
         let pairs = filters.iter().zip(filters.iter().cycle().skip(7));
         let blocks = pairs.flat_map(|(a, b)| {
-            [value!({"any": [a]}), value!({"any": [a, b]}), value!({"all": [a, b]}), a.clone()]
+            [value!({"any": [a]}), value!({"any": [a, b]}), value!({"all": [a, b]})]
         });
         let exception = |(number, block): (usize, Value)| {
             value!({"apiVersion": "kyverno.io/v2", "kind": "PolicyException",

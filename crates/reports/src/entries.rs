@@ -305,7 +305,7 @@ mod tests {
             let tenant =
                 |n| ReportResult { message: message.clone(), ..entry(&format!("t/{n}"), Fail, 0) };
             let entries = fitted((0..count).map(tenant).chain([entry("z", Pass, 0)]).collect());
-            assert!(size(&entries) <= MAX_BYTES && entries.contains(&entry("z", Pass, 0)));
+            assert!(json_size(&entries) <= MAX_BYTES && entries.contains(&entry("z", Pass, 0)));
             assert_eq!(entries.len() == count + 1, keeps_all);
             assert_eq!(fitted(entries.clone()), entries);
         }
