@@ -34,7 +34,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 fn edit(bytes: &[u8], mut values: Vec<Value>) {
     assert!(edit_file("input", bytes, &values).ok().is_none_or(|same| same == bytes));
     for map in values.iter_mut().filter_map(Value::as_map_mut) {
-        let first = map.keys().next().cloned().and_then(|key| map.remove(&key));
+        let first_key = map.keys().next().cloned();
+        let first = first_key.and_then(|key| map.remove(&key));
         map.values_mut().for_each(|child| child.set_at(&["added"], first.clone()));
     }
     drop(edit_file("input", bytes, &values));

@@ -115,7 +115,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         explain::explain(&explain::Case {
             resource,
             has_namespaces: true,
-            documents: &documents,
+            documents: &explain::Documents::new(&documents),
             results: &results,
             events: &trace.take(),
         });
