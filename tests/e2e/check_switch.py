@@ -12,7 +12,7 @@ import time
 import planted
 import pytest
 import shadow
-from cluster import CLUSTER_DIR, RELEASE_BINARY, apply, eventually, kubectl, refusal
+from cluster import CLUSTER_DIR, RELEASE_BINARY, Json, apply, eventually, kubectl, refusal
 from helm import helm
 from library import ApiServer
 from node import await_rollouts, with_node
@@ -25,6 +25,18 @@ WRITES = 2000
 LOG = CLUSTER_DIR / "kyverno.log"
 
 
+def awaits_scan(finding: Json) -> bool:
+    """Kyverno scans one kind after another, and its chart does not let it read roles or their bindings."""
+    resource = finding["resource"]
+    if "no report on any object of this kind" in finding["reason"]:
+        return resource["name"].startswith("sample-") and not resource["kind"].startswith("Role")
+    return "may still be at work" in finding["reason"]
+
+
+def awaiting_scan() -> int:
+    return sum(map(awaits_scan, compare("--cluster")["reports"]["findings"]))
+
+
 def await_scan() -> None:
     """Kyverno writes no new report while it scans the others again, so only a long pause ends the wait."""
     scale("reports", 1)
@@ -33,8 +45,7 @@ def await_scan() -> None:
     waiting = [-1]
     while waiting[-1] != 0 and waiting[-30:] != waiting[-1:] * 30:
         time.sleep(60)
-        unexplained = planted.found(compare("--cluster"), "unexplained")
-        waiting.append(sum("may still be at work" in it["reason"] for it in unexplained))
+        waiting.append(awaiting_scan())
     scale("reports", 0)
 
 
