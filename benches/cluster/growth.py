@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Runs each job at its usual size and at ten times that, and compares the CPU time and the memory.
 
-    cargo build --release -p kanon-fake-apiserver
-    benches/cluster/growth.py KANON CORPUS/policies target/release/kanon-fake-apiserver [TEXT...]
+    cargo build --release -p kanon-fake-apiserver --example loopback
+    benches/cluster/growth.py KANON CORPUS/policies target/release/examples/loopback [TEXT...]
 
 It runs the jobs whose name contains one of TEXT, by default all. The controllers run against the
 fake API server, on loopback. Exit 1 if a job grows more than 13 times, or a role passes 128 MiB.

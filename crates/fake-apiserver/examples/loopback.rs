@@ -2,6 +2,7 @@
 //!
 //! It stores the objects on standard input, one JSON document a line, and then prints its port.
 //! `GET /writes` counts the attempts to write by verb, resource and status code.
+//! It is an example because `cargo install --git` refuses a repository with a second binary.
 
 use std::collections::BTreeMap;
 use std::error::Error;
