@@ -46,8 +46,8 @@ class Server:
     def await_writes(self, write: str, count: int) -> None:
         def is_done() -> bool:
             for lease in self.call("/apis/coordination.k8s.io/v1/leases")["items"]:
-                renewed = datetime.fromisoformat(lease["spec"].get("renewTime", "9999-01-01T00:00:00Z"))
-                if time.time() - renewed.timestamp() > RENEW_DEADLINE_SECONDS:
+                renewed = lease.get("spec", {}).get("renewTime")
+                if renewed and time.time() - datetime.fromisoformat(renewed).timestamp() > RENEW_DEADLINE_SECONDS:
                     sys.exit(f"the Lease {lease['metadata']['name']} was lost")
             return self.writes()[write] >= count
 
