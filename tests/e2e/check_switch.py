@@ -33,10 +33,6 @@ def awaits_scan(finding: Json) -> bool:
     return "may still be at work" in finding["reason"]
 
 
-def awaiting_scan() -> int:
-    return sum(map(awaits_scan, compare("--cluster")["reports"]["findings"]))
-
-
 def await_scan() -> None:
     """Kyverno writes no new report while it scans the others again, so only a long pause ends the wait."""
     scale("reports", 1)
@@ -45,7 +41,7 @@ def await_scan() -> None:
     waiting = [-1]
     while waiting[-1] != 0 and waiting[-30:] != waiting[-1:] * 30:
         time.sleep(60)
-        waiting.append(awaiting_scan())
+        waiting.append(sum(map(awaits_scan, compare("--cluster")["reports"]["findings"])))
     scale("reports", 0)
 
 
