@@ -232,9 +232,8 @@ impl Location {
         let (source, span) = self.bytes();
         let whole = source.text();
         let start = whole.floor_char_boundary(span.start.min(whole.trim_end().len()));
-        let (before, after) = whole.split_at(start);
-        let lead = before.rsplit('\n').next().unwrap_or_default();
-        let rest = after.lines().next().unwrap_or_default().trim_end();
+        let (lead, rest) = source.split_line(start);
+        let rest = rest.trim_end();
         let (marked, tail) =
             rest.split_at(rest.floor_char_boundary(span.end.saturating_sub(start)));
         if lead.len() > MOST_QUOTED || !self.is_quotable {

@@ -7,6 +7,7 @@ pub mod duration;
 pub mod go;
 mod image;
 pub mod json;
+mod lines;
 mod map;
 pub mod message;
 mod path;

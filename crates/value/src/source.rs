@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use crate::lines::Lines;
 use crate::{Document, MAX_DEPTH, Value, json, yaml};
 
 /// A place in a text. Both numbers start at 1, and columns count characters.
@@ -59,7 +60,7 @@ pub struct LoadError {
 pub struct Source {
     name: String,
     text: String,
-    line_starts: OnceLock<Vec<usize>>,
+    lines: OnceLock<Lines>,
 }
 
 impl Source {
@@ -67,7 +68,7 @@ impl Source {
     pub fn new(name: impl Into<String>, bytes: impl AsRef<[u8]>) -> Result<Arc<Self>, LoadError> {
         let name = name.into();
         match decode(bytes.as_ref()) {
-            Ok(text) => Ok(Arc::new(Self { name, text, line_starts: OnceLock::new() })),
+            Ok(text) => Ok(Arc::new(Self { name, text, lines: OnceLock::new() })),
             Err(SyntaxError { line, column, cause, .. }) => {
                 Err(LoadError { file: name, line, column, cause })
             }
@@ -85,14 +86,19 @@ impl Source {
 
     /// Where the byte at `offset` of the text is.
     pub fn position(&self, offset: usize) -> Position {
-        let starts = self.line_starts.get_or_init(|| {
-            let breaks = memchr::memchr_iter(b'\n', self.text.as_bytes());
-            std::iter::once(0).chain(breaks.map(|index| index + 1)).collect()
-        });
+        self.lines().position(&self.text, self.text.floor_char_boundary(offset))
+    }
+
+    /// The line that the byte at `offset` is in: what is before that byte, and the rest.
+    pub fn split_line(&self, offset: usize) -> (&str, &str) {
         let offset = self.text.floor_char_boundary(offset);
-        let line = starts.partition_point(|start| *start <= offset);
-        let before = starts.get(line - 1).and_then(|start| self.text.get(*start..offset));
-        Position { line, column: 1 + before.unwrap_or_default().chars().count() }
+        let (_, line) = self.lines().find(&self.text, offset);
+        let part = |bytes| self.text.get(bytes).unwrap_or_default();
+        (part(line.start..offset), part(offset..line.end))
+    }
+
+    fn lines(&self) -> &Lines {
+        self.lines.get_or_init(|| Lines::of(&self.text))
     }
 
     /// Splits the text into documents without parsing them, so that several threads can.

@@ -43,14 +43,12 @@ fn clipped(text: &str) -> String {
 
 /// The text before a field on its line, the field's part of the line, and the rest.
 fn excerpt(field: &Field) -> [String; 3] {
-    let whole = field.document.source().text();
-    let (before, after) = whole.split_at(whole.floor_char_boundary(field.span.start));
-    let lead = before.rsplit('\n').next().unwrap_or_default().trim_start();
+    let (lead, rest) = field.document.source().split_line(field.span.start);
+    let (lead, rest) = (lead.trim_start(), rest.trim_end());
     let lead = match lead.char_indices().nth_back(LONGEST_LEAD) {
         Some((cut, _)) => format!("…{}", lead.split_at(cut).1),
         None => lead.to_owned(),
     };
-    let rest = after.lines().next().unwrap_or_default().trim_end();
     let (marked, tail) = rest.split_at(rest.floor_char_boundary(field.span.len()));
     [lead, clipped(marked), clipped(tail)].map(|part| text::line(&part).replace('\t', " "))
 }
