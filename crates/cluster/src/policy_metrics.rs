@@ -1,13 +1,32 @@
 //! Metrics about which policies exist, and which are enforced.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kanon_engine::PolicyKind;
 use kanon_telemetry::metrics;
 use kanon_value::Value;
+use rustc_hash::FxHashSet;
 use tokio::sync::watch;
 
 use crate::policies::{Snapshot, Stored};
+use crate::state::Cluster;
+
+/// Longer than any interval between scrapes that Prometheus can work with.
+const DEPARTED_SERIES_STAY: Duration = Duration::from_secs(300);
+
+/// Keeps deleted policies and namespaces from filling the metrics.
+pub async fn forget_departed(cluster: &Cluster) {
+    loop {
+        tokio::time::sleep(DEPARTED_SERIES_STAY).await;
+        let snapshot = cluster.snapshot();
+        let names = FxHashSet::from_iter(snapshot.stored.keys().map(|it| it.name.name.as_str()));
+        metrics::forget_departed(
+            |it| names.contains(it),
+            |it| cluster.namespaces.get("", it).is_some(),
+        );
+    }
+}
 
 /// Keeps the metrics current. Policies found at the start count as created.
 pub async fn follow(mut snapshots: watch::Receiver<Arc<Snapshot>>) {

@@ -78,7 +78,8 @@ async fn export_metrics(args: Arc<Args>, cluster: Arc<Cluster>) {
         }
     };
     let settings = args.telemetry();
-    tokio::join!(kanon_telemetry::export_metrics(&settings, &cluster.client), policies);
+    let export = kanon_telemetry::export_metrics(&settings, &cluster.client);
+    tokio::join!(export, policies, policy_metrics::forget_departed(&cluster));
 }
 
 fn lease(role: Role) -> &'static str {

@@ -5,13 +5,13 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::StreamExt;
 use futures::future::{AbortHandle, abortable};
-use futures::stream::FuturesUnordered;
+use futures::stream::{self, BoxStream, FuturesUnordered};
+use futures::{StreamExt, TryStreamExt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response, StatusCode};
-use http_body_util::Full;
-use hyper::body::Incoming;
+use http_body_util::StreamBody;
+use hyper::body::{Body, Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -20,6 +20,7 @@ use kanon_client::Client;
 use kanon_runtime::{listen, tasks};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinError;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -89,18 +90,25 @@ async fn converse(stream: TcpStream, tls: Option<&TlsAcceptor>) -> Option<()> {
         .ok()
 }
 
-async fn answer(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+/// Is read as the client takes it.
+fn scrape() -> BoxStream<'static, Result<String, JoinError>> {
+    let read = |family| tasks::blocking_isolated(move || exposition::pieces(family));
+    let families = stream::iter(ALL.iter().copied()).then(read);
+    let pieces = families.map_ok(|pieces| stream::iter(pieces.map(Ok))).try_flatten();
+    pieces.chain(stream::iter([Ok(exposition::memory())])).boxed()
+}
+
+async fn answer(
+    request: Request<Incoming>,
+) -> Result<Response<impl Body<Data = Bytes, Error = JoinError>>, Infallible> {
     let (status, text) = match request.uri().path() {
-        "/metrics" => {
-            match tasks::blocking_isolated(|| exposition::render(ALL) + &exposition::memory()).await
-            {
-                Ok(text) => (StatusCode::OK, text),
-                Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
-            }
-        }
-        _ => (StatusCode::NOT_FOUND, "the metrics are at /metrics\n".to_owned()),
+        "/metrics" => (StatusCode::OK, scrape()),
+        _ => (
+            StatusCode::NOT_FOUND,
+            stream::iter([Ok("the metrics are at /metrics\n".into())]).boxed(),
+        ),
     };
-    let mut response = Response::new(Full::from(text));
+    let mut response = Response::new(StreamBody::new(text.map_ok(|it| Frame::data(it.into()))));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(exposition::CONTENT_TYPE));
     Ok(response)

@@ -2,17 +2,36 @@
 
 use std::fmt::{self, Write};
 
-use super::family::{Family, Kind, Labels, Reading};
+use super::family::{Family, Kind, Labels, Point, Reading};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn render(families: &[&Family]) -> String {
-    let mut text = String::new();
-    for family in families {
-        // Writing to a string cannot fail.
-        let _ = write_family(&mut text, family);
-    }
-    text
+/// A histogram that has all the series that it may have comes to some 50 MB.
+const SERIES_PER_PIECE: usize = 16;
+
+/// A metric's text, of which only one piece is in memory at a time.
+pub fn pieces(family: &Family) -> impl Iterator<Item = String> + Send + use<> {
+    let (&Family { name, kind, help, .. }, Reading { bounds, series }) = (family, family.read());
+    let type_name = match kind {
+        Kind::Counter => "counter",
+        Kind::Gauge => "gauge",
+        Kind::Histogram => "histogram",
+    };
+    let heading =
+        (!series.is_empty()).then(|| format!("# HELP {name} {help}\n# TYPE {name} {type_name}\n"));
+    let mut series = series.into_iter();
+    heading.into_iter().chain(std::iter::from_fn(move || {
+        let mut text = String::new();
+        for (labels, point) in series.by_ref().take(SERIES_PER_PIECE) {
+            let labels = label_list(&labels);
+            // Writing to a string cannot fail.
+            let _ = match kind {
+                Kind::Histogram => write_histogram(&mut text, name, &labels, &bounds, &point),
+                _ => writeln!(text, "{name}{{{labels}}} {}", point.count),
+            };
+        }
+        (!text.is_empty()).then_some(text)
+    }))
 }
 
 /// Under the name that every Prometheus client gives it. Empty on a system without `/proc`.
@@ -26,36 +45,21 @@ pub fn memory() -> String {
     })
 }
 
-fn write_family(text: &mut String, family: &Family) -> fmt::Result {
-    let (name, Reading { bounds, series }) = (family.name, family.read());
-    if series.is_empty() {
-        return Ok(());
+fn write_histogram(
+    text: &mut String,
+    name: &str,
+    labels: &str,
+    bounds: &[f64],
+    point: &Point,
+) -> fmt::Result {
+    let Point { count, sum, buckets } = point;
+    let (comma, mut below) = (if labels.is_empty() { "" } else { "," }, 0);
+    for (bound, within) in bounds.iter().zip(buckets) {
+        below += within;
+        writeln!(text, "{name}_bucket{{{labels}{comma}le=\"{bound}\"}} {below}")?;
     }
-    let kind = match family.kind {
-        Kind::Counter => "counter",
-        Kind::Gauge => "gauge",
-        Kind::Histogram => "histogram",
-    };
-    writeln!(text, "# HELP {name} {}\n# TYPE {name} {kind}", family.help)?;
-    for (labels, point) in &series {
-        let labels = label_list(labels);
-        if family.kind != Kind::Histogram {
-            writeln!(text, "{name}{{{labels}}} {}", point.count)?;
-            continue;
-        }
-        let (comma, mut below) = (if labels.is_empty() { "" } else { "," }, 0);
-        for (bound, count) in bounds.iter().zip(&point.buckets) {
-            below += count;
-            writeln!(text, "{name}_bucket{{{labels}{comma}le=\"{bound}\"}} {below}")?;
-        }
-        writeln!(text, "{name}_bucket{{{labels}{comma}le=\"+Inf\"}} {}", point.count)?;
-        writeln!(
-            text,
-            "{name}_sum{{{labels}}} {}\n{name}_count{{{labels}}} {}",
-            point.sum, point.count
-        )?;
-    }
-    Ok(())
+    writeln!(text, "{name}_bucket{{{labels}{comma}le=\"+Inf\"}} {count}")?;
+    writeln!(text, "{name}_sum{{{labels}}} {sum}\n{name}_count{{{labels}}} {count}")
 }
 
 fn label_list(labels: &Labels) -> String {
@@ -88,6 +92,15 @@ wait_seconds_bucket{rule="a\"\\\n",le="+Inf"} 3
 wait_seconds_sum{rule="a\"\\\n"} 12
 wait_seconds_count{rule="a\"\\\n"} 3
 "#;
-        assert_eq!(render(&[&family]), expected);
+        assert_eq!(String::from_iter(pieces(&family)), expected);
+    }
+
+    #[test]
+    fn a_large_metric_comes_whole_and_in_small_pieces() {
+        let family = Family::new(Kind::Histogram, "wait_seconds", "Waits.", &["rule"]);
+        family.configure(&Config::default());
+        (0..1000).for_each(|number| family.observe(&[&number.to_string()], 1.0));
+        assert!(pieces(&family).all(|it| it.len() < 32 << 10));
+        assert_eq!(String::from_iter(pieces(&family)).matches("_count{").count(), 1000);
     }
 }

@@ -44,13 +44,27 @@ impl Point {
     }
 }
 
+#[derive(Clone)]
+struct Series {
+    values: Box<[Str]>,
+    point: Point,
+    /// Its count when it was last found to be about something that is gone.
+    departed_at: Option<u64>,
+}
+
+/// The namespace that a series is charged to.
+fn namespace_of<'a>(labels: &[&str], values: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let mut pairs = labels.iter().zip(values);
+    pairs.find(|(label, value)| label.ends_with("_namespace") && !value.is_empty()).map(|it| it.1)
+}
+
 struct State {
     enabled: bool,
     /// One bit for each label that is left out.
     hidden: u32,
     bounds: Cow<'static, [f64]>,
     /// By the hash of the label values.
-    series: FxHashMap<u64, (Box<[Str]>, Point)>,
+    series: FxHashMap<u64, Series>,
     /// How many of them each namespace has caused.
     caused: FxHashMap<Str, usize>,
     overflow: Point,
@@ -67,20 +81,16 @@ impl State {
         let mut hasher = FxHasher::default();
         shown().for_each(|value| value.hash(&mut hasher));
         let key = hasher.finish();
-        if !self.series.contains_key(&key) {
-            let namespace = labels.iter().zip(shown()).find_map(|(label, value)| {
-                (label.ends_with("_namespace") && !value.is_empty()).then_some(value)
-            });
-            if !self.make_room(namespace) {
-                return &mut self.overflow;
-            }
+        if !self.series.contains_key(&key) && !self.make_room(namespace_of(labels, shown())) {
+            return &mut self.overflow;
         }
         let bounded = |value: &str| shortened(value.into(), MAX_VALUE_BYTES);
-        &mut self
-            .series
-            .entry(key)
-            .or_insert_with(|| (shown().map(bounded).collect(), Point::default()))
-            .1
+        let new = || Series {
+            values: shown().map(bounded).collect(),
+            point: Point::default(),
+            departed_at: None,
+        };
+        &mut self.series.entry(key).or_insert_with(new).point
     }
 
     /// A namespace gets a new series only while it has fewer than are free, so some always are.
@@ -195,6 +205,25 @@ impl Family {
         }
     }
 
+    /// Drops the series that had a label's value for which `is_gone` holds at the last call too, and
+    /// have not changed since. A scrape between two calls therefore sees their last counts.
+    pub fn forget_departed(&self, is_gone: &dyn Fn(&str, &str) -> bool) {
+        let State { series, caused, .. } = &mut *self.state.lock();
+        series.retain(|_, Series { values, point, departed_at }| {
+            let mut pairs = self.labels.iter().zip(&*values);
+            let has_departed = self.kind != Kind::Gauge
+                && pairs.any(|(label, value)| !value.is_empty() && is_gone(label, value));
+            let before = std::mem::replace(departed_at, has_departed.then_some(point.count));
+            let stays = before.is_none() || before != *departed_at;
+            let namespace = namespace_of(self.labels, values.iter().map(Str::as_str));
+            if let Some(count) = namespace.filter(|_| !stays).and_then(|it| caused.get_mut(it)) {
+                *count = count.saturating_sub(1);
+            }
+            stays
+        });
+        caused.retain(|_, count| *count > 0);
+    }
+
     pub fn read(&self) -> Reading {
         // Requests wait for this lock, so sorting happens outside it.
         let state = self.state.lock();
@@ -207,7 +236,7 @@ impl Family {
         };
         drop(state);
         let mut series = BTreeMap::<Labels, Point>::new();
-        for (values, point) in copied {
+        for Series { values, point, .. } in copied {
             let pairs = self.labels.iter().copied().zip(values).enumerate();
             let shown =
                 pairs.filter(|(index, (_, value))| hidden >> index & 1 == 0 && !value.is_empty());
@@ -259,6 +288,27 @@ mod tests {
                 .collect();
             assert_eq!(counts, [(vec![("kind", "Pod".into())], 2)]);
         }
+    }
+
+    #[test]
+    fn the_series_of_what_is_gone_make_room_once_they_rest() {
+        let family = Family::new(Kind::Counter, "results_total", "", &["rule", "policy_namespace"]);
+        family.configure(&Config::default());
+        let fill = |prefix: &str| {
+            (0..MAX_SERIES / 2).for_each(|it| family.increment(&[&format!("{prefix}{it}"), "a"]))
+        };
+        let forget = || family.forget_departed(&|_, value| value.starts_with("gone"));
+        fill("gone");
+        forget();
+        assert_eq!(family.read().series.len(), MAX_SERIES / 2);
+        family.increment(&["gone0", "a"]);
+        forget();
+        assert_eq!(Vec::from_iter(family.read().series.into_values().map(|it| it.count)), [2]);
+        forget();
+        fill("new");
+        forget();
+        forget();
+        assert!(family.read().series.values().map(|it| it.count).eq([1; MAX_SERIES / 2]));
     }
 
     #[test]

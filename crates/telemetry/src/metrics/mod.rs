@@ -43,6 +43,16 @@ fn reset() {
     *COUNTING_SINCE.lock() = Timestamp::now();
 }
 
+/// Lets go of the series about policies, exceptions and namespaces that are gone, which would
+/// otherwise leave no room for new ones. Each outlasts one call.
+pub fn forget_departed(is_stored: impl Fn(&str) -> bool, has_namespace: impl Fn(&str) -> bool) {
+    let is_gone = |label: &str, value: &str| match label {
+        "policy_name" | "exception_name" => !is_stored(value),
+        _ => label.ends_with("_namespace") && value != "-" && !has_namespace(value),
+    };
+    ALL.iter().for_each(|family| family.forget_departed(&is_gone));
+}
+
 pub(super) fn counting_since() -> Timestamp {
     *COUNTING_SINCE.lock()
 }
