@@ -2,7 +2,6 @@
 
 mod args;
 mod ignored;
-mod memory;
 mod roles;
 mod server;
 mod settings;
@@ -21,12 +20,13 @@ use kanon_cluster::triggers::Triggers;
 use kanon_decisions::Recorder;
 use kanon_runtime::{tasks, threads};
 use kanon_webhooks::RemovalError;
-pub use memory::Release;
 use server::Server;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
+/// Controllers mostly wait for the API server, and each thread keeps a heap of its own.
+const CONTROLLER_THREADS: usize = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -47,18 +47,12 @@ pub enum ServeError {
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub fn run(args: Args, release: Release) -> Result<(), ServeError> {
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(threads())
-        .on_thread_park(move || memory::release_if_due(release))
-        .enable_all()
-        .build()?;
-    let result = runtime.block_on(async {
-        tokio::select! {
-            result = connect_and_serve(args) => result,
-            never = memory::keep_releasing(release) => match never {},
-        }
-    });
+pub fn run(args: Args) -> Result<(), ServeError> {
+    let workers =
+        if args.has(Role::Admission) { threads() } else { threads().min(CONTROLLER_THREADS) };
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    let result = runtime.block_on(connect_and_serve(args));
     runtime.shutdown_background();
     result
 }
