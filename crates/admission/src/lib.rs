@@ -4,10 +4,7 @@
 //! [`Service`] supplies what only a cluster knows, and chooses the thread.
 
 mod checked;
-mod cost;
-
 pub mod https;
-
 mod pool;
 mod resource_webhook;
 mod review;
@@ -16,7 +13,6 @@ pub mod route;
 mod service;
 mod settings;
 
-use cost::LARGE_BODY_BYTES;
 pub use resource_webhook::{Failure, answer_review, chain};
 pub use review::ReviewError;
 

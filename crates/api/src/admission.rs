@@ -227,7 +227,12 @@ records! {
 
 /// An entry of `resources`, such as `pods/exec`, as its two parts. The second may be empty.
 pub fn split_resource(entry: &str) -> (&str, &str) {
-    entry.split_once('/').unwrap_or((entry, ""))
+    // Each request asks this of each policy, and `split_once` is slow to start on a short text.
+    let parts = entry
+        .bytes()
+        .position(|it| it == b'/')
+        .and_then(|at| entry.get(..at).zip(entry.get(at + 1..)));
+    parts.unwrap_or((entry, ""))
 }
 
 /// What a resource rule selects, as the API server reads it.

@@ -2,6 +2,7 @@
 //! the lookups of policies, events, work queues and leader election.
 
 pub mod config;
+pub mod cost;
 pub mod environment;
 pub mod events;
 pub mod exception_flags;

@@ -151,6 +151,12 @@ impl<K: Clone + Ord + Hash + Debug> Queue<K> {
         self.wake.notify_one();
     }
 
+    /// How many keys wait, for a worker or for their time.
+    pub fn backlog(&self) -> usize {
+        let state = self.state.lock();
+        state.wanted.len() + state.due.len()
+    }
+
     /// How many times in a row `key` has failed.
     pub fn failures(&self, key: &K) -> u32 {
         self.state.lock().failures.get(key).copied().unwrap_or_default()

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::TryFutureExt;
 use kanon_client::{ApiError, Client, Collection, Discovery, Mirror, Quota};
+use kanon_engine::Environment;
 use kanon_engine::ExceptionScope;
 use kanon_runtime::share::Shares;
 use kanon_runtime::{backoff, tasks};
@@ -15,6 +16,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
+use crate::cost::SlowNamespaces;
 use crate::environment::{ClusterEnvironment, Lookups};
 use crate::observer::Observers;
 use crate::outbound::HttpClient;
@@ -36,6 +38,7 @@ pub struct Cluster {
     /// The bytes of the memory budget for objects, by the namespace of the objects that take them.
     pub objects: Shares,
     pub capacity: Capacity,
+    pub slow_namespaces: SlowNamespaces,
     /// Cancelled when the roles must stop: after the webhook servers have answered their last request.
     pub shutdown: CancellationToken,
     /// Unique to this process.
@@ -77,6 +80,7 @@ impl Cluster {
         let cluster = Arc::new(Self {
             objects: Shares::new(memory.objects, memory.objects / 4),
             capacity: Capacity::new(kanon_runtime::threads(), &memory),
+            slow_namespaces: SlowNamespaces::new(),
             client: client.throttled(settings.rate_limit.per_second, settings.rate_limit.burst),
             lookups: Lookups::new(client, discovery.clone(), http, cached)
                 .with_registries(&settings.registries, &settings.namespace),
@@ -180,6 +184,21 @@ impl Cluster {
                 .await?
                 .unwrap_or_default()),
         }
+    }
+
+    /// Runs an evaluation that needs no lookup on this thread. `None` if it turns out to be too much
+    /// for that, or those of its `namespace` were of late.
+    pub fn evaluate_at_once<T>(
+        &self,
+        namespace: &str,
+        evaluate: impl FnOnce(&dyn Environment) -> T,
+    ) -> Option<T> {
+        if self.slow_namespaces.contains(namespace) {
+            return None;
+        }
+        let environment = self.lookups.without_blocking();
+        let done = self.slow_namespaces.timed(namespace, || evaluate(&environment));
+        environment.take_interruption().is_none().then_some(done)
     }
 
     /// Runs an evaluation on a blocking thread, within the share of `namespace`: that of the object,

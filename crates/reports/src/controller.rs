@@ -17,7 +17,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, SetOnce};
 use tokio::task::{AbortHandle, JoinError};
 
-use crate::entries::NewResults;
+use crate::index::Key;
 use crate::plan::{GroupKind, Plan};
 use crate::scheduling::inputs;
 use crate::store::Store;
@@ -43,8 +43,8 @@ pub enum ScanError {
 pub enum Job {
     /// Evaluate the resource again: its report was changed by someone else, or could not be written.
     Repair(ObjectReference),
-    /// Drop the stale entries.
-    Prune(ObjectReference),
+    /// Drop the stale entries of a namespace's marked reports, from this one on.
+    Prune(Key),
     /// Its kind went: delete it, unless the resource is back.
     Remove(ObjectReference),
     /// Take in the EphemeralReports of this namespace.
@@ -54,8 +54,8 @@ pub enum Job {
 impl Job {
     fn namespace(&self) -> Str {
         match self {
-            Self::Repair(it) | Self::Prune(it) | Self::Remove(it) => it.namespace.clone(),
-            Self::Aggregate(namespace) => namespace.clone(),
+            Self::Repair(it) | Self::Remove(it) => it.namespace.clone(),
+            Self::Prune((namespace, _)) | Self::Aggregate(namespace) => namespace.clone(),
         }
     }
 }
@@ -151,10 +151,7 @@ impl Controller {
         let store = &self.shared.store;
         match job {
             Job::Repair(subject) => self.repair(&subject).await?,
-            Job::Prune(subject) => {
-                let _lock = store.lock(&subject).await;
-                store.apply(&self.shared.plan(), &subject, &NewResults::default()).await?;
-            }
+            Job::Prune(first) => self.prune(&first).await?,
             Job::Remove(subject) => {
                 let _lock = store.lock(&subject).await;
                 if store.has_report(&subject) && self.is_gone(&subject).await? {

@@ -12,6 +12,7 @@ use kanon_value::{Str, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::plan::{Plan, ResultSource, ResultState};
+use crate::{Digest, kept_digest};
 
 /// A message may quote a whole object, and a report must fit in etcd.
 const MAX_TEXT: usize = 8192;
@@ -148,8 +149,8 @@ fn substance(entry: &ReportResult) -> impl std::hash::Hash {
 }
 
 /// Equal for reports that say the same; `None` for no entries, and so no report.
-pub fn digest(entries: &[ReportResult]) -> Option<u64> {
-    (!entries.is_empty()).then(|| super::digest(&entries.iter().map(substance).collect::<Vec<_>>()))
+pub fn digest(entries: &[ReportResult]) -> Option<Digest> {
+    (!entries.is_empty()).then(|| kept_digest(&entries.iter().map(substance).collect::<Vec<_>>()))
 }
 
 /// Equal for entries that say the same.

@@ -1,5 +1,6 @@
 //! Which reports exist, and a hash of what each says.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kanon_api::meta::ObjectReference;
@@ -9,9 +10,9 @@ use kanon_runtime::share::{Permit, Shares};
 use kanon_value::Str;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::entries;
 use crate::plan::{Plan, ResultSource, ResultState};
 use crate::uid::Uid;
+use crate::{Digest, entries};
 
 /// Where a report's entries came from. Most reports share one with many others, so the stale ones
 /// are found without reading any.
@@ -34,21 +35,23 @@ impl SourceSet {
 }
 
 /// A namespace and a resource's UID. A tenant may name a report of its own after any UID.
-type Key = (Str, Uid);
+pub type Key = (Str, Uid);
 
 fn key(subject: &ObjectReference) -> Key {
     (subject.namespace.clone(), Uid::new(&subject.uid))
 }
 
 struct Known {
-    name: Str,
+    name: Box<str>,
     set: Arc<SourceSet>,
     /// Of the entries as last seen or written.
-    digest: Option<u64>,
-    /// Of the entries that it was last found right to have.
-    wanted: Option<u64>,
+    digest: Option<Digest>,
+    /// Of the entries that it was last found right to have, or is being given.
+    wanted: Option<Digest>,
     /// Whether the list in progress has yet to show it.
     unlisted: bool,
+    /// Whether it is to be pruned.
+    is_marked: bool,
 }
 
 impl Known {
@@ -59,7 +62,7 @@ impl Known {
             kind,
             api_version,
             namespace,
-            name: self.name.clone(),
+            name: self.name.as_ref().into(),
             uid: uid.text(),
             ..ObjectReference::default()
         }
@@ -68,13 +71,13 @@ impl Known {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReportState {
-    pub digest: Option<u64>,
+    pub digest: Option<Digest>,
     /// Whether it says what this process last decided that it should.
     pub is_settled: bool,
 }
 
 pub struct Index {
-    reports: FxHashMap<Key, Known>,
+    reports: BTreeMap<Key, Known>,
     /// Each is charged to the namespace that first had it.
     source_sets: FxHashMap<Arc<SourceSet>, Option<Permit>>,
     memory: Shares,
@@ -84,7 +87,7 @@ impl Index {
     /// The sources of all reports may take `bytes`.
     pub fn new(bytes: usize) -> Self {
         Self {
-            reports: FxHashMap::default(),
+            reports: BTreeMap::new(),
             source_sets: FxHashMap::default(),
             memory: Shares::new(bytes, bytes / 4),
         }
@@ -102,9 +105,10 @@ impl Index {
     pub fn observe(&mut self, subject: &ObjectReference, entries: &[ReportResult]) -> bool {
         let set = self.intern(subject, entries);
         let digest = entries::digest(entries);
-        let wanted = self.reports.get(&key(subject)).and_then(|known| known.wanted);
-        let known = Known { name: subject.name.clone(), set, digest, wanted, unlisted: false };
-        self.reports.insert(key(subject), known);
+        let (key, name) = (key(subject), subject.name.as_str().into());
+        let (wanted, is_marked) =
+            self.reports.get(&key).map(|it| (it.wanted, it.is_marked)).unwrap_or_default();
+        self.reports.insert(key, Known { name, set, digest, wanted, unlisted: false, is_marked });
         wanted.is_some() && wanted != digest
     }
 
@@ -122,6 +126,13 @@ impl Index {
         let set = entry.key().clone();
         entry.or_insert(permit);
         set
+    }
+
+    /// Notes what a report is about to be given, since the watch may show that before the write returns.
+    pub fn expect(&mut self, subject: &ObjectReference, entries: &[ReportResult]) {
+        if let Some(known) = self.reports.get_mut(&key(subject)) {
+            known.wanted = entries::digest(entries);
+        }
     }
 
     /// Notes that the report is right as it was last observed.
@@ -144,7 +155,7 @@ impl Index {
 
     /// Forgets the reports that the list did not show, and gives their resources.
     pub fn end_list(&mut self, namespaced: bool) -> Vec<ObjectReference> {
-        let gone = self.reports.extract_if(|(namespace, _), known| {
+        let gone = self.reports.extract_if(.., |(namespace, _), known| {
             known.unlisted && namespace.is_empty() != namespaced
         });
         gone.map(|(key, known)| known.subject(key)).collect()
@@ -158,9 +169,10 @@ impl Index {
         wanted: impl Fn(&GroupVersionKind) -> bool,
     ) -> [Vec<ObjectReference>; 2] {
         [false, true].map(|records| {
-            self.subjects(|set| {
+            let reports = self.selected(|set| {
                 wanted(&set.kind) && set.has(ResultState::Recorded, plan).unwrap_or(true) == records
-            })
+            });
+            reports.map(|(key, known)| known.subject(key.clone())).collect()
         })
     }
 
@@ -168,24 +180,49 @@ impl Index {
         self.reports.get(&key(subject)).is_some_and(|it| it.set.is_stale(plan).unwrap_or(true))
     }
 
-    /// The resources, of the kinds that `wanted` accepts, whose reports have a stale entry or none at
-    /// all. With `in_doubt`, also those whose sources are not known.
-    pub fn stale(
+    /// Marks the reports, of the kinds that `wanted` accepts, that have a stale entry or none at all.
+    /// With `in_doubt`, also those whose sources are not known. Gives the first of each namespace.
+    pub fn mark_stale(
         &mut self,
         plan: &Plan,
         in_doubt: bool,
         wanted: impl Fn(&GroupVersionKind) -> bool,
-    ) -> Vec<ObjectReference> {
-        self.subjects(|set| wanted(&set.kind) && set.is_stale(plan).unwrap_or(in_doubt))
+    ) -> Vec<Key> {
+        let mut firsts = Vec::<Key>::new();
+        for (key, known) in
+            self.selected(|set| wanted(&set.kind) && set.is_stale(plan).unwrap_or(in_doubt))
+        {
+            known.is_marked = true;
+            if firsts.last().is_none_or(|(namespace, _)| *namespace != key.0) {
+                firsts.push(key.clone());
+            }
+        }
+        firsts
     }
 
-    fn subjects(&mut self, selects: impl Fn(&SourceSet) -> bool) -> Vec<ObjectReference> {
+    /// The resources of up to `most` marked reports, from `first` on within its namespace, and the
+    /// marked report that follows them.
+    pub fn marked(&self, first: &Key, most: usize) -> (Vec<ObjectReference>, Option<Key>) {
+        let in_namespace = self.reports.range(first..).take_while(|(key, _)| key.0 == first.0);
+        let mut marked = in_namespace.filter(|(_, known)| known.is_marked);
+        let subjects = marked.by_ref().take(most).map(|(key, it)| it.subject(key.clone()));
+        (subjects.collect(), marked.next().map(|(key, _)| key.clone()))
+    }
+
+    pub fn unmark(&mut self, subject: &ObjectReference) {
+        if let Some(known) = self.reports.get_mut(&key(subject)) {
+            known.is_marked = false;
+        }
+    }
+
+    fn selected(
+        &mut self,
+        selects: impl Fn(&SourceSet) -> bool,
+    ) -> impl Iterator<Item = (&Key, &mut Known)> {
         self.source_sets.retain(|set, _| Arc::strong_count(set) > 1);
-        let selected: FxHashSet<_> =
+        let sets: FxHashSet<_> =
             self.source_sets.keys().filter(|set| selects(set)).map(Arc::as_ptr).collect();
-        let reports =
-            self.reports.iter().filter(|(_, known)| selected.contains(&Arc::as_ptr(&known.set)));
-        reports.map(|(key, known)| known.subject(key.clone())).collect()
+        self.reports.iter_mut().filter(move |(_, known)| sets.contains(&Arc::as_ptr(&known.set)))
     }
 }
 
@@ -207,6 +244,35 @@ mod tests {
             uid: uid.into(),
             ..ObjectReference::default()
         }
+    }
+
+    fn stale(index: &mut Index, plan: &Plan, in_doubt: bool) -> Vec<ObjectReference> {
+        let firsts = index.mark_stale(plan, in_doubt, |_| true);
+        firsts.iter().flat_map(|first| index.marked(first, usize::MAX).0).collect()
+    }
+
+    #[test]
+    fn a_write_that_the_watch_shows_before_it_returns_is_no_drift() {
+        let mut index = Index::new(1 << 20);
+        index.observe(&pod("1"), &[entry("p", Fail, 0)]);
+        index.settle(&pod("1"));
+        index.expect(&pod("1"), &[entry("p", Pass, 5)]);
+        assert!(!index.state(&pod("1")).unwrap().is_settled);
+        assert!(!index.observe(&pod("1"), &[entry("p", Pass, 5)]));
+    }
+
+    #[test]
+    fn stale_reports_are_given_a_few_at_a_time_and_by_namespace() {
+        let mut index = Index::new(1 << 20);
+        let other = ObjectReference { namespace: "b".into(), ..pod("0") };
+        for subject in [pod("1"), pod("2"), pod("3"), other.clone()] {
+            index.observe(&subject, &[entry("deleted", Fail, 0)]);
+        }
+        let [first, of_other] = [key(&pod("1")), key(&other)];
+        assert_eq!(index.mark_stale(&plan(&[]), false, |_| true), [first.clone(), of_other]);
+        assert_eq!(index.marked(&first, 2), (vec![pod("1"), pod("2")], Some(key(&pod("3")))));
+        index.unmark(&pod("2"));
+        assert_eq!(index.marked(&first, 2), (vec![pod("1"), pod("3")], None));
     }
 
     #[test]
@@ -238,7 +304,7 @@ mod tests {
         let mut index = Index::new(1 << 20);
         index.observe(&pod("1"), &[entry("kept", Fail, 0)]);
         index.observe(&pod("2"), &[entry("deleted", Fail, 0), entry("kept", Fail, 0)]);
-        assert_eq!(index.stale(&plan(&[classic("kept", &["Pod"])]), false, |_| true), [pod("2")]);
+        assert_eq!(stale(&mut index, &plan(&[classic("kept", &["Pod"])]), false), [pod("2")]);
     }
 
     #[test]
@@ -265,8 +331,8 @@ mod tests {
         index.settle(&pod("1"));
         index.observe(&tenant("1"), &[]);
         assert!(index.forget(&tenant("1")) && index.state(&pod("1")).unwrap().is_settled);
-        let known = index.stale(&plan, false, |_| true);
+        let known = stale(&mut index, &plan, false);
         assert!(known.contains(&pod("1")) && known.len() < 10);
-        assert_eq!(index.stale(&plan, true, |_| true).len(), 100);
+        assert_eq!(stale(&mut index, &plan, true).len(), 100);
     }
 }

@@ -30,6 +30,7 @@ mod watcher;
 mod write;
 
 use std::hash::{BuildHasher, Hash, RandomState};
+use std::num::NonZeroU64;
 use std::sync::LazyLock;
 
 pub use controller::run;
@@ -46,6 +47,13 @@ pub use settings::ReportSettings;
 fn digest(input: &impl Hash) -> u64 {
     static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     KEYS.hash_one(input)
+}
+
+/// A [`digest`] that is kept for every object: an `Option` of it takes no more room.
+type Digest = NonZeroU64;
+
+fn kept_digest(input: &impl Hash) -> Digest {
+    Digest::MIN | digest(input)
 }
 
 /// A hash of what people write in an object. It stays the same when only the status changes.

@@ -40,6 +40,8 @@ pub struct View {
     pub resource: ApiResource,
     pub policies: FxHashSet<PolicyId>,
     pub reads_managed_fields: bool,
+    /// Whether a policy may wait for a lookup, or is a tenant's.
+    pub needs_thread: bool,
 }
 
 /// The policies for a kind that are cluster-wide, or are of one namespace.
@@ -250,6 +252,7 @@ impl Plan {
 struct Description {
     digest: u64,
     reads_status: bool,
+    looks_up: bool,
 }
 
 impl Inputs {
@@ -265,6 +268,8 @@ impl Inputs {
             documents.map(|it| (it.at(&["metadata", "name"]), content_digest(it))).collect();
         Description {
             digest: digest(&(policy.name(), contents, self.set.bindings_of(policy))),
+            looks_up: policy.traits().reads.lookups
+                || exceptions.iter().any(|it| it.reads().lookups),
             reads_status: policy.traits().reads.status
                 || exceptions.iter().any(|it| it.reads().status),
         }
@@ -286,6 +291,7 @@ impl Inputs {
             {
                 view.policies.insert(policy.id());
                 view.reads_managed_fields |= policy.traits().reads.managed_fields;
+                view.needs_thread |= description.looks_up || policy.kind().is_namespaced();
                 descriptions.push(*description);
             }
         }

@@ -46,7 +46,7 @@ impl Preview {
         if !view.reads_managed_fields {
             object.remove_at(&["metadata", "managedFields"]);
         }
-        let results = scan::evaluate(&self.0, view, &object, namespace, environment, trace);
+        let results = scan::evaluate(&self.0, view, &object, namespace, environment, trace).results;
         let mut entries = scan::entries(&results, &object, self.0.inputs.now);
         entries.retain(|entry| self.0.allows(entry));
         (entries, results)

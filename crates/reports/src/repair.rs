@@ -55,7 +55,12 @@ impl Controller {
                     Vec::new()
                 }
             };
-            unsettled.into_iter().for_each(|subject| self.shared.repair_soon(subject));
+            for subject in unsettled {
+                match self.watcher(&kind_of(&subject)) {
+                    Some(watcher) => watcher.repair_soon(subject),
+                    None => self.shared.repair_soon(subject),
+                }
+            }
         }
     }
 

@@ -1,19 +1,66 @@
 //! Evaluates one stored object.
 
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use kanon_api::report::ReportResult;
 use kanon_cluster::events::MAX_NOTE;
 use kanon_cluster::transcript::Transcript;
 use kanon_engine::scan::ScanOptions;
 use kanon_engine::trace::Trace;
-use kanon_engine::{Cause, Environment, Origin, Outcome, PolicyResult, Request, Stage};
+use kanon_engine::{
+    ApiResource, Cause, Environment, Origin, Outcome, PolicyResult, Request, Stage,
+};
 use kanon_telemetry::shortened;
 use kanon_telemetry::{Redactor, metrics};
-use kanon_value::Value;
+use kanon_value::{Str, Value};
+use rustc_hash::FxHashMap;
 
-use crate::plan::{Inputs, Plan, View};
+use crate::plan::{Inputs, Plan, Target, View};
 use crate::{coverage, entries};
+
+/// An object, with all that its evaluation needs.
+pub struct Subject {
+    pub plan: Arc<Plan>,
+    pub target: Arc<Target>,
+    /// The name of its namespace.
+    pub home: Str,
+    pub namespace: Value,
+    pub object: Value,
+    /// The object in the other versions that policies are shown.
+    pub versions: FxHashMap<ApiResource, Value>,
+    /// Why only its outline is known.
+    pub unreadable: Option<String>,
+}
+
+impl Subject {
+    /// It leaves no trace, so it can be cut short and done again.
+    pub fn scan(&self, environment: &dyn Environment) -> Vec<Scanned> {
+        let of_view = |view: &View| {
+            let version = self.versions.get(&view.resource).unwrap_or(&self.object);
+            evaluate(&self.plan, view, version, &self.namespace, environment, None)
+        };
+        self.target.views(&self.home).map(of_view).collect()
+    }
+
+    /// Counts the results, and gives them as their events need them, and as a report's entries.
+    pub fn conclude(self, scanned: Vec<Scanned>) -> (Vec<PolicyResult>, Vec<ReportResult>) {
+        scanned.iter().for_each(|it| metrics::evaluation(&it.request, &it.results, it.elapsed));
+        let mut results = Vec::from_iter(scanned.into_iter().flat_map(|it| it.results));
+        if let Some(cause) = &self.unreadable {
+            make_errors(&mut results, cause);
+        }
+        let entries = entries(&results, &self.object, jiff::Timestamp::now());
+        reduce_to_events(&mut results, &self.object);
+        (results, entries)
+    }
+}
+
+pub struct Scanned {
+    pub results: Vec<PolicyResult>,
+    request: Request,
+    elapsed: Duration,
+}
 
 /// The results of a view's policies for `object`, each policy seeing it as it is stored.
 pub fn evaluate(
@@ -23,7 +70,7 @@ pub fn evaluate(
     namespace: &Value,
     environment: &dyn Environment,
     trace: Option<&Trace>,
-) -> Vec<PolicyResult> {
+) -> Scanned {
     let Inputs { set, config, settings, .. } = &plan.inputs;
     let started = Instant::now();
     let created = Request::create(Origin::Scan, object.clone(), &view.resource.plural);
@@ -41,8 +88,7 @@ pub fn evaluate(
     let mut results = transcript
         .of(environment, |it| kanon_engine::scan(set, &stored, it, &config.engine, options));
     transcript.redactor([]).redact_results(&mut results);
-    metrics::evaluation(&stored, &results, started.elapsed());
-    results
+    Scanned { results, request: stored, elapsed: started.elapsed() }
 }
 
 pub fn entries(
@@ -58,7 +104,7 @@ pub fn entries(
 }
 
 /// Makes errors of the `results` for an object's outline, which only show the rules that match it.
-pub fn make_errors(results: &mut [PolicyResult], cause: &str) {
+fn make_errors(results: &mut [PolicyResult], cause: &str) {
     for rule in results.iter_mut().flat_map(|result| &mut result.rules) {
         if rule.exceptions.is_empty() {
             (rule.outcome, rule.cause) = (Outcome::Error, Cause::Worded(cause.into()));
@@ -68,7 +114,7 @@ pub fn make_errors(results: &mut [PolicyResult], cause: &str) {
 }
 
 /// Leaves of `results` what their events need. The rest may hold on to much of the object.
-pub fn reduce_to_events(results: &mut [PolicyResult], object: &Value) {
+fn reduce_to_events(results: &mut [PolicyResult], object: &Value) {
     let redactor = Redactor::of([object]);
     for result in results {
         result.patched = None;
@@ -95,7 +141,7 @@ mod tests {
         let pod = value!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": "a"}, "spec": {}});
         let view = plan.targets[&group_kind(&resource("Pod").kind)].views("a").next().unwrap();
         entries(
-            &evaluate(&plan, view, &pod, &Value::Null, &Isolated::default(), None),
+            &evaluate(&plan, view, &pod, &Value::Null, &Isolated::default(), None).results,
             &pod,
             plan.inputs.now,
         )

@@ -13,6 +13,8 @@ use kanon_value::Str;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::controller::{Controller, Job, Shared};
+use crate::entries::NewResults;
+use crate::index::Key;
 use crate::plan::{GroupKind, Inputs, Plan, group_kind};
 use crate::watcher::Watcher;
 use crate::{ReportSettings, content_digest};
@@ -26,6 +28,7 @@ const SWEEP_PERIOD: Duration = Duration::from_secs(30);
 /// How long a kind must stay unserved before results go that no scan could bring back. An APIService
 /// that is installed again leaves such a gap, and its objects outlast it.
 const LONGEST_GAP: Duration = Duration::from_secs(600);
+const REPORTS_PER_PRUNING: usize = 20;
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn inputs(cluster: &Cluster, settings: &Arc<ReportSettings>, round: u64) -> Inputs {
@@ -167,8 +170,30 @@ impl Controller {
     }
 
     fn sweep(&self, plan: &Plan, is_new: bool, wanted: impl Fn(&GroupVersionKind) -> bool) {
-        let stale = self.shared.store.index.lock().stale(plan, is_new, wanted);
-        stale.into_iter().for_each(|subject| self.shared.jobs.add(Job::Prune(subject)));
+        let firsts = self.shared.store.index.lock().mark_stale(plan, is_new, wanted);
+        firsts.into_iter().for_each(|first| self.shared.jobs.add(Job::Prune(first)));
+    }
+
+    /// Prunes some marked reports, and leaves the rest to another job. A job for each report would
+    /// not fit in memory.
+    pub async fn prune(&self, first: &Key) -> Result<(), ApiError> {
+        let Shared { store, jobs, .. } = &*self.shared;
+        let (subjects, next) = store.index.lock().marked(first, REPORTS_PER_PRUNING);
+        next.into_iter().for_each(|next| jobs.add(Job::Prune(next)));
+        let mut outcome = Ok(());
+        for subject in subjects {
+            let _lock = store.lock(&subject).await;
+            let plan = self.shared.plan();
+            // A scan may have rewritten it since.
+            if store.index.lock().may_be_stale(&subject, &plan)
+                && let Err(error) = store.apply(&plan, &subject, &NewResults::default()).await
+            {
+                outcome = Err(error);
+            } else if Arc::ptr_eq(&plan, &self.shared.plan()) {
+                store.index.lock().unmark(&subject);
+            }
+        }
+        outcome
     }
 
     pub async fn follow_namespaces(&self) {

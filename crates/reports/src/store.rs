@@ -125,6 +125,9 @@ impl Store {
             self.index.lock().forget(subject);
             return Ok(Vec::new());
         };
+        if change.write.is_some() {
+            self.index.lock().expect(subject, &change.after);
+        }
         let written = match (&change.write, &found) {
             (Some(ReportWrite::Create(new)), _) => client.create(reports, new).await.map(drop),
             (Some(ReportWrite::Replace(new)), _) => client.replace(reports, new).await.map(drop),

@@ -1,11 +1,12 @@
-//! A UID as a key of the tables that have an entry for every object in the cluster.
+//! A UID as a key of the tables that have an entry for every object in the cluster. Those are trees,
+//! because a hash table takes three times its size while it grows.
 
 use kanon_value::Str;
 
 const GROUPS: [usize; 5] = [8, 4, 4, 4, 12];
 
 /// The API server's own are too long to be a [`Str`] without an allocation.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Uid {
     Uuid([u8; 16]),
     /// An extension server may give any text.

@@ -1,5 +1,6 @@
 //! Follows the objects of one kind, remembering a few hashes of each and never the object.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -8,7 +9,9 @@ use futures::{StreamExt, stream};
 use kanon_api::meta::ObjectReference;
 use kanon_api::report::ReportResult;
 use kanon_client::{ApiError, Collection, Identity, Unparsed, WatchEvent};
-use kanon_engine::{ApiResource, Environment, PolicyResult, RuleResult};
+use kanon_cluster::cost::LARGE_BODY_BYTES;
+use kanon_cluster::settings::Role;
+use kanon_engine::{ApiResource, PolicyResult, RuleResult};
 use kanon_runtime::share::Permit;
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
@@ -18,9 +21,10 @@ use tokio::time::timeout;
 
 use crate::controller::{ScanError, Shared};
 use crate::entries::{self, NewResults};
-use crate::plan::{GroupKind, Plan, Target, View, group_kind};
+use crate::plan::{GroupKind, Plan, Target, group_kind};
+use crate::scan::Subject;
 use crate::uid::Uid;
-use crate::{content_digest, digest, scan};
+use crate::{Digest, content_digest, digest, kept_digest};
 
 /// How long one object's evaluation may take.
 const EVALUATION_TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,6 +34,10 @@ const CLUSTER_LIST_WAIT: Duration = Duration::from_secs(5);
 const NAMESPACE_LIST_WAIT: Duration = Duration::from_secs(60);
 /// An object that waits for its check counts for at least this many bytes.
 const SMALLEST_OBJECT: usize = 8 << 10;
+/// Beyond this many jobs, a repair is left to a list of its namespace, which takes no memory meanwhile.
+const MAX_JOBS: usize = 4096;
+/// Such a list fails again for as long as the cause of the repairs lasts.
+const REPAIRING_LIST_DELAY: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Default)]
 struct Seen {
@@ -38,13 +46,15 @@ struct Seen {
     /// A hash of all but the object that the last check went by; 0 before the first.
     context: u64,
     /// A hash of all that the last evaluation read.
-    inputs: Option<u64>,
+    inputs: Option<Digest>,
     /// A hash of what it found.
-    results: Option<u64>,
+    results: Option<Digest>,
     /// Whether the watch has shown a write to it.
     written: bool,
     /// Whether the watch's list in progress has yet to show the object.
     unlisted: bool,
+    /// Whether its next check is to count as a repair.
+    needs_repair: bool,
 }
 
 /// Why an object is checked.
@@ -75,7 +85,7 @@ impl WaitBudget {
 
 /// What a check found, if it evaluated.
 struct CheckResult {
-    inputs: u64,
+    inputs: Digest,
     evaluated: Option<(Vec<PolicyResult>, Vec<ReportResult>)>,
 }
 
@@ -83,7 +93,7 @@ pub struct Watcher {
     shared: Arc<Shared>,
     kind: GroupKind,
     pub resource: ApiResource,
-    seen: Mutex<FxHashMap<Uid, Seen>>,
+    seen: Mutex<BTreeMap<Uid, Seen>>,
     has_listed: AtomicBool,
     waiting: mpsc::UnboundedSender<QueuedObject>,
 }
@@ -121,6 +131,19 @@ impl Watcher {
 
     pub fn knows(&self, uid: &str) -> bool {
         self.seen.lock().contains_key(&Uid::new(uid))
+    }
+
+    pub fn repair_soon(&self, subject: ObjectReference) {
+        let Shared { jobs, lists, .. } = &*self.shared;
+        // A tenant's report may claim to be about a kind that has no namespaces.
+        let is_listed = self.resource.namespaced != subject.namespace.is_empty();
+        match self.seen.lock().get_mut(&Uid::new(&subject.uid)) {
+            Some(seen) if is_listed && jobs.backlog() >= MAX_JOBS => {
+                seen.needs_repair = true;
+                lists.add_after((self.kind.clone(), subject.namespace), REPAIRING_LIST_DELAY);
+            }
+            _ => self.shared.repair_soon(subject),
+        }
     }
 
     /// Scans every object, and then each as it changes.
@@ -247,7 +270,9 @@ impl Watcher {
         let namespace = self.shared.cluster.namespaces.get("", &object.namespace);
         let context = Self::context(&target, &object.namespace, &namespace.unwrap_or_default());
         let version = object.resource_version.parse();
-        let is_checked = |seen: &Seen| Ok(seen.version) == version && seen.context == context;
+        let is_checked = |seen: &Seen| {
+            Ok(seen.version) == version && seen.context == context && !seen.needs_repair
+        };
         !self.seen.lock().get(&Uid::new(&object.uid)).is_some_and(is_checked)
     }
 
@@ -255,17 +280,22 @@ impl Watcher {
         let subject = self.subject(&object.identity);
         if let Err(error) = self.check(object, CheckReason::Shown).await {
             tracing::debug!(%error, kind = %subject.kind, namespace = %subject.namespace, name = %subject.name, "will scan again");
-            self.shared.repair_soon(subject);
+            self.repair_soon(subject);
         }
     }
 
     /// Evaluates `object` unless that would find the same as last time, and updates its report if it differs.
     pub async fn check(&self, object: Unparsed, reason: CheckReason) -> Result<(), ScanError> {
-        let Shared { cluster, store, checks, .. } = &*self.shared;
+        let _worker = self.shared.checks.take(object.identity.namespace.clone(), 1).await;
+        // A thousand checks may wait for a worker, and this future is large.
+        Box::pin(self.check_now(object, reason)).await
+    }
+
+    async fn check_now(&self, object: Unparsed, reason: CheckReason) -> Result<(), ScanError> {
+        let Shared { cluster, store, .. } = &*self.shared;
         let subject = self.subject(&object.identity);
         let version = version_of(&object.identity);
         let resource_version = object.identity.resource_version.clone();
-        let _worker = checks.take(subject.namespace.clone(), 1).await;
         let _lock = store.lock(&subject).await;
         let plan = self.shared.plan();
         let Some(target) = self.target(&plan) else { return Ok(()) };
@@ -273,13 +303,13 @@ impl Watcher {
         let Some(seen) = self
             .seen
             .lock()
-            .get(&Uid::new(&subject.uid))
-            .copied()
+            .get_mut(&Uid::new(&subject.uid))
             .filter(|seen| seen.version <= version)
+            .map(|seen| std::mem::replace(seen, Seen { needs_repair: false, ..*seen }))
         else {
             return Ok(());
         };
-        let is_repair = reason == CheckReason::Repair;
+        let is_repair = reason == CheckReason::Repair || seen.needs_repair;
         if !(plan.inputs.settings.background_scan
             || seen.written
             || is_repair
@@ -308,7 +338,8 @@ impl Watcher {
 
     fn remember(&self, uid: &str, state: Seen) {
         if let Some(seen) = self.seen.lock().get_mut(&Uid::new(uid)) {
-            *seen = Seen { unlisted: seen.unlisted, written: seen.written, ..state };
+            let Seen { unlisted, written, needs_repair, .. } = *seen;
+            *seen = Seen { unlisted, written, needs_repair, ..state };
         }
     }
 
@@ -319,7 +350,7 @@ impl Watcher {
         target: &Arc<Target>,
         stored: Unparsed,
         namespace: Value,
-        known: Option<u64>,
+        known: Option<Digest>,
     ) -> Result<CheckResult, ScanError> {
         let (cluster, Identity { namespace: home, name, .. }) =
             (&self.shared.cluster, stored.identity.clone());
@@ -327,6 +358,10 @@ impl Watcher {
             target.views(&home).map(|it| &it.resource).filter(|it| **it != self.resource).collect();
         let memory = cluster.objects.take(home.clone(), stored.weight() * (1 + others.len())).await;
         let managed_fields = target.views(&home).any(|it| it.reads_managed_fields);
+        // Where this process answers requests too, its async threads are for those.
+        let is_ordinary = stored.size() <= LARGE_BODY_BYTES
+            && !cluster.settings.has(Role::Admission)
+            && target.views(&home).all(|it| !it.needs_thread);
         let mut unreadable = None;
         let mut parse = |object: Unparsed, resource: &ApiResource| {
             let object = object.with_managed_fields(managed_fields);
@@ -342,8 +377,11 @@ impl Watcher {
         let object = parse(stored, &self.resource);
         let reads_status = target.groups(&home).any(|group| group.reads_status);
         let status = reads_status.then(|| object.at(&["status"]));
-        let inputs =
-            digest(&(Self::context(target, &home, &namespace), content_digest(&object), status));
+        let inputs = kept_digest(&(
+            Self::context(target, &home, &namespace),
+            content_digest(&object),
+            status,
+        ));
         if known == Some(inputs) {
             return Ok(CheckResult { inputs, evaluated: None });
         }
@@ -354,22 +392,20 @@ impl Watcher {
             let gone = || ApiError::NotFound(format!("{name} is gone"));
             versions.insert(resource.clone(), parse(found.ok_or_else(gone)?, resource));
         }
-        let plan = plan.clone();
-        let target = target.clone();
+        let (plan, target) = (plan.clone(), target.clone());
+        let subject =
+            Subject { plan, target, home: home.clone(), namespace, object, versions, unreadable };
         let evaluator = self.shared.evaluators.take(home.clone(), 1).await;
+        // Each further thread keeps a heap of its own, and a change of thread costs as much as most scans.
+        if is_ordinary && let Some(scanned) = cluster.evaluate_at_once(&home, |it| subject.scan(it))
+        {
+            return Ok(CheckResult { inputs, evaluated: Some(subject.conclude(scanned)) });
+        }
+        let own = cluster.clone();
         let evaluation = cluster.evaluate(home.clone(), EVALUATION_TIMEOUT, move |environment| {
-            let _held = (memory, evaluator);
-            let of_view = |view: &View| {
-                let version = versions.get(&view.resource).unwrap_or(&object);
-                scan::evaluate(&plan, view, version, &namespace, environment, None)
-            };
-            let mut results: Vec<_> = target.views(&home).flat_map(of_view).collect();
-            if let Some(cause) = &unreadable {
-                scan::make_errors(&mut results, cause);
-            }
-            let entries = scan::entries(&results, &object, environment.now());
-            scan::reduce_to_events(&mut results, &object);
-            (results, entries)
+            let (_held, scan) = ((memory, evaluator), || subject.scan(environment));
+            let scanned = if is_ordinary { own.slow_namespaces.timed(&home, scan) } else { scan() };
+            subject.conclude(scanned)
         });
         Ok(CheckResult { inputs, evaluated: Some(evaluation.await?) })
     }

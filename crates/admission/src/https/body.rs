@@ -6,13 +6,14 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
+use kanon_cluster::cost::LARGE_BODY_BYTES;
 use kanon_runtime::share::{Permit, Shares};
 use kanon_value::Str;
 use memchr::memmem;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::{LARGE_BODY_BYTES, Received};
+use crate::Received;
 
 /// An update holds two objects, and the API server takes up to 3 MiB for each, also as protobuf.
 const MAX_BYTES: usize = 16 << 20;

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use bytes::Bytes;
+use kanon_cluster::cost::LARGE_BODY_BYTES;
 use kanon_cluster::transcript::Transcript;
 use kanon_cluster::triggers::Backlogged;
 use kanon_decisions::Evidence;
@@ -17,7 +18,6 @@ use kanon_value::{Str, Value, json};
 use rustc_hash::FxBuildHasher;
 
 use super::Service;
-use crate::cost::LARGE_BODY_BYTES;
 use crate::pool::{Dependency, Job};
 use crate::resource_webhook::{Decided, Failure, Parsed, ReviewContext, decide};
 use crate::roles::TooManyBindings;
@@ -135,17 +135,15 @@ impl ReviewContext for WebhookCall<'_> {
         let namespace = parsed.request.namespace.clone();
         let wants_lookups = service.decisions.wants_lookups();
         let is_ordinary = !needs.lookups && !needs.confinement && parsed.room.is_none();
-        if is_ordinary && !service.slow_namespaces.contains(&namespace) {
-            let environment = service.cluster.lookups.without_blocking();
-            let began = Instant::now();
-            let (decision, evidence) = match wants_lookups {
-                true => transcribed(chain, route, &parsed.request, &environment, needs, true, None),
-                false => (decide(chain, route, &parsed.request, &environment, None), None),
-            };
-            service.slow_namespaces.record(&namespace, began.elapsed());
-            if environment.take_interruption().is_none() {
-                return Ok((parsed.request, decision, evidence));
-            }
+        let at_once = |environment: &dyn Environment| match wants_lookups {
+            true => transcribed(chain, route, &parsed.request, environment, needs, true, None),
+            false => (decide(chain, route, &parsed.request, environment, None), None),
+        };
+        if is_ordinary
+            && let Some((decision, evidence)) =
+                service.cluster.evaluate_at_once(&namespace, at_once)
+        {
+            return Ok((parsed.request, decision, evidence));
         }
         self.note_subject(&parsed.request);
         let (pool, dependency) =
@@ -157,11 +155,11 @@ impl ReviewContext for WebhookCall<'_> {
         let cluster = service.cluster.clone();
         let mut chain = chain.clone();
         let route = route.clone();
-        let decided =
-            service.run(pool, self.job(&namespace, dependency), weight, move |environment| {
-                let began = Instant::now();
-                loop {
-                    let (decision, evidence) = transcribed(
+        let job = self.job(&namespace, dependency);
+        let decided = service.run(pool, job, weight, move |environment| {
+            loop {
+                let decide = || {
+                    transcribed(
                         &chain,
                         &route,
                         &request,
@@ -169,20 +167,22 @@ impl ReviewContext for WebhookCall<'_> {
                         needs,
                         wants_lookups,
                         Some(deadline),
-                    );
-                    if environment.take_interruption() != Some(Interruption::PolicyGone) {
-                        return ((request, decision, evidence), began.elapsed());
-                    }
-                    // A policy that was deleted must not refuse the request by having been stopped.
-                    let snapshot = cluster.snapshot();
-                    chain = Arc::new(chain.without(|policy| snapshot.get(policy).is_none()));
+                    )
+                };
+                let (decision, evidence) = if is_ordinary {
+                    cluster.slow_namespaces.timed(&namespace, decide)
+                } else {
+                    decide()
+                };
+                if environment.take_interruption() != Some(Interruption::PolicyGone) {
+                    return (request, decision, evidence);
                 }
-            });
-        let (decided, elapsed) = decided.await?;
-        if is_ordinary {
-            service.slow_namespaces.record(&namespace, elapsed);
-        }
-        Ok(decided)
+                // A policy that was deleted must not refuse the request by having been stopped.
+                let snapshot = cluster.snapshot();
+                chain = Arc::new(chain.without(|policy| snapshot.get(policy).is_none()));
+            }
+        });
+        decided.await
     }
 
     async fn hand_over(

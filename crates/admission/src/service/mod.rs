@@ -25,7 +25,6 @@ use kanon_value::Str;
 use tracing::Instrument;
 
 use self::call::WebhookCall;
-use crate::cost::SlowNamespaces;
 use crate::pool::{Dependency, Job, Pool, RequestBacklog};
 use crate::resource_webhook::{self, Answered, Failure, Parsed, ReviewContext};
 use crate::review::Answer;
@@ -53,7 +52,6 @@ pub struct Service {
     waiting_audits: Shares,
     /// Keeps the threads that serve connections free for the ordinary requests.
     slow: Pool,
-    slow_namespaces: SlowNamespaces,
     settings: AdmissionSettings,
     triggers: Option<Box<dyn Triggers>>,
     decisions: Arc<Recorder>,
@@ -91,7 +89,6 @@ impl Service {
             namespaced_lookups: Pool::new("lookups of namespaced policies", 32, 4),
             checks: Pool::new("policy checks", 4, 1),
             slow: Pool::new("slow reviews", 16, (kanon_runtime::threads() / 2).max(2)),
-            slow_namespaces: SlowNamespaces::new(),
             audits: Pool::new(
                 "admission audits",
                 settings.max_audit_workers,

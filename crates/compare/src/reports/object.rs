@@ -210,6 +210,7 @@ impl Judge<'_> {
             resource: view.resource.clone(),
             policies: FromIterator::from_iter([policy.id()]),
             reads_managed_fields: view.reads_managed_fields,
+            ..View::default()
         };
         let (variables, mut transcript) = (Variables::default(), Transcript::new(true));
         let trace = Trace::default();

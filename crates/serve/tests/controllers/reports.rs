@@ -221,3 +221,20 @@ async fn a_result_waits_for_a_policy_that_admission_saw_first() {
     server.resume_watches();
     until_results(&server, &["admission fail", "team fail"]).await;
 }
+
+/// More than the controller keeps a job each for.
+const MANY: usize = 4200;
+
+#[tokio::test(start_paused = true)]
+async fn thousands_of_reports_are_written_after_an_outage_and_pruned_with_their_policy() {
+    let server = harness::server();
+    server.put(team_policy("ConfigMap"));
+    (0..MANY).for_each(|number| _ = server.put(config_map(&format!("a/{number}"), value!({}))));
+    server.fail(Create.of(REPORTS), 2 * MANY, 500);
+    harness::start(&server, &["--roles=reports", "--omitEvents=PolicyViolation"]);
+    settle().await;
+    assert_eq!(server.list(REPORTS).len(), MANY);
+    server.delete("clusterpolicies", "team");
+    settle().await;
+    assert_eq!(server.codes(DELETE), [200; MANY]);
+}
