@@ -238,3 +238,21 @@ async fn thousands_of_reports_are_written_after_an_outage_and_pruned_with_their_
     settle().await;
     assert_eq!(server.codes(DELETE), [200; MANY]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_evaluation_that_outgrows_the_async_thread_still_gets_its_verdict() {
+    let server = harness::server();
+    let squared = "{{ length(replace_all(request.object.data.a, 'x', request.object.data.a)) }}";
+    let condition = value!({"key": squared, "operator": "Equals", "value": 2_250_000});
+    let mut policy = team_policy("ConfigMap");
+    let mut rule = policy.list_at(&["spec", "rules"])[0].clone();
+    rule.set_at(&["validate"], value!({"deny": {"conditions": {"all": [condition]}}}));
+    policy.set_at(&["spec", "rules"], vec![rule]);
+    server.put(policy);
+    let mut map = config_map("a/map", value!({}));
+    map.set_at(&["data", "a"], "x".repeat(1500));
+    server.put(map);
+    harness::start(&server, &["--roles=reports"]);
+    until_results(&server, &["team fail"]).await;
+    assert_eq!(harness::writes_to(&server, &[REPORTS]), ["Create policyreports"]);
+}
