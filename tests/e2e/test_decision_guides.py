@@ -24,7 +24,9 @@ def release():
 
 
 def replicas():
-    return items("pods", "-n", "kyverno", "-l", "app.kubernetes.io/component=admission-controller")
+    """A Pod of an earlier revision is still listed for a moment after it has ended."""
+    label = "app.kubernetes.io/component=admission-controller"
+    return items("pods", "-n", "kyverno", "-l", label, "--field-selector=status.phase=Running")
 
 
 def await_policies():
