@@ -208,11 +208,14 @@ impl Family {
     /// Drops the series that had a label's value for which `is_gone` holds at the last call too, and
     /// have not changed since. A scrape between two calls therefore sees their last counts.
     pub fn forget_departed(&self, is_gone: &dyn Fn(&str, &str) -> bool) {
+        if self.kind == Kind::Gauge {
+            return;
+        }
         let State { series, caused, .. } = &mut *self.state.lock();
         series.retain(|_, Series { values, point, departed_at }| {
             let mut pairs = self.labels.iter().zip(&*values);
-            let has_departed = self.kind != Kind::Gauge
-                && pairs.any(|(label, value)| !value.is_empty() && is_gone(label, value));
+            let has_departed =
+                pairs.any(|(label, value)| !value.is_empty() && is_gone(label, value));
             let before = std::mem::replace(departed_at, has_departed.then_some(point.count));
             let stays = before.is_none() || before != *departed_at;
             let namespace = namespace_of(self.labels, values.iter().map(Str::as_str));
