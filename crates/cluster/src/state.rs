@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use futures::TryFutureExt;
 use kanon_client::{ApiError, Client, Collection, Discovery, Mirror, Quota};
-use kanon_engine::Environment;
-use kanon_engine::ExceptionScope;
+use kanon_engine::{Environment, ExceptionScope};
 use kanon_runtime::share::Shares;
 use kanon_runtime::{backoff, tasks};
 use kanon_value::{Str, Value};

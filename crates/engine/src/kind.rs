@@ -64,6 +64,11 @@ impl ApiResource {
             && rule.has_resource(&self.plural, &self.subresource)
     }
 
+    /// Whether one of its objects can be in `namespace`, which is empty for none.
+    pub fn can_be_in(&self, namespace: &str) -> bool {
+        self.namespaced != namespace.is_empty()
+    }
+
     pub fn group_version_resource(&self) -> GroupVersionResource {
         let GroupVersionKind { group, version, .. } = self.kind.clone();
         GroupVersionResource { group, version, resource: self.plural.clone() }

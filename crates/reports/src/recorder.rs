@@ -317,7 +317,7 @@ impl Inner {
         let catalog = self.cluster.discovery.catalog();
         let served = catalog
             .of_kind(&key.kind)
-            .filter(|it| it.supports("list") && it.resource.namespaced != key.namespace.is_empty());
+            .filter(|it| it.supports("list") && it.resource.can_be_in(&key.namespace));
         let Some(served) = served.filter(|_| !writes.is_empty()) else { return Ok(Vec::new()) };
         let objects = Collection::of(&served.resource).in_namespace(&key.namespace);
         match history::statuses(&cluster.client, &cluster.objects, &objects, &key.name, writes)

@@ -97,7 +97,7 @@ impl Controller {
         let objects = watcher.collection().in_namespace(&subject.namespace);
         let has_report = store.has_report(subject);
         // A tenant's report may claim to be about a kind that has no namespaces.
-        let may_exist = watcher.resource.namespaced != subject.namespace.is_empty();
+        let may_exist = watcher.resource.can_be_in(&subject.namespace);
         let object = if may_exist && (has_report || watcher.knows(&subject.uid)) {
             cluster.client.find_unparsed(&objects, &subject.name).await?
         } else {

@@ -136,7 +136,7 @@ impl Watcher {
     pub fn repair_soon(&self, subject: ObjectReference) {
         let Shared { jobs, lists, .. } = &*self.shared;
         // A tenant's report may claim to be about a kind that has no namespaces.
-        let is_listed = self.resource.namespaced != subject.namespace.is_empty();
+        let is_listed = self.resource.can_be_in(&subject.namespace);
         match self.seen.lock().get_mut(&Uid::new(&subject.uid)) {
             Some(seen) if is_listed && jobs.backlog() >= MAX_JOBS => {
                 seen.needs_repair = true;

@@ -165,7 +165,7 @@ fn read_cluster(
     let namespace = args.namespace.as_deref().unwrap_or_default();
     let in_scope = |resource: &ApiResource| match (resource.namespaced, args.cluster_wide_resources)
     {
-        (true, true) | (false, false) => resource.namespaced != namespace.is_empty(),
+        (true, true) | (false, false) => resource.can_be_in(namespace),
         (true, false) | (false, true) => true,
     };
     let is_wanted =
