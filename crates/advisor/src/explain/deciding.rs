@@ -55,7 +55,15 @@ pub fn faults(
         if !is_tried || removed.len() == MOST_FAULTS {
             break;
         }
-        let gone = item.filter(|_| found.is_none() || search.needs(&rest, &field)).unwrap_or(field);
+        let gone = match item {
+            None => field,
+            Some(item) if found.is_none() => item,
+            Some(item) => match search.without(&rest, &field) {
+                left if left.iter().any(|it| it.outcome == Outcome::Error) => item,
+                left if left.iter().any(|it| search.is_same(it)) => field,
+                _ => break,
+            },
+        };
         if !remove(&mut rest, &gone) {
             break;
         }
@@ -98,11 +106,10 @@ impl Search<'_> {
             && (result.policy_path == *policy_path || matches!(result.cause, Cause::Classic(_)))
     }
 
-    /// Whether the rule ends in an error without `field`.
-    fn needs(&self, object: &Value, field: &FieldPath) -> bool {
+    fn without(&self, object: &Value, field: &FieldPath) -> Vec<RuleResult> {
         let mut trial = object.clone();
         remove(&mut trial, field);
-        (self.judge)(&trial, None).iter().any(|it| it.outcome == Outcome::Error)
+        (self.judge)(&trial, None)
     }
 
     fn first_fault(&mut self, object: &Value) -> Option<Fault> {
