@@ -59,12 +59,12 @@ impl Compiler {
         &mut self,
         commons: &Commons<Part<T>>,
         inputs: &Value,
-        compile: impl FnOnce(&mut Self) -> T,
+        compile: impl FnOnce(&mut Self) -> Option<T>,
     ) -> Option<Shared<Part<T>>> {
         let (steps, bytes) = (self.budget.spent(), self.budget.in_use());
         let earlier = std::mem::take(&mut self.reads);
         let part = commons.get_or_try(inputs, || {
-            let compiled = compile(self);
+            let compiled = compile(self).ok_or(())?;
             let (steps, bytes) = (self.budget.spent() - steps, self.budget.in_use() - bytes);
             let is_sound = self.errors.is_empty() && self.budget.check().is_ok();
             is_sound.then(|| Part { compiled, reads: self.reads.clone(), steps, bytes }).ok_or(())

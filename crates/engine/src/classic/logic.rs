@@ -56,31 +56,37 @@ impl RuleLogic {
         let action = spec.validation_failure_action.encode();
         let overrides = spec.validation_failure_action_overrides.encode();
         let inputs = Value::from_iter([rest, path.pointer().into(), action, overrides]);
-        compiler.shared(&LOGIC, &inputs, |compiler| Self::compile(source, path, spec, compiler))
+        compiler.shared(&LOGIC, &inputs, |compiler| {
+            Self::compile((source, written), path, spec, compiler)
+        })
     }
 
     /// Of the policy, this must read no more than [`Self::shared`] compares.
     fn compile(
-        source: &api::Rule,
+        (source, written): (&api::Rule, &Value),
         path: FieldPath,
         spec: &api::Spec,
         compiler: &mut Compiler,
-    ) -> Self {
+    ) -> Option<Self> {
         let (context, preconditions) = (&source.context, source.preconditions.as_ref());
-        Self {
+        Some(Self {
             properties: (!source.report_properties.is_empty())
                 .then(|| compiler.lenient_template(&source.report_properties.encode())),
             prerequisites: Prerequisites::compile(context, preconditions, &path, compiler),
             enforcement: Enforcement::new(source, spec),
-            body: RuleBody::compile(source, &path, compiler),
+            body: RuleBody::compile((source, written), &path, compiler)?,
             path: path.into(),
-        }
+        })
     }
 }
 
 impl RuleBody {
-    fn compile(rule: &api::Rule, path: &FieldPath, compiler: &mut Compiler) -> Self {
-        if let Some(validate) = &rule.validate {
+    fn compile(
+        (rule, written): (&api::Rule, &Value),
+        path: &FieldPath,
+        compiler: &mut Compiler,
+    ) -> Option<Self> {
+        Some(if let Some(validate) = &rule.validate {
             let at = path.join("validate");
             if validate.manifests.is_some() {
                 compiler.reads.lookups = true;
@@ -97,7 +103,11 @@ impl RuleBody {
                 compiler.reads.include(&cel.reads);
                 Self::Cel(cel.into())
             } else {
-                Self::Validate(Validation::compile(validate, &at, compiler))
+                Self::Validate(Validation::compile(
+                    (validate, written.at(&["validate"])),
+                    &at,
+                    compiler,
+                )?)
             }
         } else if let Some(mutate) = &rule.mutate {
             let at = path.join("mutate");
@@ -112,6 +122,6 @@ impl RuleBody {
             compiler.reads.lookups = true;
             compiler.reads.spec = true;
             Self::VerifyImages(RuleVerification::compile(rule, path, compiler))
-        }
+        })
     }
 }

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use kanon_api::classic as api;
-use kanon_value::{Budget, FieldPath, Str, Value, message};
+use kanon_value::{Budget, Commons, FieldPath, Shared, Str, Value, message};
 
 use super::cause::PatternFailure;
+use super::compiler::Part;
 use super::conditions::Conditions;
 use super::pattern::{Mismatch, Pattern, Violation};
 use super::prerequisites::{Loop, NotEntered, Prerequisites, present};
@@ -19,8 +20,11 @@ use crate::{Operation, Outcome};
 pub(super) struct Validation {
     message_source: Str,
     message: Template,
-    check: Check,
+    check: Shared<Part<Check>>,
 }
+
+/// Rules that differ in their name, message or preconditions often check the same.
+static CHECKS: Commons<Part<Check>> = Commons::new();
 
 #[derive(Debug)]
 struct Check {
@@ -152,19 +156,24 @@ impl ForEach {
 }
 
 impl Validation {
-    pub fn compile(source: &api::Validation, path: &FieldPath, compiler: &mut Compiler) -> Self {
+    /// `written` is the value that `source` was decoded from. `None` if it does not compile.
+    pub fn compile(
+        (source, written): (&api::Validation, &Value),
+        path: &FieldPath,
+        compiler: &mut Compiler,
+    ) -> Option<Self> {
         let (deny, pattern, any_pattern) =
             (source.deny.as_ref(), source.pattern.as_ref(), source.any_pattern.as_ref());
-        Self {
+        let fields = CheckFields { deny, pattern, any_pattern, foreach: &source.foreach };
+        let mut rest = written.clone();
+        rest.remove_at(&["message"]);
+        let inputs = Value::from_iter([rest, path.pointer().into()]);
+        Some(Self {
             message_source: source.message.clone(),
             message: compiler.lenient_template(&source.message.clone().into()),
-            check: Check::compile(
-                &CheckFields { deny, pattern, any_pattern, foreach: &source.foreach },
-                path,
-                0,
-                compiler,
-            ),
-        }
+            check: compiler
+                .shared(&CHECKS, &inputs, |it| Some(Check::compile(&fields, path, 0, it)))?,
+        })
     }
 
     pub fn run(&self, rule: &Str, scope: Scope<'_>) -> Option<CheckResult<'_>> {

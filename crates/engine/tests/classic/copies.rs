@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use kanon_engine::{
-    Compiled, Evaluation, Isolated, Origin, Policy, PolicySet, Request, RuleResult, Settings,
-    Stage, compile,
+    Compiled, Evaluation, Isolated, Origin, Outcome, Policy, PolicySet, Request, RuleResult,
+    Settings, Stage, compile,
 };
 use kanon_value::{Value, value};
 
@@ -71,4 +71,17 @@ fn a_copy_keeps_its_own_action_position_and_reads() {
         [&original, &by_role, &later].map(|it| it.traits().reads.roles),
         [false, true, false]
     );
+}
+
+#[test]
+fn a_rule_with_another_message_shares_the_check_and_one_with_another_pattern_does_not() {
+    let original = copy("a", |_, _| {});
+    let reworded = copy("a", |rule, _| rule.set_at(&["validate", "message"], "reworded"));
+    let lenient =
+        copy("a", |rule, _| rule.set_at(&["validate", "pattern"], value!({"kind": "Pod"})));
+    let [first, second, third] =
+        [&original, &reworded, &lenient].map(|it| result(it, "a").unwrap());
+    assert!(Arc::ptr_eq(&first.policy_path, &second.policy_path));
+    assert!(second.message().contains("reworded") && !first.message().contains("reworded"));
+    assert_eq!([second.outcome, third.outcome], [Outcome::Fail, Outcome::Pass]);
 }
