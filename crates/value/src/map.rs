@@ -1,3 +1,4 @@
+use std::cmp::Ordering;
 use std::fmt;
 
 use crate::{Str, Value};
@@ -9,6 +10,12 @@ const LINEAR_SEARCH_LIMIT: usize = 16;
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Map(Vec<(Str, Value)>);
 
+/// That of `str`. The first byte mostly decides, which spares a call of `memcmp`.
+#[inline]
+fn order(left: &str, right: &str) -> Ordering {
+    left.as_bytes().first().cmp(&right.as_bytes().first()).then_with(|| left.cmp(right))
+}
+
 impl Map {
     pub const fn new() -> Self {
         Self(Vec::new())
@@ -16,8 +23,8 @@ impl Map {
 
     /// Takes entries in any order. The last of several with one key wins.
     pub fn from_entries(mut entries: Vec<(Str, Value)>) -> Self {
-        if !entries.is_sorted_by(|a, b| a.0 < b.0) {
-            entries.sort_by(|a, b| a.0.cmp(&b.0));
+        if !entries.is_sorted_by(|a, b| order(&a.0, &b.0).is_lt()) {
+            entries.sort_by(|a, b| order(&a.0, &b.0));
             entries.dedup_by(|later, kept| {
                 let same = later.0 == kept.0;
                 if same {
@@ -38,7 +45,7 @@ impl Map {
     }
 
     fn search(&self, key: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(other, _)| other.as_str().cmp(key))
+        self.0.binary_search_by(|(other, _)| order(other, key))
     }
 
     #[inline]
