@@ -3,11 +3,12 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::LazyLock;
 
 use kanon_value::Str;
-use parking_lot::Mutex;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
+use parking_lot::{Mutex, MutexGuard};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::config::{Config, DEFAULT_BUCKETS};
 use crate::shortened;
@@ -18,6 +19,9 @@ pub const MAX_SERIES: usize = 10_000;
 /// Longer than any name that Kubernetes stores.
 const MAX_VALUE_BYTES: usize = 256;
 const OVERFLOW_LABEL: &str = "otel_metric_overflow";
+
+/// Tenants choose label values, and must not be able to choose those that count as another's.
+static KEYS: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -78,7 +82,7 @@ impl State {
                 .enumerate()
                 .map(|(index, value)| if hidden >> index & 1 == 1 { "" } else { *value })
         };
-        let mut hasher = FxHasher::default();
+        let mut hasher = KEYS.build_hasher();
         shown().for_each(|value| value.hash(&mut hasher));
         let key = hasher.finish();
         if !self.series.contains_key(&key) && !self.make_room(namespace_of(labels, shown())) {
@@ -170,25 +174,16 @@ impl Family {
 
     /// `values` are in the order of the labels. An empty one leaves its label out.
     pub fn increment(&self, values: &[&str]) {
-        let state = &mut *self.state.lock();
-        if state.enabled {
-            state.point(self.labels, values, state.hidden).count += 1;
-        }
+        self.lock().increment(values);
     }
 
     pub fn observe(&self, values: &[&str], seconds: f64) {
-        let state = &mut *self.state.lock();
-        if state.enabled {
-            let (bucket, buckets) =
-                (state.bounds.partition_point(|bound| *bound < seconds), state.bounds.len() + 1);
-            let point = state.point(self.labels, values, state.hidden);
-            point.count += 1;
-            point.sum += seconds;
-            point.buckets.resize(buckets, 0);
-            if let Some(count) = point.buckets.get_mut(bucket) {
-                *count += 1;
-            }
-        }
+        self.lock().observe(values, seconds);
+    }
+
+    /// For many changes in a row.
+    pub fn lock(&self) -> Locked<'_> {
+        Locked { labels: self.labels, state: self.state.lock() }
     }
 
     /// Replaces a gauge's series with those that `fill` sets. They keep every label, because they
@@ -249,6 +244,35 @@ impl Family {
             series.insert(vec![(OVERFLOW_LABEL, "true".into())], overflow);
         }
         Reading { bounds, series }
+    }
+}
+
+pub struct Locked<'a> {
+    labels: &'static [&'static str],
+    state: MutexGuard<'a, State>,
+}
+
+impl Locked<'_> {
+    pub fn increment(&mut self, values: &[&str]) {
+        let state = &mut *self.state;
+        if state.enabled {
+            state.point(self.labels, values, state.hidden).count += 1;
+        }
+    }
+
+    pub fn observe(&mut self, values: &[&str], seconds: f64) {
+        let state = &mut *self.state;
+        if state.enabled {
+            let (bucket, buckets) =
+                (state.bounds.partition_point(|bound| *bound < seconds), state.bounds.len() + 1);
+            let point = state.point(self.labels, values, state.hidden);
+            point.count += 1;
+            point.sum += seconds;
+            point.buckets.resize(buckets, 0);
+            if let Some(count) = point.buckets.get_mut(bucket) {
+                *count += 1;
+            }
+        }
     }
 }
 

@@ -18,12 +18,8 @@ pub fn evaluation(request: &Request, results: &[PolicyResult], elapsed: Duration
         if request.origin == Origin::Admission { "admission_request" } else { "background_scan" };
     let (kind, namespace) = (request.object_kind.kind.as_str(), request.namespace.as_str());
     let operation = operation_label(request.operation);
-    for PolicyResult { policy, stage, rules, .. } in results {
-        let Some((counter, histogram)) = result_metrics(policy.kind().family()) else { continue };
-        let record = |labels: &[&str]| {
-            counter.increment(labels);
-            histogram.observe(labels, seconds);
-        };
+    let record_result = |result: &PolicyResult, record: &mut dyn FnMut(&[&str])| {
+        let PolicyResult { policy, stage, rules, .. } = result;
         let [background, name, home, scope, mode] = policy_labels(policy);
         for rule in rules {
             let result = rule.outcome.as_str();
@@ -35,6 +31,19 @@ pub fn evaluation(request: &Request, results: &[PolicyResult], elapsed: Duration
             } else {
                 record(&[cause, background, name, home, mode, kind, namespace, operation, result]);
             }
+        }
+    };
+    let family = |result: &PolicyResult| result.policy.kind().family();
+    for alike in results.chunk_by(|a, b| family(a) == family(b)) {
+        let Some((counter, histogram)) = alike.first().map(family).and_then(result_metrics) else {
+            continue;
+        };
+        let (mut counter, mut histogram) = (counter.lock(), histogram.lock());
+        for result in alike {
+            record_result(result, &mut |labels| {
+                counter.increment(labels);
+                histogram.observe(labels, seconds);
+            });
         }
     }
 }
