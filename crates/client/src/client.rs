@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::collection::encoded;
 use crate::transport::{self, NewConnection};
-use crate::{Allowance, ApiError, Collection, Identity, Unparsed};
+use crate::{Allowance, ApiError, Collection, Identity, Unparsed, unparsed};
 
 /// Longer than the 30 seconds that admission webhooks may add to a write.
 const CALL_TIMEOUT: Duration = Duration::from_secs(45);
@@ -26,6 +26,8 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 pub(crate) const MAX_ANSWER_BYTES: usize = 64 << 20;
 const MAX_STATUS_BYTES: usize = 4 << 20;
 pub(crate) const JSON: &str = "application/json";
+pub(crate) const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot connect to the cluster: {0}")]
@@ -263,6 +265,38 @@ impl Client {
             Call { method: Method::PUT, path, headers, body: Some(object) },
         )
         .await
+    }
+
+    /// Like [`Self::create`], for a caller that does not read what was stored.
+    pub async fn create_unread(
+        &self,
+        collection: &Collection,
+        object: &Value,
+    ) -> Result<Identity, ApiError> {
+        self.count("Create", collection);
+        self.write_unread(Method::POST, &collection.path(), object).await
+    }
+
+    /// Like [`Self::replace`], for a caller that does not read what was stored.
+    pub async fn replace_unread(
+        &self,
+        collection: &Collection,
+        object: &Value,
+    ) -> Result<Identity, ApiError> {
+        let path = &object_path(collection, object.str_at(&["metadata", "name"]))?;
+        self.count("Update", collection);
+        self.write_unread(Method::PUT, path, object).await
+    }
+
+    async fn write_unread(
+        &self,
+        method: Method,
+        path: &str,
+        object: &Value,
+    ) -> Result<Identity, ApiError> {
+        let headers = &[(ACCEPT, METADATA), (CONTENT_TYPE, JSON)];
+        let answer = self.fetch(&Call { method, path, headers, body: Some(object) }).await?;
+        unparsed::metadata(answer.body())
     }
 
     pub async fn patch(

@@ -33,7 +33,7 @@ pub struct Unparsed {
 }
 
 /// serde_json skips what it is not asked for at any depth, and without memory.
-fn metadata<M: DeserializeOwned>(json: &[u8]) -> Result<M, ApiError> {
+pub(crate) fn metadata<M: DeserializeOwned>(json: &[u8]) -> Result<M, ApiError> {
     serde_json::from_slice(json)
         .map(|object: WithMetadata<M>| object.metadata)
         .map_err(|error| ApiError::Unreadable(error.to_string()))

@@ -13,11 +13,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::client::{Call, JSON, MAX_ANSWER_BYTES, parse};
+use crate::client::{Call, JSON, MAX_ANSWER_BYTES, METADATA, parse};
 use crate::{ApiError, Client, Collection, Pager, Unparsed};
 
-const METADATA: &str =
-    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// An overloaded server is left alone for longer.
 const LONGEST_THROTTLED_PAUSE: Duration = Duration::from_secs(30);

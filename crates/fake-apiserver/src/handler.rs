@@ -171,7 +171,7 @@ impl ApiServer {
             Verb::Patch => write::patch(&mut state.store, &route, body),
             Verb::Delete => write::delete(&mut state.store, &route, &body),
         };
-        Ok(one(route.in_version(object?)))
+        Ok(one(read::shown(&route, object?)))
     }
 }
 

@@ -52,7 +52,7 @@ pub fn list(store: &Store, route: &Route) -> Result<Value, Status> {
     Ok(list)
 }
 
-fn shown(route: &Route, object: Value) -> Value {
+pub fn shown(route: &Route, object: Value) -> Value {
     if !route.is_metadata_only {
         return route.in_version(object);
     }

@@ -1,5 +1,6 @@
 //! Making, reading, comparing and merging the entries of a report.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -149,8 +150,9 @@ fn substance(entry: &ReportResult) -> impl std::hash::Hash {
 }
 
 /// Equal for reports that say the same; `None` for no entries, and so no report.
-pub fn digest(entries: &[ReportResult]) -> Option<Digest> {
-    (!entries.is_empty()).then(|| kept_digest(&entries.iter().map(substance).collect::<Vec<_>>()))
+pub fn digest<'a>(entries: impl IntoIterator<Item = &'a ReportResult>) -> Option<Digest> {
+    let substances = Vec::from_iter(entries.into_iter().map(substance));
+    (!substances.is_empty()).then(|| kept_digest(&substances))
 }
 
 /// Equal for entries that say the same.
@@ -202,14 +204,15 @@ impl NewResults {
             having(stored, ResultState::Recorded),
             having(&self.recorded, ResultState::Recorded),
         );
-        let scanned: FxHashSet<_> = entries.iter().map(slot).collect();
+        let scanned = LazyCell::new(|| FxHashSet::from_iter(entries.iter().map(slot)));
         recorded.retain(|entry| !scanned.contains(&slot(entry)));
+        drop(scanned);
         entries.extend(recorded);
         entries.retain(|entry| plan.allows(entry));
         let mut entries = fitted(entries);
         let times: FxHashMap<_, ResultTime> =
             stored.iter().map(|old| (essence(old), old.timestamp)).collect();
-        for entry in &mut entries {
+        for entry in entries.iter_mut().filter(|_| !times.is_empty()) {
             entry.timestamp = times.get(&essence(entry)).copied().unwrap_or(entry.timestamp);
         }
         entries

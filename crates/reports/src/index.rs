@@ -1,10 +1,12 @@
 //! Which reports exist, and a hash of what each says.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use kanon_api::meta::ObjectReference;
 use kanon_api::report::ReportResult;
+use kanon_client::Identity;
 use kanon_engine::GroupVersionKind;
 use kanon_runtime::share::{Permit, Shares};
 use kanon_value::Str;
@@ -41,9 +43,15 @@ fn key(subject: &ObjectReference) -> Key {
     (subject.namespace.clone(), Uid::new(&subject.uid))
 }
 
+fn version_of(report: &Identity) -> Option<NonZeroU64> {
+    report.resource_version.parse().ok()
+}
+
 struct Known {
     name: Box<str>,
     set: Arc<SourceSet>,
+    /// Its `resourceVersion` as last seen or written.
+    version: Option<NonZeroU64>,
     /// Of the entries as last seen or written.
     digest: Option<Digest>,
     /// Of the entries that it was last found right to have, or is being given.
@@ -102,14 +110,45 @@ impl Index {
     }
 
     /// Notes a report that the API server showed. It is `true` if that differs from what was wanted.
-    pub fn observe(&mut self, subject: &ObjectReference, entries: &[ReportResult]) -> bool {
+    pub fn observe(
+        &mut self,
+        subject: &ObjectReference,
+        report: &Identity,
+        entries: &[ReportResult],
+    ) -> bool {
         let set = self.intern(subject, entries);
-        let digest = entries::digest(entries);
+        let (digest, version) = (entries::digest(entries), version_of(report));
         let (key, name) = (key(subject), subject.name.as_str().into());
         let (wanted, is_marked) =
             self.reports.get(&key).map(|it| (it.wanted, it.is_marked)).unwrap_or_default();
-        self.reports.insert(key, Known { name, set, digest, wanted, unlisted: false, is_marked });
+        let known = Known { name, set, version, digest, wanted, unlisted: false, is_marked };
+        self.reports.insert(key, known);
         wanted.is_some() && wanted != digest
+    }
+
+    /// Whether this very version is noted, so that it need not be read.
+    pub fn has_seen(&self, report: &Identity) -> bool {
+        let known = self.reports.get(&(report.namespace.clone(), Uid::new(&report.name)));
+        known.is_some_and(|it| it.version.is_some() && it.version == version_of(report))
+    }
+
+    /// Notes that `report` is right with these `entries`. It is `true` if the watch has shown a later
+    /// version meanwhile, which says something else.
+    pub fn confirm(
+        &mut self,
+        subject: &ObjectReference,
+        report: &Identity,
+        entries: &[ReportResult],
+    ) -> bool {
+        let is_later =
+            |it: &&mut Known| version_of(report).is_some_and(|own| it.version > Some(own));
+        if let Some(later) = self.reports.get_mut(&key(subject)).filter(is_later) {
+            later.wanted = entries::digest(entries);
+            return later.wanted != later.digest;
+        }
+        self.observe(subject, report, entries);
+        self.settle(subject);
+        false
     }
 
     fn intern(&mut self, subject: &ObjectReference, entries: &[ReportResult]) -> Arc<SourceSet> {
@@ -246,6 +285,11 @@ mod tests {
         }
     }
 
+    fn at(version: u64) -> Identity {
+        let resource_version = version.to_string().into();
+        Identity { namespace: "a".into(), name: "1".into(), resource_version, uid: Str::default() }
+    }
+
     fn stale(index: &mut Index, plan: &Plan, in_doubt: bool) -> Vec<ObjectReference> {
         let firsts = index.mark_stale(plan, in_doubt, |_| true);
         firsts.iter().flat_map(|first| index.marked(first, usize::MAX).0).collect()
@@ -254,11 +298,27 @@ mod tests {
     #[test]
     fn a_write_that_the_watch_shows_before_it_returns_is_no_drift() {
         let mut index = Index::new(1 << 20);
-        index.observe(&pod("1"), &[entry("p", Fail, 0)]);
+        index.observe(&pod("1"), &at(1), &[entry("p", Fail, 0)]);
         index.settle(&pod("1"));
         index.expect(&pod("1"), &[entry("p", Pass, 5)]);
         assert!(!index.state(&pod("1")).unwrap().is_settled);
-        assert!(!index.observe(&pod("1"), &[entry("p", Pass, 5)]));
+        assert!(!index.observe(&pod("1"), &at(1), &[entry("p", Pass, 5)]));
+    }
+
+    #[test]
+    fn only_the_version_that_was_written_need_not_be_read() {
+        let mut index = Index::new(1 << 20);
+        assert!(!index.has_seen(&at(5)));
+        assert!(!index.confirm(&pod("1"), &at(5), &[entry("p", Fail, 0)]));
+        assert_eq!([4, 5, 6].map(|it| index.has_seen(&at(it))), [false, true, false]);
+    }
+
+    #[test]
+    fn an_edit_that_the_watch_shows_before_a_write_returns_is_drift() {
+        let mut index = Index::new(1 << 20);
+        index.observe(&pod("1"), &at(6), &[entry("p", Pass, 0)]);
+        assert!(index.confirm(&pod("1"), &at(5), &[entry("p", Fail, 0)]));
+        assert!(!index.state(&pod("1")).unwrap().is_settled);
     }
 
     #[test]
@@ -266,7 +326,7 @@ mod tests {
         let mut index = Index::new(1 << 20);
         let other = ObjectReference { namespace: "b".into(), ..pod("0") };
         for subject in [pod("1"), pod("2"), pod("3"), other.clone()] {
-            index.observe(&subject, &[entry("deleted", Fail, 0)]);
+            index.observe(&subject, &at(1), &[entry("deleted", Fail, 0)]);
         }
         let [first, of_other] = [key(&pod("1")), key(&other)];
         assert_eq!(index.mark_stale(&plan(&[]), false, |_| true), [first.clone(), of_other]);
@@ -278,10 +338,10 @@ mod tests {
     #[test]
     fn only_a_change_to_a_settled_report_is_drift() {
         let mut index = Index::new(1 << 20);
-        assert!(!index.observe(&pod("1"), &[entry("p", Fail, 0)]));
+        assert!(!index.observe(&pod("1"), &at(1), &[entry("p", Fail, 0)]));
         index.settle(&pod("1"));
-        assert!(!index.observe(&pod("1"), &[entry("p", Fail, 5)]));
-        assert!(index.observe(&pod("1"), &[entry("p", Pass, 5)]));
+        assert!(!index.observe(&pod("1"), &at(1), &[entry("p", Fail, 5)]));
+        assert!(index.observe(&pod("1"), &at(1), &[entry("p", Pass, 5)]));
         assert!(!index.state(&pod("1")).unwrap().is_settled);
     }
 
@@ -291,10 +351,10 @@ mod tests {
         let subjects =
             [pod("1"), pod("2"), ObjectReference { namespace: Str::default(), ..pod("3") }];
         for subject in &subjects {
-            index.observe(subject, &[entry("p", Fail, 0)]);
+            index.observe(subject, &at(1), &[entry("p", Fail, 0)]);
         }
         index.start_list(true);
-        index.observe(&pod("1"), &[entry("p", Fail, 0)]);
+        index.observe(&pod("1"), &at(1), &[entry("p", Fail, 0)]);
         assert_eq!(index.end_list(true), [pod("2")]);
         assert_eq!(subjects.map(|it| index.state(&it).is_some()), [true, false, true]);
     }
@@ -302,8 +362,8 @@ mod tests {
     #[test]
     fn reports_of_a_deleted_policy_are_found_in_memory() {
         let mut index = Index::new(1 << 20);
-        index.observe(&pod("1"), &[entry("kept", Fail, 0)]);
-        index.observe(&pod("2"), &[entry("deleted", Fail, 0), entry("kept", Fail, 0)]);
+        index.observe(&pod("1"), &at(1), &[entry("kept", Fail, 0)]);
+        index.observe(&pod("2"), &at(1), &[entry("deleted", Fail, 0), entry("kept", Fail, 0)]);
         assert_eq!(stale(&mut index, &plan(&[classic("kept", &["Pod"])]), false), [pod("2")]);
     }
 
@@ -313,8 +373,8 @@ mod tests {
         at_admission.set_at(&["spec", "background"], false);
         let plan = plan(&[classic("scanned", &["Pod"]), at_admission]);
         let mut index = Index::new(1 << 20);
-        index.observe(&pod("1"), &[entry("scanned", Fail, 0)]);
-        index.observe(&pod("2"), &[entry("recorded", Fail, 0), entry("scanned", Fail, 0)]);
+        index.observe(&pod("1"), &at(1), &[entry("scanned", Fail, 0)]);
+        index.observe(&pod("2"), &at(1), &[entry("recorded", Fail, 0), entry("scanned", Fail, 0)]);
         assert_eq!(index.of_kinds(&plan, |_| true), [[pod("1")], [pod("2")]]);
         assert!(index.of_kinds(&plan, |_| false).iter().all(Vec::is_empty));
     }
@@ -325,11 +385,11 @@ mod tests {
         let plan = plan(&[]);
         let tenant = |uid: &str| ObjectReference { namespace: "tenant".into(), ..pod(uid) };
         for number in (0..100).map(|number| number.to_string()) {
-            index.observe(&tenant(&number), &[entry(&number, Pass, 0)]);
+            index.observe(&tenant(&number), &at(1), &[entry(&number, Pass, 0)]);
         }
-        index.observe(&pod("1"), &[entry("p", Fail, 0)]);
+        index.observe(&pod("1"), &at(1), &[entry("p", Fail, 0)]);
         index.settle(&pod("1"));
-        index.observe(&tenant("1"), &[]);
+        index.observe(&tenant("1"), &at(1), &[]);
         assert!(index.forget(&tenant("1")) && index.state(&pod("1")).unwrap().is_settled);
         let known = stale(&mut index, &plan, false);
         assert!(known.contains(&pod("1")) && known.len() < 10);

@@ -35,11 +35,12 @@ impl Controller {
                     let _ = listed.set(());
                     store.index.lock().end_list(namespaced)
                 }
-                WatchEvent::Listed(report) | WatchEvent::Changed(report) => {
-                    let report = parse_report(&report).unwrap_or_default();
+                WatchEvent::Changed(it) if store.index.lock().has_seen(&it.identity) => Vec::new(),
+                WatchEvent::Listed(shown) | WatchEvent::Changed(shown) => {
+                    let report = parse_report(&shown).unwrap_or_default();
                     Vec::from_iter(subject_of(&report).filter(|it| {
                         let entries = entries::read(report.list_at(&["results"]));
-                        store.index.lock().observe(it, &entries)
+                        store.index.lock().observe(it, &shown.identity, &entries)
                             || report.list_at(&["metadata", "ownerReferences"]).is_empty()
                     }))
                 }

@@ -128,21 +128,25 @@ impl Store {
         if change.write.is_some() {
             self.index.lock().expect(subject, &change.after);
         }
-        let written = match (&change.write, &found) {
-            (Some(ReportWrite::Create(new)), _) => client.create(reports, new).await.map(drop),
-            (Some(ReportWrite::Replace(new)), _) => client.replace(reports, new).await.map(drop),
-            (Some(ReportWrite::Delete), Some(old)) => {
-                client.delete_version(reports, &old.identity, None).await.map(drop)
+        let written = match (change.write, found) {
+            (Some(ReportWrite::Create(new)), _) => {
+                client.create_unread(reports, &new).await.map(Some)
             }
-            _ => Ok(()),
+            (Some(ReportWrite::Replace(new)), _) => {
+                client.replace_unread(reports, &new).await.map(Some)
+            }
+            (Some(ReportWrite::Delete), Some(old)) => {
+                client.delete_version(reports, &old.identity, None).await.map(|_| None)
+            }
+            (_, found) => Ok(found.map(|it| it.identity)),
         };
         match written {
-            Ok(()) if change.after.is_empty() => _ = self.index.lock().forget(subject),
-            Ok(()) => {
-                let mut index = self.index.lock();
-                index.observe(subject, &change.after);
-                index.settle(subject);
+            Ok(Some(report)) => {
+                if self.index.lock().confirm(subject, &report, &change.after) {
+                    return Err(ApiError::Conflict("the report has changed again".into()));
+                }
             }
+            Ok(None) => _ = self.index.lock().forget(subject),
             Err(ApiError::Forbidden(_) | ApiError::NotFound(_))
                 if is_closed(&self.cluster, &subject.namespace) => {}
             Err(error) => return Err(error),

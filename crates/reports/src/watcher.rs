@@ -1,5 +1,6 @@
 //! Follows the objects of one kind, remembering a few hashes of each and never the object.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -326,9 +327,11 @@ impl Watcher {
         if let Some((evaluated, entries)) = found.evaluated {
             results = entries::digest(&entries);
             let is_repeat = results == seen.results && seen.inputs.is_some();
-            if let Some(before) = self.report(&plan, &subject, entries.clone(), is_repeat).await? {
+            let update = NewResults { scanned: Some(entries), recorded: Vec::new() };
+            if !self.settle_if_right(&plan, &subject, &update, is_repeat) {
+                let before = store.apply(&plan, &subject, &update).await?;
                 let resource = ObjectReference { resource_version, ..subject.clone() };
-                self.announce(&resource, &evaluated, &entries, &before);
+                self.announce(&resource, &evaluated, &update.scanned.unwrap_or_default(), &before);
             }
         }
         let inputs = Some(found.inputs);
@@ -410,37 +413,27 @@ impl Watcher {
         Ok(CheckResult { inputs, evaluated: Some(evaluation.await?) })
     }
 
-    /// Gives the entries that the report had, or `None` if it is known to need nothing.
-    async fn report(
+    /// It is `true` if the report is known to need nothing.
+    fn settle_if_right(
         &self,
         plan: &Plan,
         subject: &ObjectReference,
-        mut scanned: Vec<ReportResult>,
+        update: &NewResults,
         is_repeat: bool,
-    ) -> Result<Option<Vec<ReportResult>>, ScanError> {
+    ) -> bool {
         let store = &self.shared.store;
-        scanned.retain(|entry| plan.allows(entry));
-        {
-            let mut index = store.index.lock();
-            let is_right = match index.state(subject) {
-                Some(report)
-                    if report.digest.is_some() && report.digest == entries::digest(&scanned) =>
-                {
-                    true
-                }
-                // It has recorded entries too.
-                Some(report) => {
-                    is_repeat && report.is_settled && !index.may_be_stale(subject, plan)
-                }
-                None => scanned.is_empty() || (is_repeat && !store.is_enabled()),
-            };
-            if is_right {
-                index.settle(subject);
-                return Ok(None);
-            }
+        let scanned = || update.scanned.iter().flatten().filter(|entry| plan.allows(entry));
+        let mut index = store.index.lock();
+        let is_right = match index.state(subject) {
+            Some(it) if it.digest.is_some() && it.digest == entries::digest(scanned()) => true,
+            // It has recorded entries too.
+            Some(it) => is_repeat && it.is_settled && !index.may_be_stale(subject, plan),
+            None => scanned().next().is_none() || (is_repeat && !store.is_enabled()),
+        };
+        if is_right {
+            index.settle(subject);
         }
-        let update = NewResults { scanned: Some(scanned), recorded: Vec::new() };
-        Ok(Some(store.apply(plan, subject, &update).await?))
+        is_right
     }
 
     /// Emits events for the entries that the report did not have before.
@@ -451,16 +444,18 @@ impl Watcher {
         entries: &[ReportResult],
         before: &[ReportResult],
     ) {
-        let before: FxHashSet<_> = before.iter().map(entries::essence).collect();
-        let news = entries.iter().filter(|new| !before.contains(&entries::essence(new)));
-        let news: FxHashSet<_> = news.map(entries::slot).collect();
-        for result in results {
-            let policy = Str::from(result.policy.name().to_string());
-            let is_classic = result.policy.kind().has_rules();
-            let source = Str::from(result.policy.kind().family().report_source());
+        // Most results give no event, whether they are news or not.
+        let news = LazyCell::new(|| {
+            let before: FxHashSet<_> = before.iter().map(entries::essence).collect();
+            let is_new = |it: &&ReportResult| !before.contains(&entries::essence(it));
+            FxHashSet::from_iter(entries.iter().filter(is_new).map(entries::slot))
+        });
+        for result @ PolicyResult { policy, .. } in results {
             let is_news = |rule: &RuleResult| {
-                let rule = if is_classic { rule.rule.clone() } else { Str::default() };
-                news.contains(&(policy.clone(), rule, source.clone()))
+                let rule =
+                    if policy.kind().has_rules() { rule.rule.clone() } else { Str::default() };
+                let source = policy.kind().family().report_source();
+                news.contains(&(policy.name().to_string().into(), rule, source.into()))
             };
             self.shared.events.scanned(resource, result, &is_news);
         }

@@ -38,15 +38,15 @@ pub fn change(
     let before = stored.map(|it| entries::read(it.list_at(&["results"]))).unwrap_or_default();
     let kind = GroupVersionKind::new(&subject.api_version, &subject.kind);
     let after = update.applied_to(&before, plan, &kind);
-    let document =
-        |metadata| format.document(metadata, &Report::new(subject.clone(), after.clone()));
+    let wanted = Report::new(subject.clone(), after);
+    let (after, document) = (&wanted.results, |metadata| format.document(metadata, &wanted));
     let write = match stored {
         Some(_) if after.is_empty() => Some(ReportWrite::Delete),
-        _ if after == before => None,
+        _ if *after == before => None,
         Some(report) => Some(ReportWrite::Replace(document(report.at(&["metadata"]).clone()))),
         None => Some(ReportWrite::Create(document(report_metadata(subject)))),
     };
-    Some(ReportChange { before, after, write })
+    Some(ReportChange { before, after: wanted.results, write })
 }
 
 #[cfg(test)]

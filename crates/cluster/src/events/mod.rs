@@ -169,7 +169,7 @@ async fn write(cluster: &Cluster, namespace: Str, event: Event) {
     let document = event.document(&namespace, &cluster.settings.pod_name, Timestamp::now());
     let events = Collection::new("events.k8s.io/v1", "events").in_namespace(&namespace);
     for attempt in 1..=ATTEMPTS {
-        match cluster.client.create(&events, &document).await {
+        match cluster.client.create_unread(&events, &document).await {
             // The first means that an earlier attempt got through, the second that the namespace is gone.
             Ok(_) | Err(ApiError::AlreadyExists(_) | ApiError::NotFound(_)) => return,
             Err(error) => {

@@ -22,17 +22,16 @@ impl Finding<'_> {
     pub fn emit(&self, result: &PolicyResult, is_news: &dyn Fn(&RuleResult) -> bool) {
         let is_violation =
             |rule: &RuleResult| !matches!(rule.outcome, Outcome::Pass | Outcome::Skip);
-        for rule in result.rules.iter().filter(|rule| is_news(rule)) {
-            if is_violation(rule) {
+        for rule in &result.rules {
+            let is_exempt = rule.outcome == Outcome::Skip && !rule.exceptions.is_empty();
+            if is_violation(rule) && is_news(rule) {
                 self.violation(result, rule);
-            } else if rule.outcome == Outcome::Skip && !rule.exceptions.is_empty() && !self.refused
-            {
+            } else if is_exempt && !self.refused && is_news(rule) {
                 self.exemption(result, rule);
             }
         }
-        let passed = result.rules.iter().any(|rule| rule.outcome == Outcome::Pass && is_news(rule));
-        if passed && !self.refused && !result.rules.iter().any(is_violation) {
-            self.success(result);
+        if !self.refused && !result.rules.iter().any(is_violation) {
+            self.success(result, is_news);
         }
     }
 
@@ -95,12 +94,14 @@ impl Finding<'_> {
         self.about(ObjectReference::of(policy.document()), reason, action, note);
     }
 
-    fn success(&self, result: &PolicyResult) {
+    fn success(&self, result: &PolicyResult, is_news: &dyn Fn(&RuleResult) -> bool) {
         let (action, verdict) = match result.stage {
             Stage::Mutate => (Action::Mutated, " is successfully mutated"),
             _ => (Action::Passed, ": pass"),
         };
-        if self.events.wants(Reason::PolicyApplied, action) {
+        if self.events.wants(Reason::PolicyApplied, action)
+            && result.rules.iter().any(|rule| rule.outcome == Outcome::Pass && is_news(rule))
+        {
             let note = format!("{} {}{verdict}", self.resource.kind, name_of(self.resource));
             self.about(
                 ObjectReference::of(result.policy.document()),
