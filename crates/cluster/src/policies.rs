@@ -1,12 +1,13 @@
 //! The cluster's policies and exceptions, compiled as they change.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kanon_client::metadata::without_last_applied;
-use kanon_client::{ApiError, Catalog, Change, Client, Collection, Mirror, Quota};
+use kanon_client::{ApiError, Catalog, Change, Client, Collection, Mirror, Patch, Quota};
 use kanon_engine::{
     Compiled, Exception, ExceptionScope, FieldError, KindSelector, ObjectName, Policy, PolicyKind,
     PolicySet, ResourceName, Stage,
@@ -54,7 +55,7 @@ impl Key {
 
 #[derive(Clone, Debug)]
 pub struct Stored {
-    /// As last seen, with its status. The compiled item keeps the document that it was compiled from.
+    /// As last seen, [`with_hashed_autogen`]. The compiled item keeps the document that it was compiled from.
     pub document: Value,
     /// Stays the same `Arc` until the spec, labels or annotations change, or whether a native
     /// policy was generated from it.
@@ -70,15 +71,42 @@ impl Stored {
 /// Stores the status of a policy's `document`. It is `None` if the policy has changed or gone since
 /// it was read: the watch then brings the newer version, or the deletion.
 pub async fn write_status(client: &Client, document: &Value) -> Result<Option<Value>, ApiError> {
+    unless_outdated(client.replace(&status_of(document), document).await)
+}
+
+/// Like [`write_status`], for a writer that leaves all but the fields in `changes` as they are.
+pub async fn patch_status(
+    client: &Client,
+    document: &Value,
+    mut changes: Value,
+) -> Result<Option<Value>, ApiError> {
+    let version = ["metadata", "resourceVersion"];
+    changes.set_at(&version, document.at(&version).clone());
+    let name = document.str_at(&["metadata", "name"]);
+    unless_outdated(client.patch(&status_of(document), name, Patch::Merge(&changes)).await)
+}
+
+fn status_of(document: &Value) -> Collection {
     let Key { kind, name, .. } = Key::of(document);
     let policies = Collection::new(document.str_at(&["apiVersion"]), &plural(&kind));
-    match client
-        .replace(&policies.in_namespace(&name.namespace).subresource("status"), document)
-        .await
-    {
+    policies.in_namespace(&name.namespace).subresource("status")
+}
+
+fn unless_outdated(written: Result<Value, ApiError>) -> Result<Option<Value>, ApiError> {
+    match written {
         Err(ApiError::Conflict(_) | ApiError::NotFound(_)) => Ok(None),
         written => written.map(Some),
     }
+}
+
+/// `document` as a snapshot holds it. `status.autogen` has two more copies of each rule, which are
+/// only ever compared, so a hash stands for them.
+pub fn with_hashed_autogen(mut document: Value) -> Value {
+    static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    if let Some(autogen) = document.get_mut("status").and_then(|it| it.get_mut("autogen")) {
+        *autogen = KEYS.hash_one(&*autogen).cast_signed().into();
+    }
+    document
 }
 
 /// The exceptions of `policy` that count at `now`.
@@ -257,9 +285,9 @@ impl Sources {
     pub async fn watch(client: &Client, settings: &ClusterSettings, catalog: &Catalog) -> Self {
         let (sender, changes) = mpsc::unbounded_channel();
         let trim: fn(Value) -> Value = if settings.has(Role::Admission) {
-            |it| without_prose(it).shared()
+            |it| with_hashed_autogen(without_prose(it)).shared()
         } else if settings.has(Role::Reports) {
-            |it| without_autogen_status(it).shared()
+            |it| without_autogen_status(without_prose(it)).shared()
         } else {
             |it| without_rules_that_only_judge(it).shared()
         };
@@ -341,9 +369,8 @@ fn without_prose(document: Value) -> Value {
     document
 }
 
-/// Two more copies of each rule, which only the role that writes them reads.
-fn without_autogen_status(document: Value) -> Value {
-    let mut document = without_prose(document);
+/// Only the role that writes it reads it.
+pub fn without_autogen_status(mut document: Value) -> Value {
     document.remove_at(&["status", "autogen"]);
     document
 }
@@ -351,7 +378,7 @@ fn without_autogen_status(document: Value) -> Value {
 /// Most policies give the background role no work. Their names stay, to tell who owns
 /// what they once generated.
 fn without_rules_that_only_judge(document: Value) -> Value {
-    let mut document = without_autogen_status(document);
+    let mut document = without_autogen_status(without_prose(document));
     let writes = |rule: &Value| {
         !rule.at(&["generate"]).is_null() || !rule.at(&["mutate", "targets"]).is_null()
     };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
+use kanon_cluster::policies::without_autogen_status;
 use kanon_cluster::transcript::{Lookup, RANDOM, Transcript};
 use kanon_engine::admission::AdmissionChain;
 use kanon_engine::{Outcome, PolicyResult, Request};
@@ -157,12 +158,13 @@ impl Keeper {
                 let version = ["uid", "resourceVersion"].map(|key| metadata.str_at(&[key]));
                 digest.update(version.join(" ") + "\n");
             }
+            let documents = documents.into_iter().map(without_generated_secrets);
             let kept = KeptPolicies {
                 schema: KeptPolicies::SCHEMA.into(),
                 id: hex::encode(digest.finalize().get(..16).unwrap_or_default()).into(),
                 namespace: namespace.into(),
                 settings,
-                documents: documents.into_iter().map(without_generated_secrets).collect(),
+                documents: documents.map(without_autogen_status).collect(),
             };
             (namespace.into(), Arc::new(kept))
         };

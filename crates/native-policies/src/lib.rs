@@ -19,7 +19,7 @@ use jiff::{SignedDuration, Timestamp};
 use kanon_client::{ApiError, Change, Collection, Mirror};
 use kanon_cluster::events::Events;
 use kanon_cluster::policies::{
-    Key, Registered, Snapshot, Stored, exceptions_in_force, write_status,
+    Key, Registered, Snapshot, Stored, exceptions_in_force, patch_status,
 };
 use kanon_cluster::queue::Queue;
 use kanon_cluster::state::Cluster;
@@ -234,13 +234,13 @@ impl Controller {
         policy: &Policy,
         obstacle: Option<&str>,
     ) -> Result<bool, ApiError> {
-        let ([generated, message], mut document) =
-            (status_paths(policy.kind()), stored.document.clone());
-        document.set_at(generated, obstacle.is_none());
-        document.set_at(message, shortened(obstacle.unwrap_or_default().into(), MAX_MESSAGE));
-        if document == stored.document {
+        let (paths @ [generated, message], mut changes) =
+            (status_paths(policy.kind()), Value::Null);
+        changes.set_at(generated, obstacle.is_none());
+        changes.set_at(message, shortened(obstacle.unwrap_or_default().into(), MAX_MESSAGE));
+        if paths.iter().all(|it| changes.at(it) == stored.document.at(it)) {
             return Ok(false);
         }
-        write_status(&self.cluster.client, &document).await.map(|_| true)
+        patch_status(&self.cluster.client, &stored.document, changes).await.map(|_| true)
     }
 }

@@ -7,6 +7,7 @@ mod exception_uses;
 mod permissions;
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,9 @@ pub use exception_expiry::keep_exception_statuses;
 pub use exception_uses::note_exception_uses;
 use jiff::Timestamp;
 use kanon_client::ApiError;
-use kanon_cluster::policies::{Key, Registered, Snapshot, Stored, write_status};
+use kanon_cluster::policies::{
+    Key, Registered, Snapshot, Stored, with_hashed_autogen, write_status,
+};
 use kanon_cluster::queue::Queue;
 use kanon_cluster::state::Cluster;
 use kanon_engine::PolicyKind;
@@ -47,6 +50,7 @@ async fn keep(cluster: Arc<Cluster>, registered: Registered, is_for_deleting: bo
         is_for_deleting,
         permissions: Permissions::default(),
         known: Mutex::default(),
+        hasher: RandomState::new(),
         registered,
         cluster,
     };
@@ -60,8 +64,8 @@ struct Known {
     document: Value,
     /// `None` while the webhooks cover the policy.
     uncovered_since: Option<Instant>,
-    /// The last status sent, and what the API server made of it with its defaults.
-    written: Option<(Value, Value)>,
+    /// A hash of the last status sent, with what the API server made of it with its defaults.
+    written: Option<u64>,
 }
 
 struct Controller {
@@ -71,6 +75,7 @@ struct Controller {
     is_for_deleting: bool,
     permissions: Permissions,
     known: Mutex<BTreeMap<Key, Known>>,
+    hasher: RandomState,
 }
 
 impl Controller {
@@ -122,7 +127,7 @@ impl Controller {
         };
         let (uncovered_since, written) = match self.known.lock().get(&key) {
             Some(known) if known.document == stored.document => {
-                (known.uncovered_since, known.written.clone())
+                (known.uncovered_since, known.written)
             }
             // `follow` has yet to see this version, and will queue it.
             _ => return Ok(()),
@@ -141,19 +146,20 @@ impl Controller {
         }
         let observed =
             Observed { kind, stored, covered: uncovered_since.is_none(), missing_permissions };
-        let (status, current) =
-            (observed.status(Timestamp::now()), stored.document.at(&["status"]));
-        if status == *current
-            || written.is_some_and(|(sent, kept)| sent == status && kept == *current)
+        let mut document = stored.document.clone();
+        document.set_at(&["status"], observed.status(Timestamp::now()));
+        let wanted = with_hashed_autogen(document.clone());
+        let hash_with =
+            |kept: &Value| self.hasher.hash_one([&wanted, kept].map(|it| it.at(&["status"])));
+        if wanted.at(&["status"]) == stored.document.at(&["status"])
+            || written == Some(hash_with(&stored.document))
         {
             return Ok(());
         }
-        let mut document = stored.document.clone();
-        document.set_at(&["status"], status.clone());
         if let Some(answer) = write_status(&self.cluster.client, &document).await?
             && let Some(known) = self.known.lock().get_mut(&key)
         {
-            known.written = Some((status.shared(), answer.at(&["status"]).shared()));
+            known.written = Some(hash_with(&with_hashed_autogen(answer)));
         }
         Ok(())
     }

@@ -44,6 +44,25 @@ async fn a_status_is_written_once_through_throttling_and_an_outage() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn generated_rules_are_not_written_again_by_a_restart_but_after_an_edit() {
+    const GENERATED: &[&str] = &["status", "autogen", "rules"];
+    let server = harness::server();
+    server.put(team_policy("Pod"));
+    let first = harness::start(&server, &["--roles=admission"]);
+    until_ready(&server).await;
+    first.stop().await;
+    let generated = |it: &ApiServer| it.get("clusterpolicies", "team").list_at(GENERATED).to_vec();
+    let written = generated(&server);
+    assert_eq!(written.len(), 2);
+    harness::start(&server, &["--roles=admission"]);
+    settle().await;
+    assert_eq!(server.codes(STATUS), [200]);
+    server.edit("clusterpolicies", "team", |it| it.set_at(GENERATED, written[..1].to_vec()));
+    assert_ne!(generated(&server), written);
+    server.until("they are back", |it| generated(it) == written).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_policy_is_not_ready_until_its_webhook_is_stored() {
     let server = start();
     server.deny(Create.of(VALIDATING));
