@@ -21,12 +21,11 @@ use kanon_decisions::Recorder;
 use kanon_runtime::{tasks, threads};
 use kanon_webhooks::RemovalError;
 use server::Server;
+use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
-/// Controllers mostly wait for the API server, and each thread keeps a heap of its own.
-const CONTROLLER_THREADS: usize = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -48,10 +47,11 @@ pub enum ServeError {
 
 /// Runs until SIGTERM or SIGINT.
 pub fn run(args: Args) -> Result<(), ServeError> {
-    let workers =
-        if args.has(Role::Admission) { threads() } else { threads().min(CONTROLLER_THREADS) };
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    let runtime = match args.has(Role::Admission) {
+        true => Builder::new_multi_thread().worker_threads(threads()).enable_all().build()?,
+        // Controllers mostly wait for the API server, and each thread keeps a heap of its own.
+        false => Builder::new_current_thread().enable_all().build()?,
+    };
     let result = runtime.block_on(connect_and_serve(args));
     runtime.shutdown_background();
     result
