@@ -25,6 +25,7 @@ const LONGEST_THROTTLE_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 pub(crate) const MAX_ANSWER_BYTES: usize = 64 << 20;
 const MAX_STATUS_BYTES: usize = 4 << 20;
+const USUAL_BODY_BYTES: usize = 8 << 10;
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
@@ -48,7 +49,13 @@ pub(crate) struct Call<'a> {
     pub method: Method,
     pub path: &'a str,
     pub headers: &'a [(HeaderName, &'a str)],
-    pub body: Option<&'a Value>,
+    pub body: Bytes,
+}
+
+fn as_json(body: &Value) -> Bytes {
+    let mut json = Vec::with_capacity(USUAL_BODY_BYTES);
+    json::write(body, &mut json);
+    json.into()
 }
 
 /// An error, with the `Status` that the API server sent for it, if any.
@@ -192,7 +199,7 @@ impl Client {
     ) -> Result<Value, ApiError> {
         let path = &object_path(collection, name)?;
         self.count("Get", collection);
-        let call = Call { method: Method::GET, path, headers: &[], body: None };
+        let call = Call { method: Method::GET, path, headers: &[], body: Bytes::new() };
         Ok(trimmed(collection, self.parsed(&call, allowance).await?))
     }
 
@@ -206,7 +213,10 @@ impl Client {
         self.count("Get", collection);
         let unparsed =
             |json: &[u8]| Unparsed::new(json, Default::default(), collection.managed_fields);
-        match self.fetch(&Call { method: Method::GET, path, headers: &[], body: None }).await {
+        match self
+            .fetch(&Call { method: Method::GET, path, headers: &[], body: Bytes::new() })
+            .await
+        {
             Err(ApiError::NotFound(_)) => Ok(None),
             answer => Ok(Some(unparsed(answer?.body()))),
         }
@@ -230,7 +240,7 @@ impl Client {
         self.on_object(
             "Create",
             collection,
-            Call { method: Method::POST, path, headers, body: Some(object) },
+            Call { method: Method::POST, path, headers, body: as_json(object) },
         )
         .await
     }
@@ -246,7 +256,7 @@ impl Client {
         self.on_object(
             "Create",
             collection,
-            Call { method: Method::POST, path, headers, body: Some(object) },
+            Call { method: Method::POST, path, headers, body: as_json(object) },
         )
         .await
     }
@@ -262,7 +272,7 @@ impl Client {
         self.on_object(
             "Update",
             collection,
-            Call { method: Method::PUT, path, headers, body: Some(object) },
+            Call { method: Method::PUT, path, headers, body: as_json(object) },
         )
         .await
     }
@@ -271,7 +281,7 @@ impl Client {
     pub async fn create_unread(
         &self,
         collection: &Collection,
-        object: &Value,
+        object: Value,
     ) -> Result<Identity, ApiError> {
         self.count("Create", collection);
         self.write_unread(Method::POST, &collection.path(), object).await
@@ -281,7 +291,7 @@ impl Client {
     pub async fn replace_unread(
         &self,
         collection: &Collection,
-        object: &Value,
+        object: Value,
     ) -> Result<Identity, ApiError> {
         let path = &object_path(collection, object.str_at(&["metadata", "name"]))?;
         self.count("Update", collection);
@@ -292,10 +302,11 @@ impl Client {
         &self,
         method: Method,
         path: &str,
-        object: &Value,
+        object: Value,
     ) -> Result<Identity, ApiError> {
-        let headers = &[(ACCEPT, METADATA), (CONTENT_TYPE, JSON)];
-        let answer = self.fetch(&Call { method, path, headers, body: Some(object) }).await?;
+        let (headers, body) = (&[(ACCEPT, METADATA), (CONTENT_TYPE, JSON)], as_json(&object));
+        drop(object);
+        let answer = self.fetch(&Call { method, path, headers, body }).await?;
         unparsed::metadata(answer.body())
     }
 
@@ -318,7 +329,7 @@ impl Client {
             method: Method::PATCH,
             path: &path,
             headers: &[(CONTENT_TYPE, format)],
-            body: Some(body),
+            body: as_json(body),
         };
         self.on_object("Patch", collection, call).await
     }
@@ -375,7 +386,7 @@ impl Client {
             options.set_at(&["propagationPolicy"], propagation.as_str());
         }
         let (path, headers) = (&object_path(collection, name)?, &[(CONTENT_TYPE, JSON)]);
-        let call = Call { method: Method::DELETE, path, headers, body: Some(&options) };
+        let call = Call { method: Method::DELETE, path, headers, body: as_json(&options) };
         self.count("Delete", collection);
         match self.fetch(&call).await {
             Ok(_) => Ok(true),
@@ -397,6 +408,7 @@ impl Client {
     ) -> Result<Value, ApiError> {
         let method = if body.is_some() { Method::POST } else { Method::GET };
         let headers = &[(ACCEPT, "application/json, */*"), (CONTENT_TYPE, JSON)];
+        let body = body.map(as_json).unwrap_or_default();
         self.parsed(&Call { method, path, headers, body }, allowance).await
     }
 
@@ -410,7 +422,7 @@ impl Client {
     /// Fails while the API server is starting, when it may not yet list all that it serves.
     pub async fn check_ready(&self) -> Result<(), ApiError> {
         match self
-            .fetch(&Call { method: Method::GET, path: "/readyz", headers: &[], body: None })
+            .fetch(&Call { method: Method::GET, path: "/readyz", headers: &[], body: Bytes::new() })
             .await
         {
             Ok(_) | Err(ApiError::Forbidden(_) | ApiError::NotServed(_)) => Ok(()),
@@ -442,11 +454,10 @@ impl Client {
 
     /// The answer with its body unread, if it is a success or "not modified".
     pub(crate) async fn open(&self, call: &Call<'_>) -> Result<Response<Body>, Refusal> {
-        let body = call.body.map(|body| Bytes::from(json::to_string(body))).unwrap_or_default();
         let mut attempt = 0;
         loop {
             attempt += 1;
-            let response = self.send(call, body.clone()).await?;
+            let response = self.send(call).await?;
             match response.status() {
                 status if status.is_success() || status == StatusCode::NOT_MODIFIED => {
                     return Ok(response);
@@ -469,7 +480,7 @@ impl Client {
         }
     }
 
-    async fn send(&self, call: &Call<'_>, body: Bytes) -> Result<Response<Body>, ApiError> {
+    async fn send(&self, call: &Call<'_>) -> Result<Response<Body>, ApiError> {
         // Only a path: a full URL must not take the credentials to another host.
         let path = http::uri::PathAndQuery::try_from(call.path)
             .ok()
@@ -482,8 +493,9 @@ impl Client {
             .iter()
             .fold(request, |request, (name, value)| request.header(name, *value));
         let request = if self.is_pooled { request } else { request.extension(NewConnection) };
-        let request =
-            request.body(Body::from(body)).map_err(|error| ApiError::Invalid(error.to_string()))?;
+        let request = request
+            .body(Body::from(call.body.clone()))
+            .map_err(|error| ApiError::Invalid(error.to_string()))?;
         if let Some(throttle) = &self.throttle {
             throttle.wait().await;
         }

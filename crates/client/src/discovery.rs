@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
 use http::{Method, StatusCode};
 use kanon_engine::{ApiResource, Catalog, GroupVersionKind, Served};
@@ -94,8 +95,10 @@ impl Discovery {
     /// `None` if nothing changed since `known`.
     async fn read_root(&self, path: &str, known: &Root) -> Result<Option<Root>, ApiError> {
         let headers = &[(ACCEPT, AGGREGATED), (IF_NONE_MATCH, known.etag.as_str())];
-        let response =
-            self.client.fetch(&Call { method: Method::GET, path, headers, body: None }).await?;
+        let response = self
+            .client
+            .fetch(&Call { method: Method::GET, path, headers, body: Bytes::new() })
+            .await?;
         if response.status() == StatusCode::NOT_MODIFIED {
             return Ok(None);
         }

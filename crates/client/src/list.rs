@@ -1,5 +1,6 @@
 use std::collections::VecDeque;
 
+use bytes::Bytes;
 use http::Method;
 use http::header::ACCEPT;
 use kanon_value::{Str, Value};
@@ -101,7 +102,7 @@ impl Pager {
         ]);
         let headers = &[(ACCEPT, if self.collection.metadata_only { METADATA_LIST } else { JSON })];
         self.client.count("List", &self.collection);
-        let call = Call { method: Method::GET, path, headers, body: None };
+        let call = Call { method: Method::GET, path, headers, body: Bytes::new() };
         let response = match self.client.open(&call).await {
             Err(Refusal { error: error @ ApiError::Expired(_), status })
                 if self.outlasts_compaction =>

@@ -118,7 +118,7 @@ impl Client {
         path: &str,
         mut consume: impl FnMut(&[u8]),
     ) -> Result<(), ApiError> {
-        let call = Call { method: Method::GET, path, headers: &[], body: None };
+        let call = Call { method: Method::GET, path, headers: &[], body: Bytes::new() };
         let mut lines = Lines { body: self.open(&call).await?.into_body(), unread: Bytes::new() };
         while let Some(line) = lines.next().await? {
             consume(&line);
@@ -180,8 +180,10 @@ impl Watcher {
         ]);
         let headers = &[(ACCEPT, if self.collection.metadata_only { METADATA } else { JSON })];
         self.client.count("Watch", &self.collection);
-        let response =
-            self.client.open(&Call { method: Method::GET, path, headers, body: None }).await?;
+        let response = self
+            .client
+            .open(&Call { method: Method::GET, path, headers, body: Bytes::new() })
+            .await?;
         Ok(Lines { body: response.into_body(), unread: Bytes::new() })
     }
 

@@ -22,6 +22,11 @@ pub struct ObjectName {
 }
 
 impl ObjectName {
+    /// As it is displayed.
+    pub fn to_text(&self) -> Str {
+        if self.namespace.is_empty() { self.name.clone() } else { self.to_string().into() }
+    }
+
     pub fn of(object: &Value) -> Self {
         let field = |key| object.str_at(&["metadata", key]).into();
         Self { namespace: field("namespace"), name: field("name") }

@@ -31,7 +31,7 @@ pub fn result(policy: &Policy, rule: &RuleResult, now: Timestamp) -> ReportResul
     let scored = policy.is_scored();
     ReportResult {
         source: policy.kind().family().report_source().into(),
-        policy: policy.name().to_string().into(),
+        policy: policy.name().to_text(),
         rule: if policy.kind().is_native() {
             policy.name().name.clone()
         } else {

@@ -43,6 +43,12 @@ fn key(subject: &ObjectReference) -> Key {
     (subject.namespace.clone(), Uid::new(&subject.uid))
 }
 
+/// What is kept of a report's entries.
+pub struct Content {
+    set: Arc<SourceSet>,
+    digest: Option<Digest>,
+}
+
 fn version_of(report: &Identity) -> Option<NonZeroU64> {
     report.resource_version.parse().ok()
 }
@@ -116,8 +122,12 @@ impl Index {
         report: &Identity,
         entries: &[ReportResult],
     ) -> bool {
-        let set = self.intern(subject, entries);
-        let (digest, version) = (entries::digest(entries), version_of(report));
+        let content = self.content(subject, entries);
+        self.note(subject, report, content)
+    }
+
+    fn note(&mut self, subject: &ObjectReference, report: &Identity, content: Content) -> bool {
+        let (Content { set, digest }, version) = (content, version_of(report));
         let (key, name) = (key(subject), subject.name.as_str().into());
         let (wanted, is_marked) =
             self.reports.get(&key).map(|it| (it.wanted, it.is_marked)).unwrap_or_default();
@@ -132,26 +142,26 @@ impl Index {
         known.is_some_and(|it| it.version.is_some() && it.version == version_of(report))
     }
 
-    /// Notes that `report` is right with these `entries`. It is `true` if the watch has shown a later
+    /// Notes that `report` is right with this `content`. It is `true` if the watch has shown a later
     /// version meanwhile, which says something else.
     pub fn confirm(
         &mut self,
         subject: &ObjectReference,
         report: &Identity,
-        entries: &[ReportResult],
+        content: Content,
     ) -> bool {
         let is_later =
             |it: &&mut Known| version_of(report).is_some_and(|own| it.version > Some(own));
         if let Some(later) = self.reports.get_mut(&key(subject)).filter(is_later) {
-            later.wanted = entries::digest(entries);
+            later.wanted = content.digest;
             return later.wanted != later.digest;
         }
-        self.observe(subject, report, entries);
+        self.note(subject, report, content);
         self.settle(subject);
         false
     }
 
-    fn intern(&mut self, subject: &ObjectReference, entries: &[ReportResult]) -> Arc<SourceSet> {
+    fn content(&mut self, subject: &ObjectReference, entries: &[ReportResult]) -> Content {
         let kind = GroupVersionKind::new(&subject.api_version, &subject.kind);
         let mut set =
             SourceSet { kind, sources: Some(entries.iter().map(ResultSource::of).collect()) };
@@ -164,14 +174,16 @@ impl Index {
         let entry = self.source_sets.entry(Arc::new(set));
         let set = entry.key().clone();
         entry.or_insert(permit);
-        set
+        Content { set, digest: entries::digest(entries) }
     }
 
     /// Notes what a report is about to be given, since the watch may show that before the write returns.
-    pub fn expect(&mut self, subject: &ObjectReference, entries: &[ReportResult]) {
+    pub fn expect(&mut self, subject: &ObjectReference, entries: &[ReportResult]) -> Content {
+        let content = self.content(subject, entries);
         if let Some(known) = self.reports.get_mut(&key(subject)) {
-            known.wanted = entries::digest(entries);
+            known.wanted = content.digest;
         }
+        content
     }
 
     /// Notes that the report is right as it was last observed.
@@ -309,15 +321,17 @@ mod tests {
     fn only_the_version_that_was_written_need_not_be_read() {
         let mut index = Index::new(1 << 20);
         assert!(!index.has_seen(&at(5)));
-        assert!(!index.confirm(&pod("1"), &at(5), &[entry("p", Fail, 0)]));
+        let content = index.expect(&pod("1"), &[entry("p", Fail, 0)]);
+        assert!(!index.confirm(&pod("1"), &at(5), content));
         assert_eq!([4, 5, 6].map(|it| index.has_seen(&at(it))), [false, true, false]);
     }
 
     #[test]
     fn an_edit_that_the_watch_shows_before_a_write_returns_is_drift() {
         let mut index = Index::new(1 << 20);
+        let content = index.expect(&pod("1"), &[entry("p", Fail, 0)]);
         index.observe(&pod("1"), &at(6), &[entry("p", Pass, 0)]);
-        assert!(index.confirm(&pod("1"), &at(5), &[entry("p", Fail, 0)]));
+        assert!(index.confirm(&pod("1"), &at(5), content));
         assert!(!index.state(&pod("1")).unwrap().is_settled);
     }
 

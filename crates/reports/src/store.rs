@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use crate::entries::{self, NewResults};
 use crate::index::Index;
 use crate::plan::Plan;
-use crate::write::{self, ReportWrite};
+use crate::write::{self, ReportChange, ReportWrite};
 use crate::{is_closed, parse_report};
 
 /// More than the `apiVersion`, kind and name of any stored object take together.
@@ -125,15 +125,16 @@ impl Store {
             self.index.lock().forget(subject);
             return Ok(Vec::new());
         };
-        if change.write.is_some() {
-            self.index.lock().expect(subject, &change.after);
-        }
-        let written = match (change.write, found) {
+        let ReportChange { before, after, write } = change;
+        let content = self.index.lock().expect(subject, &after);
+        // The next report then gets the same memory, which the processor still has at hand.
+        drop((report, after));
+        let written = match (write, found) {
             (Some(ReportWrite::Create(new)), _) => {
-                client.create_unread(reports, &new).await.map(Some)
+                client.create_unread(reports, new).await.map(Some)
             }
             (Some(ReportWrite::Replace(new)), _) => {
-                client.replace_unread(reports, &new).await.map(Some)
+                client.replace_unread(reports, new).await.map(Some)
             }
             (Some(ReportWrite::Delete), Some(old)) => {
                 client.delete_version(reports, &old.identity, None).await.map(|_| None)
@@ -142,7 +143,7 @@ impl Store {
         };
         match written {
             Ok(Some(report)) => {
-                if self.index.lock().confirm(subject, &report, &change.after) {
+                if self.index.lock().confirm(subject, &report, content) {
                     return Err(ApiError::Conflict("the report has changed again".into()));
                 }
             }
@@ -151,7 +152,7 @@ impl Store {
                 if is_closed(&self.cluster, &subject.namespace) => {}
             Err(error) => return Err(error),
         }
-        Ok(change.before)
+        Ok(before)
     }
 
     /// Deletes the report on a resource that is gone. Kubernetes does so too, unless it was told to orphan it.

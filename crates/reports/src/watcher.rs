@@ -324,7 +324,8 @@ impl Watcher {
         let known = seen.inputs.filter(|_| !is_repair);
         let found = self.evaluate(&plan, &target, object, namespace, known).await?;
         let mut results = seen.results;
-        if let Some((evaluated, entries)) = found.evaluated {
+        if let Some((mut evaluated, entries)) = found.evaluated {
+            evaluated.retain(|it| self.shared.events.may_announce(it));
             results = entries::digest(&entries);
             let is_repeat = results == seen.results && seen.inputs.is_some();
             let update = NewResults { scanned: Some(entries), recorded: Vec::new() };
@@ -447,7 +448,8 @@ impl Watcher {
         // Most results give no event, whether they are news or not.
         let news = LazyCell::new(|| {
             let before: FxHashSet<_> = before.iter().map(entries::essence).collect();
-            let is_new = |it: &&ReportResult| !before.contains(&entries::essence(it));
+            let is_new =
+                |it: &&ReportResult| before.is_empty() || !before.contains(&entries::essence(it));
             FxHashSet::from_iter(entries.iter().filter(is_new).map(entries::slot))
         });
         for result @ PolicyResult { policy, .. } in results {
@@ -455,7 +457,7 @@ impl Watcher {
                 let rule =
                     if policy.kind().has_rules() { rule.rule.clone() } else { Str::default() };
                 let source = policy.kind().family().report_source();
-                news.contains(&(policy.name().to_string().into(), rule, source.into()))
+                news.contains(&(policy.name().to_text(), rule, source.into()))
             };
             self.shared.events.scanned(resource, result, &is_news);
         }

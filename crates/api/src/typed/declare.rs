@@ -39,7 +39,7 @@ macro_rules! records {
                 }
 
                 fn encode(&self) -> kanon_value::Value {
-                    RECORD.encode(&[$(self.$field.encode()),+])
+                    RECORD.encode(&mut [$(self.$field.encode()),+])
                 }
             }
 

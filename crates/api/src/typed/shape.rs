@@ -64,12 +64,13 @@ impl Record {
     }
 
     /// The object that has one of `values` for each field.
-    pub(crate) fn encode(&self, values: &[Value]) -> Value {
-        let mut entries = Vec::new();
-        for (field, value) in self.fields.iter().zip(values) {
+    pub(crate) fn encode(&self, values: &mut [Value]) -> Value {
+        let written = self.fields.iter().zip(&*values).filter(|(field, it)| field.is_written(it));
+        let mut entries = Vec::with_capacity(written.count());
+        for (field, value) in self.fields.iter().zip(values.iter_mut().map(std::mem::take)) {
             match value {
                 Value::Map(inner) if field.inline => entries.extend(inner.iter().cloned()),
-                _ if field.is_written(value) => entries.push((field.name().into(), value.clone())),
+                _ if field.is_written(&value) => entries.push((field.name().into(), value)),
                 _ => {}
             }
         }

@@ -123,6 +123,18 @@ impl Events {
             .emit(result, &|rule| rule.outcome == Outcome::Skip);
     }
 
+    /// Whether [`Self::scanned`] could emit anything for `result`.
+    pub fn may_announce(&self, result: &PolicyResult) -> bool {
+        let is_quiet = |it: &RuleResult| {
+            matches!(it.outcome, Outcome::Pass | Outcome::Skip) && it.exceptions.is_empty()
+        };
+        !result.rules.iter().all(is_quiet) || self.cluster.config().generate_success_events
+    }
+
+    fn has_room_for(&self, namespace: &Str) -> bool {
+        self.slots.try_take(namespace.clone(), 1).is_some()
+    }
+
     fn wants(&self, reason: Reason, action: Action) -> bool {
         if self.settings.max_queued == 0
             || self.settings.omitted.iter().any(|omitted| omitted == reason.as_str())
@@ -169,7 +181,7 @@ async fn write(cluster: &Cluster, namespace: Str, event: Event) {
     let document = event.document(&namespace, &cluster.settings.pod_name, Timestamp::now());
     let events = Collection::new("events.k8s.io/v1", "events").in_namespace(&namespace);
     for attempt in 1..=ATTEMPTS {
-        match cluster.client.create_unread(&events, &document).await {
+        match cluster.client.create_unread(&events, document.clone()).await {
             // The first means that an earlier attempt got through, the second that the namespace is gone.
             Ok(_) | Err(ApiError::AlreadyExists(_) | ApiError::NotFound(_)) => return,
             Err(error) => {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use kanon_api::meta::ObjectReference;
 use kanon_engine::{ObjectName, Outcome, PolicyResult, RuleResult, Stage};
-use kanon_telemetry::Redactor;
+use kanon_telemetry::{Redactor, metrics};
 
 use super::{Action, Event, Events, Reason, Source};
 
@@ -40,6 +40,12 @@ impl Finding<'_> {
         let action = if self.refused { Action::Blocked } else { Action::Passed };
         if !self.events.wants(reason, action) {
             return;
+        }
+        // A first scan finds violations far faster than their events can be written.
+        if self.source == Source::Scan && !self.events.has_room_for(&self.resource.namespace) {
+            // The policy's, and the resource's.
+            metrics::event_dropped();
+            return metrics::event_dropped();
         }
         let message = self.redactor.redact(rule.message().into());
         let note = violation_note(self.resource, &rule.rule, rule.outcome, self.refused, &message);
