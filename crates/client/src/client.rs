@@ -52,6 +52,12 @@ pub(crate) struct Call<'a> {
     pub body: Bytes,
 }
 
+impl<'a> Call<'a> {
+    pub fn get(path: &'a str, headers: &'a [(HeaderName, &'a str)]) -> Self {
+        Self { method: Method::GET, path, headers, body: Bytes::new() }
+    }
+}
+
 fn as_json(body: &Value) -> Bytes {
     let mut json = Vec::with_capacity(USUAL_BODY_BYTES);
     json::write(body, &mut json);
@@ -199,7 +205,7 @@ impl Client {
     ) -> Result<Value, ApiError> {
         let path = &object_path(collection, name)?;
         self.count("Get", collection);
-        let call = Call { method: Method::GET, path, headers: &[], body: Bytes::new() };
+        let call = Call::get(path, &[]);
         Ok(trimmed(collection, self.parsed(&call, allowance).await?))
     }
 
@@ -213,10 +219,7 @@ impl Client {
         self.count("Get", collection);
         let unparsed =
             |json: &[u8]| Unparsed::new(json, Default::default(), collection.managed_fields);
-        match self
-            .fetch(&Call { method: Method::GET, path, headers: &[], body: Bytes::new() })
-            .await
-        {
+        match self.fetch(&Call::get(path, &[])).await {
             Err(ApiError::NotFound(_)) => Ok(None),
             answer => Ok(Some(unparsed(answer?.body()))),
         }
@@ -421,10 +424,7 @@ impl Client {
 
     /// Fails while the API server is starting, when it may not yet list all that it serves.
     pub async fn check_ready(&self) -> Result<(), ApiError> {
-        match self
-            .fetch(&Call { method: Method::GET, path: "/readyz", headers: &[], body: Bytes::new() })
-            .await
-        {
+        match self.fetch(&Call::get("/readyz", &[])).await {
             Ok(_) | Err(ApiError::Forbidden(_) | ApiError::NotServed(_)) => Ok(()),
             Err(error) => Err(error),
         }

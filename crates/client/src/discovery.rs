@@ -4,9 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use http::StatusCode;
 use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
-use http::{Method, StatusCode};
 use kanon_engine::{ApiResource, Catalog, GroupVersionKind, Served};
 use kanon_value::{Str, Value};
 use tokio::sync::{Mutex, watch};
@@ -95,10 +94,7 @@ impl Discovery {
     /// `None` if nothing changed since `known`.
     async fn read_root(&self, path: &str, known: &Root) -> Result<Option<Root>, ApiError> {
         let headers = &[(ACCEPT, AGGREGATED), (IF_NONE_MATCH, known.etag.as_str())];
-        let response = self
-            .client
-            .fetch(&Call { method: Method::GET, path, headers, body: Bytes::new() })
-            .await?;
+        let response = self.client.fetch(&Call::get(path, headers)).await?;
         if response.status() == StatusCode::NOT_MODIFIED {
             return Ok(None);
         }

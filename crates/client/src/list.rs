@@ -1,7 +1,5 @@
 use std::collections::VecDeque;
 
-use bytes::Bytes;
-use http::Method;
 use http::header::ACCEPT;
 use kanon_value::{Str, Value};
 use serde::Deserialize;
@@ -102,7 +100,7 @@ impl Pager {
         ]);
         let headers = &[(ACCEPT, if self.collection.metadata_only { METADATA_LIST } else { JSON })];
         self.client.count("List", &self.collection);
-        let call = Call { method: Method::GET, path, headers, body: Bytes::new() };
+        let call = Call::get(path, headers);
         let response = match self.client.open(&call).await {
             Err(Refusal { error: error @ ApiError::Expired(_), status })
                 if self.outlasts_compaction =>

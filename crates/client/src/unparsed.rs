@@ -1,3 +1,5 @@
+use std::num::NonZeroU64;
+
 use bytes::Bytes;
 use kanon_engine::ObjectName;
 use kanon_value::{Str, Value, json, value};
@@ -19,6 +21,13 @@ pub struct Identity {
     pub name: Str,
     pub uid: Str,
     pub resource_version: Str,
+}
+
+impl Identity {
+    /// `None` if the server's versions are not numbers, and so have no order.
+    pub fn version(&self) -> Option<NonZeroU64> {
+        self.resource_version.parse().ok()
+    }
 }
 
 /// An object of a list or a watch, still as JSON. Parsed, it may take forty times the memory, so

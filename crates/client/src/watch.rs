@@ -3,7 +3,6 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, future};
-use http::Method;
 use http::header::ACCEPT;
 use http_body_util::BodyExt;
 use kanon_runtime::{backoff, with_causes};
@@ -118,7 +117,7 @@ impl Client {
         path: &str,
         mut consume: impl FnMut(&[u8]),
     ) -> Result<(), ApiError> {
-        let call = Call { method: Method::GET, path, headers: &[], body: Bytes::new() };
+        let call = Call::get(path, &[]);
         let mut lines = Lines { body: self.open(&call).await?.into_body(), unread: Bytes::new() };
         while let Some(line) = lines.next().await? {
             consume(&line);
@@ -180,10 +179,7 @@ impl Watcher {
         ]);
         let headers = &[(ACCEPT, if self.collection.metadata_only { METADATA } else { JSON })];
         self.client.count("Watch", &self.collection);
-        let response = self
-            .client
-            .open(&Call { method: Method::GET, path, headers, body: Bytes::new() })
-            .await?;
+        let response = self.client.open(&Call::get(path, headers)).await?;
         Ok(Lines { body: response.into_body(), unread: Bytes::new() })
     }
 

@@ -49,8 +49,18 @@ pub struct Content {
     digest: Option<Digest>,
 }
 
-fn version_of(report: &Identity) -> Option<NonZeroU64> {
-    report.resource_version.parse().ok()
+/// A report as the API server has it.
+#[derive(Clone, Copy)]
+pub enum Stored<'a> {
+    Found(&'a Identity),
+    Written(&'a Identity),
+}
+
+impl Stored<'_> {
+    fn version(self) -> Option<NonZeroU64> {
+        let (Self::Found(report) | Self::Written(report)) = self;
+        report.version()
+    }
 }
 
 struct Known {
@@ -58,6 +68,8 @@ struct Known {
     set: Arc<SourceSet>,
     /// Its `resourceVersion` as last seen or written.
     version: Option<NonZeroU64>,
+    /// Whether this process wrote that version.
+    is_own: bool,
     /// Of the entries as last seen or written.
     digest: Option<Digest>,
     /// Of the entries that it was last found right to have, or is being given.
@@ -123,23 +135,25 @@ impl Index {
         entries: &[ReportResult],
     ) -> bool {
         let content = self.content(subject, entries);
-        self.note(subject, report, content)
+        self.note(subject, Stored::Found(report), content)
     }
 
-    fn note(&mut self, subject: &ObjectReference, report: &Identity, content: Content) -> bool {
-        let (Content { set, digest }, version) = (content, version_of(report));
+    fn note(&mut self, subject: &ObjectReference, report: Stored<'_>, content: Content) -> bool {
+        let Content { set, digest } = content;
+        let (version, is_own) = (report.version(), matches!(report, Stored::Written(_)));
         let (key, name) = (key(subject), subject.name.as_str().into());
         let (wanted, is_marked) =
             self.reports.get(&key).map(|it| (it.wanted, it.is_marked)).unwrap_or_default();
-        let known = Known { name, set, version, digest, wanted, unlisted: false, is_marked };
+        let known =
+            Known { name, set, version, is_own, digest, wanted, unlisted: false, is_marked };
         self.reports.insert(key, known);
         wanted.is_some() && wanted != digest
     }
 
-    /// Whether this very version is noted, so that it need not be read.
-    pub fn has_seen(&self, report: &Identity) -> bool {
+    /// Whether this process wrote this very version, so that it need not be read.
+    pub fn is_own(&self, report: &Identity) -> bool {
         let known = self.reports.get(&(report.namespace.clone(), Uid::new(&report.name)));
-        known.is_some_and(|it| it.version.is_some() && it.version == version_of(report))
+        known.is_some_and(|it| it.is_own && it.version.is_some() && it.version == report.version())
     }
 
     /// Notes that `report` is right with this `content`. It is `true` if the watch has shown a later
@@ -147,11 +161,10 @@ impl Index {
     pub fn confirm(
         &mut self,
         subject: &ObjectReference,
-        report: &Identity,
+        report: Stored<'_>,
         content: Content,
     ) -> bool {
-        let is_later =
-            |it: &&mut Known| version_of(report).is_some_and(|own| it.version > Some(own));
+        let is_later = |it: &&mut Known| report.version().is_some_and(|own| it.version > Some(own));
         if let Some(later) = self.reports.get_mut(&key(subject)).filter(is_later) {
             later.wanted = content.digest;
             return later.wanted != later.digest;
@@ -320,10 +333,18 @@ mod tests {
     #[test]
     fn only_the_version_that_was_written_need_not_be_read() {
         let mut index = Index::new(1 << 20);
-        assert!(!index.has_seen(&at(5)));
+        assert!(!index.is_own(&at(5)));
         let content = index.expect(&pod("1"), &[entry("p", Fail, 0)]);
-        assert!(!index.confirm(&pod("1"), &at(5), content));
-        assert_eq!([4, 5, 6].map(|it| index.has_seen(&at(it))), [false, true, false]);
+        assert!(!index.confirm(&pod("1"), Stored::Written(&at(5)), content));
+        assert_eq!([4, 5, 6].map(|it| index.is_own(&at(it))), [false, true, false]);
+    }
+
+    #[test]
+    fn a_version_that_was_only_found_right_is_still_read() {
+        let mut index = Index::new(1 << 20);
+        let content = index.expect(&pod("1"), &[entry("p", Fail, 0)]);
+        assert!(!index.confirm(&pod("1"), Stored::Found(&at(5)), content));
+        assert!(!index.is_own(&at(5)), "someone may have taken its owner away");
     }
 
     #[test]
@@ -331,7 +352,7 @@ mod tests {
         let mut index = Index::new(1 << 20);
         let content = index.expect(&pod("1"), &[entry("p", Fail, 0)]);
         index.observe(&pod("1"), &at(6), &[entry("p", Pass, 0)]);
-        assert!(index.confirm(&pod("1"), &at(5), content));
+        assert!(index.confirm(&pod("1"), Stored::Written(&at(5)), content));
         assert!(!index.state(&pod("1")).unwrap().is_settled);
     }
 

@@ -35,7 +35,7 @@ impl Controller {
                     let _ = listed.set(());
                     store.index.lock().end_list(namespaced)
                 }
-                WatchEvent::Changed(it) if store.index.lock().has_seen(&it.identity) => Vec::new(),
+                WatchEvent::Changed(it) if store.index.lock().is_own(&it.identity) => Vec::new(),
                 WatchEvent::Listed(shown) | WatchEvent::Changed(shown) => {
                     let report = parse_report(&shown).unwrap_or_default();
                     Vec::from_iter(subject_of(&report).filter(|it| {

@@ -12,7 +12,7 @@ use kanon_value::{Str, Value};
 use parking_lot::Mutex;
 
 use crate::entries::{self, NewResults};
-use crate::index::Index;
+use crate::index::{Index, Stored};
 use crate::plan::Plan;
 use crate::write::{self, ReportChange, ReportWrite};
 use crate::{is_closed, parse_report};
@@ -129,6 +129,7 @@ impl Store {
         let content = self.index.lock().expect(subject, &after);
         // The next report then gets the same memory, which the processor still has at hand.
         drop((report, after));
+        let stored = if write.is_some() { Stored::Written } else { Stored::Found };
         let written = match (write, found) {
             (Some(ReportWrite::Create(new)), _) => {
                 client.create_unread(reports, new).await.map(Some)
@@ -143,7 +144,7 @@ impl Store {
         };
         match written {
             Ok(Some(report)) => {
-                if self.index.lock().confirm(subject, &report, content) {
+                if self.index.lock().confirm(subject, stored(&report), content) {
                     return Err(ApiError::Conflict("the report has changed again".into()));
                 }
             }

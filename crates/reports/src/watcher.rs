@@ -99,10 +99,6 @@ pub struct Watcher {
     waiting: mpsc::UnboundedSender<QueuedObject>,
 }
 
-fn version_of(object: &Identity) -> u64 {
-    object.resource_version.parse().unwrap_or(u64::MAX)
-}
-
 impl Watcher {
     /// Also gives what [`Self::watch`] takes.
     pub fn new(
@@ -295,7 +291,7 @@ impl Watcher {
     async fn check_now(&self, object: Unparsed, reason: CheckReason) -> Result<(), ScanError> {
         let Shared { cluster, store, .. } = &*self.shared;
         let subject = self.subject(&object.identity);
-        let version = version_of(&object.identity);
+        let version = object.identity.version().map_or(u64::MAX, u64::from);
         let resource_version = object.identity.resource_version.clone();
         let _lock = store.lock(&subject).await;
         let plan = self.shared.plan();
