@@ -65,8 +65,8 @@ impl Tenancy {
 }
 
 /// Enough of a document to write its status.
-fn stand_in(mut document: Value) -> Option<Value> {
-    document.remove_at(&["status", "autogen"]);
+fn stand_in(document: Value) -> Option<Value> {
+    let document = crate::policies::without_autogen_status(document);
     let only = |value: &Value, keys: &[&str]| {
         Value::from(Map::from_iter(
             keys.iter().filter_map(|key| Some((*key, value.get(key)?.clone()))),

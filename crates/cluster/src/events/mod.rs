@@ -21,7 +21,7 @@ use kanon_telemetry::{Redactor, Reviewed, metrics};
 use kanon_value::{Str, Value};
 use parking_lot::Mutex;
 
-use results::Finding;
+use results::{Finding, is_exempt, is_violation};
 use tokio::sync::mpsc;
 
 use tokio::time::Instant;
@@ -86,14 +86,21 @@ impl Events {
     /// share of the queue is full.
     /// A note that may quote a Secret goes through a [`Redactor`] first.
     pub fn emit(&self, event: Event) {
-        if event.regarding.name.is_empty() || !self.wants(event.reason, event.action) {
-            return;
+        if !event.regarding.name.is_empty() && self.wants(event.reason, event.action) {
+            self.emit_with(&event.cause(), || event);
         }
-        let cause = event.cause();
-        for (namespace, event) in event.placed() {
-            let Some(slot) = self.slots.try_take(cause.clone(), 1) else {
-                return metrics::event_dropped();
-            };
+    }
+
+    /// Words the event only once it has a slot in the share of `cause`, a namespace. A first scan
+    /// finds violations far faster than their events can be written.
+    fn emit_with(&self, cause: &Str, word: impl FnOnce() -> Event) {
+        let take = || self.slots.try_take(cause.clone(), 1);
+        let mut first = take();
+        if first.is_none() {
+            return metrics::event_dropped();
+        }
+        for (namespace, event) in word().placed() {
+            let Some(slot) = first.take().or_else(take) else { return metrics::event_dropped() };
             if self.recent.lock().admit(event.identity(), Instant::now())
                 && self.queue.send((namespace, event, slot)).is_err()
             {
@@ -125,14 +132,8 @@ impl Events {
 
     /// Whether [`Self::scanned`] could emit anything for `result`.
     pub fn may_announce(&self, result: &PolicyResult) -> bool {
-        let is_quiet = |it: &RuleResult| {
-            matches!(it.outcome, Outcome::Pass | Outcome::Skip) && it.exceptions.is_empty()
-        };
-        !result.rules.iter().all(is_quiet) || self.cluster.config().generate_success_events
-    }
-
-    fn has_room_for(&self, namespace: &Str) -> bool {
-        self.slots.try_take(namespace.clone(), 1).is_some()
+        result.rules.iter().any(|rule| is_violation(rule) || is_exempt(rule))
+            || self.cluster.config().generate_success_events
     }
 
     fn wants(&self, reason: Reason, action: Action) -> bool {

@@ -1,10 +1,11 @@
 //! The events that a policy's results give, in Kyverno's words.
 
+use std::cell::LazyCell;
 use std::fmt::Write;
 
 use kanon_api::meta::ObjectReference;
 use kanon_engine::{ObjectName, Outcome, PolicyResult, RuleResult, Stage};
-use kanon_telemetry::{Redactor, metrics};
+use kanon_telemetry::Redactor;
 
 use super::{Action, Event, Events, Reason, Source};
 
@@ -18,15 +19,20 @@ pub struct Finding<'a> {
     pub refused: bool,
 }
 
+pub fn is_violation(rule: &RuleResult) -> bool {
+    !matches!(rule.outcome, Outcome::Pass | Outcome::Skip)
+}
+
+pub fn is_exempt(rule: &RuleResult) -> bool {
+    rule.outcome == Outcome::Skip && !rule.exceptions.is_empty()
+}
+
 impl Finding<'_> {
     pub fn emit(&self, result: &PolicyResult, is_news: &dyn Fn(&RuleResult) -> bool) {
-        let is_violation =
-            |rule: &RuleResult| !matches!(rule.outcome, Outcome::Pass | Outcome::Skip);
         for rule in &result.rules {
-            let is_exempt = rule.outcome == Outcome::Skip && !rule.exceptions.is_empty();
             if is_violation(rule) && is_news(rule) {
                 self.violation(result, rule);
-            } else if is_exempt && !self.refused && is_news(rule) {
+            } else if is_exempt(rule) && !self.refused && is_news(rule) {
                 self.exemption(result, rule);
             }
         }
@@ -41,31 +47,28 @@ impl Finding<'_> {
         if !self.events.wants(reason, action) {
             return;
         }
-        // A first scan finds violations far faster than their events can be written.
-        if self.source == Source::Scan && !self.events.has_room_for(&self.resource.namespace) {
-            // The policy's, and the resource's.
-            metrics::event_dropped();
-            return metrics::event_dropped();
-        }
-        let message = self.redactor.redact(rule.message().into());
-        let note = violation_note(self.resource, &rule.rule, rule.outcome, self.refused, &message);
-        self.about(ObjectReference::of(result.policy.document()), reason, action, note);
-        if !self.refused {
-            let note = format!(
-                "policy {}/{} {}: {message}",
-                result.policy.name().name,
-                rule.rule,
-                rule.outcome
-            )
-            .into();
-            let regarding = self.resource.clone();
-            self.events.emit(Event {
-                source: self.source,
-                reason,
-                action,
-                regarding,
-                related: None,
-                note,
+        let Self { events, source, resource, redactor, refused } = *self;
+        let message = LazyCell::new(|| redactor.redact(rule.message().into()));
+        let event = |regarding, related, note: String| Event {
+            source,
+            reason,
+            action,
+            regarding,
+            related,
+            note: note.into(),
+        };
+        events.emit_with(&resource.namespace, || {
+            let note = violation_note(resource, &rule.rule, rule.outcome, refused, &message);
+            event(ObjectReference::of(result.policy.document()), Some(resource.clone()), note)
+        });
+        if !refused && !resource.name.is_empty() {
+            events.emit_with(&resource.namespace, || {
+                let (policy, RuleResult { rule, outcome, .. }) = (&result.policy.name().name, rule);
+                event(
+                    resource.clone(),
+                    None,
+                    format!("policy {policy}/{rule} {outcome}: {}", *message),
+                )
             });
         }
     }

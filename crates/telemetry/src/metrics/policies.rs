@@ -18,32 +18,25 @@ pub fn evaluation(request: &Request, results: &[PolicyResult], elapsed: Duration
         if request.origin == Origin::Admission { "admission_request" } else { "background_scan" };
     let (kind, namespace) = (request.object_kind.kind.as_str(), request.namespace.as_str());
     let operation = operation_label(request.operation);
-    let record_result = |result: &PolicyResult, record: &mut dyn FnMut(&[&str])| {
-        let PolicyResult { policy, stage, rules, .. } = result;
-        let [background, name, home, scope, mode] = policy_labels(policy);
-        for rule in rules {
-            let result = rule.outcome.as_str();
-            if policy.kind().has_rules() {
-                let (dry_run, rule, stage) =
-                    (flag(request.dry_run), rule.rule.as_str(), stage_label(*stage));
-                #[rustfmt::skip]
-                record(&[dry_run, background, name, home, scope, mode, kind, namespace, operation, cause, rule, result, stage]);
-            } else {
-                record(&[cause, background, name, home, mode, kind, namespace, operation, result]);
-            }
-        }
-    };
     let family = |result: &PolicyResult| result.policy.kind().family();
     for alike in results.chunk_by(|a, b| family(a) == family(b)) {
         let Some((counter, histogram)) = alike.first().map(family).and_then(result_metrics) else {
             continue;
         };
         let (mut counter, mut histogram) = (counter.lock(), histogram.lock());
-        for result in alike {
-            record_result(result, &mut |labels| {
+        for PolicyResult { policy, stage, rules, .. } in alike {
+            let [background, name, home, scope, mode] = policy_labels(policy);
+            let (dry_run, stage) = (flag(request.dry_run), stage_label(*stage));
+            for rule in rules {
+                let (rule, result) = (rule.rule.as_str(), rule.outcome.as_str());
+                #[rustfmt::skip]
+                let labels: &[&str] = match policy.kind().has_rules() {
+                    true => &[dry_run, background, name, home, scope, mode, kind, namespace, operation, cause, rule, result, stage],
+                    false => &[cause, background, name, home, mode, kind, namespace, operation, result],
+                };
                 counter.increment(labels);
                 histogram.observe(labels, seconds);
-            });
+            }
         }
     }
 }
