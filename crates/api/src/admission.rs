@@ -251,7 +251,11 @@ impl NamedRuleWithOperations {
 
     /// `subresource` is empty for the resource itself, which `pods/*` selects too.
     pub fn has_resource(&self, plural: &str, subresource: &str) -> bool {
-        self.subresources_of(plural).any(|listed| is_or_any(listed, subresource))
+        // Most entries are ruled out by their first letter, without being split.
+        let may_be =
+            |entry: &&Str| entry.starts_with('*') || entry.bytes().next() == plural.bytes().next();
+        let mut entries = self.resources.iter().filter(may_be).map(|entry| split_resource(entry));
+        entries.any(|(listed, part)| is_or_any(listed, plural) && is_or_any(part, subresource))
     }
 
     /// The subresources that it lists for `plural`, with an empty one for the resource itself.
@@ -262,5 +266,5 @@ impl NamedRuleWithOperations {
 }
 
 fn is_or_any(listed: &str, name: &str) -> bool {
-    listed == name || listed == "*"
+    listed == "*" || kanon_value::is_same_name(listed, name)
 }

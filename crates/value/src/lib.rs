@@ -26,7 +26,7 @@ pub mod yaml;
 pub use budget::{Budget, Exhausted};
 pub use document::Document;
 pub use image::{ImageReference, ImageReferenceError};
-pub use map::Map;
+pub use map::{Map, is_same_name};
 pub use path::{FieldPath, Segment};
 pub use quantity::{Quantity, QuantityError};
 pub use serialization::{DeserializeError, to_value};

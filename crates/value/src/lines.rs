@@ -14,6 +14,9 @@ pub(crate) struct Lines {
 }
 
 fn characters_in(bytes: &[u8]) -> usize {
+    if bytes.is_ascii() {
+        return bytes.len();
+    }
     bytes.iter().filter(|byte| !matches!(byte, 0x80..0xc0)).count()
 }
 

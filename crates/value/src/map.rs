@@ -13,7 +13,25 @@ pub struct Map(Vec<(Str, Value)>);
 /// That of `str`. The first byte mostly decides, which spares a call of `memcmp`.
 #[inline]
 fn order(left: &str, right: &str) -> Ordering {
-    left.as_bytes().first().cmp(&right.as_bytes().first()).then_with(|| left.cmp(right))
+    let rest = || if is_same_name(left, right) { Ordering::Equal } else { left.cmp(right) };
+    left.as_bytes().first().cmp(&right.as_bytes().first()).then_with(rest)
+}
+
+/// Whether two names are equal. They are short, and calling `memcmp` would take longer than comparing.
+#[inline]
+pub fn is_same_name(left: &str, right: &str) -> bool {
+    fn ends<const N: usize>(text: &[u8]) -> [Option<[u8; N]>; 2] {
+        [text.first_chunk().copied(), text.last_chunk().copied()]
+    }
+    let (left, right) = (left.as_bytes(), right.as_bytes());
+    match left.len() {
+        length if length != right.len() => false,
+        0..4 => left.iter().zip(right).all(|(left, right)| left == right),
+        4..8 => ends::<4>(left) == ends(right),
+        8..16 => ends::<8>(left) == ends(right),
+        16..32 => ends::<16>(left) == ends(right),
+        _ => left == right,
+    }
 }
 
 impl Map {
@@ -36,6 +54,14 @@ impl Map {
         Self(entries)
     }
 
+    /// Leaves out the fields that are not set.
+    pub fn of_fields<const N: usize>(fields: [(&'static str, Option<Value>); N]) -> Self {
+        let mut entries = Vec::with_capacity(N);
+        let set = fields.into_iter().filter_map(|(key, it)| Some((Str::new_static(key), it?)));
+        entries.extend(set);
+        Self::from_entries(entries)
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }
@@ -51,7 +77,7 @@ impl Map {
     #[inline]
     pub fn get(&self, key: &str) -> Option<&Value> {
         let entry = if self.0.len() <= LINEAR_SEARCH_LIMIT {
-            self.0.iter().find(|(other, _)| other.len() == key.len() && other.as_str() == key)
+            self.0.iter().find(|(other, _)| is_same_name(other, key))
         } else {
             self.0.get(self.search(key).ok()?)
         };
@@ -145,5 +171,18 @@ impl<'a> IntoIterator for &'a Map {
 impl fmt::Debug for Map {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_map().entries(self.0.iter().map(|(key, value)| (key, value))).finish()
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn names_differ_in_any_one_byte() {
+    for length in 0..40 {
+        let name = "a".repeat(length);
+        assert!(is_same_name(&name, &name.clone()) && !is_same_name(&name, &format!("{name}a")));
+        for position in 0..length {
+            let other = format!("{}b{}", "a".repeat(position), "a".repeat(length - position - 1));
+            assert!(!is_same_name(&name, &other), "{other}");
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Patterns in which `*` stands for any run of characters and `?` for exactly one.
 
-use crate::Budget;
+use crate::{Budget, is_same_name};
 
 pub fn contains_wildcard(pattern: &str) -> bool {
     pattern.bytes().any(|byte| matches!(byte, b'*' | b'?'))
@@ -23,8 +23,11 @@ pub fn matches_any_within(patterns: &[impl AsRef<str>], text: &str, budget: &Bud
 
 /// `pay` is told of the bytes that a search reads, and ends it by saying no.
 fn matches_paying(pattern: &str, text: &str, pay: &impl Fn(usize) -> bool) -> bool {
+    if pattern == "*" || pattern.is_empty() {
+        return text.is_empty() || !pattern.is_empty();
+    }
     let Some(star) = pattern.bytes().position(|byte| byte == b'*') else {
-        return pattern == text || strip_start(pattern, text) == Some("");
+        return is_same_name(pattern, text) || strip_start(pattern, text) == Some("");
     };
     let (head, starred) = pattern.split_at(star);
     let (middle, tail) = starred.rsplit_once('*').unwrap_or_default();

@@ -145,6 +145,7 @@ impl Schema {
     }
 
     /// The schema of an object's field, or of a map's value.
+    #[inline]
     pub fn field(&self, name: &str) -> Option<Self> {
         let declared = match &self.0 {
             Source::Builtin(entry) => {

@@ -2,7 +2,7 @@
 
 use std::sync::{LazyLock, OnceLock};
 
-use kanon_value::json;
+use kanon_value::{is_same_name, json};
 
 use super::{ListKey, Type};
 
@@ -34,8 +34,7 @@ impl NamedType {
     }
 
     pub fn field(&self, name: &str) -> Option<FieldType> {
-        // Most names differ in length, which is cheaper to compare than their order.
-        self.fields().iter().find(|it| it.0 == name).map(|it| it.1)
+        self.fields().iter().find(|it| is_same_name(it.0, name)).map(|it| it.1)
     }
 }
 
@@ -83,7 +82,9 @@ impl FieldType {
     pub fn contents(&self, brackets: &str) -> Option<Self> {
         let name = self.type_name.strip_prefix(brackets)?;
         // Of the options, only the enum is about the contents.
-        let options = self.options.split(';').find(|option| option.starts_with("enum="));
+        let is_enum = |option: &&str| option.starts_with("enum=");
+        let options =
+            self.element.is_none().then(|| self.options.split(';').find(is_enum)).flatten();
         Some(Self::new(name, self.element, options.unwrap_or_default()))
     }
 
