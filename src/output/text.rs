@@ -73,7 +73,9 @@ pub fn markdown_code(text: &str) -> String {
 
 /// With one space between its words.
 pub fn words(text: &str) -> String {
-    Vec::from_iter(text.split_whitespace()).join(" ")
+    let is_tidy =
+        text.bytes().all(|it| it.is_ascii_graphic() || it == b' ') && !text.contains("  ");
+    if is_tidy { text.trim().into() } else { Vec::from_iter(text.split_whitespace()).join(" ") }
 }
 
 /// For a field of a CSV file. A spreadsheet would run one that starts like a formula.

@@ -41,36 +41,53 @@ pub fn next_creations(owner: &Value) -> Vec<Submission> {
             Map::from_iter([("metadata", metadata), ("spec", Map::from_iter(kept))]).into()
         }
     };
-    let user = format!("system:serviceaccount:kube-system:{}", controller.service_account);
+    let user = ["system:serviceaccount:kube-system:", controller.service_account].concat();
     let made = creation(object, controller.creates, owner, &user);
     vec![Submission { template: FieldPath::of(keys), ..made }]
 }
 
 fn creation(
-    mut object: Value,
+    object: Value,
     (api_version, kind): (&str, &str),
     owner: &Value,
     user: &str,
 ) -> Submission {
-    let ObjectReference { name, namespace, uid, .. } = ObjectReference::of(owner);
-    let prefix = name_prefix(&name);
-    object.set_at(&["apiVersion"], api_version);
-    object.set_at(&["kind"], kind);
-    object.set_at(&["metadata", "name"], format!("{prefix}xxxxx"));
-    object.set_at(&["metadata", "namespace"], namespace);
-    if kind == "Pod" {
-        object.set_at(&["metadata", "generateName"], prefix);
-    }
-    let of_owner = ["apiVersion", "kind"].map(|key| (key, owner.at(&[key]).clone()));
-    let rest = [("controller", true.into()), ("name", name.into()), ("uid", uid.into())];
-    let reference = Map::from_iter(of_owner.into_iter().chain(rest));
-    object.set_at(&["metadata", "ownerReferences"], vec![Value::from(reference)]);
+    let field = |key, value: Value| (Str::new_static(key), value);
+    let [name, namespace, uid] =
+        ["name", "namespace", "uid"].map(|it| owner.str_at(&["metadata", it]));
+    let reference = Map::from_entries(vec![
+        field("apiVersion", owner.at(&["apiVersion"]).clone()),
+        field("controller", true.into()),
+        field("kind", owner.at(&["kind"]).clone()),
+        field("name", name.into()),
+        field("uid", uid.into()),
+    ]);
+    let prefix = name_prefix(name);
+    let of_controller = [
+        field("name", [&prefix, "xxxxx"].concat().into()),
+        field("namespace", namespace.into()),
+        field("ownerReferences", vec![Value::from(reference)].into()),
+    ];
+    let generated = (kind == "Pod").then(|| field("generateName", prefix.into()));
+    let metadata =
+        with_fields(object.at(&["metadata"]), generated.into_iter().chain(of_controller));
+    let head = [
+        field("apiVersion", api_version.into()),
+        field("kind", kind.into()),
+        field("metadata", metadata),
+    ];
+    let object = with_fields(&object, head);
     Submission {
         request_kind: RequestKind::CreateByController,
         object,
         user: Some(user_named(user)),
         template: FieldPath::root(),
     }
+}
+
+fn with_fields(map: &Value, fields: impl IntoIterator<Item = (Str, Value)>) -> Value {
+    let own = map.as_map().map(Map::entries).unwrap_or_default();
+    Map::from_entries(own.iter().cloned().chain(fields).collect()).into()
 }
 
 pub fn controller_of(kind: &GroupVersionKind) -> Option<&'static PodController> {
@@ -84,14 +101,14 @@ pub(crate) fn name_prefix(owner: &str) -> String {
 
 /// The user called `name`, in the groups that the API server puts it in.
 pub fn user_named(name: &str) -> User {
-    let mut groups = Vec::new();
+    let mut groups = Vec::with_capacity(3);
     if let Some((namespace, _)) =
         name.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'))
     {
-        groups.push("system:serviceaccounts".into());
-        groups.push(format!("system:serviceaccounts:{namespace}").into());
+        groups.push(Str::new_static("system:serviceaccounts"));
+        groups.push(["system:serviceaccounts:", namespace].concat().into());
     }
-    groups.push("system:authenticated".into());
+    groups.push(Str::new_static("system:authenticated"));
     User { username: name.into(), groups, ..User::default() }
 }
 

@@ -3,7 +3,7 @@
 
 use kanon_api::builtin;
 use kanon_api::schema::Schema;
-use kanon_value::{Str, Value};
+use kanon_value::{Str, Value, is_same_name};
 use rustc_hash::FxHashMap;
 
 use crate::workload::PodTemplate;
@@ -148,8 +148,9 @@ impl Catalog {
 
     /// The resource of `kind`, in that version or else another.
     pub fn find(&self, kind: &GroupVersionKind) -> Option<&ApiResource> {
-        let mut versions =
-            self.resources().filter(|it| it.kind.kind == kind.kind && it.kind.group == kind.group);
+        let mut versions = self
+            .resources()
+            .filter(|it| is_same_name(&it.kind.kind, &kind.kind) && it.kind.group == kind.group);
         versions.clone().find(|it| it.kind.version == kind.version).or_else(|| versions.next())
     }
 
@@ -177,9 +178,9 @@ impl Catalog {
 
     /// The resource whose objects have exactly this kind.
     pub fn of_kind(&self, kind: &GroupVersionKind) -> Option<&Served> {
-        self.served
-            .iter()
-            .find(|served| served.resource.kind == *kind && served.resource.subresource.is_empty())
+        let mut namesakes =
+            self.served.iter().filter(|it| is_same_name(&it.resource.kind.kind, &kind.kind));
+        namesakes.find(|it| it.resource.kind == *kind && it.resource.subresource.is_empty())
     }
 
     pub fn kind_of(&self, resource: &GroupVersionResource) -> Option<&GroupVersionKind> {

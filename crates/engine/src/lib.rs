@@ -17,6 +17,7 @@ mod environment;
 mod evaluation;
 mod exception_index;
 mod exception_use;
+mod footprint;
 pub mod global_context;
 pub mod images;
 mod kind;
@@ -45,6 +46,7 @@ pub use environment::{
 };
 pub use evaluation::{Evaluation, Rules};
 pub use exception_use::assess_exceptions;
+pub use footprint::Footprint;
 pub use kanon_api::FieldError;
 pub use kanon_api::admission::FailurePolicy;
 pub use kanon_api::policy_kind::{PolicyFamily, PolicyKind, Stage};

@@ -128,7 +128,7 @@ impl User {
             ("uid", (!self.uid.is_empty()).then(|| self.uid.clone().into())),
             ("username", (!self.username.is_empty()).then(|| Value::from(self.username.clone()))),
         ];
-        fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect::<Map>().into()
+        Map::of_fields(fields).into()
     }
 }
 
@@ -321,11 +321,11 @@ impl Request {
 
     /// The AdmissionRequest, as policies read it, with `object` in place of the original.
     pub fn admission_request(&self, object: &Value) -> Map {
-        let qualified = |group: &Str, version: &Str, key: &str, name: &Str| -> Value {
-            Map::from_iter([
-                ("group", group.clone()),
-                (key, name.clone()),
-                ("version", version.clone()),
+        let qualified = |group: &Str, version: &Str, key, name: &Str| -> Value {
+            Map::of_fields([
+                ("group", Some(group.clone().into())),
+                (key, Some(name.clone().into())),
+                ("version", Some(version.clone().into())),
             ])
             .into()
         };
@@ -358,6 +358,6 @@ impl Request {
             ("uid", Some(self.uid.clone().into())),
             ("userInfo", Some(self.user.user_info())),
         ];
-        fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+        Map::of_fields(fields)
     }
 }

@@ -131,11 +131,19 @@ pub enum Event {
 
 /// The events of one evaluation, in order.
 #[derive(Debug, Default)]
-pub struct Trace(RefCell<Vec<Event>>);
+pub struct Trace {
+    events: RefCell<Vec<Event>>,
+    is_unprinted: bool,
+}
 
 impl Trace {
+    /// For a caller that prints none of the values, so that their size need not be known.
+    pub fn unprinted() -> Self {
+        Self { events: Vec::with_capacity(16).into(), is_unprinted: true }
+    }
+
     pub fn take(&self) -> Vec<Event> {
-        self.0.take()
+        self.events.take()
     }
 }
 
@@ -149,11 +157,15 @@ impl Tracer<'_> {
         self.0.is_some()
     }
 
+    pub fn is_printed(self) -> bool {
+        self.0.is_some_and(|trace| !trace.is_unprinted)
+    }
+
     #[inline]
     pub fn record(self, event: impl FnOnce() -> Event) {
         if let Some(trace) = self.0 {
             let event = event();
-            trace.0.borrow_mut().push(event);
+            trace.events.borrow_mut().push(event);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What `check` has to say, and the checks that are its own.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use kanon_advisor::lint::{LINTS, Severity};
 use kanon_value::Source;
@@ -48,8 +49,8 @@ const OWN_CHECKS: [&OwnCheck; 8] = [
 ];
 
 impl OwnCheck {
-    pub fn check(&self) -> Check {
-        Check::new(self.code, self.summary)
+    pub fn check(&self) -> Arc<Check> {
+        Check::new(self.code, self.summary).into()
     }
 }
 
@@ -98,7 +99,7 @@ impl Subject {
 
 #[derive(Clone, Debug)]
 pub struct Finding {
-    pub check: Check,
+    pub check: Arc<Check>,
     pub severity: Severity,
     pub message: String,
     pub help: Option<String>,
@@ -116,7 +117,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(check: Check, severity: Severity, message: &str, subject: Subject) -> Self {
+    pub fn new(check: Arc<Check>, severity: Severity, message: &str, subject: Subject) -> Self {
         let (help, location, policy_spot, field, is_missing, made_kind) = Default::default();
         let (message, subjects) = (text::words(message), vec![subject]);
         Self {

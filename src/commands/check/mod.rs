@@ -120,11 +120,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .then(|| Baseline::read(path, args.baseline.is_some() && !args.write_baseline));
     let baseline = baseline.transpose()?;
 
-    let mut repository = finder.find(&places, Reading::Deployed)?;
+    let repository = finder.find(&places, Reading::Deployed)?;
     // Which finding an entry of the baseline takes depends on the order of all.
     let is_sifted = args.write_baseline || baseline.as_ref().is_some_and(|it| it.len() > 0);
     let most_placed = print::most_shown(args).filter(|_| !is_sifted);
-    let mut report = inspect(args, &finder, &mut repository, most_placed.is_none())?;
+    let mut report = inspect(args, &finder, &repository, most_placed.is_none())?;
     if report.objects == 0 && repository.suites.is_empty() && report.findings.is_empty() {
         let names = Vec::from_iter(places.iter().map(Place::to_string));
         let error = Diagnostic::error(format!("found nothing to check in {}", names.join(", ")));
@@ -169,7 +169,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 fn inspect(
     args: &Args,
     finder: &Finder,
-    repository: &mut Repository,
+    repository: &Repository,
     places_all: bool,
 ) -> Result<Report> {
     let (cluster, settings) = (Cluster::load(args, finder, repository)?, &finder.settings);

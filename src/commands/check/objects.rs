@@ -1,6 +1,7 @@
 //! The findings of one object: from lint, from the API server's reading of it, and from admission.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use kanon_advisor::address::Address;
 use kanon_advisor::lint::Severity;
@@ -35,21 +36,28 @@ pub struct Inspection<'a> {
 
 impl Inspection<'_> {
     pub fn run(&self) -> Result<Checked> {
-        let (Self { cluster, unit, .. }, manifest) = (self, &self.object.document.value);
+        let Self { cluster, unit, object, .. } = *self;
+        let manifest = cluster.sent(unit.1, object);
         let (runner, namespaces) = cluster.seen_by(unit.0);
         let Deployment { flaws, violations, is_excluded } =
-            cluster.simulation.deploy(runner, manifest, namespaces)?;
-        let lints = cluster.linter.check(manifest);
+            cluster.simulation.deploy(runner, &manifest, namespaces)?;
+        let lints = cluster.linter.check(&manifest);
         let is_linted = lints.is_some();
+        if !is_linted && flaws.is_empty() && violations.is_empty() {
+            return Ok(Checked { is_excluded, ..Checked::default() });
+        }
+        let mut object = object.clone();
+        object.document.value = manifest;
+        let sent = Inspection { object: &object, ..*self };
         let mut findings: Vec<Finding> = match lints {
-            Some(lints) => lints.iter().map(|it| self.of_lint(it)).collect(),
-            None => flaws.iter().map(|it| self.of_flaw(it)).collect(),
+            Some(lints) => lints.iter().map(|it| sent.of_lint(it)).collect(),
+            None => flaws.iter().map(|it| sent.of_flaw(it)).collect(),
         };
-        findings.extend(violations.iter().map(|it| self.of_violation(it)));
+        findings.extend(violations.iter().map(|it| sent.of_violation(it)));
         Ok(Checked { findings, is_linted, is_excluded })
     }
 
-    fn at(&self, field: &Address, check: Check, severity: Severity, message: &str) -> Finding {
+    fn at(&self, field: &Address, check: Arc<Check>, severity: Severity, message: &str) -> Finding {
         let (unit, manifest) = (self.unit.1, &self.object.document.value);
         let mut reference = ObjectReference::of(manifest);
         if reference.name.is_empty() {
@@ -77,7 +85,7 @@ impl Inspection<'_> {
         let document = &self.object.document;
         let found = self.at(
             &self.address(&lint.path),
-            Check::of_lint(lint.lint),
+            Check::of_lint(lint.lint).into(),
             lint.severity,
             &lint.message,
         );
@@ -108,9 +116,7 @@ impl Inspection<'_> {
     fn of_violation(&self, violation: &Violation) -> Finding {
         let Violation { policy, rule, policy_path, verdict, message, field, has_value, made_kind } =
             violation;
-        let written = self.cluster.documents.get(&(policy.kind(), policy.name().clone()));
-        let in_policy = written.map(|it| Location::of(it, policy_path));
-        let check = Check::of_rule(policy, rule);
+        let (check, policy_spot) = self.cluster.check_of(policy, rule, policy_path);
         let severity =
             if *verdict == Verdict::Refused { Severity::Error } else { Severity::Warning };
         let mut finding = match verdict {
@@ -123,10 +129,11 @@ impl Inspection<'_> {
                 let help =
                     "--cluster lets it ask a cluster, and --allow-network registries and services";
                 // It is said once, at the policy, where that is a file.
+                let written = self.cluster.document_of(policy);
                 let in_file = written.filter(|it| Path::new(it.source().name()).is_file());
                 let location =
                     in_file.map(|it| Location::of(it, &FieldPath::of(&["metadata", "name"])));
-                Finding { help: Some(help.into()), location, field: check.id, ..found }
+                Finding { help: Some(help.into()), location, field: check.id.clone(), ..found }
             }
             _ => {
                 let mut found = self.at(field, check, severity, message);
@@ -136,7 +143,7 @@ impl Inspection<'_> {
                 found
             }
         };
-        finding.policy_spot = in_policy.map(|it| it.spot());
+        finding.policy_spot = policy_spot;
         finding.made_kind = made_kind.as_ref().map(ToString::to_string);
         finding
     }

@@ -239,7 +239,7 @@ fn for_ci(args: &Args, format: ci::Format, report: &Report, out: &mut dyn Write)
             column: 1,
         });
         log.add(Record {
-            check: finding.check.clone(),
+            check: Check::clone(&finding.check),
             subject: subjects_of(finding),
             detail: finding.field.clone(),
             outcome: if args.strict || finding.severity == Severity::Error {

@@ -95,6 +95,7 @@ impl Reason {
     }
 }
 
+#[derive(Clone)]
 pub struct Object {
     pub document: Document,
     /// For one of an overlay or a chart, the base or template.

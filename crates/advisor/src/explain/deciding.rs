@@ -113,7 +113,7 @@ impl Search<'_> {
     }
 
     fn first_fault(&mut self, object: &Value) -> Option<Fault> {
-        let trace = Trace::default();
+        let trace = Trace::unprinted();
         let result = (self.judge)(object, Some(&trace)).into_iter().find(|it| self.is_same(it))?;
         let mut field = likeliest(self.compared(object, &trace.take()), object).unwrap_or_default();
         if object.resolve(&field).is_some() {

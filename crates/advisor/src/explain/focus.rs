@@ -68,8 +68,9 @@ impl<'a> Focus<'a> {
             }
             Event::NoResult(_) => self.element = None,
             Event::Derivation { name, source, value, parts } => {
-                let field = self.field_read_by(&tree(source, value, parts), source, &of_object());
-                let deciding = self.of_expression(source, value, parts);
+                let root = tree(source, value, parts);
+                let field = self.field_read_by(&root, source, &of_object());
+                let deciding = self.of_tree(&root, source);
                 self.variables.retain(|it| it.name != *name);
                 self.variables.push(Variable { name: name.clone(), field, deciding });
             }
@@ -117,8 +118,12 @@ impl<'a> Focus<'a> {
         value: &Outcome,
         parts: &[SubExpression],
     ) -> Vec<FieldPath> {
-        let (root, mut fields) = (tree(source, value, parts), Vec::new());
-        self.collect(&root, source, &mut of_object(), &mut fields);
+        self.of_tree(&tree(source, value, parts), source)
+    }
+
+    fn of_tree(&self, root: &Node<'_>, source: &str) -> Vec<FieldPath> {
+        let mut fields = Vec::new();
+        self.collect(root, source, &mut of_object(), &mut fields);
         fields.retain(|it| !it.is_root());
         fields.split_off(fields.len().saturating_sub(MOST_FIELDS))
     }

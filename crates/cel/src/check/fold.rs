@@ -30,7 +30,7 @@ pub(super) fn fold(node: &mut Node, budget: &Budget<'_>) {
         let (arena, inputs) = (Arena::new(), <[Value; 0]>::default());
         let value =
             Evaluation::new(&arena, &inputs, &NoHost).with_budget(budget).run_node(node).ok();
-        let mut converter = Converter { size: 0, budget: Some(budget) };
+        let mut converter = Converter { budget: Some(budget), ..Converter::default() };
         value.and_then(|value| Constant::of(value, &mut converter))
     };
     if let Some(constant) = constant.filter(|_| budget.check().is_ok()) {

@@ -52,6 +52,8 @@ pub struct Evaluation<'a> {
     derivations: RefCell<Vec<Derivation>>,
     /// How much the steps' values weigh.
     traced_size: Cell<usize>,
+    /// Whether that includes the JSON that they share with the inputs, as it must if they are printed.
+    pub counts_shared_json: Cell<bool>,
 }
 
 impl<'a> Evaluation<'a> {
@@ -67,6 +69,7 @@ impl<'a> Evaluation<'a> {
             steps: RefCell::default(),
             derivations: RefCell::default(),
             traced_size: Cell::default(),
+            counts_shared_json: true.into(),
         }
     }
 
@@ -128,13 +131,15 @@ impl<'a> Evaluation<'a> {
         if steps.len() >= MAX_TRACE_STEPS || self.traced_size.get() > MAX_RESULT_SIZE {
             return;
         }
-        let mut converter = Converter::default();
-        if let Ok(value) = outcome {
-            // Only the size is wanted, and it counts whether or not the value is JSON.
-            converter.convert(*value).ok();
-        }
+        let mut converter =
+            Converter { skips_shared: !self.counts_shared_json.get(), ..Converter::default() };
+        // The size counts whether or not the value is JSON.
+        let value = match outcome.as_ref().map(|value| (value, converter.convert(*value))) {
+            Ok((Val::List(_) | Val::Map(_) | Val::String(_) | Val::Bool(_), Ok(json))) => Ok(json),
+            _ => describe(outcome),
+        };
         self.traced_size.update(|size| size + converter.size);
-        steps.push(Step { span: node.span.clone(), value: describe(outcome) });
+        steps.push(Step { span: node.span.clone(), value });
     }
 
     /// Spends without looking: the next [`charge`](Self::charge) notices. Whatever repeats charges.
@@ -156,7 +161,7 @@ impl<'a> Evaluation<'a> {
 
     /// As [`Output::to_json`], and the copy is held in the budget.
     pub fn to_json(&self, output: Output<'_>) -> Result<Value, EvalError> {
-        Converter { size: 0, budget: Some(self.budget) }.convert(output.0)
+        Converter { budget: Some(self.budget), ..Converter::default() }.convert(output.0)
     }
 
     fn variable<const TRACE: bool>(&self, variable: &'a Variable) -> Outcome<'a> {

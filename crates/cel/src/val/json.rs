@@ -20,6 +20,8 @@ pub(crate) struct Converter<'b> {
     pub size: usize,
     /// Pays for the work, and holds what is copied.
     pub budget: Option<&'b Budget<'b>>,
+    /// Whether JSON that is not copied counts as one value.
+    pub skips_shared: bool,
 }
 
 impl Converter<'_> {
@@ -36,6 +38,7 @@ impl Converter<'_> {
     fn measure(&mut self, value: &Value, depth: usize) -> Fallible<()> {
         self.add(value.as_str().map_or(0, str::len), depth)?;
         match value {
+            _ if self.skips_shared => Ok(()),
             Value::List(items) => items.iter().try_for_each(|item| self.measure(item, depth + 1)),
             Value::Map(map) => map.iter().try_for_each(|(key, value)| {
                 self.size += key.len();

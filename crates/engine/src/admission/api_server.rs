@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::placement::asks_for_reinvocation;
 use super::route::{HOOKS, Hook, Members, ResourceRoute, Round};
-use super::{AdmissionChain, AdmitOptions, Decision, Exclusion, Part, merge_audited, messages};
+use super::{
+    AdmissionChain, AdmitOptions, Decision, Exclusion, Part, append, merge_audited, messages,
+};
 use crate::trace::{Event, Tracer};
 use crate::{Environment, Outcome, Policy, PolicyFamily, PolicyId, PolicyResult, Request, Stage};
 
@@ -53,8 +55,10 @@ pub(super) fn admit(
     }
     let mutations = server.decision.results.len();
     if !matches!(options.part, Part::Round(Round::Mutating)) {
-        let native = server.run_native_policies(Stage::Validate, |it| server.runs_itself(it));
-        server.adopt(native, server.decision.is_allowed());
+        if chain.has_native_policies {
+            let native = server.run_native_policies(Stage::Validate, |it| server.runs_itself(it));
+            server.adopt(native, server.decision.is_allowed());
+        }
         let called = server.call_validating_webhooks();
         if matches!(options.part, Part::WholeRequest) {
             server.run_background_work(&called);
@@ -150,7 +154,7 @@ impl ApiServer<'_> {
                 }
             }
         }
-        results.extend(answer.results);
+        append(results, answer.results);
         self.request.object = answer.object;
     }
 

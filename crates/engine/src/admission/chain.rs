@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::placement::Placement;
 use super::route::{ResourceRoute, Round};
-use super::{AdmitOptions, Decision, Exclusions, WebhookMatch, messages};
+use super::{AdmitOptions, Decision, Exclusions, WebhookMatch, append, messages};
 use crate::labels::is_managed;
 use crate::{
     Environment, Evaluation, FailurePolicy, Operation, Policy, PolicyFamily, PolicyId,
@@ -92,6 +92,7 @@ pub struct AdmissionChain {
     members: FxHashMap<PolicyId, Member>,
     /// What any member needs, so that most requests need not ask each.
     pub(super) needs: Needs,
+    pub(super) has_native_policies: bool,
 }
 
 impl AdmissionChain {
@@ -113,7 +114,18 @@ impl AdmissionChain {
             audit: false,
             confinement: any(|it| it.confinement),
         };
-        Self { set, settings, exclusions, webhook_match: Arc::default(), options, members, needs }
+        let has_native_policies = set.policies().any(|it| it.kind().is_native());
+        let webhook_match = Arc::default();
+        Self {
+            set,
+            settings,
+            exclusions,
+            webhook_match,
+            options,
+            members,
+            needs,
+            has_native_policies,
+        }
     }
 
     /// For deciding whole requests. A webhook has no use for it: the API server has applied it.
@@ -272,12 +284,20 @@ impl AdmissionChain {
         for &stage in route.hook.stages() {
             evaluation.restrict(Rules::All);
             let answers_whole = |it: &Member| !it.audits_later(stage);
-            results.append(&mut evaluation.run(stage, |it| member(it).is_some_and(answers_whole)));
+            let foresight = options.foresight.filter(|_| stage == Stage::Validate);
+            let object = evaluation.object().clone();
+            let is_wanted = |policy: &Policy| {
+                !foresight.is_some_and(|knows| knows(policy, &object))
+                    && member(policy).is_some_and(answers_whole)
+            };
+            append(&mut results, evaluation.run(stage, is_wanted));
             if self.needs.lookups {
                 evaluation.restrict(Rules::Enforced);
                 let answers_part = |it: &Member| it.answers(stage) && it.audits_later(stage);
-                results
-                    .append(&mut evaluation.run(stage, |it| member(it).is_some_and(answers_part)));
+                append(
+                    &mut results,
+                    evaluation.run(stage, |it| member(it).is_some_and(answers_part)),
+                );
             }
         }
         self.mark_refusals(&mut results, options);

@@ -233,8 +233,11 @@ impl WebhookMatch {
         let is_in_namespaces = self.namespaces.is_empty() || namespace.is_null() || {
             // The API server sets this label before admission.
             let mut labels = namespace.at(LABELS).clone();
-            let name = namespace.str_at(&["metadata", "name"]);
-            labels.set_at(&["kubernetes.io/metadata.name"], name);
+            let (key, name) =
+                (["kubernetes.io/metadata.name"], namespace.str_at(&["metadata", "name"]));
+            if labels.at(&key).as_str() != Some(name) {
+                labels.set_at(&key, name);
+            }
             self.namespaces.matches(&labels)
         };
         let is_in_objects = [&request.object, &request.old_object]

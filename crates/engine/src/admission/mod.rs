@@ -20,7 +20,7 @@ pub use self::messages::{policies_refusing, policy_warning, warns};
 use self::route::{ResourceRoute, Round};
 use crate::stopwatch::Stopwatch;
 use crate::trace::Trace;
-use crate::{Environment, PolicyResult, Request};
+use crate::{Environment, Policy, PolicyResult, Request};
 
 /// How much of a request's way through admission is decided.
 #[derive(Clone, Copy, Default)]
@@ -40,12 +40,16 @@ pub enum Part<'a> {
     KyvernoCli(&'a [kyverno_cli::Step]),
 }
 
+pub type Foresight<'a> = &'a (dyn Fn(&Policy, &Value) -> bool + 'a);
+
 #[derive(Clone, Copy, Default)]
 pub struct AdmitOptions<'a> {
     pub part: Part<'a>,
     /// With a trace, the policies that have no result are among the results too.
     pub trace: Option<&'a Trace>,
     pub stopwatch: Option<&'a dyn Stopwatch>,
+    /// Tells the policies whose verdict on an object the caller knows. Their validations are left out.
+    pub foresight: Option<Foresight<'a>>,
     /// Whether the deadline of the environment's lookups has passed.
     pub is_late: Option<&'a dyn Fn() -> bool>,
 }
@@ -87,6 +91,11 @@ pub fn admit(
             .unwrap_or_else(|| chain.decide(route, request, environment, options)),
         Part::KyvernoCli(steps) => kyverno_cli::admit(chain, steps, request, environment, options),
     }
+}
+
+/// The first results are mostly all, and need no copying.
+fn append(results: &mut Vec<PolicyResult>, mut more: Vec<PolicyResult>) {
+    if results.is_empty() { *results = more } else { results.append(&mut more) }
 }
 
 /// Adds what [`AdmissionChain::audit`] found, keeping to one result for each policy and stage.

@@ -117,6 +117,7 @@ impl<'a> Scope<'a> {
     ) -> Result<Output<'a>, EvalError> {
         let tracer = self.frame.run.tracer;
         let mut steps = Vec::new();
+        self.evaluation.counts_shared_json.set(tracer.is_printed());
         let output = self.evaluation.trace(program, &mut steps);
         // Any value may have been computed from a Secret's data, so only the decisions are shown.
         let hidden = self.frame.has_seen_secret();
@@ -137,7 +138,8 @@ impl<'a> Scope<'a> {
             });
         }
         let mut traced = self.traced_variables.borrow_mut();
-        for (name, value) in self.evaluation.variables() {
+        let variables = if tracer.is_printed() { self.evaluation.variables() } else { Vec::new() };
+        for (name, value) in variables {
             if !traced.contains(&name) {
                 tracer.record(|| Event::Variable {
                     expression: format!("variables.{name}").into(),

@@ -5,6 +5,7 @@ use kanon_value::{FieldPath, Str, Value};
 use super::operator::Operator;
 use super::variables::{Scope, Template};
 use super::{Compiler, Fault};
+use crate::footprint::{Footprint, Parts};
 use crate::trace::Event;
 
 #[derive(Debug)]
@@ -110,6 +111,20 @@ impl Conditions {
         check_fields(source, &["any", "all"], path, compiler);
         let mut group = |key| Condition::compile_list(source.at(&[key]), &path.join(key), compiler);
         Self { any: group("any"), all: group("all").unwrap_or_default(), is_plain_list: false }
+    }
+
+    pub fn add_to(&self, footprint: &mut Footprint, element: Option<&Parts>) {
+        let conditions = self.any.iter().flatten().chain(&self.all);
+        for template in conditions.flat_map(|it| [&it.key, &it.value]) {
+            template.for_each_text(&mut FieldPath::root(), &mut |_, text| {
+                let value = match (text, text.queries().next()) {
+                    (Template::Variable(_), Some(query)) => query.add_to(footprint, element),
+                    // The parts of a text may make up another variable.
+                    _ => footprint.read_anything(),
+                };
+                footprint.read_whole(&value);
+            });
+        }
     }
 
     pub fn evaluate(&self, scope: Scope<'_>) -> Result<ConditionsResult, Fault> {

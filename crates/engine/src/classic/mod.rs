@@ -37,4 +37,4 @@ pub(crate) use reads::QueryInput;
 pub use rule::Rule;
 pub(crate) use rule::RuleRun;
 pub(crate) use variables::{Memo, Query, Scope, Template, resolve_references};
-pub use variables::{has_markup, innermost_variables, split_dotted};
+pub use variables::{has_markup, has_variables, innermost_variables, split_dotted};

@@ -64,6 +64,10 @@ impl RulePolicy {
         Ok((Self { spec, rules: rules.into(), match_conditions, gaps, left_out }, traits, weight))
     }
 
+    pub(crate) fn has_match_conditions(&self) -> bool {
+        self.match_conditions.is_some()
+    }
+
     pub(crate) fn gaps(&self) -> &[FieldError] {
         &self.gaps
     }

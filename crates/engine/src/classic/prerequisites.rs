@@ -7,6 +7,7 @@ use kanon_value::{FieldPath, Value};
 use super::conditions::Conditions;
 use super::variables::{ContextEntries, Query, Scope};
 use super::{Cause, Compiler, Fault, QueryInput};
+use crate::footprint::{Footprint, Parts};
 use crate::trace::Event;
 
 const ELEMENT_STEPS: usize = 16;
@@ -46,6 +47,13 @@ impl Prerequisites {
             context,
             preconditions: compiler.conditions(preconditions, &parent.join("preconditions")),
         }
+    }
+
+    pub fn add_to(&self, footprint: &mut Footprint, element: Option<&Parts>) {
+        if !self.context.is_empty() {
+            footprint.read_anything();
+        }
+        self.preconditions.add_to(footprint, element);
     }
 
     /// Runs `inside` with the context entries in scope, if the preconditions hold.
@@ -88,6 +96,14 @@ impl Loop {
             prerequisites,
             depth,
         }
+    }
+
+    /// Gives its element. `outer` is that of the loop around it.
+    pub fn add_to(&self, footprint: &mut Footprint, outer: Option<&Parts>) -> Parts {
+        let list = self.list.add_to(footprint, outer);
+        let element = footprint.spread(&list);
+        self.prerequisites.add_to(footprint, Some(&element));
+        element
     }
 
     /// The list, or `None` if it names a key that is not there.

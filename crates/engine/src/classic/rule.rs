@@ -18,8 +18,8 @@ use super::{Cause, Compiler, Fault, exception};
 use crate::evaluation::{Memo, PolicyOutput, Run};
 use crate::trace::{Clause, Event, Tracer};
 use crate::{
-    Actions, FieldError, GroupVersionKind, Interest, KindSelector, ObjectName, Operation, Outcome,
-    Reads, Request, RuleResult, Stage, User, budget, pod_security,
+    Actions, FieldError, Footprint, GroupVersionKind, Interest, KindSelector, ObjectName,
+    Operation, Outcome, Reads, Request, RuleResult, Stage, User, budget, pod_security,
 };
 
 const RULE_STEPS: usize = 32;
@@ -226,6 +226,17 @@ impl Rule {
         self.controllers.as_ref().is_none_or(|group| {
             group.selectors.iter().any(|it| is_named(it) && it.matches_kind(&request.kind))
         })
+    }
+
+    pub(crate) fn add_to(&self, footprint: &mut Footprint) {
+        let is_for_pods = self.source.r#match.filters().all(|it| it.resources.kinds == ["Pod"]);
+        match &self.logic.body {
+            RuleBody::Validate(validation) if is_for_pods => {
+                self.logic.prerequisites.add_to(footprint, None);
+                validation.add_to(footprint);
+            }
+            _ => drop(footprint.read_anything()),
+        }
     }
 
     pub(super) fn interests(&self) -> impl Iterator<Item = Interest> {

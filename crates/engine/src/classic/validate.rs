@@ -13,6 +13,7 @@ use super::pattern::{Mismatch, Pattern, Violation};
 use super::prerequisites::{Loop, NotEntered, Prerequisites, present};
 use super::variables::{Scope, Template};
 use super::{Cause, Compiler, Fault};
+use crate::footprint::{Footprint, Parts};
 use crate::trace::Event;
 use crate::{Operation, Outcome};
 
@@ -110,6 +111,25 @@ impl Check {
         Self { path: Arc::new(path), test }
     }
 
+    /// A pattern applies to one of `subjects`: the object, or an element of a loop around it.
+    fn add_to(&self, footprint: &mut Footprint, subjects: &Parts, element: Option<&Parts>) {
+        match &self.test {
+            CheckKind::Deny(conditions) => conditions.add_to(footprint, element),
+            CheckKind::Patterns(Patterns { fixed: Some(patterns), .. }) => {
+                patterns.iter().for_each(|pattern| pattern.add_to(footprint, subjects));
+            }
+            CheckKind::Patterns(_) => drop(footprint.read_anything()),
+            CheckKind::ForEach(loops) => {
+                loops.iter().for_each(|ForEach { head, check, .. }| {
+                    let element = head.add_to(footprint, element);
+                    let subjects = footprint.either([subjects.clone(), element.clone()]);
+                    check.add_to(footprint, &subjects, Some(&element));
+                })
+            }
+            CheckKind::Nothing => {}
+        }
+    }
+
     fn result_of(&self, outcome: Outcome, cause: Cause) -> Option<CheckResult<'_>> {
         Some(CheckResult { outcome, cause, path: &self.path })
     }
@@ -174,6 +194,12 @@ impl Validation {
             check: compiler
                 .shared(&CHECKS, &inputs, |it| Some(Check::compile(&fields, path, 0, it)))?,
         })
+    }
+
+    /// The message is left out, since only a failure has one.
+    pub fn add_to(&self, footprint: &mut Footprint) {
+        let object = footprint.object();
+        self.check.add_to(footprint, &object, None);
     }
 
     pub fn run(&self, rule: &Str, scope: Scope<'_>) -> Option<CheckResult<'_>> {

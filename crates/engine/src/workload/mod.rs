@@ -73,10 +73,10 @@ impl Pod {
         if !run.object.is_null() {
             request.object = pod_of(run.object, &template);
         }
-        let old = PodTemplate::at(&run.request.old_object, template.path.clone());
+        let old = &run.request.old_object;
         request.old_object = Value::Null;
-        if !old.content.is_null() || run.object.is_null() {
-            request.old_object = pod_of(&run.request.old_object, &old);
+        if old.resolve(&template.path).is_some_and(|it| !it.is_null()) || run.object.is_null() {
+            request.old_object = pod_of(old, &PodTemplate::at(old, template.path.clone()));
         } else if request.operation == Operation::Update {
             // The update adds this template.
             request.operation = Operation::Create;

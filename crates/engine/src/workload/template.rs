@@ -4,8 +4,6 @@ use kanon_api::schema::{Schema, Type};
 use kanon_api::{PodController, builtin};
 use kanon_value::{FieldPath, Map, Segment, Str, Value};
 
-use crate::GroupVersionKind;
-
 /// Each template costs as much as a request of its own.
 pub const MAX_POD_TEMPLATES: usize = 1000;
 
@@ -32,12 +30,14 @@ pub struct PodTemplate {
 impl PodTemplate {
     /// A built-in controller has one. In a custom resource, each map with `spec.containers` is one.
     pub fn all_in(workload: &Value) -> Result<Vec<Self>, TooManyTemplates> {
-        let kind = GroupVersionKind::of(workload);
-        if let Some(controller) = PodController::of(&kind.group, &kind.kind) {
-            return Ok(vec![Self::at(workload, FieldPath::of(controller.template))]);
+        let (group, _) = builtin::group_and_version(workload.str_at(&["apiVersion"]));
+        let kind = workload.str_at(&["kind"]);
+        if let Some(controller) = PodController::of(group, kind) {
+            let path = controller.template.iter().copied().map(Str::new_static).collect();
+            return Ok(vec![Self::at(workload, path)]);
         }
         let mut found = Vec::new();
-        let is_same = |it: &builtin::Resource| it.kind == kind.kind && it.group == kind.group;
+        let is_same = |it: &builtin::Resource| it.kind == kind && it.group == group;
         if !builtin::resources().iter().any(is_same) {
             for (key, field) in workload.as_map().into_iter().flatten() {
                 if is_content(key) {
@@ -49,13 +49,15 @@ impl PodTemplate {
     }
 
     pub(super) fn at(workload: &Value, path: FieldPath) -> Self {
+        if let Some(content) = workload.resolve(&path) {
+            return Self { content: content.clone(), path, missing: None };
+        }
         let mut start = FieldPath::root();
         let is_missing = path.segments().iter().any(|segment| {
             start.push(segment.clone());
             workload.resolve(&start).is_none()
         });
-        let content = workload.resolve(&path).cloned().unwrap_or_default();
-        Self { path, content, missing: is_missing.then_some(start) }
+        Self { path, content: Value::Null, missing: is_missing.then_some(start) }
     }
 
     /// Whether a custom resource with this schema has a place for one.
@@ -76,7 +78,7 @@ impl PodTemplate {
         for key in INHERITED.into_iter().filter(|key| self.inherits(key)) {
             match workload.at(&["metadata", key]) {
                 Value::Null => metadata.remove(key),
-                own => metadata.insert(key, own.clone()),
+                own => metadata.insert(Str::new_static(key), own.clone()),
             };
         }
         let fields = [
@@ -86,7 +88,8 @@ impl PodTemplate {
             ("spec", with_named_containers(self.content.at(&["spec"]))),
             ("status", workload.at(&["status"]).clone()),
         ];
-        fields.into_iter().filter(|(_, value)| !value.is_null()).collect::<Map>().into()
+        Map::of_fields(fields.map(|(key, value)| (key, Some(value).filter(|it| !it.is_null()))))
+            .into()
     }
 
     fn inherits(&self, key: &str) -> bool {

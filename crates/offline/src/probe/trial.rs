@@ -11,7 +11,7 @@ use kanon_value::{Str, Value, value};
 
 use super::recipe;
 use super::shrink::shrink;
-use crate::world::{ServerChange, ServerChanges, World, add_name_label};
+use crate::world::{Reception, World, add_name_label};
 
 /// One request.
 #[derive(Clone, Debug)]
@@ -77,10 +77,7 @@ impl Trial<'_> {
 
     fn received(&self, object: &Value) -> Value {
         let mut received = object.clone();
-        ServerChange::apply_all(
-            &ServerChanges::of(object, &self.schema(object)).changes,
-            &mut received,
-        );
+        Reception::new(&mut |_| true).receive(&mut received, &self.schema(object));
         add_name_label(&mut received);
         received.set_at(&["metadata", "uid"], "00000000-0000-4000-8000-000000000000");
         received.set_at(&["metadata", "creationTimestamp"], "2025-01-01T00:00:00Z");

@@ -69,7 +69,7 @@ impl KeptCall {
     fn decide(&self, then: &PoliciesThen, playback: &Playback, trace: Option<&Trace>) -> Decision {
         let is_late = || self.kept.late;
         let part = Part::Webhook(&self.route);
-        let options = AdmitOptions { part, trace, is_late: Some(&is_late), stopwatch: None };
+        let options = AdmitOptions { part, trace, is_late: Some(&is_late), ..Default::default() };
         admit(&then.chain, &self.request, &playback.environment(), options)
     }
 

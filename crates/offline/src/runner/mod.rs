@@ -4,11 +4,11 @@ mod plurals;
 mod presentation;
 mod response;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use kanon_cluster::transcript::Playback;
 use kanon_engine::admission::kyverno_cli::{self, Step};
-use kanon_engine::admission::{AdmissionChain, AdmitOptions, Decision, Exclusion, Part};
+use kanon_engine::admission::{AdmissionChain, AdmitOptions, Decision, Exclusion, Foresight, Part};
 use kanon_engine::classic::split_dotted;
 use kanon_engine::scan::ScanOptions;
 use kanon_engine::stopwatch::Stopwatch;
@@ -23,6 +23,7 @@ use kanon_value::{Map, Str, Value};
 use self::plurals::NamedPlurals;
 pub use self::response::{Response, generated};
 use crate::Result;
+use crate::simulation::Footprints;
 use crate::world::{Variables, World, add_name_label, hide_name_label, take_operation};
 
 /// Whether `policy` could have a result for an object of `resource`.
@@ -59,11 +60,13 @@ pub struct RequestOptions<'a> {
     pub assesses_exceptions: bool,
     pub trace: Option<&'a Trace>,
     pub stopwatch: Option<&'a dyn Stopwatch>,
+    pub foresight: Option<Foresight<'a>>,
 }
 
 impl<'a> RequestOptions<'a> {
     fn for_part(self, part: Part<'a>) -> AdmitOptions<'a> {
-        AdmitOptions { part, trace: self.trace, stopwatch: self.stopwatch, is_late: None }
+        let Self { trace, stopwatch, foresight, .. } = self;
+        AdmitOptions { part, trace, stopwatch, foresight, is_late: None }
     }
 }
 
@@ -80,6 +83,10 @@ impl Prepared {
         self.variables.unborn = Some((kind.kind.clone(), ObjectName::of(object)));
     }
 
+    pub(crate) fn lacks_any_lookup(&self) -> bool {
+        self.variables.has_unanswered()
+    }
+
     /// Whether `policy` has made a lookup that the files could not answer.
     pub(crate) fn lacks_lookup(&self, policy: &Policy) -> bool {
         self.variables.is_unanswered(policy)
@@ -93,6 +100,7 @@ pub struct Runner {
     /// Those of Kyverno's command line.
     steps: Vec<Step>,
     plurals: NamedPlurals,
+    footprints: OnceLock<Footprints>,
 }
 
 impl Runner {
@@ -110,6 +118,7 @@ impl Runner {
         Self {
             set: chain.set().clone(),
             plurals: NamedPlurals::of(chain.set()),
+            footprints: OnceLock::new(),
             world,
             chain,
             steps,
@@ -119,6 +128,12 @@ impl Runner {
     /// The same world, for other policies.
     pub fn with_set(&self, set: PolicySet) -> Self {
         Self::of_chain(self.chain.with_set(set.into()), self.world.clone())
+    }
+
+    /// `None` if a values file has a say in the verdicts.
+    pub(crate) fn footprints(&self) -> Option<&Footprints> {
+        let is_plain = !self.world.values.has_variables();
+        is_plain.then(|| self.footprints.get_or_init(|| Footprints::of(&self.set)))
     }
 
     pub(crate) fn without_exclusions(&self) -> Self {

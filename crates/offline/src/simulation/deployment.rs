@@ -8,7 +8,7 @@ use kanon_advisor::explain::{Fault, faults};
 use kanon_advisor::lint::is_about_policy;
 use kanon_advisor::workload::{Submission, controller_of, next_creations};
 use kanon_api::schema::Schema;
-use kanon_engine::admission::Decision;
+use kanon_engine::admission::{Decision, Foresight};
 use kanon_engine::{
     GroupVersionKind, Operation, Origin, Outcome, Policy, PolicyResult, RuleResult, Rules, Stage,
     User,
@@ -18,10 +18,11 @@ use kanon_value::{FieldPath, Str, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Simulation;
+use super::precedent::Precedent;
 use super::validity::{Flaw, FlawKind, receive};
 use crate::Result;
 use crate::runner::{Prepared, RequestOptions, Runner};
-use crate::world::{ServerChange, ServerChanges, Store};
+use crate::world::{Reception, Store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Verdict {
@@ -79,16 +80,29 @@ impl Simulation {
             return Ok(found);
         }
         let mut pending = vec![Creation { object, user: None, template: None }];
+        let mut precedent = None::<Precedent<'_>>;
         while let Some(creation) = pending.pop() {
+            if let Some((precedent, template)) = precedent.as_ref().zip(creation.template.as_ref())
+                && precedent.settles(&creation.object, &runner.set)
+            {
+                pending.extend(made_from(&creation.object, template));
+                continue;
+            }
             let user = self.user_for(&creation.object, creation.user.as_ref());
-            let operation = Some(Operation::Create);
-            let options = RequestOptions { operation, user: Some(&user), ..Default::default() };
+            let foresight = precedent.as_ref().map(Precedent::foresight);
+            let options = RequestOptions {
+                operation: Some(Operation::Create),
+                user: Some(&user),
+                foresight: foresight.as_ref().map(|it| it as Foresight<'_>),
+                ..Default::default()
+            };
             let mut prepared = runner.prepare(&creation.object, Origin::Admission, options)?;
             prepared.hide_object();
             if let Some(own) = namespaces.get("", "Namespace", "", &prepared.request.namespace) {
                 prepared.request.namespace_object = own.clone();
             }
             let Decision { object, results, .. } = runner.admit(&prepared, options);
+            drop(foresight);
             if creation.template.is_none() && results.is_empty() {
                 found.is_excluded = !runner.exclusions_of(&prepared).is_empty();
             }
@@ -98,7 +112,11 @@ impl Simulation {
                 of_owners.map(|it| (it.policy.id(), it.rule.clone(), it.verdict)),
             );
             let redactor = LazyCell::new(|| Redactor::of_results(&[manifest, &object], &results));
-            for result in &results {
+            let lacks_lookups = prepared.lacks_any_lookup();
+            let is_content = |it: &RuleResult| matches!(it.outcome, Outcome::Pass | Outcome::Skip);
+            for result in
+                results.iter().filter(|it| lacks_lookups || !it.rules.iter().all(is_content))
+            {
                 let PolicyResult { policy, stage, .. } = result;
                 let classic = LazyCell::new(|| classic_rules(policy));
                 for failure in &result.rules {
@@ -138,6 +156,9 @@ impl Simulation {
                 }
             }
             pending.extend(made_from(&object, &template));
+            if creation.template.is_none() && !pending.is_empty() {
+                precedent = runner.footprints().map(|it| Precedent::of(&object, &results, it));
+            }
         }
         Ok(found)
     }
@@ -205,12 +226,13 @@ fn made_from(owner: &Value, address: &Address) -> Vec<Creation> {
             && containers.iter().all(|it| it.get("image").is_some())
     };
     let creation = |Submission { mut object, user, template, .. }| {
-        let changes = match object.str_at(&["kind"]) {
-            "Pod" if is_built_in => Some(ServerChanges::of_made_pod(&object)),
-            "Pod" => Schema::of("v1", "Pod").map(|schema| ServerChanges::of(&object, &schema)),
-            _ => None,
-        };
-        changes.inspect(|it| ServerChange::apply_all(&it.changes, &mut object));
+        match object.str_at(&["kind"]) {
+            "Pod" if is_built_in => Reception::new(&mut |_| true).complete_pod(&mut object),
+            "Pod" if let Some(schema) = Schema::of("v1", "Pod") => {
+                Reception::new(&mut |_| true).receive(&mut object, &schema);
+            }
+            _ => {}
+        }
         Creation { object, user, template: Some(address.concat(&Address::of(owner, &template))) }
     };
     let made = next_creations(owner).into_iter();

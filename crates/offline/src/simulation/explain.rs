@@ -16,7 +16,6 @@ use super::{GeneratedState, OnServer, Simulation, redact};
 use crate::Result;
 use crate::replay::KeptDecision;
 use crate::runner::{RequestOptions, Runner};
-use crate::world::ServerChanges;
 
 #[derive(Clone, Copy, Default)]
 pub struct ExplainOptions<'a> {
@@ -274,7 +273,7 @@ impl Simulation {
             self.controller.is_none().then(|| OnServer::filtered(runner, &prepared, &results));
         let on_server = match schema.filter(|_| is_new) {
             _ if let Some(Some(filtered)) = filtered => Some(filtered),
-            Some(it) => OnServer::find(object, ServerChanges::of(object, &it), &results, admit)?,
+            Some(it) => OnServer::find(object, &it, &results, admit)?,
             None => None,
         };
         let describe = |are_conditions: bool| {

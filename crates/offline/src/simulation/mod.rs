@@ -6,6 +6,7 @@ mod explain;
 mod generated;
 mod installation;
 mod on_server;
+mod precedent;
 mod validity;
 
 use std::collections::BTreeMap;
@@ -27,6 +28,7 @@ pub use self::explain::{ExplainOptions, Explanation, NotRun};
 pub use self::generated::GeneratedState;
 pub use self::installation::{AdmissionController, InstalledPolicies};
 pub use self::on_server::OnServer;
+pub(crate) use self::precedent::Footprints;
 pub use self::validity::{Flaw, FlawKind};
 use crate::Result;
 use crate::runner::{RequestOptions, Runner};

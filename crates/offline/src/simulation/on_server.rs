@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use kanon_api::schema::Schema;
 use kanon_cluster::config::Config;
 use kanon_engine::admission::{AdmissionChain, Decision, Exclusion};
 use kanon_engine::{Outcome, PolicyResult};
@@ -11,7 +12,7 @@ use serde::Serialize;
 use super::AdmissionController;
 use crate::Result;
 use crate::runner::{Prepared, Runner};
-use crate::world::{ChangeCause, ServerChange, ServerChanges};
+use crate::world::{ChangeCause, Reception, ServerChange};
 
 const MOST_SHOWN: usize = 10;
 
@@ -69,23 +70,28 @@ impl OnServer {
     /// `None` if every policy says of the changed `object` what it says in `results`.
     pub(super) fn find(
         object: &Value,
-        ServerChanges { changes, mistyped }: ServerChanges,
+        schema: &Schema,
         results: &[PolicyResult],
         admit: impl Fn(&Value) -> Result<Decision>,
     ) -> Result<Option<Self>> {
+        let mut changes = Vec::new();
+        let mut note = |change: &ServerChange<'_>| {
+            changes.push((change.cause.clone(), change.describe()));
+            true
+        };
+        let mistyped = Reception::new(&mut note).receive(&mut object.clone(), schema);
         if !mistyped.is_empty() {
             let shown = mistyped.iter().take(MOST_SHOWN);
             let invalid = shown.map(|(path, needed)| format!("{path} must be {needed}")).collect();
             return Ok(Some(Self { refused: true, invalid, ..Self::default() }));
         }
-        let mut causes: BTreeSet<&ChangeCause> = changes.iter().map(|it| &it.cause).collect();
+        let mut causes: BTreeSet<&ChangeCause> = changes.iter().map(|(cause, _)| cause).collect();
         if causes.is_empty() {
             return Ok(None);
         }
         let admit_with = |causes: &BTreeSet<&ChangeCause>| {
             let mut changed = object.clone();
-            let made = changes.iter().filter(|it| causes.contains(&it.cause));
-            ServerChange::apply_all(made, &mut changed);
+            Reception::new(&mut |it| causes.contains(&it.cause)).receive(&mut changed, schema);
             admit(&changed)
         };
         let decision = admit_with(&causes)?;
@@ -100,8 +106,8 @@ impl OnServer {
             }
         }
         // With no cause left, the policy depends on the clock or on chance.
-        let needed = changes.iter().filter(|it| causes.contains(&it.cause));
-        let mut changes = Vec::from_iter(needed.map(ServerChange::describe).take(MOST_SHOWN));
+        let needed = changes.iter().filter(|(cause, _)| causes.contains(cause));
+        let mut changes = Vec::from_iter(needed.map(|(_, text)| text.clone()).take(MOST_SHOWN));
         changes.dedup();
         Ok((!changes.is_empty()).then(|| Self {
             refused: !decision.is_allowed(),

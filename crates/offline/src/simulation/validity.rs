@@ -5,7 +5,7 @@ use kanon_api::schema::Schema;
 use kanon_engine::{Catalog, GroupVersionKind};
 use kanon_value::{FieldPath, Segment, Value};
 
-use crate::world::{ChangeCause, ServerChange, ServerChanges, World};
+use crate::world::{ChangeCause, Reception, ServerChange, World};
 
 /// Kubernetes' own groups that have a dot. No CRD adds a kind to these, or to a group without one.
 const CLOSED_GROUPS: [&str; 9] = [
@@ -49,17 +49,20 @@ pub(super) fn receive(object: &mut Value, world: &World) -> Vec<Flaw> {
         return vec![flaw];
     }
     let schema = world.schema_or_any(&kind);
-    let ServerChanges { changes, mut mistyped } = ServerChanges::of(object, &schema);
+    let mut unknown = Vec::new();
+    let mut note = |change: &ServerChange<'_>| {
+        if change.cause == ChangeCause::UnknownField {
+            unknown.extend(unknown_field(&kind, &schema, &change.path()));
+        }
+        true
+    };
+    let mut mistyped = Reception::new(&mut note).receive(object, &schema);
     mistyped.retain(|(field, _)| !object.resolve(field).is_some_and(is_filled_in_later));
     let mistyped = mistyped.into_iter().map(|(field, needed)| {
         let found = object.resolve(&field).map_or("", Value::type_name);
         Flaw::new(FlawKind::InvalidValue, field, format!("expected {needed}, found {found}"))
     });
-    let unknown = changes.iter().filter(|it| it.cause == ChangeCause::UnknownField);
-    let unknown = unknown.filter_map(|it| unknown_field(&kind, &schema, &it.path));
-    let flaws = mistyped.chain(unknown).collect();
-    ServerChange::apply_all(&changes, object);
-    flaws
+    mistyped.chain(unknown).collect()
 }
 
 /// By Flux or `envsubst`, or by decrypting it.

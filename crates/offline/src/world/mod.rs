@@ -19,7 +19,7 @@ use kanon_engine::{
     ApiResource, Catalog, Environment, FieldError, GroupVersionKind, GroupVersionResource,
     KindSelector, ObjectName, Request, User,
 };
-use kanon_value::{Map, Str, Value};
+use kanon_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
 use self::environment::WorldEnvironment;
@@ -27,9 +27,10 @@ pub use self::global_context::GlobalEntry;
 pub use self::host::SystemHost;
 pub use self::mocks::HttpMocks;
 pub use self::received::as_received;
+use self::received::bare_namespace;
 pub(crate) use self::received::{add_name_label, hide_name_label};
 pub use self::remote::{Listing, Network, RemoteCluster};
-pub(crate) use self::server_changes::{ChangeCause, ServerChange, ServerChanges};
+pub(crate) use self::server_changes::{ChangeCause, Reception, ServerChange};
 pub use self::store::Store;
 pub(crate) use self::values::take_operation;
 pub use self::values::{
@@ -202,12 +203,9 @@ impl World {
             (None, Some(cluster)) => Some(cluster.namespace(name)?).filter(|it| !it.is_null()),
             (None, None) => None,
         };
-        let mut namespace = described.or_else(in_files).unwrap_or_else(|| {
-            let mut bare =
-                Value::from(Map::from_iter([("apiVersion", "v1"), ("kind", "Namespace")]));
-            bare.set_at(&["metadata", "name"], name);
-            bare
-        });
+        let Some(mut namespace) = described.or_else(in_files) else {
+            return Ok(bare_namespace(name));
+        };
         add_name_label(&mut namespace);
         Ok(namespace)
     }

@@ -3,7 +3,7 @@
 use kanon_api::schema::{Schema, Type};
 use kanon_engine::workload::PodTemplate;
 use kanon_engine::{Catalog, GroupVersionKind};
-use kanon_value::{Value, value};
+use kanon_value::{Map, Str, Value, value};
 
 /// Maps that charts often leave null, as in a bare `annotations:`.
 const MAP_FIELDS: [&str; 6] =
@@ -40,6 +40,20 @@ pub(crate) fn add_name_label(object: &mut Value) {
     {
         object.set_at(&NAME_LABEL, name);
     }
+}
+
+/// One that has only its name, and that label.
+pub(super) fn bare_namespace(name: &str) -> Value {
+    let (name, [.., label]) = (Some(Value::from(name)), NAME_LABEL);
+    let labels = Map::of_fields([(label, name.clone())]);
+    let metadata = Map::of_fields([("labels", Some(labels.into())), ("name", name)]);
+    let [api_version, kind] = ["v1", "Namespace"].map(|it| Some(Str::new_static(it).into()));
+    Map::of_fields([
+        ("apiVersion", api_version),
+        ("kind", kind),
+        ("metadata", Some(metadata.into())),
+    ])
+    .into()
 }
 
 /// Takes that label from `object` again, unless `manifest` has it, so that it is not shown as a change.

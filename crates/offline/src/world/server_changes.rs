@@ -1,11 +1,12 @@
 //! What the API server does to a manifest that the command line does not: defaults and pruning.
 //! They are those of Kubernetes 1.34 with its default plugins.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kanon_api::schema::{Schema, Type};
-use kanon_value::{FieldPath, ImageReference, Segment, Str, Value, json, value};
+use kanon_value::{FieldPath, ImageReference, Map, Segment, Str, Value, json, value};
 use rustc_hash::FxHashMap;
 
 /// A type of Kubernetes' API, and what it gets for the fields that are not set.
@@ -91,193 +92,239 @@ pub enum ChangeCause {
     Default(Str),
 }
 
-#[derive(Debug)]
-pub struct ServerChange {
+pub struct ServerChange<'a> {
     pub cause: ChangeCause,
-    pub path: FieldPath,
+    parent: &'a FieldPath,
+    key: &'a str,
     /// `None` removes the field.
-    value: Option<Value>,
+    value: Option<&'a Value>,
 }
 
-impl ServerChange {
-    pub fn apply_all<'a>(changes: impl IntoIterator<Item = &'a Self>, object: &mut Value) {
-        let mut changes = changes.into_iter().peekable();
-        while let Some(parents) = changes.peek().map(|it| it.parents()) {
-            let mut parent =
-                parents.iter().try_fold(&mut *object, |value, segment| match segment {
-                    Segment::Key(key) => value.get_mut(key),
-                    Segment::Index(index) => value.as_list_mut()?.get_mut(*index),
-                });
-            // The defaults of one map follow each other, and share the way down.
-            while let Some(change) = changes.next_if(|it| it.parents() == parents) {
-                parent.iter_mut().for_each(|parent| change.apply_in(parent));
-            }
-        }
-    }
-
-    fn parents(&self) -> &[Segment] {
-        self.path.segments().split_last().map_or(&[], |it| it.1)
-    }
-
-    fn apply_in(&self, parent: &mut Value) {
-        let Some(Segment::Key(key)) = self.path.segments().last() else { return };
-        match (&self.value, parent.get_mut(key).and_then(Value::as_list_mut)) {
-            (Some(added), Some(items)) => items.extend(added.list_at(&[]).iter().cloned()),
-            (Some(value), None) => parent.set_at(&[key], value.clone()),
-            (None, _) => drop(parent.remove_at(&[key])),
-        }
+impl ServerChange<'_> {
+    pub fn path(&self) -> FieldPath {
+        self.parent.join(self.key)
     }
 
     /// Ends the sentence "The API server ...".
     pub fn describe(&self) -> String {
-        let path = &self.path;
-        match (&self.cause, &self.value) {
-            (ChangeCause::UnknownField, _) => format!("drops {path}, which the kind does not have"),
-            (ChangeCause::EmptyValue, _) => format!("drops {path}, which is empty, false or zero"),
-            (ChangeCause::StringData, _) => "moves stringData into data".into(),
-            (ChangeCause::ServiceAccountToken, _) => {
+        let path = self.path();
+        match &self.cause {
+            ChangeCause::UnknownField => format!("drops {path}, which the kind does not have"),
+            ChangeCause::EmptyValue => format!("drops {path}, which is empty, false or zero"),
+            ChangeCause::StringData => "moves stringData into data".into(),
+            ChangeCause::ServiceAccountToken => {
                 format!("adds the service account's token to {path}")
             }
-            (ChangeCause::Default(_), value) => {
-                format!("sets {path} to {}", value.clone().unwrap_or_default())
+            ChangeCause::Default(_) => {
+                format!("sets {path} to {}", self.value.unwrap_or(&Value::Null))
             }
         }
     }
 }
 
-#[derive(Debug, Default)]
-pub struct ServerChanges {
-    pub changes: Vec<ServerChange>,
-    /// The fields that the server cannot decode, each with the type that it needs.
-    pub mistyped: Vec<(FieldPath, &'static str)>,
+/// The fields that the server cannot decode, each with the type that it needs.
+type Mistyped = Vec<(FieldPath, &'static str)>;
+
+/// Makes the server's changes to one object.
+pub struct Reception<'a> {
+    allows: &'a mut dyn FnMut(&ServerChange<'_>) -> bool,
+    /// That of the value at hand.
+    path: FieldPath,
+    mistyped: Mistyped,
 }
 
-impl ServerChanges {
-    pub fn of(object: &Value, schema: &Schema) -> Self {
-        let mut found = Self::default();
-        found.visit(object, schema, &mut FieldPath::root());
+impl<'a> Reception<'a> {
+    /// `allows` is asked before each change.
+    pub fn new(allows: &'a mut dyn FnMut(&ServerChange<'_>) -> bool) -> Self {
+        Self { allows, path: FieldPath::root(), mistyped: Vec::new() }
+    }
+
+    pub fn receive(mut self, object: &mut Value, schema: &Schema) -> Mistyped {
+        if let Some(changed) = self.visit(object, schema) {
+            *object = changed;
+        }
         match schema.type_name() {
-            "v1:Pod" => found.complete_pod(object.at(&["spec"])),
-            "v1:Secret" => found.encode_secret(object),
+            "v1:Pod" => self.complete_pod(object),
+            "v1:Secret" => self.encode_secret(object),
             _ => {}
         }
-        found
+        self.mistyped
     }
 
-    /// For a Pod whose template has had its own.
-    pub fn of_made_pod(pod: &Value) -> Self {
-        let mut found = Self::default();
-        found.complete_pod(pod.at(&["spec"]));
-        found
+    /// Adds what a Pod gets, and its template does not.
+    pub fn complete_pod(&mut self, pod: &mut Value) {
+        self.in_field(pod, "spec", Self::complete_spec);
     }
 
-    fn add(&mut self, cause: ChangeCause, path: FieldPath, value: Option<Value>) {
-        self.changes.push(ServerChange { cause, path, value });
+    fn allows(&mut self, cause: ChangeCause, key: &str, value: Option<&Value>) -> bool {
+        (self.allows)(&ServerChange { cause, parent: &self.path, key, value })
     }
 
-    fn set(&mut self, parent: &FieldPath, key: impl Into<Str>, value: impl Into<Value>) {
-        let key = key.into();
-        self.add(ChangeCause::Default(key.clone()), parent.join(key), Some(value.into()));
-    }
-
-    fn visit(&mut self, value: &Value, schema: &Schema, path: &mut FieldPath) {
-        if let Some(needed) = needed_type(value, schema) {
-            return self.mistyped.push((path.clone(), needed));
-        }
-        if let Some(items) = value.as_list()
-            && let Some(schema) = schema.items()
+    fn change(&mut self, parent: &mut Value, cause: ChangeCause, key: &Str, value: Option<Value>) {
+        if self.allows(cause, key, value.as_ref())
+            && let Some(fields) = parent.as_map_mut()
         {
-            for (index, item) in items.iter().enumerate() {
-                path.push(index);
-                self.visit(item, &schema, path);
-                path.pop();
+            match value {
+                Some(value) => fields.insert(key.clone(), value),
+                None => fields.remove(key),
+            };
+        }
+    }
+
+    fn set(&mut self, parent: &mut Value, key: &Str, value: Value) {
+        self.change(parent, ChangeCause::Default(key.clone()), key, Some(value));
+    }
+
+    fn below<T>(&mut self, segment: impl Into<Segment>, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.path.push(segment);
+        let done = work(self);
+        self.path.pop();
+        done
+    }
+
+    fn in_field(
+        &mut self,
+        parent: &mut Value,
+        key: &'static str,
+        work: impl FnOnce(&mut Self, &mut Value),
+    ) {
+        if let Some(field) = parent.get_mut(key) {
+            self.below(Str::new_static(key), |this| work(this, field));
+        }
+    }
+
+    fn in_items(&mut self, list: &mut Value, mut work: impl FnMut(&mut Self, &mut Value)) {
+        for (index, item) in list.as_list_mut().into_iter().flatten().enumerate() {
+            self.below(index, |this| work(this, item));
+        }
+    }
+
+    /// `None` if `value` stays as it is.
+    fn visit(&mut self, value: &Value, schema: &Schema) -> Option<Value> {
+        if let Some(needed) = needed_type(value, schema) {
+            self.mistyped.push((self.path.clone(), needed));
+            return None;
+        }
+        match value {
+            Value::List(items) => self.visit_items(items, &schema.items()?).map(Value::from),
+            Value::Map(fields) => self.visit_fields(fields, schema).map(Value::from),
+            _ => None,
+        }
+    }
+
+    fn visit_items(&mut self, items: &[Value], schema: &Schema) -> Option<Vec<Value>> {
+        let mut changed = None::<Vec<Value>>;
+        for (index, item) in items.iter().enumerate() {
+            if let Some(item) = self.below(index, |this| this.visit(item, schema)) {
+                *changed.get_or_insert_with(|| items.to_vec()).get_mut(index)? = item;
             }
         }
-        let Some(fields) = value.as_map() else { return };
+        changed
+    }
+
+    fn visit_fields(&mut self, fields: &Map, schema: &Schema) -> Option<Map> {
         let is_struct = schema.value_type() == Type::Object;
+        let mut changed = Cow::Borrowed(fields);
         for (key, field) in fields {
-            path.push(key.clone());
-            match schema.field(key) {
-                None if is_struct && !schema.keeps_unknown_fields() => {
-                    self.add(ChangeCause::UnknownField, path.clone(), None)
+            let dropped = match schema.field(key) {
+                None if is_struct && !schema.keeps_unknown_fields() => ChangeCause::UnknownField,
+                None => continue,
+                Some(own) if is_struct && is_omitted(key, field, &own) => ChangeCause::EmptyValue,
+                Some(own) if is_scalar(field) && needed_type(field, &own).is_none() => continue,
+                Some(own) => {
+                    if let Some(field) = self.below(key.clone(), |this| this.visit(field, &own)) {
+                        changed.to_mut().insert(key.clone(), field);
+                    }
+                    continue;
                 }
-                None => {}
-                Some(own) if is_struct && is_omitted(key, field, &own) => {
-                    self.add(ChangeCause::EmptyValue, path.clone(), None)
-                }
-                Some(own) => self.visit(field, &own, path),
+            };
+            if self.allows(dropped, key, None) {
+                changed.to_mut().remove(key);
             }
-            path.pop();
         }
-        for_each_default(value, schema, |key, default| {
-            if value.get(key).is_none() {
-                self.set(path, key.clone(), default.clone());
+        for_each_default(fields, schema, |key, default| {
+            if !changed.contains_key(key)
+                && self.allows(ChangeCause::Default(key.clone()), key, Some(default))
+            {
+                changed.to_mut().insert(key.clone(), default.clone());
             }
         });
+        if let Cow::Owned(changed) = changed { Some(changed) } else { None }
     }
 
-    /// What a Pod gets, and its template does not.
-    fn complete_pod(&mut self, spec: &Value) {
-        let at_spec = FieldPath::of(&["spec"]);
+    fn complete_spec(&mut self, spec: &mut Value) {
         if spec.str_at(&["serviceAccountName"]).is_empty() {
-            let account = spec.at(&["serviceAccount"]).as_str().unwrap_or("default");
-            self.set(&at_spec, "serviceAccountName", account);
+            let account = spec.at(&["serviceAccount"]).as_str().unwrap_or("default").into();
+            self.set(spec, &Str::new_static("serviceAccountName"), account);
         }
         if spec.get("enableServiceLinks").is_none() {
-            self.set(&at_spec, "enableServiceLinks", true);
+            self.set(spec, &Str::new_static("enableServiceLinks"), true.into());
         }
         let is_on_host = spec.at(&["hostNetwork"]).as_bool() == Some(true);
         let wants_token = spec.at(&["automountServiceAccountToken"]).as_bool() != Some(false);
         let mut mounts_token = false;
-        for list in ["containers", "initContainers"] {
-            for (index, container) in spec.list_at(&[list]).iter().enumerate() {
-                let path = at_spec.join(list).join(index);
-                let [limits, given] =
-                    ["limits", "requests"].map(|it| container.at(&["resources", it]));
-                let mut requests = given.clone();
-                for (name, limit) in limits.as_map().into_iter().flatten() {
-                    if given.get(name).is_none() {
-                        requests.set_at(&[name], limit.clone());
-                    }
-                }
-                if requests != *given {
-                    self.set(&path.join("resources"), "requests", requests);
-                }
-                for (index, port) in container.list_at(&["ports"]).iter().enumerate() {
-                    if is_on_host && port.at(&["hostPort"]).as_i64().unwrap_or(0) == 0 {
-                        let number = port.at(&["containerPort"]).clone();
-                        self.set(&path.join("ports").join(index), "hostPort", number);
-                    }
-                }
-                let mut mounts = container.list_at(&["volumeMounts"]).iter();
-                if wants_token && mounts.all(|it| it.str_at(&["mountPath"]) != TOKEN_FOLDER) {
-                    self.add(
-                        ChangeCause::ServiceAccountToken,
-                        path.join("volumeMounts"),
-                        Some(TOKEN_MOUNTS.clone()),
-                    );
-                    mounts_token = true;
-                }
+        let mut complete = |this: &mut Self, container: &mut Value| {
+            this.request_limits(container);
+            if is_on_host {
+                this.in_field(container, "ports", |this, it| this.in_items(it, Self::open_on_host));
             }
+            let mut mounts = container.list_at(&["volumeMounts"]).iter();
+            if wants_token && mounts.all(|it| it.str_at(&["mountPath"]) != TOKEN_FOLDER) {
+                this.add_token(container, "volumeMounts", &TOKEN_MOUNTS);
+                mounts_token = true;
+            }
+        };
+        for list in ["containers", "initContainers"] {
+            self.in_field(spec, list, |this, it| this.in_items(it, &mut complete));
         }
         if mounts_token {
-            self.add(
-                ChangeCause::ServiceAccountToken,
-                at_spec.join("volumes"),
-                Some(TOKEN_VOLUMES.clone()),
-            );
+            self.add_token(spec, "volumes", &TOKEN_VOLUMES);
         }
     }
 
-    fn encode_secret(&mut self, secret: &Value) {
+    /// A container requests what it only has a limit for.
+    fn request_limits(&mut self, container: &mut Value) {
+        let [limits, given] = ["limits", "requests"].map(|it| container.at(&["resources", it]));
+        let mut requests = given.clone();
+        for (name, limit) in limits.as_map().into_iter().flatten() {
+            if given.get(name).is_none() {
+                requests.set_at(&[name], limit.clone());
+            }
+        }
+        if requests != *given {
+            let key = Str::new_static("requests");
+            self.in_field(container, "resources", |this, it| this.set(it, &key, requests));
+        }
+    }
+
+    fn open_on_host(&mut self, port: &mut Value) {
+        if port.at(&["hostPort"]).as_i64().unwrap_or(0) == 0 {
+            let number = port.at(&["containerPort"]).clone();
+            self.set(port, &Str::new_static("hostPort"), number);
+        }
+    }
+
+    fn add_token(&mut self, parent: &mut Value, key: &'static str, added: &Value) {
+        let items = match parent.list_at(&[key]) {
+            [] => added.clone(),
+            own => [own, added.list_at(&[])].concat().into(),
+        };
+        self.change(parent, ChangeCause::ServiceAccountToken, &Str::new_static(key), Some(items));
+    }
+
+    fn encode_secret(&mut self, secret: &mut Value) {
         let Some(texts) = secret.at(&["stringData"]).as_map() else { return };
         let mut data = secret.at(&["data"]).clone();
         for (key, text) in texts {
             data.set_at(&[key], BASE64_STANDARD.encode(text.str_at(&[])));
         }
-        self.add(ChangeCause::StringData, FieldPath::of(&["data"]), Some(data));
-        self.add(ChangeCause::StringData, FieldPath::of(&["stringData"]), None);
+        self.change(secret, ChangeCause::StringData, &"data".into(), Some(data));
+        self.change(secret, ChangeCause::StringData, &"stringData".into(), None);
     }
+}
+
+fn is_scalar(value: &Value) -> bool {
+    !matches!(value, Value::List(_) | Value::Map(_))
 }
 
 fn needed_type(value: &Value, schema: &Schema) -> Option<&'static str> {
@@ -307,7 +354,7 @@ fn is_omitted(key: &str, value: &Value, schema: &Schema) -> bool {
     is_empty && !schema.type_name().is_empty()
 }
 
-fn for_each_default(value: &Value, schema: &Schema, mut visit: impl FnMut(&Str, &Value)) {
+fn for_each_default(fields: &Map, schema: &Schema, mut visit: impl FnMut(&Str, &Value)) {
     static LISTED: LazyLock<FxHashMap<&str, Value>> = LazyLock::new(|| {
         let parse = |text: &str| json::parse(text.as_bytes()).unwrap_or_default();
         DEFAULTS.iter().map(|(name, text)| (*name, parse(text))).collect()
@@ -318,22 +365,22 @@ fn for_each_default(value: &Value, schema: &Schema, mut visit: impl FnMut(&Str, 
     }
     let computed = match schema.type_name() {
         "core.v1.Container" => {
-            Some(("imagePullPolicy", pull_policy(value.str_at(&["image"])).into()))
+            let image = fields.get("image").and_then(Value::as_str).unwrap_or_default();
+            Some(("imagePullPolicy", Str::new_static(pull_policy(image)).into()))
         }
-        "core.v1.ServicePort" => Some(("targetPort", value.at(&["port"]).clone())),
-        "core.v1.Volume" if value.as_map().is_some_and(|it| it.len() == 1) => {
-            Some(("emptyDir", Value::empty_map()))
-        }
+        "core.v1.ServicePort" => Some(("targetPort", fields.get("port").cloned().into())),
+        "core.v1.Volume" if fields.len() == 1 => Some(("emptyDir", Value::empty_map())),
         _ => None,
     };
     computed.inspect(|(key, default)| visit(&Str::new_static(key), default));
 }
 
 fn pull_policy(image: &str) -> &'static str {
-    match ImageReference::parse(image, "docker.io") {
-        Ok(image) if image.tag == "latest" => "Always",
-        _ => "IfNotPresent",
-    }
+    // Most images end in a tag or a digest, which spares them the parsing.
+    let is_pinned = image.bytes().rfind(|it| matches!(it, b':' | b'/')) == Some(b':')
+        && !image.contains(":latest");
+    let is_latest = || ImageReference::parse(image, "docker.io").is_ok_and(|it| it.tag == "latest");
+    if !is_pinned && is_latest() { "Always" } else { "IfNotPresent" }
 }
 
 #[cfg(test)]
@@ -341,7 +388,7 @@ mod tests {
     use super::*;
 
     fn changed(mut object: Value, schema: &Schema) -> Value {
-        ServerChange::apply_all(&ServerChanges::of(&object, schema).changes, &mut object);
+        Reception::new(&mut |_| true).receive(&mut object, schema);
         object
     }
 
@@ -363,6 +410,14 @@ mod tests {
             Schema::from_open_api(&value!({"type": "object", "properties": {"spec": spec}}));
         let fleet = changed(value!({"spec": {"tags": [], "typo": 1}}), &schema);
         assert_eq!(fleet, value!({"spec": {"size": 3, "tags": []}}));
+    }
+
+    #[test]
+    fn an_empty_value_gives_way_to_the_default() {
+        let pod = value!({"spec": {"dnsPolicy": "", "containers": [{"image": "a", "imagePullPolicy": ""}]}});
+        let pod = changed(pod, &Schema::of("v1", "Pod").unwrap());
+        assert_eq!(pod.str_at(&["spec", "dnsPolicy"]), "ClusterFirst");
+        assert_eq!(pod.list_at(&["spec", "containers"])[0].str_at(&["imagePullPolicy"]), "Always");
     }
 
     #[test]

@@ -7,5 +7,6 @@ mod api_server;
 mod cases;
 mod comparison;
 mod corpus;
+mod precedents;
 mod replay;
 mod workloads;

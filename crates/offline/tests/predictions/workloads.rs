@@ -20,7 +20,7 @@ const RESPELLINGS: usize = 3;
 const CUSTOM: [&str; 2] = ["rollouts.v1alpha1.argoproj.io", "jobsets"];
 
 /// A workload of each kind whose one template is `pod`'s, and where that is.
-fn workloads(pod: &Value) -> Vec<(Value, FieldPath)> {
+pub fn workloads(pod: &Value) -> Vec<(Value, FieldPath)> {
     let mut template = value!({"metadata": pod.at(&["metadata"]), "spec": pod.at(&["spec"])});
     let [name, namespace] = ["name", "namespace"].map(|key| template.remove_at(&["metadata", key]));
     let workload = |api_version: &str, kind: &str, keys: &[&str], content: Value| {
@@ -179,7 +179,7 @@ impl Tally {
     }
 }
 
-fn pods_in(file: &Path, catalog: &Catalog) -> Vec<Value> {
+pub fn pods_in(file: &Path, catalog: &Catalog) -> Vec<Value> {
     let as_pod = |object: Value| {
         let template = object.at(PodController::template_of(object.str_at(&["kind"]))?);
         let mut pod = value!({"apiVersion": "v1", "kind": "Pod", "metadata": template.at(&["metadata"]), "spec": template.get("spec")?});
@@ -195,7 +195,7 @@ fn pods_in(file: &Path, catalog: &Catalog) -> Vec<Value> {
 }
 
 /// The library keeps each policy in a folder of its own, in a file of the folder's name.
-fn find_policies(folder: &Path, files: &mut Vec<PathBuf>) {
+pub fn find_policies(folder: &Path, files: &mut Vec<PathBuf>) {
     for path in std::fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()) {
         let name = path.file_name().unwrap().to_str().unwrap();
         if path.is_dir() && !name.starts_with('.') {

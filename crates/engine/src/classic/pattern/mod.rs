@@ -7,6 +7,8 @@ mod scalar;
 
 use kanon_value::{Budget, Exhausted, FieldPath, Map, Segment, Str, Value, wildcard};
 
+use crate::footprint::{Footprint, Parts};
+
 pub use anchor::Anchor;
 pub(crate) use matcher::Violation;
 pub use mismatch::Mismatch;
@@ -113,6 +115,22 @@ impl Pattern {
         match &self.shape {
             Shape::List(items) => items.iter().any(Self::has_anchors),
             _ => self.fields().any(|field| field.anchor.is_some() || field.pattern.has_anchors()),
+        }
+    }
+
+    pub fn add_to(&self, footprint: &mut Footprint, subject: &Parts) {
+        match &self.shape {
+            Shape::Map { .. } if self.fields().all(|field| !field.is_wildcard) => {
+                for Field { key, pattern, .. } in self.fields() {
+                    let value = footprint.field(subject, key);
+                    pattern.add_to(footprint, &value);
+                }
+            }
+            Shape::List(patterns) => {
+                let items = footprint.items(subject);
+                patterns.iter().for_each(|pattern| pattern.add_to(footprint, &items));
+            }
+            _ => drop(footprint.read_whole(subject)),
         }
     }
 

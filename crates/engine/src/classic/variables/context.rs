@@ -25,6 +25,10 @@ impl ContextEntries {
         Self(entries.iter().enumerate().filter_map(compile).collect())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn as_slice(&self) -> &[ContextEntry] {
         &self.0
     }

@@ -14,4 +14,4 @@ pub(crate) use references::resolve as resolve_references;
 pub(crate) use scope::Scope;
 pub use scope::split_dotted;
 pub(crate) use template::{MAX_ROUNDS, Template};
-pub use template::{has_markup, innermost_variables};
+pub use template::{has_markup, has_variables, innermost_variables};

@@ -4,6 +4,7 @@ use kanon_value::{Budget, Str, Value, message};
 use super::Scope;
 use super::built_in::WORKLOAD;
 use crate::classic::{Fault, FaultKind};
+use crate::footprint::{Footprint, Parts};
 
 /// A JMESPath expression, parsed once. One that does not parse fails when it is run.
 #[derive(Clone, Debug)]
@@ -50,6 +51,13 @@ impl Query {
 
     pub fn expression(&self) -> Result<&Expression, Fault> {
         self.expression.as_ref().map_err(Fault::invalid)
+    }
+
+    pub fn add_to(&self, footprint: &mut Footprint, element: Option<&Parts>) -> Parts {
+        match (&self.expression, &self.on_workload) {
+            (Ok(it), None) => footprint.of_jmespath(it.ast(), &Parts::variables(), element),
+            _ => footprint.read_anything(),
+        }
     }
 
     /// Runs it on the variables of `scope`.

@@ -155,8 +155,14 @@ pub fn has_markup(value: &Value) -> bool {
     is_marked(value, true)
 }
 
+pub fn has_variables(value: &Value) -> bool {
+    is_marked(value, false)
+}
+
 fn is_marked(value: &Value, references: bool) -> bool {
-    let marked = |text: &str| text.contains("{{") || (references && text.contains("$("));
+    // Most texts are too short for a search to pay off.
+    let has = |text: &str, mark: [u8; 2]| text.as_bytes().windows(2).any(|it| it == mark);
+    let marked = |text: &str| has(text, *b"{{") || (references && has(text, *b"$("));
     match value {
         Value::String(text) => marked(text),
         Value::List(items) => items.iter().any(|item| is_marked(item, references)),
