@@ -33,6 +33,7 @@ pub enum Depth {
 }
 
 /// One document of a file, not parsed yet.
+#[derive(Clone)]
 pub struct Unparsed {
     source: Arc<Source>,
     piece: Piece,

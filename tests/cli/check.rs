@@ -49,6 +49,19 @@ fn an_enforced_failure_is_an_error_and_an_audited_one_a_warning() {
 }
 
 #[test]
+fn a_file_gives_the_same_findings_whenever_it_is_parsed() {
+    let file = format!("{}---\napiVersion: v1\nkind: Pod\nmetadata: [\n", bad());
+    let late = repository().with("web.yaml", &file).findings("");
+    assert!(
+        matches!(&late[..], [first, second] if first.contains("no-host") && second.contains("C001")),
+        "{late:?}"
+    );
+    // This could be a template's mark, so the file is parsed at once.
+    let early = file.replace("kind: Pod", "kind: Pod # 100%");
+    assert_eq!(repository().with("web.yaml", early).findings(""), late);
+}
+
+#[test]
 fn a_workload_is_followed_to_its_pods() {
     let only_pods = NO_HOST.replace(
         "  name: no-host",

@@ -18,7 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Args;
 use super::variants::{Variants, is_exception};
 use crate::diagnostic::{Location, Result};
-use crate::load::repository::{Finder, Object, Reading, Repository, Unit};
+use crate::load::repository::{Finder, Object, Reading, Repository, Unit, read_postponed};
 use crate::load::{Surroundings, load_policies, resources};
 use crate::output::ci::{Check, Spot};
 use crate::parallel;
@@ -68,7 +68,6 @@ impl Cluster {
                 .all(&Collection::new("apiextensions.k8s.io/v1", "customresourcedefinitions"))?;
             crds.iter().for_each(|crd| world.catalog.add_crd(crd));
         }
-        // The other objects are not touched before their turn, when the processor has them at hand.
         let defining =
             units.iter().map(|it| it.objects.iter().filter(|it| defines(&it.document.value)));
         let mut defining = Vec::from_iter(defining.map(|it| Vec::from_iter(it.cloned())));
@@ -102,11 +101,12 @@ impl Cluster {
         found.sort_by_key(refuses);
         let all = installed.iter().chain(&found).chain(&given);
         if all.clone().any(|(it, _)| looks_up(it)) {
-            let objects =
-                units.iter().flat_map(|unit| unit.objects.iter().map(move |it| (unit, it)));
-            world
-                .resources
-                .extend(objects.map(|(unit, it)| sent(unit, it, namespace, &world.catalog)));
+            for unit in units {
+                let parsed =
+                    parallel::map(&unit.postponed, |it| read_postponed(it, &unit.file).ok());
+                let objects = unit.objects.iter().chain(parsed.iter().flatten());
+                world.resources.extend(objects.map(|it| sent(unit, it, namespace, &world.catalog)));
+            }
         }
         let controller = controller.or_else(|| Some(AdmissionController::of_chart()));
         let simulation = options.simulate(world, controller, all)?;

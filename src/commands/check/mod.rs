@@ -18,12 +18,12 @@ use self::baseline::{Baseline, Reach, Sifted};
 use self::cluster::Cluster;
 use self::finding::{Finding, NO_POLICY, Subject, UNREADABLE, UNRENDERED};
 pub(super) use self::finding::{ignorable, ignored_by};
-use self::objects::Inspection;
+use self::objects::{Checked, Inspection};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::headings::{CLUSTER, INPUT};
-use crate::load::repository::{Finder, Problem, Reading, Repository};
+use crate::load::repository::{Finder, Object, Problem, Reading, Repository, Unit, read_postponed};
 use crate::load::settings::Settings;
-use crate::load::{AdmissionOptions, Place};
+use crate::load::{AdmissionOptions, Place, Unparsed};
 use crate::output::ci::FindingsFormat;
 use crate::output::{self, Palette, Progress, text};
 use crate::parallel;
@@ -94,7 +94,20 @@ struct Report {
     baseline: Sifted,
 }
 
+#[derive(Clone, Copy)]
+enum Manifest<'a> {
+    Parsed(&'a Object),
+    Postponed(&'a Unparsed),
+}
+
 impl Report {
+    fn add(&mut self, mut checked: Checked) {
+        self.objects += 1;
+        self.linted += usize::from(checked.is_linted);
+        self.excluded += usize::from(checked.is_excluded);
+        self.findings.append(&mut checked.findings);
+    }
+
     fn count(&self, severity: Severity) -> usize {
         self.findings.iter().filter(|it| it.severity == severity).count()
     }
@@ -106,6 +119,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let mut places = Vec::from_iter(args.paths.iter().map(Place::new));
     let finder = Finder::new(&args.admission.folders, places.first().unwrap_or(&Place::new(".")))?;
+    let finder = Finder { may_postpone: true, ..finder };
     let settings = &finder.settings;
     if places.is_empty() {
         places =
@@ -120,11 +134,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .then(|| Baseline::read(path, args.baseline.is_some() && !args.write_baseline));
     let baseline = baseline.transpose()?;
 
-    let repository = finder.find(&places, Reading::Deployed)?;
+    let mut repository = finder.find(&places, Reading::Deployed)?;
     // Which finding an entry of the baseline takes depends on the order of all.
     let is_sifted = args.write_baseline || baseline.as_ref().is_some_and(|it| it.len() > 0);
     let most_placed = print::most_shown(args).filter(|_| !is_sifted);
-    let mut report = inspect(args, &finder, &repository, most_placed.is_none())?;
+    let mut report = inspect(args, &finder, &mut repository, most_placed.is_none())?;
     if report.objects == 0 && repository.suites.is_empty() && report.findings.is_empty() {
         let names = Vec::from_iter(places.iter().map(Place::to_string));
         let error = Diagnostic::error(format!("found nothing to check in {}", names.join(", ")));
@@ -169,38 +183,35 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 fn inspect(
     args: &Args,
     finder: &Finder,
-    repository: &Repository,
+    repository: &mut Repository,
     places_all: bool,
 ) -> Result<Report> {
     let (cluster, settings) = (Cluster::load(args, finder, repository)?, &finder.settings);
-    let units = repository.units.iter().enumerate();
-    let cluster = &cluster;
-    let inspections = Vec::from_iter(units.flat_map(|unit| {
-        unit.1.objects.iter().map(move |object| Inspection {
-            cluster,
-            settings,
-            unit,
-            object,
-            places_all,
-        })
+    let turns = Vec::from_iter(repository.units.iter().enumerate().flat_map(|unit| {
+        let parsed = unit.1.objects.iter().map(Manifest::Parsed);
+        parsed.chain(unit.1.postponed.iter().map(Manifest::Postponed)).map(move |it| (unit, it))
     }));
-    let findings = repository.problems.iter().map(|it| of_problem(it, settings)).collect();
-    let mut report = Report {
-        findings,
-        objects: inspections.len(),
-        policies: cluster.policies(),
-        ..Report::default()
+    let take_turn = |&(unit, manifest): &((usize, &Unit), Manifest<'_>)| {
+        let check = |object: &Object| {
+            Inspection { cluster: &cluster, settings, unit, object, places_all }.run()
+        };
+        match manifest {
+            Manifest::Parsed(object) => Ok(check(object)),
+            Manifest::Postponed(text) => read_postponed(text, &unit.1.file).map(|it| check(&it)),
+        }
     };
-    let mut progress = Progress::new("objects", Some(inspections.len()));
-    parallel::in_order(&inspections, OBJECTS_PER_BATCH, Inspection::run, |checked| {
+    let mut report = Report { policies: cluster.policies(), ..Report::default() };
+    let mut progress = Progress::new("objects", Some(turns.len()));
+    parallel::in_order(&turns, OBJECTS_PER_BATCH, take_turn, |checked| {
         progress.advance();
-        let mut checked = checked?;
-        report.linted += usize::from(checked.is_linted);
-        report.excluded += usize::from(checked.is_excluded);
-        report.findings.append(&mut checked.findings);
+        match checked {
+            Ok(checked) => report.add(checked?),
+            Err(mut problems) => repository.problems.append(&mut problems),
+        }
         Ok(())
     })?;
     drop(progress);
+    report.findings.extend(repository.problems.iter().map(|it| of_problem(it, settings)));
     let is_open = args.allows_network();
     report.findings.extend(
         parallel::map(&repository.suites, |it| suites::run(it, is_open, settings)).concat(),

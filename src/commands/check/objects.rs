@@ -8,7 +8,7 @@ use kanon_advisor::lint::Severity;
 use kanon_advisor::workload::label;
 use kanon_api::meta::ObjectReference;
 use kanon_offline::simulation::{Deployment, Flaw, FlawKind, Verdict, Violation};
-use kanon_value::FieldPath;
+use kanon_value::{FieldPath, Value};
 
 use super::cluster::Cluster;
 use super::finding::{Finding, INVALID_VALUE, Subject, UNDECIDED, UNKNOWN_FIELD, UNKNOWN_KIND};
@@ -36,7 +36,7 @@ pub struct Inspection<'a> {
 
 impl Inspection<'_> {
     pub fn run(&self) -> Result<Checked> {
-        let Self { cluster, unit, object, .. } = *self;
+        let Self { cluster, unit, object, places_all, .. } = *self;
         let manifest = cluster.sent(unit.1, object);
         let (runner, namespaces) = cluster.seen_by(unit.0);
         let Deployment { flaws, violations, is_excluded } =
@@ -46,9 +46,9 @@ impl Inspection<'_> {
         if !is_linted && flaws.is_empty() && violations.is_empty() {
             return Ok(Checked { is_excluded, ..Checked::default() });
         }
-        let mut object = object.clone();
+        let (mut object, subject) = (object.clone(), self.subject(&manifest));
         object.document.value = manifest;
-        let sent = Inspection { object: &object, ..*self };
+        let sent = Findings { cluster, unit: unit.1, object: &object, subject, places_all };
         let mut findings: Vec<Finding> = match lints {
             Some(lints) => lints.iter().map(|it| sent.of_lint(it)).collect(),
             None => flaws.iter().map(|it| sent.of_flaw(it)).collect(),
@@ -57,23 +57,38 @@ impl Inspection<'_> {
         Ok(Checked { findings, is_linted, is_excluded })
     }
 
-    fn at(&self, field: &Address, check: Arc<Check>, severity: Severity, message: &str) -> Finding {
-        let (unit, manifest) = (self.unit.1, &self.object.document.value);
+    fn subject(&self, manifest: &Value) -> Subject {
+        let unit = self.unit.1;
         let mut reference = ObjectReference::of(manifest);
         if reference.name.is_empty() {
             reference.name = manifest.str_at(&["metadata", "generateName"]).into();
         }
-        let subject = Subject {
+        Subject {
             label: label(&reference).trim().into(),
             unit: unit.name.clone(),
             file: self.settings.name_of(&unit.file.path),
-        };
+        }
+    }
+}
+
+/// Words and places the findings of one object, as the API server gets it.
+struct Findings<'a> {
+    cluster: &'a Cluster,
+    unit: &'a Unit,
+    object: &'a Object,
+    subject: Subject,
+    places_all: bool,
+}
+
+impl Findings<'_> {
+    fn at(&self, field: &Address, check: Arc<Check>, severity: Severity, message: &str) -> Finding {
+        let (unit, manifest) = (self.unit, &self.object.document.value);
         let location = unit.locate(self.object, field);
         Finding {
             location: Some(if self.places_all { location.found() } else { location }),
             field: field.to_string(),
             is_missing: field.value_in(manifest).is_none(),
-            ..Finding::new(check, severity, message, subject)
+            ..Finding::new(check, severity, message, self.subject.clone())
         }
     }
 
@@ -90,7 +105,7 @@ impl Inspection<'_> {
             &lint.message,
         );
         let exact =
-            self.unit.1.is_as_written().then(|| Location::within(document, lint.span(document)));
+            self.unit.is_as_written().then(|| Location::within(document, lint.span(document)));
         Finding {
             help: Some(lint.help.clone()),
             location: exact.or(found.location),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kanon_api::builtin;
 use kanon_value::{Document, LoadError, Source, Value};
 
+use super::postponed::is_ordinary;
 use super::{File, Reason};
 use crate::diagnostic::{Diagnostic, Failure};
 use crate::load::Unparsed;
@@ -29,6 +30,8 @@ const TOOL_GROUPS: [&str; 13] = [
 #[derive(Default)]
 pub(super) struct Content {
     pub manifests: Vec<Document>,
+    /// All the documents of a file, in place of `manifests`: see [`super::postponed`].
+    pub postponed: Vec<Unparsed>,
     pub others: Vec<Document>,
     /// Each with whether it is in what seems to be a policy.
     pub errors: Vec<(Diagnostic, bool)>,
@@ -36,7 +39,7 @@ pub(super) struct Content {
 }
 
 impl Content {
-    pub fn read(file: &File) -> Self {
+    pub fn read(file: &File, may_postpone: bool) -> Self {
         let name = file.place.to_string();
         let bytes = match file.place.bytes() {
             Ok(bytes) => bytes,
@@ -46,8 +49,10 @@ impl Content {
                 return Self { errors: errors.map(|it| (it, true)).collect(), ..Self::default() };
             }
         };
-        Source::new(&name, &bytes)
-            .map_or_else(|error| Self::undecodable(&bytes, &error), |it| Self::of(&it))
+        Source::new(&name, &bytes).map_or_else(
+            |error| Self::undecodable(&bytes, &error),
+            |it| Self::of(&it, may_postpone),
+        )
     }
 
     fn undecodable(bytes: &[u8], error: &LoadError) -> Self {
@@ -62,7 +67,7 @@ impl Content {
         content
     }
 
-    fn of(source: &Arc<Source>) -> Self {
+    fn of(source: &Arc<Source>, may_postpone: bool) -> Self {
         let mut content = Self::default();
         let text = source.text();
         // Lock files and dashboards are large, and not worth parsing.
@@ -74,8 +79,11 @@ impl Content {
         if text.contains("#@") && text.lines().any(is_ytt) {
             return Self { is_template: true, ..content };
         }
-        let (mut parsed, mut broken) = (Vec::new(), Vec::new());
         let pieces = Unparsed::all_in(source);
+        if may_postpone && pieces.iter().all(|it| is_ordinary(it.text())) {
+            return Self { postponed: pieces, ..content };
+        }
+        let (mut parsed, mut broken) = (Vec::new(), Vec::new());
         for piece in &pieces {
             let is_templated =
                 |it: &Document| it.value.str_at(&["metadata", "name"]).contains("{{");
@@ -102,6 +110,15 @@ impl Content {
         content
     }
 
+    pub fn of_manifest(document: &Unparsed) -> Self {
+        let mut content = Self::default();
+        match document.parse_items() {
+            Ok(manifests) => content.manifests = manifests,
+            Err(failure) => content.add_errors(failure, document.text()),
+        }
+        content
+    }
+
     fn add_errors(&mut self, failure: Failure, text: &str) {
         let is_secret = text.lines().any(|it| it.contains("kind") && it.contains("Secret"));
         self.errors.extend(failure.into_errors().into_iter().map(|error| {
@@ -113,7 +130,8 @@ impl Content {
 
     pub fn why_not_manifests(&self) -> Option<Reason> {
         let reason = if self.is_template { Reason::Template } else { Reason::Other };
-        (self.manifests.is_empty() && self.errors.is_empty()).then_some(reason)
+        (self.manifests.is_empty() && self.postponed.is_empty() && self.errors.is_empty())
+            .then_some(reason)
     }
 
     /// Whether each is a workload without the selector that every whole one has.
@@ -122,7 +140,9 @@ impl Content {
             it.str_at(&["apiVersion"]).starts_with("apps/")
                 && it.at(&["spec", "selector"]).is_null()
         };
-        self.errors.is_empty() && self.manifests.iter().all(|it| is_part(&it.value))
+        self.errors.is_empty()
+            && self.manifests.iter().all(|it| is_part(&it.value))
+            && self.postponed.iter().all(|it| Self::of_manifest(it).holds_only_parts())
     }
 }
 

@@ -8,6 +8,7 @@ mod kustomization;
 mod kustomize;
 mod origin;
 mod plan;
+mod postponed;
 mod survey;
 mod template;
 mod tool;
@@ -24,9 +25,10 @@ use kanon_value::{Document, Str};
 use self::kustomize::read_listed;
 use self::origin::Origin;
 use self::plan::{Job, Plan};
+pub use self::postponed::read_postponed;
 pub use self::walk::File;
-use super::Place;
 use super::settings::Settings;
+use super::{Place, Unparsed};
 use crate::diagnostic::{Diagnostic, Failure, Location, Result};
 use crate::headings::FOLDERS;
 use crate::output::{self, Progress, text};
@@ -110,13 +112,27 @@ pub struct Unit {
     /// For its objects that name none. It may be empty.
     pub namespace: Str,
     pub objects: Vec<Object>,
+    /// In place of `objects`, under [`Finder::may_postpone`].
+    pub postponed: Vec<Unparsed>,
     origin: Origin,
 }
 
 impl Unit {
-    fn of_file(file: File, namespace: Str, documents: Vec<Document>) -> Self {
+    fn of_file(
+        file: File,
+        namespace: Str,
+        documents: Vec<Document>,
+        postponed: Vec<Unparsed>,
+    ) -> Self {
         let objects = documents.into_iter().map(|document| Object { document, written_in: None });
-        Self { file, name: None, namespace, objects: objects.collect(), origin: Origin::Files }
+        Self {
+            file,
+            name: None,
+            namespace,
+            objects: objects.collect(),
+            postponed,
+            origin: Origin::Files,
+        }
     }
 
     /// The bases and templates that its objects come from.
@@ -183,11 +199,16 @@ impl Repository {
             }
             let mut namespaces = plan.namespaces_of(&file);
             let last = namespaces.pop_last().unwrap_or_default();
-            let copies = namespaces
-                .into_iter()
-                .map(|it| Unit::of_file(file.clone(), it, content.manifests.clone()));
+            let copies = namespaces.into_iter().map(|it| {
+                Unit::of_file(
+                    file.clone(),
+                    it,
+                    content.manifests.clone(),
+                    content.postponed.clone(),
+                )
+            });
             self.units.extend(copies);
-            self.units.push(Unit::of_file(file, last, content.manifests));
+            self.units.push(Unit::of_file(file, last, content.manifests, content.postponed));
         }
     }
 
@@ -210,6 +231,8 @@ const MOST_ROUNDS: usize = 8;
 pub struct Finder {
     pub options: FolderOptions,
     pub settings: Settings,
+    /// Whether plain files of ordinary manifests are left unparsed.
+    pub may_postpone: bool,
 }
 
 impl Finder {
@@ -218,6 +241,7 @@ impl Finder {
         Ok(Self {
             options: options.clone(),
             settings: Settings::find(start, options.config.as_deref())?,
+            may_postpone: false,
         })
     }
 
@@ -306,6 +330,7 @@ impl Finder {
             name: Some(name),
             namespace,
             objects,
+            postponed: Vec::new(),
             origin,
         };
         let rendered = match job {

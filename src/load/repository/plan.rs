@@ -56,7 +56,7 @@ impl Plan {
             let mut above = file.path.ancestors().skip(1).map(|it| self.kustomizations.has(it));
             let is_beside = above.next() == Some(true);
             // Further down, a file may be deployed by other means, unless it can only be a patch.
-            let is_of_overlay = is_beside || content.holds_only_parts() && above.any(|it| it);
+            let is_of_overlay = is_beside || above.any(|it| it) && content.holds_only_parts();
             let (is_named, is_listed) =
                 (repository.scope.contains(&file.path), roles.contains_key(&file.path));
             if is_of_overlay && !is_named && !is_listed {

@@ -33,7 +33,7 @@ pub(super) fn survey(
         [file.folder(), file.folder().folder()].iter().for_each(|it| plan.kustomizations.add(it));
     }
     files.retain(|it| !(it.is_called(&FILE_NAMES) && plan.kustomizations.has(&it.folder().path)));
-    let contents = parallel::map(&files, Content::read);
+    let contents = parallel::map(&files, |file| Content::read(file, finder.may_postpone));
     let mut fixtures = Fixtures::default();
     let roles = plan.roles();
     let files = Vec::from_iter(files.into_iter().zip(contents).filter(|(file, content)| {
