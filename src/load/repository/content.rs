@@ -120,7 +120,9 @@ impl Content {
     }
 
     fn add_errors(&mut self, failure: Failure, text: &str) {
-        let is_secret = text.lines().any(|it| it.contains("kind") && it.contains("Secret"));
+        // A document without a kind may be the rest of a Secret, after a stray `---`.
+        let is_secret = !has_key(text, "kind")
+            || text.lines().any(|it| it.contains("kind") && it.contains("Secret"));
         self.errors.extend(failure.into_errors().into_iter().map(|error| {
             let location = error.location().cloned();
             let location = location.map(|it| if is_secret { it.unquoted() } else { it });

@@ -63,7 +63,9 @@ impl Origin {
             }
         };
         let location = written.unwrap_or_else(rendered);
-        if document.value.str_at(&["kind"]) == "Secret" { location.unquoted() } else { location }
+        // A document without a kind may be the rest of a Secret, after a stray `---`.
+        let may_be_secret = matches!(document.value.str_at(&["kind"]), "Secret" | "");
+        if may_be_secret { location.unquoted() } else { location }
     }
 }
 

@@ -209,7 +209,8 @@ fn tagged(text: &str, tag: &Tag) -> Result<Option<Value>, String> {
         | ("int" | "float", value @ Some(Value::Int(_)))
         | ("float", value @ Some(Value::Float(_))) => Ok(value),
         ("null" | "bool" | "int" | "float", _) => {
-            Err(format!("cannot read {} as !!{name}", go::quote(text)))
+            // The text may be a Secret's data.
+            Err(format!("cannot read this value as !!{name}"))
         }
         ("binary", _) => {
             let bytes = STANDARD.decode(text.split_ascii_whitespace().collect::<String>());
