@@ -301,9 +301,16 @@ fn no_line_or_value_of_a_secret_is_printed() {
         "validate: {failureAction: Enforce, message: 'not {{ request.object.data.key }}', pattern: {data: {key: x}}}",
     );
     let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {key: hunter22}\n";
-    for secret in
-        [secret.into(), secret.replace("22}", "22"), secret.replace("stringData", "stringDate")]
-    {
+    let split = |rest| secret.replace("{key: hunter22}", &format!("\n  key: |\n---\n    {rest}"));
+    for secret in [
+        secret.into(),
+        secret.replace("22}", "22"),
+        secret.replace("stringData", "stringDate"),
+        secret.replace("hunter22", "!!int hunter22"),
+        secret.replace("hunter22", "*hunter22"),
+        split("password: hunter22"),
+        split("password: hunter22: x"),
+    ] {
         let run = Sandbox::empty().with("p.yaml", &policy).with("s.yaml", secret).run("check");
         run.exits(1).prints("s.yaml:");
         assert!(
@@ -312,6 +319,21 @@ fn no_line_or_value_of_a_secret_is_printed() {
             run.stdout
         );
     }
+}
+
+#[test]
+fn a_field_that_the_api_server_adds_to_is_judged_as_it_was_written() {
+    let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec:\n  hostname: a\n  containers: [{name: a, image: a}]\n";
+    let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\n";
+    let check = |text: String| repository().with("a.yaml", text).run("check");
+    check(format!("{pod}  volumes: ${{VOLUMES}}\n")).exits(0);
+    check(format!("{secret}data: ${{DATA}}\nstringData: {{a: b}}\n")).exits(0);
+    check(format!("{pod}  volumes: {{name: a}}\n"))
+        .exits(1)
+        .prints("expected a list, found object");
+    check(format!("{secret}stringData: {{port: 5432}}\n"))
+        .exits(1)
+        .prints("a string, found number");
 }
 
 #[test]

@@ -18,7 +18,15 @@ pub(super) fn is_ordinary(text: &str) -> bool {
         return false;
     }
     let (mut api_version, mut kind) = (None, None);
-    for line in text.lines().filter(|line| !line.starts_with([' ', '#'])).map(str::trim_end) {
+    for line in text.lines().filter(|line| !line.starts_with('#')) {
+        // What follows a quote or a bracket may only look like a key.
+        if api_version.zip(kind).is_none() && line.contains(['"', '\'', '[', '{']) {
+            return false;
+        }
+        if line.starts_with(' ') {
+            continue;
+        }
+        let line = line.trim_end();
         let is_plain = match line.split_once(": ") {
             Some(("apiVersion", value)) => api_version.replace(value).is_none(),
             Some(("kind", value)) => kind.replace(value).is_none(),
@@ -73,5 +81,6 @@ fn only_a_plain_manifest_of_an_ordinary_kind_is_postponed() {
     for kind in ["Namespace", "List", "Pods", "*alias"] {
         assert!(!is_ordinary(&pod.replace("Pod", kind)), "{kind}");
     }
+    assert!(!is_ordinary("a:\n  b: \"x\napiVersion: v1\nkind: Pod\nb\"\n"));
     assert!(!is_ordinary("apiVersion: kyverno.io/v1\nkind: ClusterPolicy\n"));
 }

@@ -82,7 +82,7 @@ impl OnServer {
         let mistyped = Reception::new(&mut note).receive(&mut object.clone(), schema);
         if !mistyped.is_empty() {
             let shown = mistyped.iter().take(MOST_SHOWN);
-            let invalid = shown.map(|(path, needed)| format!("{path} must be {needed}")).collect();
+            let invalid = shown.map(|it| format!("{} must be {}", it.field, it.needed)).collect();
             return Ok(Some(Self { refused: true, invalid, ..Self::default() }));
         }
         let mut causes: BTreeSet<&ChangeCause> = changes.iter().map(|(cause, _)| cause).collect();

@@ -5,7 +5,7 @@ use kanon_api::schema::Schema;
 use kanon_engine::{Catalog, GroupVersionKind};
 use kanon_value::{FieldPath, Segment, Value};
 
-use crate::world::{ChangeCause, Reception, ServerChange, World};
+use crate::world::{ChangeCause, Mistyped, Reception, ServerChange, World};
 
 /// Kubernetes' own groups that have a dot. No CRD adds a kind to these, or to a group without one.
 const CLOSED_GROUPS: [&str; 9] = [
@@ -57,9 +57,9 @@ pub(super) fn receive(object: &mut Value, world: &World) -> Vec<Flaw> {
         true
     };
     let mut mistyped = Reception::new(&mut note).receive(object, &schema);
-    mistyped.retain(|(field, _)| !object.resolve(field).is_some_and(is_filled_in_later));
-    let mistyped = mistyped.into_iter().map(|(field, needed)| {
-        let found = object.resolve(&field).map_or("", Value::type_name);
+    mistyped.retain(|it| !is_filled_in_later(&it.found));
+    let mistyped = mistyped.into_iter().map(|Mistyped { field, needed, found }| {
+        let found = found.type_name();
         Flaw::new(FlawKind::InvalidValue, field, format!("expected {needed}, found {found}"))
     });
     mistyped.chain(unknown).collect()

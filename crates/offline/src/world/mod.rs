@@ -30,7 +30,7 @@ pub use self::received::as_received;
 use self::received::bare_namespace;
 pub(crate) use self::received::{add_name_label, hide_name_label};
 pub use self::remote::{Listing, Network, RemoteCluster};
-pub(crate) use self::server_changes::{ChangeCause, Reception, ServerChange};
+pub(crate) use self::server_changes::{ChangeCause, Mistyped, Reception, ServerChange};
 pub use self::store::Store;
 pub(crate) use self::values::take_operation;
 pub use self::values::{

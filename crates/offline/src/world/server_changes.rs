@@ -122,15 +122,19 @@ impl ServerChange<'_> {
     }
 }
 
-/// The fields that the server cannot decode, each with the type that it needs.
-type Mistyped = Vec<(FieldPath, &'static str)>;
+/// A field that the server cannot decode.
+pub struct Mistyped {
+    pub field: FieldPath,
+    pub needed: &'static str,
+    pub found: Value,
+}
 
 /// Makes the server's changes to one object.
 pub struct Reception<'a> {
     allows: &'a mut dyn FnMut(&ServerChange<'_>) -> bool,
     /// That of the value at hand.
     path: FieldPath,
-    mistyped: Mistyped,
+    mistyped: Vec<Mistyped>,
 }
 
 impl<'a> Reception<'a> {
@@ -139,7 +143,7 @@ impl<'a> Reception<'a> {
         Self { allows, path: FieldPath::root(), mistyped: Vec::new() }
     }
 
-    pub fn receive(mut self, object: &mut Value, schema: &Schema) -> Mistyped {
+    pub fn receive(mut self, object: &mut Value, schema: &Schema) -> Vec<Mistyped> {
         if let Some(changed) = self.visit(object, schema) {
             *object = changed;
         }
@@ -202,7 +206,7 @@ impl<'a> Reception<'a> {
     /// `None` if `value` stays as it is.
     fn visit(&mut self, value: &Value, schema: &Schema) -> Option<Value> {
         if let Some(needed) = needed_type(value, schema) {
-            self.mistyped.push((self.path.clone(), needed));
+            self.mistyped.push(Mistyped { field: self.path.clone(), needed, found: value.clone() });
             return None;
         }
         match value {
