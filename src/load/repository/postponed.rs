@@ -1,5 +1,5 @@
 //! Documents that need no parsing to be known as ordinary manifests. `check` parses each just before
-//! it is judged and drops it afterwards, so a repository takes little more memory than its text.
+//! it is judged and drops it afterwards, so that only those with findings stay in memory.
 
 use kanon_api::builtin;
 

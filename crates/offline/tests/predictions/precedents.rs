@@ -1,6 +1,6 @@
 //! A policy whose footprint finds two Pods alike gives them the same verdict.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use fastrand::Rng;
 use kanon_advisor::workload::user_named;
@@ -11,8 +11,8 @@ use kanon_offline::world::{Network, Store, World};
 use kanon_value::{FieldPath, Segment, Source, Value, value};
 use rayon::prelude::*;
 
-use crate::corpus::{find_suites, read};
-use crate::workloads::{find_policies, pods_in, workloads};
+use crate::corpus::read;
+use crate::workloads::{pods_in, policies_and_suites, workloads};
 
 const SEED: u64 = 1;
 const PODS: usize = 8;
@@ -87,13 +87,8 @@ fn compare(document: &Value, pods: &[Value]) -> Option<[usize; 2]> {
 
 /// Each policy of the library, with some of the Pods from its suites.
 fn library() -> Vec<(Value, Vec<Value>)> {
-    let library = Path::new(&std::env::var("KANON_CORPUS").unwrap()).join("policies");
-    let (mut files, mut suites, catalog) = (Vec::new(), Vec::new(), Catalog::built_in());
-    find_policies(&library, &mut files);
-    find_suites(&library, &mut suites);
-    files.sort();
-    suites.sort();
-    let with_pods = |(number, file): (usize, &std::path::PathBuf)| {
+    let ((files, suites), catalog) = (policies_and_suites(), Catalog::built_in());
+    let with_pods = |(number, file): (usize, &PathBuf)| {
         let own = suites.iter().filter(|it| it.starts_with(file.parent().unwrap()));
         let pods = own.flat_map(|it| pods_in(it, &catalog));
         let pods = Rng::with_seed((SEED << 32) | number as u64).choose_multiple(pods, PODS);

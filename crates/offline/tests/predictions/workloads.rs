@@ -195,7 +195,7 @@ pub fn pods_in(file: &Path, catalog: &Catalog) -> Vec<Value> {
 }
 
 /// The library keeps each policy in a folder of its own, in a file of the folder's name.
-pub fn find_policies(folder: &Path, files: &mut Vec<PathBuf>) {
+fn find_policies(folder: &Path, files: &mut Vec<PathBuf>) {
     for path in std::fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()) {
         let name = path.file_name().unwrap().to_str().unwrap();
         if path.is_dir() && !name.starts_with('.') {
@@ -206,15 +206,21 @@ pub fn find_policies(folder: &Path, files: &mut Vec<PathBuf>) {
     }
 }
 
-#[test]
-#[ignore = "needs the public corpus"]
-fn each_library_policy_judges_a_workload_as_its_pod() {
+/// The library's files of each, sorted.
+pub fn policies_and_suites() -> (Vec<PathBuf>, Vec<PathBuf>) {
     let library = Path::new(&std::env::var("KANON_CORPUS").unwrap()).join("policies");
-    let (mut files, mut suites, catalog) = (Vec::new(), Vec::new(), Catalog::built_in());
+    let (mut files, mut suites) = (Vec::new(), Vec::new());
     find_policies(&library, &mut files);
     find_suites(&library, &mut suites);
     files.sort();
     suites.sort();
+    (files, suites)
+}
+
+#[test]
+#[ignore = "needs the public corpus"]
+fn each_library_policy_judges_a_workload_as_its_pod() {
+    let ((files, suites), catalog) = (policies_and_suites(), Catalog::built_in());
     let pods: Vec<Vec<Value>> = suites.par_iter().map(|it| pods_in(it, &catalog)).collect();
     let check = |(number, file): (usize, &PathBuf)| {
         let mut random = Rng::with_seed((SEED << 32) | number as u64);
