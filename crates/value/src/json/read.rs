@@ -27,7 +27,7 @@ pub(crate) fn first_value_length(text: &str) -> Option<usize> {
 }
 
 /// The length of the run that holds no quote, backslash or control character.
-#[inline]
+#[inline(always)]
 pub(super) fn plain_length(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
     let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
@@ -133,7 +133,7 @@ impl<'t> Reader<'t> {
 
     fn value(&mut self, depth: usize, skipped: &[&[&str]]) -> Result<Value, Problem> {
         match self.peek() {
-            Some(b'"') => self.string().map(|text| Value::String(Str::new(text))),
+            Some(b'"') => Ok(Value::String(stored(&self.string()?))),
             Some(b'{') => self.map(depth, skipped),
             Some(b'[') => self.list(depth),
             _ => self.word(),
@@ -159,9 +159,14 @@ impl<'t> Reader<'t> {
             let below = if skipped.is_empty() { Vec::new() } else { paths_below(skipped, &key) };
             if below.iter().any(|path| path.is_empty()) {
                 self.skip(depth + 1)?;
+            } else if self.peek() == Some(b'"') {
+                // The usual entry. A string that comes back through `value` is copied three more times.
+                let text = self.string()?;
+                self.entries.push((stored(&key), Value::String(stored(&text))));
             } else {
+                let key = stored(&key);
                 let value = self.value(depth + 1, &below)?;
-                self.entries.push((Str::new(key), value));
+                self.entries.push((key, value));
             }
             more = self.more(b'}')?;
         }
@@ -186,7 +191,7 @@ impl<'t> Reader<'t> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn key_by<T>(
         &mut self,
         read: impl FnOnce(&mut Self) -> Result<T, Problem>,
@@ -198,33 +203,42 @@ impl<'t> Reader<'t> {
         if self.eat(b':') { Ok(key) } else { Err(Problem::AfterKey) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn plain_run(&mut self) -> &'t str {
         let start = self.offset;
         self.offset += plain_length(self.rest());
         self.since(start)
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Result<Cow<'t, str>, Problem> {
         self.offset += 1;
         let plain = self.plain_run();
-        if self.byte() == Some(b'"') {
-            self.offset += 1;
-            return Ok(plain.into());
+        if self.byte() != Some(b'"') {
+            return self.escaped_string(plain).map(Cow::Owned);
         }
+        self.offset += 1;
+        Ok(plain.into())
+    }
+
+    #[cold]
+    fn escaped_string(&mut self, plain: &str) -> Result<String, Problem> {
         let mut text = String::from(plain);
         self.escaped_rest(|escaped, plain| {
             text.push(escaped);
             text.push_str(plain);
         })?;
-        Ok(text.into())
+        Ok(text)
     }
 
-    #[inline]
+    #[inline(always)]
     fn skip_string(&mut self) -> Result<(), Problem> {
         self.offset += 1;
-        self.plain_run();
+        self.offset += plain_length(self.rest());
+        if self.byte() == Some(b'"') {
+            self.offset += 1;
+            return Ok(());
+        }
         self.escaped_rest(|_, _| {})
     }
 
@@ -345,6 +359,12 @@ impl<'t> Reader<'t> {
             None => "unexpected end of JSON input".into(),
         })
     }
+}
+
+/// `Str::new` is never inlined, and moving its result stalls the processor.
+#[inline(always)]
+fn stored(text: &str) -> Str {
+    if text.len() <= Str::INLINE_CAP { Str::new_inline(text) } else { Str::new(text) }
 }
 
 fn paths_below<'p>(paths: &[&'p [&'p str]], key: &str) -> Vec<&'p [&'p str]> {
