@@ -84,6 +84,11 @@ def cel(kind: str, name: str = "p", **spec: object) -> Json:
     return {"apiVersion": "policies.kyverno.io/v1", "kind": kind, "metadata": {"name": name}, "spec": body}
 
 
+def conditional(number: int) -> Json:
+    conditions = [{"name": "app", "expression": f"object.metadata.name == 'pod-{number}'"}]
+    return cel("ValidatingPolicy", f"p{number}", matchConditions=conditions, validations=[{"expression": "false"}])
+
+
 def exception(number: int, policy: str = "p") -> Json:
     spec = {"exceptions": [{"policyName": policy, "ruleNames": ["r0"]}], "match": match(names=[f"pod-{number}"])}
     metadata = {"name": f"e{number}", "namespace": "default"}
@@ -168,6 +173,7 @@ ADMISSIONS: dict[str, tuple[int, Job]] = {
     "objects": (1000, lambda it, n: it.both([classic(LABELLED)], pods(n))),
     "namespaces": (500, lambda it, n: it.both([classic(LABELLED)], in_namespaces(n))),
     "policies": (300, lambda it, n: it.both(many(n), pods(1))),
+    "policies with a webhook each": (300, lambda it, n: it.both(list(map(conditional, range(n))), pods(10))),
     "rules": (100, lambda it, n: it.both([classic(*[LABELLED] * n)], pods(10))),
     "containers": (200, lambda it, n: it.both(it.pod_security(), [pod(containers=n)])),
     "containers, CEL": (200, lambda it, n: it.both(it.pod_security("pod-security-vpol"), [pod(containers=n)])),

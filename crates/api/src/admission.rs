@@ -251,16 +251,15 @@ impl NamedRuleWithOperations {
 
     /// `subresource` is empty for the resource itself, which `pods/*` selects too.
     pub fn has_resource(&self, plural: &str, subresource: &str) -> bool {
-        // Most entries are ruled out by their first letter, without being split.
-        let may_be =
-            |entry: &&Str| entry.starts_with('*') || entry.bytes().next() == plural.bytes().next();
-        let mut entries = self.resources.iter().filter(may_be).map(|entry| split_resource(entry));
-        entries.any(|(listed, part)| is_or_any(listed, plural) && is_or_any(part, subresource))
+        self.subresources_of(plural).any(|listed| is_or_any(listed, subresource))
     }
 
     /// The subresources that it lists for `plural`, with an empty one for the resource itself.
     pub fn subresources_of(&self, plural: &str) -> impl Iterator<Item = &str> {
-        let entries = self.resources.iter().map(|entry| split_resource(entry));
+        // Most entries are ruled out by their first letter, without being split.
+        let may_be =
+            |entry: &&Str| entry.starts_with('*') || entry.bytes().next() == plural.bytes().next();
+        let entries = self.resources.iter().filter(may_be).map(|entry| split_resource(entry));
         entries.filter_map(move |(listed, part)| is_or_any(listed, plural).then_some(part))
     }
 }

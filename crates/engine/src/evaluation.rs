@@ -1,6 +1,7 @@
 //! Runs the policies of one stage on one request.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use kanon_value::{Budget, Value};
@@ -35,6 +36,8 @@ pub struct Evaluation<'a> {
     /// Whether [`Self::run`] gives the policies without a result too.
     lists_unmatched: bool,
     set: &'a PolicySet,
+    /// The positions in `set` at which [`Self::run`] looks for policies.
+    span: Range<usize>,
     request: &'a Request,
     environment: &'a dyn Environment,
     settings: &'a Settings,
@@ -141,6 +144,7 @@ impl<'a> Evaluation<'a> {
             rules: Rules::default(),
             lists_unmatched: false,
             set,
+            span: set.span(),
             request,
             environment,
             settings,
@@ -171,6 +175,11 @@ impl<'a> Evaluation<'a> {
         Self { tracer: Tracer(trace), lists_unmatched: trace.is_some(), stopwatch, ..self }
     }
 
+    #[must_use]
+    pub(crate) fn within(self, span: Range<usize>) -> Self {
+        Self { span, ..self }
+    }
+
     /// Applies to the stages that run from now on.
     pub fn restrict(&mut self, rules: Rules) {
         self.rules = rules;
@@ -184,14 +193,11 @@ impl<'a> Evaluation<'a> {
     /// Runs `stage` of the policies that `wanted` accepts, each seeing the mutations of those before
     /// it. Policies without a result are left out.
     pub fn run(&mut self, stage: Stage, wanted: impl Fn(&Policy) -> bool) -> Vec<PolicyResult> {
-        let set = self.set;
+        let (set, span) = (self.set, self.span.clone());
         let entries: Vec<&IndexedPolicy> = if self.tracer.is_on() {
-            set.policies()
-                .filter(|policy| policy.has_stage(stage))
-                .filter_map(|policy| set.entry(policy))
-                .collect()
+            set.entries_at(span).iter().filter(|entry| entry.policy.has_stage(stage)).collect()
         } else {
-            set.candidates_in(&[stage], self.request).collect()
+            set.candidates_in(&[stage], self.request, span).collect()
         };
         let mut results = Vec::with_capacity(entries.len());
         for entry in entries.into_iter().filter(|entry| wanted(&entry.policy)) {

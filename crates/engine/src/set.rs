@@ -1,5 +1,6 @@
 //! The immutable set of policies, indexed so that a request meets only those that could match it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use kanon_value::Str;
@@ -81,12 +82,15 @@ impl Index {
         }
     }
 
-    fn postings(&self, request: &Request) -> impl Iterator<Item = &Posting> {
+    fn postings(&self, request: &Request, span: &Range<usize>) -> impl Iterator<Item = &Posting> {
         let named = [
             self.by_kind.get(&request.kind.kind),
             self.by_resource.get(&request.resource.resource),
         ];
-        named.into_iter().flatten().flatten().chain(&self.anything)
+        named.into_iter().flatten().chain([&self.anything]).flat_map(|postings| {
+            let at = |entry| postings.partition_point(|it| it.entry < entry);
+            postings.get(at(span.start)..at(span.end)).unwrap_or_default()
+        })
     }
 }
 
@@ -181,7 +185,7 @@ impl PolicySet {
         stage: Stage,
         request: &Request,
     ) -> impl Iterator<Item = &Arc<Policy>> + use<'_> {
-        self.candidates_in(&[stage], request).map(|entry| &entry.policy)
+        self.candidates_in(&[stage], request, self.span()).map(|entry| &entry.policy)
     }
 
     /// Whether running `stage` with the policies that `wanted` accepts may block.
@@ -191,21 +195,33 @@ impl PolicySet {
         request: &Request,
         wanted: impl Fn(&Policy) -> bool,
     ) -> bool {
-        self.candidates_in(&[stage], request).any(|IndexedPolicy { policy, exceptions, .. }| {
-            (policy.traits().reads.lookups
-                || exceptions.iter().any(|exception| exception.reads().lookups))
-                && wanted(policy)
-        })
+        self.candidates_in(&[stage], request, self.span()).any(
+            |IndexedPolicy { policy, exceptions, .. }| {
+                (policy.traits().reads.lookups
+                    || exceptions.iter().any(|exception| exception.reads().lookups))
+                    && wanted(policy)
+            },
+        )
     }
 
     pub(crate) fn entry(&self, policy: &Policy) -> Option<&IndexedPolicy> {
         self.entries.get(*self.by_id.get(&policy.id())?)
     }
 
+    /// The positions of all its policies.
+    pub(crate) fn span(&self) -> Range<usize> {
+        0..self.entries.len()
+    }
+
+    pub(crate) fn entries_at(&self, span: Range<usize>) -> &[IndexedPolicy] {
+        self.entries.get(span).unwrap_or_default()
+    }
+
     pub(crate) fn candidates_in(
         &self,
         stages: &[Stage],
         request: &Request,
+        span: Range<usize>,
     ) -> impl Iterator<Item = &IndexedPolicy> + use<'_> {
         let indexes = [Some(&self.cluster_wide), self.by_namespace.get(&request.namespace)];
         let mut numbers = Vec::new();
@@ -214,7 +230,7 @@ impl PolicySet {
             .flatten()
             .filter(|it| it.stages.iter().any(|it| stages.contains(it)))
         {
-            let postings = index.postings(request);
+            let postings = index.postings(request, &span);
             let due = postings.filter(|it| {
                 stages.contains(&it.stage) && it.operations.contains(request.operation)
             });

@@ -78,10 +78,18 @@ impl FieldPath {
 
     /// The RFC 6901 JSON pointer, such as `/spec/containers/0`.
     pub fn pointer(&self) -> String {
-        let escaped = |segment: &Segment| {
-            format!("/{}", segment.to_string().replace('~', "~0").replace('/', "~1"))
-        };
-        self.0.iter().map(escaped).collect()
+        let mut pointer = String::with_capacity(16 * self.0.len());
+        for segment in self.segments() {
+            pointer.push('/');
+            match segment {
+                Segment::Key(key) if key.contains(['~', '/']) => {
+                    pointer += &key.replace('~', "~0").replace('/', "~1");
+                }
+                Segment::Key(key) => pointer += key,
+                Segment::Index(index) => pointer += &index.to_string(),
+            }
+        }
+        pointer
     }
 }
 

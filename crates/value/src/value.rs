@@ -31,6 +31,11 @@ impl Value {
         matches!(self, Self::Null)
     }
 
+    /// Neither a list nor a map.
+    pub fn is_scalar(&self) -> bool {
+        !matches!(self, Self::List(_) | Self::Map(_))
+    }
+
     pub fn as_bool(&self) -> Option<bool> {
         if let Self::Bool(flag) = self { Some(*flag) } else { None }
     }

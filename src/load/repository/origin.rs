@@ -116,8 +116,7 @@ impl Sources {
 fn setting_of(overlay: &Overlay, field: &FieldPath, value: &Value) -> Option<Location> {
     let key = field.segments().last()?.to_string();
     let settings = SET_BY.iter().filter(|it| it.0 == key).map(|it| it.1);
-    let is_scalar = value.as_map().is_none() && value.as_list().is_none();
-    settings.chain(is_scalar.then_some("replacements")).find_map(|setting| {
+    settings.chain(value.is_scalar().then_some("replacements")).find_map(|setting| {
         let layer =
             &overlay.tree.iter().find(|it| it.document.value.get(setting).is_some())?.document;
         let names = |entry: &Value| {

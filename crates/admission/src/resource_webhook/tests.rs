@@ -1,6 +1,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kanon_cluster::policies::Snapshot;
+use kanon_engine::admission::policies_refusing;
 use kanon_engine::{Isolated, Settings};
 use kanon_value::{json, value};
 
@@ -107,6 +108,39 @@ fn a_refusal_lists_the_enforced_rules_only() {
          hard: 'validation error: needs a team. rule hard failed at path /metadata/labels/team/'\n"
     );
     assert_eq!(ask(&chain, "/validate/ignore"), allowed());
+}
+
+#[test]
+fn a_path_runs_every_policy_that_it_names_whatever_stands_around_them() {
+    let conditional = |name, namespace: &str| {
+        let mut policy = validating(name, "Deny", "false");
+        policy.set_at(&["spec", "matchConditions"], value!([{"name": "c", "expression": "true"}]));
+        if !namespace.is_empty() {
+            policy.set_at(&["kind"], "NamespacedValidatingPolicy");
+            policy.set_at(&["metadata", "namespace"], namespace);
+        }
+        policy
+    };
+    let chain = chain_of([
+        classic("two", value!({}), [needs_team("r", "Enforce")]),
+        validating("one", "Deny", "false"),
+        conditional("two", ""),
+        conditional("three", ""),
+        conditional("one", "0"),
+        conditional("one", "a"),
+        conditional("one", "z"),
+    ]);
+    for (path, expected) in [
+        ("/vpol/one", &["one"][..]),
+        ("/vpol/two", &["two"]),
+        ("/vpol/one/two", &["one", "two"]),
+        ("/vpol", &["one", "three", "two"]),
+        ("/nvpol/one", &["one"]),
+        ("/validate/fail", &["two"]),
+    ] {
+        assert_eq!(policies_refusing(refusal(&ask(&chain, path))), expected, "{path}");
+    }
+    assert_eq!(ask(&chain, "/nvpol/two"), allowed());
 }
 
 #[test]

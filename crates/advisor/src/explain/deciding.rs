@@ -42,7 +42,7 @@ pub fn faults(
     // A rule stops at its first fault, so the next shows once that is gone.
     while let Some(Fault { field, message }) = search.first_fault(&rest) {
         let (item, found) = (outermost_item(&field), rest.resolve(&field));
-        if !(faults.is_empty() || item.is_some() || found.is_some_and(is_scalar)) {
+        if !(faults.is_empty() || item.is_some() || found.is_some_and(Value::is_scalar)) {
             break;
         }
         let original = removed.iter().rev().fold(field.clone(), restored);
@@ -203,15 +203,12 @@ fn only_demand(mut pattern: &Value) -> FieldPath {
     path
 }
 
-fn is_scalar(value: &Value) -> bool {
-    value.as_map().is_none() && value.as_list().is_none()
-}
-
 /// A wrong value goes before a missing one. Of those, one that the item before has is likelier to
 /// be meant than one that could be set anywhere.
 fn likeliest(mut fields: Vec<FieldPath>, object: &Value) -> Option<FieldPath> {
     let last = fields.last()?.clone();
-    if let Some(wrong) = fields.iter().rfind(|it| object.resolve(it).is_some_and(is_scalar)) {
+    if let Some(wrong) = fields.iter().rfind(|it| object.resolve(it).is_some_and(Value::is_scalar))
+    {
         return Some(wrong.clone());
     }
     // Of several fields that would each do, none is the missing one.

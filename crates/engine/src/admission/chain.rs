@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::placement::Placement;
 use super::route::{ResourceRoute, Round};
+use super::spans::Spans;
 use super::{AdmitOptions, Decision, Exclusions, WebhookMatch, append, messages};
 use crate::labels::is_managed;
 use crate::{
@@ -90,6 +91,7 @@ pub struct AdmissionChain {
     pub(super) webhook_match: Arc<WebhookMatch>,
     options: AdmissionFlags,
     members: FxHashMap<PolicyId, Member>,
+    spans: Spans,
     /// What any member needs, so that most requests need not ask each.
     pub(super) needs: Needs,
     pub(super) has_native_policies: bool,
@@ -114,6 +116,8 @@ impl AdmissionChain {
             audit: false,
             confinement: any(|it| it.confinement),
         };
+        let spans =
+            Spans::of(&set, |it| members.get(&it.id()).is_some_and(|it| it.placement.fine_grained));
         let has_native_policies = set.policies().any(|it| it.kind().is_native());
         let webhook_match = Arc::default();
         Self {
@@ -123,6 +127,7 @@ impl AdmissionChain {
             webhook_match,
             options,
             members,
+            spans,
             needs,
             has_native_policies,
         }
@@ -195,6 +200,17 @@ impl AdmissionChain {
         (!skipped).then_some(member)
     }
 
+    /// The policies of the webhook at `route` that could have a result for `request` in `stage`.
+    fn due<'a>(
+        &'a self,
+        route: &'a ResourceRoute,
+        request: &'a Request,
+        stage: Stage,
+    ) -> impl Iterator<Item = (&'a Arc<Policy>, &'a Member)> {
+        let candidates = self.set.candidates_in(&[stage], request, self.spans.around(route));
+        candidates.filter_map(|it| Some((&it.policy, self.member(&it.policy, route, request)?)))
+    }
+
     pub fn needs(&self, route: &ResourceRoute, request: &Request) -> Needs {
         let mut needs = Needs { roles: self.exclusions.needs_roles(), ..Needs::default() };
         if self.needs == Needs::default() {
@@ -202,8 +218,7 @@ impl AdmissionChain {
         }
         let run = route.hook.stages();
         for &stage in run.iter().chain(route.hook.triggers()) {
-            let candidates = self.set.candidates(stage, request);
-            for member in candidates.filter_map(|policy| self.member(policy, route, request)) {
+            for (_, member) in self.due(route, request, stage) {
                 needs.roles |= member.needs.roles;
                 needs.managed_fields |= member.needs.managed_fields;
                 needs.lookups |=
@@ -234,10 +249,8 @@ impl AdmissionChain {
         request: &'a Request,
     ) -> impl Iterator<Item = &'a Arc<Policy>> {
         route.hook.stages().iter().flat_map(move |&stage| {
-            self.set.candidates(stage, request).filter(move |policy| {
-                self.member(policy, route, request)
-                    .is_some_and(|member| member.needs.lookups && member.answers(stage))
-            })
+            let due = self.due(route, request, stage);
+            due.filter(move |(_, it)| it.needs.lookups && it.answers(stage)).map(|it| it.0)
         })
     }
 
@@ -278,16 +291,17 @@ impl AdmissionChain {
         environment: &dyn Environment,
         options: AdmitOptions<'_>,
     ) -> Decision {
-        let mut evaluation = self.evaluation(request, environment, options);
+        let mut evaluation =
+            self.evaluation(request, environment, options).within(self.spans.around(route));
         let member = |policy: &Policy| self.member(policy, route, request);
         let mut results = Vec::new();
         for &stage in route.hook.stages() {
             evaluation.restrict(Rules::All);
             let answers_whole = |it: &Member| !it.audits_later(stage);
             let foresight = options.foresight.filter(|_| stage == Stage::Validate);
-            let object = evaluation.object().clone();
+            let foresight = foresight.map(|knows| (knows, evaluation.object().clone()));
             let is_wanted = |policy: &Policy| {
-                !foresight.is_some_and(|knows| knows(policy, &object))
+                !foresight.as_ref().is_some_and(|(knows, object)| knows(policy, object))
                     && member(policy).is_some_and(answers_whole)
             };
             append(&mut results, evaluation.run(stage, is_wanted));
@@ -329,7 +343,8 @@ impl AdmissionChain {
         options: AdmitOptions<'_>,
     ) -> Vec<PolicyResult> {
         let request = Request { object: object.clone(), ..request.clone() };
-        let mut evaluation = self.evaluation(&request, environment, options);
+        let mut evaluation =
+            self.evaluation(&request, environment, options).within(self.spans.around(route));
         evaluation.restrict(Rules::Audited);
         let run = |&stage: &Stage| {
             evaluation.run(stage, |policy| {

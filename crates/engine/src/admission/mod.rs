@@ -11,6 +11,7 @@ pub mod kyverno_cli;
 mod messages;
 pub mod placement;
 pub mod route;
+mod spans;
 
 use kanon_value::Value;
 

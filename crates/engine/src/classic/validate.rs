@@ -196,7 +196,7 @@ impl Validation {
         })
     }
 
-    /// The message is left out, since only a failure has one.
+    /// The message is left out: a failure that stands for another object is reported only once.
     pub fn add_to(&self, footprint: &mut Footprint) {
         let object = footprint.object();
         self.check.add_to(footprint, &object, None);

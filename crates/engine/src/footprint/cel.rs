@@ -7,7 +7,7 @@ use kanon_value::Str;
 use super::{Footprint, Parts};
 
 impl Footprint {
-    /// Messages are left out, since only a failure has one.
+    /// Messages are left out: a failure that stands for another object is reported only once.
     pub(super) fn add_validating(&mut self, spec: &ValidatingPolicySpec) {
         let mut survey = Survey { footprint: self, variables: Vec::new(), locals: Vec::new() };
         for variable in &spec.variables {

@@ -52,12 +52,10 @@ impl PodTemplate {
         if let Some(content) = workload.resolve(&path) {
             return Self { content: content.clone(), path, missing: None };
         }
-        let mut start = FieldPath::root();
-        let is_missing = path.segments().iter().any(|segment| {
-            start.push(segment.clone());
-            workload.resolve(&start).is_none()
-        });
-        Self { path, content: Value::Null, missing: is_missing.then_some(start) }
+        let start = |length| FieldPath::from_iter(path.segments().iter().take(length).cloned());
+        let missing =
+            (1..=path.segments().len()).map(start).find(|it| workload.resolve(it).is_none());
+        Self { path, content: Value::Null, missing }
     }
 
     /// Whether a custom resource with this schema has a place for one.

@@ -83,10 +83,6 @@ impl Prepared {
         self.variables.unborn = Some((kind.kind.clone(), ObjectName::of(object)));
     }
 
-    pub(crate) fn lacks_any_lookup(&self) -> bool {
-        self.variables.has_unanswered()
-    }
-
     /// Whether `policy` has made a lookup that the files could not answer.
     pub(crate) fn lacks_lookup(&self, policy: &Policy) -> bool {
         self.variables.is_unanswered(policy)

@@ -112,11 +112,7 @@ impl Simulation {
                 of_owners.map(|it| (it.policy.id(), it.rule.clone(), it.verdict)),
             );
             let redactor = LazyCell::new(|| Redactor::of_results(&[manifest, &object], &results));
-            let lacks_lookups = prepared.lacks_any_lookup();
-            let is_content = |it: &RuleResult| matches!(it.outcome, Outcome::Pass | Outcome::Skip);
-            for result in
-                results.iter().filter(|it| lacks_lookups || !it.rules.iter().all(is_content))
-            {
+            for result in &results {
                 let PolicyResult { policy, stage, .. } = result;
                 let classic = LazyCell::new(|| classic_rules(policy));
                 for failure in &result.rules {

@@ -19,17 +19,18 @@ impl Footprints {
 
 /// What the policies said to one workload.
 pub(super) struct Precedent<'a> {
-    pods: Vec<Value>,
+    pod: Option<Value>,
     /// The policies of which each validation has a result, sorted.
     judging: Vec<(PolicyId, &'a Footprint)>,
 }
 
-/// The Pods that autogen judges for `object`, or itself if it is one.
-fn pods_of(object: &Value) -> Vec<Value> {
+/// The Pod that autogen judges for `object`, if there is just one, or itself if it is a Pod.
+fn pod_of(object: &Value) -> Option<Value> {
     if is_pod(object) {
-        return vec![object.clone()];
+        return Some(object.clone());
     }
-    PodTemplate::all_in(object).iter().flatten().map(|it| it.pod(object)).collect()
+    let [template] = <[_; 1]>::try_from(PodTemplate::all_in(object).ok()?).ok()?;
+    Some(template.pod(object))
 }
 
 fn is_pod(object: &Value) -> bool {
@@ -39,9 +40,9 @@ fn is_pod(object: &Value) -> bool {
 impl<'a> Precedent<'a> {
     /// `results` are those of creating `workload`, which has had its mutations.
     pub fn of(workload: &Value, results: &[PolicyResult], footprints: &'a Footprints) -> Self {
-        let pods = if is_pod(workload) { Vec::new() } else { pods_of(workload) };
+        let pod = pod_of(workload).filter(|_| !is_pod(workload));
         // A classic rule substitutes the variables in an object's own text, which may read anything.
-        let has_variables = LazyCell::new(|| pods.iter().any(classic::has_variables));
+        let has_variables = LazyCell::new(|| pod.iter().any(classic::has_variables));
         let whole = |PolicyResult { policy, stage, rules, .. }: &PolicyResult| {
             let footprint = footprints.0.get(&policy.id())?;
             let is_whole = *stage == Stage::Validate
@@ -51,7 +52,7 @@ impl<'a> Precedent<'a> {
         };
         let mut judging = Vec::from_iter(results.iter().filter_map(whole));
         judging.sort_by_key(|it| it.0);
-        Self { pods, judging }
+        Self { pod, judging }
     }
 
     /// Whether no policy of `set` could say anything new of `made`, or change it. A Pod has gained
@@ -71,10 +72,8 @@ impl<'a> Precedent<'a> {
             let Some((_, footprint)) = position.ok().and_then(|it| self.judging.get(it)) else {
                 return false;
             };
-            match (self.pods.as_slice(), made.get_or_init(|| pods_of(object)).as_slice()) {
-                ([judged], [made]) => footprint.agrees(judged, made),
-                _ => false,
-            }
+            let both = self.pod.as_ref().zip(made.get_or_init(|| pod_of(object)).as_ref());
+            both.is_some_and(|(judged, made)| footprint.agrees(judged, made))
         }
     }
 }

@@ -234,7 +234,7 @@ impl<'a> Reception<'a> {
                 None if is_struct && !schema.keeps_unknown_fields() => ChangeCause::UnknownField,
                 None => continue,
                 Some(own) if is_struct && is_omitted(key, field, &own) => ChangeCause::EmptyValue,
-                Some(own) if is_scalar(field) && needed_type(field, &own).is_none() => continue,
+                Some(own) if field.is_scalar() && needed_type(field, &own).is_none() => continue,
                 Some(own) => {
                     if let Some(field) = self.below(key.clone(), |this| this.visit(field, &own)) {
                         changed.to_mut().insert(key.clone(), field);
@@ -325,10 +325,6 @@ impl<'a> Reception<'a> {
         self.change(secret, ChangeCause::StringData, &"data".into(), Some(data));
         self.change(secret, ChangeCause::StringData, &"stringData".into(), None);
     }
-}
-
-fn is_scalar(value: &Value) -> bool {
-    !matches!(value, Value::List(_) | Value::Map(_))
 }
 
 fn needed_type(value: &Value, schema: &Schema) -> Option<&'static str> {

@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
 use kanon_value::Str;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::config::{Config, DEFAULT_BUCKETS};
@@ -74,27 +74,57 @@ struct State {
     overflow: Point,
 }
 
+/// The label values that tell a series from the others.
+#[derive(Clone, Copy)]
+struct SeriesKey<'a> {
+    values: &'a [&'a str],
+    hidden: u32,
+    hash: u64,
+}
+
+impl<'a> SeriesKey<'a> {
+    fn new(values: &'a [&'a str], hidden: u32) -> Self {
+        let (key, mut hasher) = (Self { values, hidden, hash: 0 }, KEYS.build_hasher());
+        key.shown().for_each(|value| value.hash(&mut hasher));
+        Self { hash: hasher.finish(), ..key }
+    }
+
+    fn shown(self) -> impl Iterator<Item = &'a str> {
+        let values = self.values.iter().enumerate();
+        values.map(move |(index, value)| if self.hidden >> index & 1 == 1 { "" } else { *value })
+    }
+}
+
 impl State {
-    fn point(&mut self, labels: &[&str], values: &[&str], hidden: u32) -> &mut Point {
-        let shown = || {
-            values
-                .iter()
-                .enumerate()
-                .map(|(index, value)| if hidden >> index & 1 == 1 { "" } else { *value })
-        };
-        let mut hasher = KEYS.build_hasher();
-        shown().for_each(|value| value.hash(&mut hasher));
-        let key = hasher.finish();
-        if !self.series.contains_key(&key) && !self.make_room(namespace_of(labels, shown())) {
+    fn point(&mut self, labels: &[&str], key: SeriesKey<'_>) -> &mut Point {
+        if !self.series.contains_key(&key.hash)
+            && !self.make_room(namespace_of(labels, key.shown()))
+        {
             return &mut self.overflow;
         }
         let bounded = |value: &str| shortened(value.into(), MAX_VALUE_BYTES);
         let new = || Series {
-            values: shown().map(bounded).collect(),
+            values: key.shown().map(bounded).collect(),
             point: Point::default(),
             departed_at: None,
         };
-        &mut self.series.entry(key).or_insert_with(new).point
+        &mut self.series.entry(key.hash).or_insert_with(new).point
+    }
+
+    /// Counts one event, which for a histogram took `seconds`.
+    fn record(&mut self, labels: &[&str], key: SeriesKey<'_>, seconds: Option<f64>) {
+        if !self.enabled {
+            return;
+        }
+        let buckets = self.bounds.len() + 1;
+        let timed = seconds.map(|it| (it, self.bounds.iter().take_while(|end| **end < it).count()));
+        let point = self.point(labels, key);
+        point.count += 1;
+        if let Some((seconds, bucket)) = timed {
+            point.sum += seconds;
+            point.buckets.resize(buckets, 0);
+            point.buckets.get_mut(bucket).into_iter().for_each(|count| *count += 1);
+        }
     }
 
     /// A namespace gets a new series only while it has fewer than are free, so some always are.
@@ -174,16 +204,29 @@ impl Family {
 
     /// `values` are in the order of the labels. An empty one leaves its label out.
     pub fn increment(&self, values: &[&str]) {
-        self.lock().increment(values);
+        self.record(values, None);
     }
 
     pub fn observe(&self, values: &[&str], seconds: f64) {
-        self.lock().observe(values, seconds);
+        self.record(values, Some(seconds));
     }
 
-    /// For many changes in a row.
-    pub fn lock(&self) -> Locked<'_> {
-        Locked { labels: self.labels, state: self.state.lock() }
+    fn record(&self, values: &[&str], seconds: Option<f64>) {
+        let state = &mut *self.state.lock();
+        state.record(self.labels, SeriesKey::new(values, state.hidden), seconds);
+    }
+
+    /// For many events in a row, which this counts and `histogram` times under the same labels.
+    pub fn timed_by(&self, histogram: &Self) -> impl FnMut(&[&str], f64) {
+        let (mut counts, mut times) = (self.state.lock(), histogram.state.lock());
+        move |values, seconds| {
+            let mut key = SeriesKey::new(values, counts.hidden);
+            counts.record(self.labels, key, None);
+            if times.hidden != key.hidden {
+                key = SeriesKey::new(values, times.hidden);
+            }
+            times.record(histogram.labels, key, Some(seconds));
+        }
     }
 
     /// Replaces a gauge's series with those that `fill` sets. They keep every label, because they
@@ -191,7 +234,9 @@ impl Family {
     pub fn replace(&self, fill: impl FnOnce(&mut dyn FnMut(&[&str], u64))) {
         let mut state = self.state.lock();
         state.clear();
-        fill(&mut |values, count| state.point(self.labels, values, 0).count += count);
+        fill(&mut |values, count| {
+            state.point(self.labels, SeriesKey::new(values, 0)).count += count
+        });
     }
 
     pub fn reset(&self) {
@@ -247,35 +292,6 @@ impl Family {
     }
 }
 
-pub struct Locked<'a> {
-    labels: &'static [&'static str],
-    state: MutexGuard<'a, State>,
-}
-
-impl Locked<'_> {
-    pub fn increment(&mut self, values: &[&str]) {
-        let state = &mut *self.state;
-        if state.enabled {
-            state.point(self.labels, values, state.hidden).count += 1;
-        }
-    }
-
-    pub fn observe(&mut self, values: &[&str], seconds: f64) {
-        let state = &mut *self.state;
-        if state.enabled {
-            let (bucket, buckets) =
-                (state.bounds.partition_point(|bound| *bound < seconds), state.bounds.len() + 1);
-            let point = state.point(self.labels, values, state.hidden);
-            point.count += 1;
-            point.sum += seconds;
-            point.buckets.resize(buckets, 0);
-            if let Some(count) = point.buckets.get_mut(bucket) {
-                *count += 1;
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use kanon_value::value;
@@ -315,6 +331,20 @@ mod tests {
                 .collect();
             assert_eq!(counts, [(vec![("kind", "Pod".into())], 2)]);
         }
+    }
+
+    #[test]
+    fn a_counter_and_its_histogram_each_hide_their_own_labels() {
+        let (counts, labels) = (counter(), &["kind", "namespace"]);
+        let times = Family::new(Kind::Histogram, "times", "", labels);
+        let exposure = r#"{"times":{"disabledLabelDimensions":["kind"],"bucketBoundaries":[1,2]}}"#;
+        times.configure(&Config::parse(&value!({"metricsExposure": exposure})));
+        for (kind, seconds) in [("Pod", 1.0), ("Job", 2.5)] {
+            counts.timed_by(&times)(&[kind, "a"], seconds);
+        }
+        assert_eq!(counts.read().series.len(), 2);
+        let point = Point { count: 2, sum: 3.5, buckets: vec![1, 0, 1] };
+        assert_eq!(times.read().series, [(vec![("namespace", "a".into())], point)].into());
     }
 
     #[test]

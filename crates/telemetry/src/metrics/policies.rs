@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kanon_api::classic::{FailureAction, Spec};
+use kanon_engine::admission::placement::failure_actions;
 use kanon_engine::{ObjectName, Origin, Policy, PolicyFamily, PolicyResult, Request, Stage};
 
 use super::{Family, catalogue, flag, is_counted, operation_label};
@@ -23,7 +24,7 @@ pub fn evaluation(request: &Request, results: &[PolicyResult], elapsed: Duration
         let Some((counter, histogram)) = alike.first().map(family).and_then(result_metrics) else {
             continue;
         };
-        let (mut counter, mut histogram) = (counter.lock(), histogram.lock());
+        let mut record = counter.timed_by(histogram);
         for PolicyResult { policy, stage, rules, .. } in alike {
             let [background, name, home, scope, mode] = policy_labels(policy);
             let (dry_run, stage) = (flag(request.dry_run), stage_label(*stage));
@@ -34,8 +35,7 @@ pub fn evaluation(request: &Request, results: &[PolicyResult], elapsed: Duration
                     true => &[dry_run, background, name, home, scope, mode, kind, namespace, operation, cause, rule, result, stage],
                     false => &[cause, background, name, home, mode, kind, namespace, operation, result],
                 };
-                counter.increment(labels);
-                histogram.observe(labels, seconds);
+                record(labels, seconds);
             }
         }
     }
@@ -69,9 +69,7 @@ fn policy_labels(policy: &Policy) -> [&str; 5] {
         Generating => ["", name, home, "", ""],
         Mutating | NativeMutating | Cleanup | Deleting => [background, name, home, "", ""],
         Validating | ImageValidating | NativeValidating => {
-            let actions = policy.document().list_at(&["spec", "validationActions"]);
-            let denies =
-                actions.is_empty() || actions.iter().any(|action| action.as_str() == Some("Deny"));
+            let denies = failure_actions(policy).deny;
             [background, name, home, "", if denies { "Deny" } else { "Audit" }]
         }
     }

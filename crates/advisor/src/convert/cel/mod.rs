@@ -79,8 +79,7 @@ pub fn literal(value: &Value) -> Cel {
 /// Whether the literals for `values` are sure to have one type.
 pub fn have_one_type<'v>(values: impl Iterator<Item = &'v Value> + Clone) -> bool {
     let first = values.clone().next().map(std::mem::discriminant);
-    let is_scalar = |it: &Value| !matches!(it, Value::List(_) | Value::Map(_));
-    values.into_iter().all(|it| is_scalar(it) && Some(std::mem::discriminant(it)) == first)
+    values.into_iter().all(|it| it.is_scalar() && Some(std::mem::discriminant(it)) == first)
 }
 
 pub fn group(open: &str, items: impl IntoIterator<Item = Cel>, close: &'static str) -> Cel {

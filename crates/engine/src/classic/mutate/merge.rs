@@ -44,7 +44,6 @@ fn merge(
     schema: Option<Schema>,
     budget: &Budget<'_>,
 ) -> Result<Option<Draft>, Fault> {
-    let is_scalar = |value: &Value| !matches!(value, Value::Map(_) | Value::List(_));
     match (&old, patch) {
         (_, Value::Null) => Ok(None),
         (Draft::Value(Value::Null | Value::Map(_)) | Draft::Map(_), Value::Map(fields)) => {
@@ -56,7 +55,7 @@ fn merge(
                 None => Ok(Some(Draft::Value(patch.clone()))),
             }
         }
-        (Draft::Value(old), _) if is_scalar(old) && is_scalar(patch) => {
+        (Draft::Value(old), _) if old.is_scalar() && patch.is_scalar() => {
             Ok(Some(Draft::Value(patch.clone())))
         }
         _ => Err(Fault::invalid(format!(
