@@ -95,6 +95,12 @@ def exception(number: int, policy: str = "p") -> Json:
     return {"apiVersion": "kyverno.io/v2", "kind": "PolicyException", "metadata": metadata, "spec": spec}
 
 
+def cel_exception(number: int) -> Json:
+    conditions = [{"name": "name", "expression": f"object.metadata.name == 'pod-{number}'"}]
+    spec = {"policyRefs": [{"kind": "ValidatingPolicy", "name": "p"}], "matchConditions": conditions}
+    return {"apiVersion": "policies.kyverno.io/v1", "kind": "PolicyException", "spec": spec} | named(number)
+
+
 def pod(number: int = 0, containers: int = 1, volumes: int = 0, labels: int = 0) -> Json:
     mounts = [{"name": f"v{it}", "mountPath": f"/{it}"} for it in range(volumes)]
     spec = {
@@ -256,6 +262,12 @@ EVALUATIONS: dict[str, tuple[int, Job]] = {
     "objects with an exception each": (
         1000,
         lambda it, n: it.both([classic(LABELLED), *map(exception, range(n))], pods(n)),
+    ),
+    "objects with a CEL exception each": (
+        500,
+        lambda it, n: it.both(
+            [cel("ValidatingPolicy", validations=[{"expression": "false"}]), *map(cel_exception, range(n))], pods(n)
+        ),
     ),
 }
 JOBS: dict[str, tuple[int, Job]] = {

@@ -11,7 +11,7 @@ use kanon_value::{FieldPath, Str, Value};
 
 use crate::{
     ApiResource, FailurePolicy, FieldError, MAX_POLICY_BYTES, Operations, PolicyFamily, PolicyKind,
-    Reads, Stage, budget, cel_policy, classic,
+    Reads, Stage, budget, cel_policy, classic, exception_index,
 };
 
 /// A namespace, empty for a cluster-scoped object, and a name.
@@ -220,6 +220,8 @@ pub struct Exception {
     reads: Reads,
     pub(crate) weight: usize,
     pub(crate) body: ExceptionBody,
+    /// What it may select. An empty namespace or name stands for any.
+    pub(crate) objects: Box<[ObjectName]>,
 }
 
 impl Exception {
@@ -307,14 +309,17 @@ pub fn compile_partly(document: &Value) -> Option<Result<Compiled, Vec<FieldErro
     let exception = |compile: CompileException| {
         let decoded = decoded_weight(document)?;
         let (body, reads, weight) = compile(document)?;
-        Ok(Compiled::Exception(Arc::new(Exception {
+        let mut exception = Exception {
             id: ExceptionId(next_id()),
             name: ObjectName::of(document),
             document: document.clone(),
             reads,
             weight: within_limit(decoded + weight)?,
             body,
-        })))
+            objects: Box::default(),
+        };
+        exception.objects = exception_index::keys_of(&exception);
+        Ok(Compiled::Exception(Arc::new(exception)))
     };
     let (group, _) = group_and_version(document.str_at(&["apiVersion"]));
     Some(match (group, document.str_at(&["kind"])) {

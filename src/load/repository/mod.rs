@@ -162,6 +162,12 @@ pub struct Problem {
     pub is_in_policy: bool,
 }
 
+impl Problem {
+    fn unreadable(file: &File, error: Diagnostic, is_in_policy: bool) -> Self {
+        Self { file: file.clone(), error, is_in_rendering: false, is_in_policy }
+    }
+}
+
 #[derive(Default)]
 pub struct Repository {
     /// The absolute paths that were searched.
@@ -174,8 +180,7 @@ pub struct Repository {
 
 impl Repository {
     fn cannot_read(&mut self, file: &File, failure: Failure, is_in_policy: bool) {
-        let problem =
-            |error| Problem { file: file.clone(), error, is_in_rendering: false, is_in_policy };
+        let problem = |error| Problem::unreadable(file, error, is_in_policy);
         self.problems.extend(failure.into_errors().into_iter().map(problem));
     }
 

@@ -48,12 +48,7 @@ pub(super) fn is_ordinary(text: &str) -> bool {
 /// The object in `document`, which is in `file`, or why it cannot be read.
 pub fn read_postponed(document: &Unparsed, file: &File) -> Result<Object, Vec<Problem>> {
     let Content { mut manifests, errors, .. } = Content::of_manifest(document);
-    let problem = |(error, is_in_policy)| Problem {
-        file: file.clone(),
-        error,
-        is_in_rendering: false,
-        is_in_policy,
-    };
+    let problem = |(error, is_in_policy)| Problem::unreadable(file, error, is_in_policy);
     let object = manifests.pop().map(|document| Object { document, written_in: None });
     object.ok_or_else(|| errors.into_iter().map(problem).collect())
 }

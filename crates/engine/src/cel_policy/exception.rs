@@ -9,6 +9,7 @@ use kanon_value::{FieldPath, Str, Value};
 
 use super::cause::{Fault, Reason, SPEC};
 use super::compiler::{Compiler, kyverno_libraries, spec_field};
+use super::exception_names;
 use super::expression::{Conditions, Scope};
 use super::frame::{Frame, allowances};
 use crate::policy::ExceptionBody;
@@ -58,6 +59,11 @@ impl CelException {
         Ok((Self { spec, conditions, priority }, compiler.reads, compiler.weight))
     }
 
+    /// What it may select. An empty namespace or name stands for any.
+    pub fn objects(&self) -> Vec<ObjectName> {
+        exception_names::objects(&self.conditions)
+    }
+
     /// The kinds and names of the policies that it lists.
     pub fn policies(&self) -> impl Iterator<Item = (PolicyKind, &Str)> {
         let listed = self.spec.policy_refs.iter();
@@ -83,10 +89,10 @@ impl CelException {
 }
 
 /// The exceptions of the CEL group among `exceptions`.
-pub(super) fn listed(
-    exceptions: &[Arc<Exception>],
-) -> impl Iterator<Item = (&Arc<Exception>, &CelException)> {
-    exceptions.iter().filter_map(|exception| match &exception.body {
+pub(super) fn listed<'a>(
+    exceptions: impl IntoIterator<Item = &'a Arc<Exception>>,
+) -> impl Iterator<Item = (&'a Arc<Exception>, &'a CelException)> {
+    exceptions.into_iter().filter_map(|exception| match &exception.body {
         ExceptionBody::Cel(body) => Some((exception, body)),
         ExceptionBody::Classic(_) => None,
     })
@@ -153,7 +159,12 @@ pub(super) fn exemption(
     let mut applying = Vec::new();
     let mut is_exempt = false;
     let Frame { run, dialect, .. } = *scope.frame;
-    for (exception, body) in listed(run.exceptions) {
+    if run.exceptions.is_empty() {
+        return Ok(None);
+    }
+    let of_workload = run.owner.map(|owner| Frame::new(*owner.run, dialect));
+    let object = || exception_names::compared(of_workload.as_ref().unwrap_or(scope.frame));
+    for (exception, body) in listed(run.exceptions_for(object)) {
         let applies = match run.owner {
             Some(owner) => {
                 applies(&Scope::new(&Frame::new(*owner.run, dialect)), exception, &body.conditions)

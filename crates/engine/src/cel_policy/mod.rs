@@ -12,6 +12,7 @@ mod cause;
 mod compiler;
 mod deleting;
 mod exception;
+mod exception_names;
 mod expression;
 mod frame;
 mod generating;

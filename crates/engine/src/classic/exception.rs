@@ -118,15 +118,8 @@ pub(super) fn applicable<'a>(
         run.tracer.record(|| Event::ExceptionEnded(misses));
         covers.then_some((exception, body))
     };
-    // A trace also says why each of the others does not apply.
-    let index =
-        Some(run.exception_index).filter(|_| !run.tracer.is_on() && !run.exceptions.is_empty());
-    match index.and_then(|it| it.positions(candidate.namespace(), candidate.name())) {
-        Some(positions) => {
-            positions.into_iter().filter_map(|at| covering(run.exceptions.get(at)?)).collect()
-        }
-        None => run.exceptions.iter().filter_map(covering).collect(),
-    }
+    let object = || (Some(candidate.namespace()), Some(candidate.name()));
+    run.exceptions_for(object).into_iter().filter_map(covering).collect()
 }
 
 /// The exceptions that spare the object from a cleanup policy. It is an error if one might.

@@ -12,6 +12,7 @@ use crate::evaluation::Run;
 use crate::trace::{Clause, Event};
 use crate::{
     Interest, KindSelector, ObjectName, Operation, Operations, Request, ResourceKey, Stage, User,
+    exception_index,
 };
 
 /// The index holds each of a filter's kinds once for each of its namespaces.
@@ -315,21 +316,15 @@ impl Filter {
 
     /// What it may select. An empty namespace or name stands for any.
     fn objects(&self) -> Vec<ObjectName> {
-        let any = [Str::default()];
-        let (mut namespaces, mut names) = (any.as_slice(), any.as_slice());
+        let (mut namespaces, mut names) = (None, None);
         for (_, test) in &self.tests {
             match test {
-                FilterField::Namespaces(listed) if is_plain(listed) => namespaces = listed,
-                FilterField::Names(listed) if is_plain(listed) => names = listed,
+                FilterField::Namespaces(listed) if is_plain(listed) => namespaces = Some(listed),
+                FilterField::Names(listed) if is_plain(listed) => names = Some(listed),
                 _ => {}
             }
         }
-        // Every pair would take more memory than the filter was charged for.
-        if namespaces.len() > 1 && names.len() > 1 {
-            namespaces = &any;
-        }
-        let pairs = namespaces.iter().flat_map(|it| names.iter().map(move |name| (it, name)));
-        pairs.map(|(it, name)| ObjectName { namespace: it.clone(), name: name.clone() }).collect()
+        exception_index::objects(namespaces.map(Vec::as_slice), names.map(Vec::as_slice))
     }
 }
 
