@@ -1,7 +1,6 @@
 //! Runs the policies of one stage on one request.
 
 use std::cell::RefCell;
-use std::ops::Range;
 use std::sync::Arc;
 
 use kanon_value::{Budget, Value};
@@ -11,7 +10,7 @@ use crate::budget::{Accounts, Allowance};
 use crate::cel_policy::{Binding, Conditions};
 use crate::exception_index::ExceptionIndex;
 use crate::policy::{ExceptionBody, PolicyBody};
-use crate::set::IndexedPolicy;
+use crate::set::{EVERYWHERE, IndexedPolicy, Span};
 use crate::stopwatch::Stopwatch;
 use crate::trace::{Event, ExceptionMiss, Trace, Tracer};
 use crate::{
@@ -37,7 +36,7 @@ pub struct Evaluation<'a> {
     lists_unmatched: bool,
     set: &'a PolicySet,
     /// The positions in `set` at which [`Self::run`] looks for policies.
-    span: Range<usize>,
+    spans: &'a [Span],
     request: &'a Request,
     environment: &'a dyn Environment,
     settings: &'a Settings,
@@ -144,7 +143,7 @@ impl<'a> Evaluation<'a> {
             rules: Rules::default(),
             lists_unmatched: false,
             set,
-            span: set.span(),
+            spans: EVERYWHERE,
             request,
             environment,
             settings,
@@ -176,8 +175,8 @@ impl<'a> Evaluation<'a> {
     }
 
     #[must_use]
-    pub(crate) fn within(self, span: Range<usize>) -> Self {
-        Self { span, ..self }
+    pub(crate) fn within(self, spans: &'a [Span]) -> Self {
+        Self { spans, ..self }
     }
 
     /// Applies to the stages that run from now on.
@@ -193,11 +192,11 @@ impl<'a> Evaluation<'a> {
     /// Runs `stage` of the policies that `wanted` accepts, each seeing the mutations of those before
     /// it. Policies without a result are left out.
     pub fn run(&mut self, stage: Stage, wanted: impl Fn(&Policy) -> bool) -> Vec<PolicyResult> {
-        let (set, span) = (self.set, self.span.clone());
+        let Self { set, spans, .. } = *self;
         let entries: Vec<&IndexedPolicy> = if self.tracer.is_on() {
-            set.entries_at(span).iter().filter(|entry| entry.policy.has_stage(stage)).collect()
+            set.entries_at(spans).filter(|entry| entry.policy.has_stage(stage)).collect()
         } else {
-            set.candidates_in(&[stage], self.request, span).collect()
+            set.candidates_in(&[stage], self.request, spans).collect()
         };
         let mut results = Vec::with_capacity(entries.len());
         for entry in entries.into_iter().filter(|entry| wanted(&entry.policy)) {

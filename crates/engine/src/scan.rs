@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 
 use crate::admission::Exclusions;
 use crate::classic::Rule;
+use crate::set::EVERYWHERE;
 use crate::trace::Trace;
 use crate::{
     Environment, Evaluation, Policy, PolicyFamily, PolicyId, PolicyResult, PolicySet, Request,
@@ -47,7 +48,7 @@ pub fn scan(
     let mut results = Vec::new();
     let policies: Vec<_> = match options.trace {
         Some(_) => set.policies().collect(),
-        None => set.candidates_in(SCANNED, request, set.span()).map(|it| &it.policy).collect(),
+        None => set.candidates_in(SCANNED, request, EVERYWHERE).map(|it| &it.policy).collect(),
     };
     let is_wanted = |policy: &Policy| options.policies.is_none_or(|it| it.contains(&policy.id()));
     for policy in policies.into_iter().filter(|it| is_wanted(it)) {

@@ -13,6 +13,10 @@ use crate::{
     Compiled, Exception, Interest, Operations, Policy, PolicyId, Reads, Request, ResourceKey, Stage,
 };
 
+/// Positions in a set.
+pub(crate) type Span = Range<usize>;
+pub(crate) const EVERYWHERE: &[Span] = std::slice::from_ref(&(0..usize::MAX));
+
 /// A policy with the exceptions and bindings that name it.
 #[derive(Clone, Debug)]
 pub(crate) struct IndexedPolicy {
@@ -82,14 +86,14 @@ impl Index {
         }
     }
 
-    fn postings(&self, request: &Request, span: &Range<usize>) -> impl Iterator<Item = &Posting> {
+    fn postings(&self, request: &Request, spans: &[Span]) -> impl Iterator<Item = &Posting> {
         let named = [
             self.by_kind.get(&request.kind.kind),
             self.by_resource.get(&request.resource.resource),
         ];
-        named.into_iter().flatten().chain([&self.anything]).flat_map(|postings| {
+        named.into_iter().flatten().chain([&self.anything]).flat_map(move |postings| {
             let at = |entry| postings.partition_point(|it| it.entry < entry);
-            postings.get(at(span.start)..at(span.end)).unwrap_or_default()
+            spans.iter().filter_map(move |it| postings.get(at(it.start)..at(it.end))).flatten()
         })
     }
 }
@@ -185,7 +189,7 @@ impl PolicySet {
         stage: Stage,
         request: &Request,
     ) -> impl Iterator<Item = &Arc<Policy>> + use<'_> {
-        self.candidates_in(&[stage], request, self.span()).map(|entry| &entry.policy)
+        self.candidates_in(&[stage], request, EVERYWHERE).map(|entry| &entry.policy)
     }
 
     /// Whether running `stage` with the policies that `wanted` accepts may block.
@@ -195,7 +199,7 @@ impl PolicySet {
         request: &Request,
         wanted: impl Fn(&Policy) -> bool,
     ) -> bool {
-        self.candidates_in(&[stage], request, self.span()).any(
+        self.candidates_in(&[stage], request, EVERYWHERE).any(
             |IndexedPolicy { policy, exceptions, .. }| {
                 (policy.traits().reads.lookups
                     || exceptions.iter().any(|exception| exception.reads().lookups))
@@ -208,20 +212,20 @@ impl PolicySet {
         self.entries.get(*self.by_id.get(&policy.id())?)
     }
 
-    /// The positions of all its policies.
-    pub(crate) fn span(&self) -> Range<usize> {
-        0..self.entries.len()
+    pub(crate) fn span_of(&self, id: PolicyId) -> Span {
+        self.by_id.get(&id).map(|at| *at..at + 1).unwrap_or_default()
     }
 
-    pub(crate) fn entries_at(&self, span: Range<usize>) -> &[IndexedPolicy] {
-        self.entries.get(span).unwrap_or_default()
+    pub(crate) fn entries_at(&self, spans: &[Span]) -> impl Iterator<Item = &IndexedPolicy> {
+        let end = self.entries.len();
+        spans.iter().filter_map(move |it| self.entries.get(it.start..it.end.min(end))).flatten()
     }
 
     pub(crate) fn candidates_in(
         &self,
         stages: &[Stage],
         request: &Request,
-        span: Range<usize>,
+        spans: &[Span],
     ) -> impl Iterator<Item = &IndexedPolicy> + use<'_> {
         let indexes = [Some(&self.cluster_wide), self.by_namespace.get(&request.namespace)];
         let mut numbers = Vec::new();
@@ -230,7 +234,7 @@ impl PolicySet {
             .flatten()
             .filter(|it| it.stages.iter().any(|it| stages.contains(it)))
         {
-            let postings = index.postings(request, &span);
+            let postings = index.postings(request, spans);
             let due = postings.filter(|it| {
                 stages.contains(&it.stage) && it.operations.contains(request.operation)
             });

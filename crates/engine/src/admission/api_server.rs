@@ -1,13 +1,17 @@
 //! A whole request, as the API server takes it through the webhooks that kanon registers.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
 
 use super::placement::asks_for_reinvocation;
 use super::route::{HOOKS, Hook, Members, ResourceRoute, Round};
 use super::{
     AdmissionChain, AdmitOptions, Decision, Exclusion, Part, append, merge_audited, messages,
 };
+use crate::set::{EVERYWHERE, Span};
 use crate::trace::{Event, Tracer};
 use crate::{Environment, Outcome, Policy, PolicyFamily, PolicyId, PolicyResult, Request, Stage};
 
@@ -56,7 +60,7 @@ pub(super) fn admit(
     let mutations = server.decision.results.len();
     if !matches!(options.part, Part::Round(Round::Mutating)) {
         if chain.has_native_policies {
-            let native = server.run_native_policies(Stage::Validate, |it| server.runs_itself(it));
+            let native = server.run_native_policies(Stage::Validate, EVERYWHERE);
             server.adopt(native, server.decision.is_allowed());
         }
         let called = server.call_validating_webhooks();
@@ -158,9 +162,10 @@ impl ApiServer<'_> {
         self.request.object = answer.object;
     }
 
-    fn run_native_policies(&self, stage: Stage, is_wanted: impl Fn(&Policy) -> bool) -> Decision {
-        let mut evaluation = self.chain.evaluation(&self.request, self.environment, self.options);
-        let mut results = evaluation.run(stage, is_wanted);
+    fn run_native_policies(&self, stage: Stage, spans: &[Span]) -> Decision {
+        let Self { chain, request, environment, options, .. } = self;
+        let mut evaluation = chain.evaluation(request, *environment, *options).within(spans);
+        let mut results = evaluation.run(stage, |it| self.runs_itself(it));
         self.chain.mark_refusals(&mut results, self.options);
         let (refusal, warnings) = messages::of_native_policies(&results);
         Decision { refusal, warnings, object: evaluation.object().clone(), results }
@@ -206,7 +211,7 @@ impl ApiServer<'_> {
     ) -> Option<Decision> {
         match callee {
             Callee::NativePolicy(id) => {
-                Some(self.run_native_policies(Stage::Mutate, |policy| policy.id() == *id))
+                Some(self.run_native_policies(Stage::Mutate, &[self.chain.set.span_of(*id)]))
             }
             Callee::Webhook(route) => call_webhook(self, route),
         }
@@ -250,10 +255,12 @@ impl ApiServer<'_> {
         let Self { chain, environment, options, request, decision } = self;
         let mut evaluation = chain.evaluation(request, *environment, *options);
         for stage in [Stage::Generate, Stage::MutateExisting, Stage::Delete] {
+            let handed_over = LazyCell::new(|| {
+                let routes = called.iter().filter(|route| route.hook.triggers().contains(&stage));
+                FxHashSet::from_iter(routes.flat_map(|route| chain.run_by(route, request)))
+            });
             let is_wanted = |policy: &Policy| match chain.placement(policy) {
-                Some(_) => called.iter().any(|route| {
-                    route.hook.triggers().contains(&stage) && chain.runs(policy, route, request)
-                }),
+                Some(_) => handed_over.contains(&policy.id()),
                 None => stage == Stage::Delete || !chain.exclusions.cover(request),
             };
             decision.results.append(&mut evaluation.run(stage, is_wanted));

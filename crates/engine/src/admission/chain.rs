@@ -10,6 +10,7 @@ use super::route::{ResourceRoute, Round};
 use super::spans::Spans;
 use super::{AdmitOptions, Decision, Exclusions, WebhookMatch, append, messages};
 use crate::labels::is_managed;
+use crate::set::Span;
 use crate::{
     Environment, Evaluation, FailurePolicy, Operation, Policy, PolicyFamily, PolicyId,
     PolicyResult, PolicySet, Request, Rules, Settings, Stage,
@@ -116,8 +117,7 @@ impl AdmissionChain {
             audit: false,
             confinement: any(|it| it.confinement),
         };
-        let spans =
-            Spans::of(&set, |it| members.get(&it.id()).is_some_and(|it| it.placement.fine_grained));
+        let spans = Spans::of(&set, |it| members.get(&it.id()).map(|it| &it.placement));
         let has_native_policies = set.policies().any(|it| it.kind().is_native());
         let webhook_match = Arc::default();
         Self {
@@ -183,6 +183,13 @@ impl AdmissionChain {
         self.member(policy, route, request).is_some()
     }
 
+    /// All those for which [`Self::runs`] holds.
+    pub(super) fn run_by(&self, route: &ResourceRoute, request: &Request) -> Vec<PolicyId> {
+        let spans = self.spans.around(route);
+        let policies = self.set.entries_at(&spans).map(|it| &it.policy);
+        policies.filter(|it| self.runs(it, route, request)).map(|it| it.id()).collect()
+    }
+
     pub(super) fn placement(&self, policy: &Policy) -> Option<&Placement> {
         self.members.get(&policy.id()).map(|member| &member.placement)
     }
@@ -206,8 +213,9 @@ impl AdmissionChain {
         route: &'a ResourceRoute,
         request: &'a Request,
         stage: Stage,
-    ) -> impl Iterator<Item = (&'a Arc<Policy>, &'a Member)> {
-        let candidates = self.set.candidates_in(&[stage], request, self.spans.around(route));
+        spans: &[Span],
+    ) -> impl Iterator<Item = (&'a Arc<Policy>, &'a Member)> + use<'a> {
+        let candidates = self.set.candidates_in(&[stage], request, spans);
         candidates.filter_map(|it| Some((&it.policy, self.member(&it.policy, route, request)?)))
     }
 
@@ -216,9 +224,9 @@ impl AdmissionChain {
         if self.needs == Needs::default() {
             return needs;
         }
-        let run = route.hook.stages();
+        let (run, spans) = (route.hook.stages(), self.spans.around(route));
         for &stage in run.iter().chain(route.hook.triggers()) {
-            for (_, member) in self.due(route, request, stage) {
+            for (_, member) in self.due(route, request, stage, &spans) {
                 needs.roles |= member.needs.roles;
                 needs.managed_fields |= member.needs.managed_fields;
                 needs.lookups |=
@@ -248,8 +256,9 @@ impl AdmissionChain {
         route: &'a ResourceRoute,
         request: &'a Request,
     ) -> impl Iterator<Item = &'a Arc<Policy>> {
+        let spans = self.spans.around(route);
         route.hook.stages().iter().flat_map(move |&stage| {
-            let due = self.due(route, request, stage);
+            let due = self.due(route, request, stage, &spans);
             due.filter(move |(_, it)| it.needs.lookups && it.answers(stage)).map(|it| it.0)
         })
     }
@@ -291,8 +300,8 @@ impl AdmissionChain {
         environment: &dyn Environment,
         options: AdmitOptions<'_>,
     ) -> Decision {
-        let mut evaluation =
-            self.evaluation(request, environment, options).within(self.spans.around(route));
+        let spans = self.spans.around(route);
+        let mut evaluation = self.evaluation(request, environment, options).within(&spans);
         let member = |policy: &Policy| self.member(policy, route, request);
         let mut results = Vec::new();
         for &stage in route.hook.stages() {
@@ -343,8 +352,8 @@ impl AdmissionChain {
         options: AdmitOptions<'_>,
     ) -> Vec<PolicyResult> {
         let request = Request { object: object.clone(), ..request.clone() };
-        let mut evaluation =
-            self.evaluation(&request, environment, options).within(self.spans.around(route));
+        let spans = self.spans.around(route);
+        let mut evaluation = self.evaluation(&request, environment, options).within(&spans);
         evaluation.restrict(Rules::Audited);
         let run = |&stage: &Stage| {
             evaluation.run(stage, |policy| {
