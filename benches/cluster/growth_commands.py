@@ -16,6 +16,7 @@ from process import Cost
 MAX_CPU_SECONDS = 60
 APPLY = ["apply", "--exceptions-within-policies"]
 LABELLED = {"validate": {"failureAction": "Enforce", "pattern": {"metadata": {"labels": {"team": "?*"}}}}}
+FALSE, NOTHING = [{"expression": "false"}], [{"expression": "generator.Apply('default', [])"}]
 CONTAINERS, VOLUMES = "request.object.spec.containers", "request.object.spec.volumes"
 
 
@@ -84,9 +85,25 @@ def cel(kind: str, name: str = "p", **spec: object) -> Json:
     return {"apiVersion": "policies.kyverno.io/v1", "kind": kind, "metadata": {"name": name}, "spec": body}
 
 
-def conditional(number: int) -> Json:
+def conditional(number: int, kind: str = "ValidatingPolicy", **spec: object) -> Json:
     conditions = [{"name": "app", "expression": f"object.metadata.name == 'pod-{number}'"}]
-    return cel("ValidatingPolicy", f"p{number}", matchConditions=conditions, validations=[{"expression": "false"}])
+    return cel(kind, f"p{number}", matchConditions=conditions, **(spec or {"validations": FALSE}))
+
+
+def for_team(number: int) -> Json:
+    return policies.for_namespace(cel("ValidatingPolicy", validations=FALSE), f"team-{number}")
+
+
+def with_variables(count: int) -> Json:
+    variables = [{"name": f"v{it}", "expression": "object.metadata.name"} for it in range(count)]
+    validations = [{"expression": f"variables.v{it} != ''"} for it in range(count)]
+    return cel("ValidatingPolicy", variables=variables, validations=validations + FALSE)
+
+
+def with_entries(count: int) -> Json:
+    conditions = [{"key": "{{" + f"v{it}" + "}}", "operator": "Equals", "value": it} for it in range(count)]
+    context = [{"name": f"v{it}", "variable": {"value": it}} for it in range(count)]
+    return {"context": context, "validate": {"deny": {"conditions": {"all": conditions}}}}
 
 
 def exception(number: int, policy: str = "p") -> Json:
@@ -180,6 +197,13 @@ ADMISSIONS: dict[str, tuple[int, Job]] = {
     "namespaces": (500, lambda it, n: it.both([classic(LABELLED)], in_namespaces(n))),
     "policies": (300, lambda it, n: it.both(many(n), pods(1))),
     "policies with a webhook each": (300, lambda it, n: it.both(list(map(conditional, range(n))), pods(10))),
+    "policies for a team each": (300, lambda it, n: it.both(list(map(for_team, range(n))), pods(10))),
+    "generating policies": (
+        300,
+        lambda it, n: it.both([conditional(k, "GeneratingPolicy", generate=NOTHING) for k in range(n)], pods(3)),
+    ),
+    "context entries": (100, lambda it, n: it.both([classic(with_entries(n))], pods(1))),
+    "CEL variables": (100, lambda it, n: it.both([with_variables(n)], pods(1))),
     "rules": (100, lambda it, n: it.both([classic(*[LABELLED] * n)], pods(10))),
     "containers": (200, lambda it, n: it.both(it.pod_security(), [pod(containers=n)])),
     "containers, CEL": (200, lambda it, n: it.both(it.pod_security("pod-security-vpol"), [pod(containers=n)])),
@@ -265,9 +289,7 @@ EVALUATIONS: dict[str, tuple[int, Job]] = {
     ),
     "objects with a CEL exception each": (
         500,
-        lambda it, n: it.both(
-            [cel("ValidatingPolicy", validations=[{"expression": "false"}]), *map(cel_exception, range(n))], pods(n)
-        ),
+        lambda it, n: it.both([cel("ValidatingPolicy", validations=FALSE), *map(cel_exception, range(n))], pods(n)),
     ),
 }
 JOBS: dict[str, tuple[int, Job]] = {

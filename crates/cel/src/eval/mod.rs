@@ -103,10 +103,13 @@ impl<'a> Evaluation<'a> {
         outcome.map(Output)
     }
 
-    /// The `variables.*` that have been evaluated, in the order of their definition.
-    pub fn variables(&self) -> Vec<(Str, Result<Value, String>)> {
+    /// The wanted `variables.*` that have been evaluated, in the order of their definition.
+    pub fn variables(
+        &self,
+        mut is_wanted: impl FnMut(&Str) -> bool,
+    ) -> Vec<(Str, Result<Value, String>)> {
         let known = self.variables.borrow();
-        let known = known.iter().flatten();
+        let known = known.iter().flatten().filter(|(variable, _)| is_wanted(&variable.name));
         known.map(|(variable, outcome)| (variable.name.clone(), describe(outcome))).collect()
     }
 

@@ -32,7 +32,7 @@ fn a_variable_is_evaluated_once_and_only_if_read() {
     );
     assert_eq!(*host.calls.borrow(), ["get v1 pods in 'n' a"]);
     assert_eq!(
-        evaluation.variables(),
+        evaluation.variables(|_| true),
         [("a".into(), Ok("a".into())), ("twice".into(), Ok("aa".into()))]
     );
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use kanon_api::admission::MatchCondition;
 use kanon_cel::{Derivation, Effect, EvalError, Evaluation, Libraries, Output, Program, Step};
 use kanon_value::{Budget, FieldPath, Str, Value};
+use rustc_hash::FxHashSet;
 
 use super::cause::Fault;
 use super::compiler::Compiler;
@@ -47,7 +48,7 @@ impl Expression {
 pub(crate) struct Scope<'a> {
     pub frame: &'a Frame<'a>,
     evaluation: Evaluation<'a>,
-    traced_variables: RefCell<Vec<Str>>,
+    traced_variables: RefCell<FxHashSet<Str>>,
 }
 
 impl<'a> Scope<'a> {
@@ -138,15 +139,13 @@ impl<'a> Scope<'a> {
             });
         }
         let mut traced = self.traced_variables.borrow_mut();
-        let variables = if tracer.is_printed() { self.evaluation.variables() } else { Vec::new() };
-        for (name, value) in variables {
-            if !traced.contains(&name) {
-                tracer.record(|| Event::Variable {
-                    expression: format!("variables.{name}").into(),
-                    value: shown(value),
-                });
-                traced.push(name);
-            }
+        let is_new = |name: &Str| !traced.contains(name) && traced.insert(name.clone());
+        let variables = tracer.is_printed().then(|| self.evaluation.variables(is_new));
+        for (name, value) in variables.into_iter().flatten() {
+            tracer.record(|| Event::Variable {
+                expression: format!("variables.{name}").into(),
+                value: shown(value),
+            });
         }
         tracer.record(|| Event::Expression {
             path: FieldPath::clone(&expression.path),

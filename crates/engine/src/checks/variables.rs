@@ -2,11 +2,15 @@
 //!
 //! As in Kyverno, the test of a name is loose: mentioning a built-in or calling a function is enough.
 
-use kanon_value::{FieldPath, Segment, Str, Value};
+use std::cell::LazyCell;
+
+use kanon_value::{FieldPath, Segment, Str, Value, message};
 
 use super::review::Review;
 use super::rules::Rule;
 use crate::classic::Template;
+
+const MAX_LISTED_BYTES: usize = 1 << 10;
 
 /// One variable, and the field that it is in.
 pub struct Use {
@@ -61,6 +65,11 @@ pub(super) fn keys_below<'p>(path: &'p FieldPath, parent: &FieldPath) -> Vec<&'p
 
 pub(super) fn check(rule: &Rule<'_>, review: &mut Review<'_>) {
     let name = &rule.rule.name;
+    let (before_targets, elsewhere) =
+        (LazyCell::new(|| Names::of(rule, true)), LazyCell::new(|| Names::of(rule, false)));
+    let names_at = |keys: &[&str]| -> &Names {
+        if precedes_targets(keys, rule) { &before_targets } else { &elsewhere }
+    };
     for Use { expression, path, .. } in &rule.variables {
         let keys = keys_below(path, &rule.path);
         let misplaced =
@@ -74,7 +83,7 @@ pub(super) fn check(rule: &Rule<'_>, review: &mut Review<'_>) {
             }
             // These read the attestation, which may hold anything.
             ["verifyImages", "attestations", "conditions", ..] => continue,
-            keys => match Names::at(keys, rule).lacking(expression) {
+            keys => match names_at(keys).lacking(expression) {
                 Some(cause) => format!("variable substitution failed for rule {name}: {cause}"),
                 None => continue,
             },
@@ -83,32 +92,45 @@ pub(super) fn check(rule: &Rule<'_>, review: &mut Review<'_>) {
     }
 }
 
-/// What the variables in one part of a rule may use.
-struct Names<'a> {
-    built_in: Vec<&'static str>,
-    /// The part of the rule whose context entries count.
-    scope: &'a Value,
+/// Whether the part of `rule` at `keys` is evaluated before the targets of its mutation are known.
+fn precedes_targets(keys: &[&str], rule: &Rule<'_>) -> bool {
+    has_targets(rule)
+        && matches!(
+            keys,
+            ["context" | "preconditions", ..]
+                | ["mutate", "targets", "apiVersion" | "kind" | "namespace" | "name" | "uid"]
+        )
 }
 
-impl<'a> Names<'a> {
-    fn at(keys: &[&str], rule: &Rule<'a>) -> Self {
+fn has_targets(rule: &Rule<'_>) -> bool {
+    rule.mutation().is_some_and(|mutation| !mutation.targets.is_empty())
+}
+
+/// What the variables in one part of a rule may use.
+struct Names {
+    built_in: Vec<&'static str>,
+    /// How a variable that reads a context entry or an attestation starts. They are sorted, and none
+    /// starts with another, so only one can fit a variable.
+    prefixes: Vec<String>,
+    /// All of those as they were written, for a message.
+    listed: String,
+}
+
+impl Names {
+    fn of(rule: &Rule<'_>, precedes_targets: bool) -> Self {
         let mut built_in = vec!["element", "@", "images", "serviceAccountName"];
         if rule.spec.background || rule.runs_on_policy_update() {
             built_in.extend(["request.", "image."]);
         } else {
             built_in.extend(["request", "image"]);
         }
-        let has_targets = rule.mutation().is_some_and(|mutation| !mutation.targets.is_empty());
-        let precedes_targets = matches!(
-            keys,
-            ["context" | "preconditions", ..]
-                | ["mutate", "targets", "apiVersion" | "kind" | "namespace" | "name" | "uid"]
-        );
-        if has_targets && precedes_targets {
-            return Self { built_in, scope: rule.source.at(&["context"]) };
-        }
-        built_in.extend(has_targets.then_some("target."));
-        Self { built_in, scope: rule.source }
+        built_in.extend((has_targets(rule) && !precedes_targets).then_some("target."));
+        let scope = if precedes_targets { rule.source.at(&["context"]) } else { rule.source };
+        let mut prefixes = defined_in(scope);
+        let listed = message::cut(prefixes.join(" "), MAX_LISTED_BYTES);
+        prefixes.sort_unstable();
+        prefixes.dedup_by(|later, kept| later.starts_with(kept.as_str()));
+        Self { built_in, prefixes, listed }
     }
 
     /// Why `expression` is not allowed, if it is not.
@@ -116,35 +138,32 @@ impl<'a> Names<'a> {
         let expression = expression.replace('"', "");
         let ends_name = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
         let calls = expression.rsplit('(').skip(1).any(|before| before.ends_with(ends_name));
-        if calls || self.built_in.iter().any(|name| expression.contains(name)) {
-            return None;
-        }
-        let defined = self.defined();
-        if defined.iter().any(|prefix| expression.starts_with(prefix)) {
-            return None;
-        }
-        Some(format!(
+        let before = self.prefixes.partition_point(|it| *it <= expression).checked_sub(1);
+        let prefix = before.and_then(|at| self.prefixes.get(at));
+        let is_allowed = calls
+            || self.built_in.iter().any(|name| expression.contains(name))
+            || prefix.is_some_and(|it| expression.starts_with(it));
+        (!is_allowed).then(|| format!(
             "variable {expression} must call a function, use a built-in variable [{}] or start with a context entry [{}]",
             self.built_in.join(" "),
-            defined.join(" ")
+            self.listed
         ))
     }
+}
 
-    /// How a variable that reads a context entry or an attestation starts.
-    fn defined(&self) -> Vec<String> {
-        let mut entries = self.scope.as_list().unwrap_or_default().iter().collect::<Vec<_>>();
-        walk(self.scope, &mut FieldPath::root(), &mut |_, value| {
-            entries.extend(value.list_at(&["context"]));
-            entries.extend(value.list_at(&["attestations"]));
-        });
-        let prefixes = |entry: &Value| {
-            let name = entry.str_at(&["name"]);
-            match entry.get("configMap") {
-                _ if name.is_empty() => Vec::new(),
-                Some(_) => vec![format!("{name}.data"), format!("{name}.metadata")],
-                None => vec![name.to_owned()],
-            }
-        };
-        entries.into_iter().flat_map(prefixes).collect()
-    }
+fn defined_in(scope: &Value) -> Vec<String> {
+    let mut entries = scope.as_list().unwrap_or_default().iter().collect::<Vec<_>>();
+    walk(scope, &mut FieldPath::root(), &mut |_, value| {
+        entries.extend(value.list_at(&["context"]));
+        entries.extend(value.list_at(&["attestations"]));
+    });
+    let prefixes = |entry: &Value| {
+        let name = entry.str_at(&["name"]);
+        match entry.get("configMap") {
+            _ if name.is_empty() => Vec::new(),
+            Some(_) => vec![format!("{name}.data"), format!("{name}.metadata")],
+            None => vec![name.to_owned()],
+        }
+    };
+    entries.into_iter().flat_map(prefixes).collect()
 }

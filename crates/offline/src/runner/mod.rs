@@ -241,8 +241,10 @@ impl Runner {
             );
             let mut results = decision.results.into_iter().peekable();
             object = request.subject().clone();
+            let mut shown = object.clone();
+            hide_name_label(&mut shown, manifest);
             for Step { policy, stage } in steps {
-                let mut response = Response::new(policy, *stage, object.clone());
+                let mut rules = Vec::new();
                 if let Some(mut result) = results.next_if(|result| result.is_of(policy, *stage)) {
                     if options.assesses_exceptions
                         && result.has_exceptions()
@@ -252,11 +254,14 @@ impl Runner {
                         let settings = self.chain.settings();
                         assess_exceptions(&mut result, &self.set, &request, environment, settings);
                     }
-                    object = result.patched.unwrap_or(object);
-                    response.object = object.clone();
-                    response.rules = result.rules;
+                    if let Some(patched) = result.patched {
+                        (object, shown) = (patched.clone(), patched);
+                        hide_name_label(&mut shown, manifest);
+                    }
+                    rules = result.rules;
                 }
-                hide_name_label(&mut response.object, manifest);
+                let mut response =
+                    Response { rules, ..Response::new(policy, *stage, shown.clone()) };
                 presentation::complete(&mut response, &request, &self.world);
                 responses.push(response);
             }

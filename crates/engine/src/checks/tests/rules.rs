@@ -56,6 +56,8 @@ fn variables() {
         validate: {pattern: {a: b, c: $(../a), d: '\\$(HOME)'}} => ok
         mutate: {patchStrategicMerge: {a: $(HOME)}} => error: reference $(HOME) not resolved
         context: [{name: known, variable: {value: 1}}], validate: {message: '{{ known }}', deny: {}} => ok
+        context: [{name: a, variable: {value: 1}}, {name: ab, variable: {value: 1}}, {name: c, configMap: {name: c, namespace: d}}], validate: {message: '{{ ac }} {{ c.data.x }}', deny: {}} => ok
+        context: [{name: b, variable: {value: 1}}, {name: a, configMap: {name: c, namespace: d}}], validate: {message: '{{ a.spec }}', deny: {}} => error: context entry [b a.data a.metadata]
         validate: {message: '{{ element.name }}', deny: {}} => error: outside of foreach
         match: {resources: {kinds: [Pod], names: ['{{ request.name }}']}} => error: in match section
         match: {resources: {kinds: [Pod]}, clusterRoles: [a]} => error: invalid variable used at path: spec/rules[0]/match/clusterRoles
