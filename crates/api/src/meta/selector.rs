@@ -54,6 +54,13 @@ impl LabelSelector {
                 .all(|requirement| requirement.accepts(label(&requirement.key)))
     }
 
+    /// Values of which the label `key` needs one for this to select an object, if it lists them.
+    pub fn required_values(&self, key: &str) -> Option<&[Str]> {
+        let mut tests = self.match_expressions.iter();
+        let listed = tests.find(|it| it.key == key && it.operator == SelectorOperator::In);
+        self.match_labels.get(key).map(std::slice::from_ref).or(listed.map(|it| &*it.values))
+    }
+
     /// Refuses what Kubernetes refuses: malformed keys and values, and values that do not suit the
     /// operator. Wildcards and variables are malformed too, so resolve them first.
     pub fn validate(&self, at: &FieldPath) -> Result<(), Vec<FieldError>> {

@@ -1,5 +1,7 @@
 //! Whether `matchConstraints` select a request, and if not, why.
 
+use std::sync::Arc;
+
 use kanon_api::Typed;
 use kanon_api::admission::{
     MatchResources, NamedRuleWithOperations as Rule, OperationType, Scope, split_resource,
@@ -10,6 +12,12 @@ use crate::trace::{Clause, Event};
 use crate::{
     FieldError, GroupVersionResource, Interest, Operation, Operations, Request, ResourceKey, Stage,
 };
+
+/// The API server gives it to every Namespace, with the name as its value.
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// Each pair of a resource and a namespace takes room in the index, and adds to a policy's weight.
+const MAX_INDEXED_PAIRS: usize = 256;
 
 /// What constraints are compared with.
 #[derive(Clone, Copy)]
@@ -105,7 +113,7 @@ impl<'a> Candidate<'a> {
     fn namespace_labels(&self) -> Value {
         match self.namespace_object {
             _ if self.is_namespace() => self.labels().clone(),
-            Value::Null => Map::from_iter([("kubernetes.io/metadata.name", self.namespace)]).into(),
+            Value::Null => Map::from_iter([(NAME_LABEL, self.namespace)]).into(),
             namespace => namespace.at(&["metadata", "labels"]).clone(),
         }
     }
@@ -228,23 +236,31 @@ fn lists_operation(rule: &Rule, operation: Operation) -> bool {
     rule.has_operation(named)
 }
 
+/// The only namespaces that `constraints` select, if they list a few. One is the empty name, since
+/// no selector rules out what is in no namespace.
+fn named_namespaces(constraints: &MatchResources) -> Option<Arc<[Str]>> {
+    let names = constraints.namespace_selector.as_ref()?.required_values(NAME_LABEL)?;
+    let resources: usize = constraints.resource_rules.iter().map(|it| it.resources.len()).sum();
+    (resources * names.len() <= MAX_INDEXED_PAIRS)
+        .then(|| names.iter().cloned().chain([Str::default()]).collect())
+}
+
 /// The requests that `constraints` might select.
 pub(super) fn interests(constraints: &MatchResources, stage: Stage) -> Vec<Interest> {
+    let named = named_namespaces(constraints);
     let of_rule = |rule: &Rule| {
         let operations = Operation::ALL
             .into_iter()
             .filter(|operation| lists_operation(rule, *operation))
             .collect();
-        let interest = |entry: &Str| match split_resource(entry).0 {
-            "*" => {
-                Interest { stage, resource: ResourceKey::Anything, operations, namespaces: None }
-            }
-            plural => Interest {
-                stage,
-                resource: ResourceKey::Resource(plural.into()),
-                operations,
-                namespaces: None,
-            },
+        let interest = |entry: &Str| {
+            let (resource, namespaces) = match split_resource(entry).0 {
+                "*" => (ResourceKey::Anything, None),
+                // A Namespace is selected by its own labels, whichever namespace the request names.
+                plural @ "namespaces" => (ResourceKey::Resource(plural.into()), None),
+                plural => (ResourceKey::Resource(plural.into()), named.clone()),
+            };
+            Interest { stage, resource, operations, namespaces }
         };
         rule.resources.iter().map(interest).collect::<Vec<_>>()
     };

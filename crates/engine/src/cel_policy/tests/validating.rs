@@ -185,6 +185,38 @@ fn constraints_select_as_kubernetes_does() {
 }
 
 #[test]
+fn the_index_rules_out_only_the_namespaces_that_a_selector_does() {
+    let name = "kubernetes.io/metadata.name";
+    let test = |operator, values| {
+        format!("matchExpressions: [{{key: {name}, operator: {operator}, values: [{values}]}}]")
+    };
+    let too_many = Vec::from_iter((0..100).map(|it| format!("n{it}"))).join(", ");
+    let selectors = [
+        (format!("matchLabels: {{{name}: shop}}"), true, true),
+        (format!("matchLabels: {{{name}: bank}}"), false, false),
+        (test("In", "bank, shop"), true, true),
+        (test("In", "bank, mill"), false, false),
+        (test("In", &too_many), true, false),
+        (test("NotIn", "bank"), true, true),
+        ("matchLabels: {team: bank}".into(), true, false),
+    ];
+    let node = create("{apiVersion: v1, kind: Node, metadata: {name: a}}");
+    let bank = create(&format!(
+        "{{apiVersion: v1, kind: Namespace, metadata: {{name: shop, labels: {{{name}: bank}}}}}}"
+    ));
+    for (selector, is_candidate, is_selected) in selectors {
+        let text = constrained(&format!(
+            "{{namespaceSelector: {{{selector}}}, resourceRules: [{{apiGroups: [''], apiVersions: [v1], operations: ['*'], resources: [pods, nodes, namespaces]}}]}}"
+        ));
+        let is_found = |request| policies(&text).candidates(Stage::Validate, request).count() == 1;
+        assert_eq!(validate(&text, &create(POD)) != "none", is_selected, "{selector}");
+        assert_ne!(validate(&text, &node), "none", "{selector}");
+        let pod = create(POD);
+        assert_eq!([&pod, &bank].map(is_found), [is_candidate, true], "{selector}");
+    }
+}
+
+#[test]
 fn a_miss_names_the_clauses_of_the_closest_variant() {
     let update = controller("apps/v1", "Deployment", "{}").with_operation(Operation::Update);
     assert_eq!(
