@@ -23,7 +23,7 @@ use kanon_cluster::policies::{
 };
 use kanon_cluster::queue::Queue;
 use kanon_cluster::state::Cluster;
-use kanon_engine::{Policy, PolicyKind};
+use kanon_engine::{ObjectName, Policy, PolicyKind};
 use kanon_telemetry::shortened;
 use kanon_value::{Str, Value};
 use objects::{GenerateError, WrittenSpec};
@@ -133,27 +133,31 @@ fn inputs(snapshot: &Snapshot) -> BTreeMap<Key, Vec<Value>> {
     snapshot.stored.iter().filter_map(of_policy).collect()
 }
 
+fn owners(generated: &Value) -> impl Iterator<Item = Key> {
+    generated.list_at(&["metadata", "ownerReferences"]).iter().map(|owner| {
+        let name = ObjectName { name: owner.str_at(&["name"]).into(), ..ObjectName::default() };
+        Key { name, ..Key::of(owner) }
+    })
+}
+
 impl Controller {
     async fn follow(&self, mut woken: mpsc::UnboundedReceiver<Change>) {
         let mut snapshots = self.cluster.snapshots();
         let mut known = BTreeMap::new();
         let mut configs = self.cluster.configs();
+        snapshots.mark_changed();
         loop {
-            let inputs = inputs(&snapshots.borrow_and_update());
-            for (key, documents) in &inputs {
-                if known.get(key) != Some(documents) {
-                    self.queue.add(key.clone());
-                }
-            }
-            known = inputs;
             tokio::select! {
-                Ok(()) = snapshots.changed() => {}
-                Ok(()) = configs.changed() => known.clear(),
+                Ok(()) = snapshots.changed() => {
+                    let inputs = inputs(&snapshots.borrow_and_update());
+                    let changed = inputs.iter().filter(|(key, it)| known.get(*key) != Some(*it));
+                    changed.for_each(|(key, _)| self.queue.add(key.clone()));
+                    known = inputs;
+                }
+                Ok(()) = configs.changed() => known.keys().for_each(|key| self.queue.add(key.clone())),
                 Some(change) = woken.recv() => {
-                    let owners = change.old.iter().flat_map(|it| it.list_at(&["metadata", "ownerReferences"]));
-                    for owner in owners {
-                        known.retain(|key, _| key.name.name != owner.str_at(&["name"]));
-                    }
+                    let owners = change.old.iter().flat_map(owners);
+                    owners.filter(|key| known.contains_key(key)).for_each(|key| self.queue.add(key));
                 }
                 else => return,
             }
