@@ -47,6 +47,9 @@ fn a_namespace_among_the_resources_counts_and_every_one_has_its_name_label() {
         let sandbox = Sandbox::new(&policy).with("pods.yaml", format!("{PODS}---\n{namespace}"));
         sandbox.apply("").exits(1).prints("fail: 2,");
         Sandbox::new(&policy.replace("tier: gold, ", "")).apply("").exits(1).prints("fail: 2,");
+        let kindless = "namespaces: [{metadata: {name: default, labels: {tier: gold}}}]";
+        let sandbox = Sandbox::new(&policy).with("values.yaml", kindless);
+        sandbox.apply("-f values.yaml").exits(1).prints("fail: 2,");
     }
 }
 

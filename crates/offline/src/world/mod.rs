@@ -27,7 +27,7 @@ pub use self::global_context::GlobalEntry;
 pub use self::host::SystemHost;
 pub use self::mocks::HttpMocks;
 pub use self::received::as_received;
-use self::received::bare_namespace;
+use self::received::{NAME_LABEL, bare_namespace};
 pub(crate) use self::received::{add_name_label, hide_name_label};
 pub use self::remote::{Listing, Network, RemoteCluster};
 pub(crate) use self::server_changes::{ChangeCause, Mistyped, Reception, ServerChange};
@@ -206,7 +206,8 @@ impl World {
         let Some(mut namespace) = described.or_else(in_files) else {
             return Ok(bare_namespace(name));
         };
-        add_name_label(&mut namespace);
+        // A values file may leave out the kind.
+        namespace.set_at(&NAME_LABEL, name);
         Ok(namespace)
     }
 }

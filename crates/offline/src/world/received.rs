@@ -19,7 +19,7 @@ const ALWAYS_WRITTEN: [(&str, &str); 6] = [
     ("rbac.authorization.k8s.io/v1:Role", "rules"),
 ];
 
-const NAME_LABEL: [&str; 3] = ["metadata", "labels", "kubernetes.io/metadata.name"];
+pub(super) const NAME_LABEL: [&str; 3] = ["metadata", "labels", "kubernetes.io/metadata.name"];
 
 /// Drops the nulls that the API server drops.
 pub fn as_received(object: &mut Value, catalog: &Catalog) {
