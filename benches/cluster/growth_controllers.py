@@ -18,7 +18,21 @@ from pathlib import Path
 import policies
 from control_plane import Json, wait_for
 from generate import RULE as DEFAULT_DENY
-from growth_commands import LABELLED, classic, exception, pod
+from growth_commands import (
+    FALSE,
+    LABELLED,
+    cel,
+    cel_exception,
+    classic,
+    conditional,
+    exception,
+    for_team,
+    in_namespaces,
+    many,
+    match,
+    pod,
+    pods,
+)
 from process import Cost, Process
 from release import Roles
 from workloads import pod_template
@@ -27,6 +41,7 @@ PODS_PER_NAMESPACE, REPLICAS = 30, 10
 # A leader that has not renewed its Lease for this long steps down.
 RENEW_DEADLINE_SECONDS = 10
 REPORTS_CREATED, REPORTS_CHANGED = "Create policyreports 201", "Update policyreports 200"
+DELETED, LONG_AGO = "Delete pods 200", "2020-01-01T00:00:00Z"
 # The chart's.
 LIMITS = {"admission": "384Mi", "reports": "128Mi", "background": "128Mi", "cleanup": "128Mi"}
 
@@ -114,9 +129,9 @@ def settled(kanon: Process) -> Cost:
     return Cost(kanon.cpu_seconds(), kanon.peak_mib)
 
 
-def workloads(pods: int) -> Iterator[Json]:
+def workloads(count: int) -> Iterator[Json]:
     """Each ten Pods have a ReplicaSet and a Deployment."""
-    for number in range(pods):
+    for number in range(count):
         template = pod_template(number)
         metadata = {"namespace": f"team-{number // PODS_PER_NAMESPACE}", "name": f"checkout-7d9c6b5f4d-{number:06}"}
         yield {"apiVersion": "v1", "kind": "Pod", "metadata": template["metadata"] | metadata, "spec": template["spec"]}
@@ -124,10 +139,10 @@ def workloads(pods: int) -> Iterator[Json]:
             yield {"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": {"template": template}}
 
 
-def scan(controllers: Controllers, pods: int) -> Cost:
+def scan(controllers: Controllers, count: int) -> Cost:
     """A first scan, and one after a new policy, during which a new Pod must get its report."""
-    objects = [*policies.pod_security(controllers.library), *workloads(pods)]
-    total = pods + 2 * pods // REPLICAS
+    objects = [*policies.pod_security(controllers.library), *workloads(count)]
+    total = count + 2 * count // REPLICAS
     with controllers.running("reports", objects) as (server, kanon):
         server.await_writes(REPORTS_CREATED, total)
         first = settled(kanon)
@@ -185,13 +200,6 @@ def namespaced(role: str, controllers: Controllers, count: int) -> Cost:
     return hold(controllers, role, [classic(LABELLED) | it for it in placed], "policies")
 
 
-def exceptions(role: str, controllers: Controllers, count: int) -> Cost:
-    with controllers.running(role, [classic(LABELLED), *map(exception, range(count)), *map(pod, range(count))]) as it:
-        server, kanon = it
-        server.await_writes(REPORTS_CREATED if role == "reports" else "Update policyexceptions/status 200", count)
-        return settled(kanon)
-
-
 def changes(controllers: Controllers, count: int) -> Cost:
     """Beside 1,000 others. Each has taken effect before the next is made."""
     ready = "Update clusterpolicies/status 200"
@@ -206,21 +214,115 @@ def changes(controllers: Controllers, count: int) -> Cost:
         return Cost(kanon.cpu_seconds() - before.cpu_seconds, kanon.peak_mib)
 
 
-def generate(controllers: Controllers, count: int) -> Cost:
-    namespaces = (namespace(f"team-{it}") for it in range(count))
-    with controllers.running("background", [classic(DEFAULT_DENY), *namespaces]) as (server, kanon):
-        server.await_writes("Create networkpolicies 201", count)
+def until(role: str, write: str, given: Callable[[int], Iterable[Json]]) -> Callable[[Controllers, int], Cost]:
+    """A job that is done once `write` has been made as many times as its size."""
+
+    def job(controllers: Controllers, count: int) -> Cost:
+        with controllers.running(role, given(count)) as (server, kanon):
+            server.await_writes(write, count)
+            return settled(kanon)
+
+    return job
+
+
+def teams(count: int) -> list[Json]:
+    return [namespace(f"team-{it}") for it in range(count)]
+
+
+def excepted(count: int) -> list[Json]:
+    return [classic(LABELLED), *map(exception, range(count)), *pods(count)]
+
+
+def cel_excepted(count: int) -> list[Json]:
+    return [cel("ValidatingPolicy", validations=FALSE), *map(cel_exception, range(count)), *pods(count)]
+
+
+def native(number: int) -> Json:
+    autogen = {"validatingAdmissionPolicy": {"enabled": True}, "podControllers": {"controllers": []}}
+    return cel("ValidatingPolicy", f"p{number}", validations=FALSE, autogen=autogen)
+
+
+def config_map(name: str) -> Json:
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "default"}}
+
+
+def cloned(count: int) -> list[Json]:
+    target = {"apiVersion": "v1", "kind": "ConfigMap", "name": "c", "namespace": "{{request.object.metadata.name}}"}
+    clone = {"generateExisting": True, "synchronize": True, "clone": {"name": "c", "namespace": "default"}}
+    rule = {"match": match(kinds=["Namespace"], names=["team-*"]), "generate": target | clone}
+    return [classic(rule), config_map("c"), *teams(count)]
+
+
+def targeted(count: int) -> list[Json]:
+    mutate = {
+        "mutateExistingOnPolicyUpdate": True,
+        "targets": [{"apiVersion": "v1", "kind": "ConfigMap", "namespace": "default"}],
+        "patchStrategicMerge": {"metadata": {"labels": {"a": "b"}}},
+    }
+    rule = {"match": match(kinds=["Namespace"], names=["default"]), "mutate": mutate}
+    return [classic(rule), *(config_map(f"c{it}") for it in range(count))]
+
+
+def global_entry(number: int) -> Json:
+    listed = {"group": "", "version": "v1", "resource": "configmaps", "namespace": f"team-{number}"}
+    head = {"apiVersion": "kyverno.io/v2alpha1", "kind": "GlobalContextEntry", "metadata": {"name": f"g{number}"}}
+    return head | {"spec": {"kubernetesResource": listed}}
+
+
+def expired(number: int) -> Json:
+    labels = {"cleanup.kyverno.io/ttl": "2020-01-01"}
+    return pod() | {"metadata": {"name": f"pod-{number}", "namespace": "default", "labels": labels}}
+
+
+def overdue(home: str) -> Json:
+    metadata = {"name": "c", "namespace": home, "creationTimestamp": LONG_AGO}
+    head = {"apiVersion": "kyverno.io/v2", "kind": "CleanupPolicy", "metadata": metadata}
+    return head | {"spec": {"match": match(), "schedule": "0 0 1 1 *"}, "status": {"lastExecutionTime": LONG_AGO}}
+
+
+def results(controllers: Controllers, count: int) -> Cost:
+    with controllers.running("reports", [*many(count), *pods(30)]) as (server, kanon):
+        server.await_writes(REPORTS_CREATED, 30)
         return settled(kanon)
 
 
-def expire(controllers: Controllers, count: int) -> Cost:
-    expired = {"namespace": "default", "labels": {"cleanup.kyverno.io/ttl": "2020-01-01"}}
-    objects = (pod() | {"metadata": expired | {"name": f"pod-{it}"}} for it in range(count))
-    with controllers.running("cleanup", objects) as (server, kanon):
-        server.await_writes("Delete pods 200", count)
-        return settled(kanon)
-
-
+# For each role and dimension: the usual size, the write that each item causes, and the objects.
+WRITES: dict[tuple[str, str], tuple[int, str, Callable[[int], Iterable[Json]]]] = {
+    ("admission", "exceptions"): (1000, "Update policyexceptions/status 200", excepted),
+    ("admission", "CEL exceptions"): (1000, "Update policyexceptions/status 200", cel_excepted),
+    ("admission", "policies with a webhook each"): (
+        200,
+        "Update validatingpolicies/status 200",
+        lambda n: map(conditional, range(n)),
+    ),
+    ("admission", "native policies"): (200, "Patch validatingpolicies/status 200", lambda n: map(native, range(n))),
+    ("admission", "global context entries"): (
+        30,
+        "Update globalcontextentries/status 200",
+        lambda n: map(global_entry, range(n)),
+    ),
+    ("reports", "exceptions"): (1000, REPORTS_CREATED, excepted),
+    ("reports", "CEL exceptions"): (1000, REPORTS_CREATED, cel_excepted),
+    ("reports", "teams with a CEL policy and a Pod"): (
+        500,
+        REPORTS_CREATED,
+        lambda n: [*map(for_team, range(n)), *in_namespaces(n)],
+    ),
+    ("background", "namespaces to generate in"): (
+        500,
+        "Create networkpolicies 201",
+        lambda n: [classic(DEFAULT_DENY), *teams(n)],
+    ),
+    ("background", "namespaces to clone into"): (500, "Create configmaps 201", cloned),
+    ("background", "targets of a mutation"): (500, "Update configmaps 200", targeted),
+    ("cleanup", "expired objects"): (1000, DELETED, lambda n: map(expired, range(n))),
+    ("cleanup", "objects under a policy"): (500, DELETED, lambda n: [overdue("default"), *pods(n)]),
+    ("cleanup", "namespaces with a policy"): (
+        500,
+        DELETED,
+        lambda n: [*(overdue(f"team-{it}") for it in range(n)), *in_namespaces(n)],
+    ),
+}
 JOBS: dict[str, tuple[int, Callable[[Controllers, int], Cost]]] = {
     **{
         f"{role}: {dimension}": (size, partial(job, role))
@@ -230,12 +332,11 @@ JOBS: dict[str, tuple[int, Callable[[Controllers, int], Cost]]] = {
             ("copies of CEL policies", 1000, cel_copies),
             ("distinct policies", 1000, distinct),
             ("namespaces with a policy", 500, namespaced),
-            ("exceptions", 1000, exceptions),
         )
     },
     "admission: policy changes": (5, changes),
     "background: copies of policies": (1000, partial(copies, "background")),
-    "background: namespaces to generate in": (500, generate),
-    "cleanup: expired objects": (1000, expire),
+    **{f"{role}: {name}": (size, until(role, write, given)) for (role, name), (size, write, given) in WRITES.items()},
+    "reports: results in a report": (90, results),
     "reports: Pods to scan, with owners and namespaces": (15_000, scan),
 }
