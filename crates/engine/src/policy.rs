@@ -75,6 +75,17 @@ pub enum ResourceKey {
     Anything,
 }
 
+impl ResourceKey {
+    /// Those that stand for `resource`.
+    pub fn all_of(resource: &ApiResource) -> [Self; 3] {
+        [
+            Self::Kind(resource.kind.kind.clone()),
+            Self::Resource(resource.plural.clone()),
+            Self::Anything,
+        ]
+    }
+}
+
 /// Requests that a policy might match. The index needs a superset, not an exact answer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Interest {
@@ -88,11 +99,7 @@ pub struct Interest {
 impl Interest {
     /// Whether requests for `resource` are among these.
     pub fn covers(&self, resource: &ApiResource) -> bool {
-        match &self.resource {
-            ResourceKey::Kind(kind) => *kind == resource.kind.kind,
-            ResourceKey::Resource(plural) => *plural == resource.plural,
-            ResourceKey::Anything => true,
-        }
+        ResourceKey::all_of(resource).contains(&self.resource)
     }
 }
 

@@ -80,7 +80,9 @@ pub fn could_carry(
                 wildcard::matches(&selector.group, &resource.kind.group)
                     && wildcard::matches(&selector.kind, &resource.kind.kind)
             };
-            stage_of(rule).is_some_and(runs) && rule.kinds().any(is_kind)
+            stage_of(rule).is_some_and(runs)
+                && rule.kinds().any(is_kind)
+                && policy.traits().interests.iter().any(|it| it.covers(resource))
         }),
     }
 }

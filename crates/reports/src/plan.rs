@@ -10,7 +10,7 @@ use kanon_cluster::config::Config;
 use kanon_cluster::policies::exceptions_in_force;
 use kanon_engine::report;
 use kanon_engine::{
-    ApiResource, Exception, GroupVersionKind, Outcome, Policy, PolicyId, PolicySet,
+    ApiResource, Exception, GroupVersionKind, Outcome, Policy, PolicyId, PolicySet, ResourceKey,
 };
 use kanon_value::Str;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -167,20 +167,19 @@ impl Plan {
             inputs.settings.background_scan
                 || policy.traits().admission && !policy.kind().is_native()
         };
-        let mut scanned = BTreeMap::<&Str, Vec<_>>::new();
-        for policy in reported().filter(|policy| runs(policy)) {
-            let described = (policy, inputs.describe(policy));
-            scanned.entry(&policy.name().namespace).or_default().push(described);
-        }
+        let scanned = Scanned::from_iter(
+            reported().filter(|policy| runs(policy)).map(|it| (it, inputs.describe(it))),
+        );
         let config = &inputs.config;
         let filters = (!inputs.settings.skip_resource_filters)
             .then_some((config.is_complete, &config.exclusions));
         let settings = digest(&(&config.engine, filters));
         let target = |(kind, versions): (GroupKind, Vec<_>)| {
-            let group = |(namespace, policies): (&&Str, &Vec<_>)| {
-                Some((Str::clone(namespace), inputs.group(&versions, policies, settings)?))
+            let group = |(namespace, policies): (&Str, Vec<_>)| {
+                Some((namespace.clone(), inputs.group(&versions, &policies, settings)?))
             };
-            let groups: BTreeMap<Str, Group> = scanned.iter().filter_map(group).collect();
+            let groups: BTreeMap<Str, Group> =
+                scanned.interested_in(&versions).into_iter().filter_map(group).collect();
             let chosen = groups.get("").and_then(|it| it.views.first()).map(|it| &it.resource);
             let watched = chosen.or(versions.first().copied())?.clone();
             (!groups.is_empty()).then(|| (kind, Arc::new(Target { watched, groups })))
@@ -255,6 +254,42 @@ struct Description {
     looks_up: bool,
 }
 
+type Described<'a> = (&'a Arc<Policy>, Description);
+
+/// The policies that scans run. A cluster may serve thousands of kinds, so each meets only its own.
+struct Scanned<'a> {
+    policies: Vec<Described<'a>>,
+    positions: FxHashMap<&'a ResourceKey, Vec<usize>>,
+}
+
+impl<'a> FromIterator<Described<'a>> for Scanned<'a> {
+    fn from_iter<I: IntoIterator<Item = Described<'a>>>(policies: I) -> Self {
+        let policies = Vec::from_iter(policies);
+        let mut positions = FxHashMap::<_, Vec<_>>::default();
+        for (position, (policy, _)) in policies.iter().enumerate() {
+            for interest in &policy.traits().interests {
+                positions.entry(&interest.resource).or_default().push(position);
+            }
+        }
+        positions.values_mut().for_each(Vec::dedup);
+        Self { policies, positions }
+    }
+}
+
+impl<'a> Scanned<'a> {
+    /// Those that might match one of `versions`, by their namespace and in the set's order.
+    fn interested_in(&self, versions: &[&ApiResource]) -> BTreeMap<&'a Str, Vec<Described<'a>>> {
+        let keys = versions.iter().flat_map(|it| ResourceKey::all_of(it));
+        let positions =
+            BTreeSet::from_iter(keys.filter_map(|key| self.positions.get(&key)).flatten());
+        let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
+        for &described in positions.into_iter().filter_map(|it| self.policies.get(*it)) {
+            by_namespace.entry(&described.0.name().namespace).or_default().push(described);
+        }
+        by_namespace
+    }
+}
+
 impl Inputs {
     fn exceptions(&self, policy: &Arc<Policy>) -> Vec<&Exception> {
         exceptions_in_force(&self.set, policy, &self.config.engine.exceptions, self.now)
@@ -279,7 +314,7 @@ impl Inputs {
     fn group(
         &self,
         versions: &[&ApiResource],
-        scanned: &[(&Arc<Policy>, Description)],
+        scanned: &[Described<'_>],
         settings: u64,
     ) -> Option<Group> {
         let mut views: Vec<View> =
@@ -341,6 +376,22 @@ mod tests {
         let after = plan(&[classic("maps", &["ConfigMap"]), validating("pods", "false")]);
         assert_eq!(fingerprint(&before, "ConfigMap"), fingerprint(&after, "ConfigMap"));
         assert_ne!(fingerprint(&before, "Pod"), fingerprint(&after, "Pod"));
+    }
+
+    #[test]
+    fn a_kind_that_only_some_filters_of_all_name_is_not_scanned_and_loses_its_entries() {
+        let mut policy = classic("p", &["Pod"]);
+        let filters = [value!(["Pod"]), value!(["Pod", "ConfigMap"])]
+            .map(|kinds| value!({"resources": {"kinds": kinds}}));
+        let rule =
+            value!({"name": "r", "match": {"all": Vec::from(filters)}, "validate": {"deny": {}}});
+        policy.set_at(&["spec", "rules"], value!([rule]));
+        let plan = plan(&[policy]);
+        let source = ResultSource::of(&entry("p", Outcome::Fail, 0));
+        let found = ["Pod", "ConfigMap"].map(|name| resource(name).kind).map(|kind| {
+            (plan.targets.contains_key(&group_kind(&kind)), plan.state_of(&source, &kind))
+        });
+        assert_eq!(found, [(true, ResultState::Scanned), (false, ResultState::Stale)]);
     }
 
     #[test]
