@@ -99,7 +99,11 @@ pub struct Interest {
 impl Interest {
     /// Whether requests for `resource` are among these.
     pub fn covers(&self, resource: &ApiResource) -> bool {
-        ResourceKey::all_of(resource).contains(&self.resource)
+        match &self.resource {
+            ResourceKey::Kind(kind) => *kind == resource.kind.kind,
+            ResourceKey::Resource(plural) => *plural == resource.plural,
+            ResourceKey::Anything => true,
+        }
     }
 }
 
@@ -181,6 +185,11 @@ impl Policy {
 
     pub fn has_stage(&self, stage: Stage) -> bool {
         self.traits.interests.iter().any(|interest| interest.stage == stage)
+    }
+
+    /// Whether it could have a result for an object of `resource`.
+    pub fn could_match(&self, resource: &ApiResource) -> bool {
+        self.traits.interests.iter().any(|interest| interest.covers(resource))
     }
 
     /// Whether both say the same, once the defaults are filled in.

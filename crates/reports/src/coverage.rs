@@ -82,7 +82,7 @@ pub fn could_carry(
             };
             stage_of(rule).is_some_and(runs)
                 && rule.kinds().any(is_kind)
-                && policy.traits().interests.iter().any(|it| it.covers(resource))
+                && policy.could_match(resource)
         }),
     }
 }

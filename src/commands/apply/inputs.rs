@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use kanon_engine::workload::CustomController;
 use kanon_engine::{ApiResource, Payload, PolicySet, Stage};
-use kanon_offline::runner::{Runner, could_match, names_subresource};
+use kanon_offline::runner::{Runner, names_subresource};
 use kanon_offline::world::{GlobalEntry, RemoteCluster, World};
 use kanon_value::{Document, Value};
 
@@ -169,7 +169,7 @@ fn read_cluster(
         (true, false) | (false, true) => true,
     };
     let is_wanted =
-        |resource: &ApiResource| set.policies().any(|policy| could_match(policy, resource));
+        |resource: &ApiResource| set.policies().any(|policy| policy.could_match(resource));
     let has_name =
         |object: &Value, name: &PathBuf| name.as_os_str() == object.str_at(&["metadata", "name"]);
     let mut unseen: Vec<&PathBuf> = args.resources.iter().collect();

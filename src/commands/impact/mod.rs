@@ -12,7 +12,6 @@ use clap::ArgAction;
 use kanon_advisor::impact::{Assessment, Impact, enforced};
 use kanon_advisor::workload::controller_of;
 use kanon_engine::{ApiResource, PolicySet};
-use kanon_offline::runner::could_match;
 use kanon_offline::simulation::{Item, enforce_audited, overlay};
 use kanon_offline::world::{Emulation, RemoteCluster};
 use kanon_value::Value;
@@ -164,7 +163,7 @@ pub(super) fn affected(
         .chain(after.policies())
         .filter(|it| !before.agrees_on(it, after))
         .collect();
-    let is_matched = |resource: &ApiResource| changed.iter().any(|it| could_match(it, resource));
+    let is_matched = |resource: &ApiResource| changed.iter().any(|it| it.could_match(resource));
     let needs_controllers = resources
         .iter()
         .any(|it| matches!(it.kind.kind.as_str(), "Pod" | "ReplicaSet" | "Job") && is_matched(it));

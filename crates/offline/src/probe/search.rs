@@ -8,7 +8,6 @@ use kanon_value::{Value, value};
 use super::maker::Maker;
 use super::recipe;
 use super::trial::Trial;
-use crate::runner::could_match;
 
 /// For a policy on every kind.
 const MOST_KINDS: usize = 8;
@@ -20,7 +19,7 @@ pub fn seeds(trial: &Trial<'_>, policy: &Policy, samples: &[Value]) -> Vec<Value
     let can_be_made = |resource: &&ApiResource| {
         let schema = catalog.schema(&resource.kind);
         resource.subresource.is_empty()
-            && could_match(policy, resource)
+            && policy.could_match(resource)
             && schema.is_some_and(|it| recipe::of(&it).is_some() || it.type_name().is_empty())
     };
     let mut kinds = Vec::from_iter(catalog.resources().filter(can_be_made).map(|it| &it.kind));
@@ -40,7 +39,7 @@ pub fn seeds(trial: &Trial<'_>, policy: &Policy, samples: &[Value]) -> Vec<Value
     let is_matched = |sample: &&Value| {
         let kind = GroupVersionKind::of(sample);
         let (plural, namespaced) = (catalog.plural(&kind), catalog.is_namespaced(&kind));
-        could_match(policy, &ApiResource { kind, plural, namespaced, subresource: "".into() })
+        policy.could_match(&ApiResource { kind, plural, namespaced, subresource: "".into() })
     };
     let all = made.chain(samples.iter().filter(is_matched).cloned()).filter_map(|mut object| {
         if policy.kind().is_namespaced() && !policy.name().namespace.is_empty() {

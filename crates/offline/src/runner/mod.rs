@@ -26,11 +26,6 @@ use crate::Result;
 use crate::simulation::Footprints;
 use crate::world::{Variables, World, add_name_label, hide_name_label, take_operation};
 
-/// Whether `policy` could have a result for an object of `resource`.
-pub fn could_match(policy: &Policy, resource: &ApiResource) -> bool {
-    policy.traits().interests.iter().any(|interest| interest.covers(resource))
-}
-
 /// Whether `policy` asks for `subresource` by its name.
 pub fn names_subresource(policy: &Policy, subresource: &ApiResource) -> bool {
     let rules = policy.as_rules().into_iter().flat_map(|it| it.rules());

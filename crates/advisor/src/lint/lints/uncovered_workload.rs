@@ -17,9 +17,7 @@ pub(super) static LINT: Lint = Lint {
 fn check(subject: &LintedDocument<'_>, report: &mut Reporter<'_>) {
     // An author who switched autogen off wants no controller checked.
     let Some(policy) = subject.policy().filter(|it| validates_controllers(it)) else { return };
-    let is_missed = |resource: &&ApiResource| {
-        !policy.traits().interests.iter().any(|interest| interest.covers(resource))
-    };
+    let is_missed = |resource: &&ApiResource| !policy.could_match(resource);
     let missed = subject.linter.known_kinds.catalog.custom_workloads().filter(is_missed);
     let mut names = Vec::from_iter(missed.map(|it| format!("{}.{}", it.plural, it.kind.group)));
     names.sort();
